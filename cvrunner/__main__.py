@@ -1,0 +1,3 @@
+from cvrunner.cli import app
+
+app(prog_name="cvrunner")

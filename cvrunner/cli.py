@@ -1,0 +1,186 @@
+"""The command line. Heavy imports wait until a command needs them, so that --help is quick."""
+
+import inspect
+import os
+import signal
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+import cvrunner
+from cvrunner.errors import InputError, RunError
+
+if TYPE_CHECKING:
+    from cvrunner.config import Design
+    from cvrunner.report.results import Results
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+
+RunArgument = Annotated[Path, typer.Argument(metavar="RUN", help="A run folder.")]
+
+# Each flag of a study sets the config key that it is listed under: type, flag, help.
+Flags = dict[str, tuple[Any, str, str]]
+SHARED_FLAGS: dict[str, Flags] = {
+    "Data": {
+        "data": (Path, "--data", "Folder of BreakHis images, in any layout. Default: $CVRUNNER_DATA."),
+        "out": (Path, "--out", "Run folder; repeat the command to carry on in it. Default: results/COMMAND."),
+        "config": (Path, "--config", "YAML file of settings. Flags override it."),
+        "group_by": (str, "--group-by", "What no split may cut: group (the case number), patient, or a column."),
+        "positive": (str, "--positive", "The positive label. Default: malignant."),
+        "examples": (bool, "--examples/--no-examples", "Keep example images for the report. Default: yes."),
+        "dry_run": (bool, "--dry-run", "Check the images, write the splits, print the plan and train nothing."),
+    },
+    "Training": {
+        "backbones": (list[str], "--backbone", "A timm name, hf-hub:OWNER/NAME or ARCHITECTURE=FILE. Repeatable."),
+        "frozen": (bool, "--frozen/--no-frozen", "Embed each image once and fit logistic regressions."),
+        "pretrained": (bool, "--pretrained/--no-pretrained", "Start from pretrained weights. Default: yes."),
+        "select": (str, "--select", "Primary and secondary backbone: listed (the first two) or validation."),
+        "epochs": (int, "--epochs", "The most epochs a fit trains. Default: 30."),
+        "learning_rate": (float, "--learning-rate", "Default: 1e-4."),
+        "batch_size": (int, "--batch-size", "Default: 32."),
+        "schedule": (str, "--schedule", "plateau (stops early; the default) or cosine (fixed length)."),
+        "image_size": (int, "--image-size", "Side of the network's input, in pixels. Default: 224."),
+        "seed": (int, "--seed", "Seed of the splits and the training. Default: 42."),
+    },
+    "Machines": {
+        "address": (str, "--address", "A Ray cluster: HOST:PORT or auto. Default: $RAY_ADDRESS, else a private Ray."),
+        "gpus_per_fit": (float, "--gpus-per-fit", "0.5 packs two fits on a card. Default: 1 where there are GPUs."),
+        "cpus_per_fit": (int, "--cpus-per-fit", "Threads of each fit. Default: a share of the node."),
+        "max_concurrent_fits": (int, "--max-concurrent-fits", "Default: as many as the machines hold."),
+        "wait_minutes": (float, "--wait-minutes", "How long to wait for a node before giving up. Default: 30."),
+    },
+}
+FOLD_FLAGS: Flags = {
+    "folds": (int, "--folds", "Outer folds. Default: 5."),
+    "repeats": (int, "--repeats", "Default: 3."),
+    "inner_folds": (int, "--inner-folds", "Members of each fold. Default: 4."),
+}
+
+
+def with_flags(panels: dict[str, Flags]) -> Callable[[Any], Any]:
+    """Gives a command that takes `**settings` the signature that Typer reads."""
+
+    def decorate(command: Any) -> Any:
+        command.__annotations__ = {
+            key: Annotated[kind | None, typer.Option(flag, help=text, rich_help_panel=panel, show_default=False)]
+            for panel, flags in panels.items()
+            for key, (kind, flag, text) in flags.items()
+        }
+        command.__signature__ = inspect.Signature(
+            [
+                inspect.Parameter(key, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
+                for key, annotation in command.__annotations__.items()
+            ]
+        )
+        return command
+
+    return decorate
+
+
+@contextmanager
+def exit_status() -> Iterator[None]:
+    try:
+        yield
+    except (InputError, RunError) as error:
+        typer.echo(f"Error: {error}", err=True)
+        raise typer.Exit(2 if isinstance(error, InputError) else 1) from None
+    except KeyboardInterrupt:
+        typer.echo("Stopped. Repeat the command to carry on.", err=True)
+        raise typer.Exit(130) from None
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        typer.echo(f"cvrunner {cvrunner.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def main(version: Annotated[bool, typer.Option("--version", callback=_print_version, is_eager=True)] = False) -> None:
+    """Patient-disjoint evaluation of image classifiers, with paired statistics."""
+
+
+@app.command()
+@with_flags({"Cross-validation": FOLD_FLAGS, **SHARED_FLAGS})
+def cv(**settings: Any) -> None:
+    """Run repeated stratified group cross-validation."""
+    with exit_status():
+        _study("cv", **settings)
+
+
+@app.command()
+@with_flags(SHARED_FLAGS)
+def fixed_split(**settings: Any) -> None:
+    """Run one patient-disjoint train, validation and test split."""
+    with exit_status():
+        _study("fixed-split", **settings)
+
+
+@app.command()
+def demo(out: Annotated[Path, typer.Option(help="Run folder.")] = Path("results/demo")) -> None:
+    """Cross-validate two small networks on a synthetic cohort. Downloads nothing."""
+    from tempfile import TemporaryDirectory
+
+    from cvrunner.cohort.synthetic import write_synthetic_cohort
+
+    with exit_status(), TemporaryDirectory() as data:
+        write_synthetic_cohort(Path(data))
+        networks = {"backbones": ["test_resnet", "test_convnext"], "pretrained": False, "image_size": 48}
+        recipe = {"epochs": 6, "learning_rate": 2e-3, "batch_size": 16, "schedule": "cosine"}
+        _study("cv", data=data, out=out, repeats=2, **networks, **recipe)
+
+
+@app.command()
+def report(
+    run: RunArgument,
+    examples: Annotated[bool, typer.Option(help="Show example images of patients, if the run kept any.")] = True,
+) -> None:
+    """Rebuild a run's tables, figures and report.html from its stored predictions."""
+    from cvrunner.report.build import report_run
+    from cvrunner.run_folder import RunFolder
+
+    with exit_status():
+        folder = RunFolder(run)
+        folder.require_record()
+        with folder.locked():
+            _show(report_run(folder, examples), folder.report)
+
+
+@app.command()
+def status(run: RunArgument) -> None:
+    """Show the progress and the failures of a live or dead run."""
+    from cvrunner.run_folder import RunFolder
+    from cvrunner.status import describe
+
+    with exit_status():
+        typer.echo("\n".join(describe(RunFolder(run))))
+
+
+def _study(design: "Design", config: Path | None = None, dry_run: bool | None = None, **overrides: Any) -> None:
+    from cvrunner.config import load_config
+
+    settings = load_config(config, **overrides)
+    if settings.data is None:
+        settings = load_config(config, **overrides | {"data": os.environ.get("CVRUNNER_DATA") or None})
+
+    from cvrunner import study
+    from cvrunner.display import Display, console
+
+    # A scheduler ends a job with SIGTERM; that is an interruption like any other.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    prepared = study.prepare(design, settings)
+    with Display(console()) as display:
+        if dry_run:
+            return study.dry_run(prepared, display)
+        results = study.run(prepared, display)
+    _show(results, prepared.folder.report)
+
+
+def _show(results: "Results", folder: Path) -> None:
+    from cvrunner.display import console, show_results
+
+    show_results(results, console())
+    typer.echo(f"Report: {folder / 'report.html'}")

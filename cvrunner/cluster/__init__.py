@@ -1,0 +1,1 @@
+"""Runs work as Ray tasks. Only this package imports Ray, and only after `connection` has set its environment."""

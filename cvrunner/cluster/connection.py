@@ -1,0 +1,108 @@
+"""Starts a private Ray, or attaches to a cluster."""
+
+import logging
+import os
+import socket
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import joblib
+import torch
+
+import cvrunner
+from cvrunner.errors import InputError
+
+NOWHERE = "http://127.0.0.1:9"
+NO_REPORTS = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_USAGE_STATS_REPORT_URL": f"{NOWHERE}/",
+    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # would upload the working directory
+}
+LOOPBACK_ONLY = {
+    # Despite its name, this works on Linux too. Without it Ray asks a public DNS server and listens on every interface.
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+    # A head node asks cloud metadata addresses who it is, and no setting stops that. A dead proxy does.
+    "http_proxy": NOWHERE,
+    "no_proxy": "127.0.0.1,localhost",
+}
+
+
+def cluster_address(setting: str | None) -> str | None:
+    """None for a private Ray."""
+    address = setting or os.environ.get("RAY_ADDRESS")
+    if address and "://" in address:
+        raise InputError(
+            f"The address {address} is not a head node's HOST:PORT. cvrunner runs on a node of the cluster: "
+            "start it there with --address auto, or send it with `ray job submit`."
+        )
+    return None if address in (None, "", "local") else address
+
+
+def local_resources() -> dict[str, float]:
+    """Ray's own count ignores SLURM's share of a node, and takes Apple Silicon for a GPU."""
+    cpus = joblib.cpu_count()
+    return {"CPU": min(cpus, int(os.environ.get("SLURM_CPUS_ON_NODE", cpus))), "GPU": torch.cuda.device_count()}
+
+
+@contextmanager
+def environment(values: dict[str, str]) -> Iterator[None]:
+    before = {name: os.environ[name] for name in values if name in os.environ}
+    os.environ.update(values)
+    try:
+        yield
+    finally:
+        for name in values:
+            os.environ.pop(name, None)
+        os.environ.update(before)
+
+
+@contextmanager
+def connected(address: str | None) -> Iterator[None]:
+    """A Ray that the caller started is used as it is, and left running."""
+    with environment(NO_REPORTS | ({} if address else LOOPBACK_ONLY)):
+        import ray  # reads the environment as it is imported
+
+        ours = not ray.is_initialized()
+        try:
+            if ours and address:
+                _attach(address)
+            elif ours:
+                _start()
+        except BaseException:
+            ray.shutdown()
+            raise
+    try:
+        yield
+    finally:
+        if ours:
+            ray.shutdown()
+
+
+def _start() -> None:
+    import ray
+    from ray._private import ray_constants
+
+    # In case the calling program imported Ray before the environment was set.
+    ray_constants.ENABLE_RAY_CLUSTER = False
+    resources = local_resources()
+    ray.init(
+        address="local",
+        num_cpus=int(resources["CPU"]),
+        num_gpus=int(resources["GPU"]),
+        include_dashboard=False,
+        logging_level=logging.ERROR,
+        log_to_driver=False,
+    )
+
+
+def _attach(address: str) -> None:
+    import ray
+
+    try:
+        if address != "auto":
+            # Ray itself would try a dead address for many minutes.
+            host, _, port = address.rpartition(":")
+            socket.create_connection((host.strip("[]"), int(port)), timeout=10).close()
+        ray.init(address, runtime_env={"py_modules": [cvrunner]}, logging_level=logging.ERROR, log_to_driver=False)
+    except (OSError, ValueError, RuntimeError, ray.exceptions.RayError) as error:
+        raise InputError(f"Cannot join the Ray cluster at {address} (expected HOST:PORT or auto): {error}") from None

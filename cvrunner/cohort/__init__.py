@@ -1,0 +1,1 @@
+"""Turns a data folder into one checked table of images."""

@@ -1,0 +1,74 @@
+"""Checks free space before a run, and keeps a reserve for the result that arrives as the disk fills."""
+
+import errno
+import os
+import shutil
+from collections.abc import Callable
+
+from cvrunner.errors import InputError
+from cvrunner.files import atomic
+from cvrunner.plan import Plan, PlannedFit
+from cvrunner.run_folder import RunFolder
+from cvrunner.training.store import short_side
+
+# Sizes in bytes, rounded up
+LOGIT, FOLD_ROW, FEATURES, REPORT, BLOCK = 40, 50, 4 * 2048, 20_000_000, 1 << 20
+# The long side over the short, for the longest image that the store keeps whole
+STORED_ASPECT = 1.85
+
+
+def require_space(folder: RunFolder, needed: float, purpose: str) -> None:
+    free = shutil.disk_usage(folder.path).free
+    if needed > free:
+        raise InputError(
+            f"{purpose} about {needed / 1e9:.2f} GB, but {folder.path} has {free / 1e9:.2f} GB free. "
+            "Free some space, choose another --out, or set `keep_weights: none`."
+        )
+
+
+def store_bytes(images: int, image_size: int) -> float:
+    return images * 3 * short_side(image_size) ** 2 * STORED_ASPECT
+
+
+def _weight_bytes(plan: Plan, fit: PlannedFit) -> int:
+    return FEATURES * 2 if plan.config.frozen else int(4.1 * plan.backbones[fit.backbone].parameters)
+
+
+def reserve_bytes(plan: Plan) -> int:
+    """Enough for any one fit or fold."""
+    fit = max(_weight_bytes(plan, fit) for fit in plan.fits.values())
+    return BLOCK + fit + len(plan.images) * len(plan.backbones) * FOLD_ROW * 2
+
+
+def plan_bytes(plan: Plan, fits: list[PlannedFit], at_once: int) -> float:
+    """What the unfinished `fits`, their checkpoints, the folds and the report will write."""
+    images = len(plan.images)
+    results = sum(LOGIT * images + fit.keep_weights * _weight_bytes(plan, fit) for fit in fits)
+    # A checkpoint is four sets of weights, and one more is written before the last is replaced.
+    checkpoints = 4 * max((_weight_bytes(plan, fit) for fit in fits), default=0) * (min(at_once, len(fits)) + 1)
+    embeddings = plan.config.frozen * 2 * FEATURES * images * len({fit.backbone for fit in fits})
+    folds = len(plan.folds) * len(plan.backbones) * images * FOLD_ROW * 2
+    return results + checkpoints + embeddings + folds + REPORT + reserve_bytes(plan)
+
+
+def is_full(error: OSError) -> bool:
+    return error.errno in (errno.ENOSPC, errno.EDQUOT)
+
+
+class Reserve:
+    def __init__(self, folder: RunFolder, size: int) -> None:
+        self._path = folder.inputs / "reserve"
+        block = os.urandom(BLOCK)  # zeros would take no room on a compressing file system
+        with atomic(self._path) as file:
+            for _ in range(-(-size // BLOCK)):
+                file.write(block)
+
+    def save(self, write: Callable[[], None]) -> None:
+        """If the disk is full, writes into the reserve, and only then lets the error end the run."""
+        try:
+            write()
+        except OSError as error:
+            if is_full(error):
+                self._path.unlink(missing_ok=True)
+                write()
+            raise

@@ -1,0 +1,1 @@
+"""Turns patient probabilities into metrics and paired comparisons."""

@@ -1,0 +1,132 @@
+"""Paired comparisons of methods, patient by patient."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from statsmodels.stats.multitest import multipletests
+
+from cvrunner.aggregation.decisions import placements
+from cvrunner.aggregation.methods import METHODS, PAIR
+from cvrunner.errors import InputError, nearest
+from cvrunner.evaluation.inference import ALPHA, Spread, delong, over_folds, over_patients
+from cvrunner.evaluation.predictions import Predictions, Series, per_patient, series_name
+
+Pair = tuple[Series, Series]  # method, reference
+
+PAIRED_METRICS = ("brier", "nll", "accuracy", "auroc", "auroc_per_fold")
+LOWER_IS_BETTER = ("brier", "nll")
+FEW_GROUPS = 20
+# Two formulas for one value differ by rounding; without this, that noise would be tested.
+ROUNDING = 1e-12
+COLUMNS = [
+    *("backbone", "method", "reference_backbone", "reference_method", "metric", "difference", "low", "high"),
+    *("p_patient", "p_fold", "p", "p_holm", "verdict", "better", "worse", "tied", "top3_share"),
+    *("family", "detectable", "note"),
+]
+
+
+def standard_pairs(series: Sequence[Series], primary: str) -> list[Pair]:
+    """Each method against its backbone's `mean`, learned ones against `platt`, and backbones against the primary."""
+    pairs = [((b, m), (primary if b == PAIR else b, "mean")) for b, m in series if m != "mean"]
+    if (primary, "platt") in series:
+        pairs += [((b, m), (primary, "platt")) for b, m in series if METHODS[m].must_beat_platt]
+    return pairs + [((b, m), (primary, "mean")) for b, m in series if m == "mean" and b != primary]
+
+
+def find_series(text: str, series: Sequence[Series], primary: str | None = None) -> Series:
+    """Resolves `[BACKBONE/]METHOD`. A bare method that several backbones have is the primary's."""
+    wanted = text.strip().casefold()
+    found = [each for each in series if series_name(each).casefold() == wanted]
+    found = found or [each for each in series if each[1].casefold() == wanted]
+    found = [each for each in found if each[0] == primary] or found
+    if not found:
+        names = [*map(series_name, series), *(method for _, method in series)]
+        raise InputError(f"There are no results called '{text}'. {nearest(text, names)}")
+    if len(found) > 1:
+        raise InputError(f"'{text}' could mean any of: {', '.join(map(series_name, found))}. Write one in full.")
+    return found[0]
+
+
+@dataclass(frozen=True)
+class Difference:
+    estimate: float
+    each_patient: np.ndarray | None
+    patient_test: Spread | None
+    fold_test: Spread | None
+
+    @property
+    def tests(self) -> list[Spread]:
+        return [test for test in (self.patient_test, self.fold_test) if test]
+
+
+def difference(data: Predictions, pair: Pair, metric: str) -> Difference:
+    """Method minus reference."""
+    if metric == "auroc_per_fold":
+        gaps = _exact(data.fold_aurocs(pair[0]) - data.fold_aurocs(pair[1]))
+        return Difference(gaps.mean() if len(gaps) else np.nan, None, None, over_folds(gaps, data.fold_count))
+    if metric == "auroc":
+        if data.labels.min() == data.labels.max():
+            return Difference(np.nan, None, None, None)
+        own, other = (np.mean([placements(data.labels, p) for p in data.probabilities[s]], axis=0) for s in pair)
+        d = _exact(own - other)
+        return Difference(d[data.labels == 1].mean(), d, delong(d, data.labels, data.groups), None)
+    own, other = (per_patient(metric, data.probabilities[series], data.labels) for series in pair)
+    gaps = _exact(own - other)
+    d = _exact(gaps.mean(axis=0))
+    return Difference(d.mean(), d, over_patients(d, data.groups), over_folds(data.fold_means(gaps), data.fold_count))
+
+
+def _exact(gaps: np.ndarray) -> np.ndarray:
+    return np.where(np.abs(gaps) < ROUNDING, 0, gaps)
+
+
+def comparisons_table(
+    data: Predictions, pairs: Sequence[Pair], declared: Collection[Pair] = (), metrics: Sequence[str] = PAIRED_METRICS
+) -> pd.DataFrame:
+    """Declared pairs form a Holm family of their own, and make the others exploratory."""
+    families = {"all": list(pairs)}
+    if declared:
+        families = {"primary": list(declared), "exploratory": [pair for pair in pairs if pair not in declared]}
+    rows = []
+    for metric in metrics:
+        if metric == "auroc_per_fold" and data.fold_count == 1:
+            continue
+        for family, members in families.items():
+            own = [_row(pair, metric, difference(data, pair, metric), len(members)) for pair in members]
+            if tested := [row for row in own if not np.isnan(row["p"])]:
+                adjusted = multipletests([row["p"] for row in tested], method="holm")[1]
+                for row, p_holm in zip(tested, adjusted, strict=True):
+                    row["p_holm"] = p_holm
+            rows += [row | {"family": family, "verdict": _verdict(row) if metric == "brier" else ""} for row in own]
+    return pd.DataFrame(rows, columns=COLUMNS).astype(dict.fromkeys(("better", "worse", "tied"), "Int64"))
+
+
+def _row(pair: Pair, metric: str, gap: Difference, family_size: int) -> dict:
+    half = max((test.half_width for test in gap.tests), default=np.nan)
+    row: dict = dict(zip(COLUMNS, (*pair[0], *pair[1], metric), strict=False)) | {
+        "difference": gap.estimate,
+        "low": gap.estimate - half,
+        "high": gap.estimate + half,
+        "p_patient": gap.patient_test.p(gap.estimate) if gap.patient_test else np.nan,
+        "p_fold": gap.fold_test.p(gap.estimate) if gap.fold_test else np.nan,
+        "p": max((test.p(gap.estimate) for test in gap.tests), default=np.nan),
+        "p_holm": np.nan,
+        "detectable": max((test.detectable(family_size) for test in gap.tests), default=np.nan),
+        "note": "" if gap.tests else "too few groups of a class for this test",
+    }
+    if gap.each_patient is not None:
+        gain = -gap.each_patient if metric in LOWER_IS_BETTER else gap.each_patient
+        squares = np.sort(gain**2)
+        row |= {"better": np.sum(gain > 0), "worse": np.sum(gain < 0), "tied": np.sum(gain == 0)}
+        row["top3_share"] = squares[-3:].sum() / squares.sum() if squares.any() else np.nan
+    return row
+
+
+def _verdict(row: dict) -> str:
+    if row["better"] == row["worse"] == 0:
+        return "identical"
+    if row["p_holm"] < ALPHA:
+        return "better" if row["difference"] < 0 else "worse"
+    return "inconclusive"

@@ -1,0 +1,95 @@
+"""The fits and folds of a run, each named by its content."""
+
+from dataclasses import asdict, dataclass, fields
+
+import numpy as np
+import pandas as pd
+
+from cvrunner.aggregation import AGGREGATION_VERSION
+from cvrunner.cohort.table import data_fingerprint, patients_of
+from cvrunner.config import Config
+from cvrunner.fingerprint import fingerprint
+from cvrunner.splits import fold_roles
+from cvrunner.training.recipe import TRAINING_VERSION, Backbone, Examples, Recipe
+
+
+@dataclass(frozen=True)
+class PlannedFit:
+    key: str
+    title: str
+    backbone: str
+    train: np.ndarray  # masks over patients
+    stop: np.ndarray
+    keep_weights: bool
+
+
+@dataclass(frozen=True)
+class PlannedFold:
+    name: str
+    repeat: int
+    fold: int
+    roles: np.ndarray  # (members, patients)
+    fits: list[dict[str, str]]  # for each member, backbone to the key of its fit
+
+
+def recipe_of(config: Config) -> Recipe:
+    return Recipe(**{field.name: getattr(config, field.name) for field in fields(Recipe)})
+
+
+def member_patients(roles: np.ndarray, config: Config) -> tuple[np.ndarray, np.ndarray]:
+    """Who a member trains and stops on. Without early stopping, two folds can share a member."""
+    return roles == "train", (roles == "validation") & config.stops_early
+
+
+def fits_per_backbone(splits: pd.DataFrame, config: Config) -> int:
+    members = (member for roles in fold_roles(splits).values() for member in roles)
+    return len({np.concatenate(member_patients(member, config)).tobytes() for member in members})
+
+
+class Plan:
+    def __init__(
+        self, config: Config, images: pd.DataFrame, splits: pd.DataFrame, backbones: dict[str, Backbone], precision: str
+    ) -> None:
+        self.config, self.images, self.backbones, self.precision = config, images, backbones, precision
+        self.patients = patients_of(images)
+        self.patient_of_image = pd.Index(self.patients["patient"]).get_indexer(images["patient"])
+        self._labels = images["label"].to_numpy()
+        # By content, so that renaming or moving files changes no result.
+        by_content = images.sort_values(["patient", "pixel_hash"])
+        self._content_order = by_content.index.to_numpy()
+        pixels = by_content.groupby(["patient", "label"])["pixel_hash"].agg(list)
+        self._contents = np.array([fingerprint(str(who), int(label), own) for (who, label), own in pixels.items()])
+
+        self.fits: dict[str, PlannedFit] = {}
+        self.folds: list[PlannedFold] = []
+        self.data = data_fingerprint(images)
+        for (repeat, fold), roles in fold_roles(splits).items():
+            keys = [
+                {name: self._add_fit(name, member, repeat, f"{fold}.{inner}") for name in backbones}
+                for inner, member in enumerate(roles)
+            ]
+            settings = AGGREGATION_VERSION, list(backbones), config.methods, config.select, config.seed
+            name = f"r{repeat}-f{fold}-{fingerprint(settings, self.data, roles.tolist(), keys)}"
+            self.folds.append(PlannedFold(name, repeat, fold, roles, keys))
+
+    def _add_fit(self, name: str, roles: np.ndarray, repeat: int, member: str) -> str:
+        config = self.config
+        train, stop = member_patients(roles, config)
+        recipe = config.probe_c if config.frozen else (asdict(recipe_of(config)), config.seed)
+        key = fingerprint(self.network(name), recipe, self._contents[train].tolist(), self._contents[stop].tolist())
+        keep = config.keep_weights == "all" or (config.keep_weights == "first_repeat" and repeat == 0)
+        self.fits.setdefault(key, PlannedFit(key, f"{name} repeat {repeat} member {member}", name, train, stop, keep))
+        return key
+
+    def network(self, name: str) -> str:
+        """A fingerprint of all that decides what a backbone computes before it is trained."""
+        backbone = self.backbones[name]
+        built = backbone.architecture.split(".")[0], backbone.arguments, backbone.digest
+        return fingerprint(TRAINING_VERSION, self.precision, built, backbone.image_size, backbone.mean, backbone.std)
+
+    def examples(self, patients: np.ndarray) -> Examples:
+        rows = self._content_order[patients[self.patient_of_image[self._content_order]]]
+        return Examples.of(rows, self.patient_of_image, self._labels)
+
+    def image_count(self, patients: np.ndarray) -> int:
+        return int(patients[self.patient_of_image].sum())

@@ -1,0 +1,70 @@
+"""The state of a run's tasks: what the live display and `cvrunner status` show."""
+
+import time
+from dataclasses import dataclass, field
+from typing import Literal
+
+State = Literal["waiting", "running", "done", "failed", "skipped"]
+
+
+@dataclass
+class TaskProgress:
+    title: str
+    kind: Literal["fit", "fold", "embedding", "check"]
+    cost: float = 0  # floating-point operations, roughly; 0 for work that an earlier command did
+    state: State = "waiting"
+    epoch: int = 0
+    epochs: int = 0  # the most that it may train
+    node: str = ""
+    losses: int = 0
+    error: str = ""
+
+
+@dataclass
+class Progress:
+    """A display subclasses this. `say` is for lines that stay, and `changed` follows each update."""
+
+    tasks: dict[str, TaskProgress] = field(default_factory=dict)
+    started: float = field(default_factory=time.time)
+
+    def say(self, line: str) -> None:
+        pass
+
+    def changed(self, task: TaskProgress | None = None) -> None:
+        pass
+
+    def having(self, state: State) -> list[TaskProgress]:
+        return [task for task in self.tasks.values() if task.state == state]
+
+    def counts(self) -> str:
+        parts = []
+        for kind in ("embedding", "fit", "fold"):
+            if states := [task.state for task in self.tasks.values() if task.kind == kind]:
+                extra = [f"{states.count(state)} {state}" for state in ("running", "failed") if state in states]
+                parts.append(", ".join([f"{kind}s {states.count('done')}/{len(states)} done", *extra]))
+        return "; ".join(parts)
+
+    def fraction_done(self) -> float:
+        """Of this command's work. Running fits are expected to stop where the finished ones did."""
+        stopped = [task.epoch for task in self.having("done") if task.epoch and task.cost]
+
+        def share(task: TaskProgress) -> float:
+            if task.state not in ("waiting", "running"):
+                return 1
+            expected = sum(stopped) / len(stopped) if stopped else task.epochs
+            return task.epoch / max(expected, task.epoch + 0.5)
+
+        total = sum(task.cost for task in self.tasks.values())
+        return sum(task.cost * share(task) for task in self.tasks.values()) / total if total else 0
+
+    def summary(self) -> str:
+        done = self.fraction_done()
+        if not 0 < done < 1:
+            return self.counts()
+        return f"{self.counts()}; about {duration((time.time() - self.started) * (1 - done) / done)} left"
+
+
+def duration(seconds: float) -> str:
+    if seconds < 90:
+        return f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"

@@ -1,0 +1,117 @@
+"""The reducer: everything that a report says, as tables."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import pandas as pd
+
+from cvrunner.aggregation.calibration import TEMPERATURE_BOUNDS
+from cvrunner.errors import some
+from cvrunner.evaluation.comparisons import FEW_GROUPS, Pair, comparisons_table, standard_pairs
+from cvrunner.evaluation.images import calibration_table, ensemble, image_metrics_table, members_table
+from cvrunner.evaluation.metrics import metrics_table
+from cvrunner.evaluation.predictions import Predictions, Series
+from cvrunner.report.stored import StoredRun
+
+
+@dataclass(frozen=True)
+class RunResults:
+    """What a run has beyond patient probabilities."""
+
+    stored: StoredRun
+    held_out_images: pd.DataFrame
+    calibration: pd.DataFrame
+    image_metrics: pd.DataFrame
+    members: pd.DataFrame
+    validation_metrics: pd.DataFrame | None
+
+
+@dataclass(frozen=True)
+class Results:
+    patients: pd.DataFrame
+    reference: Series
+    pairs: list[Pair]
+    declared: list[Pair] = field(default_factory=list)
+    classes: tuple[str, str] = ("negative", "positive")
+    bins: int = 5
+    seed: int = 42
+    notes: list[str] = field(default_factory=list)
+    run: RunResults | None = None
+
+    @cached_property
+    def predictions(self) -> Predictions:
+        return Predictions.of(self.patients)
+
+    @cached_property
+    def metrics(self) -> pd.DataFrame:
+        return metrics_table(self.predictions, self.bins, self.seed)
+
+    @cached_property
+    def comparisons(self) -> pd.DataFrame:
+        return comparisons_table(self.predictions, self.pairs, self.declared)
+
+    @property
+    def brier(self) -> pd.DataFrame:
+        """The comparisons that carry a verdict."""
+        return self.comparisons[self.comparisons["metric"] == "brier"]
+
+    @property
+    def warnings(self) -> list[str]:
+        groups = self.predictions.group_count
+        few = f"Only {groups} groups were scored; below {FEW_GROUPS}, the intervals and p-values are rough."
+        return [few] * (groups < FEW_GROUPS) + self.notes
+
+
+def reduce_run(stored: StoredRun) -> Results:
+    record, config = stored.record, stored.record["config"]
+    bins, seed = config["ece_bins"], config["seed"]
+    held_out = ensemble(stored.image_predictions, stored.images, "test")
+    validation = stored.patients("validation")
+    run = RunResults(
+        stored,
+        held_out,
+        calibration_table(held_out, stored.temperatures, bins),
+        image_metrics_table(held_out, bins),
+        members_table(stored.image_predictions, stored.images),
+        metrics_table(Predictions.of(validation), bins, seed) if len(validation) else None,
+    )
+    patients = stored.patients("test")
+    series = list(patients[["backbone", "method"]].drop_duplicates().itertuples(index=False, name=None))
+    return Results(
+        patients,
+        (record["primary"], "mean"),
+        standard_pairs(series, record["primary"]),
+        [(tuple(method), tuple(reference)) for method, reference in record["primary_comparisons"]],
+        tuple(record["classes"]),
+        bins,
+        seed,
+        [*record["notes"], *_run_warnings(run)],
+        run,
+    )
+
+
+def _run_warnings(run: RunResults) -> list[str]:
+    record, warnings = run.stored.record, []
+    if record["primary_comparisons"] and not record["declared_before_training"]:
+        warnings.append(
+            "The primary comparisons were declared after this folder held results: read them as exploratory."
+        )
+    advice = "Try another backbone, a larger probe_c, or check the labels."
+    if not record["config"]["frozen"]:
+        advice = "Try a higher --learning-rate (1e-3 suits a small cohort), more --epochs, or --frozen."
+    for backbone, members in run.members.groupby("backbone", sort=False):
+        if len(flat := members[members["no_better_than_constant"]]):
+            which = some((f"repeat {row.repeat} member {row.fold}.{row.member}" for row in flat.itertuples()), 3)
+            warnings.append(
+                f"{backbone}: {len(flat)} of {len(members)} members did no better than a constant prediction on their "
+                f"validation images ({which}). {advice}"
+            )
+    causes = "separate the classes perfectly, or are tiny", "carry almost no signal, or are huge"
+    for backbone, temperatures in run.calibration.groupby("backbone", sort=False)["temperature"]:
+        for bound, cause in zip(TEMPERATURE_BOUNDS, causes, strict=True):
+            if count := int((temperatures == bound).sum()):
+                warnings.append(
+                    f"{backbone}: the temperature stopped at its bound of {bound:g} in {count} of {len(temperatures)} "
+                    f"folds; the logits that it was fitted on {cause}."
+                )
+    return warnings

@@ -1,0 +1,228 @@
+"""Every path of a run folder, and the form of what is stored there. docs/run-folder.md describes the format."""
+
+import io
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from filelock import FileLock, Timeout
+from safetensors.numpy import save
+
+from cvrunner.aggregation.tables import FoldResult
+from cvrunner.errors import InputError, some
+from cvrunner.files import SEAL, as_json, as_parquet, intact, read_json, write, write_sealed, write_table
+from cvrunner.training.recipe import FitResult
+
+FORMAT_VERSION = 1
+
+FIT_FILES = ("logits.parquet", "fit.json")
+WEIGHTS = "weights.safetensors"
+FOLD_FILES = ("patients.parquet", "images.parquet", "aggregators.safetensors", "fold.json")
+PLAN_FILES = ("run.json", "images.parquet", "splits.csv", "splits.parquet")
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    path: Path
+
+    @property
+    def scratch(self) -> Path:
+        return self.path / "scratch"
+
+    @property
+    def report(self) -> Path:
+        return self.path / "report"
+
+    @property
+    def examples(self) -> Path:
+        return self.path / "examples"
+
+    @property
+    def status(self) -> Path:
+        return self.path / "status.json"
+
+    @property
+    def inputs(self) -> Path:
+        """Decoded images and starting weights; removed when a command ends."""
+        return self.scratch / "inputs"
+
+    @property
+    def checkpoints(self) -> Path:
+        return self.scratch / "checkpoints"
+
+    def example(self, label: int, magnification: int) -> Path:
+        return self.examples / f"{label}-{magnification}.jpg"
+
+    def fit(self, key: str) -> Path:
+        return self.path / "fits" / key
+
+    def fold(self, name: str) -> Path:
+        return self.path / "folds" / name
+
+    # One command at a time
+
+    @property
+    def _lock(self) -> Path:
+        return self.scratch / "lock"
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """The system frees this lock when its process dies, so a dead driver blocks nothing."""
+        names = (*PLAN_FILES, "status.json", "report", "examples", "scratch", "fits", "folds")
+        taken = [name for name in names if (self.path / name).exists()]
+        if taken and not self._lock.exists() and "splits.parquet" not in taken and not self.record():
+            raise InputError(f"{self.path} is not a run folder, but holds {some(taken)}. Choose another --out.")
+        try:
+            # Waits a moment, because `status` holds the lock while it looks.
+            held = FileLock(self._lock, preserve_lock_file=True).acquire(timeout=1)
+        except Timeout:
+            raise InputError(f"Another command is working in {self.path}. See `cvrunner status`.") from None
+        except OSError as error:
+            raise InputError(f"Cannot write to {self.path}: {error.strerror}.") from None
+        with held:
+            yield
+
+    def is_live(self) -> bool:
+        if not self._lock.exists():
+            return False
+        try:
+            with FileLock(self._lock, preserve_lock_file=True).acquire(timeout=0):
+                return False
+        except Timeout:
+            return True
+
+    # The plan
+
+    def record(self) -> dict[str, Any] | None:
+        """The content of run.json; None if it is missing or damaged."""
+        record = read_json(self.path / "run.json")
+        if not isinstance(record, dict) or not isinstance(record.get("format_version"), int):
+            return None
+        if record["format_version"] > FORMAT_VERSION:
+            raise InputError(
+                f"{self.path} was written by a newer cvrunner (format {record['format_version']}; this one reads up "
+                f"to {FORMAT_VERSION}). Upgrade cvrunner to open it."
+            )
+        return record
+
+    def require_record(self) -> dict[str, Any]:
+        if record := self.record():
+            return record
+        raise InputError(f"{self.path} holds no readable run.json. If a run began there, repeat its command.")
+
+    def images(self) -> pd.DataFrame | None:
+        return self._table("images.parquet")
+
+    def splits(self) -> pd.DataFrame | None:
+        return self._table("splits.parquet")
+
+    def _table(self, name: str) -> pd.DataFrame | None:
+        try:
+            return pd.read_parquet(self.path / name)
+        except (OSError, ValueError):
+            return None
+
+    def write_cohort(self, images: pd.DataFrame, splits: pd.DataFrame) -> None:
+        write_table(self.path / "splits", splits)
+        write(self.path / "images.parquet", as_parquet(images))
+
+    def write_plan(self, record: dict[str, Any], images: pd.DataFrame, splits: pd.DataFrame) -> None:
+        """A report of other settings moves to `earlier/`: it is neither lost nor taken for this plan's."""
+        previous = self.record()
+        if previous and previous["identity"] != record["identity"] and self.report.exists():
+            earlier = self.path / "earlier" / previous["identity"]
+            for name in PLAN_FILES:
+                if (self.path / name).exists():
+                    write(earlier / name, (self.path / name).read_bytes())
+            shutil.rmtree(earlier / "report", ignore_errors=True)
+            self.report.rename(earlier / "report")
+        self.write_cohort(images, splits)
+        write(self.path / "run.json", as_json({"format_version": FORMAT_VERSION, **record}))
+
+    # Fits
+
+    def save_fit(self, key: str, result: FitResult, pixel_hashes: pd.Series) -> None:
+        logits = pd.DataFrame({"pixel_hash": pixel_hashes, "logit": result.logits}).drop_duplicates("pixel_hash")
+        files = {"logits.parquet": as_parquet(logits), "fit.json": as_json({**result.facts, "history": result.history})}
+        write_sealed(self.fit(key), files | ({WEIGHTS: result.weights} if result.weights else {}))
+        self.drop_checkpoint(key)
+
+    def logits(self, key: str, pixel_hashes: pd.Series) -> np.ndarray | None:
+        """None unless the fit is whole and has predicted each of these images."""
+        if not intact(self.fit(key), *FIT_FILES):
+            return None
+        logits = pd.read_parquet(self.fit(key) / "logits.parquet").set_index("pixel_hash")["logit"]
+        found = logits.reindex(pixel_hashes).to_numpy()
+        return None if np.isnan(found).any() else found
+
+    def fit_facts(self, key: str) -> dict[str, Any] | None:
+        return read_json(self.fit(key) / "fit.json") if intact(self.fit(key), "fit.json") else None
+
+    def has_weights(self, key: str) -> bool:
+        return intact(self.fit(key), WEIGHTS)
+
+    def weights(self, key: str) -> bytes:
+        return (self.fit(key) / WEIGHTS).read_bytes()
+
+    def has_started(self, key: str) -> bool:
+        return (self.fit(key) / SEAL).exists() or (self.checkpoints / key / SEAL).exists()
+
+    def save_checkpoint(self, key: str, checkpoint: bytes) -> None:
+        write_sealed(self.checkpoints / key, {"state.pt": checkpoint})
+
+    def checkpoint(self, key: str) -> bytes | None:
+        folder = self.checkpoints / key
+        return (folder / "state.pt").read_bytes() if intact(folder, "state.pt") else None
+
+    def drop_checkpoint(self, key: str) -> None:
+        shutil.rmtree(self.checkpoints / key, ignore_errors=True)
+
+    # Embeddings of frozen backbones
+
+    def _embedding(self, key: str) -> Path:
+        return self.scratch / "embeddings" / key
+
+    def save_embedding(self, key: str, features: np.ndarray) -> None:
+        buffer = io.BytesIO()
+        np.save(buffer, features)
+        write_sealed(self._embedding(key), {"features.npy": buffer.getvalue()})
+
+    def has_embedding(self, key: str) -> bool:
+        return intact(self._embedding(key), "features.npy")
+
+    def embedding(self, key: str) -> np.ndarray:
+        return np.load(self._embedding(key) / "features.npy")
+
+    # Folds
+
+    def save_fold(self, name: str, result: FoldResult, patients: pd.DataFrame, logits: str) -> None:
+        """`logits` is a fingerprint of the logits that the fold was fitted on."""
+        fitted = result.aggregators
+        arrays = {
+            f"{backbone}/{method}/{key}": array
+            for (backbone, method), parameters in fitted.parameters.items()
+            for key, array in parameters.items()
+        }
+        facts = {
+            "primary": fitted.primary,
+            "secondary": fitted.secondary,
+            "temperatures": fitted.temperatures,
+            "magnification_weights": {key: row.tolist() for key, row in fitted.magnification_weights.items()},
+            "logits": logits,
+        }
+        named = result.patients.assign(patient=patients["patient"].to_numpy()[result.patients["patient"]])
+        contents = as_parquet(named), as_parquet(result.images), save(arrays), as_json(facts)
+        write_sealed(self.fold(name), dict(zip(FOLD_FILES, contents, strict=True)))
+
+    def fold_facts(self, name: str) -> dict[str, Any] | None:
+        """None unless the fold is whole."""
+        return read_json(self.fold(name) / "fold.json") if intact(self.fold(name), *FOLD_FILES) else None
+
+    def fold_tables(self, name: str) -> tuple[pd.DataFrame, pd.DataFrame]:
+        """The fold's patient probabilities and image predictions."""
+        return pd.read_parquet(self.fold(name) / FOLD_FILES[0]), pd.read_parquet(self.fold(name) / FOLD_FILES[1])

@@ -1,0 +1,1 @@
+"""Turns images and one fit into logits. Nothing here needs Ray."""
