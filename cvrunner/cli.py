@@ -87,6 +87,9 @@ def exit_status() -> Iterator[None]:
     except (InputError, RunError) as error:
         typer.echo(f"Error: {error}", err=True)
         raise typer.Exit(2 if isinstance(error, InputError) else 1) from None
+    except OSError as error:
+        typer.echo(f"Error: {error}", err=True)
+        raise typer.Exit(1) from None
     except KeyboardInterrupt:
         typer.echo("Stopped. Repeat the command to carry on.", err=True)
         raise typer.Exit(130) from None
@@ -150,6 +153,22 @@ def report(
 
 
 @app.command()
+def compare(
+    sources: Annotated[list[Path], typer.Argument(metavar="TABLE_OR_RUN...", help="Prediction tables or run folders.")],
+    reference: Annotated[str, typer.Option(help="What every other method is compared with: [RUN:][BACKBONE/]METHOD.")],
+    out: Annotated[Path, typer.Option(help="Folder for the report.")] = Path("results/compare"),
+    positive: Annotated[str | None, typer.Option(help="The label that a table's probabilities are of.")] = None,
+    ece_bins: Annotated[int, typer.Option(min=2, max=100, help="Bins of ECE and the reliability diagrams.")] = 5,
+    seed: Annotated[int, typer.Option(min=0, help="Seed of the bootstrap.")] = 42,
+) -> None:
+    """Compare predictions made anywhere, paired by patient."""
+    from cvrunner import comparison
+
+    with exit_status():
+        _show(comparison.compare(sources, reference, out, positive, ece_bins, seed), out)
+
+
+@app.command()
 def status(run: RunArgument) -> None:
     """Show the progress and the failures of a live or dead run."""
     from cvrunner.run_folder import RunFolder
@@ -168,6 +187,7 @@ def _study(design: "Design", config: Path | None = None, dry_run: bool | None = 
 
     from cvrunner import study
     from cvrunner.display import Display, console
+    from cvrunner.report.build import report_run
 
     # A scheduler ends a job with SIGTERM; that is an interruption like any other.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
@@ -175,7 +195,7 @@ def _study(design: "Design", config: Path | None = None, dry_run: bool | None = 
     with Display(console()) as display:
         if dry_run:
             return study.dry_run(prepared, display)
-        results = study.run(prepared, display)
+        results = study.run(prepared, display, report_run)
     _show(results, prepared.folder.report)
 
 

@@ -87,7 +87,7 @@ def _require_groups(patients: pd.DataFrame, classes: Classes, needed: int, need:
     for label, name in enumerate(classes):
         found = patients.loc[patients["label"] == label, "group"].nunique()
         if found < needed:
-            advice = advice if found >= 3 else "This cohort is too small."
+            advice = advice if found >= 2 else "This cohort is too small."
             raise InputError(
                 f"{need} at least {needed} groups of each class, but '{name}' has {counted(found, 'group')}. {advice}"
             )

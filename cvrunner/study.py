@@ -1,9 +1,10 @@
 """A config to a finished run."""
 
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import TypeVar
 
 import pandas as pd
 
@@ -19,11 +20,11 @@ from cvrunner.execution import Execution
 from cvrunner.plan import Plan, fits_per_backbone
 from cvrunner.progress import Progress
 from cvrunner.record import compose_record
-from cvrunner.report.build import report_run
-from cvrunner.report.results import Results
 from cvrunner.run_folder import RunFolder
 from cvrunner.status import StatusFile
 from cvrunner.training.backbones import Source, parse_source
+
+Reduced = TypeVar("Reduced")
 
 
 @dataclass(frozen=True)
@@ -109,7 +110,8 @@ def dry_run(study: Study, progress: Progress) -> None:
             progress.say(f"Dry run: wrote images.parquet and splits.csv in {study.folder.path}.")
 
 
-def run(study: Study, progress: Progress) -> Results:
+def run(study: Study, progress: Progress, reduce: Callable[[RunFolder], Reduced]) -> Reduced:
+    """Does what is left of the study, then calls `reduce` while the folder is still locked."""
     config, folder = study.config, study.folder
     require_local_room(config)
     for line in describe_plan(study):
@@ -156,7 +158,7 @@ def run(study: Study, progress: Progress) -> Results:
             folder.drop_checkpoint(key)
         shutil.rmtree(folder.inputs)
         progress.say("Writing the report.")
-        return report_run(folder)
+        return reduce(folder)
 
 
 @contextmanager

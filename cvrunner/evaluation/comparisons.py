@@ -5,12 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
-from statsmodels.stats.multitest import multipletests
 
 from cvrunner.aggregation.decisions import placements
 from cvrunner.aggregation.methods import METHODS, PAIR
 from cvrunner.errors import InputError, nearest
-from cvrunner.evaluation.inference import ALPHA, Spread, delong, over_folds, over_patients
+from cvrunner.evaluation.inference import ALPHA, Spread, delong, holm, over_folds, over_patients
 from cvrunner.evaluation.predictions import Predictions, Series, per_patient, series_name
 
 Pair = tuple[Series, Series]  # method, reference
@@ -36,10 +35,14 @@ def standard_pairs(series: Sequence[Series], primary: str) -> list[Pair]:
 
 
 def find_series(text: str, series: Sequence[Series], primary: str | None = None) -> Series:
-    """Resolves `[BACKBONE/]METHOD`. A bare method that several backbones have is the primary's."""
-    wanted = text.strip().casefold()
-    found = [each for each in series if series_name(each).casefold() == wanted]
-    found = found or [each for each in series if each[1].casefold() == wanted]
+    """Resolves `[RUN:][BACKBONE/]METHOD`. A bare method that several backbones have is the primary's."""
+
+    def spellings(each: Series) -> set[str]:
+        run, _, backbone = each[0].partition(":")
+        return {name.casefold() for name in (series_name(each), each[1], f"{run}:{each[1]}", f"{backbone}/{each[1]}")}
+
+    found = [each for each in series if series_name(each) == text.strip()]
+    found = found or [each for each in series if text.strip().casefold() in spellings(each)]
     found = [each for each in found if each[0] == primary] or found
     if not found:
         names = [*map(series_name, series), *(method for _, method in series)]
@@ -96,7 +99,7 @@ def comparisons_table(
         for family, members in families.items():
             own = [_row(pair, metric, difference(data, pair, metric), len(members)) for pair in members]
             if tested := [row for row in own if not np.isnan(row["p"])]:
-                adjusted = multipletests([row["p"] for row in tested], method="holm")[1]
+                adjusted = holm(np.array([row["p"] for row in tested]))
                 for row, p_holm in zip(tested, adjusted, strict=True):
                     row["p_holm"] = p_holm
             rows += [row | {"family": family, "verdict": _verdict(row) if metric == "brier" else ""} for row in own]

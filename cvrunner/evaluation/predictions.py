@@ -15,7 +15,13 @@ COLUMNS = ["repeat", "fold", "patient", "group", "label", "backbone", "method", 
 
 
 def series_name(series: Series) -> str:
-    return "/".join(filter(None, series))
+    """`[RUN:][BACKBONE/]METHOD`; where sources are compared, the backbone begins with its source's name."""
+    backbone, method = series
+    return f"{backbone}/{method}" if backbone and not backbone.endswith(":") else backbone + method
+
+
+def series_in(table: pd.DataFrame) -> list[Series]:
+    return list(table[["backbone", "method"]].drop_duplicates().itertuples(index=False, name=None))
 
 
 def per_patient(metric: str, p: np.ndarray, labels: np.ndarray) -> np.ndarray:

@@ -6,12 +6,16 @@ from functools import cached_property
 import pandas as pd
 
 from cvrunner.aggregation.calibration import TEMPERATURE_BOUNDS
+from cvrunner.aggregation.methods import PAIR
 from cvrunner.errors import some
 from cvrunner.evaluation.comparisons import FEW_GROUPS, Pair, comparisons_table, standard_pairs
 from cvrunner.evaluation.images import calibration_table, ensemble, image_metrics_table, members_table
 from cvrunner.evaluation.metrics import metrics_table
-from cvrunner.evaluation.predictions import Predictions, Series
+from cvrunner.evaluation.predictions import Predictions, Series, series_in
 from cvrunner.report.stored import StoredRun
+
+FEATURED_METHODS = ("hierarchical", "platt", "attention", "attention_anchored")
+MOST_FEATURED = 6
 
 
 @dataclass(frozen=True)
@@ -23,7 +27,7 @@ class RunResults:
     calibration: pd.DataFrame
     image_metrics: pd.DataFrame
     members: pd.DataFrame
-    validation_metrics: pd.DataFrame | None
+    validation: tuple[pd.DataFrame, pd.DataFrame] | None  # a fixed split's patient and image metrics
 
 
 @dataclass(frozen=True)
@@ -37,6 +41,22 @@ class Results:
     seed: int = 42
     notes: list[str] = field(default_factory=list)
     run: RunResults | None = None
+    sources: dict[str, str] = field(default_factory=dict)  # what `compare` read
+
+    @property
+    def of_run(self) -> RunResults:
+        assert self.run, "only a run has images and fits"
+        return self.run
+
+    @cached_property
+    def featured(self) -> list[Series]:
+        """The few methods that a figure has room for; chosen by name, never by score."""
+        series = list(self.predictions.probabilities)
+        wanted = [self.reference, *(each for pair in self.declared for each in pair)]
+        if self.run:
+            wanted += [(b, m) for b, m in series if b in (self.reference[0], PAIR) and m in FEATURED_METHODS]
+            wanted += [(b, m) for b, m in series if m == "mean"]
+        return list(dict.fromkeys(wanted + series))[:MOST_FEATURED]
 
     @cached_property
     def predictions(self) -> Predictions:
@@ -66,21 +86,25 @@ def reduce_run(stored: StoredRun) -> Results:
     record, config = stored.record, stored.record["config"]
     bins, seed = config["ece_bins"], config["seed"]
     held_out = ensemble(stored.image_predictions, stored.images, "test")
-    validation = stored.patients("validation")
+    validation = None
+    if record["design"] == "fixed-split":
+        validation = (
+            metrics_table(Predictions.of(stored.patients("validation")), bins, seed),
+            image_metrics_table(ensemble(stored.image_predictions, stored.images, "validation"), bins),
+        )
     run = RunResults(
         stored,
         held_out,
         calibration_table(held_out, stored.temperatures, bins),
         image_metrics_table(held_out, bins),
         members_table(stored.image_predictions, stored.images),
-        metrics_table(Predictions.of(validation), bins, seed) if len(validation) else None,
+        validation,
     )
     patients = stored.patients("test")
-    series = list(patients[["backbone", "method"]].drop_duplicates().itertuples(index=False, name=None))
     return Results(
         patients,
         (record["primary"], "mean"),
-        standard_pairs(series, record["primary"]),
+        standard_pairs(series_in(patients), record["primary"]),
         [(tuple(method), tuple(reference)) for method, reference in record["primary_comparisons"]],
         tuple(record["classes"]),
         bins,

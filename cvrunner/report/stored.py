@@ -28,6 +28,10 @@ class StoredRun:
     def magnifications(self) -> list[str]:
         return ordered_magnifications(self.images["magnification"])
 
+    def fits_of(self, backbone: str) -> list[dict[str, Any]]:
+        keys = dict.fromkeys(member[backbone] for fold in self.record["folds"] for member in fold["fits"])
+        return [self.fits[key] for key in keys if key in self.fits]
+
     def patients(self, role: str) -> pd.DataFrame:
         return self.probabilities.loc[self.probabilities["role"] == role, COLUMNS].reset_index(drop=True)
 

@@ -75,7 +75,8 @@ def fetch(source: Source, image_size: int, pretrained: bool, seed: int) -> tuple
     mean, std = (list(network.pretrained_cfg[key]) for key in ("mean", "std"))
     parameters = sum(parameter.numel() for parameter in network.parameters())
     flops, digest = counter.get_total_flops(), bytes_fingerprint(weights)
-    return Backbone(architecture, arguments, image_size, mean, std, parameters, flops, digest), weights
+    facts = mean, std, parameters, flops, digest, bool(source.file)
+    return Backbone(architecture, arguments, image_size, *facts), weights
 
 
 def _construction(source: Source, image_size: int) -> tuple[str, dict]:

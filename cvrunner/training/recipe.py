@@ -37,6 +37,7 @@ class Backbone:
     parameters: int
     flops: int  # of one image's forward pass
     digest: str
+    from_file: bool
 
 
 @dataclass(frozen=True)

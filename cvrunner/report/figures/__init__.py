@@ -1,0 +1,28 @@
+"""The report's figures. Each is a function from results to a drawing, and is listed here with its title."""
+
+from collections.abc import Callable
+
+from cvrunner.report.figures import images, paired, patients, training
+from cvrunner.report.figures.style import Drawing
+from cvrunner.report.results import Results
+
+# name: title, function. A function returns a sentence where there is nothing to draw.
+Figures = dict[str, tuple[str, Callable[[Results], Drawing | str]]]
+
+OF_PATIENTS: Figures = {
+    "methods": ("The methods side by side", patients.methods),
+    "curves": ("Patient ROC and precision-recall curves", patients.curves),
+    "confusion": ("Confusion matrices", patients.confusion_matrices),
+    "patient_reliability": ("Patient-level reliability", patients.reliability),
+    "forest": ("Paired differences in Brier score", paired.forest),
+    "patient_differences": ("The patients behind the differences", paired.patient_differences),
+    "decision_changes": ("Patients whose decision changes", paired.decision_changes),
+}
+OF_RUNS: Figures = {
+    "examples": ("Example images", images.examples),
+    "image_reliability": ("Image-level reliability", images.reliability),
+    "profiles": ("Each patient across magnifications", images.profiles),
+    "fold_parameters": ("Temperatures and magnification weights", training.fold_parameters),
+    "attention": ("Attention by magnification", training.attention),
+    "training": ("Training curves", training.curves),
+}

@@ -1,0 +1,150 @@
+"""The methods paragraph and the provenance, from a run's own settings."""
+
+from typing import Any
+
+import cvrunner
+from cvrunner.errors import counted
+from cvrunner.evaluation.metrics import BOOTSTRAP_DRAWS
+from cvrunner.report.results import Results
+from cvrunner.report.wording import pair_name
+
+
+def methods_paragraph(results: Results) -> str:
+    if not results.run:
+        data = results.predictions
+        opening = (
+            f"We compared {len(data.probabilities)} sets of predictions for {len(data.patients):,} patients in "
+            f"{counted(data.group_count, 'group')}. They were made beforehand; this analysis cannot tell whether their "
+            "training kept those patients out."
+        )
+        return " ".join([opening, *_statistics(results)])
+    record = results.run.stored.record
+    return " ".join([*_design(results), *_training(record), *_aggregation(record), *_statistics(results)])
+
+
+def _design(results: Results) -> list[str]:
+    stored = results.of_run.stored
+    config, images = stored.record["config"], stored.images
+    patients = images.drop_duplicates("patient")
+    classes = ", ".join(f"{(patients['label'] == n).sum():,} {name}" for n, name in enumerate(results.classes))
+    cohort = (
+        f"The cohort held {len(images):,} {'synthetic ' * stored.record['synthetic']}images of {len(patients):,} patients "
+        f"({classes}) in {patients['group'].nunique():,} groups, and no split divided a group."
+    )
+    if stored.record["design"] != "cv":
+        sizes = stored.splits["role"].value_counts()
+        split = f"{sizes['train']:,} training, {sizes['validation']:,} validation and {sizes['test']:,} test patients"
+        return [cohort, f"We split it once, by class, into {split} (seed {config['seed']})."]
+    return [
+        cohort,
+        f"We ran stratified group {config['folds']}-fold cross-validation with {counted(config['repeats'], 'repeat')} "
+        f"(seed {config['seed']}). Each fold's training patients formed {config['inner_folds']} inner folds, and one "
+        "member was trained without each; a held-out patient's probability is the mean over these members.",
+    ]
+
+
+def _training(record: dict[str, Any]) -> list[str]:
+    config, size = record["config"], record["config"]["image_size"]
+    start = {
+        name: "pretrained" if config["pretrained"] or facts["from_file"] else "randomly initialised"
+        for name, facts in record["backbones"].items()
+    }
+    backbones = ", ".join(f"{name} ({origin})" for name, origin in start.items())
+    sentences = [
+        f"The {'backbones were' if len(start) > 1 else 'backbone was'} {backbones}, run in {record['precision']}; "
+        f"images were scored on a central {size}-pixel crop."
+    ]
+    weights = "weighted so that each class, and each patient within a class, counted equally"
+    if config["frozen"]:
+        probe = f"an L2 logistic regression (C = {config['probe_c']:g}) was fitted on the standardised features"
+        return [*sentences, f"Weights were frozen, and {probe}, {weights}."]
+    schedule = f"for {counted(config['epochs'], 'epoch')} on a cosine schedule"
+    if config["schedule"] == "plateau":
+        schedule = (
+            f"for at most {counted(config['epochs'], 'epoch')}, halving the rate on a plateau of validation image "
+            f"macro-F1 (patience {config['plateau_patience']}), stopping at patience {config['stop_patience']} and "
+            "keeping the best epoch"
+        )
+    return [
+        *sentences,
+        f"Training used Adam (learning rate {config['learning_rate']:g}, weight decay {config['weight_decay']:g}, "
+        f"batch {config['batch_size']}) {schedule}. The loss was binary cross-entropy, {weights}.",
+        f"Augmentation was a random resized crop (area {config['min_crop_area']:g} to 1), horizontal and vertical "
+        f"flips (probability {config['flip_probability']:g}), rotation up to {config['rotation_degrees']:g}°, and "
+        f"brightness, contrast and saturation ±{config['colour_jitter']:g}.",
+    ]
+
+
+def _aggregation(record: dict[str, Any]) -> list[str]:
+    config, names, cv = record["config"], list(record["backbones"]), record["design"] == "cv"
+    source = "each fold's out-of-fold predictions" if cv else "the validation patients"
+    sentences = [
+        f"Image probabilities became patient probabilities by these methods: {', '.join(config['methods'])}.",
+        f"One temperature a backbone, and any weights or regressions of those methods, were fitted on {source}.",
+    ]
+    if any(method.startswith("attention") for method in config["methods"]):
+        sentences.append(
+            "Attention networks were trained on the same predictions, with one inner fold set aside to stop them."
+            if cv
+            else "Attention networks were trained on the training patients' in-sample predictions, and stopped on the "
+            "validation patients."
+        )
+    if len(names) > 1 and config["select"] == "validation":
+        sentences.append(
+            f"The primary and secondary backbones were the best two by patient macro-F1, then AUROC, on {source}."
+        )
+    elif len(names) > 1:
+        sentences.append(f"The primary backbone was {names[0]} and the secondary {names[1]}.")
+    return sentences
+
+
+def _statistics(results: Results) -> list[str]:
+    data = results.predictions
+    tests = "a paired t-test over patients, clustered by group"
+    if data.fold_count > 1:
+        tests += ", and Nadeau and Bengio's corrected t-test over folds, taking the larger p and the wider interval"
+    clustered = " in Obuchowski's clustered form" if data.group_count < len(data.patients) else ""
+    sentences = [
+        "A patient was called positive at a probability of 0.5 or more.",
+        *["Metrics were computed within each repeat and then averaged."] * (len(data.folds) > 1),
+        "The 95 % intervals are Wilson's for proportions (counting groups), a score interval for AUROC, t intervals for "
+        f"the Brier score and NLL, and otherwise a bootstrap of groups within class ({BOOTSTRAP_DRAWS:,} draws); ECE "
+        f"used {results.bins} equal-width bins.",
+        f"The Brier score was the primary metric. Differences were tested by {tests}; AUROCs by DeLong's test{clustered}.",
+    ]
+    family = f"the {counted(len(results.brier), 'comparison')} of each metric"
+    if results.declared:
+        when = (
+            "before training" if results.of_run.stored.record["declared_before_training"] else "after results existed"
+        )
+        family = f"the comparisons declared {when} ({'; '.join(map(pair_name, results.declared))}), and separately to the exploratory ones"
+    return [
+        *sentences,
+        f"Holm's correction was applied to {family}. The analysis used cvrunner {cvrunner.__version__}.",
+    ]
+
+
+def provenance(results: Results) -> dict[str, str]:
+    if not results.run:
+        return {"Report": f"cvrunner {cvrunner.__version__}", "Bootstrap seed": str(results.seed), **results.sources}
+    stored = results.run.stored
+    record = stored.record
+
+    def listed(facts: dict[str, Any]) -> str:
+        return ", ".join(f"{key} {value}" for key, value in facts.items() if value not in (None, []))
+
+    devices = sorted({f"{fit['device']} with {counted(fit['threads'], 'thread')}" for fit in stored.fits.values()})
+    seconds = sum(fit["ended"] - fit["started"] for fit in stored.fits.values())
+    # Paths and addresses say nothing of the science, and a report travels.
+    settings = {
+        key: value for key, value in record["config"].items() if key not in ("data", "out", "address", "backbones")
+    }
+    return {
+        "Last command": f"{record['design']}, {record['started']}",
+        "Data fingerprint": record["data_fingerprint"],
+        "Starting weights": listed({name: facts["digest"] for name, facts in record["backbones"].items()}),
+        "Fits": f"{len(stored.fits):,} on {', '.join(devices)}; {seconds:,.0f} s in their last attempts",
+        "Hardware": listed(record["hardware"]),
+        "Software": listed(record["packages"]),
+        "Settings": listed(settings),
+    }

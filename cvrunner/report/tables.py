@@ -1,0 +1,204 @@
+"""The report's tables as text cells, for the page and for LaTeX."""
+
+from dataclasses import dataclass, field
+from itertools import groupby
+
+import numpy as np
+import pandas as pd
+
+from cvrunner.aggregation.methods import METHODS
+from cvrunner.evaluation.comparisons import difference
+from cvrunner.evaluation.patients import drivers
+from cvrunner.evaluation.predictions import series_name
+from cvrunner.report.results import Results
+from cvrunner.report.wording import METRIC_NAMES, metric_of, number, p_value, pair_name, pair_of
+
+DECISIONS = ("accuracy", "balanced_accuracy", "macro_f1", "sensitivity", "specificity")
+PROBABILITIES = ("auroc", "auroc_per_fold", "auprc", "brier", "nll", "ece")
+FAMILIES = {"all": "", "primary": "Primary: ", "exploratory": "Exploratory: "}
+
+
+@dataclass(frozen=True)
+class Cell:
+    text: str
+    interval: str = ""
+    note: str = ""
+
+
+@dataclass
+class Table:
+    title: str
+    caption: str
+    columns: list[str]
+    text_columns: int = 1  # the others hold numbers
+    rows: list[tuple[str, list[Cell]]] = field(default_factory=list)
+
+    def add(self, *cells: object, section: str = "") -> None:
+        self.rows.append((section, [cell if isinstance(cell, Cell) else Cell(str(cell)) for cell in cells]))
+
+    @property
+    def sections(self) -> list[tuple[str, list[list[Cell]]]]:
+        return [(name, [cells for _, cells in rows]) for name, rows in groupby(self.rows, lambda row: row[0])]
+
+    @property
+    def notes(self) -> list[str]:
+        return list(dict.fromkeys(cell.note for _, cells in self.rows for cell in cells if cell.note))
+
+
+def all_tables(results: Results) -> dict[str, Table]:
+    tables = {
+        "cohort": _cohort(results),
+        "decisions": _metrics("Patient decisions at a threshold of 0.5", results.metrics, DECISIONS, results),
+        "probabilities": _metrics("Patient probabilities", results.metrics, PROBABILITIES, results),
+        "drivers": _drivers(results),
+    }
+    for metric, rows in results.comparisons.groupby("metric", sort=False):
+        tables[f"comparisons_{metric}"] = _comparisons(metric, rows)
+    if run := results.run:
+        tables |= {"partition": _partition(results), "backbones": _backbones(results), "methods": _methods(results)}
+        tables["images"] = _images("Held-out images", run.image_metrics)
+        if run.validation:
+            metrics, images = run.validation
+            tables["validation_decisions"] = _metrics("Validation patients: decisions", metrics, DECISIONS, results)
+            tables["validation_probabilities"] = _metrics(
+                "Validation patients: probabilities", metrics, PROBABILITIES, results
+            )
+            tables["validation_images"] = _images("Validation images", images)
+    return {name: table for name, table in tables.items() if table.rows}
+
+
+def _estimate(value: float, low: float, high: float, note: str = "", digits: int = 3) -> Cell:
+    return Cell(
+        number(value, digits), "" if np.isnan(low) else f"{number(low, digits)} to {number(high, digits)}", note
+    )
+
+
+def _cohort(results: Results) -> Table:
+    rows = results.run.stored.images if results.run else results.patients
+    magnifications = results.run.stored.magnifications if results.run else []
+    columns = ["Class", "Groups", "Patients", *(["Images", *magnifications] if results.run else [])]
+    table = Table("Cohort", f"The positive class is {results.classes[1]}.", columns)
+    for name, own in (*((name, rows[rows["label"] == n]) for n, name in enumerate(results.classes)), ("all", rows)):
+        images = [len(own), *((own["magnification"] == each).sum() for each in magnifications)] if results.run else []
+        table.add(name, *(f"{count:,}" for count in (own["group"].nunique(), own["patient"].nunique(), *images)))
+    return table
+
+
+def _partition(results: Results) -> Table:
+    stored = results.of_run.stored
+    splits = stored.splits[stored.splits["inner"] == 0]
+    if stored.record["design"] == "cv":
+        caption = "The held-out patients of each fold. All others train and calibrate it. No group is cut."
+        parts = [
+            (f"repeat {r}, fold {f}", own) for (r, f), own in splits.query("role == 'test'").groupby(["repeat", "fold"])
+        ]
+    else:
+        caption = "No group is cut."
+        parts = [(role, splits[splits["role"] == role]) for role in ("train", "validation", "test")]
+    table = Table("Partition", caption, ["Set", "Groups", "Patients", *results.classes, "Images"])
+    for name, own in parts:
+        images = stored.images["patient"].isin(own["patient"]).sum()
+        counts = own["group"].nunique(), len(own), *np.bincount(own["label"]), images
+        table.add(name, *(f"{count:,}" for count in counts))
+    return table
+
+
+def _backbones(results: Results) -> Table:
+    run = results.of_run
+    table = Table(
+        "Backbones",
+        "Held-out results; patients are scored by the plain mean. Temperatures are the median and range over folds.",
+        ["Backbone", "Parameters", "Folds as primary", "Temperature", "Image AUROC", "Patient AUROC", "Patient Brier"],
+    )
+    overall = run.image_metrics.drop_duplicates("backbone").set_index("backbone")
+    for name, folds in run.calibration.groupby("backbone", sort=False):
+        t = folds["temperature"]
+        table.add(
+            name,
+            f"{run.stored.record['backbones'][name]['parameters'] / 1e6:.1f} M",
+            f"{(folds['rank'] == 'primary').sum()} of {len(folds)}",
+            _estimate(t.median(), t.min() if len(t) > 1 else np.nan, t.max(), digits=2),
+            number(overall.loc[name, "auroc"]),
+            *(
+                _estimate(*metric_of(results, (name, "mean"), m)[["estimate", "low", "high"]])
+                for m in ("auroc", "brier")
+            ),
+        )
+    return table
+
+
+def _methods(results: Results) -> Table:
+    table = Table("Methods", "How a patient's images become one probability.", ["Method", "Score"], text_columns=2)
+    for name in results.patients["method"].unique():
+        table.add(name, METHODS[name].description if name in METHODS else "")
+    return table
+
+
+def _metrics(title: str, metrics: pd.DataFrame, names: tuple[str, ...], results: Results) -> Table:
+    shown = [name for name in names if name != "auroc_per_fold" or results.predictions.fold_count > 1]
+    caption = "Estimates with unadjusted 95 % intervals." + " ECE is descriptive only." * ("ece" in names)
+    table = Table(title, caption, ["Method", *(METRIC_NAMES[name] for name in shown)])
+    for (backbone, method), own in metrics.groupby(["backbone", "method"], sort=False):
+        cells = own.set_index("metric").loc[shown, ["estimate", "low", "high", "note"]]
+        table.add(method, *(_estimate(*cell) for cell in cells.itertuples(index=False)), section=backbone)
+    return table
+
+
+def _comparisons(metric: str, rows: pd.DataFrame) -> Table:
+    tests = {"p_patient": "p, patients", "p_fold": "p, folds", "p_holm": "p, Holm"}
+    tests = {column: name for column, name in tests.items() if rows[column].notna().any()}
+    counted, judged = rows["better"].notna().any(), metric == "brier"
+    table = Table(
+        f"Paired differences: {METRIC_NAMES[metric]}",
+        "Method minus reference, with an approximate 95 % interval. Holm's correction applies to the larger p."
+        + " Patients: how many did better / worse / the same." * bool(counted),
+        ["Method", "Difference", *tests.values(), *["Patients"] * bool(counted), *["Detectable", "Verdict"] * judged],
+    )
+    rows = rows.assign(section=[_section(row) for _, row in rows.iterrows()])
+    for section, own in rows.groupby("section", sort=False):
+        for _, row in own.iterrows():
+            table.add(
+                row["method"],
+                _estimate(row["difference"], row["low"], row["high"], row["note"], 4 if judged else 3),
+                *(p_value(row[column]) for column in tests),
+                *[f"{row['better']} / {row['worse']} / {row['tied']}"] * bool(counted),
+                *[number(row["detectable"]), row["verdict"]] * judged,
+                section=section,
+            )
+    return table
+
+
+def _section(row: pd.Series) -> str:
+    (backbone, _), reference = pair_of(row)
+    return f"{FAMILIES[row['family']]}{backbone + ', ' if backbone else ''}against {series_name(reference)}"
+
+
+def _drivers(results: Results) -> Table:
+    table = Table(
+        "The patients who drive each Brier difference",
+        "The three largest differences, and their share of the sum of squares.",
+        ["Comparison", "Patients", "Share"],
+        text_columns=2,
+    )
+    data = results.predictions
+    for _, row in results.brier[results.brier["verdict"] != "identical"].iterrows():
+        d = difference(data, pair_of(row), "brier").each_patient
+        assert d is not None
+        named = ", ".join(f"{data.patients[i]} ({number(d[i])})" for i in drivers(d))
+        table.add(pair_name(pair_of(row)), named, f"{row['top3_share']:.0%}")
+    return table
+
+
+def _images(title: str, metrics: pd.DataFrame) -> Table:
+    names = {"accuracy": "Accuracy", "mean_patient_accuracy": "Per-patient accuracy"}
+    names |= {name: METRIC_NAMES[name] for name in ("macro_f1", "auroc", "brier", "nll", "ece")}
+    table = Table(
+        title,
+        "After the temperature. Per-patient accuracy is the mean over patients of the share of their images called "
+        "correctly, which older BreakHis papers report. A patient's images are not independent, so there are no intervals.",
+        ["Magnification", "Images", *names.values()],
+    )
+    for _, row in metrics.iterrows():
+        cells = (Cell(number(row[name]), note=row["note"] if np.isnan(row[name]) else "") for name in names)
+        table.add(row["magnification"], f"{row['images']:,}", *cells, section=row["backbone"])
+    return table

@@ -1,0 +1,101 @@
+import shutil
+
+import pandas as pd
+import pytest
+from PIL import Image
+
+from cvrunner.cohort.breakhis import read_breakhis
+from cvrunner.config import load_config
+from cvrunner.errors import InputError
+from cvrunner.study import prepare
+
+NAMES = [
+    "SOB_B_A-14-22549AB-100-001",
+    "SOB_B_A-14-22549G-40-002",
+    "SOB_M_DC-14-13412-400-001",
+    "SOB_M_LC-14-13412-40-001",
+]
+EXPECTED = [
+    ["A-14-22549AB", "14-22549", 0, "100X"],
+    ["A-14-22549G", "14-22549", 0, "40X"],
+    ["DC-14-13412", "14-13412", 1, "400X"],
+    ["LC-14-13412", "14-13412", 1, "40X"],
+]
+
+
+def lay_out(root, *patterns):
+    for pattern in patterns:
+        for index, name in enumerate(NAMES):
+            path = root / pattern.format(name=name, lower=name.lower(), index=9 - index)
+            path.parent.mkdir(parents=True, exist_ok=True)
+            Image.new("RGB", (4, 4), (index, 0, 0)).save(path)
+    return root
+
+
+@pytest.mark.parametrize(
+    "patterns",
+    [
+        ["{name}.png"],
+        ["BreaKHis_v1/BreaKHis_v1/{index}/{name}.png"],
+        ["train {index}/{lower}.JPG"],
+        ["fold1/{name}.png", "fold2/{index}/{name}.png", "fold3/{name}.bmp"],
+    ],
+)
+def test_any_layout_gives_the_same_cohort(tmp_path, patterns):
+    (lay_out(tmp_path, *patterns) / f"._{NAMES[0]}.png").write_bytes(b"resource fork")
+    (tmp_path / "Thumbs.db").touch()
+    (tmp_path / "loop").symlink_to(tmp_path)
+    assert (
+        read_breakhis(tmp_path).images[["patient", "group", "label", "magnification"]].to_numpy().tolist() == EXPECTED
+    )
+
+
+def test_copies_and_other_images_are_reported(tmp_path):
+    Image.new("RGB", (4, 4)).save(lay_out(tmp_path, "a/{name}.png", "b/{name}.png") / "logo.png")
+    copies, others = read_breakhis(tmp_path).notes
+    assert copies.startswith("4 files had the name and pixels of another")
+    assert "logo.png" in others
+
+
+def test_one_name_on_two_pictures_is_refused(tmp_path):
+    Image.new("RGB", (4, 4), "white").save(lay_out(tmp_path, "a/{name}.png") / f"{NAMES[0]}.png")
+    with pytest.raises(InputError, match="have different pixels"):
+        read_breakhis(tmp_path)
+
+
+def test_a_patient_with_two_labels_is_refused(tmp_path):
+    shutil.copy(lay_out(tmp_path, "{name}.png") / f"{NAMES[0]}.png", tmp_path / "SOB_M_A-14-22549AB-100-002.png")
+    with pytest.raises(InputError, match="both benign and malignant file names: A-14-22549AB"):
+        read_breakhis(tmp_path)
+
+
+def test_a_column_joins_groups_and_never_splits_them(tmp_path):
+    cohort = read_breakhis(lay_out(tmp_path, "{name}.png"))
+    assert cohort.grouped_by("subtype").images["group"].tolist() == ["A", "A", "DC+LC", "DC+LC"]
+    assert cohort.grouped_by("patient").images["group"].nunique() == 4
+    assert cohort.with_positive("benign").images["label"].tolist() == [1, 1, 0, 0]
+
+
+@pytest.fixture(scope="module")
+def all_paths(real_data, tmp_path_factory):
+    root = tmp_path_factory.mktemp("breakhis")
+    for line in (real_data / "breakhis-paths.txt").read_text().split():
+        (root / line).parent.mkdir(parents=True, exist_ok=True)
+        (root / line).touch()
+    return root
+
+
+def test_the_paper_config_gives_the_studys_partition(all_paths, request):
+    study = prepare("fixed-split", load_config(request.config.rootpath / "configs/paper.yaml", data=all_paths))
+    counts = pd.crosstab(study.splits["role"], study.splits["label"]).loc[["train", "validation", "test"]]
+    assert counts.to_numpy().tolist() == [[17, 41], [4, 9], [3, 8]]
+
+
+@pytest.mark.parametrize(("config", "fits"), [(None, 120), ("confirmatory", 120), ("laptop", 60)])
+def test_breakhis_cross_validation_keeps_its_70_groups_whole(all_paths, request, config, fits):
+    study = prepare("cv", load_config(config and request.config.rootpath / f"configs/{config}.yaml", data=all_paths))
+    splits = study.splits
+    assert (len(study.cohort.images), splits["patient"].nunique(), splits["group"].nunique()) == (7909, 82, 70)
+    assert (splits.groupby(["repeat", "fold", "inner", "group"])["role"].nunique() == 1).all()
+    assert set(splits.query("role == 'test'").groupby(["repeat", "fold", "inner"]).size()) == {16, 17}
+    assert study.fits == fits

@@ -1,0 +1,36 @@
+import numpy as np
+import pytest
+from PIL import Image
+
+from cvrunner.cohort import pixels
+from cvrunner.errors import InputError
+
+GREY = np.arange(256, dtype=np.uint8).reshape(16, 16)
+
+
+@pytest.mark.parametrize("mode", ["L", "LA", "P", "RGB", "RGBA", "CMYK"])
+def test_every_colour_mode_gives_the_same_rgb(tmp_path, mode):
+    Image.fromarray(GREY).convert(mode).save(tmp_path / "a.tif")
+    np.testing.assert_array_equal(pixels.decode(tmp_path / "a.tif"), np.dstack([GREY] * 3))
+
+
+@pytest.mark.parametrize("bits", [12, 16])
+def test_deep_images_scale_by_one_depth_for_the_cohort(tmp_path, bits):
+    paths = [tmp_path / "bright.png", tmp_path / "dark.tif"]
+    for path, grey in zip(paths, (GREY, GREY // 32), strict=True):
+        Image.fromarray((grey * ((2**bits - 1) / 255)).round().astype(np.uint16)).save(path)
+    assert pixels.cohort_bit_depth(paths) == bits
+    bright, dark = pixels.decode_all(paths, bits, lambda picture: np.asarray(picture)[..., 0])
+    np.testing.assert_array_equal(bright, GREY)
+    np.testing.assert_array_equal(dark, GREY // 32)
+
+
+def test_transparent_pixels_are_white(tmp_path):
+    Image.new("RGBA", (2, 2), (9, 9, 9, 0)).save(tmp_path / "a.png")
+    assert pixels.decode(tmp_path / "a.png").getpixel((0, 0)) == (255, 255, 255)
+
+
+def test_an_oversized_image_is_refused(tmp_path):
+    Image.new("1", (9000, 9000)).save(tmp_path / "a.png")
+    with pytest.raises(InputError, match="9000 × 9000 is over the limit"):
+        pixels.decode(tmp_path / "a.png")

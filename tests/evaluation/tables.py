@@ -1,0 +1,19 @@
+import numpy as np
+import pandas as pd
+from scipy.special import expit
+
+
+def predictions_table(patients=60, repeats=3, folds=5, group_size=2, signals=(2.0, 1.0), seed=0):
+    """Synthetic patient probabilities of methods m0, m1, …; groups hold one label."""
+    random, group = np.random.default_rng(seed), np.arange(patients) // group_size
+    label, rows = (group % 3 > 0).astype(int), []
+    for repeat in range(repeats):
+        order = np.lexsort((random.random(group.max() + 1), np.arange(group.max() + 1) % 3 > 0))
+        fold = np.argsort(order)[group] % folds
+        who = {"repeat": repeat, "fold": fold, "patient": [f"p{n:05}" for n in range(patients)], "group": group}
+        for index, signal in enumerate(signals):
+            p = expit(random.normal(signal * (label - 0.5), 1)).round(2)
+            rows.append(
+                pd.DataFrame({**who, "label": label, "backbone": "net", "method": f"m{index}", "probability": p})
+            )
+    return pd.concat(rows, ignore_index=True)

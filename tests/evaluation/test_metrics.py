@@ -1,0 +1,100 @@
+import numpy as np
+import pytest
+from scipy import stats
+from sklearn import metrics as sk
+
+from cvrunner.evaluation.inference import auroc_interval, bootstrap_weights
+from cvrunner.evaluation.metrics import average_precision, calibration_error, metrics_table
+from cvrunner.evaluation.predictions import Predictions
+from tests.evaluation.tables import predictions_table
+
+SKLEARN = {
+    "accuracy": lambda y, p: sk.accuracy_score(y, p >= 0.5),
+    "balanced_accuracy": lambda y, p: sk.balanced_accuracy_score(y, p >= 0.5),
+    "macro_f1": lambda y, p: sk.f1_score(y, p >= 0.5, average="macro"),
+    "sensitivity": lambda y, p: sk.recall_score(y, p >= 0.5),
+    "specificity": lambda y, p: sk.recall_score(y, p >= 0.5, pos_label=0),
+    "auroc": sk.roc_auc_score,
+    "auprc": sk.average_precision_score,
+    "brier": sk.brier_score_loss,
+    "nll": sk.log_loss,
+}
+
+
+def metrics_of(table):
+    return metrics_table(Predictions.of(table), 5, 0).set_index("metric")
+
+
+def test_estimates_are_scikit_learns_averaged_over_repeats():
+    table = predictions_table(signals=[1.5])
+    ours = metrics_of(table.sample(frac=1, random_state=0))
+    for name, score in SKLEARN.items():
+        expected = np.mean([score(rows["label"], rows["probability"]) for _, rows in table.groupby("repeat")])
+        assert ours.loc[name, "estimate"] == pytest.approx(expected), name
+    folds = [sk.roc_auc_score(rows["label"], rows["probability"]) for _, rows in table.groupby(["repeat", "fold"])]
+    assert ours.loc["auroc_per_fold", "estimate"] == pytest.approx(np.mean(folds))
+    assert ((ours["low"] < ours["estimate"]) & (ours["estimate"] < ours["high"])).all()
+
+
+def test_calibration_error_of_a_worked_example():
+    p, labels = np.array([0.1, 0.1, 0.7, 1.0]), np.array([0, 1, 1, 1])
+    assert calibration_error(p, labels, 5, np.ones((4, 1))) == pytest.approx([0.5 * 0.4 + 0.25 * 0.3])
+
+
+def test_wilson_intervals_count_groups_and_not_patients_or_repeats():
+    table = predictions_table(30, 1, group_size=1, signals=[1.0])
+    twins = table.loc[table.index.repeat(2)].assign(patient=np.arange(60))
+    positives = table.query("label == 1")
+    expected = stats.binomtest((positives["probability"] >= 0.5).sum(), len(positives)).proportion_ci(method="wilson")
+    assert metrics_of(twins).loc["sensitivity", ["low", "high"]].tolist() == pytest.approx(list(expected))
+
+
+def test_without_folds_the_brier_interval_is_students():
+    table = predictions_table(30, 1, 1, 1, [1.0])
+    expected = stats.ttest_1samp((table["probability"] - table["label"]) ** 2, 0).confidence_interval()
+    assert metrics_of(table).loc["brier", ["low", "high"]].tolist() == pytest.approx(list(expected))
+
+
+def test_the_bootstrap_interval_is_scipys_within_sampling_error():
+    table = predictions_table(150, 1, 1, 1, [1.0])
+    correct = [((rows["probability"] >= 0.5) == label).to_numpy(float) for label, rows in table.groupby("label")]
+    expected = stats.bootstrap(
+        correct, lambda a, b, axis: (a.mean(axis) + b.mean(axis)) / 2, method="percentile", rng=0
+    )
+    ours = metrics_of(table).loc["balanced_accuracy", ["low", "high"]].tolist()
+    assert ours == pytest.approx(list(expected.confidence_interval), abs=0.011)
+
+
+def test_the_bootstrap_draws_whole_groups_within_class():
+    data = Predictions.of(predictions_table())
+    weights, p = bootstrap_weights(data.labels, data.groups, 20, 0), data.probabilities["net", "m0"][0]
+    np.testing.assert_array_equal(weights[::2], weights[1::2])
+    assert (weights[data.labels == 0].sum(axis=0) == 20).all()
+    expected = [sk.average_precision_score(data.labels, p, sample_weight=column) for column in weights.T]
+    assert average_precision(p, data.labels, weights) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("auroc", [0, 0.3, 0.5, 0.96, 1])
+def test_the_auroc_interval_holds_every_value_that_the_score_test_accepts(auroc):
+    t, s = np.linspace(0, 1, 100_001), (16 + 54) / 2 - 1
+    bound = stats.norm.ppf(0.975) ** 2 * t * (1 - t) * (1 + s * (1 - t) / (2 - t) + s * t / (1 + t)) / (16 * 54)
+    accepted = t[(t - auroc) ** 2 <= bound]
+    assert auroc_interval(auroc, 16, 54) == pytest.approx((accepted.min(), accepted.max()), abs=2e-5)
+
+
+@pytest.mark.parametrize("folds", [1, 5])
+def test_the_auroc_interval_covers_near_one(folds):
+    random, truth = np.random.default_rng(0), 0.96
+    negatives = random.normal(size=(1000, folds, 25 // folds, 1))
+    positives = random.normal(np.sqrt(2) * stats.norm.ppf(truth), size=(1000, folds, 1, 55 // folds))
+    intervals = np.array([auroc_interval(a, 25, 55, folds) for a in (positives > negatives).mean(axis=(1, 2, 3))])
+    assert 0.94 < np.mean((intervals[:, 0] <= truth) & (truth <= intervals[:, 1])) < 0.995
+
+
+def test_an_undefined_metric_has_its_reason():
+    ours = metrics_of(predictions_table(signals=[1.0]).assign(label=1, probability=0.5))
+    undefined = ours[ours["estimate"].isna()]["note"]
+    assert set(ours.index) - set(undefined.index) == {"accuracy", "sensitivity", "brier", "nll"}
+    assert undefined["ece"] == "one bin holds every patient"
+    assert undefined["specificity"] == "no negative patient"
+    assert undefined.all()

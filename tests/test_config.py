@@ -1,0 +1,57 @@
+from pathlib import Path
+
+import pytest
+
+from cvrunner.config import load_config
+from cvrunner.errors import InputError
+
+CLEAN = "folds: 4\nlearning_rate: 0.001\nschedule: cosine\nbackbones: [resnet18]\n"
+
+
+def config_from(tmp_path, content, **overrides):
+    path = tmp_path / "config.yaml"
+    path.write_bytes(content if isinstance(content, bytes) else content.encode())
+    return load_config(path, **overrides)
+
+
+@pytest.mark.parametrize(
+    "typed",
+    [
+        CLEAN.encode("utf-8-sig"),
+        CLEAN.encode("utf-16"),
+        CLEAN.replace("\n", "\r\n\r\n"),
+        "# A title\nFolds: '4'\nlearning-rate: 1e-3\nschedule: Cosine\nbackbones: resnet18\n",
+    ],
+)
+def test_a_config_as_people_type_it_reads_like_a_clean_one(tmp_path, typed):
+    assert config_from(tmp_path, typed) == config_from(tmp_path, CLEAN)
+
+
+def test_flags_override_the_file(tmp_path):
+    config = config_from(tmp_path, CLEAN, folds=3, schedule=None)
+    assert (config.folds, config.schedule) == (3, "cosine")
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("lerning_rate: 1", "no key 'lerning_rate'. Did you mean 'learning_rate'?"),
+        ("methods: [hierarchial]", "Did you mean 'hierarchical'?"),
+        ("primary_comparisons: [{method: vote, referense: mean}]", "Did you mean 'reference'?"),
+        ("folds: 1", "folds: Input should be greater than or equal to 2"),
+        ("learning_rate: .nan", "finite"),
+        ("folds: 3\nfolds: 4", "duplicate key"),
+        ("folds: 3\nFolds: 4", "sets 'folds' twice"),
+        ("- folds", "key: value"),
+        ("train_fraction: 0.9", "leave test patients"),
+    ],
+)
+def test_a_wrong_config_names_its_fault(tmp_path, content, message):
+    with pytest.raises(InputError) as error:
+        config_from(tmp_path, content)
+    assert message in str(error.value)
+
+
+def test_the_manual_explains_every_key():
+    manual = (Path(__file__).parents[1] / "docs/configuration.md").read_text()
+    assert [key for key in load_config().model_dump() if f"`{key}`" not in manual] == []

@@ -1,0 +1,141 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import f1_score, roc_auc_score
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from cvrunner.training import finetune
+from cvrunner.training.device import accelerated
+from cvrunner.training.finetune import Trainer, fine_tune, finished, learning_rate, predict_again
+from cvrunner.training.frozen import fit_probe
+from cvrunner.training.recipe import Examples, FitError
+from tests.training.fits import STUDY, small_fit
+
+
+def test_loss_weights_balance_patients_and_classes():
+    patients, labels = np.array([0, 0, 0, 1, 2, 2]), np.array([0, 0, 0, 0, 1, 1])
+    assert Examples.of(np.arange(6), patients, labels).weights == pytest.approx([0.5, 0.5, 0.5, 1.5, 1.5, 1.5])
+
+
+def test_a_fit_learns_and_keeps_its_best_epoch(tmp_path):
+    fit, store, weights = small_fit(tmp_path, epochs=8)
+    *_, result = fine_tune(fit, store, weights, gpu=False)
+    logits, best = result.logits[fit.stop.rows], result.history[result.facts["kept_epoch"] - 1]
+    assert roc_auc_score(fit.stop.labels, logits) == 1
+    assert f1_score(fit.stop.labels, logits >= 0, average="macro") == max(
+        epoch["validation_macro_f1"] for epoch in result.history
+    )
+    loss = torch.nn.functional.binary_cross_entropy_with_logits(
+        torch.tensor(logits), torch.tensor(fit.stop.labels).float()
+    )
+    assert best["validation_loss"] == pytest.approx(loss.item(), rel=1e-5)
+    np.testing.assert_array_equal(predict_again(fit, store, weights, False, result.weights), result.logits)
+
+
+@pytest.mark.parametrize(
+    "architecture",
+    ["swin_small_patch4_window7_224.ms_in1k", "resnet50.a1_in1k", "efficientnet_b0.ra_in1k", "densenet121.ra_in1k"],
+)
+def test_the_studys_architectures_train(tmp_path, architecture):
+    fit, store, weights = small_fit(tmp_path, architecture, size=64, count=8, learning_rate=1e-4)
+    with accelerated(False, "fp32") as accelerator:
+        trainer = Trainer(fit, store, weights, accelerator)
+        first_layer = next(trainer.network.parameters())
+        before = first_layer.clone()
+        trainer.run_epoch()
+        trainer.run_epoch()
+    assert not torch.equal(before, first_layer)
+    assert np.isfinite(trainer.history[-1]["validation_loss"])
+
+
+def test_precision_does_not_leak_from_one_fit_to_the_next(tmp_path):
+    fit, store, weights = small_fit(tmp_path, count=12, epochs=1)
+    first, mixed, last = (
+        list(fine_tune(replace(fit, precision=precision), store, weights, False))[-1].logits
+        for precision in ("fp32", "bf16", "fp32")
+    )
+    np.testing.assert_array_equal(first, last)
+    assert 0 < np.abs(first - mixed).max() < 0.5
+
+
+def test_a_resumed_fit_equals_an_unbroken_one(tmp_path, monkeypatch):
+    monkeypatch.setattr(finetune, "WORK_PER_CHECKPOINT", 0)
+    # Stochastic depth draws random numbers, and this patience changes the rate on the way.
+    fit, store, weights = small_fit(tmp_path, epochs=6, plateau_patience=0, stop_patience=3)
+    fit = replace(fit, backbone=replace(fit.backbone, arguments={"drop_path_rate": 0.3}))
+    *epochs, unbroken = fine_tune(fit, store, weights, False)
+    assert len({epoch["learning_rate"] for epoch in unbroken.history}) > 1
+    for epoch in epochs:
+        *_, resumed = fine_tune(fit, store, weights, False, epoch.checkpoint)
+        assert resumed.facts["resumed_at_epoch"] == epoch.epoch
+        assert resumed.weights == unbroken.weights
+        assert [row["train_loss"] for row in resumed.history] == [row["train_loss"] for row in unbroken.history]
+
+
+def test_a_non_finite_loss_fails_the_fit(tmp_path):
+    with pytest.raises(FitError, match="training loss of epoch 1 is not finite"):
+        list(fine_tune(*small_fit(tmp_path, learning_rate=1e30), False))
+
+
+def test_running_out_of_gpu_memory_says_what_to_change():
+    with pytest.raises(FitError, match=r"--gpus-per-fit .* --batch-size"), accelerated(False, "fp32"):
+        raise torch.OutOfMemoryError
+
+
+def test_a_last_batch_of_one_image_still_trains(tmp_path):
+    fit, store, weights = small_fit(tmp_path, count=12, epochs=1)
+    assert len(fit.train.rows) % fit.recipe.batch_size == 1
+    assert np.isfinite(list(fine_tune(fit, store, weights, False))[-1].logits).all()
+
+
+def test_no_step_reads_a_value_back_from_the_device(tmp_path):
+    operations = set()
+
+    class Record(TorchDispatchMode):
+        def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
+            operations.add(operation.__name__.split(".")[0])
+            return operation(*args, **kwargs or {})
+
+    with accelerated(False, "fp32") as accelerator:
+        trainer = Trainer(*small_fit(tmp_path), accelerator)
+        with Record():
+            trainer.steps(1)
+    assert "convolution_backward" in operations
+    assert not operations & {"_local_scalar_dense", "nonzero", "masked_select", "equal", "is_nonzero"}
+
+
+@pytest.mark.parametrize("schedule", ["plateau", "cosine"])
+@pytest.mark.parametrize("seed", range(5))
+def test_the_schedule_is_torchs(schedule, seed):
+    recipe, random = replace(STUDY, schedule=schedule, stop_patience=30), np.random.default_rng(seed)
+    optimiser = torch.optim.SGD([torch.zeros(1)], recipe.learning_rate)
+    plateau = torch.optim.lr_scheduler.ReduceLROnPlateau(optimiser, "max", 0.5, patience=2, threshold=0, eps=0)
+    cosine = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, 30)
+    history = []
+    while not finished(history, recipe):
+        rate = learning_rate(history, recipe)
+        assert rate == pytest.approx(optimiser.param_groups[0]["lr"])
+        history.append({"learning_rate": rate, "validation_macro_f1": round(random.random() + len(history) / 40, 1)})
+        optimiser.step()
+        plateau.step(history[-1]["validation_macro_f1"]) if schedule == "plateau" else cosine.step()
+    assert len(history) == 30
+
+
+def test_training_stops_five_epochs_after_the_first_best():
+    history = [{"validation_macro_f1": score} for score in (0.5, 0.8, 0.8, 0.7, 0.8, 0.6, 0.8)]
+    assert [finished(history[:count], STUDY) for count in range(8)] == [False] * 7 + [True]
+
+
+def test_the_probe_is_a_weighted_logistic_regression_on_standardised_features():
+    random = np.random.default_rng(0)
+    patients = random.integers(20, size=120)
+    features = (random.normal(size=(120, 9)) * np.arange(9) + patients[:, None] % 2).astype(np.float32)
+    train = Examples.of(np.arange(80), patients, patients % 2)
+    expected = make_pipeline(StandardScaler(), LogisticRegression(C=0.01))
+    expected.fit(features[:80], train.labels, logisticregression__sample_weight=train.weights)
+    assert fit_probe(features, train, 0.01).logits == pytest.approx(expected.decision_function(features), abs=1e-3)
