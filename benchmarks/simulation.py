@@ -31,7 +31,7 @@ GROUP_SIZES = ([3, 3, 2, 2, 2, 2] + [1] * 10, [3, 2, 2] + [1] * 51)
 IMAGES = (10, 59)
 MAGNIFICATION_NOISE = np.array([0.8, 1.0, 1.2, 1.6])
 FEATURES = 6
-FRESH_COPIES = 4
+FRESH_COPIES = 2
 RULES = [name for name, method in METHODS.items() if not method.attends]
 
 
@@ -138,7 +138,7 @@ def one_run(scenario: Scenario, seed: int) -> pd.DataFrame:
         naive_difference=gaps.mean(axis=1),
         naive_half=naive.ppf(0.975) * naive_error,
         naive_holm=holm(naive_p),
-        patient_holm=holm(table["p_patient"].to_numpy()),
+        plain_holm=holm(np.maximum(table["p_patient"], table["p_fold"]).to_numpy()),
     )
 
 
@@ -151,7 +151,7 @@ def summarise(name: str, rows: pd.DataFrame) -> str:
     naive_covered = ((rows["naive_difference"] - truth).abs() <= rows["naive_half"]).groupby(pair).mean()
     cells = [name, f"{runs:,}", str(len(covered)), f"{covered.mean():.1%} ({covered.min():.1%})"]
     cells.append(f"{naive_covered.mean():.1%}")
-    for column in ("p_holm", "patient_holm", "naive_holm"):
+    for column in ("p_holm", "plain_holm", "naive_holm"):
         called = rows[column] < 0.05
         if scenario.exchangeable:
             wrong = called.groupby(rows["run"]).any().sum()
@@ -170,7 +170,7 @@ def main() -> None:
     parser.add_argument("--jobs", type=int, default=-1)
     options = parser.parse_args()
     print(
-        "| scenario | runs | rows | coverage (worst row) | naive coverage | cvrunner | patients only | naive | truth |"
+        "| scenario | runs | rows | coverage (worst row) | naive coverage | cvrunner | no allowance | naive | truth |"
     )
     print("|---" * 9 + "|")
     started = time.time()

@@ -58,6 +58,16 @@ FOLD_FLAGS: Flags = {
     "repeats": (int, "--repeats", "Default: 3."),
     "inner_folds": (int, "--inner-folds", "Members of each fold. Default: 4."),
 }
+DEMO: dict[str, Any] = {
+    "backbones": ["test_resnet", "test_convnext"],
+    "pretrained": False,
+    "image_size": 48,
+    "epochs": 6,
+    "learning_rate": 2e-3,
+    "batch_size": 16,
+    "schedule": "cosine",
+    "repeats": 2,
+}
 
 
 def with_flags(panels: dict[str, Flags]) -> Callable[[Any], Any]:
@@ -131,9 +141,7 @@ def demo(out: Annotated[Path, typer.Option(help="Run folder.")] = Path("results/
 
     with exit_status(), TemporaryDirectory() as data:
         write_synthetic_cohort(Path(data))
-        networks = {"backbones": ["test_resnet", "test_convnext"], "pretrained": False, "image_size": 48}
-        recipe = {"epochs": 6, "learning_rate": 2e-3, "batch_size": 16, "schedule": "cosine"}
-        _study("cv", data=data, out=out, repeats=2, **networks, **recipe)
+        _study("cv", data=data, out=out, **DEMO)
 
 
 @app.command()

@@ -83,7 +83,7 @@ def show_results(results: "Results", output: Console) -> None:
                 )
             accuracy, brier = (f"{own.loc[metric, 'estimate']:.3f}" for metric in ("accuracy", "brier"))
             table.add_row(
-                method, accuracy, with_interval(*own.loc["auroc", ["estimate", "low", "high"]], 2), brier, verdict
+                method, accuracy, with_interval(*own.loc["auroc", ["estimate", "low", "high"]]), brier, verdict
             )
         output.print(table)
     for line in (*answer(results), *(f"Warning: {warning}" for warning in results.warnings)):

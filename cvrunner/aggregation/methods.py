@@ -24,6 +24,7 @@ class Method:
     uses: Literal["each", "pair", "primary"] = "each"
     attends: Callable[[Evidence, Parameters], np.ndarray] | None = None  # each image's share of its patient's score
     must_beat_platt: bool = False
+    calibrated: bool = True
 
 
 def _across(means: np.ndarray, weights: np.ndarray | float) -> np.ndarray:
@@ -81,7 +82,7 @@ METHODS = {
     ),
     "attention": _network("attention network over each image's reliability features", "StudyAttention"),
     "mean_uncalibrated": Method(
-        "mean without the temperature", lambda e, _: e.bags.mean(expit(e.logit * e.temperature))
+        "mean without the temperature", lambda e, _: e.bags.mean(expit(e.logit * e.temperature)), calibrated=False
     ),
     "mean_logit": Method("sigmoid of the mean calibrated logit", lambda e, _: expit(e.bags.mean(e.logit))),
     "platt": _logistic("logistic regression on the mean logit", both=False),

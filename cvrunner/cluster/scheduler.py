@@ -55,7 +55,7 @@ class Scheduler:
     def __init__(self, inputs: Path, limits: Limits, progress: Progress, tick: Callable[[], None]) -> None:
         self._limits, self._progress, self._tick = limits, progress, tick
         here = ray.get_runtime_context().get_node_id()
-        courier = None
+        courier: Any = None
         if limits.attached or len(self.nodes()) > 1:
             courier = ray.remote(Courier).options(num_cpus=0, max_restarts=-1, max_task_retries=3, **_on(here))
             courier = courier.remote(inputs)

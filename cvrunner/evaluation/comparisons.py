@@ -19,10 +19,13 @@ LOWER_IS_BETTER = ("brier", "nll")
 FEW_GROUPS = 20
 # Two formulas for one value differ by rounding; without this, that noise would be tested.
 ROUNDING = 1e-12
+# In cross-validation a patient is scored once and also trains the other folds. Both tests see only the first role;
+# if the second weighs no more, the standard error at most doubles. benchmarks/simulation.py shows that it can.
+REFIT_ALLOWANCE = 2
 COLUMNS = [
     *("backbone", "method", "reference_backbone", "reference_method", "metric", "difference", "low", "high"),
     *("p_patient", "p_fold", "p", "p_holm", "verdict", "better", "worse", "tied", "top3_share"),
-    *("family", "detectable", "note"),
+    *("p_refit", "family", "detectable", "note"),
 ]
 
 
@@ -81,6 +84,12 @@ def difference(data: Predictions, pair: Pair, metric: str) -> Difference:
     return Difference(d.mean(), d, over_patients(d, data.groups), over_folds(data.fold_means(gaps), data.fold_count))
 
 
+def share_their_fit(pair: Pair) -> bool:
+    """Whether both are rules over one backbone's calibrated logits, so that the luck of its training cancels."""
+    methods = [METHODS.get(name) for _, name in pair]
+    return pair[0][0] == pair[1][0] and all(each and each.uses == "each" and each.calibrated for each in methods)
+
+
 def _exact(gaps: np.ndarray) -> np.ndarray:
     return np.where(np.abs(gaps) < ROUNDING, 0, gaps)
 
@@ -97,7 +106,7 @@ def comparisons_table(
         if metric == "auroc_per_fold" and data.fold_count == 1:
             continue
         for family, members in families.items():
-            own = [_row(pair, metric, difference(data, pair, metric), len(members)) for pair in members]
+            own = [_row(data, pair, metric, len(members)) for pair in members]
             if tested := [row for row in own if not np.isnan(row["p"])]:
                 adjusted = holm(np.array([row["p"] for row in tested]))
                 for row, p_holm in zip(tested, adjusted, strict=True):
@@ -106,17 +115,22 @@ def comparisons_table(
     return pd.DataFrame(rows, columns=COLUMNS).astype(dict.fromkeys(("better", "worse", "tied"), "Int64"))
 
 
-def _row(pair: Pair, metric: str, gap: Difference, family_size: int) -> dict:
-    half = max((test.half_width for test in gap.tests), default=np.nan)
+def _row(data: Predictions, pair: Pair, metric: str, family_size: int) -> dict:
+    gap = difference(data, pair, metric)
+    refitted = data.fold_count > 1 and not share_their_fit(pair)
+    tests = [Spread(REFIT_ALLOWANCE * test.error, test.freedom) for test in gap.tests] if refitted else gap.tests
+    half = max((test.half_width for test in tests), default=np.nan)
+    p = max((test.p(gap.estimate) for test in tests), default=np.nan)
     row: dict = dict(zip(COLUMNS, (*pair[0], *pair[1], metric), strict=False)) | {
         "difference": gap.estimate,
         "low": gap.estimate - half,
         "high": gap.estimate + half,
         "p_patient": gap.patient_test.p(gap.estimate) if gap.patient_test else np.nan,
         "p_fold": gap.fold_test.p(gap.estimate) if gap.fold_test else np.nan,
-        "p": max((test.p(gap.estimate) for test in gap.tests), default=np.nan),
+        "p_refit": p if refitted else np.nan,
+        "p": p,
         "p_holm": np.nan,
-        "detectable": max((test.detectable(family_size) for test in gap.tests), default=np.nan),
+        "detectable": max((test.detectable(family_size) for test in tests), default=np.nan),
         "note": "" if gap.tests else "too few groups of a class for this test",
     }
     if gap.each_patient is not None:

@@ -28,8 +28,8 @@ def _design(results: Results) -> list[str]:
     patients = images.drop_duplicates("patient")
     classes = ", ".join(f"{(patients['label'] == n).sum():,} {name}" for n, name in enumerate(results.classes))
     cohort = (
-        f"The cohort held {len(images):,} {'synthetic ' * stored.record['synthetic']}images of {len(patients):,} patients "
-        f"({classes}) in {patients['group'].nunique():,} groups, and no split divided a group."
+        f"The cohort held {len(images):,} {'synthetic ' * stored.record['synthetic']}images of "
+        f"{len(patients):,} patients ({classes}) in {patients['group'].nunique():,} groups; no split cut a group."
     )
     if stored.record["design"] != "cv":
         sizes = stored.splits["role"].value_counts()
@@ -107,17 +107,24 @@ def _statistics(results: Results) -> list[str]:
     sentences = [
         "A patient was called positive at a probability of 0.5 or more.",
         *["Metrics were computed within each repeat and then averaged."] * (len(data.folds) > 1),
-        "The 95 % intervals are Wilson's for proportions (counting groups), a score interval for AUROC, t intervals for "
-        f"the Brier score and NLL, and otherwise a bootstrap of groups within class ({BOOTSTRAP_DRAWS:,} draws); ECE "
-        f"used {results.bins} equal-width bins.",
-        f"The Brier score was the primary metric. Differences were tested by {tests}; AUROCs by DeLong's test{clustered}.",
+        "The 95 % intervals are Wilson's for proportions (counting groups), a score interval for AUROC, t intervals "
+        f"for the Brier score and NLL, and otherwise a bootstrap of groups within class ({BOOTSTRAP_DRAWS:,} draws); "
+        f"ECE used {results.bins} equal-width bins.",
+        "The Brier score was the primary metric.",
+        f"Differences were tested by {tests}; AUROCs by DeLong's test{clustered}.",
     ]
+    if results.brier["p_refit"].notna().any():
+        sentences.append(
+            "Standard errors of differences were doubled, to allow for each patient's part in training the other "
+            "folds, except between rules over one backbone's calibrated logits."
+        )
     family = f"the {counted(len(results.brier), 'comparison')} of each metric"
     if results.declared:
         when = (
             "before training" if results.of_run.stored.record["declared_before_training"] else "after results existed"
         )
-        family = f"the comparisons declared {when} ({'; '.join(map(pair_name, results.declared))}), and separately to the exploratory ones"
+        names = "; ".join(map(pair_name, results.declared))
+        family = f"the comparisons declared {when} ({names}), and separately to the exploratory ones"
     return [
         *sentences,
         f"Holm's correction was applied to {family}. The analysis used cvrunner {cvrunner.__version__}.",

@@ -145,12 +145,13 @@ def _metrics(title: str, metrics: pd.DataFrame, names: tuple[str, ...], results:
 
 
 def _comparisons(metric: str, rows: pd.DataFrame) -> Table:
-    tests = {"p_patient": "p, patients", "p_fold": "p, folds", "p_holm": "p, Holm"}
+    tests = {"p_patient": "p, patients", "p_fold": "p, folds", "p_refit": "p, refit", "p_holm": "p, Holm"}
     tests = {column: name for column, name in tests.items() if rows[column].notna().any()}
     counted, judged = rows["better"].notna().any(), metric == "brier"
     table = Table(
         f"Paired differences: {METRIC_NAMES[metric]}",
-        "Method minus reference, with an approximate 95 % interval. Holm's correction applies to the larger p."
+        "Method minus reference, with an approximate 95 % interval. Holm's correction applies to the largest p."
+        + " The refit test doubles the standard errors where the two sides were fitted apart." * ("p_refit" in tests)
         + " Patients: how many did better / worse / the same." * bool(counted),
         ["Method", "Difference", *tests.values(), *["Patients"] * bool(counted), *["Detectable", "Verdict"] * judged],
     )
@@ -160,7 +161,7 @@ def _comparisons(metric: str, rows: pd.DataFrame) -> Table:
             table.add(
                 row["method"],
                 _estimate(row["difference"], row["low"], row["high"], row["note"], 4 if judged else 3),
-                *(p_value(row[column]) for column in tests),
+                *("" if column == "p_refit" and np.isnan(row[column]) else p_value(row[column]) for column in tests),
                 *[f"{row['better']} / {row['worse']} / {row['tied']}"] * bool(counted),
                 *[number(row["detectable"]), row["verdict"]] * judged,
                 section=section,
@@ -195,7 +196,8 @@ def _images(title: str, metrics: pd.DataFrame) -> Table:
     table = Table(
         title,
         "After the temperature. Per-patient accuracy is the mean over patients of the share of their images called "
-        "correctly, which older BreakHis papers report. A patient's images are not independent, so there are no intervals.",
+        "correctly, which older BreakHis papers report. A patient's images are not independent, so there are no "
+        "intervals.",
         ["Magnification", "Images", *names.values()],
     )
     for _, row in metrics.iterrows():

@@ -9,7 +9,7 @@ from statsmodels.stats.power import TTestPower
 from cvrunner.aggregation.decisions import placements
 from cvrunner.aggregation.methods import METHODS, series_of
 from cvrunner.errors import InputError
-from cvrunner.evaluation.comparisons import comparisons_table, find_series, standard_pairs
+from cvrunner.evaluation.comparisons import comparisons_table, find_series, share_their_fit, standard_pairs
 from cvrunner.evaluation.inference import Spread, delong
 from cvrunner.evaluation.predictions import Predictions
 from tests.evaluation.tables import predictions_table
@@ -40,8 +40,15 @@ def test_both_tests_match_outside_values_and_the_more_cautious_counts(seed):
     assert row["difference"] == pytest.approx(patients.params[0])
     assert row["p_patient"] == pytest.approx(patients.pvalues[0])
     assert row["p_fold"] == pytest.approx(2 * min(folds.cdf(0), folds.sf(0)))
-    assert row["p"] == max(row["p_patient"], row["p_fold"])
-    assert row["high"] == pytest.approx(max(patients.conf_int()[0, 1], folds.ppf(0.975)))
+    half = max(patients.conf_int()[0, 1], folds.ppf(0.975)) - d.mean()
+    assert row["high"] == pytest.approx(d.mean() + 2 * half)
+    halved_t = 2 * stats.t(19).sf(abs(patients.tvalues[0]) / 2), 2 * folds.sf(d.mean() + abs(d.mean()) / 2)
+    assert row["p"] == row["p_refit"] == pytest.approx(max(halved_t))
+
+    rules = Predictions.of(table.replace({"method": {"m0": "mean", "m1": "vote"}}))
+    same_fit = comparisons_table(rules, [(("net", "vote"), ("net", "mean"))]).iloc[0]
+    assert same_fit["p"] == max(row["p_patient"], row["p_fold"])
+    assert same_fit["high"] == pytest.approx(d.mean() + half)
     assert (row["better"], row["worse"]) == ((d < 0).sum(), (d > 0).sum())
     assert row["top3_share"] == pytest.approx((d**2).nlargest(3).sum() / (d**2).sum())
 
@@ -92,7 +99,7 @@ def test_the_clustered_auroc_variance_matches_simulation_when_groups_hold_both_c
 
 
 def test_holm_runs_within_each_metric_and_family():
-    data = Predictions.of(predictions_table(signals=[2, -1, 1.5, 1.8, 2.2, 4]))
+    data = Predictions.of(predictions_table(signals=[2, -2, 1.5, 1.8, 2.2, 8]))
     table = comparisons_table(data, against_m0(1, 2, 3, 4, 5), declared=against_m0(2, 3))
     assert table.groupby("family").size().to_dict() == {"exploratory": 15, "primary": 10}
     for _, rows in table.groupby(["metric", "family"]):
@@ -114,6 +121,16 @@ def test_two_backbones_give_26_rows():
     assert {(("pair", "stack"), ("a", "platt")), (("b", "vote"), ("b", "mean")), (("b", "mean"), ("a", "mean"))} < set(
         pairs
     )
+
+
+def test_only_rules_over_one_backbones_calibrated_logits_escape_the_refit_allowance():
+    pairs = standard_pairs(series_of(["a", "b"], list(METHODS), False), "a")
+    allowed = {method for method, reference in pairs if not share_their_fit((method, reference))}
+    assert allowed == {
+        *((backbone, "mean_uncalibrated") for backbone in "ab"),
+        *(("pair", name) for name in ("attention", "attention_anchored", "pair_mean", "stack")),
+        ("b", "mean"),
+    }
 
 
 def test_a_method_is_found_by_its_name_or_refused_with_the_choices():

@@ -24,9 +24,9 @@ VERDICTS = {"better": (BLUE, "<"), "worse": (VERMILION, ">"), "inconclusive": ("
 MOST_PAIRS, MOST_PATIENTS, MOST_METHODS = 4, 40, 36
 
 
-def _pair_label(pair: Pair, separator: str = " ") -> str:
+def _pair_label(pair: Pair) -> str:
     method, reference = pair
-    return f"{series_label(method)}{separator}vs {series_label(('', reference[1]) if reference[0] == method[0] else reference)}"
+    return f"{series_label(method)} vs {short(reference[1]) if reference[0] == method[0] else series_label(reference)}"
 
 
 def forest(results: Results) -> Drawing | str:

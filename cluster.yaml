@@ -1,0 +1,68 @@
+# An AWS cluster: a CPU head, and spot GPU workers that scale from zero. See docs/clusters.md.
+# Checked against Ray's schema, but never launched. Run `ray up` from the root of this repository.
+cluster_name: cvrunner
+max_workers: 8
+upscaling_speed: 8
+idle_timeout_minutes: 5
+
+provider:
+  type: aws
+  region: us-east-1
+  # A stopped node would keep its copy of the images.
+  cache_stopped_nodes: false
+
+auth:
+  ssh_user: ubuntu
+
+docker:
+  image: rayproject/ray:2.61.0-py311-gpu
+  container_name: cvrunner
+  run_options:
+    - --ulimit nofile=65536:65536
+    - --env RAY_AUTH_MODE=token
+    - --env RAY_USAGE_STATS_ENABLED=0
+    - --env RAY_USAGE_STATS_REPORT_URL=http://127.0.0.1:9/
+
+head_node_type: head
+available_node_types:
+  head:
+    # Runs no task. It holds the data, the run folder and the driver, so it is not a spot instance.
+    resources: {CPU: 0}
+    node_config:
+      InstanceType: m6i.2xlarge
+      # Supplies Docker and the NVIDIA driver; all else comes from the pinned container and packages.
+      ImageId: &image resolve:ssm:/aws/service/deeplearning/ami/x86_64/base-oss-nvidia-driver-gpu-ubuntu-24.04/latest/ami-id
+      # EDIT. Without a group of your own, Ray makes one that opens SSH to everyone.
+      SecurityGroupIds: &groups [sg-EDIT]
+      BlockDeviceMappings: &disk
+        - DeviceName: /dev/sda1
+          Ebs: {VolumeSize: 200, VolumeType: gp3, Encrypted: true}
+  gpu:
+    min_workers: 0
+    max_workers: 8
+    resources: {CPU: 8, GPU: 1}
+    node_config:
+      InstanceType: g6.2xlarge
+      ImageId: *image
+      SecurityGroupIds: *groups
+      BlockDeviceMappings: *disk
+      InstanceMarketOptions: {MarketType: spot}
+
+file_mounts:
+  ~/cvrunner: .
+  ~/.ray/auth_token: ~/.ray/auth_token
+rsync_exclude: ["**/.git"]
+rsync_filter: [.gitignore]
+
+setup_commands:
+  - pip install --constraint ~/cvrunner/configs/constraints.txt ~/cvrunner
+head_setup_commands:
+  - pip install boto3
+worker_setup_commands: []
+
+head_start_ray_commands:
+  - ray stop
+  - ray start --head --port=6379 --dashboard-host=127.0.0.1 --autoscaling-config=~/ray_bootstrap_config.yaml
+worker_start_ray_commands:
+  - ray stop
+  - ray start --address=$RAY_HEAD_IP:6379

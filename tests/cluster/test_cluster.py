@@ -1,0 +1,158 @@
+"""Placement and faults on a cluster of several nodes. Every run must end as an unbroken local one does."""
+
+import json
+import os
+import signal
+from collections import Counter
+from itertools import combinations
+
+import psutil
+import pytest
+
+from cvrunner.errors import RunError
+from tests.cluster.clusters import add_worker, cluster_of, end, remove_worker, still_running
+from tests.runs import TINY, Transcript, fit_facts, invoke, patients_csv, run_tiny, start_command, wait_until
+
+# Three fits, each long enough to be caught after a checkpoint.
+SETTINGS = {"epochs": 60, "schedule": "cosine"}
+
+
+@pytest.fixture(scope="module")
+def unbroken(cohort, tmp_path_factory):
+    out = tmp_path_factory.mktemp("unbroken")
+    run_tiny(cohort, out, **SETTINGS)
+    return patients_csv(out)
+
+
+@pytest.fixture(scope="module")
+def node_cache(tmp_path_factory):
+    return tmp_path_factory.mktemp("nodes")
+
+
+@pytest.fixture(scope="module")
+def cluster(unbroken, node_cache):
+    with cluster_of(node_cache) as started:
+        yield started
+
+
+@pytest.fixture
+def workers(cluster):
+    """Adds a worker node for one test."""
+    yield lambda cpus, gpus: add_worker(cluster, cpus, gpus)
+    for node in list(cluster.worker_nodes):
+        remove_worker(cluster, node)
+
+
+def checkpoints(out):
+    return [seal.parent for seal in out.glob("scratch/checkpoints/*/seal.json")]
+
+
+def overlapping(fits):
+    return [(a, b) for a, b in combinations(fits, 2) if a["started"] < b["ended"] and b["started"] < a["ended"]]
+
+
+def test_a_cluster_that_never_grows_is_given_up_on(cohort, cluster, tmp_path):
+    progress = Transcript()
+    with pytest.raises(RunError, match=r"Gave up after .* a node with 1 CPU and 1 GPU free; the cluster has 1 node"):
+        run_tiny(cohort, tmp_path, progress=progress, address=cluster.address, gpus_per_fit=1, wait_minutes=0.03)
+    assert any(line.startswith("Waiting up to 2 s for a node with 1 CPU and 1 GPU") for line in progress.lines)
+
+
+def test_a_cluster_grows_from_zero_and_survives_a_removed_node(
+    cohort, cluster, workers, unbroken, node_cache, tmp_path
+):
+    nodes = []
+
+    class Autoscaler(Transcript):
+        def say(self, line):
+            super().say(line)
+            if line.startswith("Waiting") and not nodes:
+                nodes.append(workers(1, 1))
+
+        def changed(self, task=None):
+            if len(nodes) == 1 and fit_facts(tmp_path) and checkpoints(tmp_path):
+                remove_worker(cluster, nodes[0])
+                nodes.append(workers(1, 1))
+
+    progress = run_tiny(cohort, tmp_path, progress=Autoscaler(), address=cluster.address, **SETTINGS)
+    fits = fit_facts(tmp_path).values()
+    assert patients_csv(tmp_path) == unbroken
+    assert any("again: its worker or node was lost" in line for line in progress.lines)
+    assert all(fit["gpus"] == ["0"] for fit in fits)
+    assert [fit["node"] for fit in fits if fit["resumed_at_epoch"]] == [nodes[1].node_id]
+    assert {fit["node"] for fit in fits} == {node.node_id for node in nodes}
+    assert not list(node_cache.glob(f"cvrunner-{nodes[1].node_id[:16]}*"))
+
+
+def test_half_gpus_pack_and_a_joining_node_gets_work(cohort, cluster, workers, tmp_path):
+    nodes = [workers(2, 1)]
+
+    def join_once_training(task):
+        if task.epoch and len(nodes) == 1:
+            nodes.append(workers(1, 1))
+
+    settings = SETTINGS | {"repeats": 4, "gpus_per_fit": 0.5}
+    run_tiny(cohort, tmp_path, progress=Transcript(join_once_training), address=cluster.address, **settings)
+    fits = fit_facts(tmp_path).values()
+    assert {fit["node"] for fit in fits} == {node.node_id for node in nodes}
+    assert {a["node"] for a, b in overlapping(fits) if a["node"] == b["node"]} == {nodes[0].node_id}
+    transfers = Counter((fit["node"], name) for fit in fits for name in fit["fetched"])
+    assert list(transfers.values()) == [1] * 4  # the images and the weights, to each of two nodes
+
+
+def test_whole_gpus_are_not_shared_and_a_killed_worker_is_replaced(cohort, cluster, workers, unbroken, tmp_path):
+    workers(3, 2)
+    killed = []
+
+    def kill_after_a_checkpoint(task):
+        for checkpoint in checkpoints(tmp_path)[: not killed]:
+            children = still_running(psutil.Process().children(recursive=True))
+            killed.extend(child for child in children if child.cmdline()[0].strip() == f"ray::{checkpoint.name}")
+            end(killed)
+
+    run_tiny(cohort, tmp_path, progress=Transcript(kill_after_a_checkpoint), address=cluster.address, **SETTINGS)
+    fits = fit_facts(tmp_path).values()
+    assert patients_csv(tmp_path) == unbroken
+    assert sum(fit["resumed_at_epoch"] > 0 for fit in fits) == len(killed) == 1
+    assert overlapping(fits)
+    assert all(a["gpus"] != b["gpus"] for a, b in overlapping(fits))
+    assert len({(fit["pid"], *fit["gpus"]) for fit in fits}) == len({fit["pid"] for fit in fits})
+
+
+def start_study(cohort, tmp_path, **environment):
+    (tmp_path / "config.yaml").write_text(json.dumps(TINY | SETTINGS))
+    flags = ["--config", tmp_path / "config.yaml", "--data", cohort, "--out", tmp_path / "run"]
+    return start_command("cv", *flags, **environment)
+
+
+def test_a_killed_driver_and_a_truncated_checkpoint_lose_nothing(cohort, cluster, workers, unbroken, tmp_path):
+    workers(1, 1), workers(1, 1)
+    out, driver = tmp_path / "run", start_study(cohort, tmp_path, RAY_ADDRESS=cluster.address)
+    try:
+        wait_until(lambda: len(checkpoints(out)) == 2)
+        assert invoke("status", out).output.startswith("running")
+    finally:
+        driver.kill()
+        driver.communicate()
+    assert invoke("status", out).output.startswith("dead")
+    damaged, whole = checkpoints(out)[:2]
+    os.truncate(damaged / "state.pt", 1000)
+
+    run_tiny(cohort, out, address=cluster.address, **SETTINGS)
+    assert patients_csv(out) == unbroken
+    assert fit_facts(out)[damaged.name]["resumed_at_epoch"] == 0 < fit_facts(out)[whole.name]["resumed_at_epoch"]
+    assert not checkpoints(out)
+
+
+def test_ctrl_c_leaves_no_process(cohort, tmp_path):
+    driver, children = start_study(cohort, tmp_path), []
+    try:
+        wait_until(lambda: checkpoints(tmp_path / "run"))
+        children = driver.children(recursive=True)
+        os.killpg(driver.pid, signal.SIGINT)
+        output, _ = driver.communicate(timeout=120)
+        wait_until(lambda: not still_running(children), 60)
+    finally:
+        end([driver, *children])
+    assert (driver.returncode, output.splitlines()[-1]) == (130, "Stopped. Repeat the command to carry on.")
+    assert invoke("status", tmp_path / "run").output.startswith("interrupted")

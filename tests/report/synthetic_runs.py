@@ -1,0 +1,67 @@
+"""Stored runs of any size, from synthetic logits through the product's splitter and aggregators."""
+
+import numpy as np
+import pandas as pd
+from PIL import Image
+
+from cvrunner.aggregation.evidence import Bags
+from cvrunner.aggregation.fold import Fold
+from cvrunner.aggregation.methods import METHODS
+from cvrunner.aggregation.tables import run_fold
+from cvrunner.cohort.table import data_fingerprint, patients_of
+from cvrunner.config import STUDY_BACKBONES, load_config
+from cvrunner.run_folder import RunFolder
+from cvrunner.splits import cross_validation, fixed_split, fold_roles
+from cvrunner.training.recipe import FitResult
+
+AWKWARD = ["<b>x</b>", "$a_b$", "50%_&", "=1+1", "007", "7", "1e3", "NA"]
+MAGNIFICATIONS = np.array(["40X", "100X", "200X", "400X"])
+CLASSES = ("benign", "malignant")
+
+
+def synthetic_run(path, patients, design="cv", images_each=6, folds=2, repeats=2, inner_folds=2):
+    random, folder, backbones = np.random.default_rng(0), RunFolder(path), STUDY_BACKBONES[:2]
+    names = np.sort([*AWKWARD, *(f"DC-14-{n:05}AB" for n in range(patients - len(AWKWARD)))])
+    patient, labels = np.repeat(np.arange(patients), images_each), np.arange(patients) % 2
+    magnification = random.integers(4, size=len(patient))
+    images = pd.DataFrame({"patient": names[patient], "group": names[patient], "label": labels[patient]})
+    images = images.assign(
+        magnification=MAGNIFICATIONS[magnification], image="a.png", pixel_hash=images.index.astype(str)
+    )
+    who = patients_of(images)
+    splits = (
+        cross_validation(who, CLASSES, folds, repeats, inner_folds, 0)
+        if design == "cv"
+        else fixed_split(who, CLASSES, 0.7, 0.15, 0)
+    )
+    centres = {name: random.normal(3 * labels - 1.5, 1.5)[patient] for name in backbones}
+    planned = []
+    for (repeat, fold), roles in fold_roles(splits).items():
+        logits = [{name: random.normal(centres[name], 2) for name in backbones} for _ in roles]
+        keys = [{name: f"{repeat}-{fold}-{member}-{name}" for name in backbones} for member in range(len(roles))]
+        for own, member in zip(logits, keys, strict=True):
+            for name, key in member.items():
+                curve = 1 / np.arange(1, 9) + random.random(8) / 9
+                history = [
+                    {"epoch": n, "train_loss": v, "validation_loss": v + 0.1, "validation_macro_f1": 1 - v / 2}
+                    for n, v in enumerate(curve, 1)
+                ]
+                facts = {"kept_epoch": 6, "device": "cpu", "threads": 1, "started": 0, "ended": 1}
+                folder.save_fit(key, FitResult(own[name], None, history, facts), images["pixel_hash"])
+        bags = Bags(patient, magnification, patients, 4)
+        result = run_fold(Fold(bags, labels, np.arange(patients), roles, logits, list(METHODS), False, 0))
+        folder.save_fold(f"r{repeat}-f{fold}", result, who, "")
+        planned.append({"name": f"r{repeat}-f{fold}", "repeat": repeat, "fold": fold, "fits": keys})
+    record = {
+        **{"identity": "", "design": design, "started": "", "classes": CLASSES, "synthetic": True, "notes": []},
+        "config": load_config(folds=folds, repeats=repeats, inner_folds=inner_folds).model_dump(mode="json"),
+        "data_fingerprint": data_fingerprint(images),
+        "backbones": {name: {"parameters": 2e7, "digest": "0", "from_file": False} for name in backbones},
+        **{"precision": "fp32", "primary": backbones[0], "primary_comparisons": [], "declared_before_training": True},
+        **{"folds": planned, "packages": {}, "hardware": {}},
+    }
+    folder.write_plan(record, images, splits)
+    folder.examples.mkdir()
+    for label, position in np.ndindex(2, 4):
+        Image.effect_noise((90, 60), 40).convert("RGB").save(folder.example(label, position))
+    return folder

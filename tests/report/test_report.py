@@ -1,0 +1,170 @@
+import base64
+import os
+import re
+import shutil
+import subprocess
+import sys
+from itertools import combinations
+from pathlib import Path
+
+import matplotlib.style
+import numpy as np
+import pandas as pd
+import pytest
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.text import Text
+from scipy.special import expit
+from sklearn.metrics import brier_score_loss, log_loss, roc_auc_score
+
+from cvrunner.report import figures
+from cvrunner.report.build import report_run
+from cvrunner.report.figures.style import STYLE
+from cvrunner.report.latex import escape
+from cvrunner.report.results import reduce_run
+from cvrunner.report.stored import read_run
+from tests.report.synthetic_runs import AWKWARD, synthetic_run
+from tests.runs import invoke, read_table
+
+STORED = Path(__file__).parents[1] / "stored"
+
+
+@pytest.fixture(scope="module")
+def small(tmp_path_factory):
+    folder = synthetic_run(tmp_path_factory.mktemp("small"), 8)
+    report_run(folder)
+    return folder
+
+
+def drawn_texts(figure, monkeypatch):
+    """The box of each piece of text that reaches the canvas."""
+    boxes, draw = {}, Text.draw
+
+    def record(text, renderer):
+        draw(text, renderer)
+        if text.get_visible() and text.get_text().strip():
+            boxes[text] = text.get_window_extent(renderer).padded(-0.5)
+
+    figure.draw_without_rendering()
+    figure.set_layout_engine("none")
+    with monkeypatch.context() as patch:
+        patch.setattr(Text, "draw", record)
+        FigureCanvasAgg(figure).draw()
+    return boxes
+
+
+@pytest.mark.parametrize(("patients", "design"), [(8, "cv"), (82, "cv"), (2000, "cv"), (82, "fixed-split")])
+def test_no_figure_has_overlapping_or_clipped_labels_or_an_empty_panel(tmp_path, monkeypatch, patients, design):
+    monkeypatch.setattr("cvrunner.aggregation.attention.EPOCHS", 5)
+    results = reduce_run(read_run(synthetic_run(tmp_path, patients, design)))
+    with matplotlib.style.context(["default", STYLE]):
+        for name, (_, draw) in (figures.OF_PATIENTS | figures.OF_RUNS).items():
+            figure = draw(results).figure
+            boxes = drawn_texts(figure, monkeypatch)
+            assert boxes, name
+            assert [(a, b) for a, b in combinations(boxes, 2) if boxes[a].overlaps(boxes[b])] == [], name
+            outside = [text for text, box in boxes.items() if figure.bbox.padded(1).count_contains(box.corners()) < 4]
+            assert outside == [], name
+            assert all(axes.has_data() for axes in figure.axes), name
+
+
+def browse(page, tmp_path, *flags):
+    browser = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
+    if not browser:
+        pytest.skip("Chromium is not installed")
+    quiet = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
+    offline = ["--host-resolver-rules=MAP * ~NOTFOUND", "--no-first-run", f"--user-data-dir={tmp_path}/profile"]
+    as_root = ["--no-sandbox"] * (os.geteuid() == 0)
+    command = [browser, "--headless", "--disable-gpu", *quiet, *offline, *as_root, *flags, page.as_uri()]
+    return subprocess.run(command, capture_output=True, text=True, check=True, timeout=120).stdout
+
+
+def test_the_page_opens_alone_in_a_browser_and_fits_a_laptop(small, tmp_path):
+    page = (small.report / "report.html").read_text()
+    assert not re.search(r"""(src|href)=["'](?!data:|#)""", page)
+    measure = """<script>onload = () => document.title = [
+        [...document.images].filter(image => image.naturalWidth > 0).length,
+        [document.documentElement, ...document.querySelectorAll('.table')]
+            .filter(e => e.scrollWidth > e.clientWidth).length,
+        document.querySelectorAll('b').length, document.body.innerText.includes('<b>x</b>')]</script>"""
+    # The page forbids scripts, so the copy that measures itself drops that line.
+    (tmp_path / "alone.html").write_text(re.sub(r"<meta http-equiv.*", measure, page))
+    assert "<title>13,0,0,true</title>" in browse(
+        tmp_path / "alone.html", tmp_path, "--window-size=1280,800", "--dump-dom"
+    )
+
+
+def test_ids_stay_text_in_every_format(small):
+    assert set(pd.read_parquet(small.report / "patients.parquet")["patient"]) == set(AWKWARD)
+    for path in (small.report / "patients.csv", small.path / "splits.csv"):
+        assert set(read_table(path)["patient"]) == {*AWKWARD, "'=1+1"} - {"=1+1"}
+    assert [escape(name) for name in AWKWARD[:3]] == [
+        r"\textless{}b\textgreater{}x\textless{}/b\textgreater{}",
+        r"\$a\_b\$",
+        r"50\%\_\&",
+    ]
+    assert r"\$a\_b\$" in (small.report / "latex/drivers.tex").read_text()
+    with matplotlib.style.context(["default", STYLE]):
+        figure = figures.images.profiles(reduce_run(read_run(small))).figure
+        (label,) = (text for text in figure.findobj(Text) if text.get_text() == "$a_b$")
+        assert not label.get_parse_math()
+
+
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="LaTeX is not installed")
+def test_the_latex_tables_compile(small, tmp_path):
+    body = "\n\n".join(path.read_text() for path in small.report.glob("latex/*.tex"))
+    (tmp_path / "paper.tex").write_text(
+        rf"\documentclass{{article}}\usepackage{{booktabs}}\begin{{document}}{body}\end{{document}}"
+    )
+    assert subprocess.run(["pdflatex", "-halt-on-error", "paper.tex"], cwd=tmp_path, input=b"").returncode == 0
+
+
+def test_image_level_tables_match_scikit_learn(small):
+    stored = read_run(small)
+    rows = stored.image_predictions.query("role == 'test' and backbone == 'resnet50.a1_in1k'")
+    rows = rows.join(stored.images[["patient", "label"]], on="image").assign(before=expit(rows["logit"]))
+    images = rows.groupby(["repeat", "fold", "patient", "image"])[["label", "before", "probability"]].mean()
+
+    first, ours = images.loc[0, 0], read_table(small.report / "calibration.csv").iloc[1]
+    assert ours["nll_before"] == pytest.approx(log_loss(first["label"], first["before"]))
+    assert ours["brier_after"] == pytest.approx(brier_score_loss(first["label"], first["probability"]))
+    overall = read_table(small.report / "image_metrics.csv").query("magnification == 'all'").iloc[1]
+    aurocs = [roc_auc_score(own["label"], own["probability"]) for _, own in images.groupby("repeat")]
+    assert overall["auroc"] == pytest.approx(np.mean(aurocs))
+    correct = (images["probability"] >= 0.5) == images["label"]
+    assert overall["mean_patient_accuracy"] == pytest.approx(correct.groupby("patient").mean().mean())
+
+
+def test_a_fixed_split_is_called_exploratory_and_can_leave_patient_images_out(tmp_path):
+    folder = synthetic_run(tmp_path, 30, "fixed-split")
+    report_run(folder)
+    example = base64.b64encode((folder.report / "figures/examples.png").read_bytes()).decode()
+    assert example in (folder.report / "report.html").read_text()
+    assert invoke("report", tmp_path, "--no-examples").exit_code == 0
+
+    page = (folder.report / "report.html").read_text()
+    assert example not in page
+    assert not list(folder.report.glob("figures/examples.*"))
+    for phrase in ("This fixed split is exploratory", "in-sample", "Validation patients: probabilities", "22 training"):
+        assert phrase in page
+    assert read_table(folder.report / "validation/patients.csv")["patient"].nunique() == 4
+
+
+@pytest.mark.parametrize("name", ["format-1-cv", "format-1-fixed-split"])
+def test_a_stored_run_opens_whole_without_ray_or_torch(tmp_path, name):
+    """Never regenerate these runs: they stand for the folders that users hold."""
+    run = shutil.copytree(STORED / name, tmp_path / "run")
+    blocked = "import sys; sys.modules.update(ray=None, timm=None, accelerate=None)"
+    script = f"{blocked}; from cvrunner.cli import app; app(standalone_mode=False); assert 'torch' not in sys.modules"
+    subprocess.run([sys.executable, "-c", script, "report", run], check=True, capture_output=True)
+    for table in (STORED / name).glob("report/*.csv"):
+        then, now = read_table(table), read_table(run / "report" / table.name)
+        pd.testing.assert_frame_equal(now[then.columns], then)
+    assert (run / "report/figures/examples.pdf").exists()
+    assert invoke("status", run).output.startswith("complete")
+
+
+def test_a_newer_format_is_refused(tmp_path):
+    (tmp_path / "run.json").write_text('{"format_version": 2}')
+    for command in ("report", "status"):
+        result = invoke(command, tmp_path)
+        assert (result.exit_code, "written by a newer cvrunner" in result.stderr) == (2, True)

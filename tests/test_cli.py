@@ -1,0 +1,124 @@
+"""Bad input: one message, exit status 2, and no training."""
+
+import shutil
+import socket
+import subprocess
+import sys
+from collections import namedtuple
+
+import pytest
+from rich.console import Console
+
+from cvrunner.display import Display
+from cvrunner.progress import TaskProgress
+from cvrunner.run_folder import RunFolder
+from tests.runs import invoke, read_table
+
+SMALL = ["--backbone", "test_resnet", "--no-pretrained", "--image-size", 32, "--folds", 3, "--inner-folds", 2]
+
+
+def refusal(out, *arguments):
+    result = invoke("cv", "--out", out, *arguments)
+    assert result.exit_code == 2, result.output
+    assert result.stderr.startswith("Error: ")
+    assert not (out / "fits").exists()
+    return result.stderr
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["--folds", 7], "'benign' has 6 groups"),
+        (["--backbone", "resnet50.a1_in1"], "Did you mean 'resnet50.a1_in1k'?"),
+        (["--backbone", "resnet18=nowhere.pth"], "no weights file nowhere.pth"),
+        (["--backbone", "test_resnet"], "Two backbones have the same name"),
+        (["--group-by", "patients"], "Did you mean 'patient'?"),
+        (["--positive", "cancer"], "there is no label 'cancer'"),
+        (["--config", "nowhere.yaml"], "Cannot read the config"),
+        (["--cpus-per-fit", 9999], "Each fit asks for 9,999 CPUs"),
+        (["--address", "ray://127.0.0.1:10001"], "ray job submit"),
+    ],
+)
+def test_a_wrong_flag_is_named(cohort, tmp_path, flags, message):
+    assert message in refusal(tmp_path, "--data", cohort, *SMALL, *flags)
+
+
+def test_missing_images_are_explained(tmp_path):
+    (tmp_path / "empty").mkdir()
+    assert "CVRUNNER_DATA" in refusal(tmp_path / "out")
+    assert "No BreakHis images under" in refusal(tmp_path / "out", "--data", tmp_path / "empty")
+    assert "inside the data folder" in refusal(tmp_path / "out", "--data", tmp_path)
+
+
+def test_every_file_that_does_not_decode_is_named(cohort, tmp_path):
+    data = shutil.copytree(cohort, tmp_path / "data")
+    broken = sorted(data.glob("*.png"))[::4]
+    for size, path in enumerate(broken):
+        path.write_bytes(path.read_bytes()[: size * 100])
+    message = refusal(tmp_path / "out", "--data", data, *SMALL)
+    assert "Cannot decode 15 files" in message
+    assert all(path.name in message for path in broken)
+
+
+def test_weights_that_cannot_be_had_are_an_error(cohort, tmp_path, monkeypatch):
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path / "cache"))
+    message = refusal(tmp_path / "out", "--data", cohort, *SMALL[3:], "--backbone", "resnet18.a1_in1k")
+    assert "Cannot get the weights of 'resnet18.a1_in1k'" in message
+
+
+def test_a_dead_address_is_refused(cohort, tmp_path):
+    with socket.socket() as unused:
+        unused.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{unused.getsockname()[1]}"
+        assert "Cannot join the Ray cluster" in refusal(tmp_path, "--data", cohort, *SMALL, "--address", address)
+
+
+def test_too_little_disk_is_refused(cohort, tmp_path, monkeypatch):
+    monkeypatch.setattr(shutil, "disk_usage", lambda path: namedtuple("Usage", "free")(1000))
+    assert "GB free" in refusal(tmp_path, "--data", cohort, *SMALL)
+
+
+def test_a_second_command_on_a_folder_is_refused(cohort, tmp_path):
+    with RunFolder(tmp_path).locked():
+        assert "Another command is working" in refusal(tmp_path, "--data", cohort, *SMALL)
+
+
+def test_someone_elses_folder_is_not_overwritten(cohort, tmp_path):
+    (tmp_path / "examples").mkdir()
+    assert "is not a run folder" in refusal(tmp_path, "--data", cohort, *SMALL)
+
+
+def test_a_dry_run_writes_the_splits_and_trains_nothing(cohort, tmp_path, monkeypatch):
+    monkeypatch.setenv("CVRUNNER_DATA", str(cohort))
+    monkeypatch.chdir(tmp_path)
+    result = invoke("fixed-split", "--dry-run")
+    assert "15 patients (6 benign, 9 malignant)" in result.output
+    assert "4 fits of swin_small" in result.output
+    written = read_table(tmp_path / "results/fixed-split/splits.csv")
+    assert list(written) == ["repeat", "fold", "inner", "patient", "group", "label", "role"]
+    assert not (tmp_path / "results/fixed-split/fits").exists()
+
+
+def test_help_imports_nothing_heavy():
+    check = "import sys, cvrunner.cli; print({'numpy', 'pandas', 'torch', 'ray'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", check], text=True).strip() == "set()"
+
+
+@pytest.mark.parametrize("terminal", [True, False])
+def test_the_display_shows_fits_epochs_and_time_left(terminal, monkeypatch):
+    monkeypatch.setenv("TERM", "xterm")
+    output = Console(force_terminal=terminal, markup=False, highlight=False, width=120)
+    with output.capture() as captured, Display(output) as display:
+        display.started -= 600
+        display.tasks = {
+            "a": TaskProgress("first", "fit", 1, "done", 10, 30),
+            "b": TaskProgress("[b]second", "fit", 1, "running", 5, 30),
+        }
+        for task in display.tasks.values():
+            display.changed(task)
+        if terminal:
+            output.print("redraw")
+    assert "fits 1/2 done, 1 running; about 3 min left" in captured.get()
+    assert "[b]second: epoch 5/30" in captured.get()
+    assert ("\x1b" in captured.get()) == terminal
