@@ -12,6 +12,7 @@ from tests.runs import invoke, read_table
 RUN = Path(__file__).parent / "stored/format-1-cv"
 IDS = {"p00000": "007", "p00001": "7", "p00002": "1e3", "p00003": "NA", "p00004": "Zoë, A.", "p00005": "=1+1"}
 CLEAN = predictions_table(24, 2, 3).replace({"patient": IDS})
+FOR_EXCEL = CLEAN.astype({"label": bool}).replace({"patient": {"=1+1": "'=1+1"}})
 WORDS = CLEAN.assign(label=CLEAN["label"].map({0: " Benign", 1: "MALIGNANT "}))
 
 
@@ -39,7 +40,7 @@ def compared(tmp_path, monkeypatch):
         ("a.csv", lambda path: CLEAN.astype({"label": float, "fold": float}).rename(columns=str.title).to_csv(path)),
         ("a.csv", lambda path: path.write_text("Results, final\n\n" + CLEAN.to_csv().replace("\n", "\n,,\n"), "utf-8")),
         ("a.csv", lambda path: CLEAN.assign(probability=CLEAN["probability"].map("{:.0%}".format)).to_csv(path)),
-        ("a.XLSX", lambda path: CLEAN.astype({"label": bool}).to_excel(path, startrow=2, engine="openpyxl")),
+        ("a.XLSX", lambda path: FOR_EXCEL.to_excel(path, startrow=2, engine="openpyxl")),
         ("a.parquet", lambda path: CLEAN.to_parquet(path)),
     ],
 )

@@ -105,8 +105,7 @@ def test_ids_stay_text_in_every_format(small):
     assert r"\$a\_b\$" in (small.report / "latex/drivers.tex").read_text()
     with matplotlib.style.context(["default", STYLE]):
         figure = figures.images.profiles(reduce_run(read_run(small))).figure
-        (label,) = (text for text in figure.findobj(Text) if text.get_text() == "$a_b$")
-        assert not label.get_parse_math()
+        assert {text.get_parse_math() for text in figure.findobj(Text) if text.get_text() == "$a_b$"} == {False}
 
 
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="LaTeX is not installed")
