@@ -18,11 +18,11 @@ def nearest(word: str, valid: Iterable[str]) -> str:
     return f"Did you mean '{spellings[get_close_matches(word.lower(), spellings, n=1, cutoff=0)[0]]}'?"
 
 
-def some(names: Iterable[object], most: int = 10) -> str:
+def some(names: Iterable[object], most: int = 10, separator: str = ", ") -> str:
     """The first few names, and how many more there are."""
     listed = [str(name) for name in names]
     more = f" and {len(listed) - most:,} more" if len(listed) > most else ""
-    return ", ".join(listed[:most]) + more
+    return separator.join(listed[:most]) + more
 
 
 def bullets(heading: str, lines: Iterable[str]) -> str:

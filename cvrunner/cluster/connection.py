@@ -103,6 +103,8 @@ def _attach(address: str) -> None:
             # Ray itself would try a dead address for many minutes.
             host, _, port = address.rpartition(":")
             socket.create_connection((host.strip("[]"), int(port)), timeout=10).close()
-        ray.init(address, runtime_env={"py_modules": [cvrunner]}, logging_level=logging.ERROR, log_to_driver=False)
+        # By path: `ray job submit` copies this setting, and cannot copy a module.
+        code = {"py_modules": [cvrunner.__path__[0]]}
+        ray.init(address, runtime_env=code, logging_level=logging.ERROR, log_to_driver=False)
     except (OSError, ValueError, RuntimeError, ray.exceptions.RayError) as error:
         raise InputError(f"Cannot join the Ray cluster at {address} (expected HOST:PORT or auto): {error}") from None

@@ -138,10 +138,9 @@ def provenance(results: Results) -> dict[str, str]:
     record = stored.record
 
     def listed(facts: dict[str, Any]) -> str:
-        return ", ".join(f"{key} {value}" for key, value in facts.items() if value not in (None, []))
+        return "; ".join(f"{key}: {value}" for key, value in facts.items() if value not in (None, []))
 
     devices = sorted({f"{fit['device']} with {counted(fit['threads'], 'thread')}" for fit in stored.fits.values()})
-    seconds = sum(fit["ended"] - fit["started"] for fit in stored.fits.values())
     # Paths and addresses say nothing of the science, and a report travels.
     settings = {
         key: value for key, value in record["config"].items() if key not in ("data", "out", "address", "backbones")
@@ -150,7 +149,7 @@ def provenance(results: Results) -> dict[str, str]:
         "Last command": f"{record['design']}, {record['started']}",
         "Data fingerprint": record["data_fingerprint"],
         "Starting weights": listed({name: facts["digest"] for name, facts in record["backbones"].items()}),
-        "Fits": f"{len(stored.fits):,} on {', '.join(devices)}; {seconds:,.0f} s in their last attempts",
+        "Fits": f"{len(stored.fits):,} on {', '.join(devices)}",
         "Hardware": listed(record["hardware"]),
         "Software": listed(record["packages"]),
         "Settings": listed(settings),

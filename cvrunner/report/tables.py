@@ -77,7 +77,7 @@ def _cohort(results: Results) -> Table:
     rows = results.run.stored.images if results.run else results.patients
     magnifications = results.run.stored.magnifications if results.run else []
     columns = ["Class", "Groups", "Patients", *(["Images", *magnifications] if results.run else [])]
-    table = Table("Cohort", f"The positive class is {results.classes[1]}.", columns)
+    table = Table("Patients and images", f"The positive class is {results.classes[1]}.", columns)
     for name, own in (*((name, rows[rows["label"] == n]) for n, name in enumerate(results.classes)), ("all", rows)):
         images = [len(own), *((own["magnification"] == each).sum() for each in magnifications)] if results.run else []
         table.add(name, *(f"{count:,}" for count in (own["group"].nunique(), own["patient"].nunique(), *images)))

@@ -67,7 +67,7 @@ def answer(results: Results) -> list[str]:
         f"{series_name(results.reference)} has a Brier score of {brier} and an AUROC of {auroc}; intervals are 95 %."
     )
     for family, rows in results.brier.groupby("family", sort=False):
-        sentences += _family(family, rows, "the plain mean" if results.run else "the reference")
+        sentences += _family(family, rows, "the plain mean" if results.run and family == "all" else "its reference")
     if results.run and results.run.stored.record["design"] == "fixed-split":
         sentences.append(
             f"This fixed split is exploratory. It tests {len(data.patients):,} patients, so one of them moves the "
@@ -87,11 +87,11 @@ def _family(family: str, rows: pd.DataFrame, baseline: str) -> list[str]:
         sentences[0] += f" None shows a method to beat {baseline}."
     for verdict in ("better", "worse", *(["inconclusive"] if family == "primary" else [])):
         found = [
-            f"{pair_name(pair_of(row))} by {with_interval(row['difference'], row['low'], row['high'])}"
+            f"{pair_name(pair_of(row))}, difference {with_interval(row['difference'], row['low'], row['high'])}"
             for _, row in rows[rows["verdict"] == verdict].sort_values("p").iterrows()
         ]
         if found:
-            sentences.append(f"{verdict.capitalize()}: {some(found, 6)}.")
+            sentences.append(f"{verdict.capitalize()}: {some(found, 6, '; ')}.")
     detectable = rows.loc[rows["verdict"] == "inconclusive", "detectable"].dropna()
     if len(detectable) and family != "exploratory":
         span = f" ({number(detectable.min())} to {number(detectable.max())}, depending on the pair)"

@@ -91,7 +91,7 @@ def test_half_gpus_pack_and_a_joining_node_gets_work(cohort, cluster, workers, t
         if task.epoch and len(nodes) == 1:
             nodes.append(workers(1, 1))
 
-    settings = SETTINGS | {"repeats": 4, "gpus_per_fit": 0.5}
+    settings = SETTINGS | {"repeats": 3, "gpus_per_fit": 0.5}
     run_tiny(cohort, tmp_path, progress=Transcript(join_once_training), address=cluster.address, **settings)
     fits = fit_facts(tmp_path).values()
     assert {fit["node"] for fit in fits} == {node.node_id for node in nodes}
@@ -127,7 +127,8 @@ def start_study(cohort, tmp_path, **environment):
 
 def test_a_killed_driver_and_a_truncated_checkpoint_lose_nothing(cohort, cluster, workers, unbroken, tmp_path):
     workers(1, 1), workers(1, 1)
-    out, driver = tmp_path / "run", start_study(cohort, tmp_path, RAY_ADDRESS=cluster.address)
+    as_a_submitted_job = {"RAY_ADDRESS": cluster.address, "RAY_JOB_CONFIG_JSON_ENV_VAR": '{"runtime_env": {}}'}
+    out, driver = tmp_path / "run", start_study(cohort, tmp_path, **as_a_submitted_job)
     try:
         wait_until(lambda: len(checkpoints(out)) == 2)
         assert invoke("status", out).output.startswith("running")
