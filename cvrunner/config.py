@@ -135,7 +135,7 @@ def _read_yaml(path: Path) -> dict[str, Any]:
         if path.stat().st_size > MAX_CONFIG_BYTES:
             raise InputError(f"{path} is larger than a config may be ({MAX_CONFIG_BYTES:,} bytes).")
         with path.open("rb") as file:
-            document = YAML(typ="safe", pure=True).load(file) or {}
+            document = YAML(typ="safe", pure=True).load(file)
     except (OSError, YAMLError) as error:
         raise InputError(f"Cannot read the config {path}: {error}") from None
     if not isinstance(document, dict):

@@ -14,16 +14,16 @@ SECONDS_BETWEEN_WRITES = 1
 
 class StatusFile:
     def __init__(self, folder: RunFolder, progress: Progress) -> None:
-        self._folder, self._progress, self._written = folder, progress, 0.0
+        self._folder, self._progress, self.written = folder, progress, 0.0
 
     def refresh(self) -> None:
-        if time.time() - self._written > SECONDS_BETWEEN_WRITES:
+        if time.time() - self.written > SECONDS_BETWEEN_WRITES:
             self.write("running")
 
     def write(self, state: str, message: str = "") -> None:
-        self._written = time.time()
+        self.written = time.time()
         tasks = {name: asdict(task) for name, task in self._progress.tasks.items()}
-        times = {"started": self._progress.started, "updated": self._written}
+        times = {"started": self._progress.started, "updated": self.written}
         with suppress(OSError):  # a full disk is reported by the write of a result
             write(self._folder.status, as_json({"state": state, "message": message, **times, "tasks": tasks}))
 

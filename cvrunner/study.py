@@ -170,7 +170,9 @@ def _tidied(folder: RunFolder, status: StatusFile) -> Iterator[None]:
             yield
         finally:
             shutil.rmtree(folder.inputs, ignore_errors=True)
-    except InputError:
+    except InputError as error:
+        if status.written:  # else the status is still that of the run which this command left alone
+            status.write("failed", str(error))
         raise
     except (KeyboardInterrupt, SystemExit):
         status.write("interrupted")

@@ -41,6 +41,7 @@ def compared(tmp_path, monkeypatch):
         ("a.csv", lambda path: path.write_text("Results, final\n\n" + CLEAN.to_csv().replace("\n", "\n,,\n"), "utf-8")),
         ("a.csv", lambda path: CLEAN.assign(probability=CLEAN["probability"].map("{:.0%}".format)).to_csv(path)),
         ("a.XLSX", lambda path: FOR_EXCEL.to_excel(path, startrow=2, engine="openpyxl")),
+        ("a.csv", lambda path: path.write_text(CLEAN.to_csv().replace("ë", "e\u0308", 1), "utf-8")),
         ("a.parquet", lambda path: CLEAN.to_parquet(path)),
     ],
 )

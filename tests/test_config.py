@@ -43,6 +43,7 @@ def test_flags_override_the_file(tmp_path):
         ("folds: 3\nfolds: 4", "duplicate key"),
         ("folds: 3\nFolds: 4", "sets 'folds' twice"),
         ("- folds", "key: value"),
+        ("", "key: value"),
         ("train_fraction: 0.9", "leave test patients"),
     ],
 )

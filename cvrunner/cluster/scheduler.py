@@ -142,9 +142,9 @@ class Scheduler:
             self._set(task, "failed")
             return
         loss = f"its worker or node was lost ({type(cause).__name__})"
-        if isinstance(cause, OutOfMemoryError):
+        if out_of_memory := isinstance(cause, OutOfMemoryError):
             loss = "its node ran out of memory; lower --max-concurrent-fits or --batch-size"
-        if task.progress.state == "waiting" and self._false_starts[task.name] < FALSE_STARTS:
+        if task.progress.state == "waiting" and not out_of_memory and self._false_starts[task.name] < FALSE_STARTS:
             self._false_starts[task.name] += 1
         else:
             task.progress.losses += 1

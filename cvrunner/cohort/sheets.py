@@ -86,8 +86,8 @@ def _body(path: Path, header: list[str], rows: Iterator[tuple[int, Sequence[str]
     if not kept:
         raise InputError(f"{path} has a header but no rows.")
     table = pd.DataFrame(list(kept.values()), list(kept), wanted)
-    # Undoes the apostrophe that keeps a spreadsheet from running a cell.
-    return table.apply(lambda column: column.str.replace(r"^'([=+\-@])", r"\1", regex=True))
+    # One spelling for accents, and no apostrophe of the kind that keeps a spreadsheet from running a cell.
+    return table.apply(lambda column: column.str.normalize("NFC").str.replace(r"^'([=+\-@])", r"\1", regex=True))
 
 
 def whole_numbers(cells: pd.Series) -> pd.Series:

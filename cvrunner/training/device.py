@@ -8,12 +8,15 @@ import numpy as np
 import torch
 from accelerate import Accelerator
 from accelerate.state import AcceleratorState, GradientState
+from accelerate.utils import patch_environment
 from torch import Tensor
 
 from cvrunner.training.recipe import Backbone, FitError
 from cvrunner.training.store import ImageStore
 
 EVALUATION_BATCH = {"cpu": 8, "cuda": 64}
+# Under srun or mpirun, accelerate would take a fit for one rank of a distributed job, and wait for the others.
+ONE_PROCESS = {"LOCAL_RANK": -1, "WORLD_SIZE": 1, "PMI_SIZE": 1, "OMPI_COMM_WORLD_SIZE": 1, "MV2_COMM_WORLD_SIZE": 1}
 
 
 def best_precision(gpu: bool) -> str:
@@ -32,7 +35,8 @@ def accelerated(gpu: bool, precision: str) -> Iterator[Accelerator]:
         raise FitError("fp16 needs a GPU. Set `precision: fp32` to train on a CPU.")
     AcceleratorState._reset_state(reset_partial_state=True)
     GradientState._reset_state()
-    accelerator = Accelerator(cpu=not gpu, mixed_precision="no" if precision == "fp32" else precision)
+    with patch_environment(**ONE_PROCESS):
+        accelerator = Accelerator(cpu=not gpu, mixed_precision="no" if precision == "fp32" else precision)
     try:
         yield accelerator
     except torch.OutOfMemoryError:

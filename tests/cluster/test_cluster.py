@@ -145,6 +145,17 @@ def test_a_killed_driver_and_a_truncated_checkpoint_lose_nothing(cohort, cluster
     assert not checkpoints(out)
 
 
+def test_out_of_memory_kills_are_not_retried_for_ever(cohort, tmp_path):
+    # At this threshold Ray takes any node for full.
+    driver = start_study(cohort, tmp_path, RAY_memory_usage_threshold="0.001", RAY_min_memory_free_bytes="-1")
+    try:
+        output, _ = driver.communicate(timeout=300)
+    finally:
+        end([driver])
+    assert driver.returncode == 1
+    assert "gave up after 4 attempts: its node ran out of memory" in output
+
+
 def test_ctrl_c_leaves_no_process(cohort, tmp_path):
     driver, children = start_study(cohort, tmp_path), []
     try:

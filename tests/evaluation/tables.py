@@ -3,7 +3,7 @@ import pandas as pd
 from scipy.special import expit
 
 
-def predictions_table(patients=60, repeats=3, folds=5, group_size=2, signals=(2.0, 1.0), seed=0):
+def predictions_table(patients=60, repeats=3, folds=5, group_size=2, signals=(2.0, 1.0), seed=0, decimals=2):
     """Synthetic patient probabilities of methods m0, m1, …; groups hold one label."""
     random, group = np.random.default_rng(seed), np.arange(patients) // group_size
     label, rows = (group % 3 > 0).astype(int), []
@@ -12,7 +12,7 @@ def predictions_table(patients=60, repeats=3, folds=5, group_size=2, signals=(2.
         fold = np.argsort(order)[group] % folds
         who = {"repeat": repeat, "fold": fold, "patient": [f"p{n:05}" for n in range(patients)], "group": group}
         for index, signal in enumerate(signals):
-            p = expit(random.normal(signal * (label - 0.5), 1)).round(2)
+            p = expit(random.normal(signal * (label - 0.5), 1)).round(decimals)
             rows.append(
                 pd.DataFrame({**who, "label": label, "backbone": "net", "method": f"m{index}", "probability": p})
             )

@@ -87,6 +87,12 @@ def test_running_out_of_gpu_memory_says_what_to_change():
         raise torch.OutOfMemoryError
 
 
+def test_a_fit_under_srun_is_still_one_process(monkeypatch):
+    monkeypatch.setenv("PMI_SIZE", "4")
+    with accelerated(False, "fp32") as accelerator:
+        assert (accelerator.distributed_type, accelerator.num_processes) == ("NO", 1)
+
+
 def test_a_last_batch_of_one_image_still_trains(tmp_path):
     fit, store, weights = small_fit(tmp_path, count=12, epochs=1)
     assert len(fit.train.rows) % fit.recipe.batch_size == 1
