@@ -24,7 +24,8 @@ class Method:
     uses: Literal["each", "pair", "primary"] = "each"
     attends: Callable[[Evidence, Parameters], np.ndarray] | None = None  # each image's share of its patient's score
     must_beat_platt: bool = False
-    calibrated: bool = True
+    # Its gap to `mean` grows and shrinks with the fitted temperature, which the paired tests must allow for.
+    follows_temperature: bool = False
 
 
 def _across(means: np.ndarray, weights: np.ndarray | float) -> np.ndarray:
@@ -82,9 +83,13 @@ METHODS = {
     ),
     "attention": _network("attention network over each image's reliability features", "StudyAttention"),
     "mean_uncalibrated": Method(
-        "mean without the temperature", lambda e, _: e.bags.mean(expit(e.logit * e.temperature)), calibrated=False
+        "mean without the temperature",
+        lambda e, _: e.bags.mean(expit(e.logit * e.temperature)),
+        follows_temperature=True,
     ),
-    "mean_logit": Method("sigmoid of the mean calibrated logit", lambda e, _: expit(e.bags.mean(e.logit))),
+    "mean_logit": Method(
+        "sigmoid of the mean calibrated logit", lambda e, _: expit(e.bags.mean(e.logit)), follows_temperature=True
+    ),
     "platt": _logistic("logistic regression on the mean logit", both=False),
     "pair_mean": Method(
         "mean of both backbones' means", lambda e, _: e.bags.mean(e.p + expit(e.secondary_logit)) / 2, uses="pair"

@@ -85,9 +85,11 @@ def difference(data: Predictions, pair: Pair, metric: str) -> Difference:
 
 
 def share_their_fit(pair: Pair) -> bool:
-    """Whether both are rules over one backbone's calibrated logits, so that the luck of its training cancels."""
+    """Whether both are rules over one backbone, between which the luck of its training cancels."""
     methods = [METHODS.get(name) for _, name in pair]
-    return pair[0][0] == pair[1][0] and all(each and each.uses == "each" and each.calibrated for each in methods)
+    return pair[0][0] == pair[1][0] and all(
+        each and each.uses == "each" and not each.follows_temperature for each in methods
+    )
 
 
 def _exact(gaps: np.ndarray) -> np.ndarray:

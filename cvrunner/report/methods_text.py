@@ -116,7 +116,7 @@ def _statistics(results: Results) -> list[str]:
     if results.brier["p_refit"].notna().any():
         sentences.append(
             "Standard errors of differences were doubled, to allow for each patient's part in training the other "
-            "folds, except between rules over one backbone's calibrated logits."
+            "folds, except between rules over one backbone (other than mean_uncalibrated and mean_logit)."
         )
     family = f"the {counted(len(results.brier), 'comparison')} of each metric"
     if results.declared:

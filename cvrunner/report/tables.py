@@ -151,7 +151,8 @@ def _comparisons(metric: str, rows: pd.DataFrame) -> Table:
     table = Table(
         f"Paired differences: {METRIC_NAMES[metric]}",
         "Method minus reference, with an approximate 95 % interval. Holm's correction applies to the largest p."
-        + " The refit test doubles the standard errors where the two sides were fitted apart." * ("p_refit" in tests)
+        + " The refit test doubles the standard errors where the luck of training does not cancel."
+        * ("p_refit" in tests)
         + " Patients: how many did better / worse / the same." * bool(counted),
         ["Method", "Difference", *tests.values(), *["Patients"] * bool(counted), *["Detectable", "Verdict"] * judged],
     )

@@ -123,11 +123,11 @@ def test_two_backbones_give_26_rows():
     )
 
 
-def test_only_rules_over_one_backbones_calibrated_logits_escape_the_refit_allowance():
+def test_which_comparisons_get_the_refit_allowance():
     pairs = standard_pairs(series_of(["a", "b"], list(METHODS), False), "a")
     allowed = {method for method, reference in pairs if not share_their_fit((method, reference))}
     assert allowed == {
-        *((backbone, "mean_uncalibrated") for backbone in "ab"),
+        *((backbone, name) for backbone in "ab" for name in ("mean_uncalibrated", "mean_logit")),
         *(("pair", name) for name in ("attention", "attention_anchored", "pair_mean", "stack")),
         ("b", "mean"),
     }

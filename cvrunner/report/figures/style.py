@@ -59,7 +59,7 @@ def tiles(count: int, height: float) -> tuple[Figure, list[Axes]]:
 
 def short(text: object, most: int = 28) -> str:
     """One line; the start and the end, where names tend to differ."""
-    line = " ".join(str(text).split())
+    line = " ".join(str(text).split()).replace("_patch4_window7_224", "")  # the study's Swin
     return line if len(line) <= most else f"{line[: most // 2]}…{line[1 - most // 2 :]}"
 
 
