@@ -100,7 +100,7 @@ def exit_status() -> Iterator[None]:
     except OSError as error:
         typer.echo(f"Error: {error}", err=True)
         raise typer.Exit(1) from None
-    except KeyboardInterrupt:
+    except (KeyboardInterrupt, SystemExit):  # once Ray runs, it turns SIGTERM into SystemExit
         typer.echo("Stopped. Repeat the command to carry on.", err=True)
         raise typer.Exit(130) from None
 

@@ -54,13 +54,10 @@ class Display(Progress):
         elif not self._live and task.state == "done":
             self.say(f"Done: {task.title} ({self.summary()})")
         elif not self._live and task.state == "running" and task.epoch:
-            self.say(f"{task.title}: epoch {task.epoch}/{task.epochs}")
+            self.say(task.activity)
 
     def _picture(self) -> Group:
-        running = [
-            Text(f"  {task.title}" + (f": epoch {task.epoch}/{task.epochs}" if task.epochs else ""), "dim")
-            for task in self.having("running")[:MOST_RUNNING_SHOWN]
-        ]
+        running = [Text(f"  {task.activity}", "dim") for task in self.having("running")[:MOST_RUNNING_SHOWN]]
         return Group(ProgressBar(1, self.fraction_done(), width=50), Text(), Text(self.summary()), *running)
 
 

@@ -60,9 +60,9 @@ def write_table(stem: Path, table: pd.DataFrame) -> None:
 
 def write_sealed(folder: Path, files: Mapping[str, bytes]) -> None:
     """The seal lists each file's hash and is written last, so a folder counts only when it is whole."""
-    for name, content in files.items():
+    seal = as_json({name: bytes_fingerprint(content) for name, content in files.items()})
+    for name, content in (*files.items(), (SEAL, seal)):
         write(folder / name, content)
-    write(folder / SEAL, as_json({name: bytes_fingerprint(content) for name, content in files.items()}))
 
 
 def intact(folder: Path, *names: str) -> bool:

@@ -19,6 +19,10 @@ class TaskProgress:
     losses: int = 0
     error: str = ""
 
+    @property
+    def activity(self) -> str:
+        return f"{self.title}: epoch {self.epoch}/{self.epochs}" if self.epochs else self.title
+
 
 @dataclass
 class Progress:

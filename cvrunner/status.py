@@ -39,7 +39,7 @@ def describe(folder: RunFolder) -> list[str]:
     progress.started = status.get("started", 0)
     if live:
         lines = ["running", progress.summary()]
-        lines += [f"  {task.title}: epoch {task.epoch} on {task.node}" for task in progress.having("running")]
+        lines += [f"  {task.activity} on {task.node}" for task in progress.having("running")]
     else:
         damaged = [fold["name"] for fold in (record or {}).get("folds", []) if not folder.fold_facts(fold["name"])]
         state = status.get("state", "complete" if record and not damaged else "stopped")

@@ -3,6 +3,7 @@
 import logging
 import os
 import socket
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -13,6 +14,8 @@ import cvrunner
 from cvrunner.errors import InputError
 
 NOWHERE = "http://127.0.0.1:9"
+# Ray puts sockets under the temporary folder, and a socket's path holds about 100 characters.
+LONGEST_TEMP_PATH = 24
 NO_REPORTS = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_USAGE_STATS_REPORT_URL": f"{NOWHERE}/",
@@ -85,11 +88,13 @@ def _start() -> None:
     # In case the calling program imported Ray before the environment was set.
     ray_constants.ENABLE_RAY_CLUSTER = False
     resources = local_resources()
+    long_path = len(tempfile.gettempdir()) > LONGEST_TEMP_PATH and "RAY_TMPDIR" not in os.environ
     ray.init(
         address="local",
         num_cpus=int(resources["CPU"]),
         num_gpus=int(resources["GPU"]),
         include_dashboard=False,
+        _temp_dir="/tmp/ray" if long_path else None,
         logging_level=logging.ERROR,
         log_to_driver=False,
     )

@@ -61,7 +61,7 @@ def fetch(source: Source, image_size: int, pretrained: bool, seed: int) -> tuple
         if source.file:
             _load_strictly(network, source.file)
     except Exception as error:  # timm, the hub client and torch each have their own types
-        cause = str(error.__cause__ or error).strip().splitlines()[0]
+        cause = str(error.__cause__ or error).strip().partition("\n")[0] or type(error).__name__
         raise InputError(
             f"Cannot get the weights of '{source.name}' at {image_size} pixels: {cause}\n"
             "Check the name and the network, or give a weights file as --backbone ARCHITECTURE=FILE."

@@ -157,7 +157,8 @@ def test_out_of_memory_kills_are_not_retried_for_ever(cohort, tmp_path):
 
 
 def test_ctrl_c_leaves_no_process(cohort, tmp_path):
-    driver, children = start_study(cohort, tmp_path), []
+    # A temporary folder as long as this one would overflow the paths of Ray's sockets.
+    driver, children = start_study(cohort, tmp_path, TMPDIR=str(tmp_path)), []
     try:
         wait_until(lambda: checkpoints(tmp_path / "run"))
         children = driver.children(recursive=True)
