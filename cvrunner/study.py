@@ -1,6 +1,7 @@
 """A config to a finished run."""
 
 import shutil
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -149,6 +150,7 @@ def run(study: Study, progress: Progress, reduce: Callable[[RunFolder], Reduced]
             folder.write_plan(record, pixels.images, study.splits)
             inputs.store_examples(study.cohort, pixels.bit_depth, config.examples, folder)
             if execution.folds:
+                progress.started = time.time()  # start-up says nothing about the time left
                 compute.scheduler.run(execution.tasks(compute.request))
 
         if failed := progress.having("failed"):
