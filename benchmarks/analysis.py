@@ -7,6 +7,8 @@ import time
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from threadpoolctl import threadpool_limits
+
 from tests.evaluation.tables import predictions_table
 from tests.report.synthetic_runs import synthetic_run
 
@@ -22,7 +24,10 @@ def measure(what: str, *arguments: object) -> None:
 
 with TemporaryDirectory() as temporary:
     folder = Path(temporary)
-    synthetic_run(folder / "run", 82, images_each=97, folds=5, repeats=3, inner_folds=4)
+    began = time.monotonic()
+    with threadpool_limits(1):
+        synthetic_run(folder / "run", 82, images_each=97, folds=5, repeats=3, inner_folds=4)
+    print(f"all aggregators of 15 folds, one after another on one core: {time.monotonic() - began:.1f} s")
     measure("report, 82 patients and 7,954 images, two backbones, 5 × 3", "report", folder / "run")
     table = predictions_table(10_000, signals=[1 + method / 10 for method in range(15)], decimals=9)
     table.to_csv(folder / "table.csv", index=False)

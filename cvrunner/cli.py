@@ -31,7 +31,7 @@ SHARED_FLAGS: dict[str, Flags] = {
         "group_by": (str, "--group-by", "What no split may cut: group (the case number), patient, or a column."),
         "positive": (str, "--positive", "The positive label. Default: malignant."),
         "examples": (bool, "--examples/--no-examples", "Keep example images for the report. Default: yes."),
-        "dry_run": (bool, "--dry-run", "Check the images, write the splits, print the plan and train nothing."),
+        "dry_run": (bool, "--dry-run", "Check the images, write the splits and estimate the cost; train nothing."),
     },
     "Training": {
         "backbones": (list[str], "--backbone", "A timm name, hf-hub:OWNER/NAME or ARCHITECTURE=FILE. Repeatable."),

@@ -2,16 +2,21 @@
 
 from collections.abc import Callable
 from contextlib import ExitStack
-from functools import cached_property
+from dataclasses import replace
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 from cvrunner import work
 from cvrunner.cluster.connection import cluster_address, connected, local_resources
-from cvrunner.cluster.tasks import Request, Task, describe_nodes, fit_request
+from cvrunner.cluster.tasks import Request, Task, Work, describe_nodes, fit_request
 from cvrunner.config import Config
-from cvrunner.errors import InputError, RunError
+from cvrunner.disk import store_bytes
+from cvrunner.errors import InputError, RunError, counted
+from cvrunner.estimate import fits_a_card, repays_compiling
+from cvrunner.plan import Plan, PlannedFit, recipe_of
 from cvrunner.progress import Progress, TaskProgress
 from cvrunner.run_folder import RunFolder
+from cvrunner.training.timing import Timing
 
 if TYPE_CHECKING:
     from cvrunner.cluster.scheduler import Scheduler
@@ -37,6 +42,7 @@ class Compute(ExitStack):
     ) -> None:
         super().__init__()
         self._config, self._fits, self._folder, self._progress, self._tick = config, fits, folder, progress, tick
+        self._timings: dict[str, Timing] = {}
 
     @cached_property
     def scheduler(self) -> "Scheduler":
@@ -70,9 +76,40 @@ class Compute(ExitStack):
         return found | {"nodes": describe_nodes(self.scheduler.nodes()), "each_fit": str(self.request)}
 
     def _inspect(self, request: Request) -> dict[str, Any]:
-        found: dict[str, Any] = {}
-        state = TaskProgress("the check of a worker's hardware", "check")
-        self.scheduler.run([Task("check", state, request, lambda: work.inspect, lambda facts, _: found.update(facts))])
+        return self._ask("the check of a worker's hardware", work.inspect, request)
+
+    def timings(self, plan: Plan) -> dict[str, Timing]:
+        """Of each backbone, on a node that fits run on."""
+        for name in plan.backbones:
+            if name not in self._timings:
+                self._progress.say(f"Timing a few steps of {name}.")
+                settings = plan.backbones[name], recipe_of(plan.config), plan.precision, plan.config.frozen
+                self._timings[name] = self._ask(f"the timing of {name}", partial(work.measure, *settings), self.request)
+        return self._timings
+
+    def pack(self, plan: Plan) -> None:
+        """Shares each card among as many fits as its memory holds, if the config asks for that."""
+        if self._config.pack_gpus and self.request.gpus and self.hardware["gpu"]:
+            images = 2 * store_bytes(len(plan.images), self._config.image_size) * self._config.images_on_gpu
+            sharing = fits_a_card(list(self.timings(plan).values()), images)
+            # Rounded down to Ray's resolution, so that the shares never sum to more than a card.
+            self.request = replace(self.request, gpus=10_000 // sharing / 10_000)
+            self.hardware["each_fit"] = str(self.request)
+            self._progress.say(f"Each card holds {counted(sharing, 'fit')}.")
+
+    def compiled(self, plan: Plan, fits: list[PlannedFit]) -> set[str]:
+        """The backbones to compile for these fits."""
+        names = {fit.backbone for fit in fits}
+        if self._config.compile == "never" or self._config.frozen:
+            return set()
+        if self._config.compile == "always":
+            return names
+        own = {name: [fit for fit in fits if fit.backbone == name] for name in names}
+        return {name for name in names if repays_compiling(plan, own[name], self.timings(plan)[name], self.slots)}
+
+    def _ask(self, title: str, question: Work, request: Request) -> Any:
+        answers, state = [], TaskProgress(title, "check")
+        self.scheduler.run([Task("check", state, request, lambda: question, lambda answer, _: answers.append(answer))])
         if state.error:
-            raise RunError(f"A worker cannot run cvrunner: {state.error}")
-        return found
+            raise RunError(f"A worker failed at {title}: {state.error}")
+        return answers[-1]

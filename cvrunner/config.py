@@ -87,10 +87,14 @@ class Config(Settings):
     gpus_per_fit: float | None = Field(None, ge=0, le=1)
     cpus_per_fit: int | None = Field(None, ge=1)
     max_concurrent_fits: int | None = Field(None, ge=1)
+    pack_gpus: bool = False
+    images_on_gpu: bool = False
+    compile: Annotated[Literal["never", "auto", "always"], AnyCase] = "never"
+    cache: Path | None = None
     retries: int = Field(3, ge=0, le=100)
     wait_minutes: float = Field(30, gt=0)
 
-    @field_validator("data", "out")
+    @field_validator("data", "out", "cache")
     @classmethod
     def _expand_home(cls, path: Path | None) -> Path | None:
         return path and path.expanduser()
@@ -105,9 +109,11 @@ class Config(Settings):
         return [name for name in METHODS if name in {*names, "mean"}]
 
     @model_validator(mode="after")
-    def _leaves_test_patients(self) -> Self:
+    def _keys_agree(self) -> Self:
         if self.train_fraction + self.validation_fraction >= 1:
             raise ValueError("train_fraction and validation_fraction must sum to less than 1, to leave test patients")
+        if self.pack_gpus and self.gpus_per_fit is not None:
+            raise ValueError("pack_gpus chooses gpus_per_fit, so set only one of them")
         return self
 
     def for_design(self, design: Design) -> Self:

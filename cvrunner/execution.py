@@ -11,11 +11,10 @@ from cvrunner import work
 from cvrunner.aggregation.evidence import Bags
 from cvrunner.aggregation.fold import Fold
 from cvrunner.aggregation.tables import FoldResult
-from cvrunner.cluster.files import SharedFile
 from cvrunner.cluster.tasks import Request, Task, Work
 from cvrunner.cohort.table import ordered_magnifications
 from cvrunner.disk import Reserve, is_full, reserve_bytes
-from cvrunner.files import atomic
+from cvrunner.embeddings import Embeddings
 from cvrunner.fingerprint import bytes_fingerprint, fingerprint
 from cvrunner.inputs import Pixels, weights_file
 from cvrunner.plan import Plan, PlannedFit, PlannedFold, recipe_of
@@ -24,17 +23,17 @@ from cvrunner.run_folder import RunFolder
 from cvrunner.training.finetune import FineTuning
 from cvrunner.training.recipe import EpochEnd, FitResult
 
-IMAGES_AN_EMBEDDING_TASK = 256
 # Nominal costs, for the order of tasks and the time left.
 PROBE_COST, FOLD_COST = 1e10, 6e10
 
 
 class Execution:
-    def __init__(self, plan: Plan, pixels: Pixels, folder: RunFolder, progress: Progress) -> None:
+    def __init__(self, plan: Plan, folder: RunFolder, progress: Progress) -> None:
         self.plan, self.folder, self.progress = plan, folder, progress
-        self._images = pixels.store, pixels.index
         self._hashes = plan.images["pixel_hash"]
-        self._logits = {key: found for key in plan.fits if (found := folder.logits(key, self._hashes)) is not None}
+        # Of each fit's scored images alone.
+        stored = {key: folder.logits(key, self._hashes.iloc[plan.rows(fit.scored)]) for key, fit in plan.fits.items()}
+        self._logits = {key: found for key, found in stored.items() if found is not None}
         self.fits = [
             fit
             for fit in plan.fits.values()
@@ -56,20 +55,23 @@ class Execution:
     def _logits_fingerprint(self, fold: PlannedFold) -> str:
         return fingerprint([bytes_fingerprint(self._logits[key].tobytes()) for key in sorted(_keys(fold))])
 
-    def tasks(self, request: Request) -> list[Task]:
+    def tasks(self, pixels: Pixels, request: Request, compiled: set[str]) -> list[Task]:
+        """`compiled` names the backbones to compile."""
+        self._images, self._compiled = (pixels.store, pixels.index), compiled
+        self._embeddings = Embeddings(self.plan, self._images, self.folder)
         self._reserve = Reserve(self.folder, reserve_bytes(self.plan))
         if not self.plan.config.frozen:
             tasks = [self._fine_tuning(fit, request) for fit in self.fits]
         else:
             tasks = []
             for name in dict.fromkeys(fit.backbone for fit in self.fits):
-                embeddings = self._embeddings(name, request)
+                embeddings = self._embeddings.tasks(name, request)
                 after = frozenset(task.name for task in embeddings)
                 tasks += embeddings + [self._probe(fit, after) for fit in self.fits if fit.backbone == name]
         return tasks + [self._aggregation(fold) for fold in self.folds]
 
     def _save_fit(self, fit: PlannedFit, result: FitResult, place: dict[str, Any]) -> None:
-        self._logits[fit.key] = result.logits
+        self._logits[fit.key] = result.logits[self.plan.rows(fit.scored)]
         result = replace(result, facts={"backbone": fit.backbone, **place, **result.facts})
         self._reserve.save(partial(self.folder.save_fit, fit.key, result, self._hashes))
 
@@ -81,7 +83,12 @@ class Execution:
         def attempt() -> Work:
             stop = plan.examples(fit.stop) if fit.stop.any() else None
             seed, train = int(fit.key[:8], 16), plan.examples(fit.train)
-            tuning = FineTuning(backbone, recipe_of(plan.config), plan.precision, seed, train, stop, fit.keep_weights)
+            tuning = FineTuning(
+                *(backbone, recipe_of(plan.config), plan.precision, seed, train, stop, fit.keep_weights),
+                scored=plan.rows(fit.scored),
+                compile=fit.backbone in self._compiled,
+                images_on_gpu=plan.config.images_on_gpu and bool(request.gpus),
+            )
             inputs = tuning, self._images, weights_file(backbone, folder)
             if (facts := folder.fit_facts(fit.key)) and folder.has_weights(fit.key):
                 earlier = FitResult(np.empty(0), folder.weights(fit.key), facts.pop("history"), facts)
@@ -104,40 +111,10 @@ class Execution:
 
         return Task(fit.key, state, request, attempt, receive)
 
-    def _chunks(self, name: str) -> dict[str, np.ndarray]:
-        """The key and the rows of each embedding task of a backbone."""
-        count = len(self._hashes)
-        chunks = np.array_split(np.arange(count), -(-count // IMAGES_AN_EMBEDDING_TASK))
-        network = self.plan.network(name)
-        return {fingerprint(network, n, self._hashes.iloc[rows].tolist()): rows for n, rows in enumerate(chunks)}
-
-    def _embeddings(self, name: str, request: Request) -> list[Task]:
-        backbone = self.plan.backbones[name]
-        weights = weights_file(backbone, self.folder)
-
-        def task(key: str, rows: np.ndarray) -> Task:
-            return Task(
-                key,
-                TaskProgress(f"{name} images {rows[0] + 1} to {rows[-1] + 1}", "embedding", len(rows) * backbone.flops),
-                request,
-                lambda: partial(work.embed_rows, backbone, self.plan.precision, rows, self._images, weights),
-                lambda features, _: self.folder.save_embedding(key, features),
-            )
-
-        return [task(key, rows) for key, rows in self._chunks(name).items() if not self.folder.has_embedding(key)]
-
-    def _features(self, name: str) -> SharedFile:
-        keys = list(self._chunks(name))
-        path = self.folder.inputs / f"features-{fingerprint(keys)}.npy"
-        if not path.exists():
-            with atomic(path) as file:
-                np.save(file, np.concatenate([self.folder.embedding(key) for key in keys]))
-        return SharedFile(path.name, path)
-
     def _probe(self, fit: PlannedFit, after: frozenset[str]) -> Task:
         def attempt() -> Work:
             examples = self.plan.examples(fit.train)
-            return partial(work.probe, self._features(fit.backbone), examples, self.plan.config.probe_c)
+            return partial(work.probe, self._embeddings.features(fit.backbone), examples, self.plan.config.probe_c)
 
         progress = TaskProgress(fit.title, "fit", PROBE_COST)
         return Task(fit.key, progress, Request(), attempt, partial(self._save_fit, fit), after)
@@ -148,11 +125,16 @@ class Execution:
         magnification = names.get_indexer(self.plan.images["magnification"])
         return Bags(self.plan.patient_of_image, magnification, len(self.plan.patients), len(names))
 
+    def _by_image(self, key: str) -> np.ndarray:
+        logits = np.full(len(self._hashes), np.nan, np.float32)
+        logits[self.plan.rows(self.plan.fits[key].scored)] = self._logits[key]
+        return logits
+
     def _aggregation(self, fold: PlannedFold) -> Task:
         config, patients = self.plan.config, self.plan.patients
 
         def attempt() -> Work:
-            logits = [{name: self._logits[key] for name, key in member.items()} for member in fold.fits]
+            logits = [{name: self._by_image(key) for name, key in member.items()} for member in fold.fits]
             seed = int(np.random.SeedSequence([config.seed, fold.repeat, fold.fold]).generate_state(1)[0])
             cohort = self._bags, patients["label"].to_numpy(), pd.factorize(patients["group"])[0]
             select = config.select == "validation"

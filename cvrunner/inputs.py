@@ -47,11 +47,10 @@ def store_images(cohort: Cohort, config: Config, folder: RunFolder) -> Pixels:
             hashes.append(digest)
             yield image
 
-    path = folder.inputs / "images"
-    with atomic(path) as file:
+    with atomic(folder.inputs / "images") as file:
         index = write_store(file, shrunk())
-    store = SharedFile(f"images-{fingerprint(hashes, shape)}", path)
-    return Pixels(cohort.images.assign(pixel_hash=hashes), bit_depth, store, index)
+    path = (folder.inputs / "images").rename(folder.inputs / f"images-{fingerprint(hashes, shape)}")
+    return Pixels(cohort.images.assign(pixel_hash=hashes), bit_depth, SharedFile(path.name, path), index)
 
 
 def weights_file(backbone: Backbone, folder: RunFolder) -> SharedFile:

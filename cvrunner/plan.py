@@ -20,6 +20,7 @@ class PlannedFit:
     backbone: str
     train: np.ndarray  # masks over patients
     stop: np.ndarray
+    scored: np.ndarray
     keep_weights: bool
 
 
@@ -34,6 +35,12 @@ class PlannedFold:
 
 def recipe_of(config: Config) -> Recipe:
     return Recipe(**{field.name: getattr(config, field.name) for field in fields(Recipe)})
+
+
+def _spelt_alike(recipe: Recipe) -> dict[str, object]:
+    """15 and 15.0 must give one name."""
+    values = asdict(recipe).items()
+    return {key: int(value) if isinstance(value, float) and value.is_integer() else value for key, value in values}
 
 
 def member_patients(roles: np.ndarray, config: Config) -> tuple[np.ndarray, np.ndarray]:
@@ -63,6 +70,7 @@ class Plan:
         self.fits: dict[str, PlannedFit] = {}
         self.folds: list[PlannedFold] = []
         self.data = data_fingerprint(images)
+        self._one_member = splits["inner"].nunique() == 1
         for (repeat, fold), roles in fold_roles(splits).items():
             keys = [
                 {name: self._add_fit(name, member, repeat, f"{fold}.{inner}") for name in backbones}
@@ -75,10 +83,13 @@ class Plan:
     def _add_fit(self, name: str, roles: np.ndarray, repeat: int, member: str) -> str:
         config = self.config
         train, stop = member_patients(roles, config)
-        recipe = config.probe_c if config.frozen else (asdict(recipe_of(config)), config.seed)
+        recipe = config.probe_c if config.frozen else (_spelt_alike(recipe_of(config)), config.seed)
         key = fingerprint(self.network(name), recipe, self._contents[train].tolist(), self._contents[stop].tolist())
         keep = config.keep_weights == "all" or (config.keep_weights == "first_repeat" and repeat == 0)
-        self.fits.setdefault(key, PlannedFit(key, f"{name} repeat {repeat} member {member}", name, train, stop, keep))
+        # Only a fixed split's attention networks read in-sample logits.
+        scored = ~train | self._one_member
+        title = f"{name} repeat {repeat} member {member}"
+        self.fits.setdefault(key, PlannedFit(key, title, name, train, stop, scored, keep))
         return key
 
     def network(self, name: str) -> str:
@@ -91,5 +102,8 @@ class Plan:
         rows = self._content_order[patients[self.patient_of_image[self._content_order]]]
         return Examples.of(rows, self.patient_of_image, self._labels)
 
+    def rows(self, patients: np.ndarray) -> np.ndarray:
+        return np.flatnonzero(patients[self.patient_of_image])
+
     def image_count(self, patients: np.ndarray) -> int:
-        return int(patients[self.patient_of_image].sum())
+        return len(self.rows(patients))

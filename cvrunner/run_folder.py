@@ -1,6 +1,5 @@
 """Every path of a run folder, and the form of what is stored there. docs/run-folder.md describes the format."""
 
-import io
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -147,7 +146,8 @@ class RunFolder:
     # Fits
 
     def save_fit(self, key: str, result: FitResult, pixel_hashes: pd.Series) -> None:
-        logits = pd.DataFrame({"pixel_hash": pixel_hashes, "logit": result.logits}).drop_duplicates("pixel_hash")
+        logits = pd.DataFrame({"pixel_hash": pixel_hashes, "logit": result.logits})
+        logits = logits.dropna().drop_duplicates("pixel_hash")
         files = {"logits.parquet": as_parquet(logits), "fit.json": as_json({**result.facts, "history": result.history})}
         write_sealed(self.fit(key), files | ({WEIGHTS: result.weights} if result.weights else {}))
         self.drop_checkpoint(key)
@@ -181,22 +181,6 @@ class RunFolder:
 
     def drop_checkpoint(self, key: str) -> None:
         shutil.rmtree(self.checkpoints / key, ignore_errors=True)
-
-    # Embeddings of frozen backbones
-
-    def _embedding(self, key: str) -> Path:
-        return self.scratch / "embeddings" / key
-
-    def save_embedding(self, key: str, features: np.ndarray) -> None:
-        buffer = io.BytesIO()
-        np.save(buffer, features)
-        write_sealed(self._embedding(key), {"features.npy": buffer.getvalue()})
-
-    def has_embedding(self, key: str) -> bool:
-        return intact(self._embedding(key), "features.npy")
-
-    def embedding(self, key: str) -> np.ndarray:
-        return np.load(self._embedding(key) / "features.npy")
 
     # Folds
 

@@ -16,6 +16,7 @@ from cvrunner.cohort.table import Cohort
 from cvrunner.compute import Compute, require_local_room
 from cvrunner.config import Config, Design
 from cvrunner.errors import InputError, RunError, bullets, counted
+from cvrunner.estimate import describe_cost
 from cvrunner.evaluation.comparisons import Pair, find_series
 from cvrunner.execution import Execution
 from cvrunner.plan import Plan, fits_per_backbone
@@ -23,7 +24,7 @@ from cvrunner.progress import Progress
 from cvrunner.record import compose_record
 from cvrunner.run_folder import RunFolder
 from cvrunner.status import StatusFile
-from cvrunner.training.backbones import Source, parse_source
+from cvrunner.training.backbones import Source, fetch, parse_source
 
 Reduced = TypeVar("Reduced")
 
@@ -98,17 +99,26 @@ def describe_plan(study: Study) -> list[str]:
 
 
 def dry_run(study: Study, progress: Progress) -> None:
-    """Checks the images and writes the cohort and the splits; downloads and trains nothing."""
+    """Checks the images, writes the cohort and the splits, and estimates the cost. Downloads no weights."""
+    config, folder = study.config, study.folder
+    require_local_room(config)
     for line in describe_plan(study):
         progress.say(line)
     images = inputs.check_images(study.cohort)
-    with study.folder.locked():
-        inputs.require_same_cohort(images, study.folder)
-        if study.folder.record():
-            progress.say(f"Dry run: {study.folder.path} holds a run already, so nothing was written.")
+    with folder.locked():
+        inputs.require_same_cohort(images, folder)
+        if folder.record():
+            progress.say(f"Dry run: {folder.path} holds a run already, so nothing was written.")
         else:
-            study.folder.write_cohort(images, study.splits)
-            progress.say(f"Dry run: wrote images.parquet and splits.csv in {study.folder.path}.")
+            folder.write_cohort(images, study.splits)
+            progress.say(f"Dry run: wrote images.parquet and splits.csv in {folder.path}.")
+        backbones = {source.name: fetch(source, config.image_size, False, config.seed)[0] for source in study.sources}
+        with Compute(config, study.fits, folder, progress, lambda: None) as compute:
+            precision = compute.hardware["precision"] if config.precision == "auto" else config.precision
+            plan = Plan(config, images, study.splits, backbones, precision)
+            compute.pack(plan)
+            for line in describe_cost(plan, compute.timings(plan), compute.slots):
+                progress.say(line)
 
 
 def run(study: Study, progress: Progress, reduce: Callable[[RunFolder], Reduced]) -> Reduced:
@@ -138,10 +148,12 @@ def run(study: Study, progress: Progress, reduce: Callable[[RunFolder], Reduced]
             elif not previous or not any(map(folder.has_started, (plan := plan_at(previous["precision"])).fits)):
                 plan = plan_at(compute.hardware["precision"])
 
-            execution = Execution(plan, pixels, folder, progress)
+            execution = Execution(plan, folder, progress)
             progress.say(f"{counted(len(execution.fits), 'fit')} to do, {len(plan.fits) - len(execution.fits)} reused.")
-            hardware = compute.hardware if execution.fits else previous["hardware"] if previous else {}
+            hardware = previous["hardware"] if previous else {}
             if execution.fits:
+                compute.pack(plan)
+                hardware = compute.hardware
                 needed = disk.plan_bytes(plan, execution.fits, compute.slots)
                 disk.require_space(folder, needed, "The fits and their checkpoints need")
             record = compose_record(
@@ -150,8 +162,9 @@ def run(study: Study, progress: Progress, reduce: Callable[[RunFolder], Reduced]
             folder.write_plan(record, pixels.images, study.splits)
             inputs.store_examples(study.cohort, pixels.bit_depth, config.examples, folder)
             if execution.folds:
+                tasks = execution.tasks(pixels, compute.request, compute.compiled(plan, execution.fits))
                 progress.started = time.time()  # start-up says nothing about the time left
-                compute.scheduler.run(execution.tasks(compute.request))
+                compute.scheduler.run(tasks)
 
         if failed := progress.having("failed"):
             heading = f"The run is incomplete: {counted(len(failed), 'task')} failed. Finished fits are kept."

@@ -14,8 +14,9 @@ from cvrunner.cluster.files import Node, SharedFile
 from cvrunner.training.device import best_precision
 from cvrunner.training.finetune import FineTuning, fine_tune, predict_again
 from cvrunner.training.frozen import embed, fit_probe
-from cvrunner.training.recipe import Backbone, EpochEnd, Examples, FitResult
+from cvrunner.training.recipe import Backbone, EpochEnd, Examples, FitResult, Recipe
 from cvrunner.training.store import ImageStore, StoreIndex
+from cvrunner.training.timing import Timing, time_steps
 
 Images = tuple[SharedFile, StoreIndex]
 
@@ -31,6 +32,10 @@ def inspect(node: Node) -> Iterator[dict[str, object]]:
         "cpu": torch.cpu.get_capabilities().get("cpu_name", platform.machine()),
         "cores": os.cpu_count(),
     }
+
+
+def measure(backbone: Backbone, recipe: Recipe, precision: str, frozen: bool, node: Node) -> Iterator[Timing]:
+    yield time_steps(backbone, recipe, precision, frozen, node.gpu)
 
 
 def train(

@@ -56,3 +56,8 @@ def test_a_wrong_config_names_its_fault(tmp_path, content, message):
 def test_the_manual_explains_every_key():
     manual = (Path(__file__).parents[1] / "docs/configuration.md").read_text()
     assert [key for key in load_config().model_dump() if f"`{key}`" not in manual] == []
+
+
+def test_the_default_backbones_are_the_studys():
+    for design, expected in (("fixed-split", ["swin", "resn", "effi", "dens"]), ("cv", ["swin", "resn"])):
+        assert [name[:4] for name in load_config().for_design(design).backbones] == expected

@@ -64,7 +64,7 @@ def test_a_repeated_command_trains_nothing_even_if_the_files_moved(cohort, origi
 @pytest.mark.parametrize(
     ("change", "new_fits"),
     [
-        ({"methods": ["vote"]}, 0),
+        ({"methods": ["vote"], "rotation_degrees": 15.0}, 0),
         ({"repeats": 2}, 6),
         ({"backbones": ["test_resnet", "test_convnext"]}, 6),
         ({"learning_rate": 2e-3}, 6),
@@ -173,6 +173,18 @@ def test_distinct_patients_with_random_labels_score_at_chance(tmp_path):
     seen = stored.images["patient"].isin(stored.splits.query("fold == 0 and inner == 0 and role == 'train'")["patient"])
     logits = RunFolder(tmp_path / "run").logits(key, stored.images["pixel_hash"])
     assert roc_auc_score(stored.images["label"][seen], logits[seen]) > 0.99
+
+
+def test_runs_that_share_a_cache_embed_once(cohort, tmp_path):
+    first, second = (run_tiny(cohort, tmp_path / name, frozen=True, cache=tmp_path / "cache") for name in "ab")
+    assert (len(first.worked("embedding")), second.worked("embedding")) == (1, [])
+    assert patients_csv(tmp_path / "a") == patients_csv(tmp_path / "b")
+
+
+def test_a_plan_too_small_to_repay_compiling_is_not_compiled(cohort, original, tmp_path):
+    assert "Timing a few steps of test_resnet." in run_tiny(cohort, tmp_path, compile="auto").lines
+    assert {fit["compiled"] for fit in fit_facts(tmp_path).values()} == {False}
+    assert patients_csv(tmp_path) == patients_csv(original)
 
 
 def test_the_longest_fits_start_first(cohort, tmp_path):

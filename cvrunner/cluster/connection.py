@@ -21,6 +21,8 @@ NO_REPORTS = {
     "RAY_USAGE_STATS_REPORT_URL": f"{NOWHERE}/",
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # would upload the working directory
 }
+# Each step on a CPU maps its activations anew. In huge pages that costs a small part of what it does in ordinary ones.
+HUGE_PAGES = {"THP_MEM_ALLOC_ENABLE": "1"}
 LOOPBACK_ONLY = {
     # Despite its name, this works on Linux too. Without it Ray asks a public DNS server and listens on every interface.
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
@@ -62,7 +64,7 @@ def environment(values: dict[str, str]) -> Iterator[None]:
 @contextmanager
 def connected(address: str | None) -> Iterator[None]:
     """A Ray that the caller started is used as it is, and left running."""
-    with environment(NO_REPORTS | ({} if address else LOOPBACK_ONLY)):
+    with environment(NO_REPORTS | ({} if address else LOOPBACK_ONLY | HUGE_PAGES)):
         import ray  # reads the environment as it is imported
 
         ours = not ray.is_initialized()
@@ -109,7 +111,7 @@ def _attach(address: str) -> None:
             host, _, port = address.rpartition(":")
             socket.create_connection((host.strip("[]"), int(port)), timeout=10).close()
         # By path: `ray job submit` copies this setting, and cannot copy a module.
-        code = {"py_modules": [cvrunner.__path__[0]]}
+        code = {"py_modules": [cvrunner.__path__[0]], "env_vars": HUGE_PAGES}
         ray.init(address, runtime_env=code, logging_level=logging.ERROR, log_to_driver=False)
     except (OSError, ValueError, RuntimeError, ray.exceptions.RayError) as error:
         raise InputError(f"Cannot join the Ray cluster at {address} (expected HOST:PORT or auto): {error}") from None

@@ -12,8 +12,9 @@ import ray
 from ray.exceptions import OutOfMemoryError, RayError, RayTaskError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
+from cvrunner.cluster.cards import Cards
 from cvrunner.cluster.files import Courier, clear_node_cache
-from cvrunner.cluster.tasks import Request, Resources, Task, describe_nodes
+from cvrunner.cluster.tasks import Request, Resources, Task, Work, describe_nodes
 from cvrunner.cluster.worker import Driver, perform
 from cvrunner.errors import RunError, counted
 from cvrunner.fingerprint import fingerprint
@@ -23,7 +24,7 @@ from cvrunner.training.recipe import FitError
 POLL_SECONDS = 0.5
 # Tasks beyond the free slots wait inside Ray, where an autoscaler sees them and a new node finds them.
 LEAST_BACKLOG = 8
-# A worker that holds another card exits before it starts the task; that costs a moment, and is not the task's fault.
+# A task may be sent to a worker that has just died; that costs a moment, and is not the task's fault.
 FALSE_STARTS = 32
 CLEAN_UP_SECONDS = 3
 
@@ -62,6 +63,7 @@ class Scheduler:
         self._driver = Driver(here, fingerprint(str(inputs)), courier)
         self._queue: list[Task] = []
         self._flying: dict[Any, Task] = {}
+        self._cards = Cards()
         self._false_starts: Counter[str] = Counter()
         self._visited: set[str] = set()
 
@@ -71,20 +73,22 @@ class Scheduler:
     def run(self, tasks: Sequence[Task]) -> None:
         """Returns when each task is done, has failed, or was skipped because one before it failed."""
         self._progress.tasks.update({task.name: task.progress for task in tasks})
-        self._queue = list(tasks)
+        self._queue = sorted(tasks, key=lambda task: -task.progress.cost)
         last_active, announced = time.monotonic(), False
         while self._queue or self._flying:
             nodes = self.nodes()
             self._submit(nodes)
-            ready, _ = ray.wait(list(self._flying), timeout=POLL_SECONDS)
-            for stream in ready:
-                self._receive(stream)
+            requests = {stream: task.request for stream, task in self._flying.items()}
+            requests |= {reference: request for reference, (request, _) in self._cards.starting.items()}
+            ready, _ = ray.wait(list(requests), timeout=POLL_SECONDS)
+            for stream in ready and ray.wait(list(requests), num_returns=len(requests), timeout=0)[0]:
+                (self._receive if stream in self._flying else self._cards.arrived)(stream)
             self._progress.changed()
             self._tick()
-            if ready or not self._flying or self._progress.having("running"):
+            if ready or not requests or self._progress.having("running"):
                 last_active, announced = time.monotonic(), False
                 continue
-            request = next(iter(self._flying.values())).request
+            request = next(iter(requests.values()))
             wanted = f"a node with {request} free; the cluster has {describe_nodes(nodes)}"
             idle = time.monotonic() - last_active
             if idle > self._limits.wait_seconds:
@@ -96,20 +100,32 @@ class Scheduler:
     def _submit(self, nodes: list[Resources]) -> None:
         flying = Counter(task.request for task in self._flying.values())
         fits = sum(task.progress.kind != "fold" for task in self._flying.values())
-        for task in sorted(self._queue, key=lambda task: -task.progress.cost):
-            before = {self._progress.tasks[name].state for name in task.after}
-            is_fit = task.progress.kind != "fold"
-            full = flying[task.request] >= self._window(task.request, nodes)
-            if before & {"failed", "skipped"}:
-                self._set(task, "skipped")
-            elif before - {"done"} or full or (is_fit and fits == self._limits.concurrent_fits):
+        windows = {request: self._window(request, nodes) for request in {task.request for task in self._queue}}
+        without_worker: Counter[Request] = Counter()
+        for task in list(self._queue):
+            request, is_fit = task.request, task.progress.kind != "fold"
+            before = (self._progress.tasks[name].state for name in task.after)
+            if flying[request] >= windows[request] or (is_fit and fits == self._limits.concurrent_fits):
                 continue
-            else:
-                remote = _perform.options(num_cpus=task.request.cpus, num_gpus=task.request.gpus, name=task.name)
-                self._flying[remote.remote(task.work(), task.request, self._driver)] = task
-                flying[task.request] += 1
-                fits += is_fit
+            if blocked := next((state for state in before if state != "done"), None):
+                if blocked in ("failed", "skipped"):
+                    self._queue.remove(task)
+                    self._set(task, "skipped")
+                continue
+            flying[request] += 1
+            fits += is_fit
+            if request.gpus and not self._cards.has_idle(request):
+                without_worker[request] += 1
+                continue
             self._queue.remove(task)
+            self._flying[self._start(task, task.work())] = task
+        self._cards.provide(without_worker, {task.request for task in self._queue})
+
+    def _start(self, task: Task, work: Work) -> Any:
+        request = task.request
+        if request.gpus:
+            return self._cards.submit(request, task.name, work, request, self._driver)
+        return _perform.options(num_cpus=request.cpus, name=task.name).remote(work, request, self._driver)
 
     def _window(self, request: Request, nodes: list[Resources]) -> int:
         slots = request.slots(nodes)
@@ -121,10 +137,12 @@ class Scheduler:
             event, place = ray.get(next(stream))
         except StopIteration:
             del self._flying[stream]
+            self._cards.ended(stream, well=True)
             self._set(task, "done")
         except RayError as error:
             del self._flying[stream]
-            ray.cancel(stream, force=False)
+            if not self._cards.ended(stream, well=False):
+                ray.cancel(stream, force=False)
             self._handle(task, error)
         else:
             if event is None:
@@ -162,8 +180,10 @@ class Scheduler:
 
     def close(self) -> None:
         """Stops what still runs, and removes the images from the nodes."""
-        for stream in self._flying:
-            ray.cancel(stream, force=True)
+        self._cards.close()
+        for stream, task in self._flying.items():
+            if not task.request.gpus:
+                ray.cancel(stream, force=True)
         alive = {node["NodeID"] for node in ray.nodes() if node["Alive"]}
         others = (self._visited & alive) - {self._driver.node}
         if clearing := [_clear_node_cache.options(**_on(node)).remote(node, self._driver.run) for node in others]:

@@ -1,10 +1,12 @@
 """The one function that runs on a Ray worker."""
 
+import gc
 import os
 import socket
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -24,19 +26,17 @@ class Driver:
     courier: Any
 
 
-_first_gpus: list[str] | None = None
+@cache
+def _settle() -> None:
+    # The collection after each fit then skips the many objects that the imports made.
+    gc.freeze()
 
 
 def perform(work: Work, request: Request, driver: Driver) -> Iterator[tuple[Any, dict[str, Any]]]:
     """Yields (event, where it happened), beginning with an event of None."""
-    global _first_gpus
+    _settle()
     context = ray.get_runtime_context()
     gpus = context.get_accelerator_ids()["GPU"]
-    if _first_gpus is None:
-        _first_gpus = gpus
-    if gpus and gpus != _first_gpus:
-        # CUDA reads its device mask once a process, so this worker would train on another fit's card.
-        os._exit(0)
 
     def read(path: Path, offset: int) -> bytes:
         return ray.get(driver.courier.read.remote(path, offset))

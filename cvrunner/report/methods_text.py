@@ -8,6 +8,9 @@ from cvrunner.evaluation.metrics import BOOTSTRAP_DRAWS
 from cvrunner.report.results import Results
 from cvrunner.report.wording import pair_name
 
+# Paths and addresses say nothing of the science, and a report travels.
+UNSHOWN_SETTINGS = ("data", "out", "cache", "address", "backbones")
+
 
 def methods_paragraph(results: Results) -> str:
     if not results.run:
@@ -141,10 +144,7 @@ def provenance(results: Results) -> dict[str, str]:
         return "; ".join(f"{key}: {value}" for key, value in facts.items() if value not in (None, []))
 
     devices = sorted({f"{fit['device']} with {counted(fit['threads'], 'thread')}" for fit in stored.fits.values()})
-    # Paths and addresses say nothing of the science, and a report travels.
-    settings = {
-        key: value for key, value in record["config"].items() if key not in ("data", "out", "address", "backbones")
-    }
+    settings = {key: value for key, value in record["config"].items() if key not in UNSHOWN_SETTINGS}
     return {
         "Last command": f"{record['design']}, {record['started']}",
         "Data fingerprint": record["data_fingerprint"],

@@ -1,7 +1,10 @@
 """Finds a timm backbone and its weights on the driver, and rebuilds it on a worker."""
 
+import copy
+import json
 import sys
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -103,11 +106,18 @@ def _load_strictly(network: Any, file: Path) -> None:
         raise ValueError(f"{file.name} is for another architecture; these differ: {some(missing + unexpected, 3)}")
 
 
-def build(backbone: Backbone, weights: Path) -> Any:
-    """The network without a head: images to features."""
-    network = timm.create_model(backbone.architecture, num_classes=0, **backbone.arguments)
-    network.load_state_dict(load_file(weights))
+def build(backbone: Backbone, weights: Path | None) -> Any:
+    """The network without a head: images to features. Without `weights` it is only good for timing."""
+    network = copy.deepcopy(_blank(backbone.architecture, json.dumps(backbone.arguments)))
+    if weights:
+        network.load_state_dict(load_file(weights))
     return network
+
+
+@lru_cache(maxsize=1)
+def _blank(architecture: str, arguments: str) -> Any:
+    """A copy is quicker than drawing new random weights."""
+    return timm.create_model(architecture, num_classes=0, **json.loads(arguments))
 
 
 def serialise(network: torch.nn.Module) -> bytes:

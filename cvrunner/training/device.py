@@ -11,10 +11,8 @@ from accelerate.state import AcceleratorState, GradientState
 from accelerate.utils import patch_environment
 from torch import Tensor
 
-from cvrunner.training.recipe import Backbone, FitError
-from cvrunner.training.store import ImageStore
+from cvrunner.training.recipe import FitError
 
-EVALUATION_BATCH = {"cpu": 8, "cuda": 64}
 # Under srun or mpirun, accelerate would take a fit for one rank of a distributed job, and wait for the others.
 ONE_PROCESS = {"LOCAL_RANK": -1, "WORLD_SIZE": 1, "PMI_SIZE": 1, "OMPI_COMM_WORLD_SIZE": 1, "MV2_COMM_WORLD_SIZE": 1}
 
@@ -58,30 +56,3 @@ def send(array: np.ndarray, device: torch.device) -> Tensor:
     """Copies without making the host wait for the device."""
     tensor = torch.from_numpy(array)
     return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor
-
-
-class Normalise:
-    """(batch, 3, size, size) from 0 to 255, to the backbone's channels-last input."""
-
-    def __init__(self, backbone: Backbone, device: torch.device) -> None:
-        self._mean = 255 * torch.tensor(backbone.mean, device=device)[:, None, None]
-        self._std = 255 * torch.tensor(backbone.std, device=device)[:, None, None]
-
-    def __call__(self, images: Tensor) -> Tensor:
-        return ((images - self._mean) / self._std).contiguous(memory_format=torch.channels_last)
-
-
-@torch.no_grad()
-def predict(
-    network: torch.nn.Module, backbone: Backbone, store: ImageStore, rows: np.ndarray, device: torch.device
-) -> np.ndarray:
-    """The network's output for the evaluation pixels of each row."""
-    network.eval()
-    normalise, size = Normalise(backbone, device), EVALUATION_BATCH[device.type]
-    # Every batch is full, so that an image's output does not depend on how many others there are.
-    batches = np.resize(rows, (-(-len(rows) // size), size))
-    outputs = [
-        network(normalise(send(store.centre_crops(batch, backbone.image_size), device).permute(0, 3, 1, 2)))
-        for batch in batches
-    ]
-    return torch.cat(outputs)[: len(rows)].float().cpu().numpy()

@@ -17,7 +17,9 @@ from torch.nn.functional import binary_cross_entropy_with_logits
 
 from cvrunner.training.augment import augment, coefficients, draw
 from cvrunner.training.backbones import build, serialise
-from cvrunner.training.device import Normalise, accelerated, predict, send
+from cvrunner.training.compiled import compiled_forward, fused_augment
+from cvrunner.training.device import accelerated, send
+from cvrunner.training.feed import Feed, ResidentFeed
 from cvrunner.training.recipe import Backbone, EpochEnd, Examples, FitResult, Recipe, require_finite
 from cvrunner.training.store import ImageStore
 
@@ -38,6 +40,9 @@ class FineTuning:
     train: Examples
     stop: Examples | None  # None for a schedule of fixed length
     keep_weights: bool
+    scored: np.ndarray | None = None  # the rows that need a logit; None for all
+    compile: bool = False
+    images_on_gpu: bool = False
 
 
 def fine_tune(
@@ -62,17 +67,17 @@ def fine_tune(
                 cost = max(least_cost, saved_at - now)
 
         trainer.network.load_state_dict(trainer.best)
-        facts: dict[str, object] = {"kept_epoch": kept_epoch(trainer.history), "resumed_at_epoch": resumed_at}
+        facts = {"kept_epoch": kept_epoch(trainer.history), "resumed_at_epoch": resumed_at, "compiled": fit.compile}
         final = serialise(trainer.network) if fit.keep_weights else None
-        yield FitResult(trainer.logits(np.arange(len(store))), final, trainer.history, facts)
+        yield FitResult(trainer.final_logits(), final, trainer.history, dict(facts))
 
 
 def predict_again(fit: FineTuning, store: ImageStore, weights: Path, gpu: bool, trained: bytes) -> np.ndarray:
-    """The logits of every image from a finished fit's own weights."""
+    """The logits from a finished fit's own weights."""
     with accelerated(gpu, fit.precision) as accelerator:
         trainer = Trainer(fit, store, weights, accelerator)
         trainer.network.load_state_dict(load(trained))
-        return trainer.logits(np.arange(len(store)))
+        return trainer.final_logits()
 
 
 # The schedule is a function of the history alone, so a checkpoint holds no scheduler state.
@@ -102,8 +107,17 @@ def learning_rate(history: History, recipe: Recipe) -> float:
     return history[-1]["learning_rate"] / (2 if halve else 1)
 
 
+def validation_scores(logits: np.ndarray, stop: Examples) -> dict[str, float]:
+    losses = np.logaddexp(0, np.where(stop.labels, -logits, logits))
+    return {
+        "validation_loss": float(np.mean(stop.weights * losses)),
+        "validation_macro_f1": float(f1_score(stop.labels, logits >= 0, average="macro")),
+        "validation_auroc": float(roc_auc_score(stop.labels, logits)),
+    }
+
+
 class Trainer:
-    def __init__(self, fit: FineTuning, store: ImageStore, weights: Path, accelerator: Accelerator) -> None:
+    def __init__(self, fit: FineTuning, store: ImageStore, weights: Path | None, accelerator: Accelerator) -> None:
         self.fit, self.store, self.accelerator = fit, store, accelerator
         network = build(fit.backbone, weights)
         torch.manual_seed(fit.seed)
@@ -114,9 +128,10 @@ class Trainer:
             network.parameters(), fit.recipe.learning_rate, weight_decay=fit.recipe.weight_decay, fused=True
         )
         self.network, self.optimiser = accelerator.prepare(network, adam)
-        self.normalise = Normalise(fit.backbone, accelerator.device)
+        self.feed = (ResidentFeed if fit.images_on_gpu else Feed)(store, fit.backbone, accelerator.device)
         self.history: History = []
         self.best: dict[str, Any] = {}
+        self.best_logits: np.ndarray | None = None  # of the rows that stop the fit
 
     def run_epoch(self) -> None:
         started, epoch = time.monotonic(), len(self.history) + 1
@@ -125,11 +140,15 @@ class Trainer:
             group["lr"] = rate
         loss = self.steps(epoch).item()
         require_finite(loss, f"The training loss of epoch {epoch}")
-        scores = self._validate(self.fit.stop) if self.fit.stop else {}
-        seconds = time.monotonic() - started
-        self.history.append({"epoch": epoch, "learning_rate": rate, "train_loss": loss, **scores, "seconds": seconds})
+        facts = {"epoch": epoch, "learning_rate": rate, "train_loss": loss, "train_seconds": time.monotonic() - started}
+        logits = None
+        if stop := self.fit.stop:
+            logits = self.logits(stop.rows)
+            facts |= validation_scores(logits, stop)
+        self.history.append(facts | {"seconds": time.monotonic() - started})
         if kept_epoch(self.history) == epoch:
             self.best = {key: value.clone() for key, value in self.network.state_dict().items()}
+            self.best_logits = logits
 
     def steps(self, epoch: int) -> torch.Tensor:
         """One pass over the training images; the mean loss. The host never waits for the device in here."""
@@ -148,8 +167,7 @@ class Trainer:
         # A last batch of one image joins the one before: batch normalisation needs two.
         starts = range(0, len(rows) - 1, self.fit.recipe.batch_size)
         for batch in map(slice, starts, [*starts[1:], len(rows)]):
-            images = augment(send(self.store.padded(rows[batch]), device), numbers[batch], self.fit.backbone.image_size)
-            logits = self.network(self.normalise(images))[:, 0]
+            logits = self._augmented_logits(self.feed.canvases(rows[batch]), numbers[batch])
             loss = binary_cross_entropy_with_logits(logits, labels[batch], weights[batch])
             self.accelerator.backward(loss)
             self.optimiser.step()
@@ -157,19 +175,30 @@ class Trainer:
             total += loss.detach() * len(logits)
         return total / len(rows)
 
+    def _augmented_logits(self, canvases: torch.Tensor, numbers: torch.Tensor) -> torch.Tensor:
+        size, device = self.feed.size, self.feed.device.type
+        # An epoch's last batch has another size in every fit, and would be compiled again each time.
+        if not self.fit.compile or len(numbers) != self.fit.recipe.batch_size:
+            return self.network(self.feed.normalise(augment(canvases, numbers, size)))[:, 0]
+        torch.compiler.cudagraph_mark_step_begin()
+        images = self.feed.normalise(fused_augment(device)(canvases, numbers, size))
+        with self.accelerator.autocast():
+            return compiled_forward(device)(self.network, images)[:, 0].float()
+
     def logits(self, rows: np.ndarray) -> np.ndarray:
-        logits = predict(self.network, self.fit.backbone, self.store, rows, self.accelerator.device)[:, 0]
+        logits = self.feed.predict(self.network, rows)[:, 0]
         require_finite(logits, "A logit")
         return logits
 
-    def _validate(self, stop: Examples) -> dict[str, float]:
-        logits = self.logits(stop.rows)
-        losses = np.logaddexp(0, np.where(stop.labels, -logits, logits))
-        return {
-            "validation_loss": float(np.mean(stop.weights * losses)),
-            "validation_macro_f1": float(f1_score(stop.labels, logits >= 0, average="macro")),
-            "validation_auroc": float(roc_auc_score(stop.labels, logits)),
-        }
+    def final_logits(self) -> np.ndarray:
+        """One for each row of the store; NaN where none is needed."""
+        logits = np.full(len(self.store), np.nan, np.float32)
+        if self.fit.stop and self.best_logits is not None:
+            logits[self.fit.stop.rows] = self.best_logits
+        rows = np.arange(len(logits)) if self.fit.scored is None else self.fit.scored
+        if len(rows := rows[np.isnan(logits[rows])]):
+            logits[rows] = self.logits(rows)
+        return logits
 
     def checkpoint(self) -> bytes:
         scaler, buffer = self.accelerator.scaler, io.BytesIO()

@@ -67,7 +67,7 @@ class EpochEnd:
 
 @dataclass(frozen=True)
 class FitResult:
-    logits: np.ndarray  # one for each image of the store
+    logits: np.ndarray  # one for each image of the store; NaN where none is needed
     weights: bytes | None  # safetensors
     history: list[dict[str, float]] = field(default_factory=list)
     facts: dict[str, object] = field(default_factory=dict)

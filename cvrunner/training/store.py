@@ -63,7 +63,7 @@ def write_store(file: BinaryIO, images: Iterable[Shrunk]) -> StoreIndex:
 
 class ImageStore:
     def __init__(self, path: Path, index: StoreIndex) -> None:
-        self.index = index
+        self.path, self.index = path, index
         self._offsets = index.offsets
         self._bytes = np.memmap(path, np.uint8, mode="r")
 

@@ -1,0 +1,108 @@
+"""Slot use of the real scheduler on logical GPUs, and a fit's fixed cost: python -m benchmarks.scheduling"""
+
+import os
+import time
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+
+from cvrunner import work
+from cvrunner.cluster.connection import LOOPBACK_ONLY, NO_REPORTS, connected, environment
+from cvrunner.cluster.files import SharedFile
+from cvrunner.cluster.tasks import Request, Task
+from cvrunner.estimate import makespan
+from cvrunner.progress import Progress, TaskProgress
+from cvrunner.run_folder import RunFolder
+from cvrunner.training.device import best_precision
+from cvrunner.training.recipe import FitResult
+from tests.training.fits import small_fit
+
+# Swin-Small and ResNet-50. The scheduler knows these costs, but not the epoch at which a fit will stop.
+EPOCH_COSTS, EPOCHS, SECONDS_A_PLAN = (2.1, 1.0), (8, 20), 60
+ENDS = {}
+
+
+def sleep_epochs(epochs, seconds, node):
+    for epoch in range(epochs):
+        time.sleep(seconds)
+        yield epoch
+
+
+def wait_for_all(place, count, node):
+    (place / str(os.getpid())).mkdir(parents=True)
+    while len(list(place.iterdir())) < count:
+        time.sleep(0.5)
+    yield count
+
+
+def stand_in(name, request, cost, epochs, seconds, after=()):
+    progress = TaskProgress(name, "fit" if request.gpus else "fold", cost)
+    asleep = partial(sleep_epochs, epochs, seconds)
+    return Task(
+        name, progress, request, lambda: asleep, lambda _, place: ENDS.update({name: place["ended"]}), frozenset(after)
+    )
+
+
+def slot_use(gpus, folder):
+    with environment(NO_REPORTS | LOOPBACK_ONLY):
+        import ray
+
+        ray.init("local", num_cpus=gpus + 1, num_gpus=gpus, include_dashboard=False, logging_level="ERROR")
+    from cvrunner.cluster.scheduler import Limits, scheduling
+
+    costs, epochs = np.repeat(EPOCH_COSTS, 60), np.random.default_rng(0).integers(*EPOCHS, 120, endpoint=True)
+    seconds = costs * SECONDS_A_PLAN * gpus / (costs @ epochs)
+    fits = [stand_in(f"fit {n}", Request(1, 1), costs[n], epochs[n], seconds[n]) for n in range(120)]
+    members = [[fit.name for fit in fits[4 * n :][:4] + fits[60 + 4 * n :][:4]] for n in range(15)]
+    folds = [stand_in(f"fold {n}", Request(), 0.1, 1, 0.05, after) for n, after in enumerate(members)]
+
+    def meeting(n):
+        wait = partial(wait_for_all, folder / f"meeting of {gpus}", gpus + 1)
+        return Task(f"warm {n}", TaskProgress("", "fit"), Request(1, int(n < gpus)), lambda: wait, lambda *_: None)
+
+    with scheduling(folder, Limits(False, None, 0, 600), Progress(), lambda: None) as scheduler:
+        # Workers import torch once, all on this machine's few cores; a cluster's nodes do that side by side.
+        scheduler.run([meeting(n) for n in range(gpus + 1)])
+        started = time.time()
+        scheduler.run(fits + folds)
+        took = max(ENDS[fit.name] for fit in fits) - started
+    ray.shutdown()
+    foresight = SECONDS_A_PLAN / makespan(list(seconds * epochs), gpus)
+    print(
+        f"{gpus} GPUs: slot use {SECONDS_A_PLAN / took:.1%}; {foresight:.1%} if each fit's length were known",
+        flush=True,
+    )
+
+
+def fixed_cost(architecture, folder):
+    """All of a fit that is not an epoch or its last predictions, from submission to its weights on disk."""
+    from cvrunner.cluster.scheduler import Limits, scheduling
+
+    fit, store, weights = small_fit(folder, architecture, 224, 8, best_precision(False), epochs=1)
+    fit = replace(fit, scored=fit.stop.rows)
+    files, results = ((SharedFile("", store.path), store.index), SharedFile("", weights)), []
+
+    def receive(event, _):
+        if isinstance(event, FitResult):
+            RunFolder(folder).save_fit("fit", event, np.arange(8))
+            results.append(event.history[0]["seconds"])
+
+    costs, train = [], partial(work.train, fit, *files, None)
+    with scheduling(folder, Limits(False, None, 0, 600), Progress(), lambda: None) as scheduler:
+        for _ in range(4):
+            started = time.monotonic()
+            scheduler.run([Task("fit", progress := TaskProgress("", "fit"), Request(), lambda: train, receive)])
+            assert not progress.error, progress.error
+            costs.append(time.monotonic() - started - results[-1])
+    print(f"{architecture}: {np.median(costs[1:]):.2f} s of fixed cost a fit on a warm worker", flush=True)
+
+
+with TemporaryDirectory() as temporary:
+    for count in (8, 32):
+        slot_use(count, Path(temporary))
+    with connected(None):
+        for name in ("resnet18", "resnet50", "swin_small_patch4_window7_224"):
+            fixed_cost(name, Path(temporary))

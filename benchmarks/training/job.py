@@ -1,0 +1,62 @@
+"""The fits that every contender runs."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import torch
+
+from cvrunner.cohort.breakhis import read_breakhis
+from cvrunner.splits import ROLES, cross_validation, fold_roles
+from cvrunner.training.recipe import Examples, Recipe
+
+SIZE, BATCH = 224, 32
+GPU = torch.cuda.is_available()
+
+
+@dataclass(frozen=True)
+class Fit:
+    seed: int
+    train: Examples
+    validation: Examples
+    test: Examples
+
+
+@dataclass(frozen=True)
+class Job:
+    backbone: str
+    pretrained: bool
+    recipe: Recipe
+    paths: list[Path]
+    fits: list[Fit]
+    warm_up: Fit  # one batch; start-up ends when a contender has run it
+
+
+@dataclass(frozen=True)
+class Outcome:
+    started: float  # time.time() when start-up ended
+    ended: float
+    step_rate: float  # training images a second of the whole machine, while it takes steps
+    histories: list[list[dict[str, float]]]
+
+
+def make_job(
+    data: Path, backbone: str, pretrained: bool, fits: int, epochs: int, most_images: int | None, rate: float = 1e-4
+) -> Job:
+    """The first members of a 5-fold split, cut to `most_images` training images and a third as many of the others."""
+    cohort = read_breakhis(data)
+    patient = pd.Index(cohort.patients["patient"]).get_indexer(cohort.images["patient"])
+    labels, random = cohort.images["label"].to_numpy(), np.random.default_rng(0)
+    folds = fold_roles(cross_validation(cohort.patients, cohort.classes, 5, 3, 4, 42))
+    members = np.concatenate(list(folds.values()))
+
+    def fit(seed: int, most: int | None) -> Fit:
+        parts = [random.permutation(np.flatnonzero(members[seed][patient] == role)) for role in ROLES]
+        cut = [rows[: most and most // share] for rows, share in zip(parts, (1, 3, 3), strict=True)]
+        return Fit(seed, *(Examples.of(rows, patient, labels) for rows in cut))
+
+    # The study's recipe, except that no fit stops early: every contender does the same work.
+    recipe = Recipe(epochs, BATCH, rate, 1e-4, "plateau", 2, epochs + 1, 0.8, 0.5, 15, 0.1)
+    paths = [cohort.root / name for name in cohort.images["image"]]
+    return Job(backbone, pretrained, recipe, paths, [fit(seed, most_images) for seed in range(fits)], fit(0, BATCH))

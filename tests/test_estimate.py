@@ -1,0 +1,45 @@
+"""Worked examples: 20 patients of 10 images in 5 folds, so a member trains on 120, stops on 40 and is tested on 40."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from cvrunner.cohort.table import patients_of
+from cvrunner.config import load_config
+from cvrunner.estimate import describe_cost, fits_a_card, makespan, repays_compiling
+from cvrunner.plan import Plan
+from cvrunner.splits import cross_validation
+from cvrunner.training.recipe import Backbone
+from cvrunner.training.timing import Timing
+
+
+def plan_of(**settings):
+    patient = np.repeat(np.arange(20), 10)
+    images = pd.DataFrame({"patient": patient.astype(str), "group": patient.astype(str), "label": patient % 2})
+    images = images.assign(magnification="40X", pixel_hash=images.index.astype(str))
+    splits = cross_validation(patients_of(images), ("0", "1"), 5, 1, 4, 0)
+    backbone = Backbone("net", {}, 224, [], [], 10**6, 1, "", False)
+    return Plan(load_config(**settings), images, splits, {"net": backbone}, "fp32")
+
+
+def test_the_time_spans_the_earliest_and_the_latest_stop():
+    time, memory, _ = describe_cost(plan_of(), {"net": Timing(0.1, 0.025, 2.5e9, 0, 0)}, 4)
+    # Five rounds of 6 or 30 epochs of 13 s and 1 s of prediction, and 19 s of analysis
+    assert time == "Time: 7 min to 33 min, depending on early stopping, for 20 fits, 4 at once."
+    assert memory == "Memory: about 2.5 GB a fit."
+
+
+@pytest.mark.parametrize(("slots", "expected"), [(1, True), (2, False)])
+def test_compiling_must_repay_every_worker(slots, expected):
+    # 20 fits × 6 epochs × 12 s, of which 7 % is 101 s; compiling costs 90 s a worker.
+    plan = plan_of()
+    assert repays_compiling(plan, list(plan.fits.values()), Timing(0.1, 0, 0, 0, 0), slots) == expected
+
+
+@pytest.mark.parametrize(("card", "images", "expected"), [(80, 0, 4), (24, 0, 3), (24, 4, 2), (6, 0, 1)])
+def test_a_card_holds_as_many_of_the_largest_fit_as_its_memory_allows(card, images, expected):
+    assert fits_a_card([Timing(0, 0, 0, used * 1e9, card * 1e9) for used in (2, 5)], images * 1e9) == expected
+
+
+def test_the_longest_fit_is_placed_first():
+    assert makespan([1, 1, 1, 1, 4], 2) == 4
