@@ -90,7 +90,7 @@ def fixed_cost(architecture, folder):
             RunFolder(folder).save_fit("fit", event, np.arange(8))
             results.append(event.history[0]["seconds"])
 
-    costs, train = [], partial(work.train, fit, *files, None)
+    costs, train = [], partial(work.train, fit, *files, None, 0)
     with scheduling(folder, Limits(False, None, 0, 600), Progress(), lambda: None) as scheduler:
         for _ in range(4):
             started = time.monotonic()

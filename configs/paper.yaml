@@ -1,15 +1,1 @@
-# The study as published: cvrunner fixed-split --config configs/paper.yaml --data PATH
-# The training recipe is the default one.
-
-# The study splits its 82 patient folders, so slides of one case number can fall on both sides.
-group_by: patient
-seed: 42
-train_fraction: 0.70
-validation_fraction: 0.15
-
-backbones:
-  - swin_small_patch4_window7_224.ms_in1k
-  - resnet50.a1_in1k
-  - efficientnet_b0.ra_in1k
-  - densenet121.ra_in1k
-select: validation
+../cvrunner/configs/paper.yaml

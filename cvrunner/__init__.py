@@ -1,6 +1,26 @@
 """Patient-disjoint cross-validation of image classifiers.
 
-The command line and the run folder are the public interface. The modules of this package are internal.
+The names in `__all__`, the command line and the run folder are public. The modules of this package are internal.
 """
 
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from cvrunner.errors import InputError, RunError
+
+if TYPE_CHECKING:
+    from cvrunner.api import compare, cross_validate, fixed_split, load_run, predict
+
 __version__ = "0.1.0"
+__all__ = ["InputError", "RunError", "compare", "cross_validate", "fixed_split", "load_run", "predict"]
+
+
+def __getattr__(name: str) -> Any:
+    # On first use, so that the command line starts quickly.
+    if name in __all__:
+        return getattr(import_module("cvrunner.api"), name)
+    raise AttributeError(f"module 'cvrunner' has no attribute '{name}'")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

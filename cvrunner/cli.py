@@ -2,6 +2,7 @@
 
 import inspect
 import os
+import shlex
 import signal
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -9,12 +10,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
+from rich.markup import escape
 
 import cvrunner
 from cvrunner.errors import InputError, RunError
 
 if TYPE_CHECKING:
-    from cvrunner.config import Design
+    from cvrunner.config import Config, Design
     from cvrunner.report.results import Results
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
@@ -23,16 +25,35 @@ RunArgument = Annotated[Path, typer.Argument(metavar="RUN", help="A run folder."
 
 # Each flag of a study sets the config key that it is listed under: type, flag, help.
 Flags = dict[str, tuple[Any, str, str]]
+TABLE_FLAGS: Flags = {
+    "positive": (list[str], "--positive", "A label that counts as positive, where that is not evident. Repeatable."),
+    "image_root": (Path, "--image-root", "Where a table's paths start. Default: the table's folder."),
+    **{
+        f"{role}_column": (str, f"--{role}-column", f"The table's name for its {role} column.")
+        for role in ("image", "patient", "label", "magnification", "group")
+    },
+}
+DATA_HELP = "A table of images, folders laid out as label/patient/[magnification/]image, or BreakHis."
+DATA_FLAGS: Flags = {
+    "data": (Path, "--data", f"{DATA_HELP} Default: $CVRUNNER_DATA."),
+    "config": (
+        Path,
+        "--config",
+        "A YAML file of settings, or laptop, paper, confirmatory or search. Flags override it.",
+    ),
+    "group_by": (str, "--group-by", "What no split may cut: group (the default), patient, or any other column."),
+    "duplicates": (str, "--duplicates", "Patients who share identical images: join their groups (default) or report."),
+}
 SHARED_FLAGS: dict[str, Flags] = {
     "Data": {
-        "data": (Path, "--data", "Folder of BreakHis images, in any layout. Default: $CVRUNNER_DATA."),
+        **DATA_FLAGS,
         "out": (Path, "--out", "Run folder; repeat the command to carry on in it. Default: results/COMMAND."),
-        "config": (Path, "--config", "YAML file of settings. Flags override it."),
-        "group_by": (str, "--group-by", "What no split may cut: group (the case number), patient, or a column."),
-        "positive": (str, "--positive", "The positive label. Default: malignant."),
+        "splits": (Path, "--splits", "Your own folds, or an earlier run's splits.csv."),
         "examples": (bool, "--examples/--no-examples", "Keep example images for the report. Default: yes."),
+        "track": (list[str], "--track", "Also send curves and metrics to tensorboard or mlflow. Repeatable."),
         "dry_run": (bool, "--dry-run", "Check the images, write the splits and estimate the cost; train nothing."),
     },
+    "Tables": TABLE_FLAGS,
     "Training": {
         "backbones": (list[str], "--backbone", "A timm name, hf-hub:OWNER/NAME or ARCHITECTURE=FILE. Repeatable."),
         "frozen": (bool, "--frozen/--no-frozen", "Embed each image once and fit logistic regressions."),
@@ -58,6 +79,11 @@ FOLD_FLAGS: Flags = {
     "repeats": (int, "--repeats", "Default: 3."),
     "inner_folds": (int, "--inner-folds", "Members of each fold. Default: 4."),
 }
+AUDIT_FLAGS: Flags = {
+    "backbones": (list[str], "--backbone", "The frozen backbone. Default: resnet50.a1_in1k."),
+    **{key: SHARED_FLAGS["Training"][key] for key in ("pretrained", "image_size", "seed")},
+    **{key: FOLD_FLAGS[key] for key in ("folds", "repeats")},
+}
 DEMO: dict[str, Any] = {
     "backbones": ["test_resnet", "test_convnext"],
     "pretrained": False,
@@ -74,17 +100,21 @@ def with_flags(panels: dict[str, Flags]) -> Callable[[Any], Any]:
     """Gives a command that takes `**settings` the signature that Typer reads."""
 
     def decorate(command: Any) -> Any:
-        command.__annotations__ = {
-            key: Annotated[kind | None, typer.Option(flag, help=text, rich_help_panel=panel, show_default=False)]
+        own = [each for each in inspect.signature(command).parameters.values() if each.kind != each.VAR_KEYWORD]
+        added = [
+            inspect.Parameter(
+                key,
+                inspect.Parameter.KEYWORD_ONLY,
+                default=None,
+                annotation=Annotated[
+                    kind | None, typer.Option(flag, help=escape(text), rich_help_panel=panel, show_default=False)
+                ],
+            )
             for panel, flags in panels.items()
             for key, (kind, flag, text) in flags.items()
-        }
-        command.__signature__ = inspect.Signature(
-            [
-                inspect.Parameter(key, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
-                for key, annotation in command.__annotations__.items()
-            ]
-        )
+        ]
+        command.__signature__ = inspect.Signature(own + added)
+        command.__annotations__ = {each.name: each.annotation for each in own + added}
         return command
 
     return decorate
@@ -145,6 +175,48 @@ def demo(out: Annotated[Path, typer.Option(help="Run folder.")] = Path("results/
 
 
 @app.command()
+def init(file: Annotated[Path, typer.Argument(help="The config to write.")] = Path("cvrunner.yaml")) -> None:
+    """Write a commented config to start from."""
+    from cvrunner.config import BUNDLED
+
+    with exit_status():
+        if file.exists():
+            raise InputError(f"{file} exists already. Give another name.")
+        file.write_text((BUNDLED / "starter.yaml").read_text().replace("cvrunner.yaml", shlex.quote(str(file))))
+        typer.echo(f"Wrote {file}. Say in it where your images are.")
+
+
+@app.command()
+@with_flags({"Data": DATA_FLAGS, "Tables": TABLE_FLAGS, "Scores": AUDIT_FLAGS})
+def audit(
+    out: Annotated[Path, typer.Option(help="Folder for the findings.")] = Path("results/audit"),
+    scores: Annotated[bool, typer.Option(help="Also measure what a split by image would claim.")] = True,
+    **settings: Any,
+) -> None:
+    """Look for duplicates, misspelt ids and shortcuts, and measure the leak of a split by image."""
+    from cvrunner.audit import command
+    from cvrunner.display import Display, console
+
+    with exit_status():
+        command.audit(_config(**settings), out, scores, Display(console()))
+
+
+@app.command()
+@with_flags({"Tables": TABLE_FLAGS})
+def predict(
+    run: RunArgument,
+    data: Annotated[Path, typer.Option(help="The new patients: a table or folders, with or without labels.")],
+    out: Annotated[Path, typer.Option(help="CSV file of patients. NAME-images.csv goes beside it.")],
+    method: Annotated[list[str] | None, typer.Option(help="[BACKBONE/]METHOD. Repeatable. Default: all.")] = None,
+    allow_seen: Annotated[bool, typer.Option("--allow-seen", help="Score patients that the run trained on.")] = False,
+    **settings: Any,
+) -> None:
+    """Score new patients with a finished run. For research, not for diagnosis."""
+    with exit_status():
+        cvrunner.predict(run, data, out, methods=method or (), allow_seen=allow_seen, **settings)
+
+
+@app.command()
 def report(
     run: RunArgument,
     examples: Annotated[bool, typer.Option(help="Show example images of patients, if the run kept any.")] = True,
@@ -165,7 +237,7 @@ def compare(
     sources: Annotated[list[Path], typer.Argument(metavar="TABLE_OR_RUN...", help="Prediction tables or run folders.")],
     reference: Annotated[str, typer.Option(help="What every other method is compared with: [RUN:][BACKBONE/]METHOD.")],
     out: Annotated[Path, typer.Option(help="Folder for the report.")] = Path("results/compare"),
-    positive: Annotated[str | None, typer.Option(help="The label that a table's probabilities are of.")] = None,
+    positive: Annotated[list[str] | None, typer.Option(help="The label that a table's probabilities are of.")] = None,
     ece_bins: Annotated[int, typer.Option(min=2, max=100, help="Bins of ECE and the reliability diagrams.")] = 5,
     seed: Annotated[int, typer.Option(min=0, help="Seed of the bootstrap.")] = 42,
 ) -> None:
@@ -173,7 +245,7 @@ def compare(
     from cvrunner import comparison
 
     with exit_status():
-        _show(comparison.compare(sources, reference, out, positive, ece_bins, seed), out)
+        _show(comparison.compare(comparison.named(sources), reference, out, positive or (), ece_bins, seed), out)
 
 
 @app.command()
@@ -186,12 +258,17 @@ def status(run: RunArgument) -> None:
         typer.echo("\n".join(describe(RunFolder(run))))
 
 
-def _study(design: "Design", config: Path | None = None, dry_run: bool | None = None, **overrides: Any) -> None:
+def _config(config: Path | None = None, **overrides: Any) -> "Config":
     from cvrunner.config import load_config
 
     settings = load_config(config, **overrides)
     if settings.data is None:
-        settings = load_config(config, **overrides | {"data": os.environ.get("CVRUNNER_DATA") or None})
+        return load_config(config, **overrides | {"data": os.environ.get("CVRUNNER_DATA") or None})
+    return settings
+
+
+def _study(design: "Design", dry_run: bool | None = None, **overrides: Any) -> None:
+    settings = _config(**overrides)
 
     from cvrunner import study
     from cvrunner.display import Display, console

@@ -1,15 +1,17 @@
 """`cvrunner compare`: the paired statistics for predictions made anywhere."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 import pandas as pd
 
-from cvrunner.cohort.sheets import read_labels, read_sheet, whole_numbers
+from cvrunner.cohort.labels import label_words, read_labels
+from cvrunner.cohort.sheets import Sheet, read_sheet, sheet_name, whole_numbers
 from cvrunner.errors import InputError, bullets, some
 from cvrunner.evaluation.comparisons import find_series
 from cvrunner.evaluation.predictions import COLUMNS, series_in, series_name
-from cvrunner.fingerprint import file_fingerprint
+from cvrunner.files import as_csv
+from cvrunner.fingerprint import bytes_fingerprint, file_fingerprint
 from cvrunner.report.build import write_report
 from cvrunner.report.results import Results
 from cvrunner.report.stored import read_run
@@ -21,18 +23,24 @@ MAX_PATIENTS, MAX_METHODS, MAX_REPEATS = 50_000, 150, 100
 SERIES = ["backbone", "method"]
 
 
-def compare(sources: Sequence[Path], reference: str, out: Path, positive: str | None, bins: int, seed: int) -> Results:
-    _require_free(out, sources)
+def compare(
+    sources: Mapping[str, Sheet], reference: str, out: Path | None, positive: Sequence[str], bins: int, seed: int
+) -> Results:
+    if not sources:
+        raise InputError("There is nothing to compare.")
+    if out:
+        _require_free(out, [source for source in sources.values() if isinstance(source, Path)])
     tables, classes, provenance, notes = [], [], {}, []
-    for name, path in zip(_names(sources), sources, strict=True):
-        if path.is_dir():
+    for name, path in sources.items():
+        if isinstance(path, Path) and path.is_dir():
             run = read_run(RunFolder(path))
             table, own_classes = run.patients("test"), tuple(run.record["classes"])
             provenance[name] = f"a {run.record['design']} run with data fingerprint {run.record['data_fingerprint']}"
             notes += [f"The images of {name} are synthetic."] * run.record["synthetic"]
         else:
             table, own_classes = _read_table(path, positive)
-            provenance[name] = f"a table with fingerprint {file_fingerprint(path)}"
+            digest = file_fingerprint(path) if isinstance(path, Path) else bytes_fingerprint(as_csv(table))
+            provenance[name] = f"a table with fingerprint {digest}"
         if len(sources) > 1:
             table["backbone"] = f"{name}:" + table["backbone"]
         else:
@@ -50,7 +58,8 @@ def compare(sources: Sequence[Path], reference: str, out: Path, positive: str | 
     chosen = find_series(reference, series)
     pairs = [(each, chosen) for each in series if each != chosen]
     results = Results(table, chosen, pairs, classes=classes[0], bins=bins, seed=seed, notes=notes, sources=provenance)
-    write_report(results, out)
+    if out:
+        write_report(results, out)
     return results
 
 
@@ -62,18 +71,20 @@ def _require_free(out: Path, sources: Sequence[Path]) -> None:
             raise InputError(f"The results would overwrite {path}. Choose another --out.")
 
 
-def _names(paths: Sequence[Path]) -> list[str]:
-    """The shortest endings of the paths that tell them apart."""
+def named(sources: Sequence[Sheet]) -> dict[str, Sheet]:
+    """Under the shortest endings of their paths that tell them apart. DataFrames are table1, table2 and so on."""
+    paths = [source if isinstance(source, Path) else Path(f"table{n}") for n, source in enumerate(sources, 1)]
     parts = [(path if path.is_dir() else path.with_suffix("")).resolve().parts for path in paths]
-    for depth in range(1, max(map(len, parts)) + 1):
+    for depth in range(1, max(map(len, parts), default=1) + 1):
         names = ["/".join(own[-depth:]).replace(":", "") for own in parts]
         if len(set(names)) == len(names):
-            return names
+            return dict(zip(names, sources, strict=True))
     raise InputError(f"Each source needs a name of its own: {some(paths)}.")
 
 
-def _read_table(path: Path, positive: str | None) -> tuple[pd.DataFrame, tuple[str, str]]:
+def _read_table(path: Sheet, positive: Sequence[str]) -> tuple[pd.DataFrame, tuple[str, str]]:
     table = read_sheet(path, REQUIRED, OPTIONAL)
+    table = table.assign(label=label_words(table["label"]))
     table = table.drop(columns=[name for name in OPTIONAL if name in table and (table[name] == "").all()])
     # A probability has no thousands, so a comma can only be its decimal mark.
     text = table["probability"].str.replace(",", ".")
@@ -83,7 +94,7 @@ def _read_table(path: Path, positive: str | None) -> tuple[pd.DataFrame, tuple[s
     faults["`probability` is not a number from 0 to 1"] = ~probability.between(0, 1) & (text != "")
     who = table["patient"].replace("", "a patient") + " (row " + table.index.astype("str") + ")"
     if problems := [f"{fault} for {some(who[rows])}" for fault, rows in faults.items() if rows.any()]:
-        raise InputError(bullets(f"{path} cannot be compared:", problems))
+        raise InputError(bullets(f"{sheet_name(path)} cannot be compared:", problems))
     labels, classes = read_labels(table["label"], positive)
     places = {name: whole_numbers(table[name]) if name in table else "0" for name in ("repeat", "fold")}
     defaults = {name: value for name, value in (("backbone", ""), ("group", None)) if name not in table}

@@ -7,7 +7,7 @@ from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 from cvrunner import work
-from cvrunner.cluster.connection import cluster_address, connected, local_resources
+from cvrunner.cluster.connection import caller_has_ray, cluster_address, connected, local_resources
 from cvrunner.cluster.tasks import Request, Task, Work, describe_nodes, fit_request
 from cvrunner.config import Config
 from cvrunner.disk import store_bytes
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 def require_local_room(config: Config) -> None:
     """This machine will not grow, so a request that it cannot hold fails at once."""
-    if cluster_address(config.address) is None:
+    if cluster_address(config.address) is None and not caller_has_ray():
         nodes = [local_resources()]
         request = fit_request(nodes, 1, config.cpus_per_fit, config.gpus_per_fit)
         if not request.slots(nodes):
@@ -47,11 +47,14 @@ class Compute(ExitStack):
     @cached_property
     def scheduler(self) -> "Scheduler":
         config, address = self._config, cluster_address(self._config.address)
-        self._progress.say(f"Joining the Ray cluster at {address}." if address else "Starting Ray on this machine.")
+        if borrowed := caller_has_ray():
+            self._progress.say("Using the Ray that this program started.")
+        else:
+            self._progress.say(f"Joining the Ray cluster at {address}." if address else "Starting Ray on this machine.")
         self.enter_context(connected(address))
         from cvrunner.cluster.scheduler import Limits, scheduling
 
-        limits = Limits(bool(address), config.max_concurrent_fits, config.retries, 60 * config.wait_minutes)
+        limits = Limits(borrowed or bool(address), config.max_concurrent_fits, config.retries, 60 * config.wait_minutes)
         return self.enter_context(scheduling(self._folder.inputs, limits, self._progress, self._tick))
 
     @cached_property

@@ -1,5 +1,6 @@
 """Every setting of a run, in one model that rejects unknown keys."""
 
+import re
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -18,9 +19,13 @@ STUDY_BACKBONES = [
     "densenet121.ra_in1k",
 ]
 MAX_CONFIG_BYTES = 1_000_000
+BUNDLED = Path(__file__).parent / "configs"
 
 AnyCase = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
-OneOrMore = BeforeValidator(lambda value: [value] if isinstance(value, str | dict) else value)
+OneOrMore = BeforeValidator(
+    lambda value: [] if value is None else value if isinstance(value, list | tuple) else [value]
+)
+AsText = BeforeValidator(lambda value: value if value is None else str(value))
 
 
 class Settings(BaseModel):
@@ -34,6 +39,61 @@ class Comparison(Settings):
     reference: str
 
 
+class Range(Settings):
+    """Exactly one of these; a bare list is a choice."""
+
+    choice: list[float] | None = Field(None, min_length=1, max_length=100)
+    uniform: tuple[float, float] | None = None
+    loguniform: tuple[float, float] | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _as_typed(cls, value: Any) -> Any:
+        if isinstance(value, dict):
+            return {re.sub(r"[ _-]", "", str(key).lower()): each for key, each in value.items()}
+        return {"choice": value}
+
+    @property
+    def given(self) -> list[tuple[str, list[float]]]:
+        return [(kind, list(values)) for kind, values in self if values]
+
+
+class Search(Settings):
+    trials: int = Field(8, ge=2, le=100)
+    grace_epochs: int = Field(2, ge=1)
+    reduction_factor: int = Field(3, ge=2)
+    learning_rate: Range | None = None
+    weight_decay: Range | None = None
+    augmentation_strength: Range | None = None
+    probe_c: Range | None = None
+
+    @property
+    def space(self) -> dict[str, tuple[str, list[float]]]:
+        return {name: value.given[0] for name, value in self if isinstance(value, Range)}
+
+    @model_validator(mode="before")
+    @classmethod
+    def _as_typed(cls, value: Any) -> Any:
+        return _keyed(value, "search") if isinstance(value, dict) else value
+
+    @model_validator(mode="after")
+    def _has_valid_ranges(self) -> Self:
+        for name, value in self:
+            if isinstance(value, Range) and len(value.given) != 1:
+                raise ValueError(f"search.{name} needs exactly one of choice, uniform and loguniform")
+        for name, (kind, values) in self.space.items():
+            if kind != "choice" and not (values[0] < values[1] and (kind == "uniform" or values[0] > 0)):
+                raise ValueError(f"search.{name}: {kind} needs [low, high]" + " above 0" * (kind == "loguniform"))
+            for end in (min(values), max(values)):
+                try:
+                    Config.model_validate({name: end})
+                except ValidationError as error:
+                    raise ValueError(f"search.{_explain(error.errors()[0])}") from None
+        if not self.space:
+            raise ValueError("search needs a range for learning_rate, weight_decay, augmentation_strength or probe_c")
+        return self
+
+
 class Config(Settings):
     """docs/configuration.md explains each key."""
 
@@ -41,9 +101,17 @@ class Config(Settings):
     data: Path | None = None
     out: Path | None = None
     group_by: Annotated[str, AnyCase] = "group"
-    positive: Annotated[str | None, AnyCase] = None
+    positive: Annotated[list[Annotated[str, AsText]], OneOrMore] = []
+    image_root: Path | None = None
+    image_column: Annotated[str | None, AsText] = None
+    patient_column: Annotated[str | None, AsText] = None
+    label_column: Annotated[str | None, AsText] = None
+    magnification_column: Annotated[str | None, AsText] = None
+    group_column: Annotated[str | None, AsText] = None
+    duplicates: Annotated[Literal["join", "report"], AnyCase] = "join"
 
     # Splits
+    splits: Path | None = None
     seed: int = Field(42, ge=0, lt=2**32)
     folds: int = Field(5, ge=2, le=100)
     repeats: int = Field(3, ge=1, le=100)
@@ -72,6 +140,8 @@ class Config(Settings):
     flip_probability: float = Field(0.5, ge=0, le=1)
     rotation_degrees: float = Field(15, ge=0, le=180)
     colour_jitter: float = Field(0.1, ge=0, le=1)
+    augmentation_strength: float = Field(1, ge=0, le=4)
+    search: Search | None = None
 
     # Analysis
     methods: Annotated[list[Annotated[str, AnyCase]], OneOrMore] = list(METHODS)
@@ -81,6 +151,8 @@ class Config(Settings):
     # What the run folder keeps
     keep_weights: Annotated[Literal["first_repeat", "all", "none"], AnyCase] = "first_repeat"
     examples: bool = True
+    track: Annotated[list[Annotated[Literal["tensorboard", "mlflow"], AnyCase]], OneOrMore] = []
+    mlflow_uri: str | None = Field(None, exclude=True)  # may hold a password, so it is never stored
 
     # Where it runs
     address: str | None = None
@@ -94,7 +166,7 @@ class Config(Settings):
     retries: int = Field(3, ge=0, le=100)
     wait_minutes: float = Field(30, gt=0)
 
-    @field_validator("data", "out", "cache")
+    @field_validator("data", "out", "cache", "image_root", "splits")
     @classmethod
     def _expand_home(cls, path: Path | None) -> Path | None:
         return path and path.expanduser()
@@ -112,6 +184,12 @@ class Config(Settings):
     def _keys_agree(self) -> Self:
         if self.train_fraction + self.validation_fraction >= 1:
             raise ValueError("train_fraction and validation_fraction must sum to less than 1, to leave test patients")
+        if unused := [
+            name for name in (self.search.space if self.search else ()) if (name == "probe_c") != self.frozen
+        ]:
+            raise ValueError(f"search.{unused[0]} changes nothing with `frozen: {str(self.frozen).lower()}`")
+        if self.mlflow_uri and "mlflow" not in self.track:
+            raise ValueError("mlflow_uri needs `track: mlflow`")
         if self.pack_gpus and self.gpus_per_fit is not None:
             raise ValueError("pack_gpus chooses gpus_per_fit, so set only one of them")
         return self
@@ -122,8 +200,37 @@ class Config(Settings):
         return self.model_copy(update={"backbones": backbones, "out": self.out or Path("results") / design})
 
     @property
+    def least_crop_area(self) -> float:
+        """Of any fit."""
+        _, strengths = (self.search.space if self.search else {}).get("augmentation_strength", ("", []))
+        return 1 if self.frozen else self.augmentation(max(strengths or [self.augmentation_strength]))["min_crop_area"]
+
+    def augmentation(self, strength: float) -> dict[str, float]:
+        """The crop, rotation and colour settings, each moved `strength` times as far from doing nothing."""
+        return {
+            "min_crop_area": round(max(1 - strength * (1 - self.min_crop_area), 0.05), 12),
+            "rotation_degrees": min(strength * self.rotation_degrees, 180),
+            "colour_jitter": min(strength * self.colour_jitter, 1),
+        }
+
+    @property
+    def rungs(self) -> list[int]:
+        """The epochs at which a search scores its trials; ASHA judges them at all but the last."""
+        assert self.search
+        epochs, rungs = 0 if self.frozen else self.epochs, [self.search.grace_epochs]
+        while rungs[-1] < epochs:
+            rungs.append(rungs[-1] * self.search.reduction_factor)
+        return [*rungs[:-1], epochs]
+
+    @property
     def stops_early(self) -> bool:
         return not self.frozen and self.schedule == "plateau"
+
+
+def shown_settings(settings: dict[str, Any]) -> dict[str, Any]:
+    """Paths and addresses say nothing of the science, and results travel."""
+    private = "data", "out", "cache", "image_root", "splits", "address", "backbones"
+    return {key: value for key, value in settings.items() if key not in private}
 
 
 def load_config(path: Path | None = None, **overrides: Any) -> Config:
@@ -137,6 +244,11 @@ def load_config(path: Path | None = None, **overrides: Any) -> Config:
 
 
 def _read_yaml(path: Path) -> dict[str, Any]:
+    bundled = {each.stem: each for each in BUNDLED.iterdir()}
+    if not path.is_file():
+        if str(path) not in bundled:
+            raise InputError(f"Cannot read the config {path}. It is no file, nor one of {', '.join(sorted(bundled))}.")
+        path = bundled[str(path)]
     try:
         if path.stat().st_size > MAX_CONFIG_BYTES:
             raise InputError(f"{path} is larger than a config may be ({MAX_CONFIG_BYTES:,} bytes).")
@@ -146,11 +258,15 @@ def _read_yaml(path: Path) -> dict[str, Any]:
         raise InputError(f"Cannot read the config {path}: {error}") from None
     if not isinstance(document, dict):
         raise InputError(f"The config {path} must hold lines of the form 'key: value'.")
+    return _keyed(document, f"The config {path}")
+
+
+def _keyed(document: dict, name: str) -> dict[str, Any]:
     values: dict[str, Any] = {}
     for spelling, value in document.items():
         key = str(spelling).lower().replace("-", "_").replace(" ", "_")
         if key in values:
-            raise InputError(f"The config {path} sets '{key}' twice.")
+            raise InputError(f"{name} sets '{key}' twice.")
         values[key] = value
     return values
 
@@ -158,7 +274,8 @@ def _read_yaml(path: Path) -> dict[str, Any]:
 def _explain(problem: Any) -> str:
     where = ".".join(map(str, problem["loc"]))
     if problem["type"] == "extra_forbidden":
-        valid = Config.model_fields if len(problem["loc"]) == 1 else Comparison.model_fields
+        models: list[type[Settings]] = [Config, Search, Range if problem["loc"][0] == "search" else Comparison]
+        valid = models[len(problem["loc"]) - 1].model_fields
         return f"there is no key '{where}'. {nearest(str(problem['loc'][-1]), valid)}"
     if problem["type"] == "value_error":
         return str(problem["ctx"]["error"])

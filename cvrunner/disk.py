@@ -46,7 +46,12 @@ def plan_bytes(plan: Plan, fits: list[PlannedFit], at_once: int) -> float:
     results = sum(LOGIT * images + fit.keep_weights * _weight_bytes(plan, fit) for fit in fits)
     # A checkpoint is four sets of weights, and one more is written before the last is replaced.
     checkpoints = 4 * max((_weight_bytes(plan, fit) for fit in fits), default=0) * (min(at_once, len(fits)) + 1)
-    embeddings = plan.config.frozen * 2 * FEATURES * images * len({fit.backbone for fit in fits})
+    if plan.config.search:
+        # The trials of the searches under way wait at their rungs, each with a checkpoint.
+        waiting = {fit.search: 4 * _weight_bytes(plan, fit) for fit in fits}
+        checkpoints += plan.config.search.trials * sum(sorted(waiting.values())[-at_once - 1 :])
+    frozen = {fit.backbone for fit in fits if plan.config.frozen}
+    embeddings = sum(2 * FEATURES * images + 4 * plan.backbones[name].parameters for name in frozen)
     folds = len(plan.folds) * len(plan.backbones) * images * FOLD_ROW * 2
     return results + checkpoints + embeddings + folds + REPORT + reserve_bytes(plan)
 

@@ -18,9 +18,9 @@ MOST_RUNNING_SHOWN = 12
 LOG_WIDTH = 120
 
 
-def console(stderr: bool = False) -> Console:
+def console(quiet: bool = False) -> Console:
     """Prints users' text as it is, without markup or wrapping."""
-    made = Console(stderr=stderr, markup=False, highlight=False, emoji=False, soft_wrap=True)
+    made = Console(quiet=quiet, markup=False, highlight=False, emoji=False, soft_wrap=True)
     if not made.is_terminal:
         made.width = LOG_WIDTH
     return made
@@ -51,7 +51,7 @@ class Display(Progress):
             return
         if task.state == "failed":
             self.say(f"Failed: {task.title}: {task.error}")
-        elif not self._live and task.state == "done":
+        elif not self._live and task.state == "done" and (task.cost or task.kind == "search"):
             self.say(f"Done: {task.title} ({self.summary()})")
         elif not self._live and task.state == "running" and task.epoch:
             self.say(task.activity)

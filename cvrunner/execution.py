@@ -12,7 +12,8 @@ from cvrunner.aggregation.evidence import Bags
 from cvrunner.aggregation.fold import Fold
 from cvrunner.aggregation.tables import FoldResult
 from cvrunner.cluster.tasks import Request, Task, Work
-from cvrunner.cohort.table import ordered_magnifications
+from cvrunner.cohort.table import naturally_sorted
+from cvrunner.config import Config
 from cvrunner.disk import Reserve, is_full, reserve_bytes
 from cvrunner.embeddings import Embeddings
 from cvrunner.fingerprint import bytes_fingerprint, fingerprint
@@ -32,8 +33,7 @@ class Execution:
         self.plan, self.folder, self.progress = plan, folder, progress
         self._hashes = plan.images["pixel_hash"]
         # Of each fit's scored images alone.
-        stored = {key: folder.logits(key, self._hashes.iloc[plan.rows(fit.scored)]) for key, fit in plan.fits.items()}
-        self._logits = {key: found for key, found in stored.items() if found is not None}
+        self._logits = {key: found for key, fit in plan.fits.items() if (found := self._stored_logits(fit)) is not None}
         self.fits = [
             fit
             for fit in plan.fits.values()
@@ -46,6 +46,19 @@ class Execution:
             progress.tasks[fold.name] = TaskProgress(_title(fold), "fold", state="done")
         for name in (*(fit.key for fit in self.fits), *(fold.name for fold in self.folds)):
             progress.tasks[name].state = "waiting"
+
+    def _searched(self, fit: PlannedFit) -> dict[str, float] | None:
+        return self.folder.winner(fit.search) if fit.search else None
+
+    def _stored_facts(self, fit: PlannedFit) -> dict[str, Any] | None:
+        """None unless the stored fit was trained with its search's stored winner."""
+        facts = self.folder.fit_facts(fit.key)
+        return facts if facts and facts.get("searched") == self._searched(fit) else None
+
+    def _stored_logits(self, fit: PlannedFit) -> np.ndarray | None:
+        if not self._stored_facts(fit):
+            return None
+        return self.folder.logits(fit.key, self._hashes.iloc[self.plan.rows(fit.scored)])
 
     def _is_finished(self, fold: PlannedFold) -> bool:
         facts = self.folder.fold_facts(fold.name)
@@ -60,68 +73,74 @@ class Execution:
         self._images, self._compiled = (pixels.store, pixels.index), compiled
         self._embeddings = Embeddings(self.plan, self._images, self.folder)
         self._reserve = Reserve(self.folder, reserve_bytes(self.plan))
-        if not self.plan.config.frozen:
-            tasks = [self._fine_tuning(fit, request) for fit in self.fits]
-        else:
-            tasks = []
-            for name in dict.fromkeys(fit.backbone for fit in self.fits):
-                embeddings = self._embeddings.tasks(name, request)
-                after = frozenset(task.name for task in embeddings)
-                tasks += embeddings + [self._probe(fit, after) for fit in self.fits if fit.backbone == name]
+        frozen, tasks = self.plan.config.frozen, []
+        self._request = Request() if frozen else request
+        for name in dict.fromkeys(fit.backbone for fit in self.fits):
+            fits = [fit for fit in self.fits if fit.backbone == name]
+            embeddings = self._embeddings.tasks(name, request) if frozen else []
+            after = frozenset(task.name for task in embeddings)
+            searches = [key for key in dict.fromkeys(fit.search for fit in fits) if key and not self.folder.search(key)]
+            tasks += embeddings + [task for key in searches for task in self._search(key, after)]
+            tasks += [self._fit(fit, after.union(key for key in searches if key == fit.search)) for fit in fits]
         return tasks + [self._aggregation(fold) for fold in self.folds]
 
-    def _save_fit(self, fit: PlannedFit, result: FitResult, place: dict[str, Any]) -> None:
-        self._logits[fit.key] = result.logits[self.plan.rows(fit.scored)]
-        result = replace(result, facts={"backbone": fit.backbone, **place, **result.facts})
-        self._reserve.save(partial(self.folder.save_fit, fit.key, result, self._hashes))
+    def _search(self, key: str, after: frozenset[str]) -> list[Task]:
+        from cvrunner.search import Searching  # imports Ray, which is connected by now
 
-    def _fine_tuning(self, fit: PlannedFit, request: Request) -> Task:
-        plan, folder, backbone = self.plan, self.folder, self.plan.backbones[fit.backbone]
-        passes = plan.config.epochs * (3 * plan.image_count(fit.train) + plan.image_count(fit.stop)) + len(plan.images)
-        state = TaskProgress(fit.title, "fit", passes * backbone.flops, epochs=plan.config.epochs)
+        searching = Searching(self.plan.searches[key], self.plan, self.folder)
+        return searching.tasks(self._request, self._attempt, self._save_checkpoint, after)
+
+    def _attempt(self, fit: PlannedFit, config: Config, checkpoint: str, pause: int = 0) -> Work:
+        """The work of a fit or a trial, from its newest checkpoint."""
+        plan, backbone, train = self.plan, self.plan.backbones[fit.backbone], self.plan.examples(fit.train)
+        if config.frozen:
+            return partial(work.probe, self._embeddings.features(fit.backbone), train, config.probe_c)
+        stop = plan.examples(fit.stop) if fit.stop.any() else None
+        tuning = FineTuning(
+            *(backbone, recipe_of(config), plan.precision, int(fit.key[:8], 16), train, stop, fit.keep_weights),
+            scored=plan.rows(fit.scored),
+            compile=fit.backbone in self._compiled,
+            images_on_gpu=config.images_on_gpu and bool(self._request.gpus),
+        )
+        if (facts := self._stored_facts(fit)) and self.folder.has_weights(fit.key):
+            earlier = FitResult(np.empty(0), self.folder.weights(fit.key), facts.pop("history"), facts)
+            return partial(work.repredict, tuning, self._images, earlier)
+        weights = weights_file(backbone, self.folder)
+        return partial(work.train, tuning, self._images, weights, self.folder.checkpoint(checkpoint), pause)
+
+    def _fit(self, fit: PlannedFit, after: frozenset[str]) -> Task:
+        plan, state = self.plan, TaskProgress(fit.title, "fit", PROBE_COST)
+        if not plan.config.frozen:
+            state.epochs, passes = plan.config.epochs, 3 * plan.image_count(fit.train) + plan.image_count(fit.stop)
+            state.cost = (state.epochs * passes + plan.image_count(fit.scored)) * plan.backbones[fit.backbone].flops
 
         def attempt() -> Work:
-            stop = plan.examples(fit.stop) if fit.stop.any() else None
-            seed, train = int(fit.key[:8], 16), plan.examples(fit.train)
-            tuning = FineTuning(
-                *(backbone, recipe_of(plan.config), plan.precision, seed, train, stop, fit.keep_weights),
-                scored=plan.rows(fit.scored),
-                compile=fit.backbone in self._compiled,
-                images_on_gpu=plan.config.images_on_gpu and bool(request.gpus),
-            )
-            inputs = tuning, self._images, weights_file(backbone, folder)
-            if (facts := folder.fit_facts(fit.key)) and folder.has_weights(fit.key):
-                earlier = FitResult(np.empty(0), folder.weights(fit.key), facts.pop("history"), facts)
-                return partial(work.repredict, *inputs, earlier)
-            return partial(work.train, *inputs, folder.checkpoint(fit.key))
+            return self._attempt(fit, plan.config.model_copy(update=self._searched(fit)), fit.key)
 
         def receive(event: EpochEnd | FitResult, place: dict[str, Any]) -> None:
             if isinstance(event, FitResult):
-                self._save_fit(fit, event, place)
+                self._logits[fit.key] = event.logits[plan.rows(fit.scored)]
+                facts = {"backbone": fit.backbone, "searched": self._searched(fit), **place, **event.facts}
+                self._reserve.save(partial(self.folder.save_fit, fit.key, replace(event, facts=facts), self._hashes))
                 return
             state.epoch = event.epoch
             self.progress.changed(state)
             if event.checkpoint:
-                try:
-                    folder.save_checkpoint(fit.key, event.checkpoint)
-                except OSError as error:
-                    if not is_full(error):
-                        raise
-                    self.progress.say(f"The disk is full: {fit.title} goes on without this checkpoint.")
+                self._save_checkpoint(fit.key, event.checkpoint)
 
-        return Task(fit.key, state, request, attempt, receive)
+        return Task(fit.key, state, self._request, attempt, receive, after)
 
-    def _probe(self, fit: PlannedFit, after: frozenset[str]) -> Task:
-        def attempt() -> Work:
-            examples = self.plan.examples(fit.train)
-            return partial(work.probe, self._embeddings.features(fit.backbone), examples, self.plan.config.probe_c)
-
-        progress = TaskProgress(fit.title, "fit", PROBE_COST)
-        return Task(fit.key, progress, Request(), attempt, partial(self._save_fit, fit), after)
+    def _save_checkpoint(self, name: str, checkpoint: bytes) -> None:
+        try:
+            self.folder.save_checkpoint(name, checkpoint)
+        except OSError as error:
+            if not is_full(error):
+                raise
+            self.progress.say("The disk is full: training goes on without this checkpoint.")
 
     @cached_property
     def _bags(self) -> Bags:
-        names = pd.Index(ordered_magnifications(self.plan.images["magnification"]))
+        names = pd.Index(naturally_sorted(self.plan.images["magnification"]))
         magnification = names.get_indexer(self.plan.images["magnification"])
         return Bags(self.plan.patient_of_image, magnification, len(self.plan.patients), len(names))
 

@@ -49,12 +49,17 @@ def as_parquet(table: pd.DataFrame) -> bytes:
     return table.to_parquet(index=False)
 
 
-def write_table(stem: Path, table: pd.DataFrame) -> None:
-    """A CSV that is safe to open in a spreadsheet, and a Parquet copy that keeps every id exactly."""
+def as_csv(table: pd.DataFrame) -> bytes:
+    """Safe to open in a spreadsheet."""
     text = table.select_dtypes(["str", "object"])
     # The apostrophe keeps a spreadsheet from running the cell as a formula.
     quoted = {name: text[name].astype("str").str.replace(r"^([=+\-@\t\r])", r"'\1", regex=True) for name in text}
-    write(stem.with_suffix(".csv"), table.assign(**quoted).to_csv(index=False, lineterminator="\n").encode())
+    return table.assign(**quoted).to_csv(index=False, lineterminator="\n").encode()
+
+
+def write_table(stem: Path, table: pd.DataFrame) -> None:
+    """A CSV, and a Parquet copy that keeps every id exactly."""
+    write(stem.with_suffix(".csv"), as_csv(table))
     write(stem.with_suffix(".parquet"), as_parquet(table))
 
 

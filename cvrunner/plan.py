@@ -1,6 +1,7 @@
 """The fits and folds of a run, each named by its content."""
 
 from dataclasses import asdict, dataclass, fields
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -22,6 +23,13 @@ class PlannedFit:
     stop: np.ndarray
     scored: np.ndarray
     keep_weights: bool
+    search: str | None = None  # the key of the search whose winner it trains with
+
+
+@dataclass(frozen=True)
+class PlannedSearch:
+    key: str
+    trial: PlannedFit  # what each trial trains on, and is scored on
 
 
 @dataclass(frozen=True)
@@ -31,10 +39,13 @@ class PlannedFold:
     fold: int
     roles: np.ndarray  # (members, patients)
     fits: list[dict[str, str]]  # for each member, backbone to the key of its fit
+    searches: dict[str, str]  # backbone to key; empty without a search
 
 
 def recipe_of(config: Config) -> Recipe:
-    return Recipe(**{field.name: getattr(config, field.name) for field in fields(Recipe)})
+    values: dict[str, Any] = {field.name: getattr(config, field.name) for field in fields(Recipe)}
+    values |= config.augmentation(config.augmentation_strength)
+    return Recipe(**values)
 
 
 def _spelt_alike(recipe: Recipe) -> dict[str, object]:
@@ -49,7 +60,9 @@ def member_patients(roles: np.ndarray, config: Config) -> tuple[np.ndarray, np.n
 
 
 def fits_per_backbone(splits: pd.DataFrame, config: Config) -> int:
-    members = (member for roles in fold_roles(splits).values() for member in roles)
+    members = [member for roles in fold_roles(splits).values() for member in roles]
+    if config.search:
+        return len(members)
     return len({np.concatenate(member_patients(member, config)).tobytes() for member in members})
 
 
@@ -68,28 +81,47 @@ class Plan:
         self._contents = np.array([fingerprint(str(who), int(label), own) for (who, label), own in pixels.items()])
 
         self.fits: dict[str, PlannedFit] = {}
+        self.searches: dict[str, PlannedSearch] = {}
         self.folds: list[PlannedFold] = []
         self.data = data_fingerprint(images)
         self._one_member = splits["inner"].nunique() == 1
         for (repeat, fold), roles in fold_roles(splits).items():
+            searches = {name: self._add_search(name, roles[0], repeat, fold) for name in backbones if config.search}
             keys = [
-                {name: self._add_fit(name, member, repeat, f"{fold}.{inner}") for name in backbones}
+                {name: self._add_fit(name, member, repeat, f"{fold}.{inner}", searches.get(name)) for name in backbones}
                 for inner, member in enumerate(roles)
             ]
             settings = AGGREGATION_VERSION, list(backbones), config.methods, config.select, config.seed
             name = f"r{repeat}-f{fold}-{fingerprint(settings, self.data, roles.tolist(), keys)}"
-            self.folds.append(PlannedFold(name, repeat, fold, roles, keys))
+            self.folds.append(PlannedFold(name, repeat, fold, roles, keys, searches))
 
-    def _add_fit(self, name: str, roles: np.ndarray, repeat: int, member: str) -> str:
+    def _key(self, name: str, train: np.ndarray, judges: np.ndarray, *search: object) -> str:
+        config = self.config
+        recipe = config.probe_c if config.frozen else (_spelt_alike(recipe_of(config)), config.seed)
+        patients = self._contents[train].tolist(), self._contents[judges].tolist()
+        return fingerprint(self.network(name), recipe, *patients, *search)
+
+    def _add_search(self, name: str, roles: np.ndarray, repeat: int, fold: int) -> str:
+        """On the fold's first member, which never meets the fold's held-out patients."""
+        config, judges = self.config, roles == "validation"
+        assert config.search
+        train, stop = member_patients(roles, config)
+        # A searched strength scales the augmentation as it is set.
+        block = config.search.model_dump(exclude_none=True), config.seed, config.augmentation(1.0)
+        key = self._key(name, train, judges, block)
+        title = f"search of {name} repeat {repeat} fold {fold}"
+        self.searches.setdefault(key, PlannedSearch(key, PlannedFit(key, title, name, train, stop, judges, False)))
+        return key
+
+    def _add_fit(self, name: str, roles: np.ndarray, repeat: int, member: str, search: str | None) -> str:
         config = self.config
         train, stop = member_patients(roles, config)
-        recipe = config.probe_c if config.frozen else (_spelt_alike(recipe_of(config)), config.seed)
-        key = fingerprint(self.network(name), recipe, self._contents[train].tolist(), self._contents[stop].tolist())
+        key = self._key(name, train, stop, *filter(None, [search]))
         keep = config.keep_weights == "all" or (config.keep_weights == "first_repeat" and repeat == 0)
         # Only a fixed split's attention networks read in-sample logits.
         scored = ~train | self._one_member
         title = f"{name} repeat {repeat} member {member}"
-        self.fits.setdefault(key, PlannedFit(key, title, name, train, stop, scored, keep))
+        self.fits.setdefault(key, PlannedFit(key, title, name, train, stop, scored, keep, search))
         return key
 
     def network(self, name: str) -> str:

@@ -5,12 +5,13 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 State = Literal["waiting", "running", "done", "failed", "skipped"]
+PLURALS = {"embedding": "embeddings", "rung": "trial rungs", "search": "searches", "fit": "fits", "fold": "folds"}
 
 
 @dataclass
 class TaskProgress:
     title: str
-    kind: Literal["fit", "fold", "embedding", "check"]
+    kind: Literal["fit", "fold", "embedding", "rung", "search", "check"]  # a rung is one stretch of a trial
     cost: float = 0  # floating-point operations, roughly; 0 for work that an earlier command did
     state: State = "waiting"
     epoch: int = 0
@@ -18,6 +19,11 @@ class TaskProgress:
     node: str = ""
     losses: int = 0
     error: str = ""
+
+    @property
+    def lets_others_follow(self) -> bool:
+        """A search goes on without a trial that failed."""
+        return self.state == "done" or (self.state, self.kind) == ("failed", "rung")
 
     @property
     def activity(self) -> str:
@@ -42,10 +48,10 @@ class Progress:
 
     def counts(self) -> str:
         parts = []
-        for kind in ("embedding", "fit", "fold"):
+        for kind, plural in PLURALS.items():
             if states := [task.state for task in self.tasks.values() if task.kind == kind]:
                 extra = [f"{states.count(state)} {state}" for state in ("running", "failed") if state in states]
-                parts.append(", ".join([f"{kind}s {states.count('done')}/{len(states)} done", *extra]))
+                parts.append(", ".join([f"{plural} {states.count('done')}/{len(states)} done", *extra]))
         return "; ".join(parts)
 
     def fraction_done(self) -> float:

@@ -7,7 +7,7 @@ from importlib.metadata import version
 from typing import Any
 
 import cvrunner
-from cvrunner.cohort.table import Cohort
+from cvrunner.audit.checks import Audit
 from cvrunner.config import Design
 from cvrunner.evaluation.comparisons import Pair
 from cvrunner.fingerprint import fingerprint
@@ -19,7 +19,7 @@ PACKAGES = ("torch", "timm", "accelerate", "ray", "numpy", "scipy", "pandas", "s
 
 def compose_record(
     design: Design,
-    cohort: Cohort,
+    audit: Audit,
     bit_depth: int,
     plan: Plan,
     primary: str,
@@ -27,7 +27,7 @@ def compose_record(
     hardware: dict[str, Any],
     folder: RunFolder,
 ) -> dict[str, Any]:
-    previous = folder.record()
+    previous, cohort = folder.record(), audit.cohort
     comparisons = [[list(series) for series in pair] for pair in declared]
     if previous and previous["primary_comparisons"] == comparisons:
         in_advance = previous["declared_before_training"]
@@ -40,15 +40,20 @@ def compose_record(
         "config": plan.config.model_dump(mode="json"),
         "data_fingerprint": plan.data,
         "classes": cohort.classes,
+        "label_words": cohort.label_words,
         "synthetic": cohort.synthetic,
         "bit_depth": bit_depth,
         "notes": cohort.notes,
+        "audit": [asdict(finding) for finding in audit.findings],
         "backbones": {name: asdict(backbone) for name, backbone in plan.backbones.items()},
         "precision": plan.precision,
         "primary": primary,
         "primary_comparisons": comparisons,
         "declared_before_training": in_advance,
-        "folds": [{"name": f.name, "repeat": f.repeat, "fold": f.fold, "fits": f.fits} for f in plan.folds],
+        "folds": [
+            {"name": f.name, "repeat": f.repeat, "fold": f.fold, "fits": f.fits, "searches": f.searches}
+            for f in plan.folds
+        ],
         "packages": {"cvrunner": cvrunner.__version__, "python": platform.python_version()}
         | {name: version(name) for name in PACKAGES},
         "hardware": hardware,

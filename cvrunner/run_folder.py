@@ -10,17 +10,21 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from filelock import FileLock, Timeout
-from safetensors.numpy import save
+from safetensors.numpy import load_file, save
 
+from cvrunner.aggregation.evidence import Parameters
+from cvrunner.aggregation.fold import Aggregators, Series
 from cvrunner.aggregation.tables import FoldResult
 from cvrunner.errors import InputError, some
 from cvrunner.files import SEAL, as_json, as_parquet, intact, read_json, write, write_sealed, write_table
+from cvrunner.fingerprint import file_fingerprint
 from cvrunner.training.recipe import FitResult
 
 FORMAT_VERSION = 1
 
 FIT_FILES = ("logits.parquet", "fit.json")
 WEIGHTS = "weights.safetensors"
+SEARCH = "search.json"
 FOLD_FILES = ("patients.parquet", "images.parquet", "aggregators.safetensors", "fold.json")
 PLAN_FILES = ("run.json", "images.parquet", "splits.csv", "splits.parquet")
 
@@ -44,6 +48,14 @@ class RunFolder:
     @property
     def status(self) -> Path:
         return self.path / "status.json"
+
+    @property
+    def tensorboard(self) -> Path:
+        return self.path / "tensorboard"
+
+    @property
+    def mlflow(self) -> Path:
+        return self.path / "mlflow.db"
 
     @property
     def inputs(self) -> Path:
@@ -130,6 +142,9 @@ class RunFolder:
         write_table(self.path / "splits", splits)
         write(self.path / "images.parquet", as_parquet(images))
 
+    def write_duplicates(self, pairs: pd.DataFrame) -> None:
+        write_table(self.path / "duplicates", pairs)
+
     def write_plan(self, record: dict[str, Any], images: pd.DataFrame, splits: pd.DataFrame) -> None:
         """A report of other settings moves to `earlier/`: it is neither lost nor taken for this plan's."""
         previous = self.record()
@@ -170,7 +185,9 @@ class RunFolder:
         return (self.fit(key) / WEIGHTS).read_bytes()
 
     def has_started(self, key: str) -> bool:
-        return (self.fit(key) / SEAL).exists() or (self.checkpoints / key / SEAL).exists()
+        """Of a fit or a search."""
+        seals = (folder / key / SEAL for folder in (self.path / "fits", self.path / "searches", self.checkpoints))
+        return any(path.exists() for path in (*seals, self._search_scores(key)))
 
     def save_checkpoint(self, key: str, checkpoint: bytes) -> None:
         write_sealed(self.checkpoints / key, {"state.pt": checkpoint})
@@ -181,6 +198,41 @@ class RunFolder:
 
     def drop_checkpoint(self, key: str) -> None:
         shutil.rmtree(self.checkpoints / key, ignore_errors=True)
+
+    # Searches
+
+    def save_search(self, key: str, search: dict[str, Any]) -> None:
+        write_sealed(self.path / "searches" / key, {SEARCH: as_json(search)})
+        self._search_scores(key).unlink(missing_ok=True)
+
+    def search(self, key: str) -> dict[str, Any] | None:
+        """Its trials and the number of its winner; None until it has one."""
+        folder = self.path / "searches" / key
+        return read_json(folder / SEARCH) if intact(folder, SEARCH) else None
+
+    def winner(self, key: str) -> dict[str, float] | None:
+        search = self.search(key)
+        return search and search["trials"][search["winner"]]["settings"]
+
+    def _search_scores(self, key: str) -> Path:
+        return self.scratch / "searches" / f"{key}.json"
+
+    def save_search_scores(self, key: str, scores: list) -> None:
+        write(self._search_scores(key), as_json(scores))
+
+    def search_scores(self, key: str) -> list | None:
+        return read_json(self._search_scores(key))
+
+    # The starting weights of frozen backbones
+
+    def backbone(self, digest: str) -> Path:
+        return self.path / "backbones" / f"{digest}.safetensors"
+
+    def has_backbone(self, digest: str) -> bool:
+        return self.backbone(digest).is_file() and file_fingerprint(self.backbone(digest)) == digest
+
+    def save_backbone(self, digest: str, weights: bytes) -> None:
+        write(self.backbone(digest), weights)
 
     # Folds
 
@@ -206,6 +258,15 @@ class RunFolder:
     def fold_facts(self, name: str) -> dict[str, Any] | None:
         """None unless the fold is whole."""
         return read_json(self.fold(name) / "fold.json") if intact(self.fold(name), *FOLD_FILES) else None
+
+    def aggregators(self, name: str, series: list[Series]) -> Aggregators:
+        facts, arrays = read_json(self.fold(name) / "fold.json"), load_file(self.fold(name) / FOLD_FILES[2])
+        parameters: dict[Series, Parameters] = {each: {} for each in series}
+        for key, array in arrays.items():
+            backbone, method, parameter = key.rsplit("/", 2)
+            parameters[backbone, method][parameter] = array
+        weights = {backbone: np.array(row) for backbone, row in facts["magnification_weights"].items()}
+        return Aggregators(facts["temperatures"], weights, facts["primary"], facts["secondary"], parameters)
 
     def fold_tables(self, name: str) -> tuple[pd.DataFrame, pd.DataFrame]:
         """The fold's patient probabilities and image predictions."""

@@ -22,10 +22,21 @@ def cross_validation(
     patients: pd.DataFrame, classes: Classes, folds: int, repeats: int, inner_folds: int, seed: int
 ) -> pd.DataFrame:
     """Repeated stratified group K-fold. More repeats leave the earlier ones as they were."""
+    return nested(patients, classes, outer_folds(patients, classes, folds, repeats, seed), inner_folds, seed)
+
+
+def outer_folds(patients: pd.DataFrame, classes: Classes, folds: int, repeats: int, seed: int) -> list[np.ndarray]:
+    """Each patient's fold, in each repeat."""
     _require_groups(patients, classes, folds, f"{folds} folds need", "Use fewer --folds.")
-    tables = []
-    for repeat in range(repeats):
-        outer = _deal(patients, folds, [seed, repeat])
+    return [_deal(patients, folds, [seed, repeat]) for repeat in range(repeats)]
+
+
+def nested(
+    patients: pd.DataFrame, classes: Classes, repeats: list[np.ndarray], inner_folds: int, seed: int
+) -> pd.DataFrame:
+    """Gives each outer fold its members."""
+    tables, folds = [], 1 + max(outer.max() for outer in repeats)
+    for repeat, outer in enumerate(repeats):
         for fold in range(folds):
             held_out = outer == fold
             if inner_folds == folds - 1:
@@ -37,7 +48,7 @@ def cross_validation(
                 inner[~held_out] = _deal(patients[~held_out], inner_folds, [seed, repeat, fold + 1])
             for member in range(inner_folds):
                 tables.append(((repeat, fold, member), np.where(held_out, 2, inner == member)))
-    return _table(patients, classes, tables)
+    return members_table(patients, classes, tables)
 
 
 def fixed_split(
@@ -61,7 +72,7 @@ def fixed_split(
             best, best_miss = roles, miss
         if miss == (0, 0):
             break
-    return _table(patients, classes, [((0, 0, 0), best[group])])
+    return members_table(patients, classes, [((0, 0, 0), best[group])])
 
 
 def _role_counts(count: int, train_fraction: float, validation_fraction: float) -> tuple[int, int, int]:
@@ -93,7 +104,7 @@ def _require_groups(patients: pd.DataFrame, classes: Classes, needed: int, need:
             )
 
 
-def _table(
+def members_table(
     patients: pd.DataFrame, classes: Classes, members: list[tuple[tuple[int, int, int], np.ndarray]]
 ) -> pd.DataFrame:
     labels = patients["label"].to_numpy()

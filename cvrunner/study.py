@@ -4,26 +4,30 @@ import shutil
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeVar
 
 import pandas as pd
 
 from cvrunner import disk, inputs, splits
 from cvrunner.aggregation.methods import SELECTED, series_of
-from cvrunner.cohort.breakhis import read_breakhis
+from cvrunner.audit.checks import Audit, audit_cohort
+from cvrunner.audit.duplicates import Look
+from cvrunner.cohort.sheets import column_name
 from cvrunner.cohort.table import Cohort
 from cvrunner.compute import Compute, require_local_room
 from cvrunner.config import Config, Design
 from cvrunner.errors import InputError, RunError, bullets, counted
-from cvrunner.estimate import describe_cost
+from cvrunner.estimate import describe_cost, trial_epochs
 from cvrunner.evaluation.comparisons import Pair, find_series
 from cvrunner.execution import Execution
+from cvrunner.own_splits import read_splits
 from cvrunner.plan import Plan, fits_per_backbone
 from cvrunner.progress import Progress
 from cvrunner.record import compose_record
 from cvrunner.run_folder import RunFolder
 from cvrunner.status import StatusFile
+from cvrunner.tracking import require_trackers, track
 from cvrunner.training.backbones import Source, fetch, parse_source
 
 Reduced = TypeVar("Reduced")
@@ -47,20 +51,16 @@ class Study:
         return fits_per_backbone(self.splits, self.config) * len(self.sources)
 
 
-def prepare(design: Design, config: Config) -> Study:
+def prepare(design: Design, config: Config, table: pd.DataFrame | None = None) -> Study:
+    """`table` stands in for the config's `data`."""
     config = config.for_design(design)
-    if config.data is None:
-        raise InputError("Say where the images are: --data PATH, `data:` in the config, or CVRUNNER_DATA.")
     assert config.out
-    if config.out.resolve().is_relative_to(config.data.resolve()):
-        raise InputError(f"--out {config.out} lies inside the data folder, which is never written to.")
-
-    cohort = read_breakhis(config.data).with_positive(config.positive).grouped_by(config.group_by)
-    who = cohort.patients, cohort.classes
-    if design == "cv":
-        table = splits.cross_validation(*who, config.folds, config.repeats, config.inner_folds, config.seed)
-    else:
-        table = splits.fixed_split(*who, config.train_fraction, config.validation_fraction, config.seed)
+    require_trackers(config)
+    folder, cohort = RunFolder(config.out.absolute()), inputs.cohort_of(config, config.out, table)
+    members = _split(design, config, cohort)
+    if config.splits and design == "cv":
+        counts = members[["repeat", "fold", "inner"]].nunique().tolist()
+        config = config.model_copy(update=dict(zip(("repeats", "folds", "inner_folds"), counts, strict=True)))
 
     sources = [parse_source(text) for text in config.backbones]
     names = [source.name for source in sources]
@@ -69,7 +69,32 @@ def prepare(design: Design, config: Config) -> Study:
     selected = config.select == "validation" and len(names) > 1
     primary = SELECTED[0] if selected else names[0]
     declared = _declared_pairs(config, series_of(names, config.methods, selected), primary)
-    return Study(design, config, RunFolder(config.out.absolute()), cohort, table, sources, primary, declared)
+    return Study(design, config, folder, cohort, members, sources, primary, declared)
+
+
+def _split(design: Design, config: Config, cohort: Cohort) -> pd.DataFrame:
+    who = cohort.patients, cohort.classes
+    if config.splits:
+        column = column_name(config.patient_column or "patient")
+        return read_splits(config.splits, column, design, *who, config.inner_folds, config.seed)
+    if design == "cv":
+        return splits.cross_validation(*who, config.folds, config.repeats, config.inner_folds, config.seed)
+    return splits.fixed_split(*who, config.train_fraction, config.validation_fraction, config.seed)
+
+
+def _audited(study: Study, looks: list[Look], progress: Progress) -> tuple[Study, Audit]:
+    """Only the pixels can show that two groups must be joined, and then the patients are split anew."""
+    audit = audit_cohort(study.cohort, looks, study.config.duplicates == "join")
+    changes = inputs.require_same_cohort(audit.cohort.images, study.folder)
+    for note in (*(finding.text for finding in audit.findings if finding.found), *changes):
+        progress.say(f"Note: {note}")
+    members = study.splits
+    if not audit.cohort.patients.equals(study.cohort.patients):
+        try:
+            members = _split(study.design, study.config, audit.cohort)
+        except InputError as error:
+            raise InputError(f"{error}\nGroups that share identical images were joined; see --duplicates.") from None
+    return replace(study, cohort=audit.cohort, splits=members), audit
 
 
 def _declared_pairs(config: Config, series: list[tuple[str, str]], primary: str) -> list[Pair]:
@@ -83,19 +108,29 @@ def _declared_pairs(config: Config, series: list[tuple[str, str]], primary: str)
 
 
 def describe_plan(study: Study) -> list[str]:
-    cohort, config, patients = study.cohort, study.config, study.cohort.patients
-    classes = ", ".join(f"{(patients['label'] == n).sum()} {name}" for n, name in enumerate(cohort.classes))
+    config = study.config
     if study.design == "cv":
         design = f"{config.folds} folds × {counted(config.repeats, 'repeat')}, {config.inner_folds} members a fold"
     else:
         design = "fixed split of " + ", ".join(f"{(study.splits['role'] == r).sum()} {r}" for r in splits.ROLES)
     training = "frozen" if config.frozen else f"fine-tuned for up to {counted(config.epochs, 'epoch')}"
     return [
-        f"Cohort: {len(cohort.images):,} {'synthetic ' * cohort.synthetic}images, {len(patients):,} patients "
-        f"({classes}) in {patients['group'].nunique():,} groups; positive class: {cohort.classes[1]}",
-        *(f"Note: {note}" for note in cohort.notes),
+        *study.cohort.describe(),
         f"Plan: {design}; {counted(study.fits, 'fit')} of {', '.join(s.name for s in study.sources)}, {training}",
+        *([_describe_search(study)] if config.search else []),
     ]
+
+
+def _describe_search(study: Study) -> str:
+    config = study.config
+    assert config.search
+    searches = len(splits.fold_roles(study.splits)) * len(study.sources)
+    trials = searches * config.search.trials
+    line = f"Search: up to {trials:,} trials, {config.search.trials} for each fold and backbone"
+    if config.frozen:
+        return line
+    expected = searches * sum(trial_epochs(config, config.epochs))
+    return f"{line}; about {expected:,} epochs under ASHA, and at most {trials * config.epochs:,}"
 
 
 def dry_run(study: Study, progress: Progress) -> None:
@@ -104,13 +139,14 @@ def dry_run(study: Study, progress: Progress) -> None:
     require_local_room(config)
     for line in describe_plan(study):
         progress.say(line)
-    images = inputs.check_images(study.cohort)
     with folder.locked():
-        inputs.require_same_cohort(images, folder)
+        study, audit = _audited(study, inputs.look_at_images(study.cohort), progress)
+        images = study.cohort.images
         if folder.record():
             progress.say(f"Dry run: {folder.path} holds a run already, so nothing was written.")
         else:
             folder.write_cohort(images, study.splits)
+            folder.write_duplicates(audit.duplicates)
             progress.say(f"Dry run: wrote images.parquet and splits.csv in {folder.path}.")
         backbones = {source.name: fetch(source, config.image_size, False, config.seed)[0] for source in study.sources}
         with Compute(config, study.fits, folder, progress, lambda: None) as compute:
@@ -135,17 +171,16 @@ def run(study: Study, progress: Progress, reduce: Callable[[RunFolder], Reduced]
         disk.require_space(folder, store_size, "The decoded images need")
         progress.say("Decoding the images.")
         pixels = inputs.store_images(study.cohort, config, folder)
-        for note in inputs.require_same_cohort(pixels.images, folder):
-            progress.say(f"Note: {note}")
+        study, audit = _audited(study, pixels.looks, progress)
 
         def plan_at(precision: str) -> Plan:
-            return Plan(config, pixels.images, study.splits, backbones, precision)
+            return Plan(config, study.cohort.images, study.splits, backbones, precision)
 
         with Compute(config, study.fits, folder, progress, status.refresh) as compute:
             if config.precision != "auto":
                 plan = plan_at(config.precision)
             # A run keeps the precision that it began with, so that other hardware carries on and does not start anew.
-            elif not previous or not any(map(folder.has_started, (plan := plan_at(previous["precision"])).fits)):
+            elif not previous or not _has_begun(plan := plan_at(previous["precision"]), folder):
                 plan = plan_at(compute.hardware["precision"])
 
             execution = Execution(plan, folder, progress)
@@ -157,23 +192,31 @@ def run(study: Study, progress: Progress, reduce: Callable[[RunFolder], Reduced]
                 needed = disk.plan_bytes(plan, execution.fits, compute.slots)
                 disk.require_space(folder, needed, "The fits and their checkpoints need")
             record = compose_record(
-                study.design, study.cohort, pixels.bit_depth, plan, study.primary, study.declared, hardware, folder
+                study.design, audit, pixels.bit_depth, plan, study.primary, study.declared, hardware, folder
             )
-            folder.write_plan(record, pixels.images, study.splits)
+            folder.write_plan(record, plan.images, study.splits)
+            folder.write_duplicates(audit.duplicates)
+            inputs.keep_frozen_backbones(backbones.values(), config, folder)
             inputs.store_examples(study.cohort, pixels.bit_depth, config.examples, folder)
             if execution.folds:
                 tasks = execution.tasks(pixels, compute.request, compute.compiled(plan, execution.fits))
                 progress.started = time.time()  # start-up says nothing about the time left
                 compute.scheduler.run(tasks)
 
-        if failed := progress.having("failed"):
+        if failed := [task for task in progress.having("failed") if not task.lets_others_follow]:
             heading = f"The run is incomplete: {counted(len(failed), 'task')} failed. Finished fits are kept."
             raise RunError(bullets(heading, (f"{task.title}: {task.error}" for task in failed)))
         for key in plan.fits:
             folder.drop_checkpoint(key)
         shutil.rmtree(folder.inputs)
         progress.say("Writing the report.")
-        return reduce(folder)
+        reduced = reduce(folder)
+        track(plan, folder, record["identity"])
+        return reduced
+
+
+def _has_begun(plan: Plan, folder: RunFolder) -> bool:
+    return any(map(folder.has_started, [*plan.fits, *plan.searches]))
 
 
 @contextmanager

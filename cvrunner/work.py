@@ -12,7 +12,7 @@ from cvrunner.aggregation.fold import Fold
 from cvrunner.aggregation.tables import FoldResult, run_fold
 from cvrunner.cluster.files import Node, SharedFile
 from cvrunner.training.device import best_precision
-from cvrunner.training.finetune import FineTuning, fine_tune, predict_again
+from cvrunner.training.finetune import FineTuning, fine_tune, logits_from
 from cvrunner.training.frozen import embed, fit_probe
 from cvrunner.training.recipe import Backbone, EpochEnd, Examples, FitResult, Recipe
 from cvrunner.training.store import ImageStore, StoreIndex
@@ -39,16 +39,16 @@ def measure(backbone: Backbone, recipe: Recipe, precision: str, frozen: bool, no
 
 
 def train(
-    fit: FineTuning, images: Images, weights: SharedFile, checkpoint: bytes | None, node: Node
+    fit: FineTuning, images: Images, weights: SharedFile, checkpoint: bytes | None, pause: int, node: Node
 ) -> Iterator[EpochEnd | FitResult]:
-    yield from fine_tune(fit, _open(images, node), node.file(weights), node.gpu, checkpoint)
+    yield from fine_tune(fit, _open(images, node), node.file(weights), node.gpu, checkpoint, pause)
 
 
-def repredict(
-    fit: FineTuning, images: Images, weights: SharedFile, earlier: FitResult, node: Node
-) -> Iterator[FitResult]:
-    assert earlier.weights
-    logits = predict_again(fit, _open(images, node), node.file(weights), node.gpu, earlier.weights)
+def repredict(fit: FineTuning, images: Images, earlier: FitResult, node: Node) -> Iterator[FitResult]:
+    assert earlier.weights and fit.scored is not None
+    store = _open(images, node)
+    logits = np.full(len(store), np.nan, np.float32)
+    logits[fit.scored] = logits_from(fit.backbone, fit.precision, earlier.weights, store, fit.scored, node.gpu)
     yield replace(earlier, logits=logits)
 
 

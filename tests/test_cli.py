@@ -46,7 +46,7 @@ def test_a_wrong_flag_is_named(cohort, tmp_path, flags, message):
 def test_missing_images_are_explained(tmp_path):
     (tmp_path / "empty").mkdir()
     assert "CVRUNNER_DATA" in refusal(tmp_path / "out")
-    assert "No BreakHis images under" in refusal(tmp_path / "out", "--data", tmp_path / "empty")
+    assert "WebP images under" in refusal(tmp_path / "out", "--data", tmp_path / "empty")
     assert "inside the data folder" in refusal(tmp_path / "out", "--data", tmp_path)
 
 

@@ -21,12 +21,12 @@ def compared(tmp_path, monkeypatch):
     """Compares without drawing."""
     monkeypatch.setattr(comparison, "write_report", lambda results, out: None)
 
-    def compare(*sources, reference="m0", positive=None):
+    def compare(*sources, reference="m0", positive=()):
         paths = [tmp_path / "table.csv" if isinstance(source, pd.DataFrame) else source for source in sources]
         for source, path in zip(sources, paths, strict=True):
             if isinstance(source, pd.DataFrame):
                 source.to_csv(path, index=False)
-        return comparison.compare(paths, reference, tmp_path / "out", positive, 5, 42)
+        return comparison.compare(comparison.named(paths), reference, tmp_path / "out", positive, 5, 42)
 
     return compare
 
@@ -82,7 +82,7 @@ def test_a_table_that_cannot_be_paired_is_refused_by_name(compared, table, messa
 
 
 def test_the_positive_class_can_be_named(compared):
-    results = compared(CLEAN.assign(label=CLEAN["label"].map({0: "Good", 1: "Poor"})), positive="POOR")
+    results = compared(CLEAN.assign(label=CLEAN["label"].map({0: "Good", 1: "Poor"})), positive=["POOR"])
     assert (results.classes, results.patients["label"].tolist()) == (("good", "poor"), CLEAN["label"].tolist())
 
 

@@ -1,9 +1,11 @@
+import re
 from pathlib import Path
 
 import pytest
 
 from cvrunner.config import load_config
 from cvrunner.errors import InputError
+from tests.runs import invoke
 
 CLEAN = "folds: 4\nlearning_rate: 0.001\nschedule: cosine\nbackbones: [resnet18]\n"
 
@@ -45,6 +47,12 @@ def test_flags_override_the_file(tmp_path):
         ("- folds", "key: value"),
         ("", "key: value"),
         ("train_fraction: 0.9", "leave test patients"),
+        ("search: {trials: 4}", "search needs a range"),
+        ("search: {lerning_rate: [1]}", "Did you mean 'learning_rate'?"),
+        ("search: {learning_rate: {logunifrom: [1, 2]}}", "Did you mean 'loguniform'?"),
+        ("search: {weight_decay: {loguniform: [0, 1]}}", r"needs [low, high] above 0"),
+        ("search: {learning_rate: [0, 1]}", "search.learning_rate: Input should be greater than 0"),
+        ("search: {probe_c: [1, 2]}", "changes nothing with `frozen: false`"),
     ],
 )
 def test_a_wrong_config_names_its_fault(tmp_path, content, message):
@@ -61,3 +69,26 @@ def test_the_manual_explains_every_key():
 def test_the_default_backbones_are_the_studys():
     for design, expected in (("fixed-split", ["swin", "resn", "effi", "dens"]), ("cv", ["swin", "resn"])):
         assert [name[:4] for name in load_config().for_design(design).backbones] == expected
+
+
+def test_a_search_may_be_typed_loosely(tmp_path):
+    config = config_from(tmp_path, "Search:\n  Learning-Rate: {log-uniform: [1e-5, 1e-3]}\n  weight_decay: [0, 1e-4]")
+    assert config.search.space == {"learning_rate": ("loguniform", [1e-5, 1e-3]), "weight_decay": ("choice", [0, 1e-4])}
+    assert config.rungs == [2, 6, 18, 30]
+
+
+def test_strength_scales_each_augmentation():
+    assert load_config().augmentation(2) == {"min_crop_area": 0.6, "rotation_degrees": 30, "colour_jitter": 0.2}
+
+
+def test_the_bundled_configs_load_by_name():
+    assert load_config(Path("paper")).duplicates == "report"
+    assert load_config(Path("search")).search.trials == 12
+
+
+def test_init_writes_a_config_whose_commented_keys_are_valid_too(tmp_path):
+    path = tmp_path / "mine.yaml"
+    assert [invoke("init", path).exit_code for _ in range(2)] == [0, 2]
+    assert load_config(path).frozen
+    uncommented = config_from(tmp_path, re.sub(r"(?m)^# (?=[a-z_]+:|  -)", "", path.read_text()))
+    assert (uncommented.positive, len(uncommented.primary_comparisons)) == (["tumour"], 1)

@@ -6,7 +6,7 @@ import pytest
 
 from cvrunner.cohort.table import patients_of
 from cvrunner.config import load_config
-from cvrunner.estimate import describe_cost, fits_a_card, makespan, repays_compiling
+from cvrunner.estimate import describe_cost, fits_a_card, makespan, repays_compiling, trial_epochs
 from cvrunner.plan import Plan
 from cvrunner.splits import cross_validation
 from cvrunner.training.recipe import Backbone
@@ -43,3 +43,12 @@ def test_a_card_holds_as_many_of_the_largest_fit_as_its_memory_allows(card, imag
 
 def test_the_longest_fit_is_placed_first():
     assert makespan([1, 1, 1, 1, 4], 2) == 4
+
+
+def test_a_search_is_counted():
+    config = load_config(search={"trials": 4, "reduction_factor": 2, "learning_rate": [1e-4, 1e-3]}, epochs=8)
+    # Of four trials, 1 + 1/2 + 2/3 + 1/2 pass the first rung; of those three, 1 + 1/2 + 2/3 pass the second.
+    assert trial_epochs(config, 8) == [8, 8, 4, 2]
+    time, *_ = describe_cost(plan_of(**dict(config) | {"schedule": "cosine"}), {"net": Timing(1, 0, 0, 0, 0)}, 1)
+    # (20 fits × 8 epochs + 5 searches × 22) × 120 s
+    assert time == "Time: about 9.0 h, for 20 fits and their searches, 1 at once."

@@ -43,7 +43,7 @@ def run(job: Job, compiled: bool) -> Outcome:
                 if isinstance(event, FitResult):
                     results[name] = event.history
 
-            train = partial(work.train, tuning, *files, None)
+            train = partial(work.train, tuning, *files, None, 0)
             return Task(str(name), TaskProgress("", "fit"), request, lambda: train, receive)
 
         if find_spec("ray"):

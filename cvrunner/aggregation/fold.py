@@ -64,6 +64,14 @@ class Aggregators:
             for (backbone, method), fitted in self.parameters.items()
         }
 
+    def attention(self, primary: Evidence) -> dict[str, np.ndarray]:
+        """For each attention method, each image's share of its patient's score."""
+        return {
+            method: attends(primary, fitted)
+            for (_, method), fitted in self.parameters.items()
+            if (attends := METHODS[method].attends)
+        }
+
 
 def fit_aggregators(fold: Fold) -> Aggregators:
     # Each image's logit comes from the member that validated on it. In a fixed split, the training patients' logits

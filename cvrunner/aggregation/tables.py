@@ -6,7 +6,6 @@ import numpy as np
 import pandas as pd
 
 from cvrunner.aggregation.fold import Aggregators, Fold, Series, fit_aggregators, score_held_out, score_validation
-from cvrunner.aggregation.methods import METHODS
 
 
 @dataclass(frozen=True)
@@ -44,10 +43,6 @@ def _image_rows(fold: Fold, aggregators: Aggregators, member: int, role: str, ba
     patients = fold.roles[member] == role
     bags, logits = fold.part(patients, fold.logits[member])
     evidence = aggregators.evidence(backbone, bags, logits)
-    attention = {
-        method: attends(evidence, fitted)
-        for (_, method), fitted in aggregators.parameters.items()
-        if (attends := METHODS[method].attends) and backbone == aggregators.primary
-    }
+    attention = aggregators.attention(evidence) if backbone == aggregators.primary else {}
     place = {"member": member, "role": role, "backbone": backbone, "image": np.flatnonzero(patients[fold.bags.patient])}
     return pd.DataFrame({**place, "logit": logits[backbone], "probability": evidence.p, **attention})

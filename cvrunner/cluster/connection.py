@@ -3,6 +3,7 @@
 import logging
 import os
 import socket
+import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -43,6 +44,14 @@ def cluster_address(setting: str | None) -> str | None:
     return None if address in (None, "", "local") else address
 
 
+_private = False  # whether the Ray that this process is connected to is one that `connected` started
+
+
+def caller_has_ray() -> bool:
+    """Whether the calling program connected to a Ray of its own, which may be a cluster of any size."""
+    return not _private and "ray" in sys.modules and sys.modules["ray"].is_initialized()
+
+
 def local_resources() -> dict[str, float]:
     """Ray's own count ignores SLURM's share of a node, and takes Apple Silicon for a GPU."""
     cpus = joblib.cpu_count()
@@ -64,6 +73,7 @@ def environment(values: dict[str, str]) -> Iterator[None]:
 @contextmanager
 def connected(address: str | None) -> Iterator[None]:
     """A Ray that the caller started is used as it is, and left running."""
+    global _private
     with environment(NO_REPORTS | ({} if address else LOOPBACK_ONLY | HUGE_PAGES)):
         import ray  # reads the environment as it is imported
 
@@ -73,6 +83,7 @@ def connected(address: str | None) -> Iterator[None]:
                 _attach(address)
             elif ours:
                 _start()
+                _private = True
         except BaseException:
             ray.shutdown()
             raise
@@ -80,6 +91,7 @@ def connected(address: str | None) -> Iterator[None]:
         yield
     finally:
         if ours:
+            _private = False
             ray.shutdown()
 
 

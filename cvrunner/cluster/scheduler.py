@@ -62,6 +62,7 @@ class Scheduler:
             courier = courier.remote(inputs)
         self._driver = Driver(here, fingerprint(str(inputs)), courier)
         self._queue: list[Task] = []
+        self._blocked: set[Task] = set()  # of the queue
         self._flying: dict[Any, Task] = {}
         self._cards = Cards()
         self._false_starts: Counter[str] = Counter()
@@ -74,9 +75,11 @@ class Scheduler:
         """Returns when each task is done, has failed, or was skipped because one before it failed."""
         self._progress.tasks.update({task.name: task.progress for task in tasks})
         self._queue = sorted(tasks, key=lambda task: -task.progress.cost)
+        self._blocked = set(tasks)
         last_active, announced = time.monotonic(), False
         while self._queue or self._flying:
             nodes = self.nodes()
+            self._unblock()
             self._submit(nodes)
             requests = {stream: task.request for stream, task in self._flying.items()}
             requests |= {reference: request for reference, (request, _) in self._cards.starting.items()}
@@ -97,6 +100,32 @@ class Scheduler:
                 self._progress.say(f"Waiting up to {duration(self._limits.wait_seconds)} for {wanted}.")
                 announced = True
 
+    def _unblock(self) -> None:
+        """Frees the tasks whose turn has come, and ends those that need no worker."""
+        ended = True
+        while ended:
+            ended = False
+            for task in [task for task in self._queue if task in self._blocked]:
+                before = (self._progress.tasks[name] for name in task.after)
+                blocker = next((each for each in before if not each.lets_others_follow), None)
+                if blocker and blocker.state in ("waiting", "running"):
+                    continue
+                self._blocked.remove(task)
+                if state := "skipped" if blocker else self._try_shortcut(task):
+                    self._queue.remove(task)
+                    self._set(task, state)
+                    ended = True
+
+    def _try_shortcut(self, task: Task) -> State | None:
+        try:
+            if not (task.shortcut and task.shortcut()):
+                return None
+        except FitError as error:
+            task.progress.error = str(error)
+            return "failed"
+        task.progress.cost = 0
+        return "done"
+
     def _submit(self, nodes: list[Resources]) -> None:
         flying = Counter(task.request for task in self._flying.values())
         fits = sum(task.progress.kind != "fold" for task in self._flying.values())
@@ -104,13 +133,8 @@ class Scheduler:
         without_worker: Counter[Request] = Counter()
         for task in list(self._queue):
             request, is_fit = task.request, task.progress.kind != "fold"
-            before = (self._progress.tasks[name].state for name in task.after)
-            if flying[request] >= windows[request] or (is_fit and fits == self._limits.concurrent_fits):
-                continue
-            if blocked := next((state for state in before if state != "done"), None):
-                if blocked in ("failed", "skipped"):
-                    self._queue.remove(task)
-                    self._set(task, "skipped")
+            full = flying[request] >= windows[request] or (is_fit and fits == self._limits.concurrent_fits)
+            if full or task in self._blocked:
                 continue
             flying[request] += 1
             fits += is_fit

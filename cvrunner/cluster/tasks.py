@@ -58,3 +58,13 @@ class Task:
     work: Callable[[], Work]  # called at each attempt, so that a retry starts from the newest checkpoint
     receive: Callable[[Any, dict[str, Any]], None]  # on the driver: each thing that the work yields, and from where
     after: frozenset[str] = frozenset()
+    # On the driver, once the tasks before it have ended: true if no work is left. It may raise FitError.
+    shortcut: Callable[[], bool] | None = None
+
+    @classmethod
+    def on_driver(cls, name: str, progress: TaskProgress, action: Callable[[], None], after: frozenset[str]) -> "Task":
+        def shortcut() -> bool:
+            action()
+            return True
+
+        return cls(name, progress, Request(), lambda: lambda _: iter(()), lambda *_: None, after, shortcut)

@@ -1,39 +1,37 @@
 """Finds BreakHis images by file name, the one thing that every copy of the data set keeps."""
 
 import filecmp
-import os
 import re
 from collections import defaultdict
-from collections.abc import Iterator
 from pathlib import Path
 
 import pandas as pd
 
+from cvrunner.cohort.folders import list_files
 from cvrunner.cohort.pixels import decode, pixel_hash
 from cvrunner.cohort.synthetic import MARKER
-from cvrunner.cohort.table import MAX_IMAGES, Cohort
+from cvrunner.cohort.table import Cohort
 from cvrunner.errors import InputError, bullets, counted, some
 
-IMAGE_SUFFIXES = {".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".webp"}
 NAME = re.compile(
     r"SOB_(?P<diagnosis>[BM])_(?P<subtype>[A-Z]+)-(?P<case>\d+-\d+)(?P<slide>[A-Z]*)-(?P<zoom>\d+)-(?P<sequence>\d+)"
 )
 EXAMPLE = "SOB_B_A-14-22549AB-100-001.png"
 
 
+def is_breakhis(path: Path) -> bool:
+    return bool(NAME.fullmatch(path.stem.upper()))
+
+
 def read_breakhis(root: Path) -> Cohort:
     """The images under `root`, in an order that does not depend on the folder layout."""
-    if not root.is_dir():
-        raise InputError(f"--data: {root} is not a folder.")
     copies: dict[str, list[Path]] = defaultdict(list)
     others = []
-    for count, path in enumerate(_image_files(root)):
-        if count == MAX_IMAGES:
-            raise InputError(f"{root} holds more than {MAX_IMAGES:,} images, which is the limit.")
-        if NAME.fullmatch(path.stem.upper()):
-            copies[path.stem.upper()].append(path)
+    for path in list_files(root)[0]:
+        if is_breakhis(path):
+            copies[path.stem.upper()].append(root / path)
         else:
-            others.append(path.relative_to(root))
+            others.append(path)
     if not copies:
         seen = f" It holds {counted(len(others), 'image')} with other names: {some(others, 3)}." if others else ""
         raise InputError(f"No BreakHis images under {root}: their names read like {EXAMPLE}.{seen}")
@@ -50,23 +48,6 @@ def read_breakhis(root: Path) -> Cohort:
     if others:
         notes.append(f"Left out {counted(len(others), 'image')} not named like {EXAMPLE}: {some(others)}.")
     return Cohort(root, images, ("benign", "malignant"), (root / MARKER).exists(), notes)
-
-
-def _image_files(root: Path) -> Iterator[Path]:
-    def refuse(error: OSError) -> None:
-        raise InputError(f"Cannot list {error.filename}: {error.strerror}.")
-
-    visited = set()
-    for folder, subfolders, names in os.walk(root, onerror=refuse, followlinks=True):
-        if (real := Path(folder).resolve()) in visited:
-            subfolders.clear()
-            continue
-        visited.add(real)
-        # Names with a leading dot are system files, such as the `._*` twins that macOS writes.
-        subfolders[:] = sorted(name for name in subfolders if not name.startswith("."))
-        for name in sorted(names):
-            if not name.startswith(".") and Path(name).suffix.lower() in IMAGE_SUFFIXES:
-                yield Path(folder, name)
 
 
 def _describe(name: str, path: Path) -> dict[str, object]:

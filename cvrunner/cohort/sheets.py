@@ -2,9 +2,11 @@
 
 import csv
 import io
+import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
+from typing import TypeAlias
 from zipfile import BadZipFile
 
 import pandas as pd
@@ -17,23 +19,40 @@ MAX_BYTES = 250_000_000
 MAX_ROWS = 2_000_000
 HEADER_WITHIN = 50  # rows
 SEPARATORS = ",;\t|"
-EVIDENT_CLASSES = [("0", "1"), ("false", "true"), ("no", "yes"), ("negative", "positive"), ("benign", "malignant")]
 
 Rows = Iterable[Sequence[str]]
+Sheet: TypeAlias = Path | pd.DataFrame
 
 
-def read_sheet(path: Path, required: Sequence[str], optional: Sequence[str]) -> pd.DataFrame:
+class MissingColumns(InputError):
+    pass
+
+
+def sheet_name(source: Sheet) -> str:
+    return str(source) if isinstance(source, Path) else "The DataFrame"
+
+
+def column_name(text: str) -> str:
+    """A header, whatever its case and spacing."""
+    return " ".join(unicodedata.normalize("NFC", text).lower().split())
+
+
+def read_sheet(source: Sheet, required: Sequence[str], optional: Sequence[str]) -> pd.DataFrame:
     """The named columns that exist, stripped, without empty rows, and indexed by their row number in the file."""
+    path = sheet_name(source)
     try:
-        if path.stat().st_size > MAX_BYTES:
+        if isinstance(source, Path) and source.stat().st_size > MAX_BYTES:
             raise InputError(f"{path} is larger than a table may be ({MAX_BYTES // 10**6} MB).")
         closest: list[str] = []
-        for reading in _readings(path):
-            rows = enumerate(reading, 1)
+        for reading in _readings(source):
+            # A DataFrame's rows count from 0, as its positions do.
+            rows = enumerate(reading, 1 if isinstance(source, Path) else -1)
             for _, cells in islice(rows, HEADER_WITHIN):
-                header = [cell.strip().lower() for cell in cells]
+                header = [column_name(cell) for cell in cells]
                 if set(required) <= set(header):
-                    return _body(path, header, rows, [name for name in (*required, *optional) if name in header])
+                    return _body(
+                        path, header, rows, [name for name in dict.fromkeys([*required, *optional]) if name in header]
+                    )
                 closest = max(closest, header, key=lambda names: (len(set(required) & set(names)), len(names)))
     except InputError:
         raise
@@ -41,17 +60,20 @@ def read_sheet(path: Path, required: Sequence[str], optional: Sequence[str]) -> 
         raise InputError(f"Cannot read {path}: {error}") from None
     missing = [name for name in required if name not in closest]
     found = some(name[:30] for name in closest if name) or "nothing"
-    raise InputError(
+    raise MissingColumns(
         f"{path} needs a header row with {', '.join(required)}. It lacks {', '.join(missing)}; found: {found}."
     )
 
 
-def _readings(path: Path) -> Iterator[Rows]:
+def _readings(path: Sheet) -> Iterator[Rows]:
     """Each way to read the file as rows: its sheets, or its text under each separator."""
-    if path.suffix.lower() == ".parquet":
-        _require_few(path, pyarrow.parquet.read_metadata(path).num_rows)
-        table = pd.read_parquet(path)
-        yield [list(table.columns), *table.astype("str").fillna("").to_numpy().tolist()]
+    if isinstance(path, pd.DataFrame):
+        _require_few(sheet_name(path), len(path))
+        table = path.reset_index(drop=not any(path.index.names) or path.index.name in path.columns)
+        yield [list(map(str, table.columns)), *table.astype("str").fillna("").to_numpy().tolist()]
+    elif path.suffix.lower() == ".parquet":
+        _require_few(str(path), pyarrow.parquet.read_metadata(path).num_rows)
+        yield from _readings(pd.read_parquet(path))
     elif path.suffix.lower() in (".xlsx", ".xlsm"):
         sheets = pd.read_excel(path, None, header=None, dtype=str, na_filter=False, nrows=MAX_ROWS + HEADER_WITHIN)
         yield from (sheet.fillna("").to_numpy().tolist() for sheet in sheets.values())
@@ -63,12 +85,12 @@ def _readings(path: Path) -> Iterator[Rows]:
             yield csv.reader(io.StringIO(str(text), newline=""), delimiter=separator, skipinitialspace=True)
 
 
-def _require_few(path: Path, rows: int) -> None:
+def _require_few(path: str, rows: int) -> None:
     if rows > MAX_ROWS:
         raise InputError(f"{path} has more than {MAX_ROWS:,} rows, which is the limit.")
 
 
-def _body(path: Path, header: list[str], rows: Iterator[tuple[int, Sequence[str]]], wanted: list[str]) -> pd.DataFrame:
+def _body(path: str, header: list[str], rows: Iterator[tuple[int, Sequence[str]]], wanted: list[str]) -> pd.DataFrame:
     if twice := [name for name in wanted if header.count(name) > 1]:
         raise InputError(f"{path} has two columns called {some(twice)}.")
     positions, width = [header.index(name) for name in wanted], len(header)
@@ -93,22 +115,3 @@ def _body(path: Path, header: list[str], rows: Iterator[tuple[int, Sequence[str]
 def whole_numbers(cells: pd.Series) -> pd.Series:
     """`1.0` and `1,00` as `1`; other text as it is."""
     return cells.str.replace(r"^(\d+)[.,]0*$", r"\1", regex=True)
-
-
-def read_labels(cells: pd.Series, positive: str | None) -> tuple[pd.Series, tuple[str, str]]:
-    """Labels as 0 or 1, and the names of the two classes."""
-    words = whole_numbers(cells.str.lower())
-    found = sorted(words.unique())
-    if len(found) > 2:
-        rows = (f"'{word}' (row {words.index[words == word][0]})" for word in found[:10])
-        raise InputError(f"`label` must have two values, but has {len(found):,}: {', '.join(rows)}.")
-    classes = next((pair for pair in EVIDENT_CLASSES if set(found) <= set(pair)), None)
-    if positive is not None:
-        wanted, known = whole_numbers(pd.Series([positive.strip().lower()]))[0], classes or found
-        if wanted not in known:
-            raise InputError(f"--positive is '{positive}', but the labels are {' and '.join(known)}.")
-        classes = next((word for word in known if word != wanted), "other"), wanted
-    if classes is None:
-        raise InputError(f"The labels are {' and '.join(found)}. Say which the probabilities are of, with --positive.")
-    named = classes if classes[1] not in ("1", "true", "yes") else ("negative", "positive")
-    return (words == classes[1]).astype(int), named

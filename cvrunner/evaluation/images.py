@@ -5,7 +5,7 @@ import pandas as pd
 from scipy.special import expit
 
 from cvrunner.aggregation.decisions import THRESHOLD, auroc, balanced_accuracy_of, confusion, macro_f1
-from cvrunner.cohort.table import ordered_magnifications
+from cvrunner.cohort.table import naturally_sorted
 from cvrunner.evaluation.metrics import calibration_error
 from cvrunner.evaluation.predictions import per_patient
 
@@ -35,7 +35,7 @@ def image_metrics_table(scored: pd.DataFrame, bins: int) -> pd.DataFrame:
     """Overall and by magnification. No intervals: a patient's images are not independent."""
     rows = []
     for backbone, own in scored.groupby("backbone", sort=False):
-        parts = [(name, own[own["magnification"] == name]) for name in ordered_magnifications(own["magnification"])]
+        parts = [(name, own[own["magnification"] == name]) for name in naturally_sorted(own["magnification"])]
         for name, part in [("all", own), *parts]:
             scores = pd.DataFrame([_image_scores(repeat, bins) for _, repeat in part.groupby("repeat")]).mean()
             note = "" if part["label"].nunique() == 2 else "these images are of one class"

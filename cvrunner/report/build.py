@@ -1,18 +1,15 @@
 """Writes a report folder."""
 
 import base64
-import io
-import warnings
 from dataclasses import replace
 from pathlib import Path
 
-import matplotlib.style
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from cvrunner.evaluation.patients import decisions_wrong
 from cvrunner.files import write, write_table
 from cvrunner.report import figures
-from cvrunner.report.figures.style import STYLE
+from cvrunner.report.figures.style import styled, write_figure
 from cvrunner.report.latex import tabular
 from cvrunner.report.methods_text import methods_paragraph, provenance
 from cvrunner.report.results import Results, reduce_run
@@ -21,7 +18,6 @@ from cvrunner.report.tables import all_tables
 from cvrunner.report.wording import answer
 from cvrunner.run_folder import RunFolder
 
-DPI = 150
 PAGE_PIXELS_AN_INCH = 100
 TITLES = {"cv": "Cross-validation report", "fixed-split": "Fixed-split report (exploratory)"}
 
@@ -60,6 +56,8 @@ def _write_data(results: Results, folder: Path) -> None:
     if run := results.run:
         tables |= {"calibration": run.calibration, "image_metrics": run.image_metrics, "members": run.members}
         tables["magnification_weights"] = run.stored.magnification_weights
+        if not run.stored.trials.empty:
+            tables["trials"] = run.stored.trials
         if run.validation:
             tables["validation/patients"] = run.stored.patients("validation")
             tables["validation/metrics"], tables["validation/image_metrics"] = run.validation
@@ -70,22 +68,15 @@ def _write_data(results: Results, folder: Path) -> None:
 def _write_figures(results: Results, folder: Path) -> dict[str, dict[str, object]]:
     """Writes each figure as PNG and PDF, and returns what the page shows of it."""
     shown: dict[str, dict[str, object]] = {}
-    with matplotlib.style.context(["default", STYLE]), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing")
-        for name, (title, draw) in (figures.OF_PATIENTS | (figures.OF_RUNS if results.run else {})).items():
+    with styled():
+        for name, (title, draw) in figures.of(results).items():
             drawing = draw(results)
             if isinstance(drawing, str):
                 shown[name] = {"title": title, "caption": drawing, "png": None}
                 for suffix in ("png", "pdf"):
                     (folder / f"{name}.{suffix}").unlink(missing_ok=True)
                 continue
-            png, pdf = io.BytesIO(), io.BytesIO()
-            drawing.figure.savefig(png, format="png", dpi=DPI)
-            drawing.figure.set_layout_engine("none")  # laid out once, for both files
-            drawing.figure.savefig(pdf, format="pdf", dpi=DPI, metadata={"CreationDate": None})
-            write(folder / f"{name}.png", png.getvalue())
-            write(folder / f"{name}.pdf", pdf.getvalue())
             width = round(drawing.figure.get_figwidth() * PAGE_PIXELS_AN_INCH)
-            encoded = base64.b64encode(png.getvalue()).decode()
+            encoded = base64.b64encode(write_figure(drawing.figure, folder / name)).decode()
             shown[name] = {"title": title, "caption": drawing.caption, "png": encoded, "width": width}
     return shown

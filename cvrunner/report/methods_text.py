@@ -3,13 +3,12 @@
 from typing import Any
 
 import cvrunner
+from cvrunner.config import shown_settings
 from cvrunner.errors import counted
 from cvrunner.evaluation.metrics import BOOTSTRAP_DRAWS
 from cvrunner.report.results import Results
+from cvrunner.report.stored import SEARCHABLE
 from cvrunner.report.wording import pair_name
-
-# Paths and addresses say nothing of the science, and a report travels.
-UNSHOWN_SETTINGS = ("data", "out", "cache", "address", "backbones")
 
 
 def methods_paragraph(results: Results) -> str:
@@ -22,7 +21,9 @@ def methods_paragraph(results: Results) -> str:
         )
         return " ".join([opening, *_statistics(results)])
     record = results.run.stored.record
-    return " ".join([*_design(results), *_training(record), *_aggregation(record), *_statistics(results)])
+    return " ".join(
+        [*_design(results), *_training(record), *_search(results), *_aggregation(record), *_statistics(results)]
+    )
 
 
 def _design(results: Results) -> list[str]:
@@ -34,13 +35,18 @@ def _design(results: Results) -> list[str]:
         f"The cohort held {len(images):,} {'synthetic ' * stored.record['synthetic']}images of "
         f"{len(patients):,} patients ({classes}) in {patients['group'].nunique():,} groups; no split cut a group."
     )
+    if any(finding["check"] == "Identical images" for finding in stored.record.get("audit", [])):
+        joined = ", and the groups of patients who shared identical ones were joined" * (config["duplicates"] == "join")
+        cohort += f" Images were checked for duplicates across patients{joined}."
     if stored.record["design"] != "cv":
         sizes = stored.splits["role"].value_counts()
         split = f"{sizes['train']:,} training, {sizes['validation']:,} validation and {sizes['test']:,} test patients"
-        return [cohort, f"We split it once, by class, into {split} (seed {config['seed']})."]
+        how = "as set beforehand" if config.get("splits") else "by class"
+        return [cohort, f"We split it once, {how}, into {split} (seed {config['seed']})."]
+    kind = "predefined" if config.get("splits") else "stratified"
     return [
         cohort,
-        f"We ran stratified group {config['folds']}-fold cross-validation with {counted(config['repeats'], 'repeat')} "
+        f"We ran {kind} group {config['folds']}-fold cross-validation with {counted(config['repeats'], 'repeat')} "
         f"(seed {config['seed']}). Each fold's training patients formed {config['inner_folds']} inner folds, and one "
         "member was trained without each; a held-out patient's probability is the mean over these members.",
     ]
@@ -57,10 +63,14 @@ def _training(record: dict[str, Any]) -> list[str]:
         f"The {'backbones were' if len(start) > 1 else 'backbone was'} {backbones}, run in {record['precision']}; "
         f"images were scored on a central {size}-pixel crop."
     ]
+    searched = [name for name in SEARCHABLE if (config.get("search") or {}).get(name)]
+    stated = {name: "as searched" if name in searched else f"{config.get(name, 1):g}" for name in SEARCHABLE}
     weights = "weighted so that each class, and each patient within a class, counted equally"
     if config["frozen"]:
-        probe = f"an L2 logistic regression (C = {config['probe_c']:g}) was fitted on the standardised features"
+        c = f"C {'= ' * (not searched)}{stated['probe_c']}"
+        probe = f"an L2 logistic regression ({c}) was fitted on the standardised features"
         return [*sentences, f"Weights were frozen, and {probe}, {weights}."]
+    strength = stated["augmentation_strength"]
     schedule = f"for {counted(config['epochs'], 'epoch')} on a cosine schedule"
     if config["schedule"] == "plateau":
         schedule = (
@@ -70,12 +80,42 @@ def _training(record: dict[str, Any]) -> list[str]:
         )
     return [
         *sentences,
-        f"Training used Adam (learning rate {config['learning_rate']:g}, weight decay {config['weight_decay']:g}, "
+        f"Training used Adam (learning rate {stated['learning_rate']}, weight decay {stated['weight_decay']}, "
         f"batch {config['batch_size']}) {schedule}. The loss was binary cross-entropy, {weights}.",
         f"Augmentation was a random resized crop (area {config['min_crop_area']:g} to 1), horizontal and vertical "
         f"flips (probability {config['flip_probability']:g}), rotation up to {config['rotation_degrees']:g}°, and "
         f"brightness, contrast and saturation ±{config['colour_jitter']:g}.",
+        *[f"The crop, rotation and colour ranges were scaled by a strength ({strength})."] * (strength != "1"),
     ]
+
+
+def _search(results: Results) -> list[str]:
+    stored = results.of_run.stored
+    if stored.trials.empty:
+        return []
+    config, cv = stored.record["config"], stored.record["design"] == "cv"
+    spelt = {
+        "choice": "one of {all}",
+        "uniform": "uniform from {0} to {1}",
+        "loguniform": "log-uniform from {0} to {1}",
+    }
+    ranges = []
+    for name, (kind, values) in stored.search_space.items():
+        numbers = [f"{value:g}" for value in values]
+        ranges.append(f"{name} {spelt[kind].format(*numbers, all=', '.join(numbers))}")
+    where = "each outer fold and backbone" if cv else "each backbone"
+    judges = "the first inner fold, training on the other inner folds" if cv else "the validation patients"
+    sentences = [
+        f"For {where}, a random search of {stored.trials['trial'].nunique()} trials (Ray Tune; {'; '.join(ranges)}) "
+        f"minimised the patient NLL of the uncalibrated mean probability on {judges}."
+    ]
+    if not config["frozen"] and (grace := config["search"]["grace_epochs"]) < config["epochs"]:
+        sentences.append(
+            f"ASHA stopped weak trials (first rung at epoch {grace}, reduction factor "
+            f"{config['search']['reduction_factor']}), with rungs of each search's own."
+        )
+    trained = "The fold's members were" if cv else "The backbone was"
+    return [*sentences, f"{trained} then trained with the winning settings; no held-out patient informed the choice."]
 
 
 def _aggregation(record: dict[str, Any]) -> list[str]:
@@ -144,7 +184,6 @@ def provenance(results: Results) -> dict[str, str]:
         return "; ".join(f"{key}: {value}" for key, value in facts.items() if value not in (None, []))
 
     devices = sorted({f"{fit['device']} with {counted(fit['threads'], 'thread')}" for fit in stored.fits.values()})
-    settings = {key: value for key, value in record["config"].items() if key not in UNSHOWN_SETTINGS}
     return {
         "Last command": f"{record['design']}, {record['started']}",
         "Data fingerprint": record["data_fingerprint"],
@@ -152,5 +191,5 @@ def provenance(results: Results) -> dict[str, str]:
         "Fits": f"{len(stored.fits):,} on {', '.join(devices)}",
         "Hardware": listed(record["hardware"]),
         "Software": listed(record["packages"]),
-        "Settings": listed(settings),
+        "Settings": listed(shown_settings(record["config"])),
     }

@@ -109,7 +109,11 @@ def reduce_run(stored: StoredRun) -> Results:
         tuple(record["classes"]),
         bins,
         seed,
-        [*record["notes"], *_run_warnings(run)],
+        [
+            *record["notes"],
+            *(finding["text"] for finding in record.get("audit", []) if finding["found"]),
+            *_run_warnings(run),
+        ],
         run,
     )
 
@@ -119,6 +123,11 @@ def _run_warnings(run: RunResults) -> list[str]:
     if record["primary_comparisons"] and not record["declared_before_training"]:
         warnings.append(
             "The primary comparisons were declared after this folder held results: read them as exploratory."
+        )
+    if not (trials := run.stored.trials).empty and len(failed := trials[trials["state"] == "failed"]):
+        names = (f"{t.backbone} repeat {t.repeat} fold {t.fold} trial {t.trial}" for t in failed.itertuples())
+        warnings.append(
+            f"{len(failed):,} of {len(trials):,} trials failed ({some(names, 3)}). The first: {failed['error'].iloc[0]}"
         )
     advice = "Try another backbone, a larger probe_c, or check the labels."
     if not record["config"]["frozen"]:

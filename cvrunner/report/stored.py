@@ -1,15 +1,18 @@
 """Reads a finished run back from its folder."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from cvrunner.cohort.table import data_fingerprint, ordered_magnifications, patients_of
+from cvrunner.cohort.table import data_fingerprint, naturally_sorted, patients_of
 from cvrunner.errors import InputError, some
 from cvrunner.evaluation.predictions import COLUMNS
 from cvrunner.run_folder import RunFolder
+
+SEARCHABLE = ("learning_rate", "weight_decay", "augmentation_strength", "probe_c")
 
 
 @dataclass(frozen=True)
@@ -23,10 +26,17 @@ class StoredRun:
     magnification_weights: pd.DataFrame  # repeat, fold, backbone, magnification, weight
     fits: dict[str, dict[str, Any]]  # the fit.json of each fit that still has one
     examples: dict[tuple[int, str], Path]  # by label and magnification
+    trials: pd.DataFrame  # repeat, fold, backbone, trial, the searched settings, epochs, nll, state, winner, error
+
+    @property
+    def search_space(self) -> dict[str, tuple[str, list[float]]]:
+        block = self.record["config"].get("search") or {}
+        ranges = {name: block[name] for name in SEARCHABLE if block.get(name)}
+        return {name: (kind, values) for name, own in ranges.items() for kind, values in own.items() if values}
 
     @property
     def magnifications(self) -> list[str]:
-        return ordered_magnifications(self.images["magnification"])
+        return naturally_sorted(self.images["magnification"])
 
     def fits_of(self, backbone: str) -> list[dict[str, Any]]:
         keys = dict.fromkeys(member[backbone] for fold in self.record["folds"] for member in fold["fits"])
@@ -40,13 +50,15 @@ def read_run(folder: RunFolder) -> StoredRun:
     record, images, splits = folder.require_record(), folder.images(), folder.splits()
     if images is None or splits is None or data_fingerprint(images) != record["data_fingerprint"]:
         raise InputError(f"{folder.path} has lost its images.parquet or splits.parquet. Repeat the run's command.")
-    magnifications = ordered_magnifications(images["magnification"])
-    probabilities, predictions, temperatures, weights, missing = [], [], [], [], []
+    magnifications = naturally_sorted(images["magnification"])
+    probabilities, predictions, temperatures, weights, trials, missing = [], [], [], [], [], []
     for fold in record["folds"]:
         place = {"repeat": fold["repeat"], "fold": fold["fold"]}
-        if not (facts := folder.fold_facts(fold["name"])):
+        searches = {backbone: folder.search(key) for backbone, key in fold.get("searches", {}).items()}
+        if not (facts := folder.fold_facts(fold["name"])) or not all(searches.values()):
             missing.append(f"repeat {fold['repeat']} fold {fold['fold']}")
             continue
+        trials += [place | {"backbone": name} | row for name, search in searches.items() for row in _trials(search)]
         patient_rows, image_rows = folder.fold_tables(fold["name"])
         probabilities.append(patient_rows.assign(**place))
         predictions.append(image_rows.assign(**place))
@@ -76,4 +88,12 @@ def read_run(folder: RunFolder) -> StoredRun:
         pd.DataFrame(weights),
         {key: facts for key in keys if (facts := folder.fit_facts(key))},
         {place: path for place, path in examples.items() if path.exists()},
+        pd.DataFrame(trials),
     )
+
+
+def _trials(search: Any) -> Iterator[dict[str, Any]]:
+    for number, trial in enumerate(search["trials"]):
+        epochs, nll = trial["rungs"][-1] if trial["rungs"] else (0, float("nan"))
+        outcome = {"state": trial["state"], "winner": number == search["winner"], "error": trial["error"]}
+        yield {"trial": number, **trial["settings"], "epochs": epochs, "nll": nll, **outcome}

@@ -56,6 +56,7 @@ def all_tables(results: Results) -> dict[str, Table]:
         tables[f"comparisons_{metric}"] = _comparisons(metric, rows)
     if run := results.run:
         tables |= {"partition": _partition(results), "backbones": _backbones(results), "methods": _methods(results)}
+        tables |= {"audit": _audit(results), "winners": _winners(results)}
         tables["images"] = _images("Held-out images", run.image_metrics)
         if run.validation:
             metrics, images = run.validation
@@ -84,6 +85,13 @@ def _cohort(results: Results) -> Table:
     return table
 
 
+def _audit(results: Results) -> Table:
+    table = Table("Leakage audit", "Made on the decoded images, before any training.", ["Check", "Result"], 2)
+    for finding in results.of_run.stored.record.get("audit", []):
+        table.add(finding["check"], finding["text"])
+    return table
+
+
 def _partition(results: Results) -> Table:
     stored = results.of_run.stored
     splits = stored.splits[stored.splits["inner"] == 0]
@@ -100,6 +108,26 @@ def _partition(results: Results) -> Table:
         images = stored.images["patient"].isin(own["patient"]).sum()
         counts = own["group"].nunique(), len(own), *np.bincount(own["label"]), images
         table.add(name, *(f"{count:,}" for count in counts))
+    return table
+
+
+def _winners(results: Results) -> Table:
+    stored = results.of_run.stored
+    states = ("finished", "stopped", "failed")
+    table = Table(
+        "Each fold's winner",
+        "The settings that the fold's members trained with, and how many of its trials finished, were stopped by ASHA "
+        "or failed. The NLL chose the winner, so it is optimistic.",
+        ["Fold", "Trial", *stored.search_space, "Validation NLL", *(state.capitalize() for state in states)],
+    )
+    for (backbone, repeat, fold), own in (
+        stored.trials.groupby(["backbone", "repeat", "fold"]) if stored.search_space else []
+    ):
+        winner = own[own["winner"]].iloc[0]
+        settings = (f"{winner[name]:.3g}" for name in stored.search_space)
+        counts = ((own["state"] == state).sum() for state in states)
+        cells = winner["trial"], *settings, number(winner["nll"]), *counts
+        table.add(f"repeat {repeat}, fold {fold}", *cells, section=backbone)
     return table
 
 

@@ -107,7 +107,7 @@ def _load_strictly(network: Any, file: Path) -> None:
 
 
 def build(backbone: Backbone, weights: Path | None) -> Any:
-    """The network without a head: images to features. Without `weights` it is only good for timing."""
+    """The network without a head: images to features. Without `weights`, its own are random."""
     network = copy.deepcopy(_blank(backbone.architecture, json.dumps(backbone.arguments)))
     if weights:
         network.load_state_dict(load_file(weights))

@@ -46,9 +46,12 @@ class FineTuning:
 
 
 def fine_tune(
-    fit: FineTuning, store: ImageStore, weights: Path, gpu: bool, checkpoint: bytes | None = None
+    fit: FineTuning, store: ImageStore, weights: Path, gpu: bool, checkpoint: bytes | None = None, pause: int = 0
 ) -> Iterator[EpochEnd | FitResult]:
-    """Yields at each epoch's end, then the result. From a checkpoint, a CPU run continues bit for bit."""
+    """Yields at each epoch's end, then the result. From a checkpoint, a CPU run continues bit for bit.
+
+    At epoch `pause` it yields a checkpoint and the result so far.
+    """
     with accelerated(gpu, fit.precision) as accelerator:
         trainer = Trainer(fit, store, weights, accelerator)
         if checkpoint:
@@ -57,10 +60,11 @@ def fine_tune(
         # The weights, the best weights and Adam's two moments, at 4 bytes each.
         least_cost = 16 * fit.backbone.parameters / CHECKPOINT_BYTES_A_SECOND
         cost, saved_at = least_cost, time.monotonic()
-        while not finished(trainer.history, fit.recipe):
+        while not finished(trainer.history, fit.recipe) and len(trainer.history) < (pause or math.inf):
             trainer.run_epoch()
             now = time.monotonic()
-            due = now - saved_at >= WORK_PER_CHECKPOINT * cost
+            due = now - saved_at >= WORK_PER_CHECKPOINT * cost or len(trainer.history) == pause
+            due = due and not finished(trainer.history, fit.recipe)
             yield EpochEnd(len(trainer.history), trainer.checkpoint() if due else None)
             if due:
                 saved_at = time.monotonic()
@@ -72,12 +76,18 @@ def fine_tune(
         yield FitResult(trainer.final_logits(), final, trainer.history, dict(facts))
 
 
-def predict_again(fit: FineTuning, store: ImageStore, weights: Path, gpu: bool, trained: bytes) -> np.ndarray:
-    """The logits from a finished fit's own weights."""
-    with accelerated(gpu, fit.precision) as accelerator:
-        trainer = Trainer(fit, store, weights, accelerator)
-        trainer.network.load_state_dict(load(trained))
-        return trainer.final_logits()
+def logits_from(
+    backbone: Backbone, precision: str, trained: bytes, store: ImageStore, rows: np.ndarray, gpu: bool
+) -> np.ndarray:
+    """The logits of these rows, from a finished fit's own weights."""
+    with accelerated(gpu, precision) as accelerator:
+        network = build(backbone, None)
+        network.reset_classifier(1)
+        network.load_state_dict(load(trained))
+        network = accelerator.prepare(network.to(memory_format=torch.channels_last))
+        logits = Feed(store, backbone, accelerator.device).predict(network, rows)[:, 0]
+    require_finite(logits, "A logit")
+    return logits
 
 
 # The schedule is a function of the history alone, so a checkpoint holds no scheduler state.

@@ -73,7 +73,7 @@ def test_a_column_joins_groups_and_never_splits_them(tmp_path):
     cohort = read_breakhis(lay_out(tmp_path, "{name}.png"))
     assert cohort.grouped_by("subtype").images["group"].tolist() == ["A", "A", "DC+LC", "DC+LC"]
     assert cohort.grouped_by("patient").images["group"].nunique() == 4
-    assert cohort.with_positive("benign").images["label"].tolist() == [1, 1, 0, 0]
+    assert cohort.with_positive(["benign"]).images["label"].tolist() == [1, 1, 0, 0]
 
 
 @pytest.fixture(scope="module")

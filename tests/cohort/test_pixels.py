@@ -1,3 +1,4 @@
+import imagecodecs
 import numpy as np
 import pytest
 from PIL import Image
@@ -34,3 +35,22 @@ def test_an_oversized_image_is_refused(tmp_path):
     Image.new("1", (9000, 9000)).save(tmp_path / "a.png")
     with pytest.raises(InputError, match="9000 × 9000 is over the limit"):
         pixels.decode(tmp_path / "a.png")
+
+
+@pytest.mark.parametrize("suffix", ["png", "tif"])
+@pytest.mark.parametrize("channels", [3, 4])
+def test_twelve_bit_colour_is_not_turned_black(tmp_path, suffix, channels):
+    colour = np.dstack([GREY, GREY.T, 255 - GREY])
+    deep = np.dstack([(colour * (4095 / 255)).round(), np.full(GREY.shape, 65535)]).astype(np.uint16)
+    options = {"photometric": "rgb", **({"extrasample": 2} if channels == 4 else {})} if suffix == "tif" else {}
+    imagecodecs.imwrite(path := tmp_path / f"a.{suffix}", deep[..., :channels].copy(), **options)
+    assert pixels.cohort_bit_depth([path]) == 12
+    np.testing.assert_array_equal(pixels.decode(path, 12), colour)
+
+
+def test_what_would_be_lost_in_decoding_is_refused(tmp_path):
+    Image.fromarray(GREY).save(tmp_path / "stack.tif", append_images=[Image.fromarray(GREY.T.copy())])
+    Image.fromarray(GREY.astype(np.int32) - 100).save(tmp_path / "signed.tif")
+    for name, message in (("stack", "a stack of pages"), ("signed", "run from -100 to 155")):
+        with pytest.raises(InputError, match=message):
+            pixels.decode(tmp_path / f"{name}.tif")

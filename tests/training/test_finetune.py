@@ -11,7 +11,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from cvrunner.training import finetune
 from cvrunner.training.device import accelerated
-from cvrunner.training.finetune import Trainer, fine_tune, finished, learning_rate, predict_again
+from cvrunner.training.finetune import Trainer, fine_tune, finished, learning_rate, logits_from
 from cvrunner.training.frozen import fit_probe
 from cvrunner.training.recipe import Examples, FitError
 from tests.training.fits import STUDY, small_fit
@@ -34,7 +34,8 @@ def test_a_fit_learns_and_keeps_its_best_epoch(tmp_path):
         torch.tensor(logits), torch.tensor(fit.stop.labels).float()
     )
     assert best["validation_loss"] == pytest.approx(loss.item(), rel=1e-5)
-    np.testing.assert_array_equal(predict_again(fit, store, weights, False, result.weights), result.logits)
+    again = logits_from(fit.backbone, fit.precision, result.weights, store, np.arange(len(store)), False)
+    np.testing.assert_array_equal(again, result.logits)
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from cvrunner.training import compiled
-from cvrunner.training.finetune import fine_tune, predict_again
+from cvrunner.training.finetune import fine_tune
 from tests.training.fits import small_fit
 
 
@@ -22,11 +22,6 @@ def test_resident_images_give_the_same_logits(usual):
     fit, inputs, expected = usual
     *_, result = fine_tune(replace(fit, images_on_gpu=True), *inputs)
     np.testing.assert_allclose(result.logits, expected.logits, atol=1e-2)
-
-
-def test_kept_validation_logits_are_those_of_the_kept_weights(usual):
-    fit, inputs, expected = usual
-    np.testing.assert_array_equal(predict_again(fit, *inputs, expected.weights), expected.logits)
 
 
 def test_only_the_wanted_images_are_scored(usual):

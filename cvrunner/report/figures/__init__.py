@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from cvrunner.report.figures import images, paired, patients, training
+from cvrunner.report.figures import images, paired, patients, search, training
 from cvrunner.report.figures.style import Drawing
 from cvrunner.report.results import Results
 
@@ -26,3 +26,10 @@ OF_RUNS: Figures = {
     "attention": ("Attention by magnification", training.attention),
     "training": ("Training curves", training.curves),
 }
+OF_SEARCHES: Figures = {"trials": ("The trials of the search", search.trials)}
+
+
+def of(results: Results) -> Figures:
+    if not results.run:
+        return OF_PATIENTS
+    return OF_PATIENTS | OF_RUNS | ({} if results.run.stored.trials.empty else OF_SEARCHES)

@@ -1,13 +1,20 @@
 """What the figures share: colours, sizes and labels."""
 
+import io
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
+import matplotlib.style
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from cvrunner.evaluation.metrics import bin_of
+from cvrunner.files import write
 
 # Okabe and Ito's palette, which colour-blind readers can tell apart. Shapes and dashes repeat what colour says.
 BLUE, VERMILION, GREEN, ORANGE, PURPLE, SKY = COLOURS = (
@@ -23,6 +30,7 @@ MARKERS = "osD^vP"
 DASHES = ("-", "--", "-.", ":", (0, (5, 1)), (0, (3, 1, 1, 1, 1, 1)))
 WIDTH, ROW = 9.0, 0.19  # inches
 MOST_MAGNIFICATIONS = 6
+DPI = 150
 
 STYLE: Any = {
     "text.parse_math": False,  # a patient called $a_b$ stays text
@@ -40,6 +48,24 @@ STYLE: Any = {
 class Drawing:
     figure: Figure
     caption: str
+
+
+@contextmanager
+def styled() -> Iterator[None]:
+    with matplotlib.style.context(["default", STYLE]), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        yield
+
+
+def write_figure(figure: Figure, stem: Path) -> bytes:
+    """Writes a PNG and a PDF, and returns the PNG."""
+    png, pdf = io.BytesIO(), io.BytesIO()
+    figure.savefig(png, format="png", dpi=DPI)
+    figure.set_layout_engine("none")  # laid out once, for both files
+    figure.savefig(pdf, format="pdf", dpi=DPI, metadata={"CreationDate": None})
+    write(stem.with_suffix(".png"), png.getvalue())
+    write(stem.with_suffix(".pdf"), pdf.getvalue())
+    return png.getvalue()
 
 
 def panels(rows: int, columns: int, height: float, width: float = WIDTH, **options: Any) -> tuple[Figure, np.ndarray]:

@@ -1,0 +1,1 @@
+../cvrunner/configs/search.yaml

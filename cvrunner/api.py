@@ -1,0 +1,138 @@
+"""The Python interface. Bad input raises InputError, and work that cannot finish raises RunError."""
+
+from collections.abc import Mapping, Sequence
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import pandas as pd
+
+from cvrunner import comparison
+from cvrunner.config import Design, load_config
+from cvrunner.display import Display, console
+from cvrunner.progress import Progress
+from cvrunner.report.build import report_run
+from cvrunner.report.results import Results, reduce_run
+from cvrunner.report.stored import read_run
+from cvrunner.report.wording import answer
+from cvrunner.run_folder import RunFolder
+
+if TYPE_CHECKING:
+    from cvrunner.prediction import Prediction
+
+Location = str | PathLike[str]
+Data: TypeAlias = Location | pd.DataFrame
+
+
+class Comparison:
+    """Patient probabilities and their paired statistics, as in the report's CSV files of the same names."""
+
+    def __init__(self, results: Results, report: Path | None) -> None:
+        self.patients, self.metrics, self.comparisons = results.patients, results.metrics, results.comparisons
+        self.summary, self.warnings = answer(results), results.warnings
+        self.report = report and report / "report.html"
+
+    def __repr__(self) -> str:
+        return "\n".join([*self.summary, *(f"Warning: {warning}" for warning in self.warnings)])
+
+
+class Run(Comparison):
+    """A finished run. It can stand for its folder wherever a path is wanted."""
+
+    def __init__(self, results: Results, folder: RunFolder) -> None:
+        super().__init__(results, folder.report)
+        run, self.path = results.of_run, folder.path
+        self.calibration, self.image_metrics = run.calibration, run.image_metrics
+        self.images, self.splits = run.stored.images, run.stored.splits
+
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+
+def cross_validate(
+    data: Data | None = None,
+    out: Location | None = None,
+    *,
+    config: Location | None = None,
+    quiet: bool = False,
+    **settings: Any,
+) -> Run:
+    """`cvrunner cv`. `settings` are config keys, and override the `config` file."""
+    return _run("cv", data, config, quiet, settings | {"out": out})
+
+
+def fixed_split(
+    data: Data | None = None,
+    out: Location | None = None,
+    *,
+    config: Location | None = None,
+    quiet: bool = False,
+    **settings: Any,
+) -> Run:
+    """`cvrunner fixed-split`. `settings` are config keys, and override the `config` file."""
+    return _run("fixed-split", data, config, quiet, settings | {"out": out})
+
+
+def load_run(run: Location) -> Run:
+    """Opens a finished run. Needs neither Ray, torch nor the images, and writes nothing."""
+    folder = RunFolder(_path(run))
+    return Run(reduce_run(read_run(folder)), folder)
+
+
+def compare(
+    sources: Data | Sequence[Data] | Mapping[str, Data],
+    reference: str,
+    out: Location | None = None,
+    *,
+    positive: str | Sequence[str] | None = None,
+    ece_bins: int = 5,
+    seed: int = 42,
+) -> Comparison:
+    """`cvrunner compare`. A mapping names its sources. A report is written only if there is an `out`."""
+    settings, folder = load_config(positive=positive, ece_bins=ece_bins, seed=seed), _path(out) if out else None
+    if isinstance(sources, Mapping):
+        named = {name: _data(source) for name, source in sources.items()}
+    else:
+        several = sources if isinstance(sources, list | tuple) else [sources]
+        named = comparison.named([_data(source) for source in several])
+    results = comparison.compare(named, reference, folder, settings.positive, settings.ece_bins, settings.seed)
+    return Comparison(results, folder)
+
+
+def predict(
+    run: Location,
+    data: Data,
+    out: Location | None = None,
+    *,
+    methods: str | Sequence[str] = (),
+    allow_seen: bool = False,
+    quiet: bool = False,
+    **settings: Any,
+) -> "Prediction":
+    """`cvrunner predict`. `settings` are the config keys for reading a table. Writes only if there is an `out`."""
+    from cvrunner import prediction
+
+    wanted, progress = (
+        [methods] if isinstance(methods, str) else list(methods),
+        Progress() if quiet else Display(console()),
+    )
+    file = _path(out) if out else None
+    return prediction.predict(RunFolder(_path(run)), _data(data), file, wanted, allow_seen, settings, progress)
+
+
+def _run(design: Design, data: Data | None, config: Location | None, quiet: bool, settings: dict[str, Any]) -> Run:
+    from cvrunner import study
+
+    table = data if isinstance(data, pd.DataFrame) else None
+    resolved = load_config(_path(config) if config else None, data=data if table is None else None, **settings)
+    prepared = study.prepare(design, resolved, table)
+    with Display(console(quiet)) as display:
+        return Run(study.run(prepared, display, report_run), prepared.folder)
+
+
+def _path(location: Location) -> Path:
+    return Path(location).expanduser()
+
+
+def _data(data: Data) -> Path | pd.DataFrame:
+    return data if isinstance(data, pd.DataFrame) else _path(data)

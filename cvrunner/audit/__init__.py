@@ -1,0 +1,1 @@
+"""Looks for the ways in which a cohort can leak or mislead."""

@@ -1,0 +1,75 @@
+"""Finds images that two patients share, as they are or resized or compressed again."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from PIL import Image
+from scipy.fft import dctn
+
+from cvrunner.cohort.pixels import pixel_hash
+
+THUMBNAIL, FREQUENCIES = 32, 16
+LEAST_SIMILARITY = 0.95
+# Each round sorts the images by the signs of random projections, and compares each with its next few.
+ROUNDS, BITS, NEIGHBOURS, ROWS_AT_ONCE = 24, 48, 4, 8192
+# In grey levels. An image flatter than this, such as empty glass, is no sign of who it came from.
+LEAST_CONTRAST = 0.1
+# Images are much alike in their coarse structure, so finer structure counts for more.
+WEIGHTS = np.hypot(*np.mgrid[:FREQUENCIES, :FREQUENCIES])
+
+
+@dataclass(frozen=True)
+class Look:
+    """What the audit keeps of a decoded image."""
+
+    pixel_hash: str
+    size: tuple[int, int]
+    signature: np.ndarray  # of length 1, or all 0 for a flat image
+
+    @classmethod
+    def of(cls, picture: Image.Image) -> "Look":
+        grey = np.asarray(picture.convert("L").convert("F").resize((THUMBNAIL,) * 2, Image.Resampling.BILINEAR))
+        signature = (dctn(grey, norm="ortho")[:FREQUENCIES, :FREQUENCIES] * WEIGHTS).ravel()
+        scale = np.linalg.norm(signature) if grey.std() > LEAST_CONTRAST else np.inf
+        return cls(pixel_hash(picture), picture.size, (signature / scale).astype(np.float16))
+
+
+def shared_images(images: pd.DataFrame, looks: list[Look]) -> pd.DataFrame:
+    """Across patients: kind (identical, blank or near), image, patient, other_image, other_patient, similarity."""
+    patient, content = pd.factorize(images["patient"])[0], pd.factorize(images["pixel_hash"])[0]
+    signatures = np.array([look.signature for look in looks], np.float32)
+    first = np.unique(content, return_index=True)[1][content]
+    copies = np.flatnonzero(patient != patient[first])
+    # One image stands for each patient's copies of it.
+    distinct = np.unique(np.column_stack([content, patient]), axis=0, return_index=True)[1]
+    near = distinct[_similar_pairs(signatures[distinct])]
+    near = near[(patient[near[:, 0]] != patient[near[:, 1]]) & (content[near[:, 0]] != content[near[:, 1]])]
+    one, other = np.concatenate([np.column_stack([first[copies], copies]), np.sort(near, axis=1)]).T
+    same = content[one] == content[other]
+    names, patients = images["image"].to_numpy(), images["patient"].to_numpy()
+    return pd.DataFrame(
+        {
+            "kind": np.where(same, np.where(signatures[one].any(axis=1), "identical", "blank"), "near"),
+            **{"image": names[one], "patient": patients[one]},
+            **{"other_image": names[other], "other_patient": patients[other]},
+            "similarity": np.where(same, 1, np.einsum("ij,ij->i", signatures[one], signatures[other]).clip(max=1)),
+        }
+    )
+
+
+def _similar_pairs(signatures: np.ndarray) -> np.ndarray:
+    """(pairs, 2). The work grows as n log n, however many images look alike."""
+    random, pairs = np.random.default_rng(0), [np.empty((0, 2), int)]
+    # Centred, so that the signs tell images apart even in a cohort where all look alike.
+    centred = signatures - signatures.mean(axis=0)
+    for _ in range(ROUNDS):
+        signs = centred @ random.standard_normal((signatures.shape[1], BITS), np.float32) > 0
+        order = np.argsort(signs @ (1 << np.arange(BITS)), kind="stable")
+        for start in range(0, len(order), ROWS_AT_ONCE):
+            rows = order[start : start + ROWS_AT_ONCE + NEIGHBOURS]
+            block = signatures[rows]
+            for step in range(1, NEIGHBOURS + 1):
+                close = np.flatnonzero(np.einsum("ij,ij->i", block[:-step], block[step:]) >= LEAST_SIMILARITY)
+                pairs.append(np.column_stack([rows[close], rows[close + step]]))
+    return np.unique(np.sort(np.concatenate(pairs), axis=1), axis=0)

@@ -1,0 +1,63 @@
+"""Finds the images in a folder, and reads what its layout says of them."""
+
+import os
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import pandas as pd
+
+from cvrunner.cohort.table import MAX_IMAGES
+from cvrunner.errors import InputError, bullets, counted, some
+
+IMAGE_SUFFIXES = {".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".webp"}
+SYSTEM_FILES = {"thumbs.db", "desktop.ini"}
+
+Layout = tuple[str, ...]  # what each level of folders names
+LABELLED: list[Layout] = [("label", "patient"), ("label", "patient", "magnification")]
+
+
+def list_files(root: Path) -> tuple[list[Path], list[Path]]:
+    """The images and the other files, as paths under `root`."""
+    images: list[Path] = []
+    others: list[Path] = []
+    for path in _walk(root):
+        (images if path.suffix.lower() in IMAGE_SUFFIXES else others).append(path.relative_to(root))
+        if len(images) > MAX_IMAGES:
+            raise InputError(f"{root} holds more than {MAX_IMAGES:,} images, which is the limit.")
+    return images, others
+
+
+def _walk(root: Path) -> Iterator[Path]:
+    def refuse(error: OSError) -> None:
+        raise InputError(f"Cannot list {error.filename}: {error.strerror}.")
+
+    for folder, subfolders, names in os.walk(root, onerror=refuse, followlinks=True):
+        here = Path(folder)
+        if here.is_symlink() and here.resolve() in [
+            above.resolve() for above in here.parents if above.is_relative_to(root)
+        ]:
+            subfolders.clear()  # a link that leads in a circle
+            continue
+        # Names with a leading dot are system files, such as the `._*` twins that macOS writes.
+        subfolders[:] = sorted(name for name in subfolders if not name.startswith("."))
+        yield from (here / name for name in sorted(names) if name[0] != "." and name.lower() not in SYSTEM_FILES)
+
+
+def table_of_layout(root: Path, images: list[Path], layouts: Sequence[Layout]) -> pd.DataFrame:
+    """One row of text an image, indexed by its path. Every image must lie as deep as the others."""
+    by_depth = defaultdict(list)
+    for path in images:
+        by_depth[len(path.parts) - 1].append(path)
+    for layout in layouts:
+        if set(by_depth) == {len(layout)}:
+            names = [path.as_posix() for path in images]
+            cells = pd.DataFrame([path.parts[:-1] for path in images], names, layout)
+            return cells.apply(lambda column: column.str.strip().str.normalize("NFC")).assign(image=names)
+    expected = " or ".join("/".join([*layout, "image"]) for layout in layouts)
+    seen = [
+        f"{counted(len(paths), 'image')} under {counted(depth, 'level')} of folders: {some(paths, 3)}"
+        for depth, paths in sorted(by_depth.items())
+    ]
+    heading = f"The images in {root} must all lie as {expected}, or have BreakHis names. Or give a table as --data."
+    raise InputError(bullets(heading, seen))

@@ -1,0 +1,50 @@
+"""Labels as people write them, to 0 and 1."""
+
+from collections.abc import Collection, Sequence
+
+import pandas as pd
+
+from cvrunner.cohort.sheets import whole_numbers
+from cvrunner.errors import InputError, nearest, some
+
+EVIDENT_CLASSES = [("benign", "malignant"), ("negative", "positive"), ("0", "1"), ("false", "true"), ("no", "yes")]
+SIDE = {word: side for pair in EVIDENT_CLASSES for side, word in enumerate(pair)}
+# Taken for a class, these would pass unseen as negative.
+BLANKS = ("", "na", "n/a", "#n/a", "nan", "null", "unknown", "?", "-")
+
+
+def label_words(cells: pd.Series) -> pd.Series:
+    """One spelling for each label; empty where there is none."""
+    words = whole_numbers(cells.str.lower().str.split().str.join(" ").astype("str"))
+    return words.mask(words.isin(BLANKS), "")
+
+
+def read_labels(
+    words: pd.Series, positive: Sequence[str], known: Collection[str] = ()
+) -> tuple[pd.Series, tuple[str, str]]:
+    """Labels as 0 or 1, and the names of the two classes. Rows may show only some of the `known` labels."""
+    found = sorted(words.unique())
+    valid = sorted(known) if set(found) <= set(known) else found
+    wanted = _wanted(positive, valid)
+    sides = {SIDE.get(word) for word in wanted} or {1}
+    if set(found) <= set(SIDE) and sides in ({0}, {1}):
+        names = next(pair for pair in EVIDENT_CLASSES if set(pair) & {*found, *wanted})
+        if sides == {0}:
+            return 1 - words.map(SIDE), (names[1], names[0])
+        return words.map(SIDE), names if names == EVIDENT_CLASSES[0] else EVIDENT_CLASSES[1]
+    if not wanted:
+        first = words.drop_duplicates().sort_values()
+        listed = some(f"'{word}' (row {row})" if isinstance(row, int) else f"'{word}'" for row, word in first.items())
+        raise InputError(f"The labels are {listed}. Say which count as positive, with --positive.")
+    for word in wanted:
+        if word not in valid:
+            raise InputError(f"--positive: there is no label '{word}'. {nearest(word, valid)}")
+    others = [word for word in valid if word not in wanted]
+    return words.isin(wanted).astype(int), (some(others, 8, " or ") or "other", some(wanted, 8, " or "))
+
+
+def _wanted(positive: Sequence[str], valid: list[str]) -> list[str]:
+    """A comma parts two names, unless it is part of a label."""
+    words = label_words(pd.Series(positive, dtype="str"))
+    parts = [part for word in words for part in ([word] if word in valid else word.split(","))]
+    return sorted(set(label_words(pd.Series(parts, dtype="str"))))

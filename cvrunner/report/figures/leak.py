@@ -1,0 +1,23 @@
+"""The audit's figure: one model's score under three ways to split."""
+
+import pandas as pd
+from matplotlib.figure import Figure
+
+from cvrunner.report.figures.style import BLUE, GREY, VERMILION, label_rows, panels, short
+
+SPLITS = {"image": "Split by image (leaks)", "patient": "Split by patient", "group": "Split by group"}
+
+
+def scores_by_split(scores: pd.DataFrame, backbone: str, cohort: str) -> Figure:
+    figure, (axes,) = panels(1, 2, 2.4, 7.5, sharex=True, sharey=True)
+    for panel, (column, title) in zip(axes, {"image_auroc": "Image", "patient_auroc": "Patient"}.items(), strict=True):
+        for row, unit in enumerate(SPLITS):
+            own, colour = scores.loc[scores["split_by"] == unit, column], VERMILION if unit == "image" else BLUE
+            panel.plot(own, [row] * len(own), "|", color=GREY, markersize=9)
+            panel.plot(own.mean(), row, "D" if unit == "image" else "o", color=colour, clip_on=False)
+            panel.annotate(f"{own.mean():.2f}", (own.mean(), row), (0, 8), textcoords="offset points", ha="center")
+        panel.axvline(0.5, color=GREY, linewidth=0.6, linestyle=":")
+        panel.set(xlabel=f"{title} AUROC", xlim=(min(0.48, scores.iloc[:, 2:].min(axis=None) - 0.03), 1.02))
+        label_rows(panel, list(SPLITS.values()))
+    figure.suptitle(f"Frozen {short(backbone)} on {cohort}. Each grey tick is a repeat.", fontsize=9)
+    return figure

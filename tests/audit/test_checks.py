@@ -1,0 +1,104 @@
+import io
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from PIL import Image
+
+from cvrunner.audit.checks import audit_cohort
+from cvrunner.audit.duplicates import Look, shared_images
+from cvrunner.cohort.breakhis import read_breakhis
+from cvrunner.cohort.table import Cohort
+from cvrunner.inputs import look_at_images
+from tests.runs import invoke, read_table
+
+LABELS = np.arange(40) % 2
+
+
+def noise(seed, size=(64, 48)):
+    return Image.fromarray(np.random.default_rng(seed).integers(256, size=(*size[::-1], 3), dtype=np.uint8))
+
+
+def audited(pictures=None, join=True, **columns):
+    """40 patients of one image each. Returns the audit, and the text of each check that found something."""
+    names = [f"p{n:02}" for n in range(40)]
+    images = {"image": names, "patient": names, "group": names, "label": LABELS, "magnification": "40X"} | columns
+    looks = [Look.of((pictures or {}).get(n) or noise(n)) for n in range(40)]
+    audit = audit_cohort(Cohort(Path(), pd.DataFrame(images), ("0", "1")), looks, join)
+    return audit, {finding.check: finding.text for finding in audit.findings if finding.found}
+
+
+def test_a_clean_cohort_raises_nothing():
+    sizes = {n: noise(n, (70, 48)) for n in range(20)}
+    assert audited(sizes, magnification=np.repeat(["40X", "100X"] * 2, 10))[1] == {}
+
+
+@pytest.mark.parametrize(("join", "groups"), [(True, ["p00+p01+p02"] * 3), (False, ["p00", "p01", "p02"])])
+def test_identical_images_join_their_groups_unless_told_not_to(join, groups):
+    audit, found = audited({1: noise(0), 2: noise(0)}, join)
+    assert audit.cohort.images["group"][:4].tolist() == [*groups, "p03"]
+    assert list(found) == ["Identical images"]
+    assert ("were joined" in found["Identical images"]) == join
+
+
+def test_empty_glass_joins_nobody():
+    audit, found = audited(dict.fromkeys(range(9), Image.new("RGB", (64, 48), "white")))
+    assert (list(found), audit.cohort.images["group"].nunique()) == (["Blank images"], 40)
+
+
+def test_ids_that_differ_in_case_or_spacing_are_named():
+    _, found = audited(patient=["ab 1", "AB1", "007", "7", *(f"p{n}" for n in range(36))])
+    assert "kept apart: 'AB1' and 'ab 1'. If" in found["Ids"]
+
+
+def test_a_size_or_a_magnification_that_gives_the_label_away_is_found():
+    assert list(audited({n: noise(n, (66, 48)) for n in range(0, 36, 2)})[1]) == ["Image size"]
+    assert list(audited(magnification=np.where(LABELS, "40X", "100X"))[1]) == ["Magnification mix"]
+
+
+def test_planted_copies_are_found_among_thousands_that_look_alike():
+    random = np.random.default_rng(0)
+    signatures = random.normal(size=(4000, 256)) + 2 * random.normal(size=256)
+    signatures[-50:] = signatures[:50] + random.normal(0, 0.2, (50, 256))
+    looks = [Look(str(n), (1, 1), own / np.linalg.norm(own)) for n, own in enumerate(signatures)]
+    pairs = shared_images(pd.DataFrame(dict.fromkeys(("image", "patient", "pixel_hash"), range(4000))), looks)
+    assert pairs[["image", "other_image"]].to_numpy().tolist() == [[n, 3950 + n] for n in range(50)]
+
+
+def test_real_tissue_has_no_false_duplicate_and_hides_no_planted_one(real_data, tmp_path):
+    data = shutil.copytree(real_data / "breakhis-sample", tmp_path / "data")
+    first, second, third = (shutil.move(path, tmp_path) for path in sorted(data.rglob("*.png"))[:300:100])
+    for name in ("DC-14-13412-40-001", "LC-14-13412-40-003"):
+        shutil.copy(first, data / f"SOB_M_{name}.png")
+    shutil.copy(second, data / "SOB_B_F-99-1-40-001.png")
+    Image.open(second).resize((233, 153)).save(data / "SOB_B_F-99-2-40-001.png")
+    shutil.copy(third, data / "SOB_B_F-99-3-40-001.png")
+    Image.open(third).save(buffer := io.BytesIO(), "JPEG", quality=30)
+    (data / "SOB_B_F-99-4-40-001.jpg").write_bytes(buffer.getvalue())
+
+    cohort = read_breakhis(data).grouped_by("patient")
+    audit = audit_cohort(cohort, look_at_images(cohort), True)
+    assert audit.duplicates[["kind", "patient", "other_patient"]].to_numpy().tolist() == [
+        ["identical", "DC-14-13412", "LC-14-13412"],
+        ["near", "F-99-1", "F-99-2"],
+        ["near", "F-99-3", "F-99-4"],
+    ]
+    assert "DC-14-13412+LC-14-13412" in set(audit.cohort.images["group"])
+
+
+def test_the_command_shows_the_leak_of_a_split_by_image(tmp_path):
+    random = np.random.default_rng(0)
+    for patient, label in enumerate(random.permutation(40) % 2):
+        look = random.integers(30, 226, (3, 3, 3)).repeat(12, 0).repeat(12, 1)
+        (folder := tmp_path / f"data/{label}/{patient}").mkdir(parents=True)
+        for image in range(5):
+            Image.fromarray((look + random.integers(-9, 10, look.shape)).astype(np.uint8)).save(folder / f"{image}.png")
+    small = ["--backbone", "resnet18", "--no-pretrained", "--image-size", 32, "--repeats", 1]
+    result = invoke("audit", "--data", tmp_path / "data", "--out", tmp_path / "out", *small)
+    scores = read_table(tmp_path / "out/split_scores.csv").set_index("split_by")["patient_auroc"]
+    assert result.exit_code == 0
+    assert scores["image"] > 0.95 > 0.75 > scores["patient"] == scores["group"]
+    assert Image.open(tmp_path / "out/leak.png").width > 500
+    assert not read_table(tmp_path / "out/audit.csv")["found"].any()
