@@ -13,13 +13,13 @@ install: .venv/installed
 
 demo: install
 ifdef DATA
-	$(BIN)/cvrunner cv --config configs/laptop.yaml --data "$(DATA)" --out "$(OUT)"
+	$(BIN)/cvrunner cv --config laptop --data "$(DATA)" --out "$(OUT)"
 else
 	$(BIN)/cvrunner demo --out "$(OUT)"
 endif
 
 test: install
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile
 
 lint: install
 	$(BIN)/ruff check .

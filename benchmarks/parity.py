@@ -10,7 +10,7 @@ from benchmarks.training import ours, plain
 from benchmarks.training.job import make_job
 from cvrunner.training.finetune import kept_epoch
 
-SEEDS, EPOCHS, RATE = 4, 6, 1e-3
+SEEDS, EPOCHS, RATE = 4, 5, 1e-3
 
 job = make_job(Path(sys.argv[1]), "resnet18.a1_in1k", True, 1, EPOCHS, None, RATE)
 job = replace(job, fits=[replace(job.fits[0], seed=seed) for seed in range(SEEDS)])

@@ -7,6 +7,7 @@
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -20,10 +21,14 @@ BREAKHIS, PATIENTS = 7909, 82
 
 def write_cohort(root, count, picture):
     root.mkdir()
-    for n in range(count):
+
+    def write(n):
         patient = n % (PATIENTS * count // BREAKHIS)
         name = f"SOB_{'B_F' if patient % 10 < 3 else 'M_DC'}-00-{patient}-{(40, 100, 200, 400)[n // 7 % 4]}-{n}.png"
         picture(n).save(root / name, compress_level=1)
+
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(write, range(count)))
 
 
 def measure(what, data, *flags):

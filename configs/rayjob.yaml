@@ -6,7 +6,7 @@ metadata:
   name: cvrunner
 spec:
   entrypoint: >-
-    cvrunner cv --config /home/ray/cvrunner/configs/confirmatory.yaml
+    cvrunner cv --config confirmatory
     --data /study/images --out /study/run --gpus-per-fit 1
   backoffLimit: 3
   shutdownAfterJobFinishes: true

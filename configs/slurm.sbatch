@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# sbatch configs/slurm.sbatch cv --config configs/confirmatory.yaml --data PATH --out RUN
+# sbatch configs/slurm.sbatch cv --config confirmatory --data PATH --out RUN
 # Near its time limit the job requeues itself, and the same command carries on. See docs/clusters.md.
 # Never run under a real SLURM.
 #SBATCH --job-name=cvrunner

@@ -136,7 +136,6 @@ def _describe_search(study: Study) -> str:
 def dry_run(study: Study, progress: Progress) -> None:
     """Checks the images, writes the cohort and the splits, and estimates the cost. Downloads no weights."""
     config, folder = study.config, study.folder
-    require_local_room(config)
     for line in describe_plan(study):
         progress.say(line)
     with folder.locked():
@@ -148,6 +147,11 @@ def dry_run(study: Study, progress: Progress) -> None:
             folder.write_cohort(images, study.splits)
             folder.write_duplicates(audit.duplicates)
             progress.say(f"Dry run: wrote images.parquet and splits.csv in {folder.path}.")
+        try:
+            require_local_room(config)
+        except InputError as error:  # the plan may be meant for other machines
+            progress.say(f"There is no estimate of the cost. {error}")
+            return
         backbones = {source.name: fetch(source, config.image_size, False, config.seed)[0] for source in study.sources}
         with Compute(config, study.fits, folder, progress, lambda: None) as compute:
             precision = compute.hardware["precision"] if config.precision == "auto" else config.precision

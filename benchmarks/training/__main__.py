@@ -4,20 +4,14 @@ import argparse
 import multiprocessing
 import time
 from concurrent.futures import ProcessPoolExecutor
-from importlib import import_module
 from pathlib import Path
 
 import joblib
 
-from benchmarks.training.job import GPU, Job, Outcome, make_job
+from benchmarks.training.job import GPU, Job, contend, make_job
 
 BACKBONES = ["resnet18.a1_in1k", "resnet50.a1_in1k", "swin_small_patch4_window7_224.ms_in1k"]
 CONTENDERS = {"plain": "plain", "tuned peer": "peer", "ceiling": "ceiling", "cvrunner": "ours"}
-
-
-def contend(module: str, job: Job, compiled: bool) -> Outcome:
-    multiprocessing.set_start_method("fork", force=True)  # for loader workers, as in a script
-    return import_module(f"benchmarks.training.{module}").run(job, compiled)
 
 
 def compare(job: Job, contenders: list[str], also_compiled: bool) -> None:

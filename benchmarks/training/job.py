@@ -1,6 +1,8 @@
 """The fits that every contender runs."""
 
+import multiprocessing
 from dataclasses import dataclass
+from importlib import import_module
 from pathlib import Path
 
 import numpy as np
@@ -60,3 +62,8 @@ def make_job(
     recipe = Recipe(epochs, BATCH, rate, 1e-4, "plateau", 2, epochs + 1, 0.8, 0.5, 15, 0.1)
     paths = [cohort.root / name for name in cohort.images["image"]]
     return Job(backbone, pretrained, recipe, paths, [fit(seed, most_images) for seed in range(fits)], fit(0, BATCH))
+
+
+def contend(module: str, job: Job, compiled: bool) -> Outcome:
+    multiprocessing.set_start_method("fork", force=True)  # for loader workers, as in a script
+    return import_module(f"benchmarks.training.{module}").run(job, compiled)

@@ -10,13 +10,14 @@ from cvrunner.errors import InputError, nearest, some
 EVIDENT_CLASSES = [("benign", "malignant"), ("negative", "positive"), ("0", "1"), ("false", "true"), ("no", "yes")]
 SIDE = {word: side for pair in EVIDENT_CLASSES for side, word in enumerate(pair)}
 # Taken for a class, these would pass unseen as negative.
-BLANKS = ("", "na", "n/a", "#n/a", "nan", "null", "unknown", "?", "-")
+BLANKS = ("", "na", "n/a", "nan", "null", "unknown", "?", "-")
+SPREADSHEET_ERROR = r"#n/a|#[a-z/0]+[!?]"
 
 
 def label_words(cells: pd.Series) -> pd.Series:
     """One spelling for each label; empty where there is none."""
     words = whole_numbers(cells.str.lower().str.split().str.join(" ").astype("str"))
-    return words.mask(words.isin(BLANKS), "")
+    return words.mask(words.isin(BLANKS) | words.str.fullmatch(SPREADSHEET_ERROR), "")
 
 
 def read_labels(

@@ -38,6 +38,8 @@ def cohort_of(table: pd.DataFrame, root: Path, source: str, reading: Reading) ->
         table = table.drop(columns="group", errors="ignore")
     if "label" in table:
         table = table.assign(label=label_words(table["label"]))
+    if "magnification" in table:
+        table = table.assign(magnification=_magnifications(table["magnification"]))
     problems = [
         line for name in table for line in _capped([f"{_at([row])}: `{name}` is blank" for row in _blank(table[name])])
     ]
@@ -56,8 +58,7 @@ def cohort_of(table: pd.DataFrame, root: Path, source: str, reading: Reading) ->
             words = sorted(given.unique())
     for column in table.columns.difference(["image", "patient", "magnification"]):
         problems += _capped(list(_conflicts(checked, table[column])))
-    magnifications = _magnifications(table["magnification"]) if "magnification" in table else NO_MAGNIFICATION
-    table = table.assign(magnification=magnifications)
+    table = table.assign(magnification=table.get("magnification", NO_MAGNIFICATION))
     if (kinds := table["magnification"].nunique()) > MAX_MAGNIFICATIONS:
         problems.append(f"`magnification` has {kinds:,} values; the limit is {MAX_MAGNIFICATIONS}")
     if problems:
@@ -73,8 +74,8 @@ def cohort_of(table: pd.DataFrame, root: Path, source: str, reading: Reading) ->
 
 def _magnifications(cells: pd.Series) -> pd.Series:
     """40, 40.0, 40x, x40 and `40 ×` are 40X. Other categories differ by more than case and spacing."""
-    names = cells.str.upper().str.split().str.join(" ").astype("str")
-    number = names.str.extract(r"^[X×]? ?(\d+(?:[.,]\d+)?) ?[X×]?$")[0].str.replace(",", ".")
+    names = label_words(cells).str.upper()
+    number = names.str.extract(r"^[X×]? ?(\d+(?:[.,]\d+)?(?:E[+-]\d\d)?) ?[X×]?$")[0].str.replace(",", ".")
     return number.dropna().map(lambda text: f"{float(text):.12g}X").reindex(names.index).fillna(names).astype("str")
 
 

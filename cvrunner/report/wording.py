@@ -73,7 +73,8 @@ def answer(results: Results) -> list[str]:
             f"This fixed split is exploratory. It tests {len(data.patients):,} patients, so one of them moves the "
             f"accuracy by {100 / len(data.patients):.1f} points, and it shows nothing of how the results vary with the "
             "split or the training. The attention networks learn from in-sample predictions, which look surer than "
-            "those for a new patient. Use cross-validation to compare methods."
+            "those for a new patient. A verdict here is about these fitted models, not about the methods: one poorly "
+            "fitted temperature moves every patient alike. Use cross-validation to compare methods."
         )
     return sentences
 

@@ -50,3 +50,9 @@ def still_running(processes):
         with suppress(psutil.NoSuchProcess):
             running += [process] * (process.is_running() and process.status() != psutil.STATUS_ZOMBIE)
     return running
+
+
+def started_card_workers():
+    from ray._private.state import actors
+
+    return sum(actor["ActorClassName"] == "CardWorker" for actor in actors(actor_state_name="ALIVE").values())

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 from collections import Counter
 from itertools import combinations
@@ -9,8 +10,10 @@ from itertools import combinations
 import psutil
 import pytest
 
+from cvrunner.cluster.connection import connected
 from cvrunner.errors import RunError
-from tests.cluster.clusters import add_worker, cluster_of, end, remove_worker, still_running
+from cvrunner.run_folder import RunFolder
+from tests.cluster.clusters import add_worker, cluster_of, end, remove_worker, started_card_workers, still_running
 from tests.runs import TINY, Transcript, fit_facts, invoke, patients_csv, run_tiny, start_command, wait_until
 
 # Three fits, each long enough to be caught after a checkpoint.
@@ -90,6 +93,8 @@ def test_half_gpus_pack_and_a_joining_node_gets_work(cohort, cluster, workers, t
     def join_once_training(task):
         if task.epoch and len(nodes) == 1:
             nodes.append(workers(1, 1))
+            # Or the first worker might finish these short fits while the others start.
+            wait_until(lambda: started_card_workers() == 3)
 
     settings = SETTINGS | {"repeats": 3, "gpus_per_fit": 0.5}
     run_tiny(cohort, tmp_path, progress=Transcript(join_once_training), address=cluster.address, **settings)
@@ -119,6 +124,21 @@ def test_whole_gpus_are_not_shared_and_a_killed_worker_is_replaced(cohort, clust
     assert len({(fit["pid"], *fit["gpus"]) for fit in fits}) == len({fit["pid"] for fit in fits})
 
 
+def test_a_searched_folds_members_go_before_other_folds_trials(cohort, cluster, workers, tmp_path):
+    node, started = workers(1, 1), []
+
+    def note(task):
+        if task.state == "running" and task.kind in ("rung", "fit") and task not in started:
+            started.append(task)
+
+    search = {"trials": 2, "grace_epochs": 1, "learning_rate": [1e-3, 1e-2]}
+    run_tiny(cohort, tmp_path, progress=Transcript(note), address=cluster.address, search=search, epochs=3)
+    kinds, fits = [task.kind for task in started], fit_facts(tmp_path).values()
+    assert "rung" in kinds[kinds.index("fit") :]
+    assert [(fit["node"], fit["gpus"]) for fit in fits] == [(node.node_id, ["0"])] * 6
+    assert len({fit["pid"] for fit in fits}) == 1
+
+
 def start_study(cohort, tmp_path, **environment):
     (tmp_path / "config.yaml").write_text(json.dumps(TINY | SETTINGS))
     flags = ["--config", tmp_path / "config.yaml", "--data", cohort, "--out", tmp_path / "run"]
@@ -126,23 +146,32 @@ def start_study(cohort, tmp_path, **environment):
 
 
 def test_a_killed_driver_and_a_truncated_checkpoint_lose_nothing(cohort, cluster, workers, unbroken, tmp_path):
-    workers(1, 1), workers(1, 1)
+    workers(1, 0)
     as_a_submitted_job = {"RAY_ADDRESS": cluster.address, "RAY_JOB_CONFIG_JSON_ENV_VAR": '{"runtime_env": {}}'}
     out, driver = tmp_path / "run", start_study(cohort, tmp_path, **as_a_submitted_job)
+
+    def caught_at_a_whole_checkpoint():
+        driver.suspend()
+        wait_until(lambda: driver.status() == psutil.STATUS_STOPPED)
+        found = [each.name for each in checkpoints(out) if RunFolder(out).checkpoint(each.name)]
+        return next((key for key in found if key not in fit_facts(out)), None) or driver.resume()
+
     try:
-        wait_until(lambda: len(checkpoints(out)) == 2)
+        key = wait_until(caught_at_a_whole_checkpoint)
         assert invoke("status", out).output.startswith("running")
     finally:
         driver.kill()
         driver.communicate()
     assert invoke("status", out).output.startswith("dead")
-    damaged, whole = checkpoints(out)[:2]
-    os.truncate(damaged / "state.pt", 1000)
+    damaged = shutil.copytree(out, tmp_path / "damaged")
+    os.truncate(damaged / "scratch/checkpoints" / key / "state.pt", 1000)
 
-    run_tiny(cohort, out, address=cluster.address, **SETTINGS)
-    assert patients_csv(out) == unbroken
-    assert fit_facts(out)[damaged.name]["resumed_at_epoch"] == 0 < fit_facts(out)[whole.name]["resumed_at_epoch"]
-    assert not checkpoints(out)
+    with connected(cluster.address):
+        for folder in (out, damaged):
+            run_tiny(cohort, folder, **SETTINGS)
+            assert patients_csv(folder) == unbroken
+            assert not checkpoints(folder)
+    assert fit_facts(damaged)[key]["resumed_at_epoch"] == 0 < fit_facts(out)[key]["resumed_at_epoch"]
 
 
 def test_out_of_memory_kills_are_not_retried_for_ever(cohort, tmp_path):

@@ -52,7 +52,7 @@ def labelled(*words):
         TEXT.replace("/", "\\").replace("scans", ".\\Scans").replace("png", "PNG"),
         unicodedata.normalize("NFD", TEXT),
         CLEAN[::-1].rename(columns=str.title),
-        CLEAN.assign(magnification=["100", "40", "40x", "X40", "100.0", "40 ×"], group=""),
+        CLEAN.assign(magnification=["1.00E+02", "40", "40x", "X40", "100.0", "40 ×"], group=""),
         labelled("0.0", "1.0"),
         labelled("FALSE", "True"),
         labelled("Benign", " MALIGNANT"),
@@ -113,6 +113,13 @@ def test_one_message_lists_every_problem_with_its_row(read):
         "  - patient NA has more than one `group`: 'd' (row 6), 'e' (row 7)",
         "  - patient 007 has more than one `label`: '0' (row 3), '1' (row 2)",
     ]
+
+
+@pytest.mark.parametrize("column", ["label", "magnification"])
+@pytest.mark.parametrize("cell", ["NaN", "n/a", "#REF!"])
+def test_a_missing_value_is_no_category(read, column, cell):
+    with pytest.raises(InputError, match=f"row 7: `{column}` is blank"):
+        read(CLEAN.assign(**{column: [*CLEAN[column][:5], cell]}), positive=["1"])
 
 
 def test_paths_that_start_elsewhere_point_to_the_flag(read, tmp_path):

@@ -71,7 +71,8 @@ def test_a_resumed_fit_equals_an_unbroken_one(tmp_path, monkeypatch):
     fit = replace(fit, backbone=replace(fit.backbone, arguments={"drop_path_rate": 0.3}))
     *epochs, unbroken = fine_tune(fit, store, weights, False)
     assert len({epoch["learning_rate"] for epoch in unbroken.history}) > 1
-    for epoch in epochs:
+    assert epochs[-1].checkpoint is None  # the result is on its way
+    for epoch in epochs[:-1]:
         *_, resumed = fine_tune(fit, store, weights, False, epoch.checkpoint)
         assert resumed.facts["resumed_at_epoch"] == epoch.epoch
         assert resumed.weights == unbroken.weights
