@@ -154,9 +154,11 @@ def _seen_patients(run: StoredRun, folds: list[Fold], images: pd.DataFrame, allo
     """Those who trained or calibrated a member, under their own id, their group's, or with the same pixels."""
     splits = run.splits[run.splits["repeat"].isin([fold["repeat"] for fold in folds])]
     trained = run.images[run.images["patient"].isin(splits.loc[splits["role"] != "test", "patient"])]
+    known = {column: set(trained[column]) for column in ("patient", "group", "pixel_hash")}
+    known["group"] |= {part for group in known["group"] for part in group.split("+")}  # of groups that were joined
     reasons, seen = [], set[str]()
     for column, reason in (("patient", "by id"), ("group", "by their group"), ("pixel_hash", "by an image's pixels")):
-        if new := set(images.loc[images[column].isin(trained[column]), "patient"]) - seen:
+        if new := set(images.loc[images[column].isin(known[column]), "patient"]) - seen:
             reasons.append(f"{reason}: {some(sorted(new))}")
             seen |= new
     if seen and not allowed:

@@ -7,10 +7,12 @@ import time
 
 import pandas as pd
 import psutil
+from PIL import Image
 from typer.testing import CliRunner
 
 from cvrunner import study
 from cvrunner.cli import app
+from cvrunner.cohort.breakhis import read_breakhis
 from cvrunner.config import load_config
 from cvrunner.files import read_json
 from cvrunner.progress import Progress
@@ -52,6 +54,16 @@ def run_tiny(data, out, design="cv", progress=None, **settings):
     progress = progress or Transcript()
     study.run(study.prepare(design, load_config(data=data, out=out, **TINY | settings)), progress, lambda folder: None)
     return progress
+
+
+def copy_with_other_patients(cohort, patients, copy):
+    """These patients keep their ids, but get other pixels and the other label."""
+    copy.mkdir()
+    for row in read_breakhis(cohort).images.itertuples():
+        picture, name = Image.open(cohort / row.image), row.image
+        if row.patient in patients:
+            picture, name = picture.rotate(90, expand=True).point(lambda v: 255 - v), f"SOB_{'MB'[row.label]}{name[5:]}"
+        picture.save(copy / name)
 
 
 def patients_csv(out):

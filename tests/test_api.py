@@ -101,6 +101,8 @@ def test_patients_and_pixels_that_trained_the_run_are_refused(fixed, table, held
         cvrunner.predict(fixed, trained)
     with pytest.raises(cvrunner.InputError, match="by an image's pixels: renamed"):
         cvrunner.predict(fixed, trained.assign(case="renamed"))
+    with pytest.raises(cvrunner.InputError, match="by their group"):
+        cvrunner.predict(fixed, held_out.assign(group=trained["case"].item()))
     allowed = cvrunner.predict(fixed, pd.concat([trained, held_out]), allow_seen=True)
     assert set(allowed.patients.query("seen")["patient"]) == set(trained["case"])
     assert allowed.metrics["note"].str.contains("no external validation").all()

@@ -13,7 +13,7 @@ from cvrunner.errors import RunError
 from cvrunner.report.build import report_run
 from cvrunner.report.stored import read_run
 from cvrunner.run_folder import RunFolder
-from tests.runs import Transcript, fit_facts, patients_csv, run_tiny
+from tests.runs import Transcript, copy_with_other_patients, fit_facts, patients_csv, run_tiny
 
 pytestmark = pytest.mark.usefixtures("local_ray")
 
@@ -65,12 +65,7 @@ def test_held_out_labels_and_pixels_reach_no_trial_and_change_no_decision(
 ):
     from cvrunner.cluster.scheduler import Scheduler
 
-    (tmp_path / "data").mkdir()
-    for row in read_breakhis(cohort).images.itertuples():
-        picture, name = Image.open(cohort / row.image), row.image
-        if row.patient in held_out:
-            picture, name = picture.rotate(90, expand=True).point(lambda v: 255 - v), f"SOB_{'MB'[row.label]}{name[5:]}"
-        picture.save(tmp_path / "data" / name)
+    copy_with_other_patients(cohort, held_out, tmp_path / "data")
     start, read = Scheduler._start, set()
 
     def watched(scheduler, task, work):

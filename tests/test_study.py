@@ -19,7 +19,7 @@ from cvrunner.errors import InputError, RunError
 from cvrunner.report.results import reduce_run
 from cvrunner.report.stored import read_run
 from cvrunner.run_folder import RunFolder
-from tests.runs import Transcript, fit_facts, invoke, patients_csv, read_table, run_tiny
+from tests.runs import Transcript, copy_with_other_patients, fit_facts, invoke, patients_csv, read_table, run_tiny
 
 pytestmark = pytest.mark.usefixtures("local_ray")
 
@@ -130,12 +130,7 @@ def test_held_out_pixels_and_labels_change_nothing_that_their_fold_fits(cohort, 
     folds = splits.cross_validation(read_breakhis(cohort).patients, ("0", "1"), 3, 1, 2, 0).query("fold < 2")
     held_out = set(folds.query("fold == 0 and role == 'test'")["patient"])
     monkeypatch.setattr(splits, "cross_validation", lambda *_: folds)
-    (tmp_path / "data").mkdir()
-    for row in read_breakhis(cohort).images.itertuples():
-        picture, name = Image.open(cohort / row.image), row.image
-        if row.patient in held_out:
-            picture, name = picture.rotate(90, expand=True).point(lambda v: 255 - v), f"SOB_{'MB'[row.label]}{name[5:]}"
-        picture.save(tmp_path / "data" / name)
+    copy_with_other_patients(cohort, held_out, tmp_path / "data")
 
     def fitted(data, out):
         two = {"backbones": ["test_resnet", "test_convnext"], "select": "validation"}

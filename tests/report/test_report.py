@@ -16,6 +16,7 @@ from matplotlib.text import Text
 from scipy.special import expit
 from sklearn.metrics import brier_score_loss, log_loss, roc_auc_score
 
+import cvrunner
 from cvrunner.report import figures
 from cvrunner.report.build import report_run
 from cvrunner.report.figures.style import STYLE
@@ -160,6 +161,7 @@ def test_a_stored_run_opens_whole_without_ray_or_torch(tmp_path, name):
         pd.testing.assert_frame_equal(now[then.columns], then)
     assert (run / "report/figures/examples.pdf").exists()
     assert invoke("status", run).output.startswith("complete")
+    assert len(cvrunner.load_run(run).patients) == len(read_table(STORED / name / "report/patients.csv"))
 
 
 def test_a_newer_format_is_refused(tmp_path):
