@@ -75,9 +75,11 @@ def show_results(results: "Results", output: Console) -> None:
             own, verdict = metrics.loc[backbone, method], ""
             if (backbone, method) in verdicts.index:
                 row = verdicts.loc[backbone, method]
-                verdict = row["verdict"] + (
-                    f" vs {row['reference_method']}" if row["reference_method"] != "mean" else ""
-                )
+                verdict = row["verdict"]
+                if row["reference_method"] != "mean":
+                    verdict += f" vs {row['reference_method']}"
+                elif method == "mean":
+                    verdict += " vs the primary"
             accuracy, brier = (f"{own.loc[metric, 'estimate']:.3f}" for metric in ("accuracy", "brier"))
             table.add_row(
                 method, accuracy, with_interval(*own.loc["auroc", ["estimate", "low", "high"]]), brier, verdict

@@ -16,6 +16,8 @@ from cvrunner.report.stored import StoredRun
 
 FEATURED_METHODS = ("hierarchical", "platt", "attention", "attention_anchored")
 MOST_FEATURED = 6
+# Nine in ten of a collapsed network's probabilities lie this near to 0.5.
+COLLAPSED_WITHIN = 0.1
 
 
 @dataclass(frozen=True)
@@ -128,6 +130,13 @@ def _run_warnings(run: RunResults) -> list[str]:
         names = (f"{t.backbone} repeat {t.repeat} fold {t.fold} trial {t.trial}" for t in failed.itertuples())
         warnings.append(
             f"{len(failed):,} of {len(trials):,} trials failed ({some(names, 3)}). The first: {failed['error'].iloc[0]}"
+        )
+    attention = run.stored.patients("test").query("method == 'attention'")["probability"]
+    if len(attention) and (attention - 0.5).abs().quantile(0.9) < COLLAPSED_WITHIN:
+        warnings.append(
+            f"attention gives nearly every patient about 0.5 ({attention.min():.2f} to {attention.max():.2f}): the "
+            "study's stopping rule tends to keep an almost untrained network. Its scores then say little about "
+            "attention as such; see attention_anchored."
         )
     advice = "Try another backbone, a larger probe_c, or check the labels."
     if not record["config"]["frozen"]:

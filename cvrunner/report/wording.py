@@ -79,6 +79,13 @@ def answer(results: Results) -> list[str]:
     return sentences
 
 
+def _difference(row: pd.Series) -> str:
+    """With enough digits that an interval about 0 does not read as 0."""
+    width = row["high"] - row["low"]
+    digits = int(np.clip(1 - np.floor(np.log10(width)), 3, 6)) if width > 0 else 3
+    return with_interval(row["difference"], row["low"], row["high"], digits)
+
+
 def _family(family: str, rows: pd.DataFrame, baseline: str) -> list[str]:
     kind = {"all": "paired", "primary": "declared primary", "exploratory": "exploratory"}[family]
     verdicts = rows["verdict"].value_counts()
@@ -88,7 +95,7 @@ def _family(family: str, rows: pd.DataFrame, baseline: str) -> list[str]:
         sentences[0] += f" None shows a method to beat {baseline}."
     for verdict in ("better", "worse", *(["inconclusive"] if family == "primary" else [])):
         found = [
-            f"{pair_name(pair_of(row))}, difference {with_interval(row['difference'], row['low'], row['high'])}"
+            f"{pair_name(pair_of(row))}, difference {_difference(row)}"
             for _, row in rows[rows["verdict"] == verdict].sort_values("p").iterrows()
         ]
         if found:

@@ -4,6 +4,7 @@ import re
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 from itertools import combinations
 from pathlib import Path
 
@@ -23,6 +24,7 @@ from cvrunner.report.figures.style import STYLE
 from cvrunner.report.latex import escape
 from cvrunner.report.results import reduce_run
 from cvrunner.report.stored import read_run
+from cvrunner.report.wording import _difference
 from tests.report.synthetic_runs import AWKWARD, synthetic_run
 from tests.runs import invoke, read_table
 
@@ -162,6 +164,18 @@ def test_a_stored_run_opens_whole_without_ray_or_torch(tmp_path, name):
     assert (run / "report/figures/examples.pdf").exists()
     assert invoke("status", run).output.startswith("complete")
     assert len(cvrunner.load_run(run).patients) == len(read_table(STORED / name / "report/patients.csv"))
+
+
+@pytest.mark.parametrize(("spread", "flagged"), [(0.05, True), (0.3, False)])
+def test_a_collapsed_attention_network_is_flagged(small, spread, flagged):
+    stored = read_run(small)
+    squeezed = stored.probabilities.assign(probability=0.5 + spread * (2 * stored.probabilities["label"] - 1))
+    warnings = reduce_run(replace(stored, probabilities=squeezed)).warnings
+    assert any("nearly every patient about 0.5" in warning for warning in warnings) == flagged
+
+
+def test_a_tiny_difference_is_not_written_as_zero():
+    assert _difference({"difference": 3.8e-5, "low": -2.8e-4, "high": 3.61e-4}) == "0.00004 (−0.00028 to 0.00036)"
 
 
 def test_a_newer_format_is_refused(tmp_path):
