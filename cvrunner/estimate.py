@@ -10,8 +10,8 @@ from cvrunner.plan import Plan, PlannedFit
 from cvrunner.progress import duration
 from cvrunner.training.timing import Timing
 
-# Seconds to compile, and the share of a step that it saves. A CPU's are ResNet-18's; a card's are assumed.
-COMPILING = {"cpu": (90, 0.07), "cuda": (120, 0.25)}
+# On a card; both are assumed. On a CPU, compiled steps measure no faster.
+COMPILE_SECONDS, COMPILED_SHARE_SAVED = 120, 0.25
 USABLE_SHARE_OF_CARD, CUDA_CONTEXT_BYTES, MOST_FITS_A_CARD = 0.85, 1e9, 4
 # Seconds of one core, at BreakHis's size
 FOLD_SECONDS, PROBE_SECONDS, REPORT_SECONDS = 3, 2, 15
@@ -39,9 +39,8 @@ def trial_epochs(config: Config, most: int) -> list[int]:
 
 def repays_compiling(plan: Plan, fits: list[PlannedFit], timing: Timing, slots: int) -> bool:
     """Whether each worker saves more than it spends, even if these fits of one backbone stop as early as they can."""
-    cost, gain = COMPILING["cuda" if timing.card_size else "cpu"]
     training = sum(least_epochs(plan) * timing.train * plan.image_count(fit.train) for fit in fits)
-    return gain * training > cost * min(slots, len(fits))
+    return bool(timing.card_size) and COMPILED_SHARE_SAVED * training > COMPILE_SECONDS * min(slots, len(fits))
 
 
 def fits_a_card(timings: list[Timing], image_bytes: float) -> int:

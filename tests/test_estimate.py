@@ -29,11 +29,11 @@ def test_the_time_spans_the_earliest_and_the_latest_stop():
     assert memory == "Memory: about 2.5 GB a fit."
 
 
-@pytest.mark.parametrize(("slots", "expected"), [(1, True), (2, False)])
-def test_compiling_must_repay_every_worker(slots, expected):
-    # 20 fits × 6 epochs × 12 s, of which 7 % is 101 s; compiling costs 90 s a worker.
+@pytest.mark.parametrize(("card", "slots", "expected"), [(80e9, 2, True), (80e9, 4, False), (0, 1, False)])
+def test_compiling_must_repay_every_worker(card, slots, expected):
+    # 20 fits × 6 epochs × 12 s, of which a quarter is 360 s; compiling costs 120 s a worker.
     plan = plan_of()
-    assert repays_compiling(plan, list(plan.fits.values()), Timing(0.1, 0, 0, 0, 0), slots) == expected
+    assert repays_compiling(plan, list(plan.fits.values()), Timing(0.1, 0, 0, 0, card), slots) == expected
 
 
 @pytest.mark.parametrize(("card", "images", "expected"), [(80, 0, 4), (24, 0, 3), (24, 4, 2), (6, 0, 1)])

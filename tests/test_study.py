@@ -176,7 +176,7 @@ def test_runs_that_share_a_cache_embed_once(cohort, tmp_path):
     assert patients_csv(tmp_path / "a") == patients_csv(tmp_path / "b")
 
 
-def test_a_plan_too_small_to_repay_compiling_is_not_compiled(cohort, original, tmp_path):
+def test_a_plan_that_would_not_repay_compiling_is_not_compiled(cohort, original, tmp_path):
     assert "Timing a few steps of test_resnet." in run_tiny(cohort, tmp_path, compile="auto").lines
     assert {fit["compiled"] for fit in fit_facts(tmp_path).values()} == {False}
     assert patients_csv(tmp_path) == patients_csv(original)
