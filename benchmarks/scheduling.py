@@ -38,12 +38,22 @@ def wait_for_all(place, count, node):
     yield count
 
 
+def record(name):
+    return lambda _, place: ENDS.update({name: place["ended"]})
+
+
+def in_turn(lengths, slots):
+    """When the last fit ends, if each takes the first free slot."""
+    ends = np.zeros(slots)
+    for length in lengths:
+        ends[ends.argmin()] += length
+    return ends.max()
+
+
 def stand_in(name, request, cost, epochs, seconds, after=()):
     progress = TaskProgress(name, "fit" if request.gpus else "fold", cost)
     asleep = partial(sleep_epochs, epochs, seconds)
-    return Task(
-        name, progress, request, lambda: asleep, lambda _, place: ENDS.update({name: place["ended"]}), frozenset(after)
-    )
+    return Task(name, progress, request, lambda: asleep, record(name), frozenset(after))
 
 
 def slot_use(gpus, folder):
@@ -55,24 +65,25 @@ def slot_use(gpus, folder):
 
     costs, epochs = np.repeat(EPOCH_COSTS, 60), np.random.default_rng(0).integers(*EPOCHS, 120, endpoint=True)
     seconds = costs * SECONDS_A_PLAN * gpus / (costs @ epochs)
-    fits = [stand_in(f"fit {n}", Request(1, 1), costs[n], epochs[n], seconds[n]) for n in range(120)]
+
+    def warming(n):
+        wait = partial(wait_for_all, folder / f"meeting of {gpus}", gpus + 1)
+        return Task(f"warm {n}", TaskProgress("", "fit"), Request(1, int(n < gpus)), lambda: wait, record(f"warm {n}"))
+
+    # Workers import torch once, all on this machine's few cores; a cluster's nodes do that side by side.
+    warm = [warming(n) for n in range(gpus + 1)]
+    ready = [task.name for task in warm]
+    fits = [stand_in(f"fit {n}", Request(1, 1), costs[n], epochs[n], seconds[n], ready) for n in range(120)]
     members = [[fit.name for fit in fits[4 * n :][:4] + fits[60 + 4 * n :][:4]] for n in range(15)]
     folds = [stand_in(f"fold {n}", Request(), 0.1, 1, 0.05, after) for n, after in enumerate(members)]
-
-    def meeting(n):
-        wait = partial(wait_for_all, folder / f"meeting of {gpus}", gpus + 1)
-        return Task(f"warm {n}", TaskProgress("", "fit"), Request(1, int(n < gpus)), lambda: wait, lambda *_: None)
-
     with scheduling(folder, Limits(False, None, 0, 600), Progress(), lambda: None) as scheduler:
-        # Workers import torch once, all on this machine's few cores; a cluster's nodes do that side by side.
-        scheduler.run([meeting(n) for n in range(gpus + 1)])
-        started = time.time()
-        scheduler.run(fits + folds)
-        took = max(ENDS[fit.name] for fit in fits) - started
+        scheduler.run(warm + fits + folds)
     ray.shutdown()
-    foresight = SECONDS_A_PLAN / makespan(list(seconds * epochs), gpus)
+    took = max(ENDS[fit.name] for fit in fits) - max(ENDS[name] for name in ready)
+    foresight = makespan(list(seconds * epochs), gpus)
     print(
-        f"{gpus} GPUs: slot use {SECONDS_A_PLAN / took:.1%}; {foresight:.1%} if each fit's length were known",
+        f"{gpus} GPUs: slot use {SECONDS_A_PLAN / took:.1%}; {SECONDS_A_PLAN / in_turn(seconds * epochs, gpus):.1%} "
+        f"with instant hand-overs; {SECONDS_A_PLAN / foresight:.1%} if each fit's length were known too",
         flush=True,
     )
 
