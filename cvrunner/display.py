@@ -1,6 +1,7 @@
 """What the terminal shows: live progress, plain lines in a log, and the summary table."""
 
-from typing import TYPE_CHECKING, Self
+import sys
+from typing import TYPE_CHECKING, Any, Self
 
 from rich import box
 from rich.console import Console, Group
@@ -20,7 +21,9 @@ LOG_WIDTH = 120
 
 def console(quiet: bool = False) -> Console:
     """Prints users' text as it is, without markup or wrapping."""
-    made = Console(quiet=quiet, markup=False, highlight=False, emoji=False, soft_wrap=True)
+    # A notebook gets a log's plain lines. Rich would make each an output of its own, or take it for a terminal.
+    where: dict[str, Any] = {"force_jupyter": False, "force_terminal": sys.stdout.isatty()}
+    made = Console(quiet=quiet, markup=False, highlight=False, emoji=False, soft_wrap=True, **where)
     if not made.is_terminal:
         made.width = LOG_WIDTH
     return made

@@ -9,7 +9,7 @@ from collections import namedtuple
 import pytest
 from rich.console import Console
 
-from cvrunner.display import Display
+from cvrunner.display import Display, console
 from cvrunner.progress import TaskProgress
 from cvrunner.run_folder import RunFolder
 from tests.runs import invoke, read_table
@@ -123,3 +123,11 @@ def test_the_display_shows_fits_epochs_and_time_left(terminal, monkeypatch):
     assert "fits 1/2 done, 1 running; about 3 min left" in captured.get()
     assert "[b]second: epoch 5/30" in captured.get()
     assert ("\x1b" in captured.get()) == terminal
+
+
+def test_a_notebook_gets_plain_lines(monkeypatch, capsys):
+    monkeypatch.setenv("FORCE_COLOR", "1")  # as a Jupyter kernel does
+    monkeypatch.setenv("TERM", "xterm-color")
+    with Display(console()) as display:
+        display.changed(TaskProgress("first", "fit", 1, "running", 5, 30))
+    assert capsys.readouterr().out == "first: epoch 5/30\n"
