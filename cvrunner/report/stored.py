@@ -38,6 +38,11 @@ class StoredRun:
     def magnifications(self) -> list[str]:
         return naturally_sorted(self.images["magnification"])
 
+    @property
+    def contrasted_magnifications(self) -> list[str]:
+        """None of them where there is only one, which would repeat the totals."""
+        return self.magnifications if len(self.magnifications) > 1 else []
+
     def fits_of(self, backbone: str) -> list[dict[str, Any]]:
         keys = dict.fromkeys(member[backbone] for fold in self.record["folds"] for member in fold["fits"])
         return [self.fits[key] for key in keys if key in self.fits]

@@ -76,7 +76,7 @@ def _estimate(value: float, low: float, high: float, note: str = "", digits: int
 
 def _cohort(results: Results) -> Table:
     rows = results.run.stored.images if results.run else results.patients
-    magnifications = results.run.stored.magnifications if results.run else []
+    magnifications = results.run.stored.contrasted_magnifications if results.run else []
     columns = ["Class", "Groups", "Patients", *(["Images", *magnifications] if results.run else [])]
     table = Table("Patients and images", f"The positive class is {results.classes[1]}.", columns)
     for name, own in (*((name, rows[rows["label"] == n]) for n, name in enumerate(results.classes)), ("all", rows)):
@@ -229,6 +229,8 @@ def _images(title: str, metrics: pd.DataFrame) -> Table:
         "intervals.",
         ["Magnification", "Images", *names.values()],
     )
+    if metrics["magnification"].nunique() == 2:
+        metrics = metrics.query("magnification == 'all'")  # the only other row would repeat it
     for _, row in metrics.iterrows():
         cells = (Cell(number(row[name]), note=row["note"] if np.isnan(row[name]) else "") for name in names)
         table.add(row["magnification"], f"{row['images']:,}", *cells, section=row["backbone"])

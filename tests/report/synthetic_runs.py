@@ -19,11 +19,11 @@ MAGNIFICATIONS = np.array(["40X", "100X", "200X", "400X"])
 CLASSES = ("benign", "malignant")
 
 
-def synthetic_run(path, patients, design="cv", images_each=6, folds=2, repeats=2, inner_folds=2):
+def synthetic_run(path, patients, design="cv", images_each=6, folds=2, repeats=2, inner_folds=2, magnifications=4):
     random, folder, backbones = np.random.default_rng(0), RunFolder(path), STUDY_BACKBONES[:2]
     names = np.sort([*AWKWARD, *(f"DC-14-{n:05}AB" for n in range(patients - len(AWKWARD)))])
     patient, labels = np.repeat(np.arange(patients), images_each), np.arange(patients) % 2
-    magnification = random.integers(4, size=len(patient))
+    magnification = random.integers(magnifications, size=len(patient))
     images = pd.DataFrame({"patient": names[patient], "group": names[patient], "label": labels[patient]})
     images = images.assign(
         magnification=MAGNIFICATIONS[magnification], image="a.png", pixel_hash=images.index.astype(str)
@@ -48,7 +48,7 @@ def synthetic_run(path, patients, design="cv", images_each=6, folds=2, repeats=2
                 ]
                 facts = {"kept_epoch": 6, "device": "cpu", "threads": 1, "started": 0, "ended": 1}
                 folder.save_fit(key, FitResult(own[name], None, history, facts), images["pixel_hash"])
-        bags = Bags(patient, magnification, patients, 4)
+        bags = Bags(patient, magnification, patients, magnifications)
         result = run_fold(Fold(bags, labels, np.arange(patients), roles, logits, list(METHODS), False, 0))
         folder.save_fold(f"r{repeat}-f{fold}", result, who, "")
         planned.append({"name": f"r{repeat}-f{fold}", "repeat": repeat, "fold": fold, "fits": keys})
@@ -62,6 +62,6 @@ def synthetic_run(path, patients, design="cv", images_each=6, folds=2, repeats=2
     }
     folder.write_plan(record, images, splits)
     folder.examples.mkdir()
-    for label, position in np.ndindex(2, 4):
+    for label, position in np.ndindex(2, magnifications):
         Image.effect_noise((90, 60), 40).convert("RGB").save(folder.example(label, position))
     return folder

@@ -21,9 +21,10 @@ import cvrunner
 from cvrunner.report import figures
 from cvrunner.report.build import report_run
 from cvrunner.report.figures.style import STYLE
-from cvrunner.report.latex import escape
+from cvrunner.report.latex import escape, tabular
 from cvrunner.report.results import reduce_run
 from cvrunner.report.stored import read_run
+from cvrunner.report.tables import all_tables
 from cvrunner.report.wording import _difference
 from tests.report.synthetic_runs import AWKWARD, synthetic_run
 from tests.runs import invoke, read_table
@@ -68,6 +69,15 @@ def test_no_figure_has_overlapping_or_clipped_labels_or_an_empty_panel(tmp_path,
             outside = [text for text, box in boxes.items() if figure.bbox.padded(1).count_contains(box.corners()) < 4]
             assert outside == [], name
             assert all(axes.has_data() for axes in figure.axes), name
+
+
+def test_a_single_magnification_is_not_compared_with_itself(tmp_path):
+    results = reduce_run(read_run(synthetic_run(tmp_path, 8, repeats=1, magnifications=1)))
+    drawn = {name: draw(results) for name, (_, draw) in figures.OF_RUNS.items()}
+    assert {name for name, drawing in drawn.items() if isinstance(drawing, str)} == {"profiles", "attention"}
+    assert [axes.get_ylabel() for axes in drawn["fold_parameters"].figure.axes] == ["Temperature"] * 2
+    assert [axes.get_title() for axes in drawn["examples"].figure.axes] == ["benign", "malignant"]
+    assert [name for name, table in all_tables(results).items() if "40X" in tabular(table)] == []
 
 
 def browse(page, tmp_path, *flags):

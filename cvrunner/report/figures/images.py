@@ -8,6 +8,7 @@ from cvrunner.errors import counted
 from cvrunner.evaluation.images import FOLD
 from cvrunner.report.figures.style import (
     MOST_MAGNIFICATIONS,
+    ONE_MAGNIFICATION,
     Drawing,
     draw_reliability,
     label_rows,
@@ -31,7 +32,8 @@ def examples(results: Results) -> Drawing | str:
         if path := stored.examples.get((label, shown[column])):
             with Image.open(path) as picture:
                 panel.imshow(np.asarray(picture), interpolation="none")
-            panel.set_title(f"{short(results.classes[label], 12)}, {short(shown[column], 12)}")
+            which = f", {short(shown[column], 12)}" if stored.contrasted_magnifications else ""
+            panel.set_title(short(results.classes[label], 12) + which)
             panel.set_axis_off()
         else:
             panel.remove()
@@ -52,8 +54,10 @@ def reliability(results: Results) -> Drawing:
     )
 
 
-def profiles(results: Results) -> Drawing:
+def profiles(results: Results) -> Drawing | str:
     run = results.of_run
+    if not run.stored.contrasted_magnifications:
+        return ONE_MAGNIFICATION
     primary = run.held_out_images.merge(run.stored.temperatures.query("rank == 'primary'")[FOLD])
     means = primary.pivot_table("after", ["label", "patient"], "magnification")
     means = means[[name for name in run.stored.magnifications if name in means][: 2 * MOST_MAGNIFICATIONS]]

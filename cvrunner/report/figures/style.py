@@ -30,6 +30,7 @@ MARKERS = "osD^vP"
 DASHES = ("-", "--", "-.", ":", (0, (5, 1)), (0, (3, 1, 1, 1, 1, 1)))
 WIDTH, ROW = 9.0, 0.19  # inches
 MOST_MAGNIFICATIONS = 6
+ONE_MAGNIFICATION = "The cohort has no magnifications to compare."
 DPI = 150
 
 STYLE: Any = {

@@ -11,6 +11,7 @@ from cvrunner.report.figures.style import (
     GREY,
     MARKERS,
     MOST_MAGNIFICATIONS,
+    ONE_MAGNIFICATION,
     VERMILION,
     Drawing,
     panels,
@@ -29,10 +30,11 @@ CURVES = {
 def fold_parameters(results: Results) -> Drawing:
     stored = results.of_run.stored
     backbones, folds = list(stored.record["backbones"]), stored.record["folds"]
-    names = stored.magnifications[:MOST_MAGNIFICATIONS]
-    figure, axes = panels(len(backbones), 2, 0.6 + 1.9 * len(backbones))
+    names = stored.contrasted_magnifications[:MOST_MAGNIFICATIONS]
+    figure, axes = panels(len(backbones), 2 if names else 1, 0.6 + 1.9 * len(backbones))
     x, step = np.arange(len(folds)), -(-len(folds) // MOST_FOLD_TICKS)
-    for (left, right), backbone in zip(axes, backbones, strict=True):
+    for row, backbone in zip(axes, backbones, strict=True):
+        left, right = row[0], row[-1]
         temperatures = stored.temperatures.loc[stored.temperatures["backbone"] == backbone, "temperature"]
         left.axhline(1, color=GREY, linewidth=0.6)
         left.plot(x, temperatures, "o", color="black", markersize=4)
@@ -45,16 +47,15 @@ def fold_parameters(results: Results) -> Drawing:
         for style, name in enumerate(names):
             own, shift = weights.loc[weights["magnification"] == name, "weight"], (style - (len(names) - 1) / 2) * 0.12
             right.plot(x + shift, own, MARKERS[style], color=COLOURS[style], markersize=3.5)
-        right.set(ylim=(0, 1.05), ylabel="Magnification weight")
-        for panel in (left, right):
+            right.set(ylim=(0, 1.05), ylabel="Magnification weight")
+        for panel in row:
             panel.set_xticks(x[::step], [f"{fold['repeat']}.{fold['fold']}" for fold in folds[::step]])
             panel.set(xlim=(-0.6, len(folds) - 0.4), xlabel="Repeat.fold")
+    caption = "Fitted without the fold's held-out patients. A temperature above 1 softens an overconfident backbone."
+    if not names:
+        return Drawing(figure, f"{caption} {ONE_MAGNIFICATION}")
     figure.legend(axes[0, 1].lines, [short(name, 12) for name in names], loc="outside upper right", ncols=len(names))
-    return Drawing(
-        figure,
-        "Fitted without the fold's held-out patients. A temperature above 1 softens an overconfident backbone. "
-        "A weight of 0.1 is the floor: that magnification showed little or no skill.",
-    )
+    return Drawing(figure, f"{caption} A weight of 0.1 is the floor: that magnification showed little or no skill.")
 
 
 def attention(results: Results) -> Drawing | str:
@@ -62,6 +63,8 @@ def attention(results: Results) -> Drawing | str:
     methods = [name for name in stored.image_predictions if name in METHODS]
     if not methods:
         return "This run has no attention method."
+    if not stored.contrasted_magnifications:
+        return ONE_MAGNIFICATION
     rows = stored.image_predictions.query("role == 'test'").dropna(subset=methods)
     rows = rows.join(stored.images[["patient", "magnification"]], on="image")
     even = "equal weight for each image"
