@@ -8,6 +8,7 @@ folds: 5
 repeats: 1
 cpus_per_fit: 1
 examples: false
+keep_weights: none
 primary_comparisons:
   - {method: attention, reference: mean}
   - {method: hierarchical, reference: mean}
