@@ -140,7 +140,7 @@ def _run_warnings(run: RunResults) -> list[str]:
         )
     advice = "Try another backbone, a larger probe_c, or check the labels."
     if not record["config"]["frozen"]:
-        advice = "Try a higher --learning-rate (1e-3 suits a small cohort), more --epochs, or --frozen."
+        advice = "Try more --epochs, --frozen, or another --learning-rate (1e-3 suits a small cohort)."
     for backbone, members in run.members.groupby("backbone", sort=False):
         if len(flat := members[members["no_better_than_constant"]]):
             which = some((f"repeat {row.repeat} member {row.fold}.{row.member}" for row in flat.itertuples()), 3)
