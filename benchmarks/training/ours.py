@@ -55,10 +55,15 @@ def run(job: Job, compiled: bool) -> Outcome:
         else:
             perform, slots = perform_here, 1
 
-        perform([task(n, job.warm_up, 1) for n in range(slots)])
+        def complete(tasks: list[Task]) -> None:
+            perform(tasks)
+            if errors := [each.progress.error for each in tasks if each.progress.state == "failed"]:
+                raise RuntimeError(f"A fit failed: {errors[0]}")
+
+        complete([task(n, job.warm_up, 1) for n in range(slots)])
         results.clear()
         started = time.time()
-        perform([task(n, fit, job.recipe.epochs) for n, fit in enumerate(job.fits)])
+        complete([task(n, fit, job.recipe.epochs) for n, fit in enumerate(job.fits)])
         ended, histories = time.time(), [results[n] for n in range(len(job.fits))]
     images = job.recipe.epochs * sum(len(fit.train.rows) for fit in job.fits)
     stepping = sum(epoch["train_seconds"] for history in histories for epoch in history)
