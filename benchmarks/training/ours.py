@@ -46,19 +46,20 @@ def run(job: Job, compiled: bool) -> Outcome:
             train = partial(work.train, tuning, *files, None, 0)
             return Task(str(name), TaskProgress("", "fit"), request, lambda: train, receive)
 
+        progress = Progress()
         if find_spec("ray"):
             stack.enter_context(connected(None))
             from cvrunner.cluster.scheduler import Limits, scheduling
 
-            perform = stack.enter_context(scheduling(folder, Limits(False, None, 0, 600), Progress(), lambda: None)).run
+            perform = stack.enter_context(scheduling(folder, Limits(False, None, 0, 600), progress, lambda: None)).run
             slots = min(request.slots([local_resources()]), len(job.fits))
         else:
             perform, slots = perform_here, 1
 
         def complete(tasks: list[Task]) -> None:
             perform(tasks)
-            if errors := [each.progress.error for each in tasks if each.progress.state == "failed"]:
-                raise RuntimeError(f"A fit failed: {errors[0]}")
+            if failed := progress.having("failed"):
+                raise RuntimeError(f"A fit failed: {failed[0].error}")
 
         complete([task(n, job.warm_up, 1) for n in range(slots)])
         results.clear()
