@@ -180,9 +180,11 @@ def init(file: Annotated[Path, typer.Argument(help="The config to write.")] = Pa
     from cvrunner.config import BUNDLED
 
     with exit_status():
-        if file.exists():
-            raise InputError(f"{file} exists already. Give another name.")
-        file.write_text((BUNDLED / "starter.yaml").read_text().replace("cvrunner.yaml", shlex.quote(str(file))))
+        try:
+            with file.open("x") as config:
+                config.write((BUNDLED / "starter.yaml").read_text().replace("cvrunner.yaml", shlex.quote(str(file))))
+        except FileExistsError:
+            raise InputError(f"{file} exists already. Give another name.") from None
         typer.echo(f"Wrote {file}. Say in it where your images are.")
 
 
@@ -222,13 +224,13 @@ def report(
     examples: Annotated[bool, typer.Option(help="Show example images of patients, if the run kept any.")] = True,
 ) -> None:
     """Rebuild a run's tables, figures and report.html from its stored predictions."""
-    from cvrunner.report.build import report_run
+    from cvrunner.report.build import RUN_REPORT, report_run
     from cvrunner.run_folder import RunFolder
 
     with exit_status():
         folder = RunFolder(run)
         folder.require_record()
-        with folder.locked():
+        with folder.locked(RUN_REPORT):
             _show(report_run(folder, examples), folder.report)
 
 

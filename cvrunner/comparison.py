@@ -12,10 +12,10 @@ from cvrunner.evaluation.comparisons import find_series
 from cvrunner.evaluation.predictions import COLUMNS, series_in, series_name
 from cvrunner.files import as_csv
 from cvrunner.fingerprint import bytes_fingerprint, file_fingerprint
-from cvrunner.report.build import write_report
+from cvrunner.report.build import COMPARISON_REPORT, write_report
 from cvrunner.report.results import Results
 from cvrunner.report.stored import read_run
-from cvrunner.run_folder import RunFolder
+from cvrunner.run_folder import RunFolder, output_folder
 
 REQUIRED = ("patient", "label", "method", "probability")
 OPTIONAL = ("backbone", "repeat", "fold", "group")
@@ -59,7 +59,7 @@ def compare(
     pairs = [(each, chosen) for each in series if each != chosen]
     results = Results(table, chosen, pairs, classes=classes[0], bins=bins, seed=seed, notes=notes, sources=provenance)
     if out:
-        write_report(results, out)
+        write_report(results, output_folder(out))
     return results
 
 
@@ -67,8 +67,9 @@ def _require_free(out: Path, sources: Sequence[Path]) -> None:
     if RunFolder(out).record() or (out.name == "report" and RunFolder(out.parent).record()):
         raise InputError(f"--out {out} belongs to a run. Choose another folder.")
     for path in sources:
-        if path.resolve().parent == out.resolve() and path.stem in ("patients", "metrics", "comparisons"):
+        if path.resolve() in {(out / name).resolve() for name in COMPARISON_REPORT}:
             raise InputError(f"The results would overwrite {path}. Choose another --out.")
+    output_folder(out).require_free(COMPARISON_REPORT)
 
 
 def named(sources: Sequence[Sheet]) -> dict[str, Sheet]:

@@ -55,7 +55,7 @@ class Compute(ExitStack):
         from cvrunner.cluster.scheduler import Limits, scheduling
 
         limits = Limits(borrowed or bool(address), config.max_concurrent_fits, config.retries, 60 * config.wait_minutes)
-        return self.enter_context(scheduling(self._folder.inputs, limits, self._progress, self._tick))
+        return self.enter_context(scheduling(self._folder.inputs.path(), limits, self._progress, self._tick))
 
     @cached_property
     def request(self) -> Request:

@@ -6,7 +6,7 @@ import shutil
 from collections.abc import Callable
 
 from cvrunner.errors import InputError
-from cvrunner.files import atomic
+from cvrunner.fingerprint import fingerprint
 from cvrunner.plan import Plan, PlannedFit
 from cvrunner.run_folder import RunFolder
 from cvrunner.training.store import short_side
@@ -62,9 +62,9 @@ def is_full(error: OSError) -> bool:
 
 class Reserve:
     def __init__(self, folder: RunFolder, size: int) -> None:
-        self._path = folder.inputs / "reserve"
+        self._inputs, self._name = folder.inputs, f"reserve-{fingerprint(size)}"
         block = os.urandom(BLOCK)  # zeros would take no room on a compressing file system
-        with atomic(self._path) as file:
+        with self._inputs.writing(self._name) as file:
             for _ in range(-(-size // BLOCK)):
                 file.write(block)
 
@@ -74,6 +74,6 @@ class Reserve:
             write()
         except OSError as error:
             if is_full(error):
-                self._path.unlink(missing_ok=True)
+                self._inputs.remove(self._name)
                 write()
             raise

@@ -1,36 +1,16 @@
-"""Writes that either happen whole or not at all, and reads that notice damage."""
+"""Tables and JSON as bytes, and sealed folders, whose damage is noticed."""
 
 import json
-import os
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 import pandas as pd
 
 from cvrunner.fingerprint import bytes_fingerprint, file_fingerprint
+from cvrunner.store import Store
 
 SEAL = "seal.json"
-
-
-@contextmanager
-def atomic(path: Path) -> Iterator[BinaryIO]:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}.partial")
-    try:
-        with partial.open("wb") as file:
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
-
-
-def write(path: Path, content: bytes) -> None:
-    with atomic(path) as file:
-        file.write(content)
 
 
 def as_json(value: object) -> bytes:
@@ -41,7 +21,7 @@ def read_json(path: Path) -> Any:
     """None if the file is missing or cut short."""
     try:
         return json.loads(path.read_bytes())
-    except (FileNotFoundError, NotADirectoryError, ValueError):
+    except (FileNotFoundError, NotADirectoryError, IsADirectoryError, ValueError):
         return None
 
 
@@ -57,17 +37,21 @@ def as_csv(table: pd.DataFrame) -> bytes:
     return table.assign(**quoted).to_csv(index=False, lineterminator="\n").encode()
 
 
-def write_table(stem: Path, table: pd.DataFrame) -> None:
+def table_names(*stems: str) -> list[str]:
+    return [f"{stem}.{suffix}" for stem in stems for suffix in ("csv", "parquet")]
+
+
+def write_table(store: Store, stem: str, table: pd.DataFrame) -> None:
     """A CSV, and a Parquet copy that keeps every id exactly."""
-    write(stem.with_suffix(".csv"), as_csv(table))
-    write(stem.with_suffix(".parquet"), as_parquet(table))
+    store.write(f"{stem}.csv", as_csv(table))
+    store.write(f"{stem}.parquet", as_parquet(table))
 
 
-def write_sealed(folder: Path, files: Mapping[str, bytes]) -> None:
+def write_sealed(folder: Store, files: Mapping[str, bytes]) -> None:
     """The seal lists each file's hash and is written last, so a folder counts only when it is whole."""
     seal = as_json({name: bytes_fingerprint(content) for name, content in files.items()})
     for name, content in (*files.items(), (SEAL, seal)):
-        write(folder / name, content)
+        folder.write(name, content)
 
 
 def intact(folder: Path, *names: str) -> bool:

@@ -1,7 +1,6 @@
 """Prepares what the fits read: the decoded images and the starting weights."""
 
 import io
-import shutil
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,7 +17,6 @@ from cvrunner.cohort.sheets import column_name
 from cvrunner.cohort.table import Cohort, naturally_sorted, patients_of
 from cvrunner.config import Config
 from cvrunner.errors import InputError, counted, some
-from cvrunner.files import atomic, write
 from cvrunner.fingerprint import fingerprint
 from cvrunner.run_folder import RunFolder
 from cvrunner.training.backbones import Source, fetch
@@ -74,22 +72,23 @@ def store_images(cohort: Cohort, config: Config, folder: RunFolder, run_depth: i
             looks.append(look)
             yield image
 
-    with atomic(folder.inputs / "images") as file:
+    file_name = f"images-{fingerprint(shape)}"
+    with folder.inputs.writing(file_name) as file:
         index = write_store(file, shrunk())
     name = f"images-{fingerprint([look.pixel_hash for look in looks], shape)}"
-    return Pixels(looks, bit_depth, SharedFile(name, (folder.inputs / "images").rename(folder.inputs / name)), index)
+    return Pixels(looks, bit_depth, SharedFile(name, folder.inputs.path(file_name)), index)
 
 
 def weights_file(backbone: Backbone, folder: RunFolder) -> SharedFile:
     name = f"weights-{backbone.digest}.safetensors"
-    return SharedFile(name, folder.inputs / name)
+    return SharedFile(name, folder.inputs.path(name))
 
 
 def store_backbones(sources: list[Source], config: Config, folder: RunFolder) -> dict[str, Backbone]:
     backbones = {}
     for source in sources:
         backbones[source.name], weights = fetch(source, config.image_size, config.pretrained, config.seed)
-        write(weights_file(backbones[source.name], folder).path, weights)
+        folder.inputs.write(weights_file(backbones[source.name], folder).name, weights)
     return backbones
 
 
@@ -100,9 +99,13 @@ def keep_frozen_backbones(backbones: Iterable[Backbone], config: Config, folder:
             folder.save_backbone(backbone.digest, weights_file(backbone, folder).path.read_bytes())
 
 
+def example_names(cohort: Cohort, folder: RunFolder) -> list[str]:
+    return [folder.example(label, n) for label in (0, 1) for n in range(cohort.images["magnification"].nunique())]
+
+
 def store_examples(cohort: Cohort, bit_depth: int, wanted: bool, folder: RunFolder) -> None:
     """The first image of each class and magnification."""
-    shutil.rmtree(folder.examples, ignore_errors=True)
+    (folder.store / "examples").clear()
     if not wanted:
         return
     magnifications = naturally_sorted(cohort.images["magnification"])
@@ -110,7 +113,7 @@ def store_examples(cohort: Cohort, bit_depth: int, wanted: bool, folder: RunFold
         picture, buffer = decode(cohort.root / row.image, bit_depth), io.BytesIO()
         picture.thumbnail(THUMBNAIL, Image.Resampling.LANCZOS)
         picture.save(buffer, "JPEG", quality=85)
-        write(folder.example(row.label, magnifications.index(row.magnification)), buffer.getvalue())
+        folder.store.write(folder.example(row.label, magnifications.index(row.magnification)), buffer.getvalue())
 
 
 def require_same_cohort(images: pd.DataFrame, folder: RunFolder) -> list[str]:

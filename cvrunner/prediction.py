@@ -23,10 +23,10 @@ from cvrunner.errors import InputError, bullets, counted, some
 from cvrunner.evaluation.comparisons import find_series
 from cvrunner.evaluation.metrics import metrics_table
 from cvrunner.evaluation.predictions import Predictions
-from cvrunner.files import as_csv, write
+from cvrunner.files import as_csv
 from cvrunner.progress import Progress
 from cvrunner.report.stored import StoredRun, read_run
-from cvrunner.run_folder import RunFolder
+from cvrunner.run_folder import RunFolder, output_folder
 from cvrunner.training.finetune import logits_from
 from cvrunner.training.frozen import embed, probe_logits
 from cvrunner.training.recipe import Backbone
@@ -67,6 +67,9 @@ def predict(
     wanted = [find_series(text, series, record["primary"]) for text in methods] or series
     folds = _usable_folds(run, folder, config)
     cohort = _read(run, data, config)
+    if out:
+        names = [path.name for path in _files(out)]
+        output_folder(out.parent).require_free(names if "label" in cohort.images else names[:2])
     for line in cohort.describe():
         progress.say(line)
 
@@ -92,9 +95,9 @@ def predict(
         metrics = metrics if metrics is None else metrics.assign(note=warning)
     for path, table in zip(_files(out), (patients, per_image, metrics), strict=False):
         if table is None:
-            path.unlink(missing_ok=True)  # of other patients
+            output_folder(path.parent).remove(path.name)  # of other patients
         else:
-            write(path, as_csv(table))
+            output_folder(path.parent).write(path.name, as_csv(table))
             progress.say(f"Wrote {path}")
     return Prediction(patients, per_image, metrics)
 

@@ -1,7 +1,7 @@
 """Every path of a run folder, and the form of what is stored there. docs/run-folder.md describes the format."""
 
-import shutil
-from collections.abc import Iterator
+import re
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,9 +16,11 @@ from cvrunner.aggregation.evidence import Parameters
 from cvrunner.aggregation.fold import Aggregators, Series
 from cvrunner.aggregation.tables import FoldResult
 from cvrunner.errors import InputError, some
-from cvrunner.files import SEAL, as_json, as_parquet, intact, read_json, write, write_sealed, write_table
+from cvrunner.files import SEAL, as_json, as_parquet, intact, read_json, table_names, write_sealed, write_table
 from cvrunner.fingerprint import file_fingerprint
+from cvrunner.store import Store
 from cvrunner.training.recipe import FitResult
+from cvrunner.unlisted import unlisted_files
 
 FORMAT_VERSION = 1
 
@@ -27,11 +29,39 @@ WEIGHTS = "weights.safetensors"
 SEARCH = "search.json"
 FOLD_FILES = ("patients.parquet", "images.parquet", "aggregators.safetensors", "fold.json")
 PLAN_FILES = ("run.json", "images.parquet", "splits.csv", "splits.parquet")
+FOLDERS = ("report", "examples", "scratch", "fits", "folds", "searches", "backbones", "earlier")
+
+KEY = "[0-9a-f]{20}"
+# In a run folder only cvrunner makes these names. They stay its own when damaged, so that their work can be redone.
+NAMED_BY_CONTENT = re.compile(
+    rf"fits/{KEY}/(logits\.parquet|fit\.json|weights\.safetensors|seal\.json)"
+    rf"|folds/r\d+-f\d+-{KEY}/((patients|images)\.parquet|aggregators\.safetensors|(fold|seal)\.json)"
+    rf"|searches/{KEY}/(search|seal)\.json|backbones/{KEY}\.safetensors|scratch/searches/{KEY}\.json"
+    rf"|scratch/checkpoints/{KEY}(-\d+)?/\.?(state\.pt|seal\.json)(\.partial)?"
+    rf"|scratch/inputs/\.?((images|reserve|weights|features)-{KEY}(\.safetensors|\.npy)?)(\.partial)?"
+)
+# These keep their first key even when cut short.
+OPENINGS = {"run.json": rb'\{\s*"format_version"', "status.json": rb'\{\s*"state"'}
+
+
+def _recognises(name: str, first_bytes: bytes) -> bool:
+    if name in OPENINGS:
+        return bool(re.match(OPENINGS[name], first_bytes))
+    return not first_bytes if name == "scratch/lock" else bool(NAMED_BY_CONTENT.fullmatch(name))
+
+
+def output_folder(path: Path) -> Store:
+    """For the results of a command that makes no run."""
+    return Store(path, inherited=unlisted_files)
 
 
 @dataclass(frozen=True)
 class RunFolder:
     path: Path
+
+    @property
+    def store(self) -> Store:
+        return Store(self.path, _recognises, unlisted_files)
 
     @property
     def scratch(self) -> Path:
@@ -42,32 +72,20 @@ class RunFolder:
         return self.path / "report"
 
     @property
-    def examples(self) -> Path:
-        return self.path / "examples"
-
-    @property
     def status(self) -> Path:
         return self.path / "status.json"
 
     @property
-    def tensorboard(self) -> Path:
-        return self.path / "tensorboard"
-
-    @property
-    def mlflow(self) -> Path:
-        return self.path / "mlflow.db"
-
-    @property
-    def inputs(self) -> Path:
+    def inputs(self) -> Store:
         """Decoded images and starting weights; removed when a command ends."""
-        return self.scratch / "inputs"
+        return self.store / "scratch/inputs"
 
     @property
     def checkpoints(self) -> Path:
         return self.scratch / "checkpoints"
 
-    def example(self, label: int, magnification: int) -> Path:
-        return self.examples / f"{label}-{magnification}.jpg"
+    def example(self, label: int, magnification: int) -> str:
+        return f"examples/{label}-{magnification}.jpg"
 
     def fit(self, key: str) -> Path:
         return self.path / "fits" / key
@@ -81,13 +99,30 @@ class RunFolder:
     def _lock(self) -> Path:
         return self.scratch / "lock"
 
+    def require_free(self, names: Iterable[str]) -> None:
+        """Refuses a folder in which a run's own files, or these, would replace or lie among a user's."""
+        store, own = self.store, [*PLAN_FILES, *table_names("duplicates"), "status.json", "scratch/lock"]
+        if store.owned(["run.json", "status.json", "scratch/lock", "splits.parquet"]):
+            self._adopt_what_was_cut_short()
+        elif taken := [name for name in FOLDERS if store.exists(name)]:
+            held = [f"{name}/{file}" for name in taken for file in (store / name).names()[:3]] or taken
+            raise InputError(f"{self.path} is not a run folder, but holds {some(held)}. Choose another --out.")
+        names = [*own, *names]
+        if previous := self.record():
+            kept = [name for name in names if name in PLAN_FILES or name.startswith("report/")]
+            names += [f"earlier/{previous['identity']}/{name}" for name in kept]
+        store.require_free(names)
+
+    def _adopt_what_was_cut_short(self) -> None:
+        for name in ("run.json", "status.json", "images.parquet", "splits.parquet"):
+            content = self.store.read(name)
+            if content == b"" or (content and content.startswith(b"PAR1") and not content.endswith(b"PAR1")):
+                self.store.adopt(name)
+
     @contextmanager
-    def locked(self) -> Iterator[None]:
+    def locked(self, writes: Iterable[str] = ()) -> Iterator[None]:
         """The system frees this lock when its process dies, so a dead driver blocks nothing."""
-        names = (*PLAN_FILES, "status.json", "report", "examples", "scratch", "fits", "folds")
-        taken = [name for name in names if (self.path / name).exists()]
-        if taken and not self._lock.exists() and "splits.parquet" not in taken and not self.record():
-            raise InputError(f"{self.path} is not a run folder, but holds {some(taken)}. Choose another --out.")
+        self.require_free(writes)
         try:
             # Waits a moment, because `status` holds the lock while it looks.
             held = FileLock(self._lock, preserve_lock_file=True).acquire(timeout=1)
@@ -139,24 +174,24 @@ class RunFolder:
             return None
 
     def write_cohort(self, images: pd.DataFrame, splits: pd.DataFrame) -> None:
-        write_table(self.path / "splits", splits)
-        write(self.path / "images.parquet", as_parquet(images))
+        write_table(self.store, "splits", splits)
+        self.store.write("images.parquet", as_parquet(images))
 
     def write_duplicates(self, pairs: pd.DataFrame) -> None:
-        write_table(self.path / "duplicates", pairs)
+        write_table(self.store, "duplicates", pairs)
 
     def write_plan(self, record: dict[str, Any], images: pd.DataFrame, splits: pd.DataFrame) -> None:
         """A report of other settings moves to `earlier/`: it is neither lost nor taken for this plan's."""
         previous = self.record()
-        if previous and previous["identity"] != record["identity"] and self.report.exists():
-            earlier = self.path / "earlier" / previous["identity"]
-            for name in PLAN_FILES:
-                if (self.path / name).exists():
-                    write(earlier / name, (self.path / name).read_bytes())
-            shutil.rmtree(earlier / "report", ignore_errors=True)
-            self.report.rename(earlier / "report")
+        report = self.store / "report"
+        if previous and previous["identity"] != record["identity"] and (written := report.owned(report.names())):
+            earlier = self.store / f"earlier/{previous['identity']}"
+            (earlier / "report").clear()
+            for name in (*self.store.owned(PLAN_FILES), *(f"report/{name}" for name in written)):
+                earlier.write(name, self.store.path(name).read_bytes())
+            report.clear()
         self.write_cohort(images, splits)
-        write(self.path / "run.json", as_json({"format_version": FORMAT_VERSION, **record}))
+        self.store.write("run.json", as_json({"format_version": FORMAT_VERSION, **record}))
 
     # Fits
 
@@ -164,7 +199,7 @@ class RunFolder:
         logits = pd.DataFrame({"pixel_hash": pixel_hashes, "logit": result.logits})
         logits = logits.dropna().drop_duplicates("pixel_hash")
         files = {"logits.parquet": as_parquet(logits), "fit.json": as_json({**result.facts, "history": result.history})}
-        write_sealed(self.fit(key), files | ({WEIGHTS: result.weights} if result.weights else {}))
+        write_sealed(self.store / f"fits/{key}", files | ({WEIGHTS: result.weights} if result.weights else {}))
         self.drop_checkpoint(key)
 
     def logits(self, key: str, pixel_hashes: pd.Series) -> np.ndarray | None:
@@ -190,20 +225,20 @@ class RunFolder:
         return any(path.exists() for path in (*seals, self._search_scores(key)))
 
     def save_checkpoint(self, key: str, checkpoint: bytes) -> None:
-        write_sealed(self.checkpoints / key, {"state.pt": checkpoint})
+        write_sealed(self.store / f"scratch/checkpoints/{key}", {"state.pt": checkpoint})
 
     def checkpoint(self, key: str) -> bytes | None:
         folder = self.checkpoints / key
         return (folder / "state.pt").read_bytes() if intact(folder, "state.pt") else None
 
     def drop_checkpoint(self, key: str) -> None:
-        shutil.rmtree(self.checkpoints / key, ignore_errors=True)
+        (self.store / f"scratch/checkpoints/{key}").clear()
 
     # Searches
 
     def save_search(self, key: str, search: dict[str, Any]) -> None:
-        write_sealed(self.path / "searches" / key, {SEARCH: as_json(search)})
-        self._search_scores(key).unlink(missing_ok=True)
+        write_sealed(self.store / f"searches/{key}", {SEARCH: as_json(search)})
+        self.store.remove(f"scratch/searches/{key}.json")
 
     def search(self, key: str) -> dict[str, Any] | None:
         """Its trials and the number of its winner; None until it has one."""
@@ -218,7 +253,7 @@ class RunFolder:
         return self.scratch / "searches" / f"{key}.json"
 
     def save_search_scores(self, key: str, scores: list) -> None:
-        write(self._search_scores(key), as_json(scores))
+        self.store.write(f"scratch/searches/{key}.json", as_json(scores))
 
     def search_scores(self, key: str) -> list | None:
         return read_json(self._search_scores(key))
@@ -232,7 +267,7 @@ class RunFolder:
         return self.backbone(digest).is_file() and file_fingerprint(self.backbone(digest)) == digest
 
     def save_backbone(self, digest: str, weights: bytes) -> None:
-        write(self.backbone(digest), weights)
+        self.store.write(f"backbones/{digest}.safetensors", weights)
 
     # Folds
 
@@ -253,7 +288,7 @@ class RunFolder:
         }
         named = result.patients.assign(patient=patients["patient"].to_numpy()[result.patients["patient"]])
         contents = as_parquet(named), as_parquet(result.images), save(arrays), as_json(facts)
-        write_sealed(self.fold(name), dict(zip(FOLD_FILES, contents, strict=True)))
+        write_sealed(self.store / f"folds/{name}", dict(zip(FOLD_FILES, contents, strict=True)))
 
     def fold_facts(self, name: str) -> dict[str, Any] | None:
         """None unless the fold is whole."""

@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import asdict
 
 from cvrunner.errors import InputError
-from cvrunner.files import as_json, read_json, write
+from cvrunner.files import as_json, read_json
 from cvrunner.progress import Progress, TaskProgress, duration
 from cvrunner.run_folder import RunFolder
 
@@ -25,7 +25,9 @@ class StatusFile:
         tasks = {name: asdict(task) for name, task in self._progress.tasks.items()}
         times = {"started": self._progress.started, "updated": self.written}
         with suppress(OSError):  # a full disk is reported by the write of a result
-            write(self._folder.status, as_json({"state": state, "message": message, **times, "tasks": tasks}))
+            self._folder.store.write(
+                "status.json", as_json({"state": state, "message": message, **times, "tasks": tasks})
+            )
 
 
 def describe(folder: RunFolder) -> list[str]:

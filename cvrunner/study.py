@@ -1,6 +1,5 @@
 """A config to a finished run."""
 
-import shutil
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -25,9 +24,10 @@ from cvrunner.own_splits import read_splits
 from cvrunner.plan import Plan, fits_per_backbone
 from cvrunner.progress import Progress
 from cvrunner.record import compose_record
+from cvrunner.report.build import RUN_REPORT
 from cvrunner.run_folder import RunFolder
 from cvrunner.status import StatusFile
-from cvrunner.tracking import require_trackers, track
+from cvrunner.tracking import require_trackers, track, tracked_names
 from cvrunner.training.backbones import Source, fetch, parse_source
 
 Reduced = TypeVar("Reduced")
@@ -168,7 +168,8 @@ def run(study: Study, progress: Progress, reduce: Callable[[RunFolder], Reduced]
     for line in describe_plan(study):
         progress.say(line)
     status = StatusFile(folder, progress)
-    with folder.locked(), _tidied(folder, status):
+    writes = [*RUN_REPORT, *inputs.example_names(study.cohort, folder), *tracked_names(config)]
+    with folder.locked(writes), _tidied(folder, status):
         previous = folder.record()
         backbones = inputs.store_backbones(study.sources, config, folder)
         store_size = disk.store_bytes(len(study.cohort.images), config.image_size)
@@ -212,7 +213,7 @@ def run(study: Study, progress: Progress, reduce: Callable[[RunFolder], Reduced]
             raise RunError(bullets(heading, (f"{task.title}: {task.error}" for task in failed)))
         for key in plan.fits:
             folder.drop_checkpoint(key)
-        shutil.rmtree(folder.inputs)
+        folder.inputs.clear()
         progress.say("Writing the report.")
         reduced = reduce(folder)
         track(plan, folder, record["identity"])
@@ -226,12 +227,12 @@ def _has_begun(plan: Plan, folder: RunFolder) -> bool:
 @contextmanager
 def _tidied(folder: RunFolder, status: StatusFile) -> Iterator[None]:
     """Removes the decoded images however the run ends, and records how it did."""
-    shutil.rmtree(folder.inputs, ignore_errors=True)
+    folder.inputs.clear()
     try:
         try:
             yield
         finally:
-            shutil.rmtree(folder.inputs, ignore_errors=True)
+            folder.inputs.clear()
     except InputError as error:
         if status.written:  # else the status is still that of the run which this command left alone
             status.write("failed", str(error))

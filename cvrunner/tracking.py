@@ -2,10 +2,11 @@
 
 import os
 import re
-import shutil
 import time
 from collections.abc import Iterator
 from importlib.util import find_spec
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import pandas as pd
@@ -17,6 +18,7 @@ from cvrunner.run_folder import RunFolder
 
 EXPERIMENT = "cvrunner"
 MLFLOW_BATCH = 500
+DATABASE = "mlflow.db"
 
 Points = list[tuple[str, int, float]]  # name, epoch, value
 
@@ -25,6 +27,11 @@ def require_trackers(config: Config) -> None:
     for name in config.track:
         if not find_spec(name):
             raise InputError(f"Tracking needs {name}. Install cvrunner with its [{name}] extra.")
+
+
+def tracked_names(config: Config) -> list[str]:
+    """The files that tracking writes under a name that is known beforehand."""
+    return [DATABASE] if "mlflow" in config.track and not config.mlflow_uri else []
 
 
 def track(plan: Plan, folder: RunFolder, identity: str) -> None:
@@ -57,12 +64,15 @@ def _safe(name: str) -> str:
 def _to_tensorboard(series: dict[str, Points], folder: RunFolder) -> None:
     from torch.utils.tensorboard import SummaryWriter
 
-    for earlier in folder.tensorboard.glob("*/events.out.tfevents.*"):
-        shutil.rmtree(earlier.parent, ignore_errors=True)
+    kept = folder.store / "tensorboard"
+    kept.clear()
     for title, points in series.items():
-        with SummaryWriter(str(folder.tensorboard / title)) as writer:
-            for name, epoch, value in points:
-                writer.add_scalar(name, value, epoch)
+        with TemporaryDirectory() as temporary:
+            with SummaryWriter(temporary) as writer:
+                for name, epoch, value in points:
+                    writer.add_scalar(name, value, epoch)
+            for events in Path(temporary).iterdir():
+                kept.write(f"{title}/{events.name}", events.read_bytes())
 
 
 def _to_mlflow(series: dict[str, Points], config: Config, folder: RunFolder, identity: str) -> None:
@@ -71,9 +81,9 @@ def _to_mlflow(series: dict[str, Points], config: Config, folder: RunFolder, ide
     from mlflow import MlflowClient
     from mlflow.entities import Metric, Param
 
-    client: Any = MlflowClient(config.mlflow_uri or f"sqlite:///{folder.mlflow}")
+    client: Any = MlflowClient(config.mlflow_uri or f"sqlite:///{folder.store.lend(DATABASE)}")
     found = client.get_experiment_by_name(EXPERIMENT)
-    artifacts = None if config.mlflow_uri else folder.mlflow.with_suffix("").as_uri()
+    artifacts = None if config.mlflow_uri else folder.store.path("mlflow").as_uri()
     experiment = found.experiment_id if found else client.create_experiment(EXPERIMENT, artifacts)
     if client.search_runs([experiment], f"tags.identity = '{identity}' and attributes.status = 'FINISHED'"):
         return

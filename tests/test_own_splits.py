@@ -6,6 +6,7 @@ from cvrunner.errors import InputError
 from cvrunner.files import write_table
 from cvrunner.own_splits import read_splits
 from cvrunner.splits import cross_validation, fixed_split
+from cvrunner.store import Store
 
 NAMES = sorted(["007", "7", "1e3", "NA", "=1", *(f"p{n:02}" for n in range(19))])
 PATIENTS = pd.DataFrame({"patient": NAMES, "group": [f"g{n // 2}" for n in range(24)], "label": np.arange(24) % 2})
@@ -17,7 +18,7 @@ EARLIER = cross_validation(PATIENTS, CLASSES, 3, 2, 3, 0)
 @pytest.fixture
 def read(tmp_path):
     def read(table, design="cv"):
-        write_table(tmp_path / "splits", table)
+        write_table(Store(tmp_path), "splits", table)
         return read_splits(tmp_path / "splits.csv", "patient", design, PATIENTS, CLASSES, 2, 1)
 
     return read

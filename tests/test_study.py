@@ -13,12 +13,13 @@ import pytest
 from PIL import Image
 from sklearn.metrics import roc_auc_score
 
-from cvrunner import files, splits
+from cvrunner import splits
 from cvrunner.cohort.breakhis import read_breakhis
 from cvrunner.errors import InputError, RunError
 from cvrunner.report.results import reduce_run
 from cvrunner.report.stored import read_run
 from cvrunner.run_folder import RunFolder
+from cvrunner.store import Store
 from tests.runs import Transcript, copy_with_other_patients, fit_facts, invoke, patients_csv, read_table, run_tiny
 
 pytestmark = pytest.mark.usefixtures("local_ray")
@@ -71,7 +72,7 @@ def test_a_repeated_command_trains_nothing_even_if_the_files_moved(cohort, origi
     ],
 )
 def test_a_changed_setting_trains_only_what_is_new_and_destroys_nothing(cohort, original, finished, change, new_fits):
-    files.write(finished / "report/report.html", b"the earlier report")
+    RunFolder(finished).store.write("report/report.html", b"the earlier report")
     assert len(run_tiny(cohort, finished, **change).worked("fit")) == new_fits
     assert [path.read_bytes() for path in finished.rglob("report.html")] == [b"the earlier report"]
     assert not (finished / "report").exists()
@@ -225,15 +226,15 @@ def test_lost_workers_are_retried_a_bounded_number_of_times(cohort, tmp_path):
 
 
 def test_a_full_disk_loses_no_finished_fit(cohort, original, tmp_path, monkeypatch):
-    write, folder = files.write, RunFolder(tmp_path)
+    write, folder = Store.write, RunFolder(tmp_path)
 
-    def full_at_the_second_fit(path, content):
-        if len(list(tmp_path.glob("fits/*/seal.json"))) == 1 and (folder.inputs / "reserve").exists():
+    def full_at_the_second_fit(store, name, content):
+        if len(list(tmp_path.glob("fits/*/seal.json"))) == 1 and any(folder.inputs.path().glob("reserve*")):
             raise OSError(errno.ENOSPC, "No space left on device")
-        write(path, content)
+        write(store, name, content)
 
     with monkeypatch.context() as patch, pytest.raises(RunError, match=r"disk .* is full"):
-        patch.setattr(files, "write", full_at_the_second_fit)
+        patch.setattr(Store, "write", full_at_the_second_fit)
         run_tiny(cohort, tmp_path)
     assert len(run_tiny(cohort, tmp_path).worked("fit")) == 4
     assert patients_csv(tmp_path) == patients_csv(original)

@@ -79,7 +79,7 @@ def read_run(folder: RunFolder) -> StoredRun:
         )
     keys = dict.fromkeys(key for fold in record["folds"] for member in fold["fits"] for key in member.values())
     examples = {
-        (label, name): folder.example(label, position)
+        (label, name): folder.store.path(folder.example(label, position))
         for label in (0, 1)
         for position, name in enumerate(magnifications)
     }

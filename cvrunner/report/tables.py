@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from cvrunner.aggregation.methods import METHODS
-from cvrunner.evaluation.comparisons import difference
+from cvrunner.evaluation.comparisons import PAIRED_METRICS, difference
 from cvrunner.evaluation.patients import drivers
 from cvrunner.evaluation.predictions import series_name
 from cvrunner.report.results import Results
@@ -16,6 +16,10 @@ from cvrunner.report.wording import METRIC_NAMES, metric_of, number, p_value, pa
 DECISIONS = ("accuracy", "balanced_accuracy", "macro_f1", "sensitivity", "specificity")
 PROBABILITIES = ("auroc", "auroc_per_fold", "auprc", "brier", "nll", "ece")
 FAMILIES = {"all": "", "primary": "Primary: ", "exploratory": "Exploratory: "}
+# The names of all tables that there may be
+OF_PATIENTS = ["cohort", "decisions", "probabilities", "drivers", *(f"comparisons_{name}" for name in PAIRED_METRICS)]
+OF_RUNS = ["partition", "backbones", "methods", "audit", "winners", "images"]
+OF_RUNS += ["validation_decisions", "validation_probabilities", "validation_images"]
 
 
 @dataclass(frozen=True)

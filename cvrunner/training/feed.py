@@ -53,7 +53,7 @@ class ResidentFeed(Feed):
 
     def __init__(self, store: ImageStore, backbone: Backbone, device: torch.device) -> None:
         super().__init__(store, backbone, device)
-        held = _held(store.path, device)
+        held = _held(store.path, store.path.stat().st_mtime_ns, device)
         if not held:
             held.extend(self._upload())
         self._canvases, self._crops = held
@@ -79,6 +79,6 @@ class ResidentFeed(Feed):
 
 
 @lru_cache(maxsize=1)
-def _held(store: Path, device: torch.device) -> list[Tensor]:
-    """A store's file is named by its content."""
+def _held(store: Path, written: int, device: torch.device) -> list[Tensor]:
+    """A later command may write other images to the same path."""
     return []

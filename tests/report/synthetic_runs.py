@@ -1,5 +1,7 @@
 """Stored runs of any size, from synthetic logits through the product's splitter and aggregators."""
 
+import io
+
 import numpy as np
 import pandas as pd
 from PIL import Image
@@ -61,7 +63,7 @@ def synthetic_run(path, patients, design="cv", images_each=6, folds=2, repeats=2
         **{"folds": planned, "packages": {}, "hardware": {}},
     }
     folder.write_plan(record, images, splits)
-    folder.examples.mkdir()
     for label, position in np.ndindex(2, magnifications):
-        Image.effect_noise((90, 60), 40).convert("RGB").save(folder.example(label, position))
+        Image.effect_noise((90, 60), 40).convert("RGB").save(picture := io.BytesIO(), "JPEG")
+        folder.store.write(folder.example(label, position), picture.getvalue())
     return folder

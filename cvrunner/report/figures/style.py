@@ -5,7 +5,6 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import matplotlib.style
@@ -14,7 +13,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from cvrunner.evaluation.metrics import bin_of
-from cvrunner.files import write
+from cvrunner.store import Store
 
 # Okabe and Ito's palette, which colour-blind readers can tell apart. Shapes and dashes repeat what colour says.
 BLUE, VERMILION, GREEN, ORANGE, PURPLE, SKY = COLOURS = (
@@ -58,14 +57,18 @@ def styled() -> Iterator[None]:
         yield
 
 
-def write_figure(figure: Figure, stem: Path) -> bytes:
+def figure_names(*stems: str) -> list[str]:
+    return [f"{stem}.{suffix}" for stem in stems for suffix in ("png", "pdf")]
+
+
+def write_figure(figure: Figure, store: Store, stem: str) -> bytes:
     """Writes a PNG and a PDF, and returns the PNG."""
     png, pdf = io.BytesIO(), io.BytesIO()
     figure.savefig(png, format="png", dpi=DPI)
     figure.set_layout_engine("none")  # laid out once, for both files
     figure.savefig(pdf, format="pdf", dpi=DPI, metadata={"CreationDate": None})
-    write(stem.with_suffix(".png"), png.getvalue())
-    write(stem.with_suffix(".pdf"), pdf.getvalue())
+    store.write(f"{stem}.png", png.getvalue())
+    store.write(f"{stem}.pdf", pdf.getvalue())
     return png.getvalue()
 
 
