@@ -1,0 +1,10 @@
+data: cohort
+backbones: [test_convnext=start.safetensors]
+image_size: 32
+precision: fp32
+cpus_per_fit: 1
+frozen: true
+probe_c: 0.1
+folds: 3
+repeats: 1
+inner_folds: 2
