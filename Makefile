@@ -1,8 +1,7 @@
 PYTHON ?= python3
-OUT ?= results/$(if $(DATA),laptop,demo)
 BIN := .venv/bin
 
-.PHONY: install demo test lint
+.PHONY: install demo test lint gpu-check gpu-wheels
 
 install: .venv/installed
 
@@ -13,9 +12,9 @@ install: .venv/installed
 
 demo: install
 ifdef DATA
-	$(BIN)/cvrunner cv --config laptop --data "$(DATA)" --out "$(OUT)"
+	$(BIN)/cvrunner cv --config laptop --data "$(DATA)" --out "$(or $(OUT),results/laptop)"
 else
-	$(BIN)/cvrunner demo --out "$(OUT)"
+	$(BIN)/cvrunner demo --out "$(or $(OUT),results/demo)"
 endif
 
 test: install
@@ -25,3 +24,18 @@ lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# It makes no environment, since the machine may have no network: it uses .venv if there is one, else $(PYTHON).
+CHECK_PYTHON := $(if $(wildcard .venv/installed),$(BIN)/python,$(PYTHON))
+gpu-check:
+ifneq ($(wildcard wheels/*.whl),)
+	$(CHECK_PYTHON) -m pip install --quiet --no-index --no-deps --upgrade --target wheels/installed wheels/*.whl
+endif
+	PYTHONPATH="wheels/installed:$$PYTHONPATH" $(CHECK_PYTHON) -m benchmarks.gpu_check --out "$(or $(OUT),results/gpu-check)"
+
+# The small packages that an image made for torch tends to lack, to be copied to that machine with the repository.
+GPU_PYTHON ?= 3.12
+gpu-wheels:
+	$(PYTHON) -m pip download --quiet --dest wheels --only-binary :all: --python-version $(GPU_PYTHON) \
+		--platform manylinux_2_17_x86_64 'pydantic>=2.10' 'filelock>=4.7'

@@ -9,16 +9,18 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 
-from cvrunner import work
-from cvrunner.cluster.connection import LOOPBACK_ONLY, NO_REPORTS, connected, environment
-from cvrunner.cluster.files import SharedFile
-from cvrunner.cluster.tasks import Request, Task
-from cvrunner.estimate import makespan
-from cvrunner.progress import Progress, TaskProgress
-from cvrunner.run_folder import RunFolder
-from cvrunner.training.device import best_precision
-from cvrunner.training.recipe import FitResult
-from tests.training.fits import small_fit
+from cvrunner.cluster.node import SharedFile
+from cvrunner.cluster.ray_connection import LOOPBACK_ONLY, NO_REPORTS, connected, environment
+from cvrunner.cluster.resources import Request
+from cvrunner.cluster.tasks import Task
+from cvrunner.core.progress import Progress, TaskState
+from cvrunner.engine.estimate import makespan
+from cvrunner.engine.on_node import SharedPixels, train
+from cvrunner.models.device import best_precision
+from cvrunner.models.fit import FitResult
+from cvrunner.models.learners.finetune import FineTune
+from cvrunner.runs.folder import RunFolder
+from tests.models.fits import small_fit
 
 # Swin-Small and ResNet-50. The scheduler knows these costs, but not the epoch at which a fit will stop.
 EPOCH_COSTS, EPOCHS, SECONDS_A_PLAN = (2.1, 1.0), (8, 20), 60
@@ -51,9 +53,9 @@ def in_turn(lengths, slots):
 
 
 def stand_in(name, request, cost, epochs, seconds, after=()):
-    progress = TaskProgress(name, "fit" if request.gpus else "fold", cost)
+    status = TaskState(name, "fit" if request.gpus else "fold", cost)
     asleep = partial(sleep_epochs, epochs, seconds)
-    return Task(name, progress, request, lambda: asleep, record(name), frozenset(after))
+    return Task(name, status, request, lambda: asleep, record(name), frozenset(after))
 
 
 def slot_use(gpus, folder):
@@ -61,14 +63,14 @@ def slot_use(gpus, folder):
         import ray
 
         ray.init("local", num_cpus=gpus + 1, num_gpus=gpus, include_dashboard=False, logging_level="ERROR")
-    from cvrunner.cluster.scheduler import Limits, scheduling
+    from cvrunner.cluster.ray_executor import Limits, ray_executor
 
     costs, epochs = np.repeat(EPOCH_COSTS, 60), np.random.default_rng(0).integers(*EPOCHS, 120, endpoint=True)
     seconds = costs * SECONDS_A_PLAN * gpus / (costs @ epochs)
 
     def warming(n):
         wait = partial(wait_for_all, folder / f"meeting of {gpus}", gpus + 1)
-        return Task(f"warm {n}", TaskProgress("", "fit"), Request(1, int(n < gpus)), lambda: wait, record(f"warm {n}"))
+        return Task(f"warm {n}", TaskState("", "fit"), Request(1, int(n < gpus)), lambda: wait, record(f"warm {n}"))
 
     # Workers import torch once, all on this machine's few cores; a cluster's nodes do that side by side.
     warm = [warming(n) for n in range(gpus + 1)]
@@ -76,8 +78,8 @@ def slot_use(gpus, folder):
     fits = [stand_in(f"fit {n}", Request(1, 1), costs[n], epochs[n], seconds[n], ready) for n in range(120)]
     members = [[fit.name for fit in fits[4 * n :][:4] + fits[60 + 4 * n :][:4]] for n in range(15)]
     folds = [stand_in(f"fold {n}", Request(), 0.1, 1, 0.05, after) for n, after in enumerate(members)]
-    with scheduling(folder, Limits(False, None, 0, 600), Progress(), lambda: None) as scheduler:
-        scheduler.run(warm + fits + folds)
+    with ray_executor(folder, Limits(False, None, 0, 600), Progress(), lambda: None) as executor:
+        executor.run(warm + fits + folds)
     ray.shutdown()
     took = max(ENDS[fit.name] for fit in fits) - max(ENDS[name] for name in ready)
     foresight = makespan(list(seconds * epochs), gpus)
@@ -90,23 +92,24 @@ def slot_use(gpus, folder):
 
 def fixed_cost(architecture, folder):
     """All of a fit that is not an epoch or its last predictions, from submission to its weights on disk."""
-    from cvrunner.cluster.scheduler import Limits, scheduling
+    from cvrunner.cluster.ray_executor import Limits, ray_executor
 
-    fit, store, weights = small_fit(folder, architecture, 224, 8, best_precision(False), epochs=1)
+    fit, pixels, weights = small_fit(folder, architecture, 224, 8, best_precision(False), epochs=1)
     fit = replace(fit, scored=fit.stop.rows)
-    files, results = ((SharedFile("", store.path), store.index), SharedFile("", weights)), []
+    (folder / "weights").write_bytes(weights)
+    files, results = (SharedPixels(SharedFile("", pixels.path), pixels.index), SharedFile("", folder / "weights")), []
 
     def receive(event, _):
         if isinstance(event, FitResult):
-            RunFolder(folder).save_fit("fit", event, np.arange(8))
+            RunFolder(folder).save_fit("0" * 20, event, np.arange(8), fit.outcome)
             results.append(event.history[0]["seconds"])
 
-    costs, train = [], partial(work.train, fit, *files, None, 0)
-    with scheduling(folder, Limits(False, None, 0, 600), Progress(), lambda: None) as scheduler:
+    costs, work = [], partial(train, FineTune(), fit, *files)
+    with ray_executor(folder, Limits(False, None, 0, 600), Progress(), lambda: None) as executor:
         for _ in range(4):
             started = time.monotonic()
-            scheduler.run([Task("fit", progress := TaskProgress("", "fit"), Request(), lambda: train, receive)])
-            assert not progress.error, progress.error
+            executor.run([Task("fit", status := TaskState("", "fit"), Request(), lambda: work, receive)])
+            assert not status.error, status.error
             costs.append(time.monotonic() - started - results[-1])
     print(f"{architecture}: {np.median(costs[1:]):.2f} s of fixed cost a fit on a warm worker", flush=True)
 

@@ -14,16 +14,20 @@ import numpy as np
 import pandas as pd
 from joblib import Parallel, delayed
 from scipy.stats import t as student
+from statsmodels.stats.multitest import multipletests
 from statsmodels.stats.proportion import proportion_confint
 
+from cvrunner.aggregation.aggregators import fit_aggregators, score_held_out
 from cvrunner.aggregation.evidence import Bags
-from cvrunner.aggregation.fold import Fold, fit_aggregators, score_held_out
-from cvrunner.aggregation.methods import METHODS
-from cvrunner.evaluation.comparisons import comparisons_table, standard_pairs
-from cvrunner.evaluation.inference import holm
-from cvrunner.evaluation.predictions import Predictions, per_patient
-from cvrunner.splits import cross_validation, fold_roles
-from cvrunner.training.recipe import Examples
+from cvrunner.aggregation.fold_logits import FoldLogits
+from cvrunner.aggregation.rules import RULES, rules_named
+from cvrunner.core.outcome import Outcome
+from cvrunner.evaluation.aligned import Predictions, per_patient
+from cvrunner.evaluation.paired import comparisons_table
+from cvrunner.models.fit import Examples
+from cvrunner.report.results import standard_pairs
+from cvrunner.splits.cross_validation import CrossValidation
+from cvrunner.splits.members import fold_roles
 
 # Patients in each of the 16 benign and 54 malignant groups: 24 and 58 in all.
 GROUP_SIZES = ([3, 3, 2, 2, 2, 2] + [1] * 10, [3, 2, 2] + [1] * 51)
@@ -32,7 +36,9 @@ IMAGES = (10, 59)
 MAGNIFICATION_NOISE = np.array([0.8, 1.0, 1.2, 1.6])
 FEATURES = 6
 FRESH_COPIES = 2
-RULES = [name for name, method in METHODS.items() if not method.attends]
+WITHOUT_ATTENTION = [rule.name for rule in RULES if not rule.attends]
+TRAITS = {rule.name: rule.traits for rule in RULES}
+OUTCOME = Outcome()
 
 
 @dataclass(frozen=True)
@@ -52,7 +58,7 @@ SCENARIOS = {
     "equal, weak": Scenario((1.0,) * 6, ["mean"]),
     "equal, near-copies in groups": Scenario((2.5,) * 6, ["mean"], shared=0.95, jitter=0.5),
     "one better": Scenario((2.0, 3.5), ["mean"]),
-    "rules": Scenario((2.5, 2.0), RULES),
+    "rules": Scenario((2.5, 2.0), WITHOUT_ATTENTION),
     "attention": Scenario((2.5, 2.0), ["mean", "platt", "attention", "attention_anchored"]),
 }
 
@@ -95,7 +101,7 @@ def fit_learner(random: np.random.Generator, features: np.ndarray, train: Exampl
 
 
 def logits_of(cohort: Cohort, learners: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-    return {name: cohort.features[name] @ theta[:-1] + theta[-1] for name, theta in learners.items()}
+    return {name: cohort.features[name] @ theta[:-1, None] + theta[-1] for name, theta in learners.items()}
 
 
 def one_run(scenario: Scenario, seed: int) -> pd.DataFrame:
@@ -105,7 +111,8 @@ def one_run(scenario: Scenario, seed: int) -> pd.DataFrame:
     labels, groups = (cohort.patients[column].to_numpy() for column in ("label", "group"))
     patient = cohort.bags.patient
     folds, held_out, on_fresh = np.zeros((3, len(labels)), int), {}, {}
-    for (repeat, index), roles in fold_roles(cross_validation(cohort.patients, ("0", "1"), 5, 3, 4, seed)).items():
+    rules, splits = rules_named(scenario.methods), CrossValidation(5, 3, 4, seed).split(cohort.patients, OUTCOME)
+    for (repeat, index), roles in fold_roles(splits).items():
         members = []
         for member in roles:
             train = Examples.of(np.flatnonzero((member == "train")[patient]), patient, labels[patient])
@@ -113,20 +120,21 @@ def one_run(scenario: Scenario, seed: int) -> pd.DataFrame:
                 {name: fit_learner(random, x, train, scenario.jitter) for name, x in cohort.features.items()}
             )
         logits = [logits_of(cohort, member) for member in members]
-        fold = Fold(cohort.bags, labels, groups, roles, logits, scenario.methods, False, seed)
+        fold = FoldLogits("cv", OUTCOME, cohort.bags, labels, groups, roles, logits, rules, False, seed)
         aggregators = fit_aggregators(fold)
         folds[repeat, fold.held_out] = index
         for series, p in score_held_out(fold, aggregators).items():
-            held_out.setdefault(series, np.zeros(folds.shape))[repeat, fold.held_out] = p
+            held_out.setdefault(series, np.zeros(folds.shape))[repeat, fold.held_out] = p[:, 0]
         if not scenario.exchangeable:
-            scores = [aggregators.score(fresh.bags, logits_of(fresh, member)) for member in members]
+            scores = [aggregators.score(rules, fresh.bags, logits_of(fresh, member)) for member in members]
             for series in scores[0]:
-                p = np.mean([each[series] for each in scores], axis=0)
+                p = np.mean([each[series][:, 0] for each in scores], axis=0)
                 on_fresh.setdefault(series, []).append(per_patient("brier", p, fresh.patients["label"].to_numpy()))
 
     data = Predictions(np.arange(len(labels)), labels, groups, folds, held_out)
-    pairs = standard_pairs(list(held_out), "learner0")
-    table = comparisons_table(data, pairs, metrics=["brier"])
+    pairs = standard_pairs(list(held_out), "learner0", TRAITS)
+    of_one_fit = [series for series in held_out if TRAITS[series[1]].moves_with_its_fit]
+    table = comparisons_table(data, pairs, metrics=["brier"], of_one_fit=of_one_fit)
     losses = {series: data.fold_means(per_patient("brier", p, labels)) for series, p in held_out.items()}
     gaps = np.array([losses[method] - losses[reference] for method, reference in pairs])
     naive_error = gaps.std(axis=1, ddof=1) / np.sqrt(gaps.shape[1])
@@ -137,8 +145,8 @@ def one_run(scenario: Scenario, seed: int) -> pd.DataFrame:
         fresh=[np.mean(on_fresh[a]) - np.mean(on_fresh[b]) if on_fresh else 0.0 for a, b in pairs],
         naive_difference=gaps.mean(axis=1),
         naive_half=naive.ppf(0.975) * naive_error,
-        naive_holm=holm(naive_p),
-        plain_holm=holm(np.maximum(table["p_patient"], table["p_fold"]).to_numpy()),
+        naive_holm=multipletests(naive_p, method="holm")[1],
+        plain_holm=multipletests(np.maximum(table["p_patient"], table["p_fold"]), method="holm")[1],
     )
 
 

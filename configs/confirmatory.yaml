@@ -1,1 +1,1 @@
-../cvrunner/configs/confirmatory.yaml
+../cvrunner/plan/presets/confirmatory.yaml

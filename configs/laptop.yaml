@@ -1,1 +1,1 @@
-../cvrunner/configs/laptop.yaml
+../cvrunner/plan/presets/laptop.yaml

@@ -1,1 +1,1 @@
-../cvrunner/configs/paper.yaml
+../cvrunner/plan/presets/paper.yaml

@@ -1,1 +1,1 @@
-../cvrunner/configs/search.yaml
+../cvrunner/plan/presets/search.yaml

@@ -6,12 +6,13 @@ The names in `__all__`, the command line and the run folder are public. The modu
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from cvrunner.errors import InputError, RunError
+from cvrunner.core.errors import InputError, RunError
+from cvrunner.core.versions import VERSION
 
 if TYPE_CHECKING:
     from cvrunner.api import compare, cross_validate, fixed_split, load_run, predict
 
-__version__ = "0.1.0"
+__version__ = VERSION
 __all__ = ["InputError", "RunError", "compare", "cross_validate", "fixed_split", "load_run", "predict"]
 
 

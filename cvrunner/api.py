@@ -7,18 +7,18 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import pandas as pd
 
-from cvrunner import comparison
-from cvrunner.config import Design, load_config
-from cvrunner.display import Display, console
-from cvrunner.progress import Progress
-from cvrunner.report.build import report_run
+from cvrunner.commands import compare as comparing
+from cvrunner.core.design import Design
+from cvrunner.plan.config_file import load_config
+from cvrunner.report.build import PAGE
 from cvrunner.report.results import Results, reduce_run
-from cvrunner.report.stored import read_run
+from cvrunner.report.terminal import Display, console
 from cvrunner.report.wording import answer
-from cvrunner.run_folder import RunFolder
+from cvrunner.runs.folder import RunFolder
+from cvrunner.runs.stored import read_run
 
 if TYPE_CHECKING:
-    from cvrunner.prediction import Prediction
+    from cvrunner.commands.predict import Prediction
 
 Location = str | PathLike[str]
 Data: TypeAlias = Location | pd.DataFrame
@@ -30,7 +30,7 @@ class Comparison:
     def __init__(self, results: Results, report: Path | None) -> None:
         self.patients, self.metrics, self.comparisons = results.patients, results.metrics, results.comparisons
         self.summary, self.warnings = answer(results), results.warnings
-        self.report = report and report / "report.html"
+        self.report = report and report / PAGE
 
     def __repr__(self) -> str:
         return "\n".join([*self.summary, *(f"Warning: {warning}" for warning in self.warnings)])
@@ -40,7 +40,7 @@ class Run(Comparison):
     """A finished run. It can stand for its folder wherever a path is wanted."""
 
     def __init__(self, results: Results, folder: RunFolder) -> None:
-        super().__init__(results, folder.report)
+        super().__init__(results, folder.report.path())
         run, self.path = results.of_run, folder.path
         self.calibration, self.image_metrics = run.calibration, run.image_metrics
         self.images, self.splits = run.stored.images, run.stored.splits
@@ -94,8 +94,8 @@ def compare(
         named = {name: _data(source) for name, source in sources.items()}
     else:
         several = sources if isinstance(sources, list | tuple) else [sources]
-        named = comparison.named([_data(source) for source in several])
-    results = comparison.compare(named, reference, folder, settings.positive, settings.ece_bins, settings.seed)
+        named = comparing.named([_data(source) for source in several])
+    results = comparing.compare(named, reference, folder, settings.positive, settings.ece_bins, settings.seed)
     return Comparison(results, folder)
 
 
@@ -110,24 +110,22 @@ def predict(
     **settings: Any,
 ) -> "Prediction":
     """`cvrunner predict`. `settings` are the config keys for reading a table. Writes only if there is an `out`."""
-    from cvrunner import prediction
+    from cvrunner.commands.predict import predict  # imports torch
 
-    wanted, progress = (
-        [methods] if isinstance(methods, str) else list(methods),
-        Progress() if quiet else Display(console()),
-    )
+    wanted = [methods] if isinstance(methods, str) else list(methods)
     file = _path(out) if out else None
-    return prediction.predict(RunFolder(_path(run)), _data(data), file, wanted, allow_seen, settings, progress)
+    return predict(_path(run), _data(data), file, wanted, allow_seen, settings, Display(console(quiet)))
 
 
 def _run(design: Design, data: Data | None, config: Location | None, quiet: bool, settings: dict[str, Any]) -> Run:
-    from cvrunner import study
+    from cvrunner.commands.run_study import run_study  # these import torch
+    from cvrunner.plan.study import prepare
 
     table = data if isinstance(data, pd.DataFrame) else None
     resolved = load_config(_path(config) if config else None, data=data if table is None else None, **settings)
-    prepared = study.prepare(design, resolved, table)
+    study = prepare(design, resolved, table)
     with Display(console(quiet)) as display:
-        return Run(study.run(prepared, display, report_run), prepared.folder)
+        return Run(run_study(study, display), RunFolder(study.config.out_path.absolute()))
 
 
 def _path(location: Location) -> Path:

@@ -1,9 +1,12 @@
-"""Ray and pydantic are imported only by the fixtures that need them: the GPU tests run without either."""
+"""Ray and pydantic are imported only where they are needed: the GPU tests run without either."""
 
+import gc
 import os
+import shutil
 from pathlib import Path
 
 import pytest
+from threadpoolctl import threadpool_limits
 
 from cvrunner.cohort.synthetic import write_synthetic_cohort
 
@@ -31,10 +34,27 @@ def cohort(tmp_path_factory):
     return root
 
 
-@pytest.fixture(scope="module")
-def local_ray():
-    """The product's own private Ray, shared by a module's runs so that its workers stay warm."""
-    from cvrunner.cluster.connection import connected
+@pytest.fixture(scope="session")
+def original(cohort, tmp_path_factory):
+    """A tiny fine-tuned cross-validation of `cohort`. Do not change it; use `finished`."""
+    from tests.studies import run_tiny
 
-    with connected(None):
-        yield
+    out = tmp_path_factory.mktemp("original")
+    run_tiny(cohort, out)
+    return out
+
+
+@pytest.fixture
+def finished(original, tmp_path):
+    return shutil.copytree(original, tmp_path / "run")
+
+
+def pytest_configure():
+    # Tests run side by side, and libraries that each take every core slow one another down.
+    os.environ.setdefault("OMP_NUM_THREADS", "1")
+    threadpool_limits(1)
+
+
+def pytest_collection_finish():
+    # statsmodels and accelerate collect garbage often, and each time would walk all that the imports made.
+    gc.freeze()

@@ -7,12 +7,9 @@ import sys
 from collections import namedtuple
 
 import pytest
-from rich.console import Console
 
-from cvrunner.display import Display, console
-from cvrunner.progress import TaskProgress
-from cvrunner.run_folder import RunFolder
-from tests.runs import invoke, read_table
+from cvrunner.runs.folder import RunFolder
+from tests.studies import invoke
 
 SMALL = ["--backbone", "test_resnet", "--no-pretrained", "--image-size", 32, "--folds", 3, "--inner-folds", 2]
 
@@ -80,7 +77,7 @@ def test_too_little_disk_is_refused(cohort, tmp_path, monkeypatch):
 
 
 def test_a_second_command_on_a_folder_is_refused(cohort, tmp_path):
-    with RunFolder(tmp_path).locked():
+    with RunFolder(tmp_path).claimed():
         assert "Another command is working" in refusal(tmp_path, "--data", cohort, *SMALL)
 
 
@@ -89,45 +86,6 @@ def test_someone_elses_folder_is_not_overwritten(cohort, tmp_path):
     assert "is not a run folder" in refusal(tmp_path, "--data", cohort, *SMALL)
 
 
-def test_a_dry_run_writes_the_splits_and_trains_nothing(cohort, tmp_path, monkeypatch):
-    monkeypatch.setenv("CVRUNNER_DATA", str(cohort))
-    monkeypatch.chdir(tmp_path)
-    result = invoke("fixed-split", "--dry-run", "--backbone", "test_resnet.r160_in1k", "--image-size", 32)
-    assert "15 patients (6 benign, 9 malignant)" in result.output
-    assert "1 fit of test_resnet" in result.output
-    assert all(f"\n{cost}: " in result.output for cost in ("Time", "Memory", "Disk"))
-    written = read_table(tmp_path / "results/fixed-split/splits.csv")
-    assert list(written) == ["repeat", "fold", "inner", "patient", "group", "label", "role"]
-    assert not (tmp_path / "results/fixed-split/fits").exists()
-
-
 def test_help_imports_nothing_heavy():
     check = "import sys, cvrunner.cli; print({'numpy', 'pandas', 'torch', 'ray'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", check], text=True).strip() == "set()"
-
-
-@pytest.mark.parametrize("terminal", [True, False])
-def test_the_display_shows_fits_epochs_and_time_left(terminal, monkeypatch):
-    monkeypatch.setenv("TERM", "xterm")
-    output = Console(force_terminal=terminal, markup=False, highlight=False, width=120)
-    with output.capture() as captured, Display(output) as display:
-        display.started -= 600
-        display.tasks = {
-            "a": TaskProgress("first", "fit", 1, "done", 10, 30),
-            "b": TaskProgress("[b]second", "fit", 1, "running", 5, 30),
-        }
-        for task in display.tasks.values():
-            display.changed(task)
-        if terminal:
-            output.print("redraw")
-    assert "fits 1/2 done, 1 running; about 3 min left" in captured.get()
-    assert "[b]second: epoch 5/30" in captured.get()
-    assert ("\x1b" in captured.get()) == terminal
-
-
-def test_a_notebook_gets_plain_lines(monkeypatch, capsys):
-    monkeypatch.setenv("FORCE_COLOR", "1")  # as a Jupyter kernel does
-    monkeypatch.setenv("TERM", "xterm-color")
-    with Display(console()) as display:
-        display.changed(TaskProgress("first", "fit", 1, "running", 5, 30))
-    assert capsys.readouterr().out == "first: epoch 5/30\n"

@@ -15,23 +15,26 @@ CONTENDERS = {"plain": "plain", "tuned peer": "peer", "ceiling": "ceiling", "cvr
 
 
 def compare(job: Job, contenders: list[str], also_compiled: bool) -> None:
-    images = job.recipe.epochs * sum(len(fit.train.rows) for fit in job.fits)
+    images = job.training_images
     print(f"\n{job.backbone}: {len(job.fits)} fits of {job.recipe.epochs} epochs, {images:,} training images in all")
     print("| contender | start-up, s | fits, s | images/s | images/s in steps |\n|---|---|---|---|---|")
     seconds, stepping = {}, {}
     for name in contenders:
-        for compiled in (False, True)[: 1 + (also_compiled and name != "plain")]:
+        for compiled in (False, True) if also_compiled and name != "plain" else (False,):
             began = time.time()
             # A process each, so that none inherits another's warm caches.
             with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-                outcome = pool.submit(contend, CONTENDERS[name], job, compiled).result()
-            took = outcome.ended - outcome.started
-            cells = outcome.started - began, took, images / took, outcome.step_rate
-            print(f"| {name}{', compiled' * compiled} | {' | '.join(f'{cell:.1f}' for cell in cells)} |", flush=True)
+                measured = pool.submit(contend, CONTENDERS[name], job, compiled).result()
+            took = measured.ended - measured.started
+            cells = measured.started - began, took, images / took, measured.step_rate
+            print(
+                f"| {name}{', compiled' if compiled else ''} | {' | '.join(f'{cell:.1f}' for cell in cells)} |",
+                flush=True,
+            )
             # The others count at their best; cvrunner at its defaults.
             if name != "cvrunner" or not compiled:
                 seconds[name] = min(took, seconds.get(name, took))
-                stepping[name] = max(outcome.step_rate, stepping.get(name, 0))
+                stepping[name] = max(measured.step_rate, stepping.get(name, 0))
     for name in contenders if "cvrunner" in contenders else []:
         if name != "cvrunner":
             ratios = seconds[name] / seconds["cvrunner"], stepping["cvrunner"] / stepping[name]

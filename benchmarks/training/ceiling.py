@@ -10,9 +10,9 @@ import timm
 import torch
 from torch.nn.functional import binary_cross_entropy_with_logits
 
-from benchmarks.training.job import BATCH, GPU, SIZE, Job, Outcome
-from cvrunner.cluster.connection import HUGE_PAGES
-from cvrunner.training.device import best_precision
+from benchmarks.training.job import BATCH, GPU, SIZE, Job, Measured
+from cvrunner.cluster.ray_connection import HUGE_PAGES
+from cvrunner.models.device import best_precision
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 LEAST_SECONDS = 12
@@ -48,7 +48,7 @@ def step_for_a_while(backbone: str, threads: int, compiled: bool, everyone_ready
     return started, done / (time.time() - started)
 
 
-def run(job: Job, compiled: bool) -> Outcome:
+def run(job: Job, compiled: bool) -> Measured:
     cores, spawn = joblib.cpu_count(), multiprocessing.get_context("spawn")
     os.environ.update(HUGE_PAGES)
     workers = 1 if GPU else min(cores, len(job.fits))
@@ -56,5 +56,4 @@ def run(job: Job, compiled: bool) -> Outcome:
         arguments = job.backbone, cores // workers, compiled, manager.Barrier(workers)
         futures = [pool.submit(step_for_a_while, *arguments) for _ in range(workers)]
         starts, rates = zip(*(future.result() for future in futures), strict=True)
-    images = job.recipe.epochs * sum(len(fit.train.rows) for fit in job.fits)
-    return Outcome(max(starts), max(starts) + images / sum(rates), sum(rates), [])
+    return Measured(max(starts), max(starts) + job.training_images / sum(rates), sum(rates), [])

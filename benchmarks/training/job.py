@@ -10,8 +10,10 @@ import pandas as pd
 import torch
 
 from cvrunner.cohort.breakhis import read_breakhis
-from cvrunner.splits import ROLES, cross_validation, fold_roles
-from cvrunner.training.recipe import Examples, Recipe
+from cvrunner.models.fit import Examples
+from cvrunner.models.recipe import Recipe
+from cvrunner.splits.cross_validation import CrossValidation
+from cvrunner.splits.members import ROLES, fold_roles
 
 SIZE, BATCH = 224, 32
 GPU = torch.cuda.is_available()
@@ -34,9 +36,13 @@ class Job:
     fits: list[Fit]
     warm_up: Fit  # one batch; start-up ends when a contender has run it
 
+    @property
+    def training_images(self) -> int:
+        return self.recipe.epochs * sum(len(fit.train.rows) for fit in self.fits)
+
 
 @dataclass(frozen=True)
-class Outcome:
+class Measured:
     started: float  # time.time() when start-up ended
     ended: float
     step_rate: float  # training images a second of the whole machine, while it takes steps
@@ -50,7 +56,7 @@ def make_job(
     cohort = read_breakhis(data)
     patient = pd.Index(cohort.patients["patient"]).get_indexer(cohort.images["patient"])
     labels, random = cohort.images["label"].to_numpy(), np.random.default_rng(0)
-    folds = fold_roles(cross_validation(cohort.patients, cohort.classes, 5, 3, 4, 42))
+    folds = fold_roles(CrossValidation(5, 3, 4, 42).split(cohort.patients, cohort.outcome))
     members = np.concatenate(list(folds.values()))
 
     def fit(seed: int, most: int | None) -> Fit:
@@ -64,6 +70,6 @@ def make_job(
     return Job(backbone, pretrained, recipe, paths, [fit(seed, most_images) for seed in range(fits)], fit(0, BATCH))
 
 
-def contend(module: str, job: Job, compiled: bool) -> Outcome:
+def contend(module: str, job: Job, compiled: bool) -> Measured:
     multiprocessing.set_start_method("fork", force=True)  # for loader workers, as in a script
     return import_module(f"benchmarks.training.{module}").run(job, compiled)

@@ -1,7 +1,7 @@
-"""cvrunner's decoding, scheduler and fits. Where Ray is not installed, the same fits one after another."""
+"""cvrunner's decoding, executor and fits. Where Ray is not installed, the executor is the inline one."""
 
 import time
-from contextlib import ExitStack
+from collections.abc import Callable, Collection
 from dataclasses import replace
 from functools import partial
 from importlib.util import find_spec
@@ -10,68 +10,82 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 
-from benchmarks.training.job import GPU, SIZE, Fit, Job, Outcome
-from cvrunner import work
-from cvrunner.cluster.connection import connected, local_resources
-from cvrunner.cluster.files import Node, SharedFile
-from cvrunner.cluster.tasks import Task, fit_request
-from cvrunner.cohort.pixels import decode_all
-from cvrunner.progress import Progress, TaskProgress
-from cvrunner.training.backbones import fetch, parse_source
-from cvrunner.training.device import best_precision
-from cvrunner.training.finetune import FineTuning
-from cvrunner.training.recipe import FitResult
-from cvrunner.training.store import shrink, write_store
+from benchmarks.training.job import GPU, SIZE, Fit, Job, Measured
+from cvrunner.cluster.node import SharedFile
+from cvrunner.cluster.tasks import Task
+from cvrunner.core.progress import Progress, TaskState
+from cvrunner.engine.machines import Machines, open_executor
+from cvrunner.engine.on_node import SharedPixels, train
+from cvrunner.models.backbone import Backbone
+from cvrunner.models.device import best_precision
+from cvrunner.models.fit import FitJob, FitResult
+from cvrunner.models.learners.finetune import FineTune
+from cvrunner.models.networks import choose_backbone, fetch
+from cvrunner.plan.config_file import load_config
+from cvrunner.sources.decoding import decode_all
+from cvrunner.sources.pixel_cache import shrink, write_pixels
+
+SPEED_UPS = ("compile", "images_on_gpu")
 
 
-def run(job: Job, compiled: bool) -> Outcome:
-    with ExitStack() as stack:
-        folder = Path(stack.enter_context(TemporaryDirectory()))
-        with (folder / "images").open("wb") as file:
-            index = write_store(file, decode_all(job.paths, 8, lambda picture: shrink(picture, SIZE, 0.8)))
-        backbone, weights = fetch(parse_source(job.backbone), SIZE, job.pretrained, 0)
-        (folder / "weights").write_bytes(weights)
-        files = (SharedFile("images", folder / "images"), index), SharedFile("weights", folder / "weights")
-        request, results = fit_request([local_resources()], len(job.fits), None, None), {}
+def run(job: Job, compiled: bool) -> Measured:
+    speed_ups = SPEED_UPS if GPU else ["compile"]
+    return measure(job, speed_ups if compiled else (), "ray" if find_spec("ray") else "inline")
 
-        def task(name: int, fit: Fit, epochs: int) -> Task:
-            recipe, scored = replace(job.recipe, epochs=epochs), np.concatenate([fit.validation.rows, fit.test.rows])
-            tuning = FineTuning(backbone, recipe, best_precision(GPU), fit.seed, fit.train, fit.validation, True)
-            tuning = replace(tuning, scored=scored, compile=compiled, images_on_gpu=compiled and GPU)
+
+def measure(
+    job: Job, speed_ups: Collection[str], executor: str, warmed: Callable[[], object] = lambda: None
+) -> Measured:
+    """`warmed` is called between the start-up and the timed fits."""
+    config, progress, histories = load_config(executor=executor), Progress(), {}
+    with (
+        TemporaryDirectory() as temporary,
+        Machines(
+            config, len(job.fits), open_executor(config, Path(temporary), progress, lambda: None), progress
+        ) as machines,
+    ):
+        backbone, inputs = _write_inputs(job, Path(temporary))
+        template = FitJob(backbone, job.recipe, best_precision(GPU), 0, job.warm_up.train, None, True)
+        template = replace(template, **dict.fromkeys(speed_ups, True))
+
+        def task(number: int, fit: Fit, epochs: int) -> Task:
+            own = replace(
+                template,
+                recipe=replace(job.recipe, epochs=epochs),
+                seed=fit.seed,
+                train=fit.train,
+                stop=fit.validation,
+                scored=np.concatenate([fit.validation.rows, fit.test.rows]),
+            )
 
             def receive(event: object, _: dict) -> None:
                 if isinstance(event, FitResult):
-                    results[name] = event.history
+                    histories[number] = event.history
 
-            train = partial(work.train, tuning, *files, None, 0)
-            return Task(str(name), TaskProgress("", "fit"), request, lambda: train, receive)
-
-        progress = Progress()
-        if find_spec("ray"):
-            stack.enter_context(connected(None))
-            from cvrunner.cluster.scheduler import Limits, scheduling
-
-            perform = stack.enter_context(scheduling(folder, Limits(False, None, 0, 600), progress, lambda: None)).run
-            slots = min(request.slots([local_resources()]), len(job.fits))
-        else:
-            perform, slots = perform_here, 1
+            work = partial(train, FineTune(), own, *inputs)
+            return Task(str(number), TaskState("", "fit"), machines.request(), lambda: work, receive)
 
         def complete(tasks: list[Task]) -> None:
-            perform(tasks)
-            if failed := progress.having("failed"):
-                raise RuntimeError(f"A fit failed: {failed[0].error}")
+            machines.run(tasks)
+            if errors := [task.status.error for task in tasks if task.status.error]:
+                raise RuntimeError(f"A fit failed: {errors[0]}")
 
-        complete([task(n, job.warm_up, 1) for n in range(slots)])
-        results.clear()
+        slots = min(machines.slots(), len(job.fits))
+        complete([task(number, job.warm_up, 1) for number in range(slots)])
+        warmed()
         started = time.time()
-        complete([task(n, fit, job.recipe.epochs) for n, fit in enumerate(job.fits)])
-        ended, histories = time.time(), [results[n] for n in range(len(job.fits))]
-    images = job.recipe.epochs * sum(len(fit.train.rows) for fit in job.fits)
-    stepping = sum(epoch["train_seconds"] for history in histories for epoch in history)
-    return Outcome(started, ended, slots * images / stepping, histories)
+        complete([task(number, fit, job.recipe.epochs) for number, fit in enumerate(job.fits)])
+        ended = time.time()
+    stepping = sum(epoch["train_seconds"] for history in histories.values() for epoch in history)
+    return Measured(started, ended, slots * job.training_images / stepping, [histories[n] for n in sorted(histories)])
 
 
-def perform_here(tasks: list[Task]) -> None:
-    for task in tasks:
-        for event in task.work()(Node(GPU, Path(), None)):
-            task.receive(event, {})
+def _write_inputs(job: Job, folder: Path) -> tuple[Backbone, tuple[SharedPixels, SharedFile]]:
+    with (folder / "images").open("wb") as file:
+        index = write_pixels(file, decode_all(job.paths, 8, lambda picture: shrink(picture, SIZE, 0.8)))
+    backbone, weights = fetch(choose_backbone(job.backbone), SIZE, job.pretrained, 0)
+    (folder / "weights").write_bytes(weights)
+    return backbone, (
+        SharedPixels(SharedFile("images", folder / "images"), index),
+        SharedFile("weights", folder / "weights"),
+    )

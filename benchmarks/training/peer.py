@@ -11,10 +11,11 @@ import timm
 import torch
 from torch.nn.functional import binary_cross_entropy_with_logits
 
-from benchmarks.training.job import BATCH, GPU, Fit, Job, Outcome
+from benchmarks.training.job import BATCH, GPU, Fit, Job, Measured
 from benchmarks.training.plain import loaders, one_after_another
-from cvrunner.training.device import best_precision
-from cvrunner.training.finetune import validation_scores
+from cvrunner.core.outcome import Outcome
+from cvrunner.models.device import best_precision
+from cvrunner.models.trainer import validation_scores
 
 PRECISIONS = {"fp32": "32-true", "bf16": "bf16-mixed", "fp16": "16-mixed"}
 
@@ -48,7 +49,7 @@ class Classifier(lightning.LightningModule):
         return self.network(batch[0])[:, 0].float()
 
     def on_validation_epoch_end(self) -> None:
-        scores = validation_scores(torch.cat(self.outputs).cpu().numpy(), self.fit.validation)
+        scores = validation_scores(torch.cat(self.outputs).cpu().numpy()[:, None], self.fit.validation, Outcome())
         self.log("f1", scores["validation_macro_f1"])
         if all(scores["validation_macro_f1"] > earlier["validation_macro_f1"] for earlier in self.history):
             self.best = copy.deepcopy(self.state_dict())
@@ -76,7 +77,7 @@ def train(compiled: bool, job: Job, fit: Fit, epochs: int) -> list[dict[str, flo
     return module.history
 
 
-def run(job: Job, compiled: bool) -> Outcome:
+def run(job: Job, compiled: bool) -> Measured:
     logging.getLogger("lightning.pytorch").setLevel(logging.ERROR)
     warnings.simplefilter("ignore")
     return one_after_another(job, partial(train, compiled))

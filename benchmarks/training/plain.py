@@ -11,9 +11,10 @@ from torch.nn.functional import binary_cross_entropy_with_logits
 from torch.utils.data import DataLoader, Dataset
 from torchvision import transforms
 
-from benchmarks.training.job import BATCH, GPU, SIZE, Fit, Job, Outcome
-from cvrunner.training.finetune import validation_scores
-from cvrunner.training.recipe import Examples
+from benchmarks.training.job import BATCH, GPU, SIZE, Fit, Job, Measured
+from cvrunner.core.outcome import Outcome
+from cvrunner.models.fit import Examples
+from cvrunner.models.trainer import validation_scores
 
 TO_INPUT = [transforms.ToTensor(), transforms.Normalize((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))]
 TRAINING = transforms.Compose(
@@ -74,7 +75,7 @@ def train(job: Job, fit: Fit, epochs: int) -> list[dict[str, float]]:
             optimiser.step()
             total += loss.item() * len(labels)
         facts = {"train_seconds": time.time() - started, "train_loss": total / len(fit.train.rows)}
-        facts |= validation_scores(logits_of(network, validation).numpy(), fit.validation)
+        facts |= validation_scores(logits_of(network, validation).numpy()[:, None], fit.validation, Outcome())
         if all(facts["validation_macro_f1"] > earlier["validation_macro_f1"] for earlier in history):
             best = copy.deepcopy(network.state_dict())
         schedule.step(facts["validation_macro_f1"])
@@ -84,14 +85,13 @@ def train(job: Job, fit: Fit, epochs: int) -> list[dict[str, float]]:
     return history
 
 
-def one_after_another(job: Job, train_one) -> Outcome:
+def one_after_another(job: Job, train_one) -> Measured:
     train_one(job, job.warm_up, 1)
     started = time.time()
     histories = [train_one(job, fit, job.recipe.epochs) for fit in job.fits]
-    images = job.recipe.epochs * sum(len(fit.train.rows) for fit in job.fits)
     stepping = sum(epoch["train_seconds"] for history in histories for epoch in history)
-    return Outcome(started, time.time(), images / stepping, histories)
+    return Measured(started, time.time(), job.training_images / stepping, histories)
 
 
-def run(job: Job, compiled: bool) -> Outcome:
+def run(job: Job, compiled: bool) -> Measured:
     return one_after_another(job, train)

@@ -4,16 +4,19 @@ import numpy as np
 from scipy.optimize import brentq, minimize
 from scipy.special import expit
 
+from cvrunner.core.outcome import Outcome
+
 TEMPERATURE_BOUNDS = (0.05, 20.0)
 LEAST_MAGNIFICATION_WEIGHT = 0.1
 SLOPE_RIDGE, INTERCEPT_RIDGE = 1.0, 0.25
 
 
-def fit_temperature(logits: np.ndarray, labels: np.ndarray) -> float:
-    """The T within its bounds that minimises the cross-entropy of sigmoid(z / T), which is convex in 1 / T."""
+def fit_temperature(logits: np.ndarray, labels: np.ndarray, outcome: Outcome) -> float:
+    """The T within its bounds that minimises the cross-entropy of the logits z / T, which is convex in 1 / T."""
+    targets = outcome.targets(labels)
 
     def slope(temperature: float) -> float:
-        return float(np.mean((expit(logits / temperature) - labels) * logits))
+        return float(np.mean((outcome.probabilities(logits / temperature) - targets) * logits))
 
     low, high = TEMPERATURE_BOUNDS
     if slope(high) >= 0:
@@ -21,14 +24,15 @@ def fit_temperature(logits: np.ndarray, labels: np.ndarray) -> float:
     return low if slope(low) <= 0 else float(brentq(slope, low, high))
 
 
-def fit_magnification_weights(means: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """Each magnification's Brier skill, from (patients, magnifications) mean probabilities."""
+def fit_magnification_weights(means: np.ndarray, targets: np.ndarray) -> np.ndarray:
+    """Each magnification's Brier skill, from (patients, magnifications, width) mean probabilities."""
     weights = np.full(means.shape[1], LEAST_MAGNIFICATION_WEIGHT)
-    for magnification, column in enumerate(means.T):
-        seen = ~np.isnan(column)
-        if 0 < labels[seen].sum() < seen.sum():
-            brier, q = np.mean((column[seen] - labels[seen]) ** 2), labels[seen].mean()
-            weights[magnification] = max(LEAST_MAGNIFICATION_WEIGHT, 1 - brier / (q * (1 - q)))
+    for magnification in range(len(weights)):
+        seen = ~np.isnan(means[:, magnification, 0])
+        p, truth = means[seen, magnification], targets[seen]
+        if len(np.unique(truth, axis=0)) > 1:
+            brier, q = np.mean((p - truth) ** 2), truth.mean(axis=0)
+            weights[magnification] = max(LEAST_MAGNIFICATION_WEIGHT, 1 - brier / np.mean(q * (1 - q)))
     return weights
 
 

@@ -1,10 +1,13 @@
-"""What an aggregation method sees of a set of patients. It holds no label."""
+"""What an aggregation rule sees of a set of patients. It holds no label."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
-from scipy.special import entr, expit
+import pandas as pd
+
+from cvrunner.core.outcome import Outcome
 
 Parameters = dict[str, np.ndarray]
 
@@ -18,44 +21,68 @@ class Bags:
     patients: int
     magnifications: int
 
+    @classmethod
+    def of(cls, images: pd.DataFrame, patients: Sequence[str], magnifications: Sequence[str]) -> "Bags":
+        patient = pd.Index(patients).get_indexer(images["patient"])
+        magnification = pd.Index(magnifications).get_indexer(images["magnification"])
+        return cls(patient, magnification, len(patients), len(magnifications))
+
+    @property
+    def sizes(self) -> np.ndarray:
+        """(patients, 1)"""
+        return np.bincount(self.patient, minlength=self.patients)[:, None]
+
+    def sum(self, values: np.ndarray) -> np.ndarray:
+        """(images, width) to (patients, width)"""
+        return _cell_sums(self.patient, self.patients, values)
+
     def mean(self, values: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
-        """(patients,)"""
+        """(images, width) to (patients, width), under (images, 1) weights"""
         return _cell_means(self.patient, self.patients, values, weights)
 
     def mean_by_magnification(self, values: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
-        """(patients, magnifications); NaN where a patient has no image."""
+        """(patients, magnifications, width); NaN where a patient has no image."""
         cells = self.patient * self.magnifications + self.magnification
-        return _cell_means(cells, self.patients * self.magnifications, values, weights).reshape(self.patients, -1)
+        means = _cell_means(cells, self.patients * self.magnifications, values, weights)
+        return means.reshape(self.patients, self.magnifications, -1)
+
+
+def _cell_sums(cells: np.ndarray, count: int, values: np.ndarray) -> np.ndarray:
+    return np.column_stack([np.bincount(cells, column, count) for column in values.T])
 
 
 def _cell_means(cells: np.ndarray, count: int, values: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
-    totals = np.bincount(cells, values if weights is None else values * weights, count)
+    weights = np.ones((len(values), 1)) if weights is None else weights
     with np.errstate(invalid="ignore"):
-        return totals / np.bincount(cells, weights, count)
+        return _cell_sums(cells, count, values * weights) / _cell_sums(cells, count, weights)
 
 
 @dataclass(frozen=True)
 class Evidence:
-    """One backbone's calibrated image logits, and the secondary's where a method uses both."""
+    """One arm's calibrated image logits, and the secondary's where a rule uses both. Both are (images, width)."""
 
     bags: Bags
     logit: np.ndarray
     temperature: float
     magnification_weights: np.ndarray  # (magnifications,), or one such row a patient
     secondary_logit: np.ndarray
+    outcome: Outcome = field(default_factory=Outcome)
 
     @cached_property
     def p(self) -> np.ndarray:
-        return expit(self.logit)
+        return self.outcome.probabilities(self.logit)
+
+    @cached_property
+    def secondary_p(self) -> np.ndarray:
+        return self.outcome.probabilities(self.secondary_logit)
 
     @cached_property
     def entropy(self) -> np.ndarray:
-        """In bits."""
-        return (entr(self.p) + entr(1 - self.p)) / np.log(2)
+        return self.outcome.entropy(self.p)
 
     @property
     def confidence(self) -> np.ndarray:
-        return np.maximum(self.p, 1 - self.p)
+        return self.outcome.confidence(self.p)
 
     @property
     def certainty(self) -> np.ndarray:
@@ -70,9 +97,9 @@ class Labelled:
 
 @dataclass(frozen=True)
 class Fitting:
-    """What a learned method may be fitted on: never a held-out patient."""
+    """What a learned rule may be fitted on: never a held-out patient."""
 
     out_of_fold: Labelled
-    train: Labelled  # for a method that trains by epochs
+    train: Labelled  # for a rule that trains by epochs
     stop: Labelled  # and stops on these
     seed: int

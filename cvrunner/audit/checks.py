@@ -8,10 +8,10 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GroupKFold
 from sklearn.preprocessing import scale
 
-from cvrunner.aggregation.decisions import auroc
 from cvrunner.audit.duplicates import Look, shared_images
-from cvrunner.cohort.table import Cohort, patients_of
-from cvrunner.errors import counted, some
+from cvrunner.cohort.cohort import Cohort, patients_of
+from cvrunner.core.phrases import counted, some
+from cvrunner.core.scores import auroc
 from cvrunner.evaluation.inference import auroc_interval
 
 SHORTCUT_FOLDS, COMMON_SIZES = 5, 12

@@ -7,7 +7,7 @@ import pandas as pd
 from PIL import Image
 from scipy.fft import dctn
 
-from cvrunner.cohort.pixels import pixel_hash
+from cvrunner.sources.decoding import pixel_hash
 
 THUMBNAIL, FREQUENCIES = 32, 16
 LEAST_SIMILARITY = 0.95
@@ -26,6 +26,10 @@ class Look:
     pixel_hash: str
     size: tuple[int, int]
     signature: np.ndarray  # of length 1, or all 0 for a flat image
+
+    @property
+    def is_blank(self) -> bool:
+        return not self.signature.any()
 
     @classmethod
     def of(cls, picture: Image.Image) -> "Look":

@@ -1,1 +1,1 @@
-"""Runs work as Ray tasks. Only this package imports Ray, and only after `connection` has set its environment."""
+"""Runs tasks: on Ray, or in this process. Only this package's `ray_` files import Ray."""

@@ -1,70 +1,37 @@
-"""A unit of work, and what it needs of a node."""
+"""A unit of work, and what runs it."""
 
-import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
-from cvrunner.cluster.files import Node
-from cvrunner.errors import counted
-from cvrunner.progress import TaskProgress
+from cvrunner.cluster.node import Node, Place
+from cvrunner.cluster.resources import Request, Resources
+from cvrunner.core.progress import TaskState
 
 Work = Callable[[Node], Iterator[Any]]
-Resources = Mapping[str, float]
-
-# Each fit on a CPU takes several GB, so by default a large node runs a few fits of many threads.
-CPU_FITS_A_NODE = 4
-
-
-@dataclass(frozen=True)
-class Request:
-    cpus: int = 1
-    gpus: float = 0
-
-    def slots(self, nodes: Sequence[Resources]) -> int:
-        """How many such tasks the nodes hold at once."""
-
-        def on(node: Resources) -> int:
-            by_gpu = int(node.get("GPU", 0)) * int(1 / self.gpus + 1e-9) if self.gpus else math.inf
-            return int(min(node.get("CPU", 0) // self.cpus, by_gpu))
-
-        return sum(map(on, nodes))
-
-    def __str__(self) -> str:
-        return f"{counted(self.cpus, 'CPU')}" + (f" and {self.gpus:g} GPU" if self.gpus else "")
-
-
-def fit_request(nodes: Sequence[Resources], fits: int, cpus: int | None, gpus: float | None) -> Request:
-    """The user's request, or a GPU where there is one. The threads never depend on how many fits are left."""
-    if gpus is None:
-        gpus = 1 if any(node.get("GPU") for node in nodes) else 0
-    smallest = min((int(node["CPU"]) for node in nodes if node.get("CPU")), default=1)
-    sharing = min(math.ceil(fits / max(sum(bool(node.get("CPU")) for node in nodes), 1)), CPU_FITS_A_NODE)
-    return Request(cpus or (1 if gpus else max(1, smallest // sharing)), gpus)
-
-
-def describe_nodes(nodes: Sequence[Resources]) -> str:
-    kinds = [
-        f"{counted(int(node.get('CPU', 0)), 'CPU')} and {counted(int(node.get('GPU', 0)), 'GPU')}" for node in nodes
-    ]
-    return "; ".join(f"{counted(kinds.count(kind), 'node')} with {kind}" for kind in dict.fromkeys(kinds))
 
 
 @dataclass(frozen=True, eq=False)
 class Task:
+    """Only the work that `work` returns runs on a node. The other functions run on the driver."""
+
     name: str
-    progress: TaskProgress
+    status: TaskState
     request: Request
     work: Callable[[], Work]  # called at each attempt, so that a retry starts from the newest checkpoint
-    receive: Callable[[Any, dict[str, Any]], None]  # on the driver: each thing that the work yields, and from where
-    after: frozenset[str] = frozenset()
-    # On the driver, once the tasks before it have ended: true if no work is left. It may raise FitError.
-    shortcut: Callable[[], bool] | None = None
+    receive: Callable[[Any, Place], None]  # each thing that the work yields, and from where
+    after: frozenset[str] = frozenset()  # the names of other tasks
+    needs_node: Callable[[], bool] = lambda: True  # asked once, when the tasks before it have ended
+    instead: Callable[[], None] = lambda: None  # what to do if it needs none; may raise TaskError
 
     @classmethod
-    def on_driver(cls, name: str, progress: TaskProgress, action: Callable[[], None], after: frozenset[str]) -> "Task":
-        def shortcut() -> bool:
-            action()
-            return True
+    def on_driver(cls, name: str, status: TaskState, action: Callable[[], None], after: frozenset[str]) -> "Task":
+        return cls(name, status, Request(), lambda: lambda _: iter(()), lambda *_: None, after, lambda: False, action)
 
-        return cls(name, progress, Request(), lambda: lambda _: iter(()), lambda *_: None, after, shortcut)
+
+class Executor(Protocol):
+    def run(self, tasks: Sequence[Task]) -> None:
+        """Returns when each task's status says done, failed, or skipped because one before it failed."""
+
+    def nodes(self) -> list[Resources]:
+        """What there is to run on, at this moment."""

@@ -7,11 +7,13 @@ from pathlib import Path
 
 import pandas as pd
 
+from cvrunner.cohort.cohort import Cohort
 from cvrunner.cohort.folders import list_files
-from cvrunner.cohort.pixels import decode, pixel_hash
 from cvrunner.cohort.synthetic import MARKER
-from cvrunner.cohort.table import Cohort
-from cvrunner.errors import InputError, bullets, counted, some
+from cvrunner.core.errors import InputError
+from cvrunner.core.outcome import Outcome
+from cvrunner.core.phrases import bullets, counted, some
+from cvrunner.sources.decoding import decode, pixel_hash
 
 NAME = re.compile(
     r"SOB_(?P<diagnosis>[BM])_(?P<subtype>[A-Z]+)-(?P<case>\d+-\d+)(?P<slide>[A-Z]*)-(?P<zoom>\d+)-(?P<sequence>\d+)"
@@ -47,7 +49,7 @@ def read_breakhis(root: Path) -> Cohort:
         notes.append(f"{counted(extra, 'file')} had the name and pixels of another; each image is used once.")
     if others:
         notes.append(f"Left out {counted(len(others), 'image')} not named like {EXAMPLE}: {some(others)}.")
-    return Cohort(root, images, ("benign", "malignant"), (root / MARKER).exists(), notes)
+    return Cohort(root, images, Outcome(("benign", "malignant")), (root / MARKER).exists(), notes)
 
 
 def _describe(name: str, path: Path) -> dict[str, object]:

@@ -7,10 +7,11 @@ from pathlib import Path
 
 import pandas as pd
 
-from cvrunner.cohort.table import MAX_IMAGES
-from cvrunner.errors import InputError, bullets, counted, some
+from cvrunner.cohort.cohort import MAX_IMAGES
+from cvrunner.core.errors import InputError
+from cvrunner.core.phrases import bullets, counted, some
+from cvrunner.sources import source_of
 
-IMAGE_SUFFIXES = {".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".webp"}
 SYSTEM_FILES = {"thumbs.db", "desktop.ini"}
 
 Layout = tuple[str, ...]  # what each level of folders names
@@ -22,7 +23,7 @@ def list_files(root: Path) -> tuple[list[Path], list[Path]]:
     images: list[Path] = []
     others: list[Path] = []
     for path in _walk(root):
-        (images if path.suffix.lower() in IMAGE_SUFFIXES else others).append(path.relative_to(root))
+        (images if source_of(path) else others).append(path.relative_to(root))
         if len(images) > MAX_IMAGES:
             raise InputError(f"{root} holds more than {MAX_IMAGES:,} images, which is the limit.")
     return images, others

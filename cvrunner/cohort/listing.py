@@ -9,11 +9,14 @@ from pathlib import Path
 
 import pandas as pd
 
+from cvrunner.cohort.cohort import MAX_IMAGES, NO_MAGNIFICATION, Cohort
 from cvrunner.cohort.labels import label_words, read_labels
-from cvrunner.cohort.table import MAX_IMAGES, NO_MAGNIFICATION, Cohort
-from cvrunner.errors import InputError, bullets, counted, some
+from cvrunner.cohort.run_labels import RunLabels
+from cvrunner.core.errors import InputError
+from cvrunner.core.outcome import Outcome
+from cvrunner.core.phrases import bullets, counted, some
 
-ROLES = ("image", "patient", "label", "magnification", "group")
+COLUMN_ROLES = ("image", "patient", "label", "magnification", "group")
 MAX_MAGNIFICATIONS = 64
 MOST_OF_A_KIND = 500  # lines of one kind of problem
 
@@ -26,12 +29,16 @@ class Reading:
     image_root: Path | None = None
     group_by: str = "group"
     positive: Sequence[str] = ()
-    known_labels: Sequence[str] = ()
+    run_labels: RunLabels | None = None  # of the run that is to score these patients
     may_lack: Sequence[str] = ()  # roles that need no column, even if `columns` names one
+
+    def labels(self, words: pd.Series) -> tuple[pd.Series, Outcome]:
+        read = self.run_labels.read if self.run_labels else read_labels
+        return read(words, self.positive)
 
 
 def cohort_of(table: pd.DataFrame, root: Path, source: str, reading: Reading) -> Cohort:
-    """`table` holds text under the names of ROLES, and is indexed by row number or, for folders, by path."""
+    """`table` holds text under the names of COLUMN_ROLES, and is indexed by row number or, for folders, by path."""
     if len(table) > MAX_IMAGES:
         raise InputError(f"{source} lists more than {MAX_IMAGES:,} images, which is the limit.")
     if reading.group_by == "patient":
@@ -46,10 +53,10 @@ def cohort_of(table: pd.DataFrame, root: Path, source: str, reading: Reading) ->
 
     found = _find_files(table["image"][table["image"] != ""], root)
     problems += _file_problems(table["image"], found, root)
-    classes, words, checked = ("negative", "positive"), [], table
+    outcome, words, checked = Outcome(), [], table
     if "label" in table and len(given := table["label"][table["label"] != ""]):
         try:
-            labels, classes = read_labels(given, reading.positive, reading.known_labels)
+            labels, outcome = reading.labels(given)
         except InputError as error:
             problems.append(str(error))
         else:
@@ -69,7 +76,7 @@ def cohort_of(table: pd.DataFrame, root: Path, source: str, reading: Reading) ->
     )
     order = [name for name in ("image", "patient", "group", "label", "magnification") if name in table]
     images = table[[*order, *table.columns.difference(order)]].sort_values(["patient", "magnification", "image"])
-    return Cohort(root, images.reset_index(drop=True), classes, label_words=words)
+    return Cohort(root, images.reset_index(drop=True), outcome, label_words=words)
 
 
 def _magnifications(cells: pd.Series) -> pd.Series:
@@ -90,7 +97,7 @@ def _at(places: Sequence[object]) -> str:
 
 def _capped(lines: list[str]) -> list[str]:
     more = len(lines) - MOST_OF_A_KIND
-    return lines[:MOST_OF_A_KIND] + [f"and {more:,} more like that"] * (more > 0)
+    return [*lines[:MOST_OF_A_KIND], f"and {more:,} more like that"] if more > 0 else lines
 
 
 def _conflicts(checked: pd.DataFrame, shown: pd.Series) -> Iterator[str]:

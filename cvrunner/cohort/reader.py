@@ -7,11 +7,13 @@ from pathlib import Path
 import pandas as pd
 
 from cvrunner.cohort.breakhis import is_breakhis, read_breakhis
+from cvrunner.cohort.cohort import Cohort
 from cvrunner.cohort.folders import LABELLED, Layout, list_files, table_of_layout
-from cvrunner.cohort.listing import ROLES, Reading, cohort_of
+from cvrunner.cohort.listing import COLUMN_ROLES, Reading, cohort_of
 from cvrunner.cohort.sheets import MissingColumns, read_sheet, sheet_name
-from cvrunner.cohort.table import Cohort
-from cvrunner.errors import InputError, counted, some
+from cvrunner.core.errors import InputError
+from cvrunner.core.phrases import counted, some
+from cvrunner.sources import SOURCES
 
 
 def read_cohort(data: Path | pd.DataFrame, reading: Reading, layouts: Sequence[Layout] = tuple(LABELLED)) -> Cohort:
@@ -30,18 +32,20 @@ def _read_folder(root: Path, reading: Reading, layouts: Sequence[Layout]) -> Coh
     images, others = list_files(root)
     if not images:
         seen = f" It holds {counted(len(others), 'other file')}: {some(others, 3)}." if others else ""
-        raise InputError(f"No PNG, JPEG, TIFF, BMP or WebP images under {root}.{seen}")
+        raise InputError(f"No {', or '.join(source.name for source in SOURCES)} images under {root}.{seen}")
     if any(map(is_breakhis, images)):
-        return read_breakhis(root).with_positive(reading.positive)
+        cohort = read_breakhis(root)
+        labels, outcome = reading.labels(cohort.images["label"].map(dict(enumerate(cohort.outcome.classes))))
+        return replace(cohort.having(label=labels), outcome=outcome)
     cohort = cohort_of(table_of_layout(root, images, layouts), root, str(root), reading)
     notes = [f"Left out {counted(len(others), 'file')} of other types: {some(others, 5)}."] if others else []
     return replace(cohort, notes=notes)
 
 
 def _read_table(source: Path | pd.DataFrame, reading: Reading) -> Cohort:
-    columns = {role: reading.columns.get(role, role) for role in ROLES}
+    columns = {role: reading.columns.get(role, role) for role in COLUMN_ROLES}
     needed = {"image", "patient", "label", *reading.columns} - {*reading.may_lack}
-    if reading.group_by not in ROLES:
+    if reading.group_by not in COLUMN_ROLES:
         columns[reading.group_by] = reading.group_by
         needed.add(reading.group_by)
     required = [name for role, name in columns.items() if role in needed]

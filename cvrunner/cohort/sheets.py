@@ -13,7 +13,8 @@ import pandas as pd
 import pyarrow.parquet
 from charset_normalizer import from_bytes
 
-from cvrunner.errors import InputError, some
+from cvrunner.core.errors import InputError
+from cvrunner.core.phrases import some
 
 MAX_BYTES = 250_000_000
 MAX_ROWS = 2_000_000

@@ -78,13 +78,6 @@ def auroc_interval(auroc: float, negatives: int, positives: int, folds: float = 
     return lower(auroc), 1 - lower(1 - auroc)
 
 
-def holm(p: np.ndarray) -> np.ndarray:
-    order = np.argsort(p)
-    adjusted = np.empty(len(p))
-    adjusted[order] = np.maximum.accumulate(p[order] * np.arange(len(p), 0, -1))
-    return np.minimum(adjusted, 1)
-
-
 def bootstrap_weights(labels: np.ndarray, groups: np.ndarray, draws: int, seed: int) -> np.ndarray:
     """(patients, draws): how often each patient is drawn, when groups are resampled within their class."""
     # A group that holds both classes is a third kind.

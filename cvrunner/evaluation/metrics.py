@@ -6,9 +6,11 @@ import numpy as np
 import pandas as pd
 from statsmodels.stats.proportion import proportion_confint
 
-from cvrunner.aggregation.decisions import THRESHOLD, auroc, balanced_accuracy_of, confusion, macro_f1_of
+from cvrunner.core.outcome import called_positive
+from cvrunner.core.scores import auroc, balanced_accuracy_of, confusion, macro_f1_of
+from cvrunner.core.series import Series
+from cvrunner.evaluation.aligned import Predictions, per_patient
 from cvrunner.evaluation.inference import ALPHA, auroc_interval, bootstrap_weights, over_folds, over_patients
-from cvrunner.evaluation.predictions import Predictions, Series, per_patient
 
 METRICS = [
     *("accuracy", "balanced_accuracy", "macro_f1", "sensitivity", "specificity"),
@@ -83,7 +85,7 @@ def _resampled(data: Predictions, series: Series, weights: np.ndarray, bins: int
     labels, repeats = data.labels, data.probabilities[series]
 
     def counts(p: np.ndarray) -> np.ndarray:
-        return weights.T @ confusion(labels, p >= THRESHOLD)
+        return weights.T @ confusion(labels, called_positive(p))
 
     scores: dict[str, Callable[[np.ndarray], np.ndarray]] = {
         "balanced_accuracy": lambda p: balanced_accuracy_of(counts(p)),

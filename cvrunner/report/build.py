@@ -3,71 +3,75 @@
 import base64
 from dataclasses import replace
 
+import pandas as pd
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from cvrunner.evaluation.patients import decisions_wrong
-from cvrunner.files import table_names, write_table
+from cvrunner.core.formats import table_files, table_names
+from cvrunner.core.store import Store
+from cvrunner.evaluation.disagreements import decisions_wrong
 from cvrunner.report import figures
-from cvrunner.report.figures.style import figure_names, styled, write_figure
+from cvrunner.report.figures.style import figure_files, figure_names, styled
 from cvrunner.report.latex import tabular
 from cvrunner.report.methods_text import methods_paragraph, provenance
 from cvrunner.report.results import Results, reduce_run
-from cvrunner.report.stored import read_run
-from cvrunner.report.tables import OF_PATIENTS, OF_RUNS, all_tables
+from cvrunner.report.tables import PATIENT_TABLES, RUN_TABLES, all_tables
 from cvrunner.report.wording import answer
-from cvrunner.run_folder import RunFolder
-from cvrunner.store import Store
+from cvrunner.runs.folder import RunFolder
+from cvrunner.runs.stored import read_run
 
+PAGE = "report.html"
 PAGE_PIXELS_AN_INCH = 100
 TITLES = {"cv": "Cross-validation report", "fixed-split": "Fixed-split report (exploratory)"}
 
 # Every file that a report may write, so that a command can refuse a user's file of that name before any work.
 COMPARISON_REPORT = [
-    "report.html",
+    PAGE,
     *table_names("patients", "metrics", "comparisons", "decision_changes"),
-    *(f"latex/{name}.tex" for name in OF_PATIENTS),
+    *(f"latex/{name}.tex" for name in PATIENT_TABLES),
     *figure_names(*(f"figures/{name}" for name in figures.OF_PATIENTS)),
 ]
 RUN_REPORT = [
-    f"report/{name}"
-    for name in (
-        *COMPARISON_REPORT,
-        *table_names("calibration", "image_metrics", "members", "magnification_weights", "trials"),
-        *table_names("validation/patients", "validation/metrics", "validation/image_metrics"),
-        *(f"latex/{name}.tex" for name in OF_RUNS),
-        *figure_names(*(f"figures/{name}" for name in figures.OF_RUNS | figures.OF_SEARCHES)),
-    )
+    *COMPARISON_REPORT,
+    *table_names("calibration", "image_metrics", "members", "magnification_weights", "trials"),
+    *table_names("validation/patients", "validation/metrics", "validation/image_metrics"),
+    *(f"latex/{name}.tex" for name in RUN_TABLES),
+    *figure_names(*(f"figures/{name}" for name in figures.OF_RUNS | figures.OF_SEARCHES)),
 ]
+IN_RUN_FOLDER = [f"report/{name}" for name in RUN_REPORT]
 
 
-def report_run(folder: RunFolder, examples: bool = True) -> Results:
+def report_run(folder: RunFolder, examples: bool = True, draw: bool = True) -> Results:
     stored = read_run(folder)
     results = reduce_run(stored if examples else replace(stored, examples={}))
-    write_report(results, folder.store / "report")
+    write_report(results, folder.report, draw)
     return results
 
 
-def write_report(results: Results, folder: Store) -> None:
-    _write_data(results, folder)
+def write_report(results: Results, store: Store, draw: bool = True) -> None:
+    """It also removes what an earlier report had and this one has not."""
     tables = all_tables(results)
-    for name, table in tables.items():
-        folder.write(f"latex/{name}.tex", tabular(table).encode())
+    files, shown = _figures(results) if draw else ({}, {})
+    for name, table in _data(results).items():
+        files |= table_files(name, table)
+    files |= {f"latex/{name}.tex": tabular(table).encode() for name, table in tables.items()}
     templates = Environment(
         loader=PackageLoader("cvrunner.report"), autoescape=True, undefined=StrictUndefined, trim_blocks=True
     )
     page = templates.get_template("report.html.jinja").render(
-        title=TITLES[results.run.stored.record["design"]] if results.run else "Comparison of predictions",
+        title=TITLES[results.run.stored.record.design] if results.run else "Comparison of predictions",
         answer=answer(results),
         warnings=results.warnings,
         tables=tables,
-        figures=_write_figures(results, folder / "figures"),
+        figures=shown,
         methods=methods_paragraph(results),
         provenance=provenance(results),
     )
-    folder.write("report.html", page.lstrip().encode())
+    files[PAGE] = page.lstrip().encode()
+    store.remove(*(name for name in (RUN_REPORT if results.run else COMPARISON_REPORT) if name not in files))
+    store.write_all(files)
 
 
-def _write_data(results: Results, folder: Store) -> None:
+def _data(results: Results) -> dict[str, pd.DataFrame]:
     changes = decisions_wrong(results.predictions).melt(value_name="share_wrong", ignore_index=False).reset_index()
     tables = {"patients": results.patients, "metrics": results.metrics, "comparisons": results.comparisons}
     tables["decision_changes"] = changes
@@ -79,21 +83,21 @@ def _write_data(results: Results, folder: Store) -> None:
         if run.validation:
             tables["validation/patients"] = run.stored.patients("validation")
             tables["validation/metrics"], tables["validation/image_metrics"] = run.validation
-    for name, table in tables.items():
-        write_table(folder, name, table)
+    return tables
 
 
-def _write_figures(results: Results, folder: Store) -> dict[str, dict[str, object]]:
-    """Writes each figure as PNG and PDF, and returns what the page shows of it."""
+def _figures(results: Results) -> tuple[dict[str, bytes], dict[str, dict[str, object]]]:
+    """Each figure's PNG and PDF, and what the page shows of it."""
+    files: dict[str, bytes] = {}
     shown: dict[str, dict[str, object]] = {}
     with styled():
         for name, (title, draw) in figures.of(results).items():
             drawing = draw(results)
             if isinstance(drawing, str):
                 shown[name] = {"title": title, "caption": drawing, "png": None}
-                folder.remove(*figure_names(name))
                 continue
             width = round(drawing.figure.get_figwidth() * PAGE_PIXELS_AN_INCH)
-            encoded = base64.b64encode(write_figure(drawing.figure, folder, name)).decode()
+            files |= figure_files(f"figures/{name}", drawing.figure)
+            encoded = base64.b64encode(files[f"figures/{name}.png"]).decode()
             shown[name] = {"title": title, "caption": drawing.caption, "png": encoded, "width": width}
-    return shown
+    return files, shown

@@ -2,13 +2,16 @@
 
 from typing import Any
 
-import cvrunner
-from cvrunner.config import shown_settings
-from cvrunner.errors import counted
+from cvrunner.core.phrases import counted
+from cvrunner.core.versions import VERSION
 from cvrunner.evaluation.metrics import BOOTSTRAP_DRAWS
+from cvrunner.plan.config import Config, shown_settings
 from cvrunner.report.results import Results
-from cvrunner.report.stored import SEARCHABLE
 from cvrunner.report.wording import pair_name
+from cvrunner.runs.record import RunRecord
+
+AS_SEARCHED = "as searched"
+WEIGHTED = "weighted so that each class, and each patient within a class, counted equally"
 
 
 def methods_paragraph(results: Results) -> str:
@@ -21,118 +24,138 @@ def methods_paragraph(results: Results) -> str:
         )
         return " ".join([opening, *_statistics(results)])
     record = results.run.stored.record
-    return " ".join(
-        [*_design(results), *_training(record), *_search(results), *_aggregation(record), *_statistics(results)]
-    )
+    parts = _cohort(results), _design(results), _training(record), _search(results), _aggregation(record)
+    return " ".join(sentence for part in (*parts, _statistics(results)) for sentence in part)
+
+
+def _cohort(results: Results) -> list[str]:
+    record, images = results.of_run.stored.record, results.of_run.stored.images
+    patients = images.drop_duplicates("patient")
+    classes = ", ".join(f"{(patients['label'] == n).sum():,} {name}" for n, name in enumerate(results.classes))
+    kind = "synthetic images" if record.synthetic else "images"
+    sentences = [
+        f"The cohort held {len(images):,} {kind} of {len(patients):,} patients ({classes}) in "
+        f"{patients['group'].nunique():,} groups; no split cut a group."
+    ]
+    if record.site_column:
+        values = images[record.site_column].nunique()
+        sentences.append(f"Patients with the same {record.site_column} ({values:,} values) were also kept together.")
+    if any(finding.check == "Identical images" for finding in record.audit):
+        checked = "Images were checked for duplicates across patients"
+        if record.config.duplicates == "join":
+            checked += ", and the groups of patients who shared identical ones were joined"
+        sentences.append(f"{checked}.")
+    return sentences
 
 
 def _design(results: Results) -> list[str]:
     stored = results.of_run.stored
-    config, images = stored.record["config"], stored.images
-    patients = images.drop_duplicates("patient")
-    classes = ", ".join(f"{(patients['label'] == n).sum():,} {name}" for n, name in enumerate(results.classes))
-    cohort = (
-        f"The cohort held {len(images):,} {'synthetic ' * stored.record['synthetic']}images of "
-        f"{len(patients):,} patients ({classes}) in {patients['group'].nunique():,} groups; no split cut a group."
-    )
-    if any(finding["check"] == "Identical images" for finding in stored.record.get("audit", [])):
-        joined = ", and the groups of patients who shared identical ones were joined" * (config["duplicates"] == "join")
-        cohort += f" Images were checked for duplicates across patients{joined}."
-    if stored.record["design"] != "cv":
+    config = stored.record.config
+    if stored.record.design == "fixed-split":
         sizes = stored.splits["role"].value_counts()
         split = f"{sizes['train']:,} training, {sizes['validation']:,} validation and {sizes['test']:,} test patients"
-        how = "as set beforehand" if config.get("splits") else "by class"
-        return [cohort, f"We split it once, {how}, into {split} (seed {config['seed']})."]
-    kind = "predefined" if config.get("splits") else "stratified"
+        how = "as set beforehand" if config.splits else "by class"
+        return [f"We split it once, {how}, into {split} (seed {config.seed})."]
+    kind = "predefined" if config.splits else "stratified"
     return [
-        cohort,
-        f"We ran {kind} group {config['folds']}-fold cross-validation with {counted(config['repeats'], 'repeat')} "
-        f"(seed {config['seed']}). Each fold's training patients formed {config['inner_folds']} inner folds, and one "
-        "member was trained without each; a held-out patient's probability is the mean over these members.",
+        f"We ran {kind} group {config.folds}-fold cross-validation with {counted(config.repeats, 'repeat')} "
+        f"(seed {config.seed}). Each fold's training patients formed {config.inner_folds} inner folds, and one "
+        "member was trained without each; a held-out patient's probability is the mean over these members."
     ]
 
 
-def _training(record: dict[str, Any]) -> list[str]:
-    config, size = record["config"], record["config"]["image_size"]
+def _training(record: RunRecord) -> list[str]:
+    config = record.config
     start = {
-        name: "pretrained" if config["pretrained"] or facts["from_file"] else "randomly initialised"
-        for name, facts in record["backbones"].items()
+        name: "pretrained" if config.pretrained or backbone.from_file else "randomly initialised"
+        for name, backbone in record.backbones.items()
     }
     backbones = ", ".join(f"{name} ({origin})" for name, origin in start.items())
     sentences = [
-        f"The {'backbones were' if len(start) > 1 else 'backbone was'} {backbones}, run in {record['precision']}; "
-        f"images were scored on a central {size}-pixel crop."
+        f"The {'backbones were' if len(start) > 1 else 'backbone was'} {backbones}, run in {record.precision}; "
+        f"images were scored on a central {config.image_size}-pixel crop."
     ]
-    searched = [name for name in SEARCHABLE if (config.get("search") or {}).get(name)]
-    stated = {name: "as searched" if name in searched else f"{config.get(name, 1):g}" for name in SEARCHABLE}
-    weights = "weighted so that each class, and each patient within a class, counted equally"
-    if config["frozen"]:
-        c = f"C {'= ' * (not searched)}{stated['probe_c']}"
-        probe = f"an L2 logistic regression ({c}) was fitted on the standardised features"
-        return [*sentences, f"Weights were frozen, and {probe}, {weights}."]
-    strength = stated["augmentation_strength"]
-    schedule = f"for {counted(config['epochs'], 'epoch')} on a cosine schedule"
-    if config["schedule"] == "plateau":
+    spelt_out = {"probe": _probe, "finetune": _fine_tuning}
+    for learner, description in {arm.learner: arm.description for arm in record.arms.values()}.items():
+        sentences += spelt_out[learner](config) if learner in spelt_out else [f"The backbones were {description}."]
+    return sentences
+
+
+def _stated(config: Config, name: str) -> str:
+    return AS_SEARCHED if config.search and name in config.search.space else f"{getattr(config, name):g}"
+
+
+def _probe(config: Config) -> list[str]:
+    c = _stated(config, "probe_c")
+    probe = f"an L2 logistic regression (C {c if c == AS_SEARCHED else f'= {c}'})"
+    return [f"Weights were frozen, and {probe} was fitted on the standardised features, {WEIGHTED}."]
+
+
+def _fine_tuning(config: Config) -> list[str]:
+    schedule = f"for {counted(config.epochs, 'epoch')} on a cosine schedule"
+    if config.schedule == "plateau":
         schedule = (
-            f"for at most {counted(config['epochs'], 'epoch')}, halving the rate on a plateau of validation image "
-            f"macro-F1 (patience {config['plateau_patience']}), stopping at patience {config['stop_patience']} and "
+            f"for at most {counted(config.epochs, 'epoch')}, halving the rate on a plateau of validation image "
+            f"macro-F1 (patience {config.plateau_patience}), stopping at patience {config.stop_patience} and "
             "keeping the best epoch"
         )
-    return [
-        *sentences,
-        f"Training used Adam (learning rate {stated['learning_rate']}, weight decay {stated['weight_decay']}, "
-        f"batch {config['batch_size']}) {schedule}. The loss was binary cross-entropy, {weights}.",
-        f"Augmentation was a random resized crop (area {config['min_crop_area']:g} to 1), horizontal and vertical "
-        f"flips (probability {config['flip_probability']:g}), rotation up to {config['rotation_degrees']:g}°, and "
-        f"brightness, contrast and saturation ±{config['colour_jitter']:g}.",
-        *[f"The crop, rotation and colour ranges were scaled by a strength ({strength})."] * (strength != "1"),
+    rate, decay, strength = (_stated(config, key) for key in ("learning_rate", "weight_decay", "augmentation_strength"))
+    sentences = [
+        f"Training used Adam (learning rate {rate}, weight decay {decay}, batch {config.batch_size}) {schedule}. "
+        f"The loss was binary cross-entropy, {WEIGHTED}.",
+        f"Augmentation was a random resized crop (area {config.min_crop_area:g} to 1), horizontal and vertical "
+        f"flips (probability {config.flip_probability:g}), rotation up to {config.rotation_degrees:g}°, and "
+        f"brightness, contrast and saturation ±{config.colour_jitter:g}.",
     ]
+    if strength != "1":
+        sentences.append(f"The crop, rotation and colour ranges were scaled by a strength ({strength}).")
+    return sentences
 
 
 def _search(results: Results) -> list[str]:
     stored = results.of_run.stored
-    if stored.trials.empty:
+    search, cv = stored.record.config.search, stored.record.design == "cv"
+    if not search:
         return []
-    config, cv = stored.record["config"], stored.record["design"] == "cv"
     spelt = {
         "choice": "one of {all}",
         "uniform": "uniform from {0} to {1}",
         "loguniform": "log-uniform from {0} to {1}",
     }
     ranges = []
-    for name, (kind, values) in stored.search_space.items():
+    for name, (kind, values) in search.space.items():
         numbers = [f"{value:g}" for value in values]
         ranges.append(f"{name} {spelt[kind].format(*numbers, all=', '.join(numbers))}")
     where = "each outer fold and backbone" if cv else "each backbone"
     judges = "the first inner fold, training on the other inner folds" if cv else "the validation patients"
     sentences = [
-        f"For {where}, a random search of {stored.trials['trial'].nunique()} trials (Ray Tune; {'; '.join(ranges)}) "
+        f"For {where}, a random search of {stored.trials['trial'].nunique()} trials ({'; '.join(ranges)}) "
         f"minimised the patient NLL of the uncalibrated mean probability on {judges}."
     ]
-    if not config["frozen"] and (grace := config["search"]["grace_epochs"]) < config["epochs"]:
+    if stored.trials["epochs"].any() and search.grace_epochs < stored.record.config.epochs:
         sentences.append(
-            f"ASHA stopped weak trials (first rung at epoch {grace}, reduction factor "
-            f"{config['search']['reduction_factor']}), with rungs of each search's own."
+            f"ASHA stopped weak trials (first rung at epoch {search.grace_epochs}, reduction factor "
+            f"{search.reduction_factor}), with rungs of each search's own."
         )
     trained = "The fold's members were" if cv else "The backbone was"
     return [*sentences, f"{trained} then trained with the winning settings; no held-out patient informed the choice."]
 
 
-def _aggregation(record: dict[str, Any]) -> list[str]:
-    config, names, cv = record["config"], list(record["backbones"]), record["design"] == "cv"
+def _aggregation(record: RunRecord) -> list[str]:
+    names, cv = list(record.backbones), record.design == "cv"
     source = "each fold's out-of-fold predictions" if cv else "the validation patients"
     sentences = [
-        f"Image probabilities became patient probabilities by these methods: {', '.join(config['methods'])}.",
+        f"Image probabilities became patient probabilities by these methods: {', '.join(record.rules)}.",
         f"One temperature a backbone, and any weights or regressions of those methods, were fitted on {source}.",
     ]
-    if any(method.startswith("attention") for method in config["methods"]):
+    if any(method.startswith("attention") for method in record.rules):
         sentences.append(
             "Attention networks were trained on the same predictions, with one inner fold set aside to stop them."
             if cv
             else "Attention networks were trained on the training patients' in-sample predictions, and stopped on the "
             "validation patients."
         )
-    if len(names) > 1 and config["select"] == "validation":
+    if len(names) > 1 and record.config.select == "validation":
         sentences.append(
             f"The primary and secondary backbones were the best two by patient macro-F1, then AUROC, on {source}."
         )
@@ -147,9 +170,10 @@ def _statistics(results: Results) -> list[str]:
     if data.fold_count > 1:
         tests += ", and Nadeau and Bengio's corrected t-test over folds, taking the larger p and the wider interval"
     clustered = " in Obuchowski's clustered form" if data.group_count < len(data.patients) else ""
-    sentences = [
-        "A patient was called positive at a probability of 0.5 or more.",
-        *["Metrics were computed within each repeat and then averaged."] * (len(data.folds) > 1),
+    sentences = ["A patient was called positive at a probability of 0.5 or more."]
+    if len(data.folds) > 1:
+        sentences.append("Metrics were computed within each repeat and then averaged.")
+    sentences += [
         "The 95 % intervals are Wilson's for proportions (counting groups), a score interval for AUROC, t intervals "
         f"for the Brier score and NLL, and otherwise a bootstrap of groups within class ({BOOTSTRAP_DRAWS:,} draws); "
         f"ECE used {results.bins} equal-width bins.",
@@ -157,26 +181,25 @@ def _statistics(results: Results) -> list[str]:
         f"Differences were tested by {tests}; AUROCs by DeLong's test{clustered}.",
     ]
     if results.brier["p_refit"].notna().any():
-        sentences.append(
-            "Standard errors of differences were doubled, to allow for each patient's part in training the other "
-            "folds, except between rules over one backbone (other than mean_uncalibrated and mean_logit)."
-        )
+        doubled = "Standard errors of differences were doubled, to allow for each patient's part in training "
+        doubled += "the other folds"
+        if results.brier["p_refit"].isna().any():
+            doubled += ", except between rules over one backbone (other than mean_uncalibrated and mean_logit)"
+        sentences.append(f"{doubled}.")
     family = f"the {counted(len(results.brier), 'comparison')} of each metric"
     if results.declared:
-        when = (
-            "before training" if results.of_run.stored.record["declared_before_training"] else "after results existed"
-        )
+        when = "before training" if results.of_run.stored.record.declared_before_training else "after results existed"
         names = "; ".join(map(pair_name, results.declared))
         family = f"the comparisons declared {when} ({names}), and separately to the exploratory ones"
     return [
         *sentences,
-        f"Holm's correction was applied to {family}. The analysis used cvrunner {cvrunner.__version__}.",
+        f"Holm's correction was applied to {family}. The analysis used cvrunner {VERSION}.",
     ]
 
 
 def provenance(results: Results) -> dict[str, str]:
     if not results.run:
-        return {"Report": f"cvrunner {cvrunner.__version__}", "Bootstrap seed": str(results.seed), **results.sources}
+        return {"Report": f"cvrunner {VERSION}", "Bootstrap seed": str(results.seed), **results.sources}
     stored = results.run.stored
     record = stored.record
 
@@ -185,11 +208,11 @@ def provenance(results: Results) -> dict[str, str]:
 
     devices = sorted({f"{fit['device']} with {counted(fit['threads'], 'thread')}" for fit in stored.fits.values()})
     return {
-        "Last command": f"{record['design']}, {record['started']}",
-        "Data fingerprint": record["data_fingerprint"],
-        "Starting weights": listed({name: facts["digest"] for name, facts in record["backbones"].items()}),
+        "Last command": f"{record.design}, {record.started}",
+        "Data fingerprint": record.data_fingerprint,
+        "Starting weights": listed({name: backbone.digest for name, backbone in record.backbones.items()}),
         "Fits": f"{len(stored.fits):,} on {', '.join(devices)}",
-        "Hardware": listed(record["hardware"]),
-        "Software": listed(record["packages"]),
-        "Settings": listed(shown_settings(record["config"])),
+        "Hardware": listed(record.hardware),
+        "Software": listed(record.packages),
+        "Settings": listed(shown_settings(record.config)),
     }

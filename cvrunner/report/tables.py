@@ -6,10 +6,9 @@ from itertools import groupby
 import numpy as np
 import pandas as pd
 
-from cvrunner.aggregation.methods import METHODS
-from cvrunner.evaluation.comparisons import PAIRED_METRICS, difference
-from cvrunner.evaluation.patients import drivers
-from cvrunner.evaluation.predictions import series_name
+from cvrunner.core.series import series_name
+from cvrunner.evaluation.disagreements import drivers
+from cvrunner.evaluation.paired import PAIRED_METRICS, difference
 from cvrunner.report.results import Results
 from cvrunner.report.wording import METRIC_NAMES, metric_of, number, p_value, pair_name, pair_of
 
@@ -17,9 +16,15 @@ DECISIONS = ("accuracy", "balanced_accuracy", "macro_f1", "sensitivity", "specif
 PROBABILITIES = ("auroc", "auroc_per_fold", "auprc", "brier", "nll", "ece")
 FAMILIES = {"all": "", "primary": "Primary: ", "exploratory": "Exploratory: "}
 # The names of all tables that there may be
-OF_PATIENTS = ["cohort", "decisions", "probabilities", "drivers", *(f"comparisons_{name}" for name in PAIRED_METRICS)]
-OF_RUNS = ["partition", "backbones", "methods", "audit", "winners", "images"]
-OF_RUNS += ["validation_decisions", "validation_probabilities", "validation_images"]
+PATIENT_TABLES = [
+    "cohort",
+    "decisions",
+    "probabilities",
+    "drivers",
+    *(f"comparisons_{name}" for name in PAIRED_METRICS),
+]
+RUN_TABLES = ["partition", "backbones", "methods", "audit", "winners", "images"]
+RUN_TABLES += ["validation_decisions", "validation_probabilities", "validation_images"]
 
 
 @dataclass(frozen=True)
@@ -91,15 +96,15 @@ def _cohort(results: Results) -> Table:
 
 def _audit(results: Results) -> Table:
     table = Table("Leakage audit", "Made on the decoded images, before any training.", ["Check", "Result"], 2)
-    for finding in results.of_run.stored.record.get("audit", []):
-        table.add(finding["check"], finding["text"])
+    for finding in results.of_run.stored.record.audit:
+        table.add(finding.check, finding.text)
     return table
 
 
 def _partition(results: Results) -> Table:
     stored = results.of_run.stored
     splits = stored.splits[stored.splits["inner"] == 0]
-    if stored.record["design"] == "cv":
+    if stored.record.design == "cv":
         caption = "The held-out patients of each fold. All others train and calibrate it. No group is cut."
         parts = [
             (f"repeat {r}, fold {f}", own) for (r, f), own in splits.query("role == 'test'").groupby(["repeat", "fold"])
@@ -147,7 +152,7 @@ def _backbones(results: Results) -> Table:
         t = folds["temperature"]
         table.add(
             name,
-            f"{run.stored.record['backbones'][name]['parameters'] / 1e6:.1f} M",
+            f"{run.stored.record.backbones[name].parameters / 1e6:.1f} M",
             f"{(folds['rank'] == 'primary').sum()} of {len(folds)}",
             _estimate(t.median(), t.min() if len(t) > 1 else np.nan, t.max(), digits=2),
             number(overall.loc[name, "auroc"]),
@@ -162,13 +167,15 @@ def _backbones(results: Results) -> Table:
 def _methods(results: Results) -> Table:
     table = Table("Methods", "How a patient's images become one probability.", ["Method", "Score"], text_columns=2)
     for name in results.patients["method"].unique():
-        table.add(name, METHODS[name].description if name in METHODS else "")
+        table.add(name, results.of_run.stored.record.rules[name].description)
     return table
 
 
 def _metrics(title: str, metrics: pd.DataFrame, names: tuple[str, ...], results: Results) -> Table:
     shown = [name for name in names if name != "auroc_per_fold" or results.predictions.fold_count > 1]
-    caption = "Estimates with unadjusted 95 % intervals." + " ECE is descriptive only." * ("ece" in names)
+    caption = "Estimates with unadjusted 95 % intervals."
+    if "ece" in names:
+        caption += " ECE is descriptive only."
     table = Table(title, caption, ["Method", *(METRIC_NAMES[name] for name in shown)])
     for (backbone, method), own in metrics.groupby(["backbone", "method"], sort=False):
         cells = own.set_index("metric").loc[shown, ["estimate", "low", "high", "note"]]
@@ -179,26 +186,32 @@ def _metrics(title: str, metrics: pd.DataFrame, names: tuple[str, ...], results:
 def _comparisons(metric: str, rows: pd.DataFrame) -> Table:
     tests = {"p_patient": "p, patients", "p_fold": "p, folds", "p_refit": "p, refit", "p_holm": "p, Holm"}
     tests = {column: name for column, name in tests.items() if rows[column].notna().any()}
-    counted, judged = rows["better"].notna().any(), metric == "brier"
+    has_counts, judged = rows["better"].notna().any(), metric == "brier"
     table = Table(
         f"Paired differences: {METRIC_NAMES[metric]}",
-        "Method minus reference, with an approximate 95 % interval. Holm's correction applies to the largest p."
-        + " The refit test doubles the standard errors where the luck of training does not cancel."
-        * ("p_refit" in tests)
-        + " Patients: how many did better / worse / the same." * bool(counted),
-        ["Method", "Difference", *tests.values(), *["Patients"] * bool(counted), *["Detectable", "Verdict"] * judged],
+        "Method minus reference, with an approximate 95 % interval. Holm's correction applies to the largest p.",
+        ["Method", "Difference", *tests.values()],
     )
+    if "p_refit" in tests:
+        table.caption += " The refit test doubles the standard errors where the luck of training does not cancel."
+    if has_counts:
+        table.caption += " Patients: how many did better / worse / the same."
+        table.columns.append("Patients")
+    if judged:
+        table.columns += ["Detectable", "Verdict"]
     rows = rows.assign(section=[_section(row) for _, row in rows.iterrows()])
     for section, own in rows.groupby("section", sort=False):
         for _, row in own.iterrows():
-            table.add(
+            cells = [
                 row["method"],
                 _estimate(row["difference"], row["low"], row["high"], row["note"], 4 if judged else 3),
-                *("" if column == "p_refit" and np.isnan(row[column]) else p_value(row[column]) for column in tests),
-                *[f"{row['better']} / {row['worse']} / {row['tied']}"] * bool(counted),
-                *[number(row["detectable"]), row["verdict"]] * judged,
-                section=section,
-            )
+            ]
+            cells += ["" if column == "p_refit" and np.isnan(row[column]) else p_value(row[column]) for column in tests]
+            if has_counts:
+                cells.append(f"{row['better']} / {row['worse']} / {row['tied']}")
+            if judged:
+                cells += [number(row["detectable"]), row["verdict"]]
+            table.add(*cells, section=section)
     return table
 
 

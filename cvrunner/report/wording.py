@@ -3,9 +3,8 @@
 import numpy as np
 import pandas as pd
 
-from cvrunner.errors import counted, some
-from cvrunner.evaluation.comparisons import Pair
-from cvrunner.evaluation.predictions import Series, series_name
+from cvrunner.core.phrases import counted, some
+from cvrunner.core.series import Pair, Series, series_name
 from cvrunner.report.results import Results
 
 UNDEFINED = "undefined"
@@ -48,15 +47,14 @@ def pair_name(pair: Pair) -> str:
 
 def metric_of(results: Results, series: Series, metric: str) -> pd.Series:
     table = results.metrics
-    return table[(table["backbone"] == series[0]) & (table["method"] == series[1]) & (table["metric"] == metric)].iloc[
-        0
-    ]
+    own = (table["backbone"] == series[0]) & (table["method"] == series[1])
+    return table[own & (table["metric"] == metric)].iloc[0]
 
 
 def answer(results: Results) -> list[str]:
     """What beat its reference, what is inconclusive, and what this cohort could have shown."""
     data, sentences = results.predictions, []
-    if results.run and results.run.stored.record["synthetic"]:
+    if results.run and results.run.stored.record.synthetic:
         sentences.append("These images are synthetic: the numbers say nothing about real patients.")
     brier, auroc = (
         with_interval(*metric_of(results, results.reference, metric)[["estimate", "low", "high"]])
@@ -68,7 +66,7 @@ def answer(results: Results) -> list[str]:
     )
     for family, rows in results.brier.groupby("family", sort=False):
         sentences += _family(family, rows, "the plain mean" if results.run and family == "all" else "its reference")
-    if results.run and results.run.stored.record["design"] == "fixed-split":
+    if results.run and results.run.stored.record.design == "fixed-split":
         sentences.append(
             f"This fixed split is exploratory. It tests {len(data.patients):,} patients, so one of them moves the "
             f"accuracy by {100 / len(data.patients):.1f} points, and it shows nothing of how the results vary with the "

@@ -10,9 +10,9 @@ from PIL import Image
 from cvrunner.audit.checks import audit_cohort
 from cvrunner.audit.duplicates import Look, shared_images
 from cvrunner.cohort.breakhis import read_breakhis
-from cvrunner.cohort.table import Cohort
-from cvrunner.inputs import look_at_images
-from tests.runs import invoke, read_table
+from cvrunner.cohort.cohort import Cohort
+from cvrunner.core.outcome import Outcome
+from cvrunner.sources.decoding import decode_all
 
 LABELS = np.arange(40) % 2
 
@@ -26,7 +26,7 @@ def audited(pictures=None, join=True, **columns):
     names = [f"p{n:02}" for n in range(40)]
     images = {"image": names, "patient": names, "group": names, "label": LABELS, "magnification": "40X"} | columns
     looks = [Look.of((pictures or {}).get(n) or noise(n)) for n in range(40)]
-    audit = audit_cohort(Cohort(Path(), pd.DataFrame(images), ("0", "1")), looks, join)
+    audit = audit_cohort(Cohort(Path(), pd.DataFrame(images), Outcome()), looks, join)
     return audit, {finding.check: finding.text for finding in audit.findings if finding.found}
 
 
@@ -79,26 +79,10 @@ def test_real_tissue_has_no_false_duplicate_and_hides_no_planted_one(real_data, 
     (data / "SOB_B_F-99-4-40-001.jpg").write_bytes(buffer.getvalue())
 
     cohort = read_breakhis(data).grouped_by("patient")
-    audit = audit_cohort(cohort, look_at_images(cohort), True)
+    audit = audit_cohort(cohort, list(decode_all(cohort.paths, 8, Look.of)), True)
     assert audit.duplicates[["kind", "patient", "other_patient"]].to_numpy().tolist() == [
         ["identical", "DC-14-13412", "LC-14-13412"],
         ["near", "F-99-1", "F-99-2"],
         ["near", "F-99-3", "F-99-4"],
     ]
     assert "DC-14-13412+LC-14-13412" in set(audit.cohort.images["group"])
-
-
-def test_the_command_shows_the_leak_of_a_split_by_image(tmp_path):
-    random = np.random.default_rng(0)
-    for patient, label in enumerate(random.permutation(40) % 2):
-        look = random.integers(30, 226, (3, 3, 3)).repeat(12, 0).repeat(12, 1)
-        (folder := tmp_path / f"data/{label}/{patient}").mkdir(parents=True)
-        for image in range(5):
-            Image.fromarray((look + random.integers(-9, 10, look.shape)).astype(np.uint8)).save(folder / f"{image}.png")
-    small = ["--backbone", "resnet18", "--no-pretrained", "--image-size", 32, "--repeats", 1]
-    result = invoke("audit", "--data", tmp_path / "data", "--out", tmp_path / "out", *small)
-    scores = read_table(tmp_path / "out/split_scores.csv").set_index("split_by")["patient_auroc"]
-    assert result.exit_code == 0
-    assert scores["image"] > 0.95 > 0.75 > scores["patient"] == scores["group"]
-    assert Image.open(tmp_path / "out/leak.png").width > 500
-    assert not read_table(tmp_path / "out/audit.csv")["found"].any()

@@ -4,7 +4,7 @@ from contextlib import contextmanager, suppress
 
 import psutil
 
-from cvrunner.cluster.connection import LOOPBACK_ONLY, NO_REPORTS, environment
+from cvrunner.cluster.ray_connection import LOOPBACK_ONLY, NO_REPORTS, environment
 
 STORE = 80 * 2**20
 
@@ -14,10 +14,11 @@ def cluster_of(cache):
     """Starts with a head that runs no task, like the one in cluster.yaml."""
     quick_to_notice = {"health_check_initial_delay_ms": 0, "health_check_period_ms": 1000}
     with environment(NO_REPORTS | LOOPBACK_ONLY | {"CVRUNNER_NODE_CACHE": str(cache)}):
-        from ray._private import ray_constants
         from ray.cluster_utils import Cluster
 
-        ray_constants.ENABLE_RAY_CLUSTER = False
+        from cvrunner.cluster.ray_private import keep_to_loopback
+
+        keep_to_loopback()
         head = {"num_cpus": 0, "num_gpus": 0, "include_dashboard": False, "object_store_memory": STORE}
         cluster = Cluster(initialize_head=True, head_node_args=head | {"_system_config": quick_to_notice})
         try:
@@ -50,9 +51,3 @@ def still_running(processes):
         with suppress(psutil.NoSuchProcess):
             running += [process] * (process.is_running() and process.status() != psutil.STATUS_ZOMBIE)
     return running
-
-
-def started_card_workers():
-    from ray._private.state import actors
-
-    return sum(actor["ActorClassName"] == "CardWorker" for actor in actors(actor_state_name="ALIVE").values())

@@ -10,20 +10,22 @@ from itertools import combinations
 import psutil
 import pytest
 
-from cvrunner.cluster.connection import connected
-from cvrunner.errors import RunError
-from cvrunner.run_folder import RunFolder
-from tests.cluster.clusters import add_worker, cluster_of, end, remove_worker, started_card_workers, still_running
-from tests.runs import TINY, Transcript, fit_facts, invoke, patients_csv, run_tiny, start_command, wait_until
+import cvrunner
+from cvrunner.cluster.ray_connection import connected
+from cvrunner.core.errors import RunError
+from cvrunner.runs.folder import RunFolder
+from tests.cluster.clusters import add_worker, cluster_of, end, remove_worker, still_running
+from tests.cluster.ray_private import started_card_workers
+from tests.studies import TINY, Transcript, fit_facts, invoke, patients_csv, run_tiny, start_command, wait_until
 
 # Three fits, each long enough to be caught after a checkpoint.
-SETTINGS = {"epochs": 60, "schedule": "cosine"}
+SETTINGS = {"epochs": 60, "schedule": "cosine", "executor": "ray"}
 
 
 @pytest.fixture(scope="module")
 def unbroken(cohort, tmp_path_factory):
     out = tmp_path_factory.mktemp("unbroken")
-    run_tiny(cohort, out, **SETTINGS)
+    run_tiny(cohort, out, **SETTINGS | {"executor": "inline"})
     return patients_csv(out)
 
 
@@ -57,7 +59,9 @@ def overlapping(fits):
 def test_a_cluster_that_never_grows_is_given_up_on(cohort, cluster, tmp_path):
     progress = Transcript()
     with pytest.raises(RunError, match=r"Gave up after .* a node with 1 CPU and 1 GPU free; the cluster has 1 node"):
-        run_tiny(cohort, tmp_path, progress=progress, address=cluster.address, gpus_per_fit=1, wait_minutes=0.03)
+        run_tiny(
+            cohort, tmp_path, progress=progress, address=cluster.address, gpus_per_fit=1, wait_minutes=0.03, **SETTINGS
+        )
     assert any(line.startswith("Waiting up to 2 s for a node with 1 CPU and 1 GPU") for line in progress.lines)
 
 
@@ -132,7 +136,9 @@ def test_a_searched_folds_members_go_before_other_folds_trials(cohort, cluster, 
             started.append(task)
 
     search = {"trials": 2, "grace_epochs": 1, "learning_rate": [1e-3, 1e-2]}
-    run_tiny(cohort, tmp_path, progress=Transcript(note), address=cluster.address, search=search, epochs=3)
+    run_tiny(
+        cohort, tmp_path, progress=Transcript(note), address=cluster.address, search=search, epochs=3, executor="ray"
+    )
     kinds, fits = [task.kind for task in started], fit_facts(tmp_path).values()
     assert "rung" in kinds[kinds.index("fit") :]
     assert [(fit["node"], fit["gpus"]) for fit in fits] == [(node.node_id, ["0"])] * 6
@@ -153,7 +159,7 @@ def test_a_killed_driver_and_a_truncated_checkpoint_lose_nothing(cohort, cluster
     def caught_at_a_whole_checkpoint():
         driver.suspend()
         wait_until(lambda: driver.status() == psutil.STATUS_STOPPED)
-        found = [each.name for each in checkpoints(out) if RunFolder(out).checkpoint(each.name)]
+        found = [each.name for each in checkpoints(out) if RunFolder(out).scratch.checkpoint(each.name)]
         return next((key for key in found if key not in fit_facts(out)), None) or driver.resume()
 
     try:
@@ -166,9 +172,12 @@ def test_a_killed_driver_and_a_truncated_checkpoint_lose_nothing(cohort, cluster
     damaged = shutil.copytree(out, tmp_path / "damaged")
     os.truncate(damaged / "scratch/checkpoints" / key / "state.pt", 1000)
 
-    with connected(cluster.address):
+    import ray
+
+    with connected(cluster.address):  # as a program that has a Ray of its own
         for folder in (out, damaged):
-            run_tiny(cohort, folder, **SETTINGS)
+            cvrunner.cross_validate(cohort, folder, **TINY | SETTINGS)
+            assert ray.is_initialized()
             assert patients_csv(folder) == unbroken
             assert not checkpoints(folder)
     assert fit_facts(damaged)[key]["resumed_at_epoch"] == 0 < fit_facts(out)[key]["resumed_at_epoch"]

@@ -1,13 +1,12 @@
 import shutil
 
-import pandas as pd
 import pytest
 from PIL import Image
 
 from cvrunner.cohort.breakhis import read_breakhis
-from cvrunner.config import load_config
-from cvrunner.errors import InputError
-from cvrunner.study import prepare
+from cvrunner.cohort.listing import Reading
+from cvrunner.cohort.reader import read_cohort
+from cvrunner.core.errors import InputError
 
 NAMES = [
     "SOB_B_A-14-22549AB-100-001",
@@ -69,33 +68,10 @@ def test_a_patient_with_two_labels_is_refused(tmp_path):
         read_breakhis(tmp_path)
 
 
-def test_a_column_joins_groups_and_never_splits_them(tmp_path):
+def test_a_column_gives_sites_that_hold_whole_groups(tmp_path):
     cohort = read_breakhis(lay_out(tmp_path, "{name}.png"))
-    assert cohort.grouped_by("subtype").images["group"].tolist() == ["A", "A", "DC+LC", "DC+LC"]
+    by_subtype = cohort.grouped_by("subtype").patients
+    assert by_subtype["site"].tolist() == ["A", "A", "DC+LC", "DC+LC"]
+    assert by_subtype["group"].tolist() == [row[1] for row in EXPECTED]
     assert cohort.grouped_by("patient").images["group"].nunique() == 4
-    assert cohort.with_positive(["benign"]).images["label"].tolist() == [1, 1, 0, 0]
-
-
-@pytest.fixture(scope="module")
-def all_paths(real_data, tmp_path_factory):
-    root = tmp_path_factory.mktemp("breakhis")
-    for line in (real_data / "breakhis-paths.txt").read_text().split():
-        (root / line).parent.mkdir(parents=True, exist_ok=True)
-        (root / line).touch()
-    return root
-
-
-def test_the_paper_config_gives_the_studys_partition(all_paths, request):
-    study = prepare("fixed-split", load_config(request.config.rootpath / "configs/paper.yaml", data=all_paths))
-    counts = pd.crosstab(study.splits["role"], study.splits["label"]).loc[["train", "validation", "test"]]
-    assert counts.to_numpy().tolist() == [[17, 41], [4, 9], [3, 8]]
-
-
-@pytest.mark.parametrize(("config", "fits"), [(None, 120), ("confirmatory", 120), ("laptop", 60)])
-def test_breakhis_cross_validation_keeps_its_70_groups_whole(all_paths, request, config, fits):
-    study = prepare("cv", load_config(config and request.config.rootpath / f"configs/{config}.yaml", data=all_paths))
-    splits = study.splits
-    assert (len(study.cohort.images), splits["patient"].nunique(), splits["group"].nunique()) == (7909, 82, 70)
-    assert (splits.groupby(["repeat", "fold", "inner", "group"])["role"].nunique() == 1).all()
-    assert set(splits.query("role == 'test'").groupby(["repeat", "fold", "inner"]).size()) == {16, 17}
-    assert study.fits == fits
+    assert read_cohort(tmp_path, Reading(positive=["benign"])).images["label"].tolist() == [1, 1, 0, 0]

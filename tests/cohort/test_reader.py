@@ -9,7 +9,7 @@ import pytest
 from cvrunner.cohort import listing
 from cvrunner.cohort.listing import Reading
 from cvrunner.cohort.reader import read_cohort
-from cvrunner.errors import InputError
+from cvrunner.core.errors import InputError
 
 CLEAN = pd.DataFrame(
     {
@@ -83,19 +83,22 @@ def test_the_positive_class_is_asked_for_unless_it_is_evident(read):
     with pytest.raises(InputError, match="Did you mean 'tumour'"):
         read(labelled("normal", "tumour"), positive=["tumor"])
     cohort = read(labelled("normal", "Tumour"), positive=["TUMOUR"])
-    assert (cohort.classes, cohort.images.to_dict("list")) == (("normal", "tumour"), EXPECTED)
+    assert (cohort.outcome.classes, cohort.images.to_dict("list")) == (("normal", "tumour"), EXPECTED)
     assert read(CLEAN, positive=["0"]).images["label"].tolist() == [0, 0, 1, 0, 1, 1]
 
 
 @pytest.mark.parametrize("positive", [["ductal", "Lobular"], ["ductal, lobular"]])
 def test_several_classes_can_count_as_positive(read, positive):
     cohort = read(CLEAN.assign(label=["ductal", "lobular", "cyst", "ductal", "normal", "normal"]), positive=positive)
-    assert (cohort.classes, cohort.images.to_dict("list")) == (("cyst or normal", "ductal or lobular"), EXPECTED)
+    assert (cohort.outcome.classes, cohort.images.to_dict("list")) == (
+        ("cyst or normal", "ductal or lobular"),
+        EXPECTED,
+    )
 
 
-def test_any_column_can_group_patients_of_either_label(read):
+def test_any_column_can_give_sites_of_either_label_and_leaves_the_groups_alone(read):
     table = CLEAN.assign(Site=list("aaabbb"))
-    assert read(table, group_by="site").images["group"].tolist() == list("aaabbb")
+    assert read(table, group_by="site").images.to_dict("list") == EXPECTED | {"site": list("aaabbb")}
     with pytest.raises(InputError, match=r"patient 007 has more than one `site`: 'a' \(row 2\), 'b' \(row 3\)"):
         read(table.assign(Site=list("abbbbb")), group_by="site")
 

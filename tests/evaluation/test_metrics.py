@@ -3,9 +3,9 @@ import pytest
 from scipy import stats
 from sklearn import metrics as sk
 
+from cvrunner.evaluation.aligned import Predictions
 from cvrunner.evaluation.inference import auroc_interval, bootstrap_weights
 from cvrunner.evaluation.metrics import average_precision, calibration_error, metrics_table
-from cvrunner.evaluation.predictions import Predictions
 from tests.evaluation.tables import predictions_table
 
 SKLEARN = {

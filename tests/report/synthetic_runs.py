@@ -7,18 +7,25 @@ import pandas as pd
 from PIL import Image
 
 from cvrunner.aggregation.evidence import Bags
-from cvrunner.aggregation.fold import Fold
-from cvrunner.aggregation.methods import METHODS
-from cvrunner.aggregation.tables import run_fold
-from cvrunner.cohort.table import data_fingerprint, patients_of
-from cvrunner.config import STUDY_BACKBONES, load_config
-from cvrunner.run_folder import RunFolder
-from cvrunner.splits import cross_validation, fixed_split, fold_roles
-from cvrunner.training.recipe import FitResult
+from cvrunner.aggregation.fold_logits import FoldLogits
+from cvrunner.aggregation.fold_result import run_fold
+from cvrunner.aggregation.rules import RULES
+from cvrunner.cohort.cohort import data_fingerprint, patients_of
+from cvrunner.core.outcome import Outcome
+from cvrunner.models.backbone import Backbone
+from cvrunner.models.fit import FitResult
+from cvrunner.plan.config import STUDY_BACKBONES
+from cvrunner.plan.config_file import load_config
+from cvrunner.runs.folder import RunFolder, example_name
+from cvrunner.runs.record import RunRecord
+from cvrunner.runs.upgrade import FINE_TUNED
+from cvrunner.splits.cross_validation import CrossValidation
+from cvrunner.splits.fixed_split import FixedSplit
+from cvrunner.splits.members import fold_roles
 
 AWKWARD = ["<b>x</b>", "$a_b$", "50%_&", "=1+1", "007", "7", "1e3", "NA"]
 MAGNIFICATIONS = np.array(["40X", "100X", "200X", "400X"])
-CLASSES = ("benign", "malignant")
+OUTCOME = Outcome(("benign", "malignant"))
 
 
 def synthetic_run(path, patients, design="cv", images_each=6, folds=2, repeats=2, inner_folds=2, magnifications=4):
@@ -31,12 +38,9 @@ def synthetic_run(path, patients, design="cv", images_each=6, folds=2, repeats=2
         magnification=MAGNIFICATIONS[magnification], image="a.png", pixel_hash=images.index.astype(str)
     )
     who = patients_of(images)
-    splits = (
-        cross_validation(who, CLASSES, folds, repeats, inner_folds, 0)
-        if design == "cv"
-        else fixed_split(who, CLASSES, 0.7, 0.15, 0)
-    )
-    centres = {name: random.normal(3 * labels - 1.5, 1.5)[patient] for name in backbones}
+    scheme = CrossValidation(folds, repeats, inner_folds, 0) if design == "cv" else FixedSplit(0.7, 0.15, 0)
+    splits = scheme.split(who, OUTCOME)
+    centres = {name: random.normal(3 * labels - 1.5, 1.5)[patient, None] for name in backbones}
     planned = []
     for (repeat, fold), roles in fold_roles(splits).items():
         logits = [{name: random.normal(centres[name], 2) for name in backbones} for _ in roles]
@@ -49,21 +53,26 @@ def synthetic_run(path, patients, design="cv", images_each=6, folds=2, repeats=2
                     for n, v in enumerate(curve, 1)
                 ]
                 facts = {"kept_epoch": 6, "device": "cpu", "threads": 1, "started": 0, "ended": 1}
-                folder.save_fit(key, FitResult(own[name], None, history, facts), images["pixel_hash"])
+                folder.save_fit(key, FitResult(own[name], None, history, facts), images["pixel_hash"], OUTCOME)
         bags = Bags(patient, magnification, patients, magnifications)
-        result = run_fold(Fold(bags, labels, np.arange(patients), roles, logits, list(METHODS), False, 0))
+        result = run_fold(
+            FoldLogits(design, OUTCOME, bags, labels, np.arange(patients), roles, logits, RULES, False, 0)
+        )
         folder.save_fold(f"r{repeat}-f{fold}", result, who, "")
         planned.append({"name": f"r{repeat}-f{fold}", "repeat": repeat, "fold": fold, "fits": keys})
-    record = {
-        **{"identity": "", "design": design, "started": "", "classes": CLASSES, "synthetic": True, "notes": []},
-        "config": load_config(folds=folds, repeats=repeats, inner_folds=inner_folds).model_dump(mode="json"),
-        "data_fingerprint": data_fingerprint(images),
-        "backbones": {name: {"parameters": 2e7, "digest": "0", "from_file": False} for name in backbones},
+    record = RunRecord(
+        **{"identity": "", "design": design, "started": "", "synthetic": True, "notes": [], "bit_depth": 8},
         **{"precision": "fp32", "primary": backbones[0], "primary_comparisons": [], "declared_before_training": True},
         **{"folds": planned, "packages": {}, "hardware": {}},
-    }
-    folder.write_plan(record, images, splits)
+        classes=OUTCOME.classes,
+        config=load_config(folds=folds, repeats=repeats, inner_folds=inner_folds),
+        data_fingerprint=data_fingerprint(images),
+        backbones={name: Backbone(name, {}, 224, [], [], 2 * 10**7, 1, "0", False) for name in backbones},
+        arms=dict.fromkeys(backbones, FINE_TUNED),
+        rules={rule.name: rule.traits for rule in RULES},
+    )
+    folder.write_plan(record, images, splits, pd.DataFrame())
     for label, position in np.ndindex(2, magnifications):
         Image.effect_noise((90, 60), 40).convert("RGB").save(picture := io.BytesIO(), "JPEG")
-        folder.store.write(folder.example(label, position), picture.getvalue())
+        folder.examples.write(example_name(label, position), picture.getvalue())
     return folder

@@ -23,11 +23,11 @@ from cvrunner.report.build import report_run
 from cvrunner.report.figures.style import STYLE
 from cvrunner.report.latex import escape, tabular
 from cvrunner.report.results import reduce_run
-from cvrunner.report.stored import read_run
 from cvrunner.report.tables import all_tables
 from cvrunner.report.wording import _difference
+from cvrunner.runs.stored import read_run
 from tests.report.synthetic_runs import AWKWARD, synthetic_run
-from tests.runs import invoke, read_table
+from tests.studies import invoke, read_table
 
 STORED = Path(__file__).parents[1] / "stored"
 
@@ -58,7 +58,7 @@ def drawn_texts(figure, monkeypatch):
 
 @pytest.mark.parametrize(("patients", "design"), [(8, "cv"), (82, "cv"), (2000, "cv"), (82, "fixed-split")])
 def test_no_figure_has_overlapping_or_clipped_labels_or_an_empty_panel(tmp_path, monkeypatch, patients, design):
-    monkeypatch.setattr("cvrunner.aggregation.attention.EPOCHS", 5)
+    monkeypatch.setattr("cvrunner.aggregation.attention_networks.EPOCHS", 5)
     results = reduce_run(read_run(synthetic_run(tmp_path, patients, design)))
     with matplotlib.style.context(["default", STYLE]):
         for name, (_, draw) in (figures.OF_PATIENTS | figures.OF_RUNS).items():
@@ -92,7 +92,7 @@ def browse(page, tmp_path, *flags):
 
 
 def test_the_page_opens_alone_in_a_browser_and_fits_a_laptop(small, tmp_path):
-    page = (small.report / "report.html").read_text()
+    page = (small.report.path("report.html")).read_text()
     assert not re.search(r"""(src|href)=["'](?!data:|#)""", page)
     measure = """<script>onload = () => document.title = [
         [...document.images].filter(image => image.naturalWidth > 0).length,
@@ -107,15 +107,15 @@ def test_the_page_opens_alone_in_a_browser_and_fits_a_laptop(small, tmp_path):
 
 
 def test_ids_stay_text_in_every_format(small):
-    assert set(pd.read_parquet(small.report / "patients.parquet")["patient"]) == set(AWKWARD)
-    for path in (small.report / "patients.csv", small.path / "splits.csv"):
+    assert set(pd.read_parquet(small.report.path("patients.parquet"))["patient"]) == set(AWKWARD)
+    for path in (small.report.path("patients.csv"), small.path / "splits.csv"):
         assert set(read_table(path)["patient"]) == {*AWKWARD, "'=1+1"} - {"=1+1"}
     assert [escape(name) for name in AWKWARD[:3]] == [
         r"\textless{}b\textgreater{}x\textless{}/b\textgreater{}",
         r"\$a\_b\$",
         r"50\%\_\&",
     ]
-    assert r"\$a\_b\$" in (small.report / "latex/drivers.tex").read_text()
+    assert r"\$a\_b\$" in (small.report.path("latex/drivers.tex")).read_text()
     with matplotlib.style.context(["default", STYLE]):
         figure = figures.images.profiles(reduce_run(read_run(small))).figure
         assert {text.get_parse_math() for text in figure.findobj(Text) if text.get_text() == "$a_b$"} == {False}
@@ -123,7 +123,7 @@ def test_ids_stay_text_in_every_format(small):
 
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="LaTeX is not installed")
 def test_the_latex_tables_compile(small, tmp_path):
-    body = "\n\n".join(path.read_text() for path in small.report.glob("latex/*.tex"))
+    body = "\n\n".join(path.read_text() for path in small.report.path().glob("latex/*.tex"))
     (tmp_path / "paper.tex").write_text(
         rf"\documentclass{{article}}\usepackage{{booktabs}}\begin{{document}}{body}\end{{document}}"
     )
@@ -136,10 +136,10 @@ def test_image_level_tables_match_scikit_learn(small):
     rows = rows.join(stored.images[["patient", "label"]], on="image").assign(before=expit(rows["logit"]))
     images = rows.groupby(["repeat", "fold", "patient", "image"])[["label", "before", "probability"]].mean()
 
-    first, ours = images.loc[0, 0], read_table(small.report / "calibration.csv").iloc[1]
+    first, ours = images.loc[0, 0], read_table(small.report.path("calibration.csv")).iloc[1]
     assert ours["nll_before"] == pytest.approx(log_loss(first["label"], first["before"]))
     assert ours["brier_after"] == pytest.approx(brier_score_loss(first["label"], first["probability"]))
-    overall = read_table(small.report / "image_metrics.csv").query("magnification == 'all'").iloc[1]
+    overall = read_table(small.report.path("image_metrics.csv")).query("magnification == 'all'").iloc[1]
     aurocs = [roc_auc_score(own["label"], own["probability"]) for _, own in images.groupby("repeat")]
     assert overall["auroc"] == pytest.approx(np.mean(aurocs))
     correct = (images["probability"] >= 0.5) == images["label"]
@@ -149,16 +149,16 @@ def test_image_level_tables_match_scikit_learn(small):
 def test_a_fixed_split_is_called_exploratory_and_can_leave_patient_images_out(tmp_path):
     folder = synthetic_run(tmp_path, 30, "fixed-split")
     report_run(folder)
-    example = base64.b64encode((folder.report / "figures/examples.png").read_bytes()).decode()
-    assert example in (folder.report / "report.html").read_text()
+    example = base64.b64encode((folder.report.path("figures/examples.png")).read_bytes()).decode()
+    assert example in (folder.report.path("report.html")).read_text()
     assert invoke("report", tmp_path, "--no-examples").exit_code == 0
 
-    page = (folder.report / "report.html").read_text()
+    page = (folder.report.path("report.html")).read_text()
     assert example not in page
-    assert not list(folder.report.glob("figures/examples.*"))
+    assert not list(folder.report.path().glob("figures/examples.*"))
     for phrase in ("This fixed split is exploratory", "in-sample", "Validation patients: probabilities", "22 training"):
         assert phrase in page
-    assert read_table(folder.report / "validation/patients.csv")["patient"].nunique() == 4
+    assert read_table(folder.report.path("validation/patients.csv"))["patient"].nunique() == 4
 
 
 @pytest.mark.parametrize("name", ["format-1-cv", "format-1-fixed-split"])

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from cvrunner.report.figures import images, paired, patients, search, training
+from cvrunner.report.figures import differences, images, patients, training, trials
 from cvrunner.report.figures.style import Drawing
 from cvrunner.report.results import Results
 
@@ -14,9 +14,9 @@ OF_PATIENTS: Figures = {
     "curves": ("Patient ROC and precision-recall curves", patients.curves),
     "confusion": ("Confusion matrices", patients.confusion_matrices),
     "patient_reliability": ("Patient-level reliability", patients.reliability),
-    "forest": ("Paired differences in Brier score", paired.forest),
-    "patient_differences": ("The patients behind the differences", paired.patient_differences),
-    "decision_changes": ("Patients whose decision changes", paired.decision_changes),
+    "forest": ("Paired differences in Brier score", differences.forest),
+    "patient_differences": ("The patients behind the differences", differences.patient_differences),
+    "decision_changes": ("Patients whose decision changes", differences.decision_changes),
 }
 OF_RUNS: Figures = {
     "examples": ("Example images", images.examples),
@@ -26,7 +26,7 @@ OF_RUNS: Figures = {
     "attention": ("Attention by magnification", training.attention),
     "training": ("Training curves", training.curves),
 }
-OF_SEARCHES: Figures = {"trials": ("The trials of the search", search.trials)}
+OF_SEARCHES: Figures = {"trials": ("The trials of the search", trials.trials)}
 
 
 def of(results: Results) -> Figures:

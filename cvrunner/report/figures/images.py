@@ -1,11 +1,13 @@
 """Figures of a run's images and their predictions."""
 
+import io
+
 import numpy as np
 from matplotlib import colormaps
 from PIL import Image
 
-from cvrunner.errors import counted
-from cvrunner.evaluation.images import FOLD
+from cvrunner.core.phrases import counted
+from cvrunner.evaluation.image_level import FOLD
 from cvrunner.report.figures.style import (
     MOST_MAGNIFICATIONS,
     ONE_MAGNIFICATION,
@@ -29,15 +31,15 @@ def examples(results: Results) -> Drawing | str:
         return "Patient images are left out of this report."
     figure, axes = panels(2, len(shown), 3.5, 2.25 * max(len(shown), 1.5))
     for (label, column), panel in np.ndenumerate(axes):
-        if path := stored.examples.get((label, shown[column])):
-            with Image.open(path) as picture:
+        if content := stored.examples.get((label, shown[column])):
+            with Image.open(io.BytesIO(content)) as picture:
                 panel.imshow(np.asarray(picture), interpolation="none")
             which = f", {short(shown[column], 12)}" if stored.contrasted_magnifications else ""
             panel.set_title(short(results.classes[label], 12) + which)
             panel.set_axis_off()
         else:
             panel.remove()
-    kind = "synthetic image" if stored.record["synthetic"] else "image"
+    kind = "synthetic image" if stored.record.synthetic else "image"
     return Drawing(figure, f"The first {kind} of each class and magnification; none was picked by eye.")
 
 
@@ -67,7 +69,7 @@ def profiles(results: Results) -> Drawing | str:
     for panel, (label, own) in zip(axes, means.groupby("label"), strict=True):
         own = own.iloc[np.argsort(own.mean(axis=1))]
         mesh = panel.imshow(own.to_numpy(), colours, vmin=0, vmax=1, aspect="auto", interpolation="none")
-        panel.set_xticks(range(own.shape[1]), [short(name, 10) for name in own], rotation=90 * (own.shape[1] > 4))
+        panel.set_xticks(range(own.shape[1]), [short(name, 10) for name in own], rotation=90 if own.shape[1] > 4 else 0)
         panel.set(title=f"{short(results.classes[label])}: {counted(len(own), 'patient')}", yticks=[])
         if len(own) <= MOST_NAMED_PATIENTS:
             label_rows(panel, [short(who, 20) for _, who in own.index])

@@ -3,7 +3,8 @@
 import numpy as np
 from sklearn.metrics import precision_recall_curve, roc_curve
 
-from cvrunner.aggregation.decisions import THRESHOLD, confusion
+from cvrunner.core.outcome import called_positive
+from cvrunner.core.scores import confusion
 from cvrunner.report.figures.style import (
     BLUE,
     COLOURS,
@@ -79,7 +80,7 @@ def confusion_matrices(results: Results) -> Drawing:
     data, names = results.predictions, [short(name, 12) for name in results.classes]
     figure, axes = tiles(len(results.featured), 2.3)
     for panel, series in zip(axes, results.featured, strict=True):
-        repeats = [confusion(data.labels, p >= THRESHOLD).sum(axis=0) for p in data.probabilities[series]]
+        repeats = [confusion(data.labels, called_positive(p)).sum(axis=0) for p in data.probabilities[series]]
         counts = np.mean(repeats, axis=0).reshape(2, 2)
         shares = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
         panel.pcolormesh([-0.5, 0.5, 1.5], [-0.5, 0.5, 1.5], shares, cmap="Blues", vmin=0, vmax=1)

@@ -13,7 +13,6 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from cvrunner.evaluation.metrics import bin_of
-from cvrunner.store import Store
 
 # Okabe and Ito's palette, which colour-blind readers can tell apart. Shapes and dashes repeat what colour says.
 BLUE, VERMILION, GREEN, ORANGE, PURPLE, SKY = COLOURS = (
@@ -44,6 +43,10 @@ STYLE: Any = {
 }
 
 
+def figure_names(*stems: str) -> list[str]:
+    return [f"{stem}.{suffix}" for stem in stems for suffix in ("png", "pdf")]
+
+
 @dataclass(frozen=True)
 class Drawing:
     figure: Figure
@@ -57,19 +60,12 @@ def styled() -> Iterator[None]:
         yield
 
 
-def figure_names(*stems: str) -> list[str]:
-    return [f"{stem}.{suffix}" for stem in stems for suffix in ("png", "pdf")]
-
-
-def write_figure(figure: Figure, store: Store, stem: str) -> bytes:
-    """Writes a PNG and a PDF, and returns the PNG."""
+def figure_files(stem: str, figure: Figure) -> dict[str, bytes]:
     png, pdf = io.BytesIO(), io.BytesIO()
     figure.savefig(png, format="png", dpi=DPI)
     figure.set_layout_engine("none")  # laid out once, for both files
     figure.savefig(pdf, format="pdf", dpi=DPI, metadata={"CreationDate": None})
-    store.write(f"{stem}.png", png.getvalue())
-    store.write(f"{stem}.pdf", pdf.getvalue())
-    return png.getvalue()
+    return {f"{stem}.png": png.getvalue(), f"{stem}.pdf": pdf.getvalue()}
 
 
 def panels(rows: int, columns: int, height: float, width: float = WIDTH, **options: Any) -> tuple[Figure, np.ndarray]:

@@ -4,7 +4,6 @@ import numpy as np
 import pandas as pd
 from matplotlib.ticker import FormatStrFormatter, LogLocator, MaxNLocator, NullLocator
 
-from cvrunner.aggregation.methods import METHODS
 from cvrunner.report.figures.style import (
     BLUE,
     COLOURS,
@@ -29,7 +28,7 @@ CURVES = {
 
 def fold_parameters(results: Results) -> Drawing:
     stored = results.of_run.stored
-    backbones, folds = list(stored.record["backbones"]), stored.record["folds"]
+    backbones, folds = list(stored.record.backbones), stored.record.folds
     names = stored.contrasted_magnifications[:MOST_MAGNIFICATIONS]
     figure, axes = panels(len(backbones), 2 if names else 1, 0.6 + 1.9 * len(backbones))
     x, step = np.arange(len(folds)), -(-len(folds) // MOST_FOLD_TICKS)
@@ -49,7 +48,7 @@ def fold_parameters(results: Results) -> Drawing:
             right.plot(x + shift, own, MARKERS[style], color=COLOURS[style], markersize=3.5)
             right.set(ylim=(0, 1.05), ylabel="Magnification weight")
         for panel in row:
-            panel.set_xticks(x[::step], [f"{fold['repeat']}.{fold['fold']}" for fold in folds[::step]])
+            panel.set_xticks(x[::step], [f"{fold.repeat}.{fold.fold}" for fold in folds[::step]])
             panel.set(xlim=(-0.6, len(folds) - 0.4), xlabel="Repeat.fold")
     caption = "Fitted without the fold's held-out patients. A temperature above 1 softens an overconfident backbone."
     if not names:
@@ -60,7 +59,7 @@ def fold_parameters(results: Results) -> Drawing:
 
 def attention(results: Results) -> Drawing | str:
     stored = results.of_run.stored
-    methods = [name for name in stored.image_predictions if name in METHODS]
+    methods = [name for name in stored.image_predictions if name in stored.record.rules]
     if not methods:
         return "This run has no attention method."
     if not stored.contrasted_magnifications:
@@ -90,10 +89,10 @@ def attention(results: Results) -> Drawing | str:
 
 def curves(results: Results) -> Drawing | str:
     stored = results.of_run.stored
-    fits = {name: [fit for fit in stored.fits_of(name) if fit["history"]] for name in stored.record["backbones"]}
+    fits = {name: [fit for fit in stored.fits_of(name) if fit["history"]] for name in stored.record.backbones}
     fits = {name: own for name, own in fits.items() if own}
     if not fits:
-        frozen = stored.record["config"]["frozen"]
+        frozen = all(arm.frozen for arm in stored.record.arms.values())
         return "The backbones were frozen, so there are no epochs." if frozen else "The fits' histories are missing."
     columns = [name for name in CURVES if name in next(iter(fits.values()))[0]["history"][0]]
     figure, axes = panels(len(fits), len(columns), 2.3 * len(fits), max(3 * len(columns), 5))

@@ -1,0 +1,52 @@
+"""What a way of turning a patient's images into one probability must offer."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from cvrunner.aggregation.evidence import Evidence, Fitting, Parameters
+from cvrunner.core.series import PAIR, SELECTED, Series
+
+
+@dataclass(frozen=True)
+class Traits:
+    """All that is known of a rule apart from its code. run.json stores it, and the statistics follow it."""
+
+    description: str
+    version: int = 1  # part of each fold's name: raise it when a change alters probabilities
+    # `each` arm alone; the `pair` of primary and secondary; or the `primary`, with the secondary if there is one
+    uses: Literal["each", "pair", "primary"] = "each"
+    must_beat_platt: bool = False
+    # Its gap to `mean` grows and shrinks with the fitted temperature, which the paired tests must allow for.
+    follows_temperature: bool = False
+
+    @property
+    def moves_with_its_fit(self) -> bool:
+        """Whether the luck of one arm's training moves it as it moves `mean`, and so cancels between the two."""
+        return self.uses == "each" and not self.follows_temperature
+
+
+def _fits_nothing(fitting: Fitting) -> Parameters:
+    return {}
+
+
+@dataclass(frozen=True)
+class Rule:
+    """A fold's task carries its rules to the worker, which looks none up by name."""
+
+    name: str
+    traits: Traits
+    apply: Callable[[Evidence, Parameters], np.ndarray]  # (patients, width) probabilities
+    fit: Callable[[Fitting], Parameters] = _fits_nothing
+    attends: Callable[[Evidence, Parameters], np.ndarray] | None = None  # each image's share of its patient's score
+
+
+def series_of(arms: Sequence[str], rules: Sequence[Rule], selected: bool) -> list[Series]:
+    """The (backbone, method) of each column of results. `selected` adds the arms chosen inside each fold."""
+    several = len(arms) > 1
+    names = [*arms, *SELECTED] if selected and several else arms
+    each = [(name, rule.name) for name in names for rule in rules if rule.traits.uses == "each"]
+    joint = ("pair", "primary") if several else ("primary",)
+    return each + [(PAIR if several else arms[0], rule.name) for rule in rules if rule.traits.uses in joint]

@@ -1,0 +1,181 @@
+"""The command line. Heavy imports wait until a command needs them, so that --help is quick."""
+
+import signal
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+import cvrunner
+from cvrunner.cli.flags import AUDIT_FLAGS, DATA_FLAGS, FOLD_FLAGS, SHARED_FLAGS, TABLE_FLAGS, with_flags
+from cvrunner.core.design import Design
+from cvrunner.core.errors import InputError, RunError
+from cvrunner.core.versions import VERSION
+
+if TYPE_CHECKING:
+    from cvrunner.plan.config import Config
+    from cvrunner.report.results import Results
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+
+RunArgument = Annotated[Path, typer.Argument(metavar="RUN", help="A run folder.")]
+DRY_RUN_HELP = "Check the images, write the splits and estimate the cost; train nothing."
+DryRun = Annotated[bool, typer.Option("--dry-run", help=DRY_RUN_HELP)]
+
+
+@contextmanager
+def exit_status() -> Iterator[None]:
+    try:
+        yield
+    except (InputError, RunError) as error:
+        typer.echo(f"Error: {error}", err=True)
+        raise typer.Exit(2 if isinstance(error, InputError) else 1) from None
+    except OSError as error:
+        typer.echo(f"Error: {error}", err=True)
+        raise typer.Exit(1) from None
+    except (KeyboardInterrupt, SystemExit):  # once Ray runs, it turns SIGTERM into SystemExit
+        typer.echo("Stopped. Repeat the command to carry on.", err=True)
+        raise typer.Exit(130) from None
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        typer.echo(f"cvrunner {VERSION}")
+        raise typer.Exit
+
+
+@app.callback()
+def main(version: Annotated[bool, typer.Option("--version", callback=_print_version, is_eager=True)] = False) -> None:
+    """Patient-disjoint evaluation of image classifiers, with paired statistics."""
+
+
+@app.command()
+@with_flags({"Cross-validation": FOLD_FLAGS, **SHARED_FLAGS})
+def cv(dry_run: DryRun = False, **settings: Any) -> None:
+    """Run repeated stratified group cross-validation."""
+    with exit_status():
+        _study("cv", _config(**settings), dry_run)
+
+
+@app.command()
+@with_flags(SHARED_FLAGS)
+def fixed_split(dry_run: DryRun = False, **settings: Any) -> None:
+    """Run one patient-disjoint train, validation and test split."""
+    with exit_status():
+        _study("fixed-split", _config(**settings), dry_run)
+
+
+@app.command()
+def demo(out: Annotated[Path, typer.Option(help="Run folder.")] = Path("results/demo")) -> None:
+    """Cross-validate two small networks on a synthetic cohort. Downloads nothing."""
+    from cvrunner.commands.demo import demo_config
+
+    with exit_status(), demo_config(out) as config:
+        _study("cv", config)
+
+
+@app.command()
+def init(file: Annotated[Path, typer.Argument(help="The config to write.")] = Path("cvrunner.yaml")) -> None:
+    """Write a commented config to start from."""
+    from cvrunner.commands.init import write_starter
+
+    with exit_status():
+        write_starter(file)
+        typer.echo(f"Wrote {file}. Say in it where your images are.")
+
+
+@app.command()
+@with_flags({"Data": DATA_FLAGS, "Tables": TABLE_FLAGS, "Scores": AUDIT_FLAGS})
+def audit(
+    out: Annotated[Path, typer.Option(help="Folder for the findings.")] = Path("results/audit"),
+    scores: Annotated[bool, typer.Option(help="Also measure what a split by image would claim.")] = True,
+    **settings: Any,
+) -> None:
+    """Look for duplicates, misspelt ids and shortcuts, and measure the leak of a split by image."""
+    from cvrunner.commands.audit import audit
+    from cvrunner.report.terminal import Display, console
+
+    with exit_status():
+        audit(_config(**settings), out, scores, Display(console()))
+
+
+@app.command()
+@with_flags({"Tables": TABLE_FLAGS})
+def predict(
+    run: RunArgument,
+    data: Annotated[Path, typer.Option(help="The new patients: a table or folders, with or without labels.")],
+    out: Annotated[Path, typer.Option(help="CSV file of patients. NAME-images.csv goes beside it.")],
+    method: Annotated[list[str] | None, typer.Option(help="[BACKBONE/]METHOD. Repeatable. Default: all.")] = None,
+    allow_seen: Annotated[bool, typer.Option("--allow-seen", help="Score patients that the run trained on.")] = False,
+    **settings: Any,
+) -> None:
+    """Score new patients with a finished run. For research, not for diagnosis."""
+    with exit_status():
+        cvrunner.predict(run, data, out, methods=method or (), allow_seen=allow_seen, **settings)
+
+
+@app.command()
+def report(
+    run: RunArgument,
+    examples: Annotated[bool, typer.Option(help="Show example images of patients, if the run kept any.")] = True,
+) -> None:
+    """Rebuild a run's tables, figures and report.html from its stored predictions."""
+    from cvrunner.commands.report import rebuild_report
+
+    with exit_status():
+        _show(rebuild_report(run, examples), run / "report")
+
+
+@app.command()
+def compare(
+    sources: Annotated[list[Path], typer.Argument(metavar="TABLE_OR_RUN...", help="Prediction tables or run folders.")],
+    reference: Annotated[str, typer.Option(help="What every other method is compared with: [RUN:][BACKBONE/]METHOD.")],
+    out: Annotated[Path, typer.Option(help="Folder for the report.")] = Path("results/compare"),
+    positive: Annotated[list[str] | None, typer.Option(help="The label that a table's probabilities are of.")] = None,
+    ece_bins: Annotated[int, typer.Option(min=2, max=100, help="Bins of ECE and the reliability diagrams.")] = 5,
+    seed: Annotated[int, typer.Option(min=0, help="Seed of the bootstrap.")] = 42,
+) -> None:
+    """Compare predictions made anywhere, paired by patient."""
+    from cvrunner.commands.compare import compare, named
+
+    with exit_status():
+        _show(compare(named(sources), reference, out, positive or (), ece_bins, seed), out)
+
+
+@app.command()
+def status(run: RunArgument) -> None:
+    """Show the progress and the failures of a live or dead run."""
+    from cvrunner.commands.status import describe_status
+
+    with exit_status():
+        typer.echo("\n".join(describe_status(run)))
+
+
+def _config(config: Path | None = None, **overrides: Any) -> "Config":
+    from cvrunner.plan.config_file import load_config
+
+    return load_config(config, **overrides)
+
+
+def _study(design: Design, config: "Config", dry: bool = False) -> None:
+    from cvrunner.commands.dry_run import dry_run
+    from cvrunner.commands.run_study import run_study
+    from cvrunner.plan.study import prepare
+    from cvrunner.report.terminal import Display, console
+
+    # A scheduler ends a job with SIGTERM; that is an interruption like any other.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    study = prepare(design, config)
+    with Display(console()) as display:
+        if dry:
+            return dry_run(study, display)
+        results = run_study(study, display)
+    _show(results, study.config.out_path.absolute() / "report")
+
+
+def _show(results: "Results", folder: Path) -> None:
+    from cvrunner.report.terminal import console, show_results
+
+    show_results(results, folder, console())

@@ -1,0 +1,95 @@
+"""The flags that set config keys."""
+
+import inspect
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from rich.markup import escape
+
+# Each flag of a study sets the config key that it is listed under: type, flag, help.
+Flags = dict[str, tuple[Any, str, str]]
+TABLE_FLAGS: Flags = {
+    "positive": (list[str], "--positive", "A label that counts as positive, where that is not evident. Repeatable."),
+    "image_root": (Path, "--image-root", "Where a table's paths start. Default: the table's folder."),
+    **{
+        f"{role}_column": (str, f"--{role}-column", f"The table's name for its {role} column.")
+        for role in ("image", "patient", "label", "magnification", "group")
+    },
+}
+DATA_HELP = "A table of images, folders laid out as label/patient/[magnification/]image, or BreakHis."
+DATA_FLAGS: Flags = {
+    "data": (Path, "--data", f"{DATA_HELP} Default: $CVRUNNER_DATA."),
+    "config": (
+        Path,
+        "--config",
+        "A YAML file of settings, or laptop, paper, confirmatory or search. Flags override it.",
+    ),
+    "group_by": (str, "--group-by", "What no split may cut: group (the default), patient, or a column of sites."),
+    "duplicates": (str, "--duplicates", "Patients who share identical images: join their groups (default) or report."),
+}
+SHARED_FLAGS: dict[str, Flags] = {
+    "Data": {
+        **DATA_FLAGS,
+        "out": (Path, "--out", "Run folder; repeat the command to carry on in it. Default: results/COMMAND."),
+        "splits": (Path, "--splits", "Your own folds, or an earlier run's splits.csv."),
+        "examples": (bool, "--examples/--no-examples", "Keep example images for the report. Default: yes."),
+        "track": (list[str], "--track", "Also send curves and metrics to tensorboard or mlflow. Repeatable."),
+    },
+    "Tables": TABLE_FLAGS,
+    "Training": {
+        "backbones": (list[str], "--backbone", "A timm name, hf-hub:OWNER/NAME or ARCHITECTURE=FILE. Repeatable."),
+        "frozen": (bool, "--frozen/--no-frozen", "Embed each image once and fit logistic regressions."),
+        "pretrained": (bool, "--pretrained/--no-pretrained", "Start from pretrained weights. Default: yes."),
+        "select": (str, "--select", "Primary and secondary backbone: listed (the first two) or validation."),
+        "epochs": (int, "--epochs", "The most epochs a fit trains. Default: 30."),
+        "learning_rate": (float, "--learning-rate", "Default: 1e-4."),
+        "batch_size": (int, "--batch-size", "Default: 32."),
+        "schedule": (str, "--schedule", "plateau (stops early; the default) or cosine (fixed length)."),
+        "image_size": (int, "--image-size", "Side of the network's input, in pixels. Default: 224."),
+        "seed": (int, "--seed", "Seed of the splits and the training. Default: 42."),
+    },
+    "Machines": {
+        "executor": (str, "--executor", "ray (the default), or inline: in this process, without Ray."),
+        "address": (str, "--address", "A Ray cluster: HOST:PORT or auto. Default: $RAY_ADDRESS, else a private Ray."),
+        "gpus_per_fit": (float, "--gpus-per-fit", "0.5 packs two fits on a card. Default: 1 where there are GPUs."),
+        "cpus_per_fit": (int, "--cpus-per-fit", "Threads of each fit. Default: a share of the node."),
+        "max_concurrent_fits": (int, "--max-concurrent-fits", "Default: as many as the machines hold."),
+        "wait_minutes": (float, "--wait-minutes", "How long to wait for a node before giving up. Default: 30."),
+    },
+}
+FOLD_FLAGS: Flags = {
+    "folds": (int, "--folds", "Outer folds. Default: 5."),
+    "repeats": (int, "--repeats", "Default: 3."),
+    "inner_folds": (int, "--inner-folds", "Members of each fold. Default: 4."),
+}
+AUDIT_FLAGS: Flags = {
+    "backbones": (list[str], "--backbone", "The frozen backbone. Default: resnet50.a1_in1k."),
+    **{key: SHARED_FLAGS["Training"][key] for key in ("pretrained", "image_size", "seed")},
+    **{key: FOLD_FLAGS[key] for key in ("folds", "repeats")},
+}
+
+
+def with_flags(panels: dict[str, Flags]) -> Callable[[Any], Any]:
+    """Gives a command that takes `**settings` the signature that Typer reads."""
+
+    def decorate(command: Any) -> Any:
+        own = [each for each in inspect.signature(command).parameters.values() if each.kind != each.VAR_KEYWORD]
+        added = [
+            inspect.Parameter(
+                key,
+                inspect.Parameter.KEYWORD_ONLY,
+                default=None,
+                annotation=Annotated[
+                    kind | None, typer.Option(flag, help=escape(text), rich_help_panel=panel, show_default=False)
+                ],
+            )
+            for panel, flags in panels.items()
+            for key, (kind, flag, text) in flags.items()
+        ]
+        command.__signature__ = inspect.Signature(own + added)
+        command.__annotations__ = {each.name: each.annotation for each in own + added}
+        return command
+
+    return decorate

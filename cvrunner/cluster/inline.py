@@ -1,0 +1,46 @@
+"""Runs tasks one after another in this process."""
+
+import traceback
+from collections.abc import Callable, Sequence
+from contextlib import closing
+
+from cvrunner.cluster.node import Node, perform
+from cvrunner.cluster.resources import Resources, local_resources
+from cvrunner.cluster.task_queue import TaskQueue
+from cvrunner.cluster.tasks import Task
+from cvrunner.core.errors import TaskError
+from cvrunner.core.progress import Progress
+
+
+class InlineExecutor:
+    def __init__(self, progress: Progress, tick: Callable[[], None]) -> None:
+        self._progress, self._tick = progress, tick
+
+    def nodes(self) -> list[Resources]:
+        return [local_resources()]
+
+    def run(self, tasks: Sequence[Task]) -> None:
+        queue = TaskQueue(tasks, self._progress.changed)
+        while ready := queue.ready():
+            queue.take(ready[0])
+            self._run_one(ready[0], queue)
+
+    def _run_one(self, task: Task, queue: TaskQueue) -> None:
+        node = Node("inline", ["0"] if task.request.gpus else [])
+        with closing(perform(task.work(), task.request, node)) as events:
+            while True:
+                # Only the work's own errors fail the task. One in storing its result ends the run, as under Ray.
+                try:
+                    event, place = next(events)
+                except StopIteration:
+                    return queue.mark(task, "done")
+                except Exception as error:
+                    if not isinstance(error, TaskError):
+                        self._progress.say(traceback.format_exc().rstrip())
+                    return queue.fail(task, error)
+                if event is None:
+                    task.status.node = place["host"]
+                    queue.mark(task, "running")
+                else:
+                    task.receive(event, place)
+                self._tick()

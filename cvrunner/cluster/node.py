@@ -1,0 +1,70 @@
+"""The machine that a task runs on, as its work sees it."""
+
+import gc
+import os
+import socket
+import time
+from collections.abc import Callable, Generator, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import torch
+from threadpoolctl import threadpool_limits
+
+from cvrunner.cluster.resources import Request
+
+Place = dict[str, Any]  # where and when something was computed; it goes into fit.json
+
+
+@dataclass(frozen=True)
+class SharedFile:
+    name: str  # changes whenever the content does
+    path: Path  # on the driver, absolute
+
+
+@dataclass
+class Node:
+    name: str
+    cards: list[str]  # that this task was given
+    fetched: list[str] = field(default_factory=list)  # the files that it had to copy from the driver
+
+    @property
+    def gpu(self) -> bool:
+        return bool(self.cards) and torch.cuda.is_available()
+
+    def file(self, shared: SharedFile) -> Path:
+        return shared.path
+
+
+def perform(
+    work: Callable[[Node], Iterator[Any]], request: Request, node: Node
+) -> Generator[tuple[Any, Place], None, None]:
+    """Yields (event, where it happened), beginning with an event of None. It leaves the process as it found it."""
+    place = {
+        "host": socket.gethostname(),
+        "node": node.name,
+        "pid": os.getpid(),
+        "gpus": node.cards,
+        "device": torch.cuda.get_device_name() if node.gpu else "cpu",
+        "threads": request.cpus,
+        "started": time.time(),
+        "fetched": node.fetched,
+    }
+    yield None, place
+    threads, cards = torch.get_num_threads(), [torch.cuda.current_device()] if node.gpu else []
+    torch.set_num_threads(request.cpus)
+    try:
+        with threadpool_limits(request.cpus), torch.random.fork_rng(cards):
+            for event in work(node):
+                yield event, place | {"ended": time.time()}
+    finally:
+        torch.set_num_threads(threads)
+        if node.gpu:
+            release_memory()
+
+
+def release_memory() -> None:
+    gc.collect()
+    if torch.cuda.is_initialized():
+        torch.cuda.empty_cache()

@@ -1,0 +1,122 @@
+"""Starts a private Ray, or attaches to a cluster."""
+
+import logging
+import os
+import socket
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from cvrunner.cluster.resources import local_resources
+from cvrunner.core.errors import InputError
+
+NOWHERE = "http://127.0.0.1:9"
+# Ray puts sockets under the temporary folder, and a socket's path holds about 100 characters.
+LONGEST_TEMP_PATH = 24
+NO_REPORTS = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_USAGE_STATS_REPORT_URL": f"{NOWHERE}/",
+    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # would upload the working directory
+}
+# Each step on a CPU maps its activations anew. In huge pages that costs a small part of what it does in ordinary ones.
+HUGE_PAGES = {"THP_MEM_ALLOC_ENABLE": "1"}
+LOOPBACK_ONLY = {
+    # Despite its name, this works on Linux too. Without it Ray asks a public DNS server and listens on every interface.
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+    # A head node asks cloud metadata addresses who it is, and no setting stops that. A dead proxy does.
+    "http_proxy": NOWHERE,
+    "no_proxy": "127.0.0.1,localhost",
+}
+
+
+def cluster_address(setting: str | None) -> str | None:
+    """None for a private Ray."""
+    address = setting or os.environ.get("RAY_ADDRESS")
+    if address and "://" in address:
+        raise InputError(
+            f"The address {address} is not a head node's HOST:PORT. cvrunner runs on a node of the cluster: "
+            "start it there with --address auto, or send it with `ray job submit`."
+        )
+    return None if address in (None, "", "local") else address
+
+
+_private = False  # whether the Ray that this process is connected to is one that `connected` started
+
+
+def caller_has_ray() -> bool:
+    """Whether the calling program connected to a Ray of its own, which may be a cluster of any size."""
+    ray = sys.modules.get("ray")
+    return bool(ray and not _private and ray.is_initialized())
+
+
+@contextmanager
+def environment(values: dict[str, str]) -> Iterator[None]:
+    before = {name: os.environ[name] for name in values if name in os.environ}
+    os.environ.update(values)
+    try:
+        yield
+    finally:
+        for name in values:
+            os.environ.pop(name, None)
+        os.environ.update(before)
+
+
+@contextmanager
+def connected(address: str | None) -> Iterator[None]:
+    """A Ray that the caller started is used as it is, and left running."""
+    global _private
+    with environment(NO_REPORTS | ({} if address else LOOPBACK_ONLY | HUGE_PAGES)):
+        import ray  # reads the environment as it is imported
+
+        ours = not ray.is_initialized()
+        try:
+            if ours and address:
+                _attach(address)
+            elif ours:
+                _start()
+                _private = True
+        except BaseException:
+            ray.shutdown()
+            raise
+    try:
+        yield
+    finally:
+        if ours:
+            _private = False
+            ray.shutdown()
+
+
+def _start() -> None:
+    import ray
+
+    from cvrunner.cluster.ray_private import keep_to_loopback
+
+    keep_to_loopback()
+    resources = local_resources()
+    long_path = len(tempfile.gettempdir()) > LONGEST_TEMP_PATH and "RAY_TMPDIR" not in os.environ
+    with environment({"RAY_TMPDIR": "/tmp"} if long_path else {}):
+        ray.init(
+            address="local",
+            num_cpus=int(resources["CPU"]),
+            num_gpus=int(resources["GPU"]),
+            include_dashboard=False,
+            logging_level=logging.ERROR,
+            log_to_driver=False,
+        )
+
+
+def _attach(address: str) -> None:
+    import ray
+
+    try:
+        if address != "auto":
+            # Ray itself would try a dead address for many minutes.
+            host, _, port = address.rpartition(":")
+            socket.create_connection((host.strip("[]"), int(port)), timeout=10).close()
+        # By path: `ray job submit` copies this setting, and cannot copy a module.
+        code = {"py_modules": [str(Path(__file__).parents[1])], "env_vars": HUGE_PAGES}
+        ray.init(address, runtime_env=code, logging_level=logging.ERROR, log_to_driver=False)
+    except (OSError, ValueError, RuntimeError, ray.exceptions.RayError) as error:
+        raise InputError(f"Cannot join the Ray cluster at {address} (expected HOST:PORT or auto): {error}") from None

@@ -1,0 +1,185 @@
+"""Hands tasks to Ray, longest first, and tries again those whose worker or node was lost."""
+
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import ray
+from ray.exceptions import OutOfMemoryError, RayError, RayTaskError
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+from cvrunner.cluster.ray_cards import Cards
+from cvrunner.cluster.ray_files import Courier, clear_node_cache
+from cvrunner.cluster.ray_worker import Driver, perform_on_worker
+from cvrunner.cluster.resources import Request, Resources, describe_nodes
+from cvrunner.cluster.task_queue import TaskQueue
+from cvrunner.cluster.tasks import Task, Work
+from cvrunner.core.errors import RunError, TaskError
+from cvrunner.core.fingerprint import fingerprint
+from cvrunner.core.phrases import counted, duration
+from cvrunner.core.progress import Progress
+
+POLL_SECONDS = 0.5
+# Tasks beyond the free slots wait inside Ray, where an autoscaler sees them and a new node finds them.
+LEAST_BACKLOG = 8
+# A task may be sent to a worker that has just died; that costs a moment, and is not the task's fault.
+FALSE_STARTS = 32
+CLEAN_UP_SECONDS = 3
+
+# Ray would retry out-of-memory kills without end, so the attempts are counted here.
+_perform = ray.remote(max_retries=0, max_calls=0)(perform_on_worker)
+_clear_node_cache = ray.remote(num_cpus=0, max_retries=0)(clear_node_cache)
+
+
+@dataclass(frozen=True)
+class Limits:
+    attached: bool  # to a cluster that may grow
+    concurrent_fits: int | None
+    retries: int
+    wait_seconds: float
+
+
+@contextmanager
+def ray_executor(inputs: Path, limits: Limits, progress: Progress, tick: Callable[[], None]) -> Iterator["RayExecutor"]:
+    """`inputs` is the folder of the driver's files that tasks may ask for."""
+    executor = RayExecutor(inputs, limits, progress, tick)
+    try:
+        yield executor
+    finally:
+        with suppress(RayError):
+            executor.close()
+
+
+class RayExecutor:
+    def __init__(self, inputs: Path, limits: Limits, progress: Progress, tick: Callable[[], None]) -> None:
+        self._limits, self._progress, self._tick = limits, progress, tick
+        here = ray.get_runtime_context().get_node_id()
+        courier: Any = None
+        if limits.attached or len(self.nodes()) > 1:
+            courier = ray.remote(Courier).options(num_cpus=0, max_restarts=-1, max_task_retries=3, **_on(here))
+            courier = courier.remote(inputs)
+        self._driver = Driver(here, fingerprint(str(inputs)), courier)
+        self._queue = TaskQueue([], progress.changed)
+        self._flying: dict[Any, Task] = {}
+        self._cards = Cards()
+        self._false_starts: Counter[str] = Counter()
+        self._visited: set[str] = set()
+
+    def nodes(self) -> list[Resources]:
+        return [node["Resources"] for node in ray.nodes() if node["Alive"]]
+
+    def run(self, tasks: Sequence[Task]) -> None:
+        self._queue = TaskQueue(tasks, self._progress.changed)
+        last_active, announced = time.monotonic(), False
+        while self._queue.waiting or self._flying:
+            nodes = self.nodes()
+            self._submit(nodes)
+            requests = {stream: task.request for stream, task in self._flying.items()}
+            requests |= {reference: request for reference, (request, _) in self._cards.starting.items()}
+            ready, _ = ray.wait(list(requests), timeout=POLL_SECONDS)
+            for stream in ready and ray.wait(list(requests), num_returns=len(requests), timeout=0)[0]:
+                (self._receive if stream in self._flying else self._cards.arrived)(stream)
+            self._progress.changed()
+            self._tick()
+            if ready or not requests or any(task.status.state == "running" for task in self._flying.values()):
+                last_active, announced = time.monotonic(), False
+                continue
+            request = next(iter(requests.values()))
+            wanted = f"a node with {request} free; the cluster has {describe_nodes(nodes)}"
+            idle = time.monotonic() - last_active
+            if idle > self._limits.wait_seconds:
+                raise RunError(f"Gave up after {duration(idle)} of waiting for {wanted}. See --wait-minutes.")
+            if not announced and (not request.slots(nodes) or idle > 60):
+                self._progress.say(f"Waiting up to {duration(self._limits.wait_seconds)} for {wanted}.")
+                announced = True
+
+    def _submit(self, nodes: list[Resources]) -> None:
+        ready = self._queue.ready()
+        flying = Counter(task.request for task in self._flying.values())
+        fits = sum(task.status.kind != "fold" for task in self._flying.values())
+        windows = {request: self._window(request, nodes) for request in {task.request for task in ready}}
+        without_worker: Counter[Request] = Counter()
+        for task in ready:
+            request, is_fit = task.request, task.status.kind != "fold"
+            full = flying[request] >= windows[request] or (is_fit and fits == self._limits.concurrent_fits)
+            if full:
+                continue
+            flying[request] += 1
+            fits += is_fit
+            if request.gpus and not self._cards.has_idle(request):
+                without_worker[request] += 1
+                continue
+            self._queue.take(task)
+            self._flying[self._start(task, task.work())] = task
+        self._cards.provide(without_worker, {task.request for task in self._queue.waiting})
+
+    def _start(self, task: Task, work: Work) -> Any:
+        request = task.request
+        if request.gpus:
+            return self._cards.submit(request, task.name, work, request, self._driver)
+        return _perform.options(num_cpus=request.cpus, name=task.name).remote(work, request, self._driver)
+
+    def _window(self, request: Request, nodes: list[Resources]) -> int:
+        slots = request.slots(nodes)
+        return slots + max(slots, LEAST_BACKLOG) if self._limits.attached else max(slots, 1)
+
+    def _receive(self, stream: Any) -> None:
+        task = self._flying[stream]
+        try:
+            event, place = ray.get(next(stream))
+        except StopIteration:
+            del self._flying[stream]
+            self._cards.ended(stream, well=True)
+            self._queue.mark(task, "done")
+        except RayError as error:
+            del self._flying[stream]
+            if not self._cards.ended(stream, well=False):
+                ray.cancel(stream, force=False)
+            self._handle(task, error)
+        else:
+            if event is None:
+                self._visited.add(place["node"])
+                task.status.node = place["host"]
+                self._queue.mark(task, "running")
+            else:
+                task.receive(event, place)
+
+    def _handle(self, task: Task, error: RayError) -> None:
+        cause = error.cause if isinstance(error, RayTaskError) else error
+        if not isinstance(cause, RayError):
+            # The work itself raised, and would do so again.
+            self._queue.fail(task, cause)
+            return
+        loss = f"its worker or node was lost ({type(cause).__name__})"
+        if out_of_memory := isinstance(cause, OutOfMemoryError):
+            loss = "its node ran out of memory; lower --max-concurrent-fits or --batch-size"
+        if task.status.state == "waiting" and not out_of_memory and self._false_starts[task.name] < FALSE_STARTS:
+            self._false_starts[task.name] += 1
+        else:
+            task.status.losses += 1
+            if task.status.losses > self._limits.retries:
+                self._queue.fail(task, TaskError(f"gave up after {counted(task.status.losses, 'attempt')}: {loss}"))
+                return
+            self._progress.say(f"Trying {task.status.title} again: {loss}.")
+        self._queue.put_back(task)
+
+    def close(self) -> None:
+        """Stops what still runs, and removes the images from the nodes."""
+        self._cards.close()
+        for stream, task in self._flying.items():
+            if not task.request.gpus:
+                ray.cancel(stream, force=True)
+        alive = {node["NodeID"] for node in ray.nodes() if node["Alive"]}
+        others = (self._visited & alive) - {self._driver.node}
+        if clearing := [_clear_node_cache.options(**_on(node)).remote(node, self._driver.run) for node in others]:
+            ray.wait(clearing, num_returns=len(clearing), timeout=CLEAN_UP_SECONDS if self._flying else 60)
+        if self._driver.courier:
+            ray.kill(self._driver.courier)
+
+
+def _on(node: str) -> dict[str, Any]:
+    return {"scheduling_strategy": NodeAffinitySchedulingStrategy(node, soft=False)}

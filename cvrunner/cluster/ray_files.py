@@ -1,0 +1,54 @@
+"""Brings the driver's files to a node, once, with no shared file system."""
+
+import os
+import shutil
+import tempfile
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from filelock import FileLock
+
+from cvrunner.cluster.node import Node, SharedFile
+
+CHUNK_BYTES = 16 << 20
+
+
+class Courier:
+    """An actor beside the driver. Chunks keep a file of any size within a small object store."""
+
+    def __init__(self, root: Path) -> None:
+        self._root = root
+
+    def read(self, path: Path, offset: int) -> bytes:
+        with (self._root / path.name).open("rb") as file:
+            file.seek(offset)
+            return file.read(CHUNK_BYTES)
+
+
+def node_cache(node: str, run: str) -> Path:
+    return Path(os.environ.get("CVRUNNER_NODE_CACHE") or tempfile.gettempdir()) / f"cvrunner-{node[:16]}-{run}"
+
+
+def clear_node_cache(node: str, run: str) -> None:
+    shutil.rmtree(node_cache(node, run), ignore_errors=True)
+
+
+@dataclass
+class RemoteNode(Node):
+    """A node other than the driver's."""
+
+    cache: Path = field(kw_only=True)
+    read: Callable[[Path, int], bytes] = field(kw_only=True)
+
+    def file(self, shared: SharedFile) -> Path:
+        self.cache.mkdir(mode=0o700, parents=True, exist_ok=True)
+        copy, partial = self.cache / shared.name, self.cache / f"{shared.name}.partial"
+        with FileLock(self.cache / f"{shared.name}.lock"):
+            if not copy.exists():
+                with partial.open("wb") as file:
+                    while chunk := self.read(shared.path, file.tell()):
+                        file.write(chunk)
+                partial.replace(copy)
+                self.fetched.append(shared.name)
+        return copy

@@ -1,0 +1,56 @@
+"""What a task needs of a node, and what nodes have."""
+
+import math
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import joblib
+import torch
+
+from cvrunner.core.phrases import counted
+
+Resources = Mapping[str, float]
+
+# Each fit on a CPU takes several GB, so by default a large node runs a few fits of many threads.
+CPU_FITS_A_NODE = 4
+
+
+@dataclass(frozen=True)
+class Request:
+    cpus: int = 1
+    gpus: float = 0
+
+    def slots(self, nodes: Sequence[Resources]) -> int:
+        """How many such tasks the nodes hold at once."""
+
+        def on(node: Resources) -> int:
+            by_gpu = int(node.get("GPU", 0)) * int(1 / self.gpus + 1e-9) if self.gpus else math.inf
+            return int(min(node.get("CPU", 0) // self.cpus, by_gpu))
+
+        return sum(map(on, nodes))
+
+    def __str__(self) -> str:
+        return f"{counted(self.cpus, 'CPU')}" + (f" and {self.gpus:g} GPU" if self.gpus else "")
+
+
+def fit_request(nodes: Sequence[Resources], fits: int, cpus: int | None, gpus: float | None) -> Request:
+    """The user's request, or a GPU where there is one. The threads never depend on how many fits are left."""
+    if gpus is None:
+        gpus = 1 if any(node.get("GPU") for node in nodes) else 0
+    smallest = min((int(node["CPU"]) for node in nodes if node.get("CPU")), default=1)
+    sharing = min(math.ceil(fits / max(sum(bool(node.get("CPU")) for node in nodes), 1)), CPU_FITS_A_NODE)
+    return Request(cpus or (1 if gpus else max(1, smallest // sharing)), gpus)
+
+
+def describe_nodes(nodes: Sequence[Resources]) -> str:
+    kinds = [
+        f"{counted(int(node.get('CPU', 0)), 'CPU')} and {counted(int(node.get('GPU', 0)), 'GPU')}" for node in nodes
+    ]
+    return "; ".join(f"{counted(kinds.count(kind), 'node')} with {kind}" for kind in dict.fromkeys(kinds))
+
+
+def local_resources() -> dict[str, float]:
+    """Ray's own count ignores SLURM's share of a node, and takes Apple Silicon for a GPU."""
+    cpus = joblib.cpu_count()
+    return {"CPU": min(cpus, int(os.environ.get("SLURM_CPUS_ON_NODE", cpus))), "GPU": torch.cuda.device_count()}

@@ -1,0 +1,67 @@
+"""Reads new patients' labels so that they mean what a finished run's did."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import pandas as pd
+
+from cvrunner.cohort.labels import SIDE, named_labels, read_labels, require_labels
+from cvrunner.core.errors import InputError
+from cvrunner.core.outcome import Outcome
+from cvrunner.core.phrases import some
+
+
+@dataclass(frozen=True)
+class RunLabels:
+    sides: dict[str, int]  # each word of the run's cohort, to its label
+    outcome: Outcome
+
+    @classmethod
+    def of(cls, words: Sequence[str], positive: Sequence[str], outcome: Outcome) -> "RunLabels":
+        """`words` and `positive` are the run's. Without words, its files' names gave the classes."""
+        if not words:
+            return cls({name: label for label, name in enumerate(outcome.classes)}, outcome)
+        labels, _ = read_labels(pd.Series(words, dtype="str"), positive)
+        return cls(dict(zip(words, labels.tolist(), strict=True)), outcome)
+
+    def read(self, words: pd.Series, positive: Sequence[str]) -> tuple[pd.Series, Outcome]:
+        """Labels as 0 or 1, and the run's outcome. That is reversed if `positive` names the run's negative class."""
+        found, sides = set(words), self._with_evident_words()
+        wanted = named_labels(positive, found | set(sides))
+        require_labels(wanted, found | set(sides))
+        reverse = self._names_the_negative_class(wanted, found, sides)
+        if new_positives := set(wanted) - set(sides):
+            # The table has words of its own. Beside the positive ones, only a single other word is surely negative.
+            others = found - set(wanted)
+            sides = dict.fromkeys(others if len(others) == 1 else (), 0) | sides | dict.fromkeys(new_positives, 1)
+        if unknown := found - set(sides):
+            raise InputError(
+                f"The run never saw the labels {_quoted(unknown)}; it knows {_quoted(self.sides)}. Spell them as the "
+                f"run's are, or say with --positive which of the table's own words means '{self.outcome.positive}'."
+            )
+        labels = words.map(sides)
+        return (1 - labels, self.outcome.reversed()) if reverse else (labels, self.outcome)
+
+    def _with_evident_words(self) -> dict[str, int]:
+        """A run on benign and malignant also knows 0 and 1, no and yes, and so on."""
+        if not set(self.sides) <= set(SIDE):
+            return self.sides
+        turned = any(side != SIDE[word] for word, side in self.sides.items())
+        return {word: 1 - side if turned else side for word, side in SIDE.items()} | self.sides
+
+    def _names_the_negative_class(self, wanted: list[str], found: set[str], sides: dict[str, int]) -> bool:
+        named = {sides.get(word, 1) for word in wanted}
+        left_out = {word for word in found - set(wanted) - set(SIDE) if self.sides.get(word) in named}
+        # Under a run on benign and malignant, `--positive 0` might mean either class.
+        unclear = named == {0} and not set(wanted) <= set(self.sides)
+        if len(named) > 1 or left_out or unclear:
+            negative, positive = (_quoted(word for word, own in self.sides.items() if own == side) for side in (0, 1))
+            raise InputError(
+                f"--positive {', '.join(wanted)} is neither of the run's classes: it learnt to tell {positive} from "
+                f"{negative}. Name one of those, or leave --positive out."
+            )
+        return named == {0}
+
+
+def _quoted(words: Iterable[str]) -> str:
+    return some(f"'{word}'" for word in sorted(words))

@@ -1,0 +1,81 @@
+"""`cvrunner audit`: the checks of a run and the measured leak, without training a backbone."""
+
+from dataclasses import asdict
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import torch
+
+from cvrunner.audit.checks import Audit
+from cvrunner.audit.leak import folds_of_images, split_scores
+from cvrunner.core.errors import InputError
+from cvrunner.core.formats import table_files, table_names
+from cvrunner.core.progress import Progress
+from cvrunner.core.store import Store
+from cvrunner.engine.decoded import decode_cohort, temporary_inputs
+from cvrunner.engine.intake import inspect_cohort
+from cvrunner.models.device import best_precision
+from cvrunner.models.embedding import embed
+from cvrunner.models.learners import learner_named
+from cvrunner.models.networks import choose_backbone, fetch
+from cvrunner.plan.arms import least_crop_area
+from cvrunner.plan.config import Config
+from cvrunner.plan.data import configured_cohort
+from cvrunner.report.figures.split_scores import scores_by_split
+from cvrunner.report.figures.style import figure_files, figure_names, styled
+from cvrunner.runs.folder import RunFolder
+from cvrunner.runs.ownership import output_store
+from cvrunner.splits.cross_validation import CrossValidation
+
+BACKBONE = "resnet50.a1_in1k"
+OF_CHECKS = table_names("audit", "duplicates")
+OF_SCORES = [*table_names("split_scores"), *figure_names("leak")]
+
+
+def audit(config: Config, out: Path, scores: bool, progress: Progress) -> None:
+    if RunFolder(out).record():
+        raise InputError(f"--out {out} belongs to a run. Choose another folder.")
+    cohort, store = configured_cohort(config, out), output_store(out)
+    store.require_free(OF_CHECKS + OF_SCORES if scores else OF_CHECKS)
+    for line in cohort.describe():
+        progress.say(line)
+    if not scores:
+        _write_checks(inspect_cohort(cohort, config).audit, store, progress)
+        return
+
+    choice = choose_backbone((config.backbones or [BACKBONE])[0])
+    backbone, weights = fetch(choice, config.image_size, config.pretrained, config.seed)
+    out.mkdir(parents=True, exist_ok=True)
+    with temporary_inputs(out) as inputs:
+        shape = config.image_size, least_crop_area(config, learner_named(config.learner_name))
+        intake = inspect_cohort(cohort, config, lambda depth: decode_cohort(cohort, depth, *shape, inputs))
+        _write_checks(intake.audit, store, progress)
+        folds = folds_of_images(
+            intake.cohort, CrossValidation(config.folds, config.repeats, config.inner_folds, config.seed)
+        )
+
+        progress.say(f"Embedding the images with {choice.name}, to score each way to split.")
+        assert intake.decoded
+        gpu, rows = torch.cuda.is_available(), np.arange(len(cohort.images))
+        precision = best_precision(gpu) if config.precision == "auto" else config.precision
+        features = embed(backbone, precision, rows, intake.decoded.open(), weights, gpu)
+
+    table = split_scores(intake.cohort, folds, features, config.probe_c)
+    store.write_all(table_files("split_scores", table))
+    for unit, own in table.groupby("split_by", sort=False).mean().iterrows():
+        progress.say(f"Split by {unit}: image AUROC {own['image_auroc']:.2f}, patient AUROC {own['patient_auroc']:.2f}")
+    store.remove(*figure_names("leak"))
+    if config.figures:
+        kind = "synthetic images" if cohort.synthetic else "images"
+        size = f"{len(rows):,} {kind} of {len(cohort.patients):,} patients"
+        with styled():
+            store.write_all(figure_files("leak", scores_by_split(table, choice.name, size)))
+        progress.say(f"Figure: {out / 'leak.png'}")
+
+
+def _write_checks(done: Audit, store: Store, progress: Progress) -> None:
+    for finding in done.findings:
+        progress.say(f"{'Found' if finding.found else 'Clear'}: {finding.check}. {finding.text}")
+    store.write_all(table_files("audit", pd.DataFrame(map(asdict, done.findings))))
+    store.write_all(table_files("duplicates", done.duplicates))

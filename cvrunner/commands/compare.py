@@ -1,0 +1,109 @@
+"""`cvrunner compare`: the paired statistics for predictions made anywhere."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import pandas as pd
+
+from cvrunner.cohort.sheets import Sheet
+from cvrunner.core.errors import InputError
+from cvrunner.core.fingerprint import bytes_fingerprint, file_fingerprint
+from cvrunner.core.formats import as_csv
+from cvrunner.core.outcome import Outcome
+from cvrunner.core.phrases import some
+from cvrunner.core.series import Series, find_series, series_name
+from cvrunner.evaluation.aligned import series_in
+from cvrunner.evaluation.imported import groups_in_two_folds, paired_by_patient, read_predictions
+from cvrunner.report.build import COMPARISON_REPORT, write_report
+from cvrunner.report.results import Results
+from cvrunner.runs.folder import RunFolder
+from cvrunner.runs.ownership import output_store
+from cvrunner.runs.stored import read_run
+
+
+@dataclass(frozen=True)
+class Compared:
+    """One table or run."""
+
+    patients: pd.DataFrame
+    outcome: Outcome
+    provenance: str
+    synthetic: bool = False
+    # Only a run can say what its methods are. A table's `mean` may be anything.
+    of_one_fit: Collection[Series] = ()
+
+    def under(self, name: str) -> "Compared":
+        patients = self.patients.assign(backbone=f"{name}:" + self.patients["backbone"])
+        of_one_fit = {(f"{name}:{backbone}", method) for backbone, method in self.of_one_fit}
+        return replace(self, patients=patients, of_one_fit=of_one_fit)
+
+
+def compare(
+    sources: Mapping[str, Sheet], reference: str, out: Path | None, positive: Sequence[str], bins: int, seed: int
+) -> Results:
+    if not sources:
+        raise InputError("There is nothing to compare.")
+    if out:
+        _require_free(out, [source for source in sources.values() if isinstance(source, Path)])
+
+    read = {name: _read(source, positive) for name, source in sources.items()}
+    if len(read) > 1:
+        read = {name: each.under(name) for name, each in read.items()}
+    else:
+        reference = reference.removeprefix(f"{next(iter(read))}:")
+    tables = [each.patients.astype({"repeat": "str", "fold": "str"}) for each in read.values()]
+    table = paired_by_patient(pd.concat(tables, ignore_index=True))
+
+    series = series_in(table)
+    if len(series) < 2:
+        raise InputError(f"There is only one method, {series_name(series[0])}; a comparison needs two.")
+    notes = [f"The images of {name} are synthetic." for name, each in read.items() if each.synthetic]
+    if cut := groups_in_two_folds(table):
+        notes.append(f"These groups lie in more than one fold of a repeat, so the predictions may leak: {some(cut)}.")
+    chosen = find_series(reference, series)
+    results = Results(
+        table,
+        reference=chosen,
+        pairs=[(each, chosen) for each in series if each != chosen],
+        of_one_fit={own for each in read.values() for own in each.of_one_fit},
+        classes=next(iter(read.values())).outcome.classes,
+        bins=bins,
+        seed=seed,
+        notes=notes,
+        sources={name: each.provenance for name, each in read.items()},
+    )
+    if out:
+        write_report(results, output_store(out))
+    return results
+
+
+def named(sources: Sequence[Sheet]) -> dict[str, Sheet]:
+    """Under the shortest endings of their paths that tell them apart. DataFrames are table1, table2 and so on."""
+    paths = [source if isinstance(source, Path) else Path(f"table{n}") for n, source in enumerate(sources, 1)]
+    parts = [(path if path.is_dir() else path.with_suffix("")).resolve().parts for path in paths]
+    for depth in range(1, max(map(len, parts), default=1) + 1):
+        names = ["/".join(own[-depth:]).replace(":", "") for own in parts]
+        if len(set(names)) == len(names):
+            return dict(zip(names, sources, strict=True))
+    raise InputError(f"Each source needs a name of its own: {some(paths)}.")
+
+
+def _require_free(out: Path, sources: Sequence[Path]) -> None:
+    if RunFolder(out).record() or (out.name == "report" and RunFolder(out.parent).record()):
+        raise InputError(f"--out {out} belongs to a run. Choose another folder.")
+    for path in sources:
+        if path.resolve() in {(out / name).resolve() for name in COMPARISON_REPORT}:
+            raise InputError(f"The results would overwrite {path}. Choose another --out.")
+    output_store(out).require_free(COMPARISON_REPORT)
+
+
+def _read(source: Sheet, positive: Sequence[str]) -> Compared:
+    if isinstance(source, Path) and source.is_dir():
+        run = read_run(RunFolder(source))
+        record, patients = run.record, run.patients("test")
+        provenance = f"a {record.design} run with data fingerprint {record.data_fingerprint}"
+        return Compared(patients, record.outcome, provenance, record.synthetic, record.of_one_fit(series_in(patients)))
+    patients, outcome = read_predictions(source, positive)
+    digest = file_fingerprint(source) if isinstance(source, Path) else bytes_fingerprint(as_csv(patients))
+    return Compared(patients, outcome, f"a table with fingerprint {digest}")

@@ -1,0 +1,30 @@
+"""`cvrunner demo`: the settings of a small study on a synthetic cohort."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from cvrunner.cohort.synthetic import write_synthetic_cohort
+from cvrunner.plan.config import Config
+from cvrunner.plan.config_file import load_config
+
+DEMO: dict[str, Any] = {
+    "backbones": ["test_resnet", "test_convnext"],
+    "pretrained": False,
+    "image_size": 48,
+    "epochs": 6,
+    "learning_rate": 2e-3,
+    "batch_size": 16,
+    "schedule": "cosine",
+    "repeats": 2,
+}
+
+
+@contextmanager
+def demo_config(out: Path) -> Iterator[Config]:
+    """Its cohort exists only inside the block."""
+    with TemporaryDirectory() as data:
+        write_synthetic_cohort(Path(data))
+        yield load_config(data=data, out=out, **DEMO)

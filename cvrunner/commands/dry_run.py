@@ -1,0 +1,48 @@
+"""`--dry-run`: checks the images, writes the cohort and the splits, and estimates the cost. Downloads no weights."""
+
+from cvrunner.core.errors import InputError
+from cvrunner.core.progress import Progress
+from cvrunner.engine.estimate import describe_cost
+from cvrunner.engine.intake import inspect_cohort
+from cvrunner.engine.machines import Machines, open_executor, require_local_room
+from cvrunner.engine.plan_summary import describe_plan
+from cvrunner.engine.speed_ups import SpeedUps
+from cvrunner.engine.splitting import checked_splits
+from cvrunner.models.networks import fetch
+from cvrunner.plan.plan import Plan, count_fits
+from cvrunner.plan.study import Study
+from cvrunner.report.tracking import require_trackers
+from cvrunner.runs.folder import RunFolder
+
+
+def dry_run(study: Study, progress: Progress) -> None:
+    config, folder = study.config, RunFolder(study.config.out_path.absolute())
+    require_trackers(config)
+    for line in study.cohort.describe():
+        progress.say(line)
+
+    with folder.claimed():
+        intake = inspect_cohort(study.cohort, config)
+        splits = checked_splits(study, intake, folder, progress)
+        for line in describe_plan(study, splits):
+            progress.say(line)
+        if folder.record():
+            progress.say(f"Dry run: {folder.path} holds a run already, so nothing was written.")
+        else:
+            folder.write_cohort(intake.cohort.images, splits, intake.audit.duplicates)
+            progress.say(f"Dry run: wrote images.parquet and splits.csv in {folder.path}.")
+
+        try:
+            require_local_room(config)
+        except InputError as error:  # the plan may be meant for other machines
+            progress.say(f"There is no estimate of the cost. {error}")
+            return
+        backbones = {arm.name: fetch(arm.backbone, config.image_size, False, config.seed)[0] for arm in study.arms}
+        executor = open_executor(config, folder.scratch.inputs.path(), progress, lambda: None)
+        with Machines(config, count_fits(splits, study.arms), executor, progress) as machines:
+            precision = machines.hardware()["precision"] if config.precision == "auto" else config.precision
+            plan = Plan(study, intake.cohort.images, splits, backbones, precision)
+            speed_ups = SpeedUps(plan, machines, progress)
+            speed_ups.pack_cards()
+            for line in describe_cost(plan, speed_ups.timings(), machines.slots()):
+                progress.say(line)

@@ -1,0 +1,16 @@
+"""`cvrunner init`: writes a commented config to start from."""
+
+import shlex
+from pathlib import Path
+
+from cvrunner.core.errors import InputError
+from cvrunner.plan.config_file import PRESETS
+
+
+def write_starter(file: Path) -> None:
+    starter = (PRESETS / "starter.yaml").read_text().replace("cvrunner.yaml", shlex.quote(str(file)))
+    try:
+        with file.open("x") as config:
+            config.write(starter)
+    except FileExistsError:
+        raise InputError(f"{file} exists already. Give another name.") from None

@@ -1,0 +1,118 @@
+"""`cvrunner predict`: scores new patients with a finished run."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from cvrunner.aggregation.rules.interface import series_of
+from cvrunner.core.errors import InputError
+from cvrunner.core.formats import as_csv
+from cvrunner.core.phrases import bullets, counted, some
+from cvrunner.core.progress import Progress
+from cvrunner.core.series import find_series
+from cvrunner.engine.decoded import temporary_inputs
+from cvrunner.engine.new_patients import decode_as_the_run, read_new_patients, seen_patients
+from cvrunner.engine.scoring import fitted_members, folds_with_weights, score_patients, stored_rules
+from cvrunner.evaluation.aligned import Predictions
+from cvrunner.evaluation.metrics import metrics_table
+from cvrunner.plan.config import Config
+from cvrunner.runs.folder import RunFolder
+from cvrunner.runs.ownership import output_store
+from cvrunner.runs.stored import read_run
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """docs/your-data.md explains the columns. `metrics` is None without labels."""
+
+    patients: pd.DataFrame
+    images: pd.DataFrame
+    metrics: pd.DataFrame | None
+
+
+def predict(
+    path: Path,
+    data: Path | pd.DataFrame,
+    out: Path | None,
+    methods: list[str],
+    allow_seen: bool,
+    reading: dict[str, Any],
+    progress: Progress,
+) -> Prediction:
+    folder = RunFolder(path)
+    run = read_run(folder)
+    record, rules = run.record, stored_rules(run.record)
+    series = series_of(list(record.arms), rules, record.config.select == "validation")
+    wanted = [find_series(text, series, record.primary) for text in methods] or series
+    folds = folds_with_weights(record, folder)
+
+    cohort = read_new_patients(run, data, reading)
+    if out:
+        _require_free(out, "label" in cohort.images, data, folder)
+    for line in cohort.describe():
+        progress.say(line)
+    if record.has_sites_as_groups:
+        progress.say("Warning: this run did not keep its groups, so relatives of its patients cannot be recognised.")
+
+    with temporary_inputs() as inputs:
+        decoded = decode_as_the_run(cohort, record, inputs, progress)
+        seen = _allowed(seen_patients(run, folds, cohort, decoded.looks), allow_seen)
+        progress.say(f"Scoring with {counted(sum(len(fold.fits) for fold in folds), 'member')}.")
+        members = fitted_members(record, folder, folds, series, decoded.open())
+        patients, images = score_patients(run, members, rules, cohort)
+
+    patients = patients[[each in wanted for each in zip(patients["backbone"], patients["method"], strict=True)]]
+    patients = patients.reset_index(drop=True)
+    if allow_seen:
+        patients["seen"] = patients["patient"].isin(seen)
+    warning = (
+        f"{counted(len(seen), 'patient')} took part in training, so this is no external validation" if seen else ""
+    )
+    if warning:
+        progress.say(f"Warning: {warning}.")
+    prediction = Prediction(patients, images, _metrics(patients, record.config, warning))
+    if out:
+        _write(prediction, out, progress)
+    return prediction
+
+
+def _file_names(out: Path) -> list[str]:
+    return [out.name, f"{out.stem}-images.csv", f"{out.stem}-metrics.csv"]
+
+
+def _require_free(out: Path, labelled: bool, data: Path | pd.DataFrame, folder: RunFolder) -> None:
+    if out.suffix.lower() != ".csv" or out.is_dir():
+        raise InputError(f"--out {out} must name a .csv file.")
+    taken = [folder.report.path(), folder.path / "splits.csv", folder.path / "duplicates.csv"]
+    for path in map(out.with_name, _file_names(out)):
+        for other in (*taken, *([data] if isinstance(data, Path) else [])):
+            if path.resolve().is_relative_to(other.resolve()):
+                raise InputError(f"{path} would overwrite or lie inside {other}. Choose another --out.")
+    output_store(out.parent).require_free(_file_names(out) if labelled else _file_names(out)[:2])
+
+
+def _allowed(seen: dict[str, set[str]], allow_seen: bool) -> set[str]:
+    if seen and not allow_seen:
+        heading = "The run was trained on these patients. Leave them out, or score them anyway with --allow-seen:"
+        raise InputError(bullets(heading, (f"{reason}: {some(sorted(who))}" for reason, who in seen.items())))
+    return set().union(*seen.values())
+
+
+def _metrics(patients: pd.DataFrame, config: Config, warning: str) -> pd.DataFrame | None:
+    if "label" not in patients:
+        return None
+    metrics = metrics_table(Predictions.of(patients.assign(repeat=0, fold=0)), config.ece_bins, config.seed)
+    metrics = metrics[metrics["metric"] != "auroc_per_fold"].reset_index(drop=True)
+    return metrics.assign(note=warning) if warning else metrics
+
+
+def _write(prediction: Prediction, out: Path, progress: Progress) -> None:
+    store, tables = output_store(out.parent), (prediction.patients, prediction.images, prediction.metrics)
+    for name, table in zip(_file_names(out), tables, strict=True):
+        if table is None:
+            store.remove(name)  # of other patients
+        else:
+            store.write(name, as_csv(table))
+            progress.say(f"Wrote {store.path(name)}")

@@ -1,0 +1,15 @@
+"""`cvrunner report`: rebuilds a run's report from its stored predictions."""
+
+from pathlib import Path
+
+from cvrunner.report.build import IN_RUN_FOLDER, report_run
+from cvrunner.report.results import Results
+from cvrunner.runs.folder import RunFolder
+
+
+def rebuild_report(path: Path, examples: bool) -> Results:
+    """It draws the figures even of a run that left them out."""
+    folder = RunFolder(path)
+    folder.require_record()
+    with folder.claimed(IN_RUN_FOLDER):
+        return report_run(folder, examples)

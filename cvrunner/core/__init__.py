@@ -1,0 +1,1 @@
+"""What every layer uses: errors, fingerprints, safe files, progress and the outcome."""

@@ -1,0 +1,22 @@
+"""Names derived from content."""
+
+import hashlib
+import json
+from pathlib import Path
+
+LENGTH = 20
+ANY_FINGERPRINT = f"[0-9a-f]{{{LENGTH}}}"  # as a regular expression
+
+
+def fingerprint(*content: object) -> str:
+    """A name for JSON-like values that changes whenever they do."""
+    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:LENGTH]
+
+
+def bytes_fingerprint(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:LENGTH]
+
+
+def file_fingerprint(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:LENGTH]

@@ -1,0 +1,48 @@
+"""Tables and JSON, to and from the bytes of a file."""
+
+import io
+import json
+from typing import Any
+
+import pandas as pd
+
+
+def as_json(value: object) -> bytes:
+    return json.dumps(value, indent=1).encode() + b"\n"
+
+
+def from_json(content: bytes | None) -> Any:
+    """None if the file is missing or cut short."""
+    try:
+        return json.loads(content or b"")
+    except ValueError:
+        return None
+
+
+def from_parquet(content: bytes | None) -> pd.DataFrame | None:
+    """None if the file is missing or cut short."""
+    try:
+        return pd.read_parquet(io.BytesIO(content or b""))
+    except (OSError, ValueError):
+        return None
+
+
+def as_parquet(table: pd.DataFrame) -> bytes:
+    return table.to_parquet(index=False)
+
+
+def as_csv(table: pd.DataFrame) -> bytes:
+    """Safe to open in a spreadsheet."""
+    text = table.select_dtypes(["str", "object"])
+    # The apostrophe keeps a spreadsheet from running the cell as a formula.
+    quoted = {name: text[name].astype("str").str.replace(r"^([=+\-@\t\r])", r"'\1", regex=True) for name in text}
+    return table.assign(**quoted).to_csv(index=False, lineterminator="\n").encode()
+
+
+def table_names(*stems: str) -> list[str]:
+    return [f"{stem}.{suffix}" for stem in stems for suffix in ("csv", "parquet")]
+
+
+def table_files(stem: str, table: pd.DataFrame) -> dict[str, bytes]:
+    """A CSV, and a Parquet copy that keeps every id exactly."""
+    return {f"{stem}.csv": as_csv(table), f"{stem}.parquet": as_parquet(table)}

@@ -1,0 +1,31 @@
+"""The phrases that messages share."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+def nearest(word: str, valid: Iterable[str]) -> str:
+    """A sentence that names the valid word most like `word`."""
+    spellings = {option.lower(): option for option in valid}
+    return f"Did you mean '{spellings[get_close_matches(word.lower(), spellings, n=1, cutoff=0)[0]]}'?"
+
+
+def some(names: Iterable[object], most: int = 10, separator: str = ", ") -> str:
+    """The first few names, and how many more there are."""
+    listed = [str(name) for name in names]
+    more = f" and {len(listed) - most:,} more" if len(listed) > most else ""
+    return separator.join(listed[:most]) + more
+
+
+def bullets(heading: str, lines: Iterable[str]) -> str:
+    return "\n".join([heading, *(f"  - {line}" for line in lines)])
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def duration(seconds: float) -> str:
+    if seconds < 90:
+        return f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"

@@ -1,0 +1,76 @@
+"""The state of each task, and the listener that is told of it."""
+
+import time
+from dataclasses import dataclass, field
+from typing import Literal
+
+from cvrunner.core.phrases import duration
+
+Stage = Literal["waiting", "running", "done", "failed", "skipped"]
+PLURALS = {"embedding": "embeddings", "rung": "trial rungs", "search": "searches", "fit": "fits", "fold": "folds"}
+
+
+@dataclass
+class TaskState:
+    title: str
+    kind: Literal["fit", "fold", "embedding", "rung", "search", "check"]  # a rung is one stretch of a trial
+    cost: float = 0  # floating-point operations, roughly; 0 for work that an earlier command did
+    state: Stage = "waiting"
+    epoch: int = 0
+    epochs: int = 0  # the most that it may train
+    node: str = ""
+    losses: int = 0
+    error: str = ""
+
+    @property
+    def lets_others_follow(self) -> bool:
+        """A search goes on without a trial that failed."""
+        return self.state == "done" or (self.state, self.kind) == ("failed", "rung")
+
+    @property
+    def activity(self) -> str:
+        return f"{self.title}: epoch {self.epoch}/{self.epochs}" if self.epochs else self.title
+
+
+@dataclass
+class Progress:
+    """A listener, which a display subclasses. `say` is for lines that stay, and `changed` follows each update."""
+
+    tasks: dict[str, TaskState] = field(default_factory=dict)
+    started: float = field(default_factory=time.time)
+
+    def say(self, line: str) -> None:
+        pass
+
+    def changed(self, task: TaskState | None = None) -> None:
+        pass
+
+    def having(self, state: Stage) -> list[TaskState]:
+        return [task for task in self.tasks.values() if task.state == state]
+
+    def counts(self) -> str:
+        parts = []
+        for kind, plural in PLURALS.items():
+            if states := [task.state for task in self.tasks.values() if task.kind == kind]:
+                extra = [f"{states.count(state)} {state}" for state in ("running", "failed") if state in states]
+                parts.append(", ".join([f"{plural} {states.count('done')}/{len(states)} done", *extra]))
+        return "; ".join(parts)
+
+    def fraction_done(self) -> float:
+        """Of this command's work. Running fits are expected to stop where the finished ones did."""
+        stopped = [task.epoch for task in self.having("done") if task.epoch and task.cost]
+
+        def share(task: TaskState) -> float:
+            if task.state not in ("waiting", "running"):
+                return 1
+            expected = sum(stopped) / len(stopped) if stopped else task.epochs
+            return task.epoch / max(expected, task.epoch + 0.5)
+
+        total = sum(task.cost for task in self.tasks.values())
+        return sum(task.cost * share(task) for task in self.tasks.values()) / total if total else 0
+
+    def summary(self) -> str:
+        done = self.fraction_done()
+        if not 0 < done < 1:
+            return self.counts()
+        return f"{self.counts()}; about {duration((time.time() - self.started) * (1 - done) / done)} left"

@@ -1,0 +1,1 @@
+"""Runs what a plan still lacks."""

@@ -1,0 +1,46 @@
+"""The task that calibrates and aggregates one fold, after its fits."""
+
+from functools import partial
+
+import numpy as np
+import pandas as pd
+
+from cvrunner.aggregation.fold_logits import FoldLogits
+from cvrunner.aggregation.fold_result import FoldResult
+from cvrunner.cluster.node import Place
+from cvrunner.cluster.resources import Request
+from cvrunner.cluster.tasks import Task, Work
+from cvrunner.core.progress import TaskState
+from cvrunner.engine.backlog import Backlog
+from cvrunner.engine.disk import Reserve
+from cvrunner.engine.on_node import aggregate
+from cvrunner.plan.plan import PlannedFold
+
+# Nominal, for the order of tasks and the time left
+FOLD_COST = 6e10
+
+
+def fold_task(fold: PlannedFold, backlog: Backlog, reserve: Reserve) -> Task:
+    plan = backlog.plan
+
+    def attempt() -> Work:
+        logits = FoldLogits(
+            design=plan.study.design,
+            outcome=plan.outcome,
+            bags=plan.bags,
+            labels=plan.patients["label"].to_numpy(),
+            groups=pd.factorize(plan.patients["group"])[0],
+            roles=fold.roles,
+            logits=[{name: backlog.logits(key) for name, key in member.items()} for member in fold.fits],
+            rules=plan.study.rules,
+            select=plan.config.select == "validation",
+            seed=int(np.random.SeedSequence([plan.config.seed, fold.repeat, fold.fold]).generate_state(1)[0]),
+        )
+        return partial(aggregate, logits)
+
+    def receive(result: FoldResult, _: Place) -> None:
+        fitted_on = backlog.logits_fingerprint(fold)
+        reserve.save(partial(backlog.folder.save_fold, fold.name, result, plan.patients, fitted_on))
+
+    status = TaskState(fold.title, "fold", FOLD_COST)
+    return Task(fold.name, status, Request(), attempt, receive, fold.fit_keys & backlog.fit_keys)

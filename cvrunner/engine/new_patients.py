@@ -1,0 +1,82 @@
+"""Reads the patients that a finished run is to score, and finds those that it has seen."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from cvrunner.audit.duplicates import Look
+from cvrunner.cohort.cohort import NO_MAGNIFICATION, Cohort
+from cvrunner.cohort.listing import COLUMN_ROLES
+from cvrunner.cohort.reader import read_cohort
+from cvrunner.cohort.run_labels import RunLabels
+from cvrunner.core.errors import InputError
+from cvrunner.core.phrases import some
+from cvrunner.core.progress import Progress
+from cvrunner.core.store import Store
+from cvrunner.engine.decoded import Decoded, decode_cohort
+from cvrunner.engine.intake import clipping
+from cvrunner.models.learners import learner_named
+from cvrunner.plan.arms import least_crop_area
+from cvrunner.plan.config_file import load_config
+from cvrunner.plan.data import reading_of
+from cvrunner.runs.record import FoldRecord, RunRecord
+from cvrunner.runs.stored import StoredRun
+from cvrunner.sources.depth import Depths
+
+# What may differ between the run's table and the new one
+READING_KEYS = ("image_root", "positive", *(f"{role}_column" for role in COLUMN_ROLES))
+
+
+def read_new_patients(run: StoredRun, data: Path | pd.DataFrame, settings: dict[str, Any]) -> Cohort:
+    """As the run's table was read, unless `settings` say otherwise."""
+    if unknown := set(settings) - set(READING_KEYS):
+        raise InputError(f"predict does not take {some(sorted(unknown))}; it takes {', '.join(READING_KEYS)}.")
+    record = run.record
+    columns = {key: getattr(record.config, key) for key in READING_KEYS if key.endswith("_column")}
+    given = {key: value for key, value in settings.items() if value is not None}
+    reading = replace(
+        reading_of(load_config(**columns | given)),
+        run_labels=RunLabels.of(record.label_words, record.config.positive, record.outcome),
+        # New patients need not have a label or a group, whatever the run's table called those columns.
+        may_lack=("label", "group"),
+    )
+    levels = ("patient",) if run.magnifications == [NO_MAGNIFICATION] else ("patient", "magnification")
+    cohort = read_cohort(data, reading, [levels, ("label", *levels)])
+    if new := set(cohort.images["magnification"]) - set(run.magnifications):
+        raise InputError(
+            f"The run knows the magnifications {some(run.magnifications)}, but the new images have {some(sorted(new))}."
+        )
+    if "label" not in cohort.images:
+        return replace(cohort, outcome=reading.labels(pd.Series([], dtype="str"))[1])
+    return cohort
+
+
+def decode_as_the_run(cohort: Cohort, record: RunRecord, inputs: Store, progress: Progress) -> Decoded:
+    depths, depth = Depths.of(cohort.paths), record.bit_depth
+    if depths.of_cohort > depth and not record.config.intensity:
+        raise InputError(f"These images use {depths.of_cohort} bits, but the run's use {depth}. Scale them to match.")
+    if clipped := clipping(cohort, depths, depth):
+        progress.say(f"Note: {clipped}")
+    area = min(least_crop_area(record.config, learner_named(arm.learner)) for arm in record.arms.values())
+    return decode_cohort(cohort, depth, record.config.image_size, area, inputs)
+
+
+def seen_patients(run: StoredRun, folds: list[FoldRecord], cohort: Cohort, looks: list[Look]) -> dict[str, set[str]]:
+    """Those who trained or calibrated a member, by the first reason that applies to each."""
+    splits = run.splits[run.splits["repeat"].isin([fold.repeat for fold in folds])]
+    trained = run.images[run.images["patient"].isin(splits.loc[splits["role"] != "test", "patient"])]
+    groups = {part for group in trained["group"] for part in (group, *group.split("+"))}  # of groups that were joined
+    # Empty glass is the same in everyone's slides.
+    pixels, images = set(trained["pixel_hash"]), cohort.images
+    matches = {
+        "by id": images["patient"].isin(trained["patient"]),
+        "by their group": images["group"].isin(groups),
+        "by an image's pixels": [look.pixel_hash in pixels and not look.is_blank for look in looks],
+    }
+    seen: dict[str, set[str]] = {}
+    for reason, rows in matches.items():
+        if new := set(images.loc[rows, "patient"]).difference(*seen.values()):
+            seen[reason] = new
+    return seen

@@ -1,0 +1,81 @@
+"""What each kind of task does on its node."""
+
+import os
+import platform
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+
+from cvrunner.aggregation.fold_logits import FoldLogits
+from cvrunner.aggregation.fold_result import FoldResult, run_fold
+from cvrunner.cluster.node import Node, SharedFile
+from cvrunner.models.backbone import Backbone
+from cvrunner.models.device import best_precision, cpu_abilities
+from cvrunner.models.embedding import embed
+from cvrunner.models.fit import EpochEnd, FitJob, FitResult, Trained
+from cvrunner.models.learners.interface import Learner
+from cvrunner.models.recipe import Recipe
+from cvrunner.models.timing import Timing, time_steps
+from cvrunner.sources.pixel_cache import PixelCache, PixelIndex
+
+
+@dataclass(frozen=True)
+class SharedPixels:
+    file: SharedFile
+    index: PixelIndex
+
+    def open(self, node: Node) -> PixelCache:
+        return PixelCache(node.file(self.file), self.index)
+
+
+@dataclass(frozen=True)
+class SharedFeatures:
+    file: SharedFile
+
+    def open(self, node: Node) -> np.ndarray:
+        return np.load(node.file(self.file), mmap_mode="r")
+
+
+SharedItems = SharedPixels | SharedFeatures
+
+
+def inspect_hardware(node: Node) -> Iterator[dict[str, object]]:
+    yield {
+        "precision": best_precision(node.gpu),
+        "gpu": torch.cuda.get_device_name() if node.gpu else None,
+        "cpu": cpu_abilities().get("cpu_name", platform.machine()),
+        "cores": os.cpu_count(),
+    }
+
+
+def measure_steps(backbone: Backbone, recipe: Recipe, precision: str, trains: bool, node: Node) -> Iterator[Timing]:
+    yield time_steps(backbone, recipe, precision, trains, node.gpu)
+
+
+def train(
+    learner: Learner, job: FitJob, items: SharedItems, start: SharedFile | None, node: Node
+) -> Iterator[EpochEnd | FitResult]:
+    yield from learner.fit(job, items.open(node), node.file(start).read_bytes() if start else None, node.gpu)
+
+
+def predict_again(
+    learner: Learner, job: FitJob, items: SharedItems, earlier: FitResult, node: Node
+) -> Iterator[FitResult]:
+    """For a finished fit that has not seen all of the images that it must score."""
+    assert earlier.weights and job.scored is not None
+    opened, trained = items.open(node), Trained(job.backbone, job.precision, job.outcome, earlier.weights)
+    logits = np.full((len(opened), job.outcome.width), np.nan, np.float32)
+    logits[job.scored] = learner.predict(trained, opened, job.scored, node.gpu)
+    yield replace(earlier, logits=logits)
+
+
+def embed_rows(
+    backbone: Backbone, precision: str, rows: np.ndarray, pixels: SharedPixels, weights: SharedFile, node: Node
+) -> Iterator[np.ndarray]:
+    yield embed(backbone, precision, rows, pixels.open(node), node.file(weights).read_bytes(), node.gpu)
+
+
+def aggregate(fold: FoldLogits, node: Node) -> Iterator[FoldResult]:
+    yield run_fold(fold)

@@ -1,0 +1,47 @@
+"""The optional speed-ups that are chosen from timed steps."""
+
+from functools import partial
+
+from cvrunner.core.phrases import counted
+from cvrunner.core.progress import Progress
+from cvrunner.engine.estimate import fits_a_card, repays_compiling
+from cvrunner.engine.machines import Machines
+from cvrunner.engine.on_node import measure_steps
+from cvrunner.models.timing import Timing
+from cvrunner.plan.plan import Plan, PlannedFit
+from cvrunner.sources.pixel_cache import cache_bytes
+
+
+class SpeedUps:
+    def __init__(self, plan: Plan, machines: Machines, progress: Progress) -> None:
+        self._plan, self._machines, self._progress = plan, machines, progress
+        self._timings: dict[str, Timing] = {}
+
+    def timings(self) -> dict[str, Timing]:
+        """Of each arm, on a node that fits run on. They are taken once."""
+        plan = self._plan
+        for arm in (arm for arm in plan.arms if arm.name not in self._timings):
+            self._progress.say(f"Timing a few steps of {arm.name}.")
+            steps = partial(measure_steps, plan.backbones[arm.name], arm.recipe, plan.precision, not arm.is_frozen)
+            self._timings[arm.name] = self._machines.ask(f"the timing of {arm.name}", steps, self._machines.request())
+        return self._timings
+
+    def pack_cards(self) -> None:
+        """Shares each card among as many fits as its memory holds, if the config asks for that."""
+        config, machines = self._plan.config, self._machines
+        if config.pack_gpus and config.executor == "ray" and machines.request().gpus and machines.hardware()["gpu"]:
+            images = 2 * cache_bytes(len(self._plan.images), config.image_size) if config.images_on_gpu else 0
+            sharing = fits_a_card(list(self.timings().values()), images)
+            machines.share_cards(sharing)
+            self._progress.say(f"Each card holds {counted(sharing, 'fit')}.")
+
+    def arms_to_compile(self, fits: list[PlannedFit]) -> set[str]:
+        names, when = {fit.arm.name for fit in fits if not fit.arm.is_frozen}, self._plan.config.compile
+        if when != "auto":
+            return names if when == "always" else set()
+        own = {name: [fit for fit in fits if fit.arm.name == name] for name in names}
+        return {
+            name
+            for name in names
+            if repays_compiling(self._plan, own[name], self.timings()[name], self._machines.slots())
+        }

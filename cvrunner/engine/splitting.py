@@ -1,0 +1,58 @@
+"""Splits an audited cohort, once it is known to suit its run folder."""
+
+import pandas as pd
+
+from cvrunner.cohort.cohort import patients_of
+from cvrunner.core.errors import InputError
+from cvrunner.core.phrases import counted, some
+from cvrunner.core.progress import Progress
+from cvrunner.engine.intake import Intake
+from cvrunner.plan.study import Study, split_cohort
+from cvrunner.runs.folder import RunFolder
+
+
+def checked_splits(study: Study, intake: Intake, folder: RunFolder, progress: Progress) -> pd.DataFrame:
+    changes = _require_same_cohort(intake, folder)
+    for note in (*(finding.text for finding in intake.audit.findings if finding.found), *changes):
+        progress.say(f"Note: {note}")
+    splits = split_cohort(study, intake.cohort)
+    if not study.config.intensity:
+        _require_depth_from_training(intake, splits)
+    return splits
+
+
+def _require_same_cohort(intake: Intake, folder: RunFolder) -> list[str]:
+    """The same cohort has the same patients and labels, and mostly the same pixels. Returns a note on any change."""
+    images, stored, record = intake.cohort.images, folder.images(), folder.record()
+    if stored is None or not record:
+        return []
+    old, new = ({*zip(each["patient"], each["label"], strict=True)} for each in map(patients_of, (stored, images)))
+    changed = int((~images["pixel_hash"].isin(stored["pixel_hash"])).sum())
+    if old != new:
+        reason = f"these patients are new, missing or relabelled: {some(sorted({who for who, _ in old ^ new}), 5)}"
+    elif 2 * changed > len(images):
+        reason = f"{changed:,} of the {len(images):,} images have other pixels"
+        if record.bit_depth != intake.bit_depth:
+            reason += f", as it read them with `intensity: {{depth: {record.bit_depth}}}`"
+    else:
+        return [f"{counted(changed, 'image')} changed since the last command in this folder."] if changed else []
+    raise InputError(f"{folder.path} holds a run on a different cohort: {reason}. Choose another --out.")
+
+
+def _require_depth_from_training(intake: Intake, splits: pd.DataFrame) -> None:
+    """One depth scales every image, so each fold must come to that depth without its held-out patients."""
+    images, depth = intake.cohort.images, intake.bit_depth
+    if "bit_depth" not in images:
+        return
+    of_patient = images.groupby("patient")["bit_depth"].max()
+    fitted_on = splits[splits["role"] != "test"]
+    of_fold = fitted_on["patient"].map(of_patient).groupby([fitted_on["repeat"], fitted_on["fold"]]).max()
+    # A fold that trains on 8-bit files alone has nothing to scale.
+    if len(lower := of_fold[of_fold.between(1, depth - 1)]):
+        deepest = images.loc[images["bit_depth"] == depth, "image"]
+        raise InputError(
+            f"The images that use {depth} bits are all held out in one fold, whose other images use {lower.min()}: "
+            f"{some(deepest, 5)}. They would set the scale of images that it trains on. State the depth in the "
+            f"config: `intensity: {{depth: {lower.min()}}}` reads brighter values as white, and "
+            f"`intensity: {{depth: {depth}}}` keeps them."
+        )

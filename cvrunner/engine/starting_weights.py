@@ -1,0 +1,30 @@
+"""Gets each arm's backbone, and puts its weights where tasks can ask for them."""
+
+from cvrunner.cluster.node import SharedFile
+from cvrunner.models.backbone import Backbone
+from cvrunner.models.networks import fetch
+from cvrunner.plan.plan import Plan
+from cvrunner.plan.study import Study
+from cvrunner.runs.folder import RunFolder
+
+
+def fetch_backbones(study: Study, folder: RunFolder) -> dict[str, Backbone]:
+    config, backbones = study.config, {}
+    for arm in study.arms:
+        backbones[arm.name], weights = fetch(arm.backbone, config.image_size, config.pretrained, config.seed)
+        folder.scratch.inputs.write(weights_file(backbones[arm.name], folder).name, weights)
+    return backbones
+
+
+def weights_file(backbone: Backbone, folder: RunFolder) -> SharedFile:
+    name = f"weights-{backbone.digest}.safetensors"
+    return SharedFile(name, folder.scratch.inputs.path(name))
+
+
+def keep_frozen_backbones(plan: Plan, folder: RunFolder) -> None:
+    """A probe is nothing without its backbone, and the machine that predicts may have no model hub."""
+    if plan.config.keep_weights == "none":
+        return
+    for backbone in (plan.backbones[arm.name] for arm in plan.arms if arm.is_frozen):
+        if not folder.has_backbone(backbone.digest):
+            folder.save_backbone(backbone.digest, weights_file(backbone, folder).path.read_bytes())

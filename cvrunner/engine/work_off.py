@@ -1,0 +1,92 @@
+"""Turns a backlog into tasks, and runs them."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cache
+from typing import Any
+
+from cvrunner.cluster.resources import Request
+from cvrunner.cluster.tasks import Task
+from cvrunner.core.errors import RunError
+from cvrunner.core.phrases import bullets, counted
+from cvrunner.core.progress import Progress
+from cvrunner.engine.attempts import Attempts
+from cvrunner.engine.backlog import Backlog
+from cvrunner.engine.disk import Reserve, is_full, plan_bytes, require_space, reserve_bytes
+from cvrunner.engine.embedding_tasks import Embeddings
+from cvrunner.engine.fit_tasks import fit_task
+from cvrunner.engine.fold_tasks import fold_task
+from cvrunner.engine.machines import Machines
+from cvrunner.engine.on_node import SharedPixels
+from cvrunner.engine.search_tasks import Searching
+from cvrunner.engine.speed_ups import SpeedUps
+from cvrunner.plan.plan import PlannedFit
+from cvrunner.runs.folder import RunFolder
+
+
+def make_room(backlog: Backlog, machines: Machines, speed_ups: SpeedUps) -> dict[str, Any] | None:
+    """Settles how the fits share the machines, and checks the disk. Returns their hardware; None without fits."""
+    if not backlog.fits:
+        return None
+    speed_ups.pack_cards()
+    needed = plan_bytes(backlog.plan, backlog.fits, machines.slots())
+    require_space(backlog.folder, needed, "The fits and their checkpoints need")
+    return machines.hardware()
+
+
+def work_off(
+    backlog: Backlog, pixels: Callable[[], SharedPixels], machines: Machines, speed_ups: SpeedUps, progress: Progress
+) -> None:
+    """`pixels` may have to decode the cohort, so it is called only if a task needs them, and at most once."""
+    if not backlog.folds:
+        return
+    reserve = Reserve(backlog.folder.scratch.inputs, reserve_bytes(backlog.plan))
+    pixels, compiled, tasks = cache(pixels), speed_ups.arms_to_compile(backlog.fits), []
+    for arm in backlog.plan.arms:
+        if not (fits := [fit for fit in backlog.fits if fit.arm.name == arm.name]):
+            continue
+        if arm.is_frozen:
+            embeddings = Embeddings(arm, backlog.plan, backlog.folder)
+            first = embeddings.tasks(pixels, machines.request())
+            attempts = Attempts(backlog, embeddings.features, Request(), False, progress)
+        else:
+            pixels()  # now, and not while other tasks wait for the driver
+            first, attempts = [], Attempts(backlog, pixels, machines.request(), arm.name in compiled, progress)
+        tasks += first + _training_tasks(fits, attempts, reserve, frozenset(task.name for task in first))
+    tasks += [fold_task(fold, backlog, reserve) for fold in backlog.folds]
+
+    progress.tasks |= {task.name: task.status for task in tasks}
+    progress.started = time.time()  # start-up says nothing about the time left
+    machines.run(tasks)
+    if failed := [
+        task.status for task in tasks if task.status.state == "failed" and not task.status.lets_others_follow
+    ]:
+        heading = f"The run is incomplete: {counted(len(failed), 'task')} failed. Finished fits are kept."
+        raise RunError(bullets(heading, (f"{status.title}: {status.error}" for status in failed)))
+
+
+def _training_tasks(fits: list[PlannedFit], attempts: Attempts, reserve: Reserve, after: frozenset[str]) -> list[Task]:
+    """One arm's searches that have no winner yet, and its fits."""
+    plan, folder = attempts.backlog.plan, attempts.backlog.folder
+    searches = [key for key in dict.fromkeys(fit.search for fit in fits) if key and not folder.search(key)]
+    tasks = [task for key in searches for task in Searching(plan.searches[key], attempts).tasks(after)]
+    return tasks + [
+        fit_task(fit, attempts, reserve, after.union(key for key in searches if key == fit.search)) for fit in fits
+    ]
+
+
+@contextmanager
+def tidy_scratch(folder: RunFolder) -> Iterator[None]:
+    """Removes the decoded images however the block ends, and explains a full disk."""
+    folder.scratch.inputs.clear()
+    try:
+        yield
+    except OSError as error:
+        if not is_full(error):
+            raise
+        raise RunError(
+            f"The disk of {folder.path} is full. Finished fits are kept: free some space and repeat the command."
+        ) from None
+    finally:
+        folder.scratch.inputs.clear()

@@ -1,0 +1,22 @@
+"""The patients on whom methods disagree."""
+
+import numpy as np
+import pandas as pd
+
+from cvrunner.evaluation.aligned import Predictions, per_patient
+
+
+def drivers(differences: np.ndarray) -> np.ndarray:
+    """Up to three patients with the largest differences, largest first."""
+    top = np.argsort(-np.abs(differences), kind="stable")[:3]
+    return top[differences[top] != 0]
+
+
+def decisions_wrong(data: Predictions) -> pd.DataFrame:
+    """For patients whose decision changes, the share of repeats that each method gets wrong; most divided first."""
+    shares = {
+        series: 1 - per_patient("accuracy", p, data.labels).mean(axis=0) for series, p in data.probabilities.items()
+    }
+    table = pd.DataFrame(shares, pd.Index(data.patients, name="patient")).rename_axis(columns=["backbone", "method"])
+    agreement = (table.mean(axis=1) - 0.5).abs()
+    return table.loc[agreement[agreement < 0.5].sort_values(kind="stable").index]

@@ -1,0 +1,9 @@
+"""Where networks come from. To use another library, add its Encoder to ENCODERS."""
+
+from cvrunner.models.encoders.interface import Encoder
+from cvrunner.models.encoders.timm_models import Timm
+
+# Asked in this order. timm takes any name, so it comes last.
+ENCODERS: list[Encoder] = [
+    Timm(),
+]

@@ -1,0 +1,40 @@
+"""What a library of networks must offer."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import ClassVar
+
+import torch
+
+from cvrunner.models.backbone import BackboneChoice
+
+
+class Encoder(ABC):
+    name: ClassVar[str]  # stored with each backbone
+
+    @abstractmethod
+    def choose(self, text: str) -> BackboneChoice | None:
+        """Checks what `--backbone` said, and downloads nothing. None if the text is meant for another encoder."""
+
+    @abstractmethod
+    def load(self, choice: BackboneChoice, image_size: int, pretrained: bool) -> "Loaded":
+        """On the driver. Weights that cannot be had raise an error, and are never replaced by random ones."""
+
+    @abstractmethod
+    def blank(self, architecture: str, arguments: dict) -> torch.nn.Module:
+        """The network that `load` gave, with any weights and without a model hub."""
+
+    def with_head(self, network: torch.nn.Module, image_size: int, width: int) -> torch.nn.Module:
+        """From images to (batch, width) logits."""
+        with torch.no_grad():
+            features = network.eval()(torch.zeros(1, 3, image_size, image_size)).shape[1]
+        return torch.nn.Sequential(network, torch.nn.Linear(features, width))
+
+
+@dataclass(frozen=True)
+class Loaded:
+    network: torch.nn.Module  # from (batch, 3, size, size) to (batch, features)
+    architecture: str  # with `arguments`, what `blank` needs
+    arguments: dict
+    mean: list[float]  # of each colour, from 0 to 1
+    std: list[float]

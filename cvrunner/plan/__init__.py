@@ -1,0 +1,1 @@
+"""Turns settings into arms, and into fits that are named by their content."""

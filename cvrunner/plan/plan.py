@@ -1,0 +1,165 @@
+"""The fits and folds of a run, each named by its content."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from cvrunner.aggregation import AGGREGATION_VERSION
+from cvrunner.aggregation.evidence import Bags
+from cvrunner.cohort.cohort import data_fingerprint, patients_of
+from cvrunner.core.design import Design
+from cvrunner.core.fingerprint import fingerprint
+from cvrunner.core.natural_order import natural_value, naturally_sorted
+from cvrunner.models.backbone import Backbone
+from cvrunner.models.fit import Examples
+from cvrunner.plan.arms import Arm
+from cvrunner.plan.config import Config
+from cvrunner.plan.study import Study
+from cvrunner.splits.members import fold_roles
+
+
+@dataclass(frozen=True)
+class PlannedFit:
+    key: str
+    title: str
+    arm: Arm
+    train: np.ndarray  # masks over patients
+    stop: np.ndarray
+    scored: np.ndarray
+    keep_weights: bool
+    search: str | None = None  # the key of the search whose winner it trains with
+
+    @property
+    def seed(self) -> int:
+        return int(self.key[:8], 16)
+
+
+@dataclass(frozen=True)
+class PlannedSearch:
+    key: str
+    trial: PlannedFit  # what each trial trains on, and is scored on
+
+
+@dataclass(frozen=True)
+class PlannedFold:
+    name: str
+    repeat: int
+    fold: int
+    roles: np.ndarray  # (members, patients)
+    fits: list[dict[str, str]]  # for each member, each arm's name to the key of its fit
+    searches: dict[str, str]  # the same for the arms that search
+
+    @property
+    def title(self) -> str:
+        return f"aggregators of repeat {self.repeat} fold {self.fold}"
+
+    @property
+    def fit_keys(self) -> frozenset[str]:
+        return frozenset(key for member in self.fits for key in member.values())
+
+
+def member_patients(roles: np.ndarray, arm: Arm) -> tuple[np.ndarray, np.ndarray]:
+    """Who a member trains and stops on. Without early stopping, two folds can share a member."""
+    return roles == "train", (roles == "validation") & arm.stops_early
+
+
+def count_fits(splits: pd.DataFrame, arms: Sequence[Arm]) -> int:
+    """Needs neither pixels nor weights."""
+    members = [member for roles in fold_roles(splits).values() for member in roles]
+
+    def of(arm: Arm) -> int:
+        distinct = {np.concatenate(member_patients(member, arm)).tobytes() for member in members}
+        return len(members if arm.search else distinct)
+
+    return sum(map(of, arms))
+
+
+def as_split(config: Config, design: Design, splits: pd.DataFrame) -> Config:
+    """With the numbers of folds that there really are, which a user's own file decides."""
+    counts = splits[["repeat", "fold", "inner"]].nunique().tolist()
+    found = dict(zip(("repeats", "folds", "inner_folds"), counts, strict=True))
+    return config.model_copy(update=found) if design == "cv" and config.splits else config
+
+
+class Plan:
+    def __init__(
+        self, study: Study, images: pd.DataFrame, splits: pd.DataFrame, backbones: dict[str, Backbone], precision: str
+    ) -> None:
+        """`images` is the audited cohort's, with pixel_hash. `backbones` has each arm's, by its name."""
+        self.study, self.arms, self.outcome = study, study.arms, study.cohort.outcome
+        self.config = as_split(study.config, study.design, splits)
+        self.images, self.splits, self.backbones, self.precision = images, splits, backbones, precision
+        self.patients, self.magnifications = patients_of(images), naturally_sorted(images["magnification"])
+        self.bags = Bags.of(images, self.patients["patient"], self.magnifications)
+        self.data = data_fingerprint(images)
+        self._labels = images["label"].to_numpy()
+        # By content, so that renaming or moving files changes no result.
+        by_content = images.sort_values(["patient", "pixel_hash"])
+        self._content_order = by_content.index.to_numpy()
+        pixels = by_content.groupby(["patient", "label"])["pixel_hash"].agg(list)
+        self._contents = np.array([fingerprint(str(who), int(label), own) for (who, label), own in pixels.items()])
+
+        self.fits: dict[str, PlannedFit] = {}
+        self.searches: dict[str, PlannedSearch] = {}
+        self.folds = [self._add_fold(repeat, fold, roles) for (repeat, fold), roles in fold_roles(splits).items()]
+
+    def _add_fold(self, repeat: int, fold: int, roles: np.ndarray) -> PlannedFold:
+        searches = {arm.name: self._add_search(arm, roles[0], repeat, fold) for arm in self.arms if arm.search}
+        keys = [
+            {
+                arm.name: self._add_fit(arm, member, repeat, f"{fold}.{inner}", searches.get(arm.name))
+                for arm in self.arms
+            }
+            for inner, member in enumerate(roles)
+        ]
+        name = f"r{repeat}-f{fold}-{fingerprint(self._aggregation(), self.data, roles.tolist(), keys)}"
+        return PlannedFold(name, repeat, fold, roles, keys, searches)
+
+    def _aggregation(self) -> list[object]:
+        """All that decides a fold's result, apart from its patients and its fits."""
+        # A version of 1 stays out, as in the names of stored folds.
+        rules = [
+            rule.name if rule.traits.version == 1 else (rule.name, rule.traits.version) for rule in self.study.rules
+        ]
+        settings = [AGGREGATION_VERSION, list(self.backbones), rules, self.config.select, self.config.seed]
+        if len(set(map(natural_value, self.magnifications))) < len(self.magnifications):
+            settings.append(self.magnifications)  # a stored fold may hold S1 and S01 in the other order
+        return settings
+
+    def _key(self, arm: Arm, train: np.ndarray, judges: np.ndarray, *search: object) -> str:
+        network = self.backbones[arm.name].key(self.precision)
+        patients = self._contents[train].tolist(), self._contents[judges].tolist()
+        return fingerprint(network, arm.learner.identity(arm.recipe, self.config.seed), *patients, *search)
+
+    def _add_search(self, arm: Arm, roles: np.ndarray, repeat: int, fold: int) -> str:
+        """On the fold's first member, which never meets the fold's held-out patients."""
+        assert arm.search
+        (train, stop), judges = member_patients(roles, arm), roles == "validation"
+        # A searched strength scales the augmentation as it is set.
+        block = arm.search.model_dump(exclude_none=True), self.config.seed, arm.settings.augmentation(1.0)
+        key = self._key(arm, train, judges, block)
+        title = f"search of {arm.name} repeat {repeat} fold {fold}"
+        self.searches.setdefault(key, PlannedSearch(key, PlannedFit(key, title, arm, train, stop, judges, False)))
+        return key
+
+    def _add_fit(self, arm: Arm, roles: np.ndarray, repeat: int, member: str, search: str | None) -> str:
+        train, stop = member_patients(roles, arm)
+        key = self._key(arm, train, stop, *filter(None, [search]))
+        keep = self.config.keep_weights == "all" or (self.config.keep_weights == "first_repeat" and repeat == 0)
+        # Only a fixed split's attention networks read in-sample logits.
+        scored = ~train | (self.study.design == "fixed-split")
+        title = f"{arm.name} repeat {repeat} member {member}"
+        self.fits.setdefault(key, PlannedFit(key, title, arm, train, stop, scored, keep, search))
+        return key
+
+    def examples(self, patients: np.ndarray) -> Examples:
+        rows = self._content_order[patients[self.bags.patient[self._content_order]]]
+        return Examples.of(rows, self.bags.patient, self._labels)
+
+    def rows(self, patients: np.ndarray) -> np.ndarray:
+        return np.flatnonzero(patients[self.bags.patient])
+
+    def image_count(self, patients: np.ndarray) -> int:
+        return len(self.rows(patients))

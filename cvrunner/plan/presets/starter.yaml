@@ -1,0 +1,41 @@
+# Check it:  cvrunner cv --config cvrunner.yaml --dry-run
+# Run it:    cvrunner cv --config cvrunner.yaml
+# Flags override this file. Relative paths start at the working directory.
+
+# A table (CSV, TSV, Excel or Parquet) with one row an image, or a folder laid out as label/patient/[magnification/]image.
+data: images.csv
+out: results/study
+
+# The table's columns, where they have other names than these.
+# image_column: image
+# patient_column: patient
+# label_column: label
+# magnification_column: magnification  # optional; any categories: a scale, a view, a stain
+# group_column: group                  # optional; patients who must stay together
+
+# image_root: scans                    # where the table's paths start; by default, its own folder
+# positive: [tumour]                   # needed unless the labels are like 0/1, true/false or benign/malignant
+# group_by: site                       # a column of sites, which no split may cut
+# splits: folds.csv                    # your own folds: patient, fold
+
+folds: 5
+repeats: 3
+
+# Any timm name, hf-hub:OWNER/NAME, or ARCHITECTURE=FILE. The first is the primary.
+backbones:
+  - resnet50.a1_in1k
+  - resnet18.a1_in1k
+
+# A frozen backbone with logistic regressions takes minutes on a laptop. With a GPU, set this to false to fine-tune.
+frozen: true
+# epochs: 30
+# learning_rate: 1.0e-4                # 1.0e-3 suits a few hundred images
+# image_size: 224
+
+# Name your question before you see results: these comparisons are corrected among themselves, which gives them more power.
+# primary_comparisons:
+#   - {method: hierarchical, reference: mean}
+
+# examples: false                      # keep patients' images out of the report and the run folder
+# executor: ray                        # or inline: in this process, without Ray
+# address: auto                        # a Ray cluster; by default, this machine alone

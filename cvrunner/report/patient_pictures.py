@@ -1,0 +1,26 @@
+"""Takes patients' pictures out of a run folder."""
+
+import re
+from pathlib import Path
+
+from cvrunner.report.build import PAGE
+from cvrunner.report.figures.style import figure_names
+from cvrunner.runs.folder import RunFolder
+
+ON_THE_PAGE = re.compile(rb'<figure id="figure-examples">(?:(?!</figure>).)*?<img .*?</figure>', re.DOTALL)
+
+
+def remove_patient_pictures(folder: RunFolder) -> list[Path]:
+    """From `examples/` and from every report, earlier ones too. Returns the files that are not cvrunner's to change."""
+    folder.examples.clear()
+    left = []
+    for report in folder.reports():
+        drawn = figure_names("figures/examples")
+        report.remove(*drawn)
+        left += [report.path(name) for name in drawn if report.exists(name)]
+        page, found = ON_THE_PAGE.subn(b"", report.read(PAGE) or b"")
+        if found and report.owned([PAGE]):
+            report.write(PAGE, page)
+        elif found:
+            left.append(report.path(PAGE))
+    return left

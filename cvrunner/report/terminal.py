@@ -1,0 +1,93 @@
+"""What the terminal shows: live progress, plain lines in a log, and the summary table."""
+
+import sys
+from pathlib import Path
+from typing import Any, Self
+
+from rich import box
+from rich.console import Console, Group
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+from rich.table import Table
+from rich.text import Text
+
+from cvrunner.core.progress import Progress, TaskState
+from cvrunner.report.build import PAGE
+from cvrunner.report.results import Results
+from cvrunner.report.wording import answer, with_interval
+
+MOST_RUNNING_SHOWN = 12
+LOG_WIDTH = 120
+
+
+def console(quiet: bool = False) -> Console:
+    """Prints users' text as it is, without markup or wrapping."""
+    # A notebook gets a log's plain lines. Rich would make each an output of its own, or take it for a terminal.
+    where: dict[str, Any] = {"force_jupyter": False, "force_terminal": sys.stdout.isatty()}
+    made = Console(quiet=quiet, markup=False, highlight=False, emoji=False, soft_wrap=True, **where)
+    if not made.is_terminal:
+        made.width = LOG_WIDTH
+    return made
+
+
+class Display(Progress):
+    def __init__(self, output: Console) -> None:
+        super().__init__()
+        self._output = output
+        self._live = Live(console=output, transient=True, refresh_per_second=2) if output.is_interactive else None
+
+    def __enter__(self) -> Self:
+        if self._live:
+            self._live.start()
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        if self._live:
+            self._live.stop()
+
+    def say(self, line: str) -> None:
+        self._output.print(line)
+
+    def changed(self, task: TaskState | None = None) -> None:
+        if self._live:
+            self._live.update(self._picture())
+        if task is None or task.kind == "check":
+            return
+        if task.state == "failed":
+            self.say(f"Failed: {task.title}: {task.error}")
+        elif not self._live and task.state == "done" and (task.cost or task.kind == "search"):
+            self.say(f"Done: {task.title} ({self.summary()})")
+        elif not self._live and task.state == "running" and task.epoch:
+            self.say(task.activity)
+
+    def _picture(self) -> Group:
+        running = [Text(f"  {task.activity}", "dim") for task in self.having("running")[:MOST_RUNNING_SHOWN]]
+        return Group(ProgressBar(1, self.fraction_done(), width=50), Text(), Text(self.summary()), *running)
+
+
+def show_results(results: Results, folder: Path, output: Console) -> None:
+    """`folder` holds the report."""
+    metrics = results.metrics.set_index(["backbone", "method", "metric"]).sort_index()
+    verdicts = results.brier.drop_duplicates(["backbone", "method"]).set_index(["backbone", "method"])
+    for backbone, methods in results.metrics.groupby("backbone", sort=False)["method"]:
+        table = Table(title=Text(backbone, "bold"), title_justify="left", box=box.SIMPLE_HEAD, pad_edge=False)
+        table.add_column("method", no_wrap=True)
+        for heading in ("accuracy", "AUROC (95 % CI)", "Brier", "verdict"):
+            table.add_column(heading)
+        for method in methods.unique():
+            own, verdict = metrics.loc[backbone, method], ""
+            if (backbone, method) in verdicts.index:
+                row = verdicts.loc[backbone, method]
+                verdict = row["verdict"]
+                if row["reference_method"] != "mean":
+                    verdict += f" vs {row['reference_method']}"
+                elif method == "mean":
+                    verdict += " vs the primary"
+            accuracy, brier = (f"{own.loc[metric, 'estimate']:.3f}" for metric in ("accuracy", "brier"))
+            table.add_row(
+                method, accuracy, with_interval(*own.loc["auroc", ["estimate", "low", "high"]]), brier, verdict
+            )
+        output.print(table)
+    for line in (*answer(results), *(f"Warning: {warning}" for warning in results.warnings)):
+        output.print(line)
+    output.print(f"Report: {folder / PAGE}")

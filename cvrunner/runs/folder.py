@@ -1,0 +1,227 @@
+"""A run's finished results, and the form in which each is stored."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from pydantic import ValidationError
+from safetensors.numpy import load, save
+
+from cvrunner.aggregation.aggregators import Aggregators
+from cvrunner.aggregation.evidence import Parameters
+from cvrunner.aggregation.fold_result import FoldResult
+from cvrunner.core.errors import InputError
+from cvrunner.core.formats import as_json, as_parquet, from_json, from_parquet, table_files
+from cvrunner.core.outcome import Outcome
+from cvrunner.core.seals import SEAL, intact, read_sealed, write_sealed
+from cvrunner.core.series import Series
+from cvrunner.core.store import Store
+from cvrunner.models.fit import FitResult
+from cvrunner.plan.config import STORED, explain
+from cvrunner.runs.ownership import PLAN_FILES, claim_run_folder, run_store
+from cvrunner.runs.record import FORMAT_VERSION, RunRecord
+from cvrunner.runs.scratch import Scratch
+from cvrunner.runs.upgrade import upgraded
+
+WEIGHTS = "weights.safetensors"
+FOLD_FILES = ("patients.parquet", "images.parquet", "aggregators.safetensors", "fold.json")
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    path: Path
+
+    @property
+    def store(self) -> Store:
+        return run_store(self.path)
+
+    @property
+    def scratch(self) -> Scratch:
+        return Scratch(self.store / "scratch")
+
+    @property
+    def report(self) -> Store:
+        return self.store / "report"
+
+    @property
+    def examples(self) -> Store:
+        return self.store / "examples"
+
+    def reports(self) -> list[Store]:
+        """This plan's, and those of earlier ones."""
+        earlier = {name.partition("/")[0] for name in (self.store / "earlier").names()}
+        return [self.report, *(self.store / f"earlier/{identity}/report" for identity in sorted(earlier))]
+
+    @contextmanager
+    def claimed(self, writes: Iterable[str] = ()) -> Iterator[None]:
+        """For one command, which may then write a run's own files and these. It harms none of a user's."""
+        writes = list(writes)
+        if previous := self.record():
+            moved = [*PLAN_FILES, *(name for name in writes if name.startswith("report/"))]
+            writes += [f"earlier/{previous.identity}/{name}" for name in moved]
+        claim_run_folder(self.store, writes)
+        with self.scratch.lock():
+            yield
+
+    # The plan
+
+    def record(self) -> RunRecord | None:
+        """None if run.json is missing or cut short."""
+        record = from_json(self.store.read("run.json"))
+        if not isinstance(record, dict) or not isinstance(record.get("format_version"), int):
+            return None
+        if record["format_version"] > FORMAT_VERSION:
+            raise InputError(
+                f"{self.path} was written by a newer cvrunner (format {record['format_version']}; this one reads up "
+                f"to {FORMAT_VERSION}). Upgrade cvrunner to open it."
+            )
+        try:
+            return RunRecord.model_validate(upgraded(record), context=STORED)
+        except (ValidationError, KeyError, TypeError) as error:
+            cause = explain(error.errors()[0]) if isinstance(error, ValidationError) else f"it lacks {error}"
+            raise InputError(f"{self.path / 'run.json'} is not of a run that this cvrunner can open: {cause}") from None
+
+    def require_record(self) -> RunRecord:
+        if record := self.record():
+            return record
+        raise InputError(f"{self.path} holds no readable run.json. If a run began there, repeat its command.")
+
+    def images(self) -> pd.DataFrame | None:
+        return from_parquet(self.store.read("images.parquet"))
+
+    def splits(self) -> pd.DataFrame | None:
+        return from_parquet(self.store.read("splits.parquet"))
+
+    def duplicates(self) -> pd.DataFrame | None:
+        return from_parquet(self.store.read("duplicates.parquet"))
+
+    def write_cohort(self, images: pd.DataFrame, splits: pd.DataFrame, duplicates: pd.DataFrame) -> None:
+        self.store.write_all(table_files("splits", splits) | table_files("duplicates", duplicates))
+        self.store.write("images.parquet", as_parquet(images))
+
+    def write_plan(
+        self, record: RunRecord, images: pd.DataFrame, splits: pd.DataFrame, duplicates: pd.DataFrame
+    ) -> None:
+        """A report of other settings moves to `earlier/`: it is neither lost nor taken for this plan's."""
+        previous = self.record()
+        if previous and previous.identity != record.identity and (written := self.report.owned(self.report.names())):
+            earlier = self.store / f"earlier/{previous.identity}"
+            (earlier / "report").clear()
+            for name in (*self.store.owned(PLAN_FILES), *(f"report/{name}" for name in written)):
+                earlier.write(name, self.store.read(name) or b"")
+            self.report.clear()
+        self.write_cohort(images, splits, duplicates)
+        self.store.write("run.json", as_json(record.model_dump(mode="json")))
+
+    def has_started(self, key: str) -> bool:
+        """Of a fit or a search."""
+        finished = any(self.store.exists(f"{kind}/{key}/{SEAL}") for kind in ("fits", "searches"))
+        return finished or self.scratch.has_started(key)
+
+    def has_folds(self) -> bool:
+        return bool((self.store / "folds").names())
+
+    # Fits
+
+    def _fit(self, key: str) -> Store:
+        return self.store / f"fits/{key}"
+
+    def save_fit(self, key: str, result: FitResult, pixel_hashes: pd.Series, outcome: Outcome) -> None:
+        logits = pd.DataFrame({"pixel_hash": pixel_hashes, **outcome.columns("logit", result.logits)})
+        logits = logits.dropna().drop_duplicates("pixel_hash")
+        files = {"logits.parquet": as_parquet(logits), "fit.json": as_json({**result.facts, "history": result.history})}
+        write_sealed(self._fit(key), files | ({WEIGHTS: result.weights} if result.weights else {}))
+        self.scratch.drop_checkpoint(key)
+
+    def logits(self, key: str, pixel_hashes: pd.Series, outcome: Outcome) -> np.ndarray | None:
+        """(images, width); None unless the fit has predicted each of these images."""
+        table = from_parquet(read_sealed(self._fit(key), "logits.parquet"))
+        if table is None:
+            return None
+        found = outcome.values(table.set_index("pixel_hash").reindex(pixel_hashes), "logit")
+        return None if np.isnan(found).any() else found
+
+    def fit_facts(self, key: str) -> dict[str, Any] | None:
+        return from_json(read_sealed(self._fit(key), "fit.json"))
+
+    def has_weights(self, key: str) -> bool:
+        return intact(self._fit(key), WEIGHTS)
+
+    def weights(self, key: str) -> bytes:
+        return self._fit(key).read(WEIGHTS) or b""
+
+    # Searches
+
+    def save_search(self, key: str, search: dict[str, Any]) -> None:
+        write_sealed(self.store / f"searches/{key}", {"search.json": as_json(search)})
+        self.scratch.drop_search_scores(key)
+
+    def search(self, key: str) -> dict[str, Any] | None:
+        """Its trials and the number of its winner; None until it has one."""
+        return from_json(read_sealed(self.store / f"searches/{key}", "search.json"))
+
+    def winner(self, key: str) -> dict[str, float] | None:
+        search = self.search(key)
+        return search and search["trials"][search["winner"]]["settings"]
+
+    # The starting weights of frozen backbones
+
+    def has_backbone(self, digest: str) -> bool:
+        return self.store.fingerprint(f"backbones/{digest}.safetensors") == digest
+
+    def backbone(self, digest: str) -> bytes:
+        return self.store.read(f"backbones/{digest}.safetensors") or b""
+
+    def save_backbone(self, digest: str, weights: bytes) -> None:
+        self.store.write(f"backbones/{digest}.safetensors", weights)
+
+    # Folds
+
+    def _fold(self, name: str) -> Store:
+        return self.store / f"folds/{name}"
+
+    def save_fold(self, name: str, result: FoldResult, patients: pd.DataFrame, logits: str) -> None:
+        """`logits` is a fingerprint of the logits that the fold was fitted on."""
+        fitted = result.aggregators
+        arrays = {
+            f"{backbone}/{method}/{key}": array
+            for (backbone, method), parameters in fitted.parameters.items()
+            for key, array in parameters.items()
+        }
+        facts = {
+            "primary": fitted.primary,
+            "secondary": fitted.secondary,
+            "temperatures": fitted.temperatures,
+            "magnification_weights": {key: row.tolist() for key, row in fitted.magnification_weights.items()},
+            "logits": logits,
+        }
+        named = result.patients.assign(patient=patients["patient"].to_numpy()[result.patients["patient"]])
+        contents = as_parquet(named), as_parquet(result.images), save(arrays), as_json(facts)
+        write_sealed(self._fold(name), dict(zip(FOLD_FILES, contents, strict=True)))
+
+    def fold_facts(self, name: str) -> dict[str, Any] | None:
+        """None unless the fold is whole."""
+        return from_json(self._fold(name).read("fold.json")) if intact(self._fold(name), *FOLD_FILES) else None
+
+    def aggregators(self, name: str, series: list[Series], outcome: Outcome) -> Aggregators:
+        """Of a fold that is whole, for these series."""
+        facts = from_json(self._fold(name).read("fold.json"))
+        parameters: dict[Series, Parameters] = {each: {} for each in series}
+        for key, array in load(self._fold(name).read("aggregators.safetensors") or b"").items():
+            backbone, method, parameter = key.rsplit("/", 2)
+            parameters[backbone, method][parameter] = array
+        weights = {backbone: np.array(row) for backbone, row in facts["magnification_weights"].items()}
+        return Aggregators(outcome, facts["temperatures"], weights, facts["primary"], facts["secondary"], parameters)
+
+    def fold_tables(self, name: str) -> tuple[pd.DataFrame, pd.DataFrame]:
+        """The patient probabilities and image predictions of a fold that is whole."""
+        fold = self._fold(name)
+        return from_parquet(fold.read("patients.parquet")), from_parquet(fold.read("images.parquet"))
+
+
+def example_name(label: int, magnification: int) -> str:
+    return f"{label}-{magnification}.jpg"

@@ -1,0 +1,85 @@
+"""run.json: what was asked for, on what data, with which software."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict
+
+from cvrunner.aggregation.rules.interface import Traits
+from cvrunner.cohort.sheets import column_name
+from cvrunner.core.design import Design
+from cvrunner.core.outcome import Outcome
+from cvrunner.core.series import Pair, Series
+from cvrunner.models.backbone import Backbone
+from cvrunner.plan.config import Config
+
+FORMAT_VERSION = 1
+
+
+class Recorded(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+
+class FindingRecord(Recorded):
+    check: str
+    found: bool
+    text: str
+
+
+class ArmRecord(Recorded):
+    learner: str
+    description: str
+    frozen: bool
+
+
+class FoldRecord(Recorded):
+    name: str
+    repeat: int
+    fold: int
+    fits: list[dict[str, str]]  # for each member, each arm's name to the key of its fit
+    searches: dict[str, str] = {}
+
+
+class RunRecord(Recorded):
+    """A field with a default is missing from the oldest folders."""
+
+    format_version: int = FORMAT_VERSION  # stays first: a run.json that was cut short is recognised by it
+    identity: str  # changes with anything that changes the report's numbers
+    design: Design
+    started: str
+    config: Config
+    data_fingerprint: str
+    intake_fingerprint: str = ""  # while this stays the same, the images need not be decoded to be known
+    classes: tuple[str, ...]
+    label_words: list[str] = []
+    site_column: str | None = None
+    synthetic: bool
+    bit_depth: int
+    notes: list[str]
+    audit: list[FindingRecord] = []
+    backbones: dict[str, Backbone]  # by the arm's name
+    arms: dict[str, ArmRecord]
+    rules: dict[str, Traits]
+    precision: str
+    primary: str
+    primary_comparisons: list[Pair]
+    declared_before_training: bool
+    folds: list[FoldRecord]
+    packages: dict[str, str]
+    hardware: dict[str, Any]
+
+    @property
+    def outcome(self) -> Outcome:
+        return Outcome(self.classes)
+
+    @property
+    def has_sites_as_groups(self) -> bool:
+        """Before runs had sites, `group_by` wrote its column over `group`."""
+        group_column = column_name(self.config.group_column or "group")
+        patient_column = column_name(self.config.patient_column or "patient")
+        by_site = column_name(self.config.group_by) not in ("group", "patient", group_column, patient_column)
+        return by_site and not self.site_column
+
+    def of_one_fit(self, series: Iterable[Series]) -> set[Series]:
+        """Those whose rule declared that it moves with its arm's fit."""
+        return {(backbone, method) for backbone, method in series if self.rules[method].moves_with_its_fit}

@@ -1,0 +1,60 @@
+"""status.json: written as a run goes, and read by `cvrunner status`."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import asdict, dataclass
+
+from cvrunner.core.errors import InputError
+from cvrunner.core.formats import as_json, from_json
+from cvrunner.core.progress import Progress, TaskState
+from cvrunner.runs.folder import RunFolder
+
+SECONDS_BETWEEN_WRITES = 1
+
+
+@dataclass(frozen=True)
+class Status:
+    state: str  # stays first: a status.json that was cut short is recognised by it
+    message: str
+    started: float
+    updated: float
+    tasks: dict[str, TaskState]
+
+
+def read_status(folder: RunFolder) -> Status | None:
+    match from_json(folder.store.read("status.json")):
+        case {"state": state, "message": message, "started": started, "updated": updated, "tasks": tasks}:
+            return Status(state, message, started, updated, {name: TaskState(**task) for name, task in tasks.items()})
+    return None
+
+
+class StatusFile:
+    def __init__(self, folder: RunFolder, progress: Progress) -> None:
+        self._folder, self._progress, self._written = folder, progress, 0.0
+
+    def refresh(self) -> None:
+        if time.time() - self._written > SECONDS_BETWEEN_WRITES:
+            self._write("running")
+
+    @contextmanager
+    def recording_the_end(self) -> Iterator[None]:
+        try:
+            yield
+        except InputError as error:
+            if self._written:  # else the status is still that of the run which this command left alone
+                self._write("failed", str(error))
+            raise
+        except (KeyboardInterrupt, SystemExit):
+            self._write("interrupted")
+            raise
+        except Exception as error:
+            self._write("failed", str(error))
+            raise
+        self._write("complete")
+
+    def _write(self, state: str, message: str = "") -> None:
+        self._written = time.time()
+        status = Status(state, message, self._progress.started, self._written, self._progress.tasks)
+        with suppress(OSError):  # a full disk is reported by the write of a result
+            self._folder.store.write("status.json", as_json(asdict(status)))

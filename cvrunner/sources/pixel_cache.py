@@ -1,0 +1,96 @@
+"""Images decoded once into one uint8 file, which every fit on a node maps into memory."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import BinaryIO
+
+import numpy as np
+from PIL import Image
+
+CROP_FRACTION = 224 / 256
+MAX_CROP_RATIO = 4 / 3
+# The long side over the short, for the longest image that the cache keeps whole
+CACHED_ASPECT = 1.85
+
+
+def short_side(image_size: int) -> int:
+    return round(image_size / CROP_FRACTION)
+
+
+def cache_bytes(images: int, image_size: int) -> float:
+    """At most."""
+    return images * 3 * short_side(image_size) ** 2 * CACHED_ASPECT
+
+
+@dataclass(frozen=True)
+class Shrunk:
+    pixels: np.ndarray  # (height, width, 3)
+    original: tuple[int, int]  # height and width in the file
+    resized: tuple[int, int]  # after resizing, before the ends were trimmed
+
+
+def shrink(picture: Image.Image, image_size: int, min_crop_area: float) -> Shrunk:
+    """Resizes the short side as the evaluation transform does, and trims the ends that no crop can reach."""
+    short = short_side(image_size)
+    height, width = (int(short * side / min(picture.size)) for side in (picture.height, picture.width))
+    box = None
+    kept_height, kept_width = height, width
+    # Past this shape no random crop fits, and every draw falls back to the centre.
+    if max(height, width) > short * MAX_CROP_RATIO / min_crop_area * 1.1:
+        # Multiples of 2 on each end, so that the centre crop rounds as it would on the whole image.
+        top, left = (max(side - int(short * MAX_CROP_RATIO) - 4, 0) // 4 * 2 for side in (height, width))
+        kept_height, kept_width = height - 2 * top, width - 2 * left
+        across, down = picture.width / width, picture.height / height
+        box = (left * across, top * down, (width - left) * across, (height - top) * down)
+    pixels = np.asarray(picture.resize((kept_width, kept_height), Image.Resampling.BILINEAR, box))
+    return Shrunk(pixels, (picture.height, picture.width), (height, width))
+
+
+@dataclass(frozen=True)
+class PixelIndex:
+    """Where each image lies in the file. The three shapes are (images, 2): height, width."""
+
+    stored: np.ndarray
+    resized: np.ndarray
+    original: np.ndarray
+
+    @property
+    def offsets(self) -> np.ndarray:
+        return np.concatenate([[0], np.cumsum(3 * self.stored.prod(axis=1))])
+
+
+def write_pixels(file: BinaryIO, images: Iterable[Shrunk]) -> PixelIndex:
+    shapes = []
+    for image in images:
+        file.write(image.pixels.tobytes())
+        shapes.append((image.pixels.shape[:2], image.resized, image.original))
+    return PixelIndex(*np.array(shapes, dtype=np.int64).transpose(1, 0, 2))
+
+
+class PixelCache:
+    def __init__(self, path: Path, index: PixelIndex) -> None:
+        self.path, self.index = path, index
+        self._offsets = index.offsets
+        self._bytes = np.memmap(path, np.uint8, mode="r")
+
+    def __len__(self) -> int:
+        return len(self.index.stored)
+
+    def image(self, row: int) -> np.ndarray:
+        return self._bytes[self._offsets[row] : self._offsets[row + 1]].reshape(*self.index.stored[row], 3)
+
+    def padded(self, rows: np.ndarray) -> np.ndarray:
+        """(rows, height, width, 3): each image at the top left of a canvas that holds the largest."""
+        batch = np.zeros((len(rows), *self.index.stored[rows].max(axis=0), 3), np.uint8)
+        for canvas, row in zip(batch, rows, strict=True):
+            height, width = self.index.stored[row]
+            canvas[:height, :width] = self.image(row)
+        return batch
+
+    def centre_crops(self, rows: np.ndarray, size: int) -> np.ndarray:
+        """(rows, size, size, 3): the evaluation pixels."""
+        corners = np.round((self.index.stored[rows] - size) / 2).astype(int)
+        return np.stack(
+            [self.image(row)[y : y + size, x : x + size] for row, (y, x) in zip(rows, corners, strict=True)]
+        )

@@ -1,0 +1,1 @@
+"""Turns patients into folds. One file a scheme."""

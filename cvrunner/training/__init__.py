@@ -1,1 +1,0 @@
-"""Turns images and one fit into logits. Nothing here needs Ray."""

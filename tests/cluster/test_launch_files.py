@@ -1,0 +1,88 @@
+"""The cluster files, as far as they can be checked without launching anything."""
+
+import os
+import shlex
+import signal
+import subprocess
+from pathlib import Path
+
+import pytest
+from ruamel.yaml import YAML
+
+from tests.cluster.ray_private import as_the_launcher_reads
+from tests.studies import invoke, wait_until
+
+ROOT = Path(__file__).parents[2]
+
+
+def read(name):
+    return YAML(typ="safe").load(ROOT / name)
+
+
+@pytest.mark.parametrize("name", ["cluster.yaml", "configs/on-premise.yaml"])
+def test_ray_accepts_the_launcher_files(name):
+    config = as_the_launcher_reads(read(name))
+    assert config["max_workers"] > 0
+    assert "--dashboard-host=127.0.0.1" in config["head_start_ray_commands"][-1]
+    assert "RAY_AUTH_MODE=token" in str(config)
+    assert "nightly" not in str(config) and "/latest/ray" not in str(config)
+
+
+def test_the_aws_nodes_are_valid_ec2_requests():
+    """Ray's schema does not look inside `node_config`."""
+    from botocore.session import Session
+    from botocore.validate import validate_parameters
+
+    config, ec2 = read("cluster.yaml"), Session().get_service_model("ec2")
+    for node in config["available_node_types"].values():
+        request = node["node_config"] | {"MinCount": 1, "MaxCount": 1}
+        validate_parameters(request, ec2.operation_model("RunInstances").input_shape)
+        assert request["InstanceType"] in ec2.shape_for("InstanceType").enum
+        assert request["SecurityGroupIds"]
+
+
+def test_every_file_pins_one_ray():
+    pins = dict(line.split("==") for line in (ROOT / "configs/constraints.txt").read_text().splitlines()[1:])
+    for name in ("cluster.yaml", "configs/Dockerfile"):
+        assert f"rayproject/ray:{pins['ray']}-" in (ROOT / name).read_text()
+    assert read("configs/rayjob.yaml")["spec"]["rayClusterSpec"]["rayVersion"] == pins["ray"]
+
+
+@pytest.mark.parametrize(("driver", "status", "requeued"), [("exit 1", 1, False), ("exec sleep 600", 0, True)])
+def test_the_slurm_script_requeues_at_its_time_limit_and_not_on_failure(tmp_path, driver, status, requeued):
+    """SLURM, Ray and cvrunner are stand-ins here: this checks the script's own logic."""
+    log = tmp_path / "log"
+    bodies = {
+        "ray": '[ "$1" != start ] || exec sleep 600',
+        "srun": "exec sleep 600",
+        "scontrol": "",
+        "cvrunner": driver,
+    }
+    for name, body in bodies.items():
+        (tmp_path / name).write_text(f'#!/bin/sh\necho {name} "$@" >> "{log}"\n{body}\n')
+        (tmp_path / name).chmod(0o755)
+    slurm = {"SLURM_JOB_ID": "7", "SLURM_JOB_NUM_NODES": "2", "SLURM_CPUS_ON_NODE": "8", "SLURMD_NODENAME": "a"}
+    job = subprocess.Popen(
+        ["bash", ROOT / "configs/slurm.sbatch", "cv"], env=slurm | {"PATH": f"{tmp_path}:{os.defpath}"}
+    )
+    wait_until(lambda: log.exists() and "cvrunner cv --address" in log.read_text())
+    if requeued:
+        job.send_signal(signal.SIGUSR1)
+    assert job.wait(60) == status
+    assert ("scontrol requeue 7" in log.read_text()) == requeued
+
+
+def test_the_ray_job_runs_a_valid_command_on_its_own_cluster(cohort, tmp_path, monkeypatch):
+    places = {"/home/ray/cvrunner": ROOT, "/study/images": cohort, "/study/run": tmp_path}
+    command = read("configs/rayjob.yaml")["spec"]["entrypoint"]
+    for place, path in places.items():
+        command = command.replace(place, shlex.quote(str(path)))
+    program, *arguments = shlex.split(command)
+    # The study is checked in full, and stops where it would join the cluster.
+    studies = []
+    monkeypatch.setattr("cvrunner.commands.dry_run.dry_run", lambda study, _: studies.append(study))
+    result = invoke(*arguments, "--dry-run")
+    assert (program, result.exit_code) == ("cvrunner", 0), result.output
+    ((study, config),) = ((each, each.config) for each in studies)
+    assert (study.design, config.folds, config.repeats, len(study.declared) > 0) == ("cv", 5, 3, True)
+    assert (config.data, config.out, config.executor) == (cohort, tmp_path, "ray")

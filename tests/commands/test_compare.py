@@ -1,0 +1,139 @@
+import shutil
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+from cvrunner.commands import compare as comparison
+from cvrunner.core.errors import InputError
+from cvrunner.evaluation.imported import REQUIRED
+from tests.evaluation.tables import predictions_table
+from tests.studies import invoke, read_table
+
+RUN = Path(__file__).parents[1] / "stored/format-1-cv"
+IDS = {"p00000": "007", "p00001": "7", "p00002": "1e3", "p00003": "NA", "p00004": "Zoë, A.", "p00005": "=1+1"}
+CLEAN = predictions_table(24, 2, 3).replace({"patient": IDS})
+FOR_EXCEL = CLEAN.astype({"label": bool}).replace({"patient": {"=1+1": "'=1+1"}})
+WORDS = CLEAN.assign(label=CLEAN["label"].map({0: " Benign", 1: "MALIGNANT "}))
+
+
+@pytest.fixture
+def compared(tmp_path, monkeypatch):
+    """Compares without drawing."""
+    monkeypatch.setattr(comparison, "write_report", lambda results, out: None)
+
+    def compare(*sources, reference="m0", positive=()):
+        paths = [tmp_path / "table.csv" if isinstance(source, pd.DataFrame) else source for source in sources]
+        for source, path in zip(sources, paths, strict=True):
+            if isinstance(source, pd.DataFrame):
+                source.to_csv(path, index=False)
+        return comparison.compare(comparison.named(paths), reference, tmp_path / "out", positive, 5, 42)
+
+    return compare
+
+
+@pytest.mark.parametrize(
+    ("name", "save"),
+    [
+        ("a.csv", lambda path: CLEAN.to_csv(path, sep=";", decimal=",", encoding="utf-8-sig", index=False)),
+        ("a.csv", lambda path: CLEAN.to_csv(path, encoding="cp1252", lineterminator="\r\n")),
+        ("a.txt", lambda path: WORDS.to_csv(path, sep="\t", encoding="utf-16", index=False)),
+        ("a.csv", lambda path: CLEAN.astype({"label": float, "fold": float}).rename(columns=str.title).to_csv(path)),
+        ("a.csv", lambda path: path.write_text("Results, final\n\n" + CLEAN.to_csv().replace("\n", "\n,,\n"), "utf-8")),
+        ("a.csv", lambda path: CLEAN.assign(probability=CLEAN["probability"].map("{:.0%}".format)).to_csv(path)),
+        ("a.XLSX", lambda path: FOR_EXCEL.to_excel(path, startrow=2, engine="openpyxl")),
+        ("a.csv", lambda path: path.write_text(CLEAN.to_csv().replace("ë", "e\u0308", 1), "utf-8")),
+        ("a.parquet", lambda path: CLEAN.to_parquet(path)),
+    ],
+)
+def test_a_table_as_people_save_it_reads_like_a_clean_one(compared, tmp_path, name, save):
+    save(tmp_path / name)
+    expected = CLEAN.astype({"group": str})
+    pd.testing.assert_frame_equal(compared(tmp_path / name).patients, expected)
+
+
+def changed(column, value):
+    table = CLEAN.astype(str)
+    table.loc[8, column] = value
+    return table
+
+
+@pytest.mark.parametrize(
+    ("table", "message"),
+    [
+        (CLEAN.drop(8), "net/m0 lacks p00008, in some of the 2 repeats"),
+        (changed("fold", "9"), "disagree on the fold of p00008"),
+        (changed("label", "0"), "disagree on the label of p00008"),
+        (changed("group", "x"), "disagree on the group of p00008"),
+        (pd.concat([CLEAN, CLEAN[8:9]]), "net/m0 has a repeated row for p00008"),
+        (changed("probability", ""), "`probability` is blank for p00008 (row 10)"),
+        (changed("probability", "1.2"), "not a number from 0 to 1 for p00008 (row 10)"),
+        (changed("probability", "NaN"), "not a number from 0 to 1 for p00008"),
+        (changed("label", "2"), "'2' (row 10)"),
+        (CLEAN.rename(columns={"probability": "score"}), "It lacks probability"),
+        (CLEAN.assign(label=CLEAN["label"] + 1), "--positive"),
+        (CLEAN.query("method == 'm0'"), "only one method"),
+        (CLEAN[:0], "no rows"),
+    ],
+)
+def test_a_table_that_cannot_be_paired_is_refused_by_name(compared, table, message):
+    with pytest.raises(InputError) as error:
+        compared(table)
+    assert message in str(error.value)
+
+
+def test_the_positive_class_can_be_named(compared):
+    results = compared(CLEAN.assign(label=CLEAN["label"].map({0: "Good", 1: "Poor"})), positive=["POOR"])
+    assert (results.classes, results.patients["label"].tolist()) == (("good", "poor"), CLEAN["label"].tolist())
+
+
+def test_a_group_in_two_folds_is_warned_of(compared):
+    assert "may leak: everyone" in compared(CLEAN.assign(group="everyone")).warnings[-1]
+
+
+def test_a_size_past_the_limit_is_refused(compared):
+    with pytest.raises(InputError, match="151 methods; the limit is 150"):
+        compared(predictions_table(4, 1, 1, signals=[1] * 151))
+
+
+def test_runs_and_tables_are_compared_under_their_own_names(compared, tmp_path):
+    twin = shutil.copytree(RUN, tmp_path / "twin")
+    results = compared(RUN, twin, RUN / "report/patients.csv", reference="twin:test_resnet/mean")
+    verdicts = results.brier.set_index(["backbone", "method"])["verdict"]
+    assert verdicts["format-1-cv:test_resnet", "mean"] == verdicts["patients:test_resnet", "mean"] == "identical"
+    assert verdicts["twin:test_convnext", "mean"] != "identical"
+
+
+def test_a_runs_own_table_gives_the_runs_own_metrics(compared):
+    ours = compared(RUN / "report/patients.csv", reference="test_resnet/mean").metrics
+    pd.testing.assert_frame_equal(
+        ours.drop(columns="note"), read_table(RUN / "report/metrics.csv").drop(columns="note")
+    )
+
+
+@pytest.mark.parametrize("table", [CLEAN, CLEAN.query("repeat == 0").assign(label=1)])
+def test_the_command_writes_a_report_from_the_four_needed_columns(tmp_path, table):
+    table.query("repeat == 0")[list(REQUIRED)].to_csv(tmp_path / "a.csv", index=False)
+    result = invoke("compare", tmp_path / "a.csv", "--reference", "m0", "--out", tmp_path / "out")
+    assert result.exit_code == 0, result.output
+    assert read_table(tmp_path / "out/comparisons.csv")["p_fold"].isna().all()
+    page = (tmp_path / "out/report.html").read_text()
+    assert ("needs patients of both classes" in page) == (table["label"].nunique() == 1)
+    again = invoke("compare", tmp_path / "out/patients.csv", "--reference", "m0", "--out", tmp_path / "out")
+    assert "would overwrite" in again.stderr
+
+
+def test_only_a_run_can_vouch_that_two_methods_share_their_fit(compared):
+    def vote_against_mean(source):
+        rows = compared(source, reference="test_resnet/mean").brier
+        return rows.query("backbone == 'test_resnet' and method == 'vote'").iloc[0]
+
+    of_the_run, of_a_table = vote_against_mean(RUN), vote_against_mean(RUN / "report/patients.csv")
+    assert of_the_run["p"] == max(of_the_run["p_patient"], of_the_run["p_fold"])
+    assert of_a_table["p"] == of_a_table["p_refit"] > of_the_run["p"]
+
+
+def test_an_outside_methods_name_does_not_choose_its_test(compared):
+    named = compared(CLEAN.replace({"method": {"m0": "mean", "m1": "vote"}}), reference="mean").comparisons
+    columns = ["low", "high", "p", "p_holm", "p_refit"]
+    pd.testing.assert_frame_equal(named[columns], compared(CLEAN).comparisons[columns])

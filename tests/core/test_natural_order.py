@@ -1,0 +1,18 @@
+import os
+import subprocess
+import sys
+
+from cvrunner.core.natural_order import naturally_sorted
+
+
+def test_numbers_go_by_their_value():
+    assert naturally_sorted(["400X", "40X", "100X", "40X"]) == ["40X", "100X", "400X"]
+
+
+def test_names_of_equal_value_have_one_order_under_every_hash_seed():
+    script = "from cvrunner.core.natural_order import *; print(*naturally_sorted(['S1', 'S2', 'S01', 'S001']))"
+    orders = {
+        subprocess.check_output([sys.executable, "-c", script], env=os.environ | {"PYTHONHASHSEED": str(seed)})
+        for seed in range(6)
+    }
+    assert orders == {b"S001 S01 S1 S2\n"}

@@ -1,0 +1,56 @@
+"""Nothing that a fold fits depends on its held-out patients."""
+
+import numpy as np
+import pytest
+from PIL import Image
+from sklearn.metrics import roc_auc_score
+
+from cvrunner.core.outcome import Outcome
+from cvrunner.report.results import reduce_run
+from cvrunner.runs.folder import RunFolder
+from cvrunner.runs.stored import read_run
+from tests.studies import copy_with_other_patients, fix_two_folds, run_tiny
+
+LEARNED = ["mean", "hierarchical", "platt", "attention", "attention_anchored"]
+
+
+@pytest.mark.parametrize("frozen", [False, True])
+def test_held_out_pixels_and_labels_change_nothing_that_their_fold_fits(cohort, tmp_path, monkeypatch, frozen):
+    copy_with_other_patients(cohort, fix_two_folds(cohort, monkeypatch), tmp_path / "data")
+
+    def fitted(data, out):
+        two = {"backbones": ["test_resnet", "test_convnext"], "select": "validation"}
+        run_tiny(data, out, frozen=frozen, methods=[*LEARNED, "stack"], **two)
+        folder = RunFolder(out)
+        for fold in folder.record().folds:
+            yield (
+                [folder.weights(key) for member in fold.fits for key in member.values()],
+                folder.fold_facts(fold.name) | {"logits": None},
+                (out / "folds" / fold.name / "aggregators.safetensors").read_bytes(),
+            )
+
+    before, after = list(fitted(cohort, tmp_path / "a")), list(fitted(tmp_path / "data", tmp_path / "b"))
+    assert before[0] == after[0]
+    # The other fold trains on those patients, so there the change must show.
+    assert all(old != new for old, new in zip(before[1], after[1], strict=True))
+
+
+def test_distinct_patients_with_random_labels_score_at_chance(tmp_path):
+    random = np.random.default_rng(0)
+    (tmp_path / "data").mkdir()
+    for patient, label in enumerate(random.permutation(80) % 2):
+        look = random.integers(30, 226, (3, 3, 3)).repeat(12, 0).repeat(12, 1)
+        for image in range(3):
+            picture = Image.fromarray((look + random.integers(-9, 10, look.shape)).astype(np.uint8))
+            picture.save(tmp_path / f"data/SOB_{'BM'[label]}_A-00-{patient}-40-{image}.png")
+    run_tiny(tmp_path / "data", tmp_path / "run", frozen=True, probe_c=100, backbones=["resnet18"], methods=LEARNED)
+
+    results = reduce_run(read_run(RunFolder(tmp_path / "run")))
+    assert results.metrics.query("metric == 'auroc'")["estimate"].between(0.3, 0.7).all()
+    assert any("no better than a constant prediction" in warning for warning in results.warnings)
+    # A leak would show: the members know their own training patients by heart.
+    stored = results.run.stored
+    key = stored.record.folds[0].fits[0]["resnet18"]
+    seen = stored.images["patient"].isin(stored.splits.query("fold == 0 and inner == 0 and role == 'train'")["patient"])
+    logits = RunFolder(tmp_path / "run").logits(key, stored.images["pixel_hash"], Outcome())
+    assert roc_auc_score(stored.images["label"][seen], logits[seen]) > 0.99

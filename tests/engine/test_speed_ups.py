@@ -1,0 +1,58 @@
+"""The speed-ups that are chosen from timed steps. A card's timings are given here, since there may be no card."""
+
+from contextlib import nullcontext
+
+import pytest
+
+from cvrunner.cluster.inline import InlineExecutor
+from cvrunner.models.timing import Timing
+from tests.studies import fit_facts, patients_csv, run_tiny
+
+
+def time_as(monkeypatch, timing):
+    monkeypatch.setattr("cvrunner.engine.on_node.time_steps", lambda *_: timing)
+
+
+def test_a_plan_that_would_not_repay_compiling_is_not_compiled(cohort, original, tmp_path):
+    assert "Timing a few steps of test_resnet." in run_tiny(cohort, tmp_path, compile="auto").lines
+    assert {fit["compiled"] for fit in fit_facts(tmp_path).values()} == {False}
+    assert patients_csv(tmp_path) == patients_csv(original)
+
+
+@pytest.mark.parametrize(
+    ("when", "seconds", "compiled"),
+    [("auto", 0.01, False), ("auto", 100, True), ("never", 100, False), ("always", 0.01, True)],
+)
+def test_on_a_card_the_timed_steps_decide_what_is_compiled(cohort, tmp_path, monkeypatch, when, seconds, compiled):
+    time_as(monkeypatch, Timing(seconds, 0, 0, 1e9, 80e9))
+    used = []
+    monkeypatch.setattr("cvrunner.models.trainer.compiled_forward", lambda _: used.append(1) or (lambda net, x: net(x)))
+    run_tiny(cohort, tmp_path, "fixed-split", compile=when, epochs=1)
+    assert ([fit["compiled"] for fit in fit_facts(tmp_path).values()], bool(used)) == ([compiled], compiled)
+
+
+@pytest.mark.parametrize(
+    ("pack", "gigabytes", "share"), [(False, 5, 1), (True, 5, 0.3333), (True, 9, 0.5), (True, 15, 1)]
+)
+def test_packing_gives_each_fit_the_share_of_a_card_that_it_needs(
+    cohort, tmp_path, monkeypatch, pack, gigabytes, share
+):
+    asked = set()
+
+    class WithACard(InlineExecutor):
+        def nodes(self):
+            return [{"CPU": 8, "GPU": 1}]
+
+        def run(self, tasks):
+            asked.update((task.status.kind, task.request.gpus) for task in tasks if task.status.kind != "check")
+            super().run(tasks)
+
+    def with_a_card(config, inputs, progress, tick):
+        return nullcontext(WithACard(progress, tick))
+
+    monkeypatch.setattr("cvrunner.commands.run_study.open_executor", with_a_card)
+    monkeypatch.setattr("cvrunner.engine.machines.inspect_hardware", lambda _: [{"gpu": "a card", "precision": "fp32"}])
+    # 85 % of 24 GB is 20.4, and each fit needs 1 GB more than it was seen to use.
+    time_as(monkeypatch, Timing(1, 0, 0, gigabytes * 1e9, 24e9))
+    run_tiny(cohort, tmp_path, "fixed-split", executor="ray", pack_gpus=pack, epochs=1)
+    assert asked == {("fit", share), ("fold", 0)}

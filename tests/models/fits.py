@@ -1,0 +1,36 @@
+"""A small pixel cache and a small fit, without Ray."""
+
+from dataclasses import replace
+
+import numpy as np
+from PIL import Image
+
+from cvrunner.models.fit import Examples, FitJob
+from cvrunner.models.learners.finetune import FineTune
+from cvrunner.models.networks import choose_backbone, fetch
+from cvrunner.models.recipe import Recipe
+from cvrunner.sources.pixel_cache import PixelCache, shrink, write_pixels
+
+STUDY = Recipe(30, 32, 1e-4, 1e-4, "plateau", 2, 5, 0.8, 0.5, 15, 0.1)
+
+
+fine_tune = FineTune().fit
+
+
+def cache_of(folder, pictures, size):
+    with (folder / "images").open("wb") as file:
+        index = write_pixels(file, (shrink(picture, size, STUDY.min_crop_area) for picture in pictures))
+    return PixelCache(folder / "images", index)
+
+
+def small_fit(folder, architecture="test_resnet", size=32, count=32, precision="fp32", **recipe):
+    """(job, pixels, weights). Positive images are redder; the last quarter validates."""
+    random, labels = np.random.default_rng(0), np.arange(count) % 2
+    pictures = [
+        Image.fromarray(random.normal((100 + 60 * label, 120, 120), 25, (40, 40 + row, 3)).astype(np.uint8))
+        for row, label in enumerate(labels)
+    ]
+    backbone, weights = fetch(choose_backbone(architecture), size, pretrained=False, seed=0)
+    train, stop = (Examples.of(rows, np.arange(count), labels) for rows in np.split(np.arange(count), [count * 3 // 4]))
+    settings = replace(STUDY, **{"epochs": 4, "batch_size": 8, "learning_rate": 3e-3} | recipe)
+    return FitJob(backbone, settings, precision, 1, train, stop, True), cache_of(folder, pictures, size), weights

@@ -1,0 +1,79 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from sklearn.metrics import roc_auc_score
+
+from cvrunner.cluster.node import release_memory
+from cvrunner.models.device import accelerated, best_precision
+from cvrunner.models.embedding import embed
+from cvrunner.models.learners import finetune
+from cvrunner.models.timing import time_steps
+from cvrunner.models.trainer import Trainer
+from tests.models.fits import fine_tune, small_fit
+
+pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA card")]
+
+
+@pytest.mark.parametrize("precision", ["fp32", "fp16", "auto"])
+def test_a_fit_learns_and_resumes_on_the_card(tmp_path, monkeypatch, precision):
+    monkeypatch.setattr(finetune, "WORK_PER_CHECKPOINT", 0)
+    precision = best_precision(True) if precision == "auto" else precision
+    fit, pixels, weights = small_fit(tmp_path, precision=precision, epochs=10)
+    first, *_ = fine_tune(fit, pixels, weights, True)
+    *_, result = fine_tune(replace(fit, checkpoint=first.checkpoint), pixels, weights, True)
+    assert roc_auc_score(fit.stop.labels, result.logits[fit.stop.rows]) > 0.9
+
+
+@pytest.mark.parametrize("precision", ["fp16", "auto"])
+def test_no_step_waits_for_the_card(tmp_path, precision):
+    precision = best_precision(True) if precision == "auto" else precision
+    with accelerated(True, precision) as accelerator:
+        trainer = Trainer(*small_fit(tmp_path, precision=precision), accelerator)
+        trainer.steps(1)
+        torch.cuda.set_sync_debug_mode("error")
+        try:
+            loss = trainer.steps(2)
+        finally:
+            torch.cuda.set_sync_debug_mode("default")
+    assert loss.isfinite()
+
+
+def test_the_card_and_the_cpu_embed_alike(tmp_path):
+    fit, pixels, weights = small_fit(tmp_path)
+    on_cpu, on_card = (embed(fit.backbone, "fp32", np.arange(9), pixels, weights, gpu) for gpu in (False, True))
+    np.testing.assert_allclose(on_card, on_cpu, atol=1e-2)
+
+
+def test_memory_returns_to_its_level_between_fits(tmp_path):
+    arguments, levels = small_fit(tmp_path, "resnet18", epochs=1), []
+    for _ in range(3):
+        list(fine_tune(*arguments, True))
+        release_memory()
+        levels.append(torch.cuda.memory_allocated())
+    assert levels[2] == levels[0]
+
+
+@pytest.mark.parametrize("option", ["compile", "images_on_gpu"])
+def test_each_optional_speed_up_learns_and_never_waits_for_the_card(tmp_path, option):
+    fit, pixels, weights = small_fit(tmp_path, precision=best_precision(True), epochs=10)
+    fit = replace(fit, **{option: True})
+    for _ in range(2):  # the second fit meets what the first left behind
+        *_, result = fine_tune(fit, pixels, weights, True)
+        assert roc_auc_score(fit.stop.labels, result.logits[fit.stop.rows]) > 0.9
+    with accelerated(True, fit.precision) as accelerator:
+        trainer = Trainer(fit, pixels, weights, accelerator)
+        trainer.steps(1)
+        torch.cuda.set_sync_debug_mode("error")
+        try:
+            trainer.steps(2)
+        finally:
+            torch.cuda.set_sync_debug_mode("default")
+
+
+def test_the_timed_steps_see_the_cards_memory(tmp_path):
+    fit, _, _ = small_fit(tmp_path, "resnet18")
+    timing = time_steps(fit.backbone, fit.recipe, best_precision(True), trains=True, gpu=True)
+    # The weights, their gradients and Adam's two moments
+    assert 16 * fit.backbone.parameters < timing.card_memory < timing.card_size

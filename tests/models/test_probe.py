@@ -1,0 +1,20 @@
+import numpy as np
+import pytest
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+from cvrunner.models.fit import Examples
+from cvrunner.models.learners.probe import fit_probe
+
+
+def test_the_probe_is_a_weighted_logistic_regression_on_standardised_features():
+    random = np.random.default_rng(0)
+    patients = random.integers(20, size=120)
+    features = (random.normal(size=(120, 9)) * np.arange(9) + patients[:, None] % 2).astype(np.float32)
+    train = Examples.of(np.arange(80), patients, patients % 2)
+    expected = make_pipeline(StandardScaler(), LogisticRegression(C=0.01))
+    expected.fit(features[:80], train.labels, logisticregression__sample_weight=train.weights)
+    assert fit_probe(features, train, 0.01).logits[:, 0] == pytest.approx(
+        expected.decision_function(features), abs=1e-3
+    )
