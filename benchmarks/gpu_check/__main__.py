@@ -1,0 +1,68 @@
+"""Checks and times the GPU code, with neither Ray, a network nor pretrained weights: make gpu-check"""
+
+import argparse
+import os
+import sys
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import torch
+
+from benchmarks.gpu_check.sizes import GPU, SIZES
+from benchmarks.gpu_check.steps import Steps
+from cvrunner.cohort.synthetic import write_synthetic_cohort
+from cvrunner.core.store import Store
+from cvrunner.core.versions import installed_versions
+
+FIGURES = "gpu-check.md"
+SECONDS_IN_ALL, SECONDS_A_STEP = 560, 200
+TESTS = "tests/models/test_gpu.py", "tests/models/test_speed_ups.py"
+# The quick ones first: compiling may use up the time.
+SPEED_UPS = [], ["images_on_gpu"], ["pack_gpus"], ["compile"], ["compile", "images_on_gpu"]
+NO_CARD = "**There is no CUDA card.** The same steps ran at a tiny size on the CPU, and say nothing of any GPU."
+
+
+def lines_of_figures(steps: Steps, work: Path) -> Iterator[str]:
+    versions = installed_versions(("torch", "timm", "accelerate"))
+    yield from ("# GPU check", "", f"Card: {torch.cuda.get_device_name()}." if GPU else NO_CARD, "")
+    yield f"{os.cpu_count()} cores; {', '.join(f'{name} {version}' for name, version in versions.items())}."
+
+    yield from ("", "## Tests", "")
+    yield from steps.run("The tests", "-m", "pytest", "--quiet", "--tb=short", "-p", "no:cacheprovider", *TESTS)[-1:]
+
+    write_synthetic_cohort(work / "data", SIZES.patients, SIZES.images_each, SIZES.picture)
+    cohort = f"{4 * SIZES.patients * SIZES.images_each} synthetic images of {SIZES.patients} patients"
+    yield from ("", "## Inline studies", "", f"{SIZES.backbone} from random weights, on {cohort}, in 3 folds.", "")
+    yield from ("| study | seconds | precision | patient AUROC |", "|---|---|---|---|")
+    yield from steps.run("The studies", "-m", "benchmarks.gpu_check.study", work / "data", work)
+
+    fits = f"{SIZES.backbone} at 224 pixels and batch 32, on {SIZES.training_images:,} images an epoch"
+    yield from ("", "## Training", "", f"{fits}. Rates are training images a second.", "")
+    yield from ("| speed-up | fits at once | start-up, s | whole fits | steps | last loss |", "|---" * 6 + "|")
+    for names in SPEED_UPS:
+        title = f"Training with {' and '.join(names) or 'no speed-up'}"
+        yield from steps.run(title, "-m", "benchmarks.gpu_check.speed", work / "data", *names)
+
+    if steps.failures:
+        yield from ("", "## Failures", "", "\n\n".join(steps.failures))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--out", type=Path, default=Path("results/gpu-check"), help=f"the folder for {FIGURES}")
+    store, started, written = Store(parser.parse_args().out), time.monotonic(), ""
+    steps = Steps(started + SECONDS_IN_ALL, SECONDS_A_STEP)
+    os.environ["HF_HUB_OFFLINE"] = "1"
+    with TemporaryDirectory() as work:
+        for line in lines_of_figures(steps, Path(work)):
+            print(line, flush=True)
+            written += f"{line}\n"
+            store.write(FIGURES, written.encode())  # a machine that is taken away loses no finished step
+    print(f"\nWrote {store.path(FIGURES)} in {time.monotonic() - started:.0f} s.")
+    sys.exit(1 if steps.failures else 0)
+
+
+if __name__ == "__main__":
+    main()
