@@ -7,6 +7,7 @@ import subprocess
 import sys
 import time
 from contextlib import contextmanager
+from pathlib import Path
 
 import pandas as pd
 import psutil
@@ -124,13 +125,15 @@ def invoke(*arguments):
     return CliRunner().invoke(app, [str(argument) for argument in arguments])
 
 
-def start_command(*arguments, **environment):
-    command = [sys.executable, "-m", "cvrunner", *map(str, arguments)]
+def start_python(*arguments, **environment):
+    command = [sys.executable, *map(str, arguments)]
     output = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
     # A shell's background job ignores SIGINT, and its children would too. One that is handled starts as the default.
     before = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
-        return psutil.Popen(command, env=os.environ | environment, start_new_session=True, **output)
+        return psutil.Popen(
+            command, cwd=Path(__file__).parents[1], env=os.environ | environment, start_new_session=True, **output
+        )
     finally:
         signal.signal(signal.SIGINT, before)
 

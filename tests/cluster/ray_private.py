@@ -1,12 +1,6 @@
 """The tests' only use of Ray's private names. pyproject.toml bounds its version."""
 
 
-def started_card_workers():
-    from ray._private.state import actors
-
-    return sum(actor["ActorClassName"] == "CardWorker" for actor in actors(actor_state_name="ALIVE").values())
-
-
 def as_the_launcher_reads(config):
     """With Ray's defaults filled in. Raises if its schema refuses the config."""
     from ray.autoscaler._private.util import prepare_config, validate_config

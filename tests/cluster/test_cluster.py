@@ -13,13 +13,12 @@ import pytest
 import cvrunner
 from cvrunner.cluster.ray_connection import connected
 from cvrunner.core.errors import RunError
-from cvrunner.runs.folder import RunFolder
 from tests.cluster.clusters import add_worker, cluster_of, end, remove_worker, still_running
-from tests.cluster.ray_private import started_card_workers
-from tests.studies import TINY, Transcript, fit_facts, invoke, patients_csv, run_tiny, start_command, wait_until
+from tests.cluster.gates import fits_wait_while
+from tests.studies import TINY, Transcript, fit_facts, invoke, patients_csv, run_tiny, start_python, wait_until
 
-# Three fits, each long enough to be caught after a checkpoint.
-SETTINGS = {"epochs": 60, "schedule": "cosine", "executor": "ray"}
+# Three fits
+SETTINGS = {"epochs": 3, "schedule": "cosine", "executor": "ray"}
 
 
 @pytest.fixture(scope="module")
@@ -46,6 +45,17 @@ def workers(cluster):
     yield lambda cpus, gpus: add_worker(cluster, cpus, gpus)
     for node in list(cluster.worker_nodes):
         remove_worker(cluster, node)
+
+
+class Watching(Transcript):
+    """Calls `look` whenever the executor polls."""
+
+    def __init__(self, look):
+        super().__init__()
+        self.look = look
+
+    def changed(self, task=None):
+        self.look()
 
 
 def checkpoints(out):
@@ -79,9 +89,11 @@ def test_a_cluster_grows_from_zero_and_survives_a_removed_node(
         def changed(self, task=None):
             if len(nodes) == 1 and fit_facts(tmp_path) and checkpoints(tmp_path):
                 remove_worker(cluster, nodes[0])
+                (tmp_path / "removed").touch()
                 nodes.append(workers(1, 1))
 
-    progress = run_tiny(cohort, tmp_path, progress=Autoscaler(), address=cluster.address, **SETTINGS)
+    with fits_wait_while(lambda: (tmp_path / "fits").exists() and not (tmp_path / "removed").exists()):
+        progress = run_tiny(cohort, tmp_path, progress=Autoscaler(), address=cluster.address, **SETTINGS)
     fits = fit_facts(tmp_path).values()
     assert patients_csv(tmp_path) == unbroken
     assert any("again: its worker or node was lost" in line for line in progress.lines)
@@ -94,14 +106,15 @@ def test_a_cluster_grows_from_zero_and_survives_a_removed_node(
 def test_half_gpus_pack_and_a_joining_node_gets_work(cohort, cluster, workers, tmp_path):
     nodes = [workers(2, 1)]
 
-    def join_once_training(task):
-        if task.epoch and len(nodes) == 1:
+    def join_once_training():
+        if checkpoints(tmp_path) and len(nodes) == 1:
             nodes.append(workers(1, 1))
-            # Or the first worker might finish these short fits while the others start.
-            wait_until(lambda: started_card_workers() == 3)
+        if len(checkpoints(tmp_path)) == 3:
+            (tmp_path / "all began").touch()
 
-    settings = SETTINGS | {"repeats": 3, "gpus_per_fit": 0.5}
-    run_tiny(cohort, tmp_path, progress=Transcript(join_once_training), address=cluster.address, **settings)
+    settings = SETTINGS | {"gpus_per_fit": 0.5}
+    with fits_wait_while(lambda: not (tmp_path / "all began").exists()):
+        run_tiny(cohort, tmp_path, progress=Watching(join_once_training), address=cluster.address, **settings)
     fits = fit_facts(tmp_path).values()
     assert {fit["node"] for fit in fits} == {node.node_id for node in nodes}
     assert {a["node"] for a, b in overlapping(fits) if a["node"] == b["node"]} == {nodes[0].node_id}
@@ -113,13 +126,17 @@ def test_whole_gpus_are_not_shared_and_a_killed_worker_is_replaced(cohort, clust
     workers(3, 2)
     killed = []
 
-    def kill_after_a_checkpoint(task):
-        for checkpoint in checkpoints(tmp_path)[: not killed]:
+    def kill_after_a_checkpoint():
+        if len(held := checkpoints(tmp_path)) == 2 and not killed:
             children = still_running(psutil.Process().children(recursive=True))
-            killed.extend(child for child in children if child.cmdline()[0].strip() == f"ray::{checkpoint.name}")
+            killed.extend(child for child in children if child.cmdline()[0].strip() == f"ray::{held[0].name}")
             end(killed)
+        if any(task.losses for task in progress.having("running")):
+            (tmp_path / "replaced").touch()
 
-    run_tiny(cohort, tmp_path, progress=Transcript(kill_after_a_checkpoint), address=cluster.address, **SETTINGS)
+    progress = Watching(kill_after_a_checkpoint)
+    with fits_wait_while(lambda: not (tmp_path / "replaced").exists()):
+        run_tiny(cohort, tmp_path, progress=progress, address=cluster.address, **SETTINGS)
     fits = fit_facts(tmp_path).values()
     assert patients_csv(tmp_path) == unbroken
     assert sum(fit["resumed_at_epoch"] > 0 for fit in fits) == len(killed) == 1
@@ -146,9 +163,10 @@ def test_a_searched_folds_members_go_before_other_folds_trials(cohort, cluster, 
 
 
 def start_study(cohort, tmp_path, **environment):
+    """As a command of its own, whose fits never get past their first checkpoint."""
     (tmp_path / "config.yaml").write_text(json.dumps(TINY | SETTINGS))
     flags = ["--config", tmp_path / "config.yaml", "--data", cohort, "--out", tmp_path / "run"]
-    return start_command("cv", *flags, **environment)
+    return start_python("-m", "tests.cluster.gates", "cv", *flags, **environment)
 
 
 def test_a_killed_driver_and_a_truncated_checkpoint_lose_nothing(cohort, cluster, workers, unbroken, tmp_path):
@@ -156,14 +174,8 @@ def test_a_killed_driver_and_a_truncated_checkpoint_lose_nothing(cohort, cluster
     as_a_submitted_job = {"RAY_ADDRESS": cluster.address, "RAY_JOB_CONFIG_JSON_ENV_VAR": '{"runtime_env": {}}'}
     out, driver = tmp_path / "run", start_study(cohort, tmp_path, **as_a_submitted_job)
 
-    def caught_at_a_whole_checkpoint():
-        driver.suspend()
-        wait_until(lambda: driver.status() == psutil.STATUS_STOPPED)
-        found = [each.name for each in checkpoints(out) if RunFolder(out).scratch.checkpoint(each.name)]
-        return next((key for key in found if key not in fit_facts(out)), None) or driver.resume()
-
     try:
-        key = wait_until(caught_at_a_whole_checkpoint)
+        key = wait_until(lambda: checkpoints(out))[0].name
         assert invoke("status", out).output.startswith("running")
     finally:
         driver.kill()
