@@ -58,3 +58,4 @@ def pytest_configure():
 def pytest_collection_finish():
     # statsmodels and accelerate collect garbage often, and each time would walk all that the imports made.
     gc.freeze()
+    gc.set_threshold(50_000)

@@ -1,4 +1,7 @@
-"""The machine that a task runs on, as its work sees it."""
+"""The machine that a task runs on, as its work sees it.
+
+torch is imported only for a task: the workers that carry and remove files would wait seconds for it.
+"""
 
 import gc
 import os
@@ -9,7 +12,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import torch
 from threadpoolctl import threadpool_limits
 
 from cvrunner.cluster.resources import Request
@@ -31,6 +33,8 @@ class Node:
 
     @property
     def gpu(self) -> bool:
+        import torch
+
         return bool(self.cards) and torch.cuda.is_available()
 
     def file(self, shared: SharedFile) -> Path:
@@ -41,6 +45,8 @@ def perform(
     work: Callable[[Node], Iterator[Any]], request: Request, node: Node
 ) -> Generator[tuple[Any, Place], None, None]:
     """Yields (event, where it happened), beginning with an event of None. It leaves the process as it found it."""
+    import torch
+
     place = {
         "host": socket.gethostname(),
         "node": node.name,
@@ -65,6 +71,8 @@ def perform(
 
 
 def release_memory() -> None:
+    import torch
+
     gc.collect()
     if torch.cuda.is_initialized():
         torch.cuda.empty_cache()

@@ -14,10 +14,10 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from cvrunner.cluster.ray_cards import Cards
 from cvrunner.cluster.ray_files import Courier, clear_node_cache
-from cvrunner.cluster.ray_worker import Driver, perform_on_worker
+from cvrunner.cluster.ray_worker import Driver, packed, perform_on_worker
 from cvrunner.cluster.resources import Request, Resources, describe_nodes
 from cvrunner.cluster.task_queue import TaskQueue
-from cvrunner.cluster.tasks import Task, Work
+from cvrunner.cluster.tasks import Task
 from cvrunner.core.errors import RunError, TaskError
 from cvrunner.core.fingerprint import fingerprint
 from cvrunner.core.phrases import counted, duration
@@ -114,10 +114,10 @@ class RayExecutor:
                 without_worker[request] += 1
                 continue
             self._queue.take(task)
-            self._flying[self._start(task, task.work())] = task
+            self._flying[self._start(task, packed(task.work()))] = task
         self._cards.provide(without_worker, {task.request for task in self._queue.waiting})
 
-    def _start(self, task: Task, work: Work) -> Any:
+    def _start(self, task: Task, work: bytes) -> Any:
         request = task.request
         if request.gpus:
             return self._cards.submit(request, task.name, work, request, self._driver)

@@ -3,11 +3,11 @@
 import gc
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
 from typing import Any
 
 import ray
+from ray import cloudpickle
 
 from cvrunner.cluster.node import Node, Place, perform
 from cvrunner.cluster.ray_files import RemoteNode, node_cache
@@ -22,14 +22,27 @@ class Driver:
     courier: Any
 
 
-@cache
-def _settle() -> None:
-    # The collection after each fit then skips the many objects that the imports made.
-    gc.freeze()
+_has_worked = False
 
 
-def perform_on_worker(work: Work, request: Request, driver: Driver) -> Iterator[tuple[Any, Place]]:
-    _settle()
+def packed(work: Work) -> bytes:
+    return cloudpickle.dumps(work)
+
+
+def _unpacked(work: bytes) -> Work:
+    """The first makes the worker's imports. The collector would slow them by a fifth, and walk them ever after."""
+    global _has_worked
+    gc.disable()
+    try:
+        return cloudpickle.loads(work)
+    finally:
+        if not _has_worked:
+            gc.freeze()
+        _has_worked = True
+        gc.enable()
+
+
+def perform_on_worker(work: bytes, request: Request, driver: Driver) -> Iterator[tuple[Any, Place]]:
     context = ray.get_runtime_context()
     here, gpus = context.get_node_id(), context.get_accelerator_ids()["GPU"]
 
@@ -39,4 +52,4 @@ def perform_on_worker(work: Work, request: Request, driver: Driver) -> Iterator[
     node = Node(here, gpus)
     if here != driver.node:
         node = RemoteNode(here, gpus, cache=node_cache(here, driver.run), read=read)
-    yield from perform(work, request, node)
+    yield from perform(_unpacked(work), request, node)

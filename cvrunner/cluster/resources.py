@@ -5,9 +5,6 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-import joblib
-import torch
-
 from cvrunner.core.phrases import counted
 
 Resources = Mapping[str, float]
@@ -52,5 +49,8 @@ def describe_nodes(nodes: Sequence[Resources]) -> str:
 
 def local_resources() -> dict[str, float]:
     """Ray's own count ignores SLURM's share of a node, and takes Apple Silicon for a GPU."""
+    import joblib
+    import torch
+
     cpus = joblib.cpu_count()
     return {"CPU": min(cpus, int(os.environ.get("SLURM_CPUS_ON_NODE", cpus))), "GPU": torch.cuda.device_count()}

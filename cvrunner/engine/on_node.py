@@ -1,24 +1,27 @@
-"""What each kind of task does on its node."""
+"""What each kind of task does on its node.
+
+A new worker imports this file, and timm and scikit-learn take seconds, so only the tasks that use them import them.
+"""
 
 import os
 import platform
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 import numpy as np
-import torch
 
 from cvrunner.aggregation.fold_logits import FoldLogits
 from cvrunner.aggregation.fold_result import FoldResult, run_fold
 from cvrunner.cluster.node import Node, SharedFile
 from cvrunner.models.backbone import Backbone
-from cvrunner.models.device import best_precision, cpu_abilities
-from cvrunner.models.embedding import embed
 from cvrunner.models.fit import EpochEnd, FitJob, FitResult, Trained
-from cvrunner.models.learners.interface import Learner
 from cvrunner.models.recipe import Recipe
-from cvrunner.models.timing import Timing, time_steps
 from cvrunner.sources.pixel_cache import PixelCache, PixelIndex
+
+if TYPE_CHECKING:
+    from cvrunner.models.learners.interface import Learner
+    from cvrunner.models.timing import Timing
 
 
 @dataclass(frozen=True)
@@ -42,6 +45,10 @@ SharedItems = SharedPixels | SharedFeatures
 
 
 def inspect_hardware(node: Node) -> Iterator[dict[str, object]]:
+    import torch
+
+    from cvrunner.models.device import best_precision, cpu_abilities
+
     yield {
         "precision": best_precision(node.gpu),
         "gpu": torch.cuda.get_device_name() if node.gpu else None,
@@ -50,18 +57,20 @@ def inspect_hardware(node: Node) -> Iterator[dict[str, object]]:
     }
 
 
-def measure_steps(backbone: Backbone, recipe: Recipe, precision: str, trains: bool, node: Node) -> Iterator[Timing]:
+def measure_steps(backbone: Backbone, recipe: Recipe, precision: str, trains: bool, node: Node) -> Iterator["Timing"]:
+    from cvrunner.models.timing import time_steps
+
     yield time_steps(backbone, recipe, precision, trains, node.gpu)
 
 
 def train(
-    learner: Learner, job: FitJob, items: SharedItems, start: SharedFile | None, node: Node
+    learner: "Learner", job: FitJob, items: SharedItems, start: SharedFile | None, node: Node
 ) -> Iterator[EpochEnd | FitResult]:
     yield from learner.fit(job, items.open(node), node.file(start).read_bytes() if start else None, node.gpu)
 
 
 def predict_again(
-    learner: Learner, job: FitJob, items: SharedItems, earlier: FitResult, node: Node
+    learner: "Learner", job: FitJob, items: SharedItems, earlier: FitResult, node: Node
 ) -> Iterator[FitResult]:
     """For a finished fit that has not seen all of the images that it must score."""
     assert earlier.weights and job.scored is not None
@@ -74,6 +83,8 @@ def predict_again(
 def embed_rows(
     backbone: Backbone, precision: str, rows: np.ndarray, pixels: SharedPixels, weights: SharedFile, node: Node
 ) -> Iterator[np.ndarray]:
+    from cvrunner.models.embedding import embed
+
     yield embed(backbone, precision, rows, pixels.open(node), node.file(weights).read_bytes(), node.gpu)
 
 

@@ -47,7 +47,8 @@ def test_a_declaration_made_after_results_is_marked(cohort, finished, tmp_path):
 
 def test_frozen_resnet50_learns_from_real_tissue(real_data, tmp_path):
     flags = ["--frozen", "--backbone", "resnet50.a1_in1k", "--repeats", 1, "--executor", "inline", "--out", tmp_path]
-    result = invoke("cv", "--data", real_data / "breakhis-sample", *flags)
+    (tmp_path / "config.yaml").write_text("figures: false")
+    result = invoke("cv", "--data", real_data / "breakhis-sample", "--config", tmp_path / "config.yaml", *flags)
     assert result.exit_code == 0, result.output
     assert "fits 10/10 done; folds 5/5 done" in result.output
 

@@ -2,7 +2,7 @@ import shutil
 
 from PIL import Image
 
-from cvrunner.engine import on_node
+from cvrunner.models import embedding
 from tests.studies import patients_csv, run_tiny
 
 
@@ -13,13 +13,13 @@ def test_runs_that_share_a_cache_embed_once(cohort, tmp_path):
 
 
 def test_a_new_image_is_the_only_one_embedded_again(cohort, tmp_path, monkeypatch):
-    embedded, embed = [], on_node.embed
+    embedded, embed = [], embedding.embed
 
     def watched(backbone, precision, rows, *inputs):
         embedded.append(len(rows))
         return embed(backbone, precision, rows, *inputs)
 
-    monkeypatch.setattr(on_node, "embed", watched)
+    monkeypatch.setattr(embedding, "embed", watched)
     monkeypatch.setattr("cvrunner.engine.embedding_tasks.IMAGES_A_TASK", 20)
     data, shared = shutil.copytree(cohort, tmp_path / "data"), {"frozen": True, "cache": tmp_path / "cache"}
     run_tiny(data, tmp_path / "before", **shared)

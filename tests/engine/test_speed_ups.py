@@ -10,7 +10,7 @@ from tests.studies import fit_facts, patients_csv, run_tiny
 
 
 def time_as(monkeypatch, timing):
-    monkeypatch.setattr("cvrunner.engine.on_node.time_steps", lambda *_: timing)
+    monkeypatch.setattr("cvrunner.models.timing.time_steps", lambda *_: timing)
 
 
 def test_a_plan_that_would_not_repay_compiling_is_not_compiled(cohort, original, tmp_path):
