@@ -9,7 +9,9 @@ import pandas as pd
 
 from cvrunner.commands import compare as comparing
 from cvrunner.core.design import Design
+from cvrunner.core.phrases import printable
 from cvrunner.plan.config_file import load_config
+from cvrunner.plan.data import configured_cohort
 from cvrunner.report.build import PAGE
 from cvrunner.report.results import Results, reduce_run
 from cvrunner.report.terminal import Display, console
@@ -33,7 +35,7 @@ class Comparison:
         self.report = report and report / PAGE
 
     def __repr__(self) -> str:
-        return "\n".join([*self.summary, *(f"Warning: {warning}" for warning in self.warnings)])
+        return printable("\n".join([*self.summary, *(f"Warning: {warning}" for warning in self.warnings)]))
 
 
 class Run(Comparison):
@@ -87,15 +89,22 @@ def compare(
     positive: str | Sequence[str] | None = None,
     ece_bins: int = 5,
     seed: int = 42,
+    **settings: Any,
 ) -> Comparison:
-    """`cvrunner compare`. A mapping names its sources. A report is written only if there is an `out`."""
-    settings, folder = load_config(positive=positive, ece_bins=ece_bins, seed=seed), _path(out) if out else None
+    """`cvrunner compare`. A mapping names its sources. A report is written only if there is an `out`.
+
+    `settings` are the config keys for reading a table.
+    """
+    config, folder = (
+        load_config(positive=positive, ece_bins=ece_bins, seed=seed, **settings),
+        _path(out) if out else None,
+    )
     if isinstance(sources, Mapping):
         named = {name: _data(source) for name, source in sources.items()}
     else:
         several = sources if isinstance(sources, list | tuple) else [sources]
         named = comparing.named([_data(source) for source in several])
-    results = comparing.compare(named, reference, folder, settings.positive, settings.ece_bins, settings.seed)
+    results = comparing.compare(named, reference, folder, config)
     return Comparison(results, folder)
 
 
@@ -123,7 +132,7 @@ def _run(design: Design, data: Data | None, config: Location | None, quiet: bool
 
     table = data if isinstance(data, pd.DataFrame) else None
     resolved = load_config(_path(config) if config else None, data=data if table is None else None, **settings)
-    study = prepare(design, resolved, table)
+    study = prepare(design, resolved, configured_cohort(resolved, resolved.for_design(design).out_path, table))
     with Display(console(quiet)) as display:
         return Run(run_study(study, display), RunFolder(study.config.out_path.absolute()))
 

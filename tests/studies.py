@@ -15,7 +15,7 @@ from PIL import Image
 from typer.testing import CliRunner
 
 from cvrunner.cli import app
-from cvrunner.cohort.breakhis import read_breakhis
+from cvrunner.cohort.reader import read_cohort
 from cvrunner.commands.run_study import run_study
 from cvrunner.core.outcome import Outcome
 from cvrunner.core.progress import Progress
@@ -86,7 +86,7 @@ def registered(registry, entry):
 
 def fix_two_folds(cohort, patch):
     """Every run now has the same two folds of three, whatever its labels. Returns the first's held-out patients."""
-    folds = CrossValidation(3, 1, 2, 0).split(read_breakhis(cohort).patients, Outcome()).query("fold < 2")
+    folds = CrossValidation(3, 1, 2, 0).split(read_cohort(cohort).units, Outcome()).query("fold < 2")
     patch.setattr(CrossValidation, "split", lambda *_: folds)
     return set(folds.query("fold == 0 and role == 'test'")["patient"])
 
@@ -94,7 +94,7 @@ def fix_two_folds(cohort, patch):
 def copy_with_other_patients(cohort, patients, copy):
     """These patients keep their ids, but get other pixels and the other label."""
     copy.mkdir()
-    for row in read_breakhis(cohort).images.itertuples():
+    for row in read_cohort(cohort).images.itertuples():
         picture, name = Image.open(cohort / row.image), row.image
         if row.patient in patients:
             picture, name = picture.rotate(90, expand=True).point(lambda v: 255 - v), f"SOB_{'MB'[row.label]}{name[5:]}"

@@ -8,7 +8,12 @@ from collections import namedtuple
 
 import pytest
 
+from cvrunner.cohort.reader import read_cohort
+from cvrunner.commands.compare import compare
+from cvrunner.plan.config_file import load_config
+from cvrunner.report.terminal import console, show_results
 from cvrunner.runs.folder import RunFolder
+from tests.evaluation.tables import predictions_table
 from tests.studies import invoke
 
 SMALL = ["--backbone", "test_resnet", "--no-pretrained", "--image-size", 32, "--folds", 3, "--inner-folds", 2]
@@ -89,3 +94,31 @@ def test_someone_elses_folder_is_not_overwritten(cohort, tmp_path):
 def test_help_imports_nothing_heavy():
     check = "import sys, cvrunner.cli; print({'numpy', 'pandas', 'torch', 'ray'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", check], text=True).strip() == "set()"
+
+
+@pytest.mark.parametrize("command", [["cv"], ["audit"], ["predict", "run", "--out", "p.csv"]])
+def test_a_second_data_points_to_patients(command):
+    result = invoke(*command, "--data", "images.csv", "--data", "clinical.csv")
+    assert (result.exit_code, "as --patients" in result.stderr) == (2, True)
+
+
+@pytest.mark.parametrize("command", ["cv", "fixed-split"])
+def test_a_group_column_of_cases_and_controls_is_called_that(cohort, tmp_path, command):
+    images = read_cohort(cohort).images
+    images.assign(group=images["label"].map({0: "control", 1: "case"})).to_csv(tmp_path / "t.csv")
+    result = invoke(command, "--data", tmp_path / "t.csv", "--image-root", cohort, "--out", tmp_path / "run")
+    assert "The `group` column holds only 'case', 'control'" in result.stderr
+    assert "too small" not in result.stderr
+
+
+def test_control_characters_from_a_table_never_reach_the_terminal(cohort, tmp_path):
+    nasty, images = "\x1b]0;x\x07\x9b2J\u202e\r", read_cohort(cohort).images
+    images.assign(label=images["label"].map({0: f"a{nasty}z", 1: "b"})).to_csv(tmp_path / "t.csv", quoting=1)
+    audit = ["audit", "--no-scores", "--data", tmp_path / "t.csv", "--image-root", cohort, "--out", tmp_path / "out"]
+    predictions = predictions_table(6, 1, 1).replace({"m1": f"m{nasty}1", "net": f"n{nasty}et"})
+    outputs = [invoke(*audit).output, invoke(*audit, "--positive", "b").output]
+    with (output := console()).capture() as captured:
+        show_results(compare({"t": predictions}, "m0", None, load_config()), tmp_path, output)
+    for text in (*outputs, captured.get()):
+        assert r"\x1b]0;x\x07\x9b2" in text
+        assert not set(text) & set("\x1b\x07\x9b\u202e\r")

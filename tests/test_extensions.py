@@ -44,7 +44,7 @@ def test_a_rule(cohort, tmp_path):
 class Arrays(Source):
     name, suffixes = "NumPy", (".npy",)
 
-    def picture(self, path, bit_depth):
+    def picture(self, path):
         return Image.fromarray(np.load(path))
 
 

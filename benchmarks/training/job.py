@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import torch
 
-from cvrunner.cohort.breakhis import read_breakhis
+from cvrunner.cohort.reader import read_cohort
 from cvrunner.models.fit import Examples
 from cvrunner.models.recipe import Recipe
 from cvrunner.splits.cross_validation import CrossValidation
@@ -53,10 +53,10 @@ def make_job(
     data: Path, backbone: str, pretrained: bool, fits: int, epochs: int, most_images: int | None, rate: float = 1e-4
 ) -> Job:
     """The first members of a 5-fold split, cut to `most_images` training images and a third as many of the others."""
-    cohort = read_breakhis(data)
-    patient = pd.Index(cohort.patients["patient"]).get_indexer(cohort.images["patient"])
+    cohort = read_cohort(data)
+    patient = pd.Index(cohort.units["patient"]).get_indexer(cohort.images["patient"])
     labels, random = cohort.images["label"].to_numpy(), np.random.default_rng(0)
-    folds = fold_roles(CrossValidation(5, 3, 4, 42).split(cohort.patients, cohort.outcome))
+    folds = fold_roles(CrossValidation(5, 3, 4, 42).split(cohort.units, cohort.outcome))
     members = np.concatenate(list(folds.values()))
 
     def fit(seed: int, most: int | None) -> Fit:

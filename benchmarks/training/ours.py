@@ -24,6 +24,7 @@ from cvrunner.models.networks import choose_backbone, fetch
 from cvrunner.plan.config_file import load_config
 from cvrunner.sources.decoding import decode_all
 from cvrunner.sources.pixel_cache import shrink, write_pixels
+from cvrunner.sources.scaling import Scale
 
 SPEED_UPS = ("compile", "images_on_gpu")
 
@@ -82,7 +83,7 @@ def measure(
 
 def _write_inputs(job: Job, folder: Path) -> tuple[Backbone, tuple[SharedPixels, SharedFile]]:
     with (folder / "images").open("wb") as file:
-        index = write_pixels(file, decode_all(job.paths, 8, lambda picture: shrink(picture, SIZE, 0.8)))
+        index = write_pixels(file, decode_all(job.paths, Scale(8), lambda picture: shrink(picture, SIZE, 0.8)))
     backbone, weights = fetch(choose_backbone(job.backbone), SIZE, job.pretrained, 0)
     (folder / "weights").write_bytes(weights)
     return backbone, (

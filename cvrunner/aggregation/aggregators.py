@@ -65,7 +65,9 @@ def fit_aggregators(fold: FoldLogits) -> Aggregators:
     ranked = sorted(arms, key=merit, reverse=True) if fold.select else arms
     aggregators = Aggregators(outcome, temperatures, weights, ranked[0], ranked[:2][-1], {})
 
-    masks = (fold.validated, fold.roles[0] == "train", fold.roles[0] == "validation")
+    # A patient who is always in training has no out-of-fold logits.
+    has_logits = fold.validated | (fold.design == "fixed-split")
+    masks = (fold.validated, (fold.roles[0] == "train") & has_logits, fold.roles[0] == "validation")
     parts = [(fold.part(mask, pooled), fold.labels[mask]) for mask in masks]
     fit = {rule.name: rule.fit for rule in fold.rules}
     for backbone, method in series_of(arms, fold.rules, fold.select):

@@ -8,13 +8,14 @@ import numpy as np
 import pandas as pd
 
 from cvrunner.core.outcome import Outcome
+from cvrunner.core.units import unit_numbers
 
 Parameters = dict[str, np.ndarray]
 
 
 @dataclass(frozen=True)
 class Bags:
-    """Each image's patient and magnification, as numbers from 0."""
+    """Each image's patient and magnification, as numbers from 0. Here and in the rules, a patient is any unit."""
 
     patient: np.ndarray
     magnification: np.ndarray
@@ -22,10 +23,10 @@ class Bags:
     magnifications: int
 
     @classmethod
-    def of(cls, images: pd.DataFrame, patients: Sequence[str], magnifications: Sequence[str]) -> "Bags":
-        patient = pd.Index(patients).get_indexer(images["patient"])
+    def of(cls, images: pd.DataFrame, magnifications: Sequence[str]) -> "Bags":
+        patient = unit_numbers(images)
         magnification = pd.Index(magnifications).get_indexer(images["magnification"])
-        return cls(patient, magnification, len(patients), len(magnifications))
+        return cls(patient, magnification, int(patient.max()) + 1, len(magnifications))
 
     @property
     def sizes(self) -> np.ndarray:

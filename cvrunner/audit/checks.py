@@ -9,9 +9,11 @@ from sklearn.model_selection import GroupKFold
 from sklearn.preprocessing import scale
 
 from cvrunner.audit.duplicates import Look, shared_images
-from cvrunner.cohort.cohort import Cohort, patients_of
+from cvrunner.cohort.cohort import Cohort
+from cvrunner.cohort.ids import alike_ids, rounded_ids
 from cvrunner.core.phrases import counted, some
 from cvrunner.core.scores import auroc
+from cvrunner.core.units import unit_names, unit_numbers, units_of
 from cvrunner.evaluation.inference import auroc_interval
 
 SHORTCUT_FOLDS, COMMON_SIZES = 5, 12
@@ -50,7 +52,7 @@ def audit_cohort(cohort: Cohort, looks: list[Look], join: bool) -> Audit:
             if _across_groups(near, cohort)
             else "They share a group already.",
         ),
-        _alike_ids(cohort.images),
+        _ids(cohort),
         _shortcut("Image size", _size_features(looks), cohort.images),
         _shortcut("Magnification mix", pd.get_dummies(cohort.images["magnification"]), cohort.images),
     ]
@@ -58,7 +60,7 @@ def audit_cohort(cohort: Cohort, looks: list[Look], join: bool) -> Audit:
 
 
 def _across_groups(pairs: pd.DataFrame, cohort: Cohort) -> bool:
-    group = cohort.patients.set_index("patient")["group"]
+    group = cohort.group_of
     return bool((group[pairs["patient"]].to_numpy() != group[pairs["other_patient"]].to_numpy()).any())
 
 
@@ -71,16 +73,13 @@ def _shared(check: str, pairs: pd.DataFrame, how: str, outcome: str) -> Finding:
     return Finding(check, True, f"{found} {outcome} duplicates.csv lists the files.")
 
 
-def _alike_ids(images: pd.DataFrame) -> Finding:
-    alike = set()
-    for column in ("patient", "group"):
-        names = images[column].drop_duplicates().sort_values()
-        plain = names.str.casefold().str.split().str.join("")
-        alike |= {" and ".join(map(repr, own)) for _, own in names[plain.duplicated(keep=False)].groupby(plain)}
-    if not alike:
-        return Finding("Ids", False, "No two differ only in case or spacing.")
-    text = f"These ids differ only in case or spacing, and were kept apart: {some(sorted(alike), 10, '; ')}."
-    return Finding("Ids", True, f"{text} If they mean the same, spell them alike.")
+def _ids(cohort: Cohort) -> Finding:
+    images = cohort.images
+    columns = [images[name] for name in ("patient", "group", cohort.site_column) if name]
+    if "unit" in images and not images["unit"].equals(images["image"]):
+        columns.append(unit_names(images))
+    text = " ".join(filter(None, [alike_ids(*columns), rounded_ids(images["patient"])]))
+    return Finding("Ids", bool(text), text or "No two differ only in case, spacing or zeros.")
 
 
 def _size_features(looks: list[Look]) -> pd.DataFrame:
@@ -91,8 +90,8 @@ def _size_features(looks: list[Look]) -> pd.DataFrame:
 
 def _shortcut(check: str, features: pd.DataFrame, images: pd.DataFrame) -> Finding:
     """Whether a patient's mean of these features predicts the label in groups that the regression has not seen."""
-    patients = patients_of(images)
-    means = features.astype(float).groupby(images["patient"]).mean().loc[patients["patient"]].round(9)
+    patients = units_of(images)
+    means = features.astype(float).groupby(unit_numbers(images)).mean().round(9)
     labels, groups = patients["label"].to_numpy(), pd.factorize(patients["group"])[0]
     counts = [len(np.unique(groups[labels == label])) for label in (0, 1)]
     if (means.nunique() == 1).all():

@@ -8,6 +8,7 @@ from PIL import Image
 from scipy.fft import dctn
 
 from cvrunner.sources.decoding import pixel_hash
+from cvrunner.sources.scaling import FLATTENED
 
 THUMBNAIL, FREQUENCIES = 32, 16
 LEAST_SIMILARITY = 0.95
@@ -26,6 +27,7 @@ class Look:
     pixel_hash: str
     size: tuple[int, int]
     signature: np.ndarray  # of length 1, or all 0 for a flat image
+    flattened: bool = False  # by its scaling
 
     @property
     def is_blank(self) -> bool:
@@ -36,7 +38,8 @@ class Look:
         grey = np.asarray(picture.convert("L").convert("F").resize((THUMBNAIL,) * 2, Image.Resampling.BILINEAR))
         signature = (dctn(grey, norm="ortho")[:FREQUENCIES, :FREQUENCIES] * WEIGHTS).ravel()
         scale = np.linalg.norm(signature) if grey.std() > LEAST_CONTRAST else np.inf
-        return cls(pixel_hash(picture), picture.size, (signature / scale).astype(np.float16))
+        flattened = picture.info.get(FLATTENED) is True
+        return cls(pixel_hash(picture), picture.size, (signature / scale).astype(np.float16), flattened)
 
 
 def shared_images(images: pd.DataFrame, looks: list[Look]) -> pd.DataFrame:

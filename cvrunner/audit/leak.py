@@ -8,6 +8,7 @@ from sklearn.model_selection import RepeatedStratifiedKFold
 
 from cvrunner.aggregation.evidence import Bags
 from cvrunner.cohort.cohort import Cohort
+from cvrunner.core.units import unit_numbers
 from cvrunner.models.fit import Examples
 from cvrunner.models.learners.probe import fit_probe
 from cvrunner.splits.cross_validation import CrossValidation
@@ -15,22 +16,21 @@ from cvrunner.splits.cross_validation import CrossValidation
 
 def folds_of_images(cohort: Cohort, scheme: CrossValidation) -> dict[str, list[np.ndarray]]:
     """For each way to split, each image's fold in each repeat."""
-    patients, labels = cohort.patients, cohort.images["label"]
-    patient = pd.Index(patients["patient"]).get_indexer(cohort.images["patient"])
+    units, labels, unit = cohort.units, cohort.images["label"], unit_numbers(cohort.images)
     by_image = np.zeros((scheme.repeats, len(labels)), int)
     splitter = RepeatedStratifiedKFold(n_splits=scheme.folds, n_repeats=scheme.repeats, random_state=scheme.seed)
     for count, (_, rows) in enumerate(splitter.split(labels, labels)):
         by_image[count // scheme.folds, rows] = count % scheme.folds
     folds = {"image": list(by_image)}
-    for unit in patients.filter(["patient", "group", "site"]):
-        blocks = patients[["label"]].assign(group=patients[unit])
-        folds[unit] = [outer[patient] for outer in scheme.outer_folds(blocks, cohort.outcome)]
+    for block in units.filter(["patient", "group", "site"]):
+        blocks = units[["patient", "label"]].assign(group=units[block])
+        folds[block] = [outer[unit] for outer in scheme.outer_folds(blocks, cohort.outcome)]
     return folds
 
 
 def split_scores(cohort: Cohort, folds: dict[str, list[np.ndarray]], features: np.ndarray, c: float) -> pd.DataFrame:
     """split_by, repeat, image_auroc, patient_auroc"""
-    patient, labels = pd.factorize(cohort.images["patient"])[0], cohort.images["label"].to_numpy()
+    patient, labels = unit_numbers(cohort.images), cohort.images["label"].to_numpy()
     outcome, bags = cohort.outcome, Bags(patient, np.zeros_like(patient), patient.max() + 1, 1)
     patient_labels = labels[np.unique(patient, return_index=True)[1]]
 

@@ -9,12 +9,23 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 import cvrunner
-from cvrunner.cli.flags import AUDIT_FLAGS, DATA_FLAGS, FOLD_FLAGS, SHARED_FLAGS, TABLE_FLAGS, with_flags
+from cvrunner.cli.flags import (
+    AUDIT_FLAGS,
+    COMPARED_TABLE_FLAGS,
+    DATA_FLAGS,
+    FOLD_FLAGS,
+    LABEL_FLAGS,
+    SHARED_FLAGS,
+    TABLE_FLAGS,
+    with_flags,
+)
 from cvrunner.core.design import Design
 from cvrunner.core.errors import InputError, RunError
+from cvrunner.core.phrases import printable
 from cvrunner.core.versions import VERSION
 
 if TYPE_CHECKING:
+    from cvrunner.cohort.cohort import Cohort
     from cvrunner.plan.config import Config
     from cvrunner.report.results import Results
 
@@ -33,7 +44,7 @@ def exit_status() -> Iterator[None]:
         typer.echo(f"Error: {error}", err=True)
         raise typer.Exit(2 if isinstance(error, InputError) else 1) from None
     except OSError as error:
-        typer.echo(f"Error: {error}", err=True)
+        typer.echo(printable(f"Error: {error}"), err=True)
         raise typer.Exit(1) from None
     except (KeyboardInterrupt, SystemExit):  # once Ray runs, it turns SIGTERM into SystemExit
         typer.echo("Stopped. Repeat the command to carry on.", err=True)
@@ -87,33 +98,38 @@ def init(file: Annotated[Path, typer.Argument(help="The config to write.")] = Pa
 
 
 @app.command()
-@with_flags({"Data": DATA_FLAGS, "Tables": TABLE_FLAGS, "Scores": AUDIT_FLAGS})
+@with_flags({"Data": DATA_FLAGS, "Tables": TABLE_FLAGS, "Labels": LABEL_FLAGS, "Scores": AUDIT_FLAGS})
 def audit(
     out: Annotated[Path, typer.Option(help="Folder for the findings.")] = Path("results/audit"),
     scores: Annotated[bool, typer.Option(help="Also measure what a split by image would claim.")] = True,
     **settings: Any,
 ) -> None:
     """Look for duplicates, misspelt ids and shortcuts, and measure the leak of a split by image."""
-    from cvrunner.commands.audit import audit
-    from cvrunner.report.terminal import Display, console
-
     with exit_status():
-        audit(_config(**settings), out, scores, Display(console()))
+        config = _config(**settings)
+        cohort = _cohort(config, out)
+
+        from cvrunner.commands.audit import audit
+        from cvrunner.report.terminal import Display, console
+
+        audit(config, cohort, out, scores, Display(console()))
 
 
 @app.command()
-@with_flags({"Tables": TABLE_FLAGS})
+@with_flags({"Tables": TABLE_FLAGS, "Labels": LABEL_FLAGS})
 def predict(
     run: RunArgument,
-    data: Annotated[Path, typer.Option(help="The new patients: a table or folders, with or without labels.")],
+    data: Annotated[list[Path], typer.Option(help="The new patients: a table or folders, with or without labels.")],
     out: Annotated[Path, typer.Option(help="CSV file of patients. NAME-images.csv goes beside it.")],
     method: Annotated[list[str] | None, typer.Option(help="[BACKBONE/]METHOD. Repeatable. Default: all.")] = None,
     allow_seen: Annotated[bool, typer.Option("--allow-seen", help="Score patients that the run trained on.")] = False,
     **settings: Any,
 ) -> None:
     """Score new patients with a finished run. For research, not for diagnosis."""
+    from cvrunner.plan.config import only_one
+
     with exit_status():
-        cvrunner.predict(run, data, out, methods=method or (), allow_seen=allow_seen, **settings)
+        cvrunner.predict(run, only_one(data, "data"), out, methods=method or (), allow_seen=allow_seen, **settings)
 
 
 @app.command()
@@ -129,19 +145,20 @@ def report(
 
 
 @app.command()
+@with_flags({"Tables": COMPARED_TABLE_FLAGS, "Labels": LABEL_FLAGS})
 def compare(
     sources: Annotated[list[Path], typer.Argument(metavar="TABLE_OR_RUN...", help="Prediction tables or run folders.")],
     reference: Annotated[str, typer.Option(help="What every other method is compared with: [RUN:][BACKBONE/]METHOD.")],
     out: Annotated[Path, typer.Option(help="Folder for the report.")] = Path("results/compare"),
-    positive: Annotated[list[str] | None, typer.Option(help="The label that a table's probabilities are of.")] = None,
     ece_bins: Annotated[int, typer.Option(min=2, max=100, help="Bins of ECE and the reliability diagrams.")] = 5,
     seed: Annotated[int, typer.Option(min=0, help="Seed of the bootstrap.")] = 42,
+    **settings: Any,
 ) -> None:
     """Compare predictions made anywhere, paired by patient."""
     from cvrunner.commands.compare import compare, named
 
     with exit_status():
-        _show(compare(named(sources), reference, out, positive or (), ece_bins, seed), out)
+        _show(compare(named(sources), reference, out, _config(ece_bins=ece_bins, seed=seed, **settings)), out)
 
 
 @app.command()
@@ -150,7 +167,7 @@ def status(run: RunArgument) -> None:
     from cvrunner.commands.status import describe_status
 
     with exit_status():
-        typer.echo("\n".join(describe_status(run)))
+        typer.echo(printable("\n".join(describe_status(run))))
 
 
 def _config(config: Path | None = None, **overrides: Any) -> "Config":
@@ -159,7 +176,16 @@ def _config(config: Path | None = None, **overrides: Any) -> "Config":
     return load_config(config, **overrides)
 
 
+def _cohort(config: "Config", out: Path) -> "Cohort":
+    """Before torch is imported, so that a wrong table is refused at once."""
+    from cvrunner.plan.data import configured_cohort
+
+    return configured_cohort(config, out)
+
+
 def _study(design: Design, config: "Config", dry: bool = False) -> None:
+    cohort = _cohort(config, config.for_design(design).out_path)
+
     from cvrunner.commands.dry_run import dry_run
     from cvrunner.commands.run_study import run_study
     from cvrunner.plan.study import prepare
@@ -167,7 +193,7 @@ def _study(design: Design, config: "Config", dry: bool = False) -> None:
 
     # A scheduler ends a job with SIGTERM; that is an interruption like any other.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    study = prepare(design, config)
+    study = prepare(design, config, cohort)
     with Display(console()) as display:
         if dry:
             return dry_run(study, display)

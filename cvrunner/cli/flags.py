@@ -10,17 +10,40 @@ from rich.markup import escape
 
 # Each flag of a study sets the config key that it is listed under: type, flag, help.
 Flags = dict[str, tuple[Any, str, str]]
-TABLE_FLAGS: Flags = {
+LABEL_FLAGS: Flags = {
     "positive": (list[str], "--positive", "A label that counts as positive, where that is not evident. Repeatable."),
+    "negative": (list[str], "--negative", "A label that counts as negative; any third is then an error. Repeatable."),
+    "exclude": (list[str], "--exclude", "Leave out the rows with this label. Repeatable."),
+    "blank_labels": (str, "--blank-labels", "Rows without a label: error (the default) or exclude."),
+    "label_separator": (str, "--label-separator", "What parts several labels in one cell, such as '|'."),
+}
+FILE_FLAGS: Flags = {
+    "sheet": (str, "--sheet", "The workbook's sheet. Default: the visible one that has the columns."),
+    "encoding": (str, "--encoding", "Of text tables, such as gbk. Default: UTF-8, UTF-16 or Windows-1252."),
+}
+COLUMN_FLAGS: Flags = {
+    f"{role}_column": (str, f"--{role}-column", f"The table's name for its {role} column.")
+    for role in ("image", "patient", "label", "magnification", "group")
+}
+TABLE_FLAGS: Flags = {
+    **COLUMN_FLAGS,
     "image_root": (Path, "--image-root", "Where a table's paths start. Default: the table's folder."),
-    **{
-        f"{role}_column": (str, f"--{role}-column", f"The table's name for its {role} column.")
-        for role in ("image", "patient", "label", "magnification", "group")
-    },
+    "unit": (list[str], "--unit", "What has the label and is scored, if not the patient: a column, or image."),
+    "patient_pattern": (str, "--patient-pattern", "A regular expression that finds the patient's id in a path."),
+    # A list, so that a second one is refused and does not replace the first.
+    "patients": (list[Path], "--patients", "A second table, one row a patient, with the label or other columns."),
+    "patients_id_column": (str, "--patients-id-column", "Its patient column, if that has another name."),
+    **FILE_FLAGS,
+}
+COMPARED_TABLE_FLAGS: Flags = {
+    **{key: COLUMN_FLAGS[key] for key in ("patient_column", "label_column", "group_column")},
+    "fold_column": (str, "--fold-column", "The table's name for its fold column, or none."),
+    "group_by": (str, "--group-by", "What the statistics count: group (the default) or patient."),
+    **FILE_FLAGS,
 }
 DATA_HELP = "A table of images, folders laid out as label/patient/[magnification/]image, or BreakHis."
 DATA_FLAGS: Flags = {
-    "data": (Path, "--data", f"{DATA_HELP} Default: $CVRUNNER_DATA."),
+    "data": (list[Path], "--data", f"{DATA_HELP} Default: $CVRUNNER_DATA."),
     "config": (
         Path,
         "--config",
@@ -33,11 +56,13 @@ SHARED_FLAGS: dict[str, Flags] = {
     "Data": {
         **DATA_FLAGS,
         "out": (Path, "--out", "Run folder; repeat the command to carry on in it. Default: results/COMMAND."),
-        "splits": (Path, "--splits", "Your own folds, or an earlier run's splits.csv."),
+        "splits": (list[Path], "--splits", "Your own splits: a file, one a fold (repeat the flag), or their folder."),
+        "fold_column": (str, "--fold-column", "The split file's column of folds or roles."),
         "examples": (bool, "--examples/--no-examples", "Keep example images for the report. Default: yes."),
         "track": (list[str], "--track", "Also send curves and metrics to tensorboard or mlflow. Repeatable."),
     },
     "Tables": TABLE_FLAGS,
+    "Labels": LABEL_FLAGS,
     "Training": {
         "backbones": (list[str], "--backbone", "A timm name, hf-hub:OWNER/NAME or ARCHITECTURE=FILE. Repeatable."),
         "frozen": (bool, "--frozen/--no-frozen", "Embed each image once and fit logistic regressions."),

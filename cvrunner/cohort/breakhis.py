@@ -7,13 +7,12 @@ from pathlib import Path
 
 import pandas as pd
 
-from cvrunner.cohort.cohort import Cohort
-from cvrunner.cohort.folders import list_files
+from cvrunner.cohort.listing import Listing
 from cvrunner.cohort.synthetic import MARKER
 from cvrunner.core.errors import InputError
-from cvrunner.core.outcome import Outcome
 from cvrunner.core.phrases import bullets, counted, some
 from cvrunner.sources.decoding import decode, pixel_hash
+from cvrunner.sources.scaling import Scale
 
 NAME = re.compile(
     r"SOB_(?P<diagnosis>[BM])_(?P<subtype>[A-Z]+)-(?P<case>\d+-\d+)(?P<slide>[A-Z]*)-(?P<zoom>\d+)-(?P<sequence>\d+)"
@@ -25,18 +24,15 @@ def is_breakhis(path: Path) -> bool:
     return bool(NAME.fullmatch(path.stem.upper()))
 
 
-def read_breakhis(root: Path) -> Cohort:
-    """The images under `root`, in an order that does not depend on the folder layout."""
+def list_breakhis(root: Path, paths: list[Path]) -> Listing:
+    """Of these images under `root`, in an order that does not depend on the folder layout."""
     copies: dict[str, list[Path]] = defaultdict(list)
     others = []
-    for path in list_files(root)[0]:
+    for path in paths:
         if is_breakhis(path):
             copies[path.stem.upper()].append(root / path)
         else:
             others.append(path)
-    if not copies:
-        seen = f" It holds {counted(len(others), 'image')} with other names: {some(others, 3)}." if others else ""
-        raise InputError(f"No BreakHis images under {root}: their names read like {EXAMPLE}.{seen}")
 
     _check_copies_agree(copies)
     images = pd.DataFrame([_describe(name, copies[name][0].relative_to(root)) for name in sorted(copies)])
@@ -45,21 +41,22 @@ def read_breakhis(root: Path) -> Cohort:
         raise InputError(f"These patients have both benign and malignant file names: {some(labels.index[labels > 1])}.")
 
     notes = []
-    if extra := sum(len(paths) - 1 for paths in copies.values()):
+    if extra := sum(len(own) - 1 for own in copies.values()):
         notes.append(f"{counted(extra, 'file')} had the name and pixels of another; each image is used once.")
     if others:
         notes.append(f"Left out {counted(len(others), 'image')} not named like {EXAMPLE}: {some(others)}.")
-    return Cohort(root, images, Outcome(("benign", "malignant")), (root / MARKER).exists(), notes)
+    table = images.set_axis(images["image"].tolist())
+    return Listing(table, root, str(root), notes, is_settled=True, synthetic=(root / MARKER).exists())
 
 
-def _describe(name: str, path: Path) -> dict[str, object]:
+def _describe(name: str, path: Path) -> dict[str, str]:
     parts = NAME.fullmatch(name)
     assert parts
     return {
         "image": path.as_posix(),
         "patient": f"{parts['subtype']}-{parts['case']}{parts['slide']}",
         "group": parts["case"],
-        "label": int(parts["diagnosis"] == "M"),
+        "label": "malignant" if parts["diagnosis"] == "M" else "benign",
         "magnification": f"{int(parts['zoom'])}X",
         "subtype": parts["subtype"],
     }
@@ -71,7 +68,7 @@ def _check_copies_agree(copies: dict[str, list[Path]]) -> None:
         for other in rest:
             try:
                 if not filecmp.cmp(first, other, shallow=False) and (
-                    pixel_hash(decode(first)) != pixel_hash(decode(other))
+                    pixel_hash(decode(first, Scale())) != pixel_hash(decode(other, Scale()))
                 ):
                     problems.append(f"{first} and {other} have different pixels")
             except (InputError, OSError) as error:

@@ -9,13 +9,16 @@ import pandas as pd
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
+from cvrunner.cohort.left_out import LeftOut
 from cvrunner.core.errors import InputError
 from cvrunner.core.fingerprint import fingerprint
 from cvrunner.core.natural_order import naturally_sorted
 from cvrunner.core.outcome import Outcome
-from cvrunner.core.phrases import counted, nearest, some
+from cvrunner.core.phrases import counted, some
+from cvrunner.core.units import unit_noun, unit_numbers, units_of
 
 MAX_IMAGES = 1_000_000
+MAX_UNITS = 250_000
 NO_MAGNIFICATION = "unspecified"
 
 
@@ -23,6 +26,7 @@ NO_MAGNIFICATION = "unspecified"
 class Cohort:
     """`images` has one row an image: image (a path under `root`), patient, group, label and magnification.
 
+    It has a `unit` too where the label belongs to a part of a patient; see core/units.py.
     A *group* is the unit of independence: the statistics count groups. A *site* is a block of whole groups that a
     split keeps together, and it plays no part in the statistics.
     """
@@ -34,16 +38,23 @@ class Cohort:
     notes: list[str] = field(default_factory=list)
     label_words: list[str] = field(default_factory=list)  # as a table or its folders spell them
     site_column: str | None = None  # of `images`
+    left_out: list[LeftOut] = field(default_factory=list)
+    patient_columns: pd.DataFrame | None = None  # of --patients: one row a patient, as text
 
     @property
-    def patients(self) -> pd.DataFrame:
-        """One row a patient, sorted by id: patient, group, label, and site if there are sites."""
-        patients = patients_of(self.images)
+    def units(self) -> pd.DataFrame:
+        """As `units_of`, with a site if there are sites."""
+        units = units_of(self.images)
         if not self.site_column:
-            return patients
-        sites = self.images.groupby("patient")[self.site_column].first()[patients["patient"]].reset_index(drop=True)
+            return units
+        sites = units["patient"].map(self.images.groupby("patient")[self.site_column].first())
         # A group that spans two sites makes them one.
-        return patients.assign(site=_joined(sites, sites, sites.groupby(patients["group"]).transform("first")))
+        return units.assign(site=_joined(sites, sites, sites.groupby(units["group"]).transform("first")))
+
+    @property
+    def group_of(self) -> pd.Series:
+        """By patient."""
+        return self.images.groupby("patient")["group"].first()
 
     @property
     def paths(self) -> list[Path]:
@@ -53,33 +64,31 @@ class Cohort:
         return replace(self, images=self.images.assign(**columns))
 
     def describe(self) -> list[str]:
-        images, patients = self.images, self.images.drop_duplicates("patient")
-        kind = "synthetic images" if self.synthetic else "images"
-        classes, positive, sites = "", "", ""
+        images, units = self.images, units_of(self.images)
+        scored, positive, sites = counted(len(units), unit_noun(units)), "", ""
         if "label" in images:
-            counts = (f"{(patients['label'] == n).sum():,} {name}" for n, name in enumerate(self.outcome.classes))
-            classes, positive = f" ({', '.join(counts)})", f"; positive class: {self.outcome.positive}"
+            counts = (f"{(units['label'] == n).sum():,} {name}" for n, name in enumerate(self.outcome.classes))
+            scored, positive = f"{scored} ({', '.join(counts)})", f"; positive class: {self.outcome.positive}"
+        if "unit" in images:
+            scored += f" of {counted(units['patient'].nunique(), 'patient')}"
         if self.site_column:
             sites = f", split by {counted(images[self.site_column].nunique(), 'value')} of `{self.site_column}`"
         return [
-            f"Cohort: {len(images):,} {kind}, {len(patients):,} patients{classes} in "
-            f"{patients['group'].nunique():,} groups{sites}{positive}; "
+            f"Cohort: {counted(len(images), 'synthetic image' if self.synthetic else 'image')}, {scored} in "
+            f"{counted(units['group'].nunique(), 'group')}{sites}{positive}; "
             f"magnifications: {some(naturally_sorted(images['magnification']))}",
             *(f"Note: {note}" for note in self.notes),
         ]
 
     def grouped_by(self, column: str) -> Self:
-        """`patient` makes each patient a group. Any other column but `group` gives the sites."""
-        columns = [name for name in self.images if name not in ("image", "label", "magnification")]
-        if column not in columns:
-            raise InputError(f"--group-by: there is no column '{column}'. {nearest(column, columns)}")
-        if column in ("patient", "group"):
-            return self.having(group=self.images[column])
+        """With this column as its sites."""
+        if column in ("image", "label", "magnification"):
+            raise InputError(f"--group-by takes group, patient or a column of sites, not the {column}.")
         return replace(self, site_column=column)
 
     def joining(self, patients: pd.Series, others: pd.Series) -> Self:
         """Joins the group of each patient with that of the other in the same place."""
-        group = self.patients.set_index("patient")["group"]
+        group = self.group_of
         return self.having(group=_joined(self.images["group"], group[patients], group[others]))
 
 
@@ -91,10 +100,8 @@ def _joined(values: pd.Series, ones: pd.Series, others: pd.Series) -> np.ndarray
     return pd.Series(names).groupby(component).transform("+".join).to_numpy()[codes]
 
 
-def patients_of(images: pd.DataFrame) -> pd.DataFrame:
-    """One row a patient, sorted by id: patient, group, label."""
-    return images[["patient", "group", "label"]].drop_duplicates().sort_values("patient", ignore_index=True)
-
-
 def data_fingerprint(images: pd.DataFrame) -> str:
-    return fingerprint(images[["pixel_hash", "patient", "group", "label", "magnification"]].to_numpy().tolist())
+    rows, units = images[["pixel_hash", "patient", "group", "label", "magnification"]], unit_numbers(images)
+    if units.max() >= images["patient"].nunique():  # a patient has several
+        rows = rows.assign(unit=units)
+    return fingerprint(rows.to_numpy().tolist())

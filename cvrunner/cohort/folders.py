@@ -2,7 +2,7 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
 import pandas as pd
@@ -10,7 +10,7 @@ import pandas as pd
 from cvrunner.cohort.cohort import MAX_IMAGES
 from cvrunner.core.errors import InputError
 from cvrunner.core.phrases import bullets, counted, some
-from cvrunner.sources import source_of
+from cvrunner.sources import is_image
 
 SYSTEM_FILES = {"thumbs.db", "desktop.ini"}
 
@@ -23,7 +23,7 @@ def list_files(root: Path) -> tuple[list[Path], list[Path]]:
     images: list[Path] = []
     others: list[Path] = []
     for path in _walk(root):
-        (images if source_of(path) else others).append(path.relative_to(root))
+        (images if is_image(path) else others).append(path.relative_to(root))
         if len(images) > MAX_IMAGES:
             raise InputError(f"{root} holds more than {MAX_IMAGES:,} images, which is the limit.")
     return images, others
@@ -45,20 +45,41 @@ def _walk(root: Path) -> Iterator[Path]:
         yield from (here / name for name in sorted(names) if name[0] != "." and name.lower() not in SYSTEM_FILES)
 
 
-def table_of_layout(root: Path, images: list[Path], layouts: Sequence[Layout]) -> pd.DataFrame:
-    """One row of text an image, indexed by its path. Every image must lie as deep as the others."""
+def table_of_paths(root: Path, images: list[Path], labelled: bool, may_lack: bool) -> pd.DataFrame:
+    """For a pattern to take the patients from. The label is the first folder, at any depth."""
+    names = [path.as_posix() for path in images]
+    table = pd.DataFrame({"image": names}, names)
+    loose = [path for path in images if len(path.parts) == 1]
+    if not labelled or (loose and may_lack):
+        return table
+    if loose:
+        raise InputError(
+            f"With --patient-pattern, an image's first folder under {root} is its label, unless --patients gives the "
+            f"labels. These lie in no folder: {some(loose, 3)}."
+        )
+    return table.assign(label=[path.parts[0] for path in images])
+
+
+def table_of_layout(
+    root: Path, images: list[Path], layouts: Sequence[Layout], patients: Collection[str] = ()
+) -> pd.DataFrame:
+    """One row of text an image, indexed by its path. Of layouts as deep as the images, `patients` choose one."""
     by_depth = defaultdict(list)
     for path in images:
         by_depth[len(path.parts) - 1].append(path)
-    for layout in layouts:
-        if set(by_depth) == {len(layout)}:
-            names = [path.as_posix() for path in images]
-            cells = pd.DataFrame([path.parts[:-1] for path in images], names, layout)
-            return cells.apply(lambda column: column.str.strip().str.normalize("NFC")).assign(image=names)
-    expected = " or ".join("/".join([*layout, "image"]) for layout in layouts)
+    if fitting := [layout for layout in layouts if set(by_depth) == {len(layout)}]:
+        names = [path.as_posix() for path in images]
+        cells = pd.DataFrame([path.parts[:-1] for path in images], names)
+        cells = cells.apply(lambda column: column.str.strip().str.normalize("NFC"))
+        layout = max(fitting, key=lambda each: cells[each.index("patient")].drop_duplicates().isin(patients).sum())
+        return cells.set_axis(layout, axis=1).assign(image=names)
+    expected = " or ".join("/".join([*layout, "image"]) for layout in dict.fromkeys(layouts))
     seen = [
         f"{counted(len(paths), 'image')} under {counted(depth, 'level')} of folders: {some(paths, 3)}"
         for depth, paths in sorted(by_depth.items())
     ]
-    heading = f"The images in {root} must all lie as {expected}, or have BreakHis names. Or give a table as --data."
+    heading = (
+        f"The images in {root} must all lie as {expected}, or have BreakHis names. "
+        "Or take the ids from the paths with --patient-pattern, or give a table as --data."
+    )
     raise InputError(bullets(heading, seen))

@@ -1,31 +1,46 @@
-"""Labels as people write them, to 0 and 1."""
+"""The words for classes, to 0 and 1."""
 
+import re
+import unicodedata
 from collections.abc import Collection, Sequence
 
 import pandas as pd
 
-from cvrunner.cohort.sheets import whole_numbers
 from cvrunner.core.errors import InputError
 from cvrunner.core.outcome import Outcome
-from cvrunner.core.phrases import nearest, some
+from cvrunner.core.phrases import nearest, quoted, some
 
-EVIDENT_CLASSES = [("benign", "malignant"), ("negative", "positive"), ("0", "1"), ("false", "true"), ("no", "yes")]
+EVIDENT_CLASSES = [
+    *(("benign", "malignant"), ("negative", "positive")),
+    *(("0", "1"), ("false", "true"), ("no", "yes"), ("-", "+")),
+]
 SIDE = {word: side for pair in EVIDENT_CLASSES for side, word in enumerate(pair)}
-# Taken for a class, these would pass unseen as negative.
-BLANKS = ("", "na", "n/a", "nan", "null", "unknown", "?", "-")
-SPREADSHEET_ERROR = r"#n/a|#[a-z/0]+[!?]"
 
 
-def label_words(cells: pd.Series) -> pd.Series:
-    """One spelling for each label; empty where there is none."""
-    words = whole_numbers(cells.str.lower().str.split().str.join(" ").astype("str"))
-    return words.mask(words.isin(BLANKS) | words.str.fullmatch(SPREADSHEET_ERROR), "")
+def label_word(text: str) -> str:
+    """One spelling for each label."""
+    word = re.sub("^[−–]", "-", " ".join(unicodedata.normalize("NFC", text).lower().split()))
+    return re.sub(r"^(-?\d+)[.,]0*$", r"\1", word)
 
 
-def read_labels(words: pd.Series, positive: Sequence[str]) -> tuple[pd.Series, Outcome]:
+def named_labels(names: Sequence[str], valid: Collection[str]) -> list[str]:
+    """A comma parts two names, unless it is part of a label."""
+    parts = [part for word in map(label_word, names) for part in ([word] if word in valid else word.split(","))]
+    return sorted(set(map(label_word, parts)) - {""})
+
+
+def require_labels(flag: str, wanted: Collection[str], valid: Collection[str]) -> None:
+    for word in wanted:
+        if word not in valid:
+            raise InputError(f"{flag}: there is no label '{word}'. {nearest(word, valid)}")
+
+
+def read_labels(words: pd.Series, positive: Sequence[str], negative: Sequence[str] = ()) -> tuple[pd.Series, Outcome]:
     """Labels as 0 or 1, and what they mean."""
     found = sorted(words.unique())
     wanted = named_labels(positive, found)
+    if negative:
+        wanted = _beside_the_negative(words, wanted, named_labels(negative, found))
     sides = {SIDE.get(word) for word in wanted} or {1}
     if set(found) <= set(SIDE) and sides in ({0}, {1}):
         names = next(pair for pair in EVIDENT_CLASSES if set(pair) & {*found, *wanted})
@@ -33,22 +48,30 @@ def read_labels(words: pd.Series, positive: Sequence[str]) -> tuple[pd.Series, O
             return 1 - words.map(SIDE), Outcome(names).reversed()
         return words.map(SIDE), Outcome(names if names == EVIDENT_CLASSES[0] else EVIDENT_CLASSES[1])
     if not wanted:
-        first = words.drop_duplicates().sort_values()
-        listed = some(f"'{word}' (row {row})" if isinstance(row, int) else f"'{word}'" for row, word in first.items())
-        raise InputError(f"The labels are {listed}. Say which count as positive, with --positive.")
-    require_labels(wanted, found)
+        raise InputError(f"The labels are {_with_rows(words)}. Say which count as positive, with --positive.")
+    require_labels("--positive", wanted, found)
     others = [word for word in found if word not in wanted]
     return words.isin(wanted).astype(int), Outcome((some(others, 8, " or ") or "other", some(wanted, 8, " or ")))
 
 
-def require_labels(wanted: Sequence[str], valid: Collection[str]) -> None:
-    for word in wanted:
-        if word not in valid:
-            raise InputError(f"--positive: there is no label '{word}'. {nearest(word, valid)}")
+def _beside_the_negative(words: pd.Series, wanted: list[str], unwanted: list[str]) -> list[str]:
+    """The positive labels. With both classes named, no other label may be left."""
+    if both := set(wanted) & set(unwanted):
+        raise InputError(f"{quoted(both)} cannot be both --positive and --negative.")
+    others = words[~words.isin([*wanted, *unwanted])]
+    if len(others):
+        require_labels("--positive", wanted, set(words))
+        require_labels("--negative", unwanted, set(words))
+    if not wanted and others.nunique() == 1:
+        return [others.iloc[0]]
+    if len(others):
+        raise InputError(
+            f"These labels are neither --positive nor --negative: {_with_rows(others)}. Name each as one of them, or "
+            "leave its rows out with --exclude."
+        )
+    return wanted
 
 
-def named_labels(positive: Sequence[str], valid: Collection[str]) -> list[str]:
-    """A comma parts two names, unless it is part of a label."""
-    words = label_words(pd.Series(positive, dtype="str"))
-    parts = [part for word in words for part in ([word] if word in valid else word.split(","))]
-    return sorted(set(label_words(pd.Series(parts, dtype="str"))))
+def _with_rows(words: pd.Series) -> str:
+    first = words.drop_duplicates().sort_values()
+    return some(f"'{word}' (row {row})" if isinstance(row, int) else f"'{word}'" for row, word in first.items())

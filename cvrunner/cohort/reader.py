@@ -1,59 +1,77 @@
-"""Chooses the reader for what `--data` names."""
+"""Reads what `--data` names, from top to bottom."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
 
-from cvrunner.cohort.breakhis import is_breakhis, read_breakhis
+from cvrunner.cohort.breakhis import is_breakhis, list_breakhis
+from cvrunner.cohort.checking import cohort_of
 from cvrunner.cohort.cohort import Cohort
-from cvrunner.cohort.folders import LABELLED, Layout, list_files, table_of_layout
-from cvrunner.cohort.listing import COLUMN_ROLES, Reading, cohort_of
-from cvrunner.cohort.sheets import MissingColumns, read_sheet, sheet_name
+from cvrunner.cohort.folders import LABELLED, Layout, list_files, table_of_layout, table_of_paths
+from cvrunner.cohort.headers import read_columns
+from cvrunner.cohort.listing import Listing
+from cvrunner.cohort.patient_table import joined, read_patient_table
+from cvrunner.cohort.reading import OF_AN_IMAGE, Reading
+from cvrunner.cohort.sheets import Sheet, sheet_name
 from cvrunner.core.errors import InputError
-from cvrunner.core.phrases import counted, some
+from cvrunner.core.phrases import counted, nearest, some
 from cvrunner.sources import SOURCES
 
+AS_IT_IS = Reading()
+UNLABELLED: list[Layout] = [("patient",), ("patient", "magnification")]
 
-def read_cohort(data: Path | pd.DataFrame, reading: Reading, layouts: Sequence[Layout] = tuple(LABELLED)) -> Cohort:
-    roles = {name: role for role, name in reading.columns.items()}
-    reading = replace(reading, group_by=roles.get(reading.group_by, reading.group_by))
+
+def read_cohort(data: Sheet, reading: Reading = AS_IT_IS, layouts: Sequence[Layout] = tuple(LABELLED)) -> Cohort:
+    if "label" in reading.unit_keys:
+        raise InputError("--unit cannot be the label: a model would be told which images belong together by it.")
     if isinstance(data, pd.DataFrame) or data.is_file():
-        cohort = _read_table(data, reading)
+        listing = _list_table(data, reading)
     elif data.is_dir():
-        cohort = _read_folder(data, reading, layouts)
+        listing = _list_folder(data, reading, layouts)
     else:
         raise InputError(f"--data: there is no folder or table {data}.")
-    return cohort.grouped_by(reading.group_by)
+    if reading.patient_pattern:
+        listing = listing.with_ids_from_paths(reading.patient_pattern)
+    if reading.patients:
+        listing = joined(listing, read_patient_table(reading, listing.table.columns), reading)
+    _require_named_columns(listing, reading)
+    cohort = cohort_of(listing, reading)
+    return cohort.grouped_by(reading.site_key) if reading.site_key else cohort
 
 
-def _read_folder(root: Path, reading: Reading, layouts: Sequence[Layout]) -> Cohort:
+def _list_table(source: Sheet, reading: Reading) -> Listing:
+    wanted, from_paths = reading.wanted, reading.roles_in_paths
+    required = [key for key in reading.needed if key not in from_paths]
+    if reading.patients:  # which may give all that describes a patient
+        required = [key for key in required if key in (*OF_AN_IMAGE, *reading.unit_keys)]
+    sheet = read_columns(source, {key: wanted[key] for key in required}, list(wanted.values()), reading.opening)
+    table = pd.DataFrame({key: sheet.cells[name] for key, name in wanted.items() if name in sheet.cells})
+    root = reading.image_root or (source.parent if isinstance(source, Path) else Path())
+    return Listing(table, root, sheet_name(source), sheet.notes)
+
+
+def _list_folder(root: Path, reading: Reading, layouts: Sequence[Layout]) -> Listing:
     images, others = list_files(root)
     if not images:
         seen = f" It holds {counted(len(others), 'other file')}: {some(others, 3)}." if others else ""
         raise InputError(f"No {', or '.join(source.name for source in SOURCES)} images under {root}.{seen}")
-    if any(map(is_breakhis, images)):
-        cohort = read_breakhis(root)
-        labels, outcome = reading.labels(cohort.images["label"].map(dict(enumerate(cohort.outcome.classes))))
-        return replace(cohort.having(label=labels), outcome=outcome)
-    cohort = cohort_of(table_of_layout(root, images, layouts), root, str(root), reading)
+    if 2 * sum(map(is_breakhis, images)) >= len(images):
+        return list_breakhis(root, images)
+    if reading.patient_pattern:
+        unlabelled = reading.patients or "label" in reading.roles_in_paths
+        table = table_of_paths(root, images, not unlabelled, "label" in reading.may_lack)
+    elif reading.patients:
+        known = read_patient_table(reading, reading.needed).cells["patient"]
+        table = table_of_layout(root, images, [*UNLABELLED, *layouts], known)
+    else:
+        table = table_of_layout(root, images, layouts)
     notes = [f"Left out {counted(len(others), 'file')} of other types: {some(others, 5)}."] if others else []
-    return replace(cohort, notes=notes)
+    return Listing(table, root, str(root), notes)
 
 
-def _read_table(source: Path | pd.DataFrame, reading: Reading) -> Cohort:
-    columns = {role: reading.columns.get(role, role) for role in COLUMN_ROLES}
-    needed = {"image", "patient", "label", *reading.columns} - {*reading.may_lack}
-    if reading.group_by not in COLUMN_ROLES:
-        columns[reading.group_by] = reading.group_by
-        needed.add(reading.group_by)
-    required = [name for role, name in columns.items() if role in needed]
-    try:
-        sheet = read_sheet(source, required, list(columns.values()))
-    except MissingColumns as error:
-        raise InputError(f"{error} Flags such as --patient-column name other columns.") from None
-    table = pd.DataFrame({role: sheet[name] for role, name in columns.items() if name in sheet})
-    unused = [role for role in table if role not in needed and (table[role] == "").all()]
-    root = reading.image_root or (source.parent if isinstance(source, Path) else Path())
-    return cohort_of(table.drop(columns=unused), root, sheet_name(source), reading)
+def _require_named_columns(listing: Listing, reading: Reading) -> None:
+    """A table's header has shown this already, but a folder has none."""
+    for flag, key in (("--group-by", reading.site_key), *(("--unit", key) for key in reading.unit_keys)):
+        if key and key not in listing.table:
+            raise InputError(f"{flag}: there is no column '{key}'. {nearest(key, listing.table.columns)}")

@@ -1,14 +1,14 @@
 """Reads new patients' labels so that they mean what a finished run's did."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import pandas as pd
 
-from cvrunner.cohort.labels import SIDE, named_labels, read_labels, require_labels
+from cvrunner.cohort.labels import SIDE, label_word, named_labels, read_labels, require_labels
 from cvrunner.core.errors import InputError
 from cvrunner.core.outcome import Outcome
-from cvrunner.core.phrases import some
+from cvrunner.core.phrases import quoted
 
 
 @dataclass(frozen=True)
@@ -17,26 +17,45 @@ class RunLabels:
     outcome: Outcome
 
     @classmethod
-    def of(cls, words: Sequence[str], positive: Sequence[str], outcome: Outcome) -> "RunLabels":
-        """`words` and `positive` are the run's. Without words, its files' names gave the classes."""
+    def of(
+        cls, words: Sequence[str], positive: Sequence[str], outcome: Outcome, negative: Sequence[str] = ()
+    ) -> "RunLabels":
+        """All are the run's. Without words, its files' names gave the classes."""
         if not words:
             return cls({name: label for label, name in enumerate(outcome.classes)}, outcome)
-        labels, _ = read_labels(pd.Series(words, dtype="str"), positive)
+        words = list(map(label_word, words))
+        # Where a cell lists several labels, a third may have stood beside a positive one.
+        labels, _ = read_labels(pd.Series(words, dtype="str"), positive, () if positive else negative)
         return cls(dict(zip(words, labels.tolist(), strict=True)), outcome)
 
-    def read(self, words: pd.Series, positive: Sequence[str]) -> tuple[pd.Series, Outcome]:
+    def positive_words(self, named: set[str]) -> set[str]:
+        """The words for the run's positive class, given those that the new table's --positive names."""
+        return {word for word, side in self.sides.items() if side} | (named - set(self.sides))
+
+    def read(
+        self, words: pd.Series, positive: Sequence[str], negative: Sequence[str] = ()
+    ) -> tuple[pd.Series, Outcome]:
         """Labels as 0 or 1, and the run's outcome. That is reversed if `positive` names the run's negative class."""
         found, sides = set(words), self._with_evident_words()
         wanted = named_labels(positive, found | set(sides))
-        require_labels(wanted, found | set(sides))
+        require_labels("--positive", wanted, found | set(sides))
         reverse = self._names_the_negative_class(wanted, found, sides)
+        other_side = int(reverse)
+        for word in named_labels(negative, found):
+            if sides.get(word, other_side) != other_side or word in wanted:
+                raise InputError(f"--negative {word} names the positive class.")
+            sides = sides | {word: other_side}
         if new_positives := set(wanted) - set(sides):
             # The table has words of its own. Beside the positive ones, only a single other word is surely negative.
             others = found - set(wanted)
-            sides = dict.fromkeys(others if len(others) == 1 else (), 0) | sides | dict.fromkeys(new_positives, 1)
+            sides = (
+                dict.fromkeys(others if len(others) == 1 and not negative else (), 0)
+                | sides
+                | dict.fromkeys(new_positives, 1)
+            )
         if unknown := found - set(sides):
             raise InputError(
-                f"The run never saw the labels {_quoted(unknown)}; it knows {_quoted(self.sides)}. Spell them as the "
+                f"The run never saw the labels {quoted(unknown)}; it knows {quoted(self.sides)}. Spell them as the "
                 f"run's are, or say with --positive which of the table's own words means '{self.outcome.positive}'."
             )
         labels = words.map(sides)
@@ -55,13 +74,9 @@ class RunLabels:
         # Under a run on benign and malignant, `--positive 0` might mean either class.
         unclear = named == {0} and not set(wanted) <= set(self.sides)
         if len(named) > 1 or left_out or unclear:
-            negative, positive = (_quoted(word for word, own in self.sides.items() if own == side) for side in (0, 1))
+            negative, positive = (quoted(word for word, own in self.sides.items() if own == side) for side in (0, 1))
             raise InputError(
                 f"--positive {', '.join(wanted)} is neither of the run's classes: it learnt to tell {positive} from "
                 f"{negative}. Name one of those, or leave --positive out."
             )
         return named == {0}
-
-
-def _quoted(words: Iterable[str]) -> str:
-    return some(f"'{word}'" for word in sorted(words))

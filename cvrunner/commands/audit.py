@@ -9,10 +9,12 @@ import torch
 
 from cvrunner.audit.checks import Audit
 from cvrunner.audit.leak import folds_of_images, split_scores
+from cvrunner.cohort.cohort import Cohort
 from cvrunner.core.errors import InputError
 from cvrunner.core.formats import table_files, table_names
 from cvrunner.core.progress import Progress
 from cvrunner.core.store import Store
+from cvrunner.core.units import unit_noun
 from cvrunner.engine.decoded import decode_cohort, temporary_inputs
 from cvrunner.engine.intake import inspect_cohort
 from cvrunner.models.device import best_precision
@@ -21,7 +23,6 @@ from cvrunner.models.learners import learner_named
 from cvrunner.models.networks import choose_backbone, fetch
 from cvrunner.plan.arms import least_crop_area
 from cvrunner.plan.config import Config
-from cvrunner.plan.data import configured_cohort
 from cvrunner.report.figures.split_scores import scores_by_split
 from cvrunner.report.figures.style import figure_files, figure_names, styled
 from cvrunner.runs.folder import RunFolder
@@ -33,10 +34,10 @@ OF_CHECKS = table_names("audit", "duplicates")
 OF_SCORES = [*table_names("split_scores"), *figure_names("leak")]
 
 
-def audit(config: Config, out: Path, scores: bool, progress: Progress) -> None:
+def audit(config: Config, cohort: Cohort, out: Path, scores: bool, progress: Progress) -> None:
     if RunFolder(out).record():
         raise InputError(f"--out {out} belongs to a run. Choose another folder.")
-    cohort, store = configured_cohort(config, out), output_store(out)
+    store = output_store(out)
     store.require_free(OF_CHECKS + OF_SCORES if scores else OF_CHECKS)
     for line in cohort.describe():
         progress.say(line)
@@ -49,7 +50,7 @@ def audit(config: Config, out: Path, scores: bool, progress: Progress) -> None:
     out.mkdir(parents=True, exist_ok=True)
     with temporary_inputs(out) as inputs:
         shape = config.image_size, least_crop_area(config, learner_named(config.learner_name))
-        intake = inspect_cohort(cohort, config, lambda depth: decode_cohort(cohort, depth, *shape, inputs))
+        intake = inspect_cohort(cohort, config, lambda scale: decode_cohort(cohort, scale, *shape, inputs))
         _write_checks(intake.audit, store, progress)
         folds = folds_of_images(
             intake.cohort, CrossValidation(config.folds, config.repeats, config.inner_folds, config.seed)
@@ -63,14 +64,15 @@ def audit(config: Config, out: Path, scores: bool, progress: Progress) -> None:
 
     table = split_scores(intake.cohort, folds, features, config.probe_c)
     store.write_all(table_files("split_scores", table))
-    for unit, own in table.groupby("split_by", sort=False).mean().iterrows():
-        progress.say(f"Split by {unit}: image AUROC {own['image_auroc']:.2f}, patient AUROC {own['patient_auroc']:.2f}")
+    noun = unit_noun(cohort.images)
+    for block, own in table.groupby("split_by", sort=False).mean().iterrows():
+        progress.say(f"Split by {block}: image AUROC {own['image_auroc']:.2f}, {noun} AUROC {own['patient_auroc']:.2f}")
     store.remove(*figure_names("leak"))
     if config.figures:
         kind = "synthetic images" if cohort.synthetic else "images"
-        size = f"{len(rows):,} {kind} of {len(cohort.patients):,} patients"
+        size = f"{len(rows):,} {kind} of {len(cohort.group_of):,} patients"
         with styled():
-            store.write_all(figure_files("leak", scores_by_split(table, choice.name, size)))
+            store.write_all(figure_files("leak", scores_by_split(table, choice.name, size, noun)))
         progress.say(f"Figure: {out / 'leak.png'}")
 
 

@@ -6,7 +6,8 @@ from pathlib import Path
 
 import pandas as pd
 
-from cvrunner.cohort.sheets import Sheet
+from cvrunner.cohort.ids import alike_ids, doubtful_groups
+from cvrunner.cohort.sheets import Sheet, column_name
 from cvrunner.core.errors import InputError
 from cvrunner.core.fingerprint import bytes_fingerprint, file_fingerprint
 from cvrunner.core.formats import as_csv
@@ -14,12 +15,21 @@ from cvrunner.core.outcome import Outcome
 from cvrunner.core.phrases import some
 from cvrunner.core.series import Series, find_series, series_name
 from cvrunner.evaluation.aligned import series_in
-from cvrunner.evaluation.imported import groups_in_two_folds, paired_by_patient, read_predictions
+from cvrunner.evaluation.pairing import groups_in_two_folds, paired_by_patient
+from cvrunner.evaluation.prediction_table import TableReading, read_predictions
+from cvrunner.plan.config import Config
+from cvrunner.plan.data import reading_of
 from cvrunner.report.build import COMPARISON_REPORT, write_report
 from cvrunner.report.results import Results
 from cvrunner.runs.folder import RunFolder
 from cvrunner.runs.ownership import output_store
 from cvrunner.runs.stored import read_run
+
+# The config keys that compare takes
+KEYS = (
+    *("positive", "negative", "exclude", "label_separator", "blank_labels", "sheet", "encoding"),
+    *("patient_column", "label_column", "group_column", "fold_column", "group_by", "ece_bins", "seed"),
+)
 
 
 @dataclass(frozen=True)
@@ -32,6 +42,7 @@ class Compared:
     synthetic: bool = False
     # Only a run can say what its methods are. A table's `mean` may be anything.
     of_one_fit: Collection[Series] = ()
+    notes: Sequence[str] = ()
 
     def under(self, name: str) -> "Compared":
         patients = self.patients.assign(backbone=f"{name}:" + self.patients["backbone"])
@@ -39,26 +50,28 @@ class Compared:
         return replace(self, patients=patients, of_one_fit=of_one_fit)
 
 
-def compare(
-    sources: Mapping[str, Sheet], reference: str, out: Path | None, positive: Sequence[str], bins: int, seed: int
-) -> Results:
+def compare(sources: Mapping[str, Sheet], reference: str, out: Path | None, config: Config) -> Results:
+    if unknown := config.model_fields_set - {*KEYS, "data"}:
+        raise InputError(f"compare does not take {some(sorted(unknown))}; it takes {', '.join(KEYS)}.")
     if not sources:
         raise InputError("There is nothing to compare.")
     if out:
         _require_free(out, [source for source in sources.values() if isinstance(source, Path)])
 
-    read = {name: _read(source, positive) for name, source in sources.items()}
+    read = {name: _read(source, config) for name, source in sources.items()}
     if len(read) > 1:
         read = {name: each.under(name) for name, each in read.items()}
     else:
         reference = reference.removeprefix(f"{next(iter(read))}:")
     tables = [each.patients.astype({"repeat": "str", "fold": "str"}) for each in read.values()]
-    table = paired_by_patient(pd.concat(tables, ignore_index=True))
+    table = paired_by_patient(_grouped(pd.concat(tables, ignore_index=True), config.group_by))
 
     series = series_in(table)
     if len(series) < 2:
         raise InputError(f"There is only one method, {series_name(series[0])}; a comparison needs two.")
     notes = [f"The images of {name} are synthetic." for name, each in read.items() if each.synthetic]
+    notes += [note for each in read.values() for note in each.notes]
+    notes += filter(None, [alike_ids(table["patient"].unique(), table["group"].unique()), doubtful_groups(table)])
     if cut := groups_in_two_folds(table):
         notes.append(f"These groups lie in more than one fold of a repeat, so the predictions may leak: {some(cut)}.")
     chosen = find_series(reference, series)
@@ -68,8 +81,8 @@ def compare(
         pairs=[(each, chosen) for each in series if each != chosen],
         of_one_fit={own for each in read.values() for own in each.of_one_fit},
         classes=next(iter(read.values())).outcome.classes,
-        bins=bins,
-        seed=seed,
+        bins=config.ece_bins,
+        seed=config.seed,
         notes=notes,
         sources={name: each.provenance for name, each in read.items()},
     )
@@ -98,12 +111,20 @@ def _require_free(out: Path, sources: Sequence[Path]) -> None:
     output_store(out).require_free(COMPARISON_REPORT)
 
 
-def _read(source: Sheet, positive: Sequence[str]) -> Compared:
+def _grouped(table: pd.DataFrame, group_by: str) -> pd.DataFrame:
+    if group_by not in ("group", "patient"):
+        raise InputError("--group-by is group or patient here: the statistics do not count sites.")
+    return table.assign(group=table[group_by])
+
+
+def _read(source: Sheet, config: Config) -> Compared:
     if isinstance(source, Path) and source.is_dir():
         run = read_run(RunFolder(source))
         record, patients = run.record, run.patients("test")
         provenance = f"a {record.design} run with data fingerprint {record.data_fingerprint}"
         return Compared(patients, record.outcome, provenance, record.synthetic, record.of_one_fit(series_in(patients)))
-    patients, outcome = read_predictions(source, positive)
+    reading = reading_of(config)
+    columns = reading.columns | ({"fold": column_name(config.fold_column)} if config.fold_column else {})
+    patients, outcome, notes = read_predictions(source, TableReading(columns, reading.labelling, reading.opening))
     digest = file_fingerprint(source) if isinstance(source, Path) else bytes_fingerprint(as_csv(patients))
-    return Compared(patients, outcome, f"a table with fingerprint {digest}")
+    return Compared(patients, outcome, f"a table with fingerprint {digest}", notes=notes)

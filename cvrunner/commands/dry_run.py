@@ -30,6 +30,7 @@ def dry_run(study: Study, progress: Progress) -> None:
             progress.say(f"Dry run: {folder.path} holds a run already, so nothing was written.")
         else:
             folder.write_cohort(intake.cohort.images, splits, intake.audit.duplicates)
+            folder.write_patient_columns(intake.cohort.patient_columns)
             progress.say(f"Dry run: wrote images.parquet and splits.csv in {folder.path}.")
 
         try:

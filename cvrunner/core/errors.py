@@ -1,11 +1,20 @@
 """The ways in which a command or a task fails."""
 
+from cvrunner.core.phrases import printable
 
-class InputError(ValueError):
+
+class QuotingError(Exception):
+    """Its message may quote a user's file, and may reach a terminal through any program."""
+
+    def __str__(self) -> str:
+        return printable(super().__str__())
+
+
+class InputError(QuotingError, ValueError):
     """The user's data or settings are wrong. Raised before any training; exit status 2."""
 
 
-class RunError(RuntimeError):
+class RunError(QuotingError, RuntimeError):
     """Work that started could not finish; exit status 1."""
 
 

@@ -1,20 +1,35 @@
 """The phrases that messages share."""
 
+import re
 from collections.abc import Iterable
 from difflib import get_close_matches
+
+# Control characters but for the line break, and the marks that turn the direction of text
+UNPRINTABLE = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
+
+
+def printable(text: str) -> str:
+    """With each character that a terminal would obey spelt out, as in `\\x1b`."""
+    return UNPRINTABLE.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
 
 
 def nearest(word: str, valid: Iterable[str]) -> str:
     """A sentence that names the valid word most like `word`."""
     spellings = {option.lower(): option for option in valid}
+    if not spellings:
+        return ""
     return f"Did you mean '{spellings[get_close_matches(word.lower(), spellings, n=1, cutoff=0)[0]]}'?"
 
 
 def some(names: Iterable[object], most: int = 10, separator: str = ", ") -> str:
     """The first few names, and how many more there are."""
-    listed = [str(name) for name in names]
+    listed = [str(name).replace("\n", r"\n") for name in names]
     more = f" and {len(listed) - most:,} more" if len(listed) > most else ""
     return separator.join(listed[:most]) + more
+
+
+def quoted(words: Iterable[str]) -> str:
+    return some(f"'{word}'" for word in sorted(words))
 
 
 def bullets(heading: str, lines: Iterable[str]) -> str:

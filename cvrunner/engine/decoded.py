@@ -14,6 +14,7 @@ from cvrunner.core.store import Store
 from cvrunner.engine.on_node import SharedPixels
 from cvrunner.sources.decoding import decode_all
 from cvrunner.sources.pixel_cache import PixelCache, PixelIndex, Shrunk, shrink, write_pixels
+from cvrunner.sources.scaling import Scale
 
 
 @dataclass(frozen=True)
@@ -34,11 +35,11 @@ class Decoded:
         return PixelCache(self.file.path, self.index)
 
 
-def decode_cohort(cohort: Cohort, bit_depth: int, image_size: int, least_crop_area: float, inputs: Store) -> Decoded:
+def decode_cohort(cohort: Cohort, scale: Scale, image_size: int, least_crop_area: float, inputs: Store) -> Decoded:
     looks, shape = [], (image_size, least_crop_area)
 
     def shrunk() -> Iterator[Shrunk]:
-        for look, image in decode_all(cohort.paths, bit_depth, lambda whole: (Look.of(whole), shrink(whole, *shape))):
+        for look, image in decode_all(cohort.paths, scale, lambda whole: (Look.of(whole), shrink(whole, *shape))):
             looks.append(look)
             yield image
 

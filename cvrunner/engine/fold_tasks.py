@@ -28,8 +28,8 @@ def fold_task(fold: PlannedFold, backlog: Backlog, reserve: Reserve) -> Task:
             design=plan.study.design,
             outcome=plan.outcome,
             bags=plan.bags,
-            labels=plan.patients["label"].to_numpy(),
-            groups=pd.factorize(plan.patients["group"])[0],
+            labels=plan.units["label"].to_numpy(),
+            groups=pd.factorize(plan.units["group"])[0],
             roles=fold.roles,
             logits=[{name: backlog.logits(key) for name, key in member.items()} for member in fold.fits],
             rules=plan.study.rules,
@@ -40,7 +40,7 @@ def fold_task(fold: PlannedFold, backlog: Backlog, reserve: Reserve) -> Task:
 
     def receive(result: FoldResult, _: Place) -> None:
         fitted_on = backlog.logits_fingerprint(fold)
-        reserve.save(partial(backlog.folder.save_fold, fold.name, result, plan.patients, fitted_on))
+        reserve.save(partial(backlog.folder.save_fold, fold.name, result, plan.units, fitted_on))
 
     status = TaskState(fold.title, "fold", FOLD_COST)
     return Task(fold.name, status, Request(), attempt, receive, fold.fit_keys & backlog.fit_keys)

@@ -1,6 +1,6 @@
 """Learns from a cohort's pixels what its table cannot say: each image's hash, the bit depth and the audit."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -22,15 +22,16 @@ from cvrunner.runs.folder import RunFolder
 from cvrunner.sources.decoding import decode_all, files_fingerprint
 from cvrunner.sources.depth import Depths
 from cvrunner.sources.pixel_cache import cache_bytes
+from cvrunner.sources.scaling import CHOOSE_A_SCALE, Scale
 
 # Raise it when a change to the audit or the bit depth alters what an intake finds, so that runs look again.
-INTAKE_VERSION = 1
+INTAKE_VERSION = 2
 
 
 @dataclass(frozen=True)
 class Intake:
     audit: Audit
-    bit_depth: int
+    scale: Scale
     fingerprint: str = ""  # of all that it follows from
     decoded: Decoded | None = None  # if the pixels were kept
 
@@ -39,33 +40,43 @@ class Intake:
         return self.audit.cohort
 
 
-def inspect_cohort(cohort: Cohort, config: Config, keep: Callable[[int], Decoded] | None = None) -> Intake:
-    """`keep` decodes the cohort at a bit depth. Without it the pixels are looked at and dropped."""
-    depths = Depths.of(cohort.paths)
-    bit_depth = config.intensity.depth if config.intensity else depths.of_cohort
-    decoded = keep(bit_depth) if keep else None
-    looks = decoded.looks if decoded else list(decode_all(cohort.paths, bit_depth, Look.of))
-    if depths.peak.any():
+def inspect_cohort(cohort: Cohort, config: Config, keep: Callable[[Scale], Decoded] | None = None) -> Intake:
+    """`keep` decodes the cohort under a scale. Without it the pixels are looked at and dropped."""
+    stated = config.intensity and config.intensity.scale
+    depths = Depths.of(cohort.paths) if not stated or stated.is_by_depth else None
+    scale = stated or Scale(depths.of_cohort if depths else 8)
+    decoded = keep(scale) if keep else None
+    looks = decoded.looks if decoded else list(decode_all(cohort.paths, scale, Look.of))
+    if depths and depths.peak.any():
         cohort = cohort.having(bit_depth=depths.needed)
     audit = audit_cohort(cohort, looks, config.duplicates == "join")
-    if clipped := clipping(cohort, depths, bit_depth):
-        audit = replace(audit, findings=[*audit.findings, Finding("Bit depth", True, clipped)])
-    return Intake(audit, bit_depth, decoded=decoded)
+    findings = [*audit.findings, *scaling_findings(cohort, looks, depths, scale)]
+    return Intake(replace(audit, findings=findings), scale, decoded=decoded)
 
 
-def clipping(cohort: Cohort, depths: Depths, bit_depth: int) -> str:
-    """A sentence on the images that have values above the depth; empty if none has."""
-    names = cohort.images["image"][depths.peak > bit_depth]
-    if names.empty:
-        return ""
-    return f"Values above {bit_depth} bits were read as white in {counted(len(names), 'image')}: {some(names, 5)}."
+def scaling_findings(cohort: Cohort, looks: list[Look], depths: Depths | None, scale: Scale) -> Iterator[Finding]:
+    """On the images that lose something as they become 8-bit."""
+    names = cohort.images["image"]
+    if depths and len(clipped := names[depths.peak > scale.depth]):
+        which = f"{counted(len(clipped), 'image')}: {some(clipped, 5)}"
+        yield Finding("Bit depth", True, f"Values above {scale.depth} bits were read as white in {which}.")
+    if len(flat := names[[look.flattened for look in looks]]):
+        advice = f"To keep their contrast, {CHOOSE_A_SCALE}." if scale.is_by_depth else "Check `intensity`."
+        yield Finding(
+            "Contrast", True, f"Scaling leaves {counted(len(flat), 'image')} nearly flat: {some(flat)}. {advice}"
+        )
 
 
 def take_in(study: Study, folder: RunFolder, progress: Progress) -> Intake:
     """Decodes the images only if they, their table or the settings for them differ from the folder's run."""
     config = study.config
     table = bytes_fingerprint(as_csv(study.cohort.images))
-    settings = INTAKE_VERSION, config.duplicates, config.intensity and config.intensity.model_dump()
+    settings = (
+        INTAKE_VERSION,
+        config.duplicates,
+        study.cohort.site_column,
+        config.intensity and config.intensity.model_dump(),
+    )
     name = fingerprint(settings, table, files_fingerprint(study.cohort.paths))
     intake = _recalled(study.cohort, name, folder)
     intake = intake or inspect_cohort(study.cohort, config, partial(_decode, study, folder, progress))
@@ -74,17 +85,17 @@ def take_in(study: Study, folder: RunFolder, progress: Progress) -> Intake:
 
 def pixels_of(intake: Intake, study: Study, folder: RunFolder, progress: Progress) -> SharedPixels:
     """Decodes them now, if the intake did not."""
-    decoded = intake.decoded or _decode(study, folder, progress, intake.bit_depth)
+    decoded = intake.decoded or _decode(study, folder, progress, intake.scale)
     if decoded.pixel_hashes != intake.cohort.images["pixel_hash"].tolist():
         raise InputError("Some images changed while this command was reading them. Repeat it.")
     return decoded.shared
 
 
-def _decode(study: Study, folder: RunFolder, progress: Progress, bit_depth: int) -> Decoded:
+def _decode(study: Study, folder: RunFolder, progress: Progress, scale: Scale) -> Decoded:
     size, area = study.config.image_size, min(least_crop_area(arm.settings, arm.learner) for arm in study.arms)
     require_space(folder, cache_bytes(len(study.cohort.images), size), "The decoded images need")
     progress.say("Decoding the images.")
-    return decode_cohort(study.cohort, bit_depth, size, area, folder.scratch.inputs)
+    return decode_cohort(study.cohort, scale, size, area, folder.scratch.inputs)
 
 
 def _recalled(cohort: Cohort, name: str, folder: RunFolder) -> Intake | None:
@@ -94,4 +105,4 @@ def _recalled(cohort: Cohort, name: str, folder: RunFolder) -> Intake | None:
     if data_fingerprint(images) != record.data_fingerprint:
         return None
     findings = [Finding(each.check, each.found, each.text) for each in record.audit]
-    return Intake(Audit(replace(cohort, images=images), findings, duplicates), record.bit_depth)
+    return Intake(Audit(replace(cohort, images=images), findings, duplicates), record.scale)

@@ -8,15 +8,16 @@ import pandas as pd
 
 from cvrunner.audit.duplicates import Look
 from cvrunner.cohort.cohort import NO_MAGNIFICATION, Cohort
-from cvrunner.cohort.listing import COLUMN_ROLES
+from cvrunner.cohort.ids import alike_ids
 from cvrunner.cohort.reader import read_cohort
+from cvrunner.cohort.reading import COLUMN_ROLES
 from cvrunner.cohort.run_labels import RunLabels
 from cvrunner.core.errors import InputError
 from cvrunner.core.phrases import some
 from cvrunner.core.progress import Progress
 from cvrunner.core.store import Store
 from cvrunner.engine.decoded import Decoded, decode_cohort
-from cvrunner.engine.intake import clipping
+from cvrunner.engine.intake import scaling_findings
 from cvrunner.models.learners import learner_named
 from cvrunner.plan.arms import least_crop_area
 from cvrunner.plan.config_file import load_config
@@ -25,8 +26,12 @@ from cvrunner.runs.record import FoldRecord, RunRecord
 from cvrunner.runs.stored import StoredRun
 from cvrunner.sources.depth import Depths
 
-# What may differ between the run's table and the new one
-READING_KEYS = ("image_root", "positive", *(f"{role}_column" for role in COLUMN_ROLES))
+# These are the run's unless they are given. The others describe only the new files, or their own words for the classes.
+INHERITED_KEYS = (
+    *(f"{role}_column" for role in COLUMN_ROLES),
+    *("patient_pattern", "patients_id_column", "unit", "exclude", "label_separator", "blank_labels", "encoding"),
+)
+READING_KEYS = (*INHERITED_KEYS, "image_root", "sheet", "patients", "patients_sheet", "positive", "negative")
 
 
 def read_new_patients(run: StoredRun, data: Path | pd.DataFrame, settings: dict[str, Any]) -> Cohort:
@@ -34,33 +39,40 @@ def read_new_patients(run: StoredRun, data: Path | pd.DataFrame, settings: dict[
     if unknown := set(settings) - set(READING_KEYS):
         raise InputError(f"predict does not take {some(sorted(unknown))}; it takes {', '.join(READING_KEYS)}.")
     record = run.record
-    columns = {key: getattr(record.config, key) for key in READING_KEYS if key.endswith("_column")}
     given = {key: value for key, value in settings.items() if value is not None}
-    reading = replace(
-        reading_of(load_config(**columns | given)),
-        run_labels=RunLabels.of(record.label_words, record.config.positive, record.outcome),
-        # New patients need not have a label or a group, whatever the run's table called those columns.
-        may_lack=("label", "group"),
-    )
+    inherited = {key: getattr(record.config, key) for key in INHERITED_KEYS}
+    if "patient_column" in given:
+        del inherited["patient_pattern"]
+    reading = reading_of(load_config(data=data if isinstance(data, Path) else Path(), **inherited | given))
+    run_labels = RunLabels.of(record.label_words, record.config.positive, record.outcome, record.config.negative)
+    # New patients need not have a label or a group, whatever the run's table called those columns.
+    may_lack = [role for role in ("label", "group") if f"{role}_column" not in given]
+    reading = replace(reading, labelling=replace(reading.labelling, run=run_labels), may_lack=may_lack)
     levels = ("patient",) if run.magnifications == [NO_MAGNIFICATION] else ("patient", "magnification")
     cohort = read_cohort(data, reading, [levels, ("label", *levels)])
     if new := set(cohort.images["magnification"]) - set(run.magnifications):
         raise InputError(
             f"The run knows the magnifications {some(run.magnifications)}, but the new images have {some(sorted(new))}."
         )
+    if alike := alike_ids([*cohort.images["patient"], *run.images["patient"]], among=cohort.images["patient"]):
+        cohort = replace(cohort, notes=[*cohort.notes, alike])
     if "label" not in cohort.images:
-        return replace(cohort, outcome=reading.labels(pd.Series([], dtype="str"))[1])
+        return replace(cohort, outcome=reading.labelling.classes(pd.Series([], dtype="str"))[1])
     return cohort
 
 
 def decode_as_the_run(cohort: Cohort, record: RunRecord, inputs: Store, progress: Progress) -> Decoded:
-    depths, depth = Depths.of(cohort.paths), record.bit_depth
-    if depths.of_cohort > depth and not record.config.intensity:
-        raise InputError(f"These images use {depths.of_cohort} bits, but the run's use {depth}. Scale them to match.")
-    if clipped := clipping(cohort, depths, depth):
-        progress.say(f"Note: {clipped}")
+    scale = record.scale
+    depths = Depths.of(cohort.paths) if scale.is_by_depth else None
+    if depths and depths.of_cohort > scale.depth and not record.config.intensity:
+        raise InputError(
+            f"These images use {depths.of_cohort} bits, but the run's use {scale.depth}. Scale them to match."
+        )
     area = min(least_crop_area(record.config, learner_named(arm.learner)) for arm in record.arms.values())
-    return decode_cohort(cohort, depth, record.config.image_size, area, inputs)
+    decoded = decode_cohort(cohort, scale, record.config.image_size, area, inputs)
+    for finding in scaling_findings(cohort, decoded.looks, depths, scale):
+        progress.say(f"Note: {finding.text}")
+    return decoded
 
 
 def seen_patients(run: StoredRun, folds: list[FoldRecord], cohort: Cohort, looks: list[Look]) -> dict[str, set[str]]:

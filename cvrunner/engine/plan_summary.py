@@ -15,6 +15,7 @@ def describe_plan(study: Study, splits: pd.DataFrame) -> list[str]:
         design = f"{config.folds} folds × {counted(config.repeats, 'repeat')}, {config.inner_folds} members a fold"
     else:
         design = "fixed split of " + ", ".join(f"{(splits['role'] == role).sum()} {role}" for role in ROLES)
+        design += " units" if "unit" in splits else ""
     training = arm.learner.description + (f" for up to {counted(arm.epochs, 'epoch')}" if arm.epochs else "")
     fits = f"{counted(count_fits(splits, study.arms), 'fit')} of {', '.join(arm.name for arm in study.arms)}"
     lines = [f"Plan: {design}; {fits}, {training}"]

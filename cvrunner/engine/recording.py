@@ -34,8 +34,9 @@ def record_plan(plan: Plan, intake: Intake, hardware: dict[str, Any] | None, fol
         label_words=cohort.label_words,
         site_column=cohort.site_column,
         synthetic=cohort.synthetic,
-        bit_depth=intake.bit_depth,
+        bit_depth=intake.scale.depth,
         notes=cohort.notes,
+        left_out=cohort.left_out,
         audit=[FindingRecord(**asdict(finding)) for finding in intake.audit.findings],
         backbones=plan.backbones,
         arms={
@@ -52,4 +53,5 @@ def record_plan(plan: Plan, intake: Intake, hardware: dict[str, Any] | None, fol
         hardware=hardware or (previous.hardware if previous else {}),
     )
     folder.write_plan(record, plan.images, plan.splits, intake.audit.duplicates)
+    folder.write_patient_columns(cohort.patient_columns)
     return record

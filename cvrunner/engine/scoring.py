@@ -16,6 +16,7 @@ from cvrunner.cohort.cohort import Cohort
 from cvrunner.core.errors import InputError
 from cvrunner.core.phrases import some
 from cvrunner.core.series import Series
+from cvrunner.core.units import units_of
 from cvrunner.models.embedding import embed
 from cvrunner.models.fit import Trained
 from cvrunner.models.learners import learner_named
@@ -85,8 +86,8 @@ def score_patients(
     The probabilities are of the new cohort's positive class, which may be the run's negative one.
     """
     images, outcome = cohort.images, cohort.outcome
-    who = images.filter(["patient", "group", "label"]).drop_duplicates().sort_values("patient")
-    bags, scores, of_images, attention = Bags.of(images, who["patient"], run.magnifications), [], [], []
+    who = units_of(images)
+    bags, scores, of_images, attention = Bags.of(images, run.magnifications), [], [], []
     for fitted, logits in members:
         scores.append(fitted.score(rules, bags, logits))
         evidence = fitted.evidence(fitted.primary, bags, logits)
@@ -108,4 +109,4 @@ def score_patients(
         tables.append(who.assign(backbone=backbone, method=method, **columns))
     weights = {name: np.mean([each[name] for each in attention], axis=0) for name in attention[0]}
     per_image = outcome.columns("probability", mean_over_members(of_images)) | weights
-    return pd.concat(tables), images[["image", "patient", "magnification"]].assign(**per_image)
+    return pd.concat(tables), images.filter(["image", "patient", "unit", "magnification"]).assign(**per_image)

@@ -2,7 +2,6 @@
 
 import pandas as pd
 
-from cvrunner.cohort.cohort import patients_of
 from cvrunner.core.errors import InputError
 from cvrunner.core.phrases import counted, some
 from cvrunner.core.progress import Progress
@@ -26,14 +25,14 @@ def _require_same_cohort(intake: Intake, folder: RunFolder) -> list[str]:
     images, stored, record = intake.cohort.images, folder.images(), folder.record()
     if stored is None or not record:
         return []
-    old, new = ({*zip(each["patient"], each["label"], strict=True)} for each in map(patients_of, (stored, images)))
+    old, new = ({*zip(each["patient"], each["label"], strict=True)} for each in (stored, images))
     changed = int((~images["pixel_hash"].isin(stored["pixel_hash"])).sum())
     if old != new:
         reason = f"these patients are new, missing or relabelled: {some(sorted({who for who, _ in old ^ new}), 5)}"
     elif 2 * changed > len(images):
         reason = f"{changed:,} of the {len(images):,} images have other pixels"
-        if record.bit_depth != intake.bit_depth:
-            reason += f", as it read them with `intensity: {{depth: {record.bit_depth}}}`"
+        if record.scale != intake.scale:
+            reason += f", as it read them with `intensity: {record.scale}`"
     else:
         return [f"{counted(changed, 'image')} changed since the last command in this folder."] if changed else []
     raise InputError(f"{folder.path} holds a run on a different cohort: {reason}. Choose another --out.")
@@ -41,7 +40,7 @@ def _require_same_cohort(intake: Intake, folder: RunFolder) -> list[str]:
 
 def _require_depth_from_training(intake: Intake, splits: pd.DataFrame) -> None:
     """One depth scales every image, so each fold must come to that depth without its held-out patients."""
-    images, depth = intake.cohort.images, intake.bit_depth
+    images, depth = intake.cohort.images, intake.scale.depth
     if "bit_depth" not in images:
         return
     of_patient = images.groupby("patient")["bit_depth"].max()

@@ -25,7 +25,7 @@ def keep_thumbnails(intake: Intake, folder: RunFolder) -> None:
         return
     folder.examples.clear()
     for name, path in wanted.items():
-        picture, buffer = decode(path, intake.bit_depth), io.BytesIO()
+        picture, buffer = decode(path, intake.scale), io.BytesIO()
         picture.thumbnail(THUMBNAIL, Image.Resampling.LANCZOS)
         picture.save(buffer, "JPEG", quality=85)
         folder.examples.write(name, buffer.getvalue())

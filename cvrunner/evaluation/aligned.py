@@ -9,9 +9,11 @@ import pandas as pd
 from cvrunner.core.outcome import called_positive
 from cvrunner.core.scores import auroc
 from cvrunner.core.series import Series
+from cvrunner.core.units import unit_columns, unit_names, unit_numbers
 
 NLL_CLIP = 1e-6
-PATIENT_COLUMNS = ["repeat", "fold", "patient", "group", "label", "backbone", "method", "probability"]
+# `unit` is there only where the label belongs to a part of a patient.
+PATIENT_COLUMNS = ["repeat", "fold", "patient", "unit", "group", "label", "backbone", "method", "probability"]
 
 
 def series_in(table: pd.DataFrame) -> list[Series]:
@@ -29,7 +31,9 @@ def per_patient(metric: str, p: np.ndarray, labels: np.ndarray) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Predictions:
-    patients: np.ndarray
+    """Here and in the statistics, a patient is whatever unit is scored."""
+
+    ids: pd.DataFrame  # patient, and unit if there are units
     labels: np.ndarray
     groups: np.ndarray  # numbers from 0
     folds: np.ndarray  # (repeats, patients)
@@ -38,10 +42,10 @@ class Predictions:
     @classmethod
     def of(cls, table: pd.DataFrame) -> "Predictions":
         """From a table of PATIENT_COLUMNS in which every method covers the same patients, folds and repeats."""
-        patient, patients = pd.factorize(table["patient"], sort=True)
+        patient = unit_numbers(table)
         repeat, repeats = pd.factorize(table["repeat"], sort=True)
         first = np.unique(patient, return_index=True)[1]
-        folds = np.zeros((len(repeats), len(patients)), int)
+        folds = np.zeros((len(repeats), len(first)), int)
         folds[repeat, patient] = pd.factorize(table["fold"], sort=True)[0]
         probability, probabilities = table["probability"].to_numpy(), {}
         rows_of = table.groupby(["backbone", "method"], sort=False).indices
@@ -49,7 +53,13 @@ class Predictions:
             probabilities[series] = np.full(folds.shape, np.nan)
             probabilities[series][repeat[rows], patient[rows]] = probability[rows]
         groups = pd.factorize(table["group"].iloc[first], sort=True)[0]
-        return cls(np.asarray(patients), table["label"].to_numpy(int)[first], groups, folds, probabilities)
+        ids = table[unit_columns(table)].iloc[first].reset_index(drop=True)
+        return cls(ids, table["label"].to_numpy(int)[first], groups, folds, probabilities)
+
+    @cached_property
+    def patients(self) -> np.ndarray:
+        """Their names."""
+        return unit_names(self.ids).to_numpy()
 
     @cached_property
     def cells(self) -> list[tuple[int, np.ndarray]]:

@@ -13,10 +13,13 @@ def drivers(differences: np.ndarray) -> np.ndarray:
 
 
 def decisions_wrong(data: Predictions) -> pd.DataFrame:
-    """For patients whose decision changes, the share of repeats that each method gets wrong; most divided first."""
+    """For patients whose decision changes, the share of repeats that each method gets wrong; most divided first.
+
+    The index is each one's position in `data`.
+    """
     shares = {
         series: 1 - per_patient("accuracy", p, data.labels).mean(axis=0) for series, p in data.probabilities.items()
     }
-    table = pd.DataFrame(shares, pd.Index(data.patients, name="patient")).rename_axis(columns=["backbone", "method"])
+    table = pd.DataFrame(shares).rename_axis(columns=["backbone", "method"])
     agreement = (table.mean(axis=1) - 0.5).abs()
     return table.loc[agreement[agreement < 0.5].sort_values(kind="stable").index]

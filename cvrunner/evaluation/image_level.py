@@ -18,7 +18,7 @@ def ensemble(predictions: pd.DataFrame, images: pd.DataFrame, role: str, outcome
     before = outcome.probabilities(outcome.values(rows, "logit"))
     rows = rows.assign(**outcome.columns("before", before), after=rows["probability"])
     means = rows.groupby([*FOLD, "image"], sort=False)[["before", "after"]].mean().reset_index()
-    return means.join(images[["patient", "label", "magnification"]], on="image")
+    return means.join(images.filter(["patient", "unit", "label", "magnification"]), on="image")
 
 
 def calibration_table(held_out: pd.DataFrame, temperatures: pd.DataFrame, bins: int) -> pd.DataFrame:

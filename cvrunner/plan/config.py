@@ -1,5 +1,7 @@
 """Every setting of a run, in one model that rejects unknown keys."""
 
+import codecs
+import os
 import re
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -9,6 +11,7 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
+    StringConstraints,
     ValidationError,
     ValidationInfo,
     field_validator,
@@ -19,6 +22,7 @@ from cvrunner.aggregation.rules import RULES
 from cvrunner.core.design import Design
 from cvrunner.core.errors import InputError
 from cvrunner.core.phrases import nearest
+from cvrunner.sources.scaling import Scale
 
 STUDY_BACKBONES = [
     "swin_small_patch4_window7_224.ms_in1k",
@@ -34,6 +38,7 @@ OneOrMore = BeforeValidator(
     lambda value: [] if value is None else value if isinstance(value, list | tuple) else [value]
 )
 AsText = BeforeValidator(lambda value: value if value is None else str(value))
+Words = Annotated[list[Annotated[str, AsText]], OneOrMore]
 
 
 class Settings(BaseModel):
@@ -67,9 +72,30 @@ class Range(Settings):
 
 
 class Intensity(Settings):
-    """How the values of 16-bit files become 8-bit pixels."""
+    """How a file's values become 8-bit pixels. Exactly one of these."""
 
-    depth: Literal[8, 10, 12, 14, 16]
+    depth: Literal[8, 10, 12, 14, 16] | None = None
+    window: tuple[float, float] | None = None
+    percentiles: tuple[float, float] | None = None
+
+    @property
+    def scale(self) -> Scale:
+        return Scale(**self.model_dump(exclude_none=True))
+
+    @model_validator(mode="before")
+    @classmethod
+    def _as_typed(cls, value: Any) -> Any:
+        return keyed(value, "intensity") if isinstance(value, dict) else value
+
+    @model_validator(mode="after")
+    def _is_one_scale(self) -> Self:
+        if len(self.model_dump(exclude_none=True)) != 1:
+            raise ValueError("intensity needs exactly one of depth, window and percentiles")
+        if self.window and self.window[0] >= self.window[1]:
+            raise ValueError("intensity.window is [LOW, HIGH]: the values that become black and white")
+        if self.percentiles and not 0 <= self.percentiles[0] < self.percentiles[1] <= 100:
+            raise ValueError("intensity.percentiles is [LOW, HIGH], from 0 to 100")
+        return self
 
 
 class Search(Settings):
@@ -122,7 +148,18 @@ class Config(Settings):
     data: Path | None = None
     out: Path | None = None
     group_by: Annotated[str, AnyCase] = "group"
-    positive: Annotated[list[Annotated[str, AsText]], OneOrMore] = []
+    sheet: Annotated[str | None, AsText] = None
+    encoding: str | None = None
+    patients: Path | None = None
+    patients_id_column: Annotated[str | None, AsText] = None
+    patients_sheet: Annotated[str | None, AsText] = None
+    patient_pattern: Annotated[str, StringConstraints(strip_whitespace=False)] | None = None
+    unit: Words = []
+    positive: Words = []
+    negative: Words = []
+    exclude: Words = []
+    label_separator: Annotated[str, StringConstraints(strip_whitespace=False, min_length=1)] | None = None
+    blank_labels: Annotated[Literal["error", "exclude"], AnyCase] = "error"
     image_root: Path | None = None
     image_column: Annotated[str | None, AsText] = None
     patient_column: Annotated[str | None, AsText] = None
@@ -133,7 +170,9 @@ class Config(Settings):
     intensity: Intensity | None = None
 
     # Splits
-    splits: Path | None = None
+    splits: Annotated[list[Path], OneOrMore] = []
+    splits_sheet: Annotated[str | None, AsText] = None
+    fold_column: Annotated[str | None, AsText] = None
     seed: int = Field(42, ge=0, lt=2**32)
     folds: int = Field(5, ge=2, le=100)
     repeats: int = Field(3, ge=1, le=100)
@@ -193,10 +232,34 @@ class Config(Settings):
     retries: int = Field(3, ge=0, le=100)
     wait_minutes: float = Field(30, gt=0)
 
-    @field_validator("data", "out", "cache", "image_root", "splits")
+    @field_validator("data", "patients", mode="before")
     @classmethod
-    def _expand_home(cls, path: Path | None) -> Path | None:
-        return path and path.expanduser()
+    def _only_one(cls, given: Any, info: ValidationInfo) -> Any:
+        return only_one(given, str(info.field_name)) if isinstance(given, list | tuple) else given
+
+    @field_validator("data", "out", "cache", "image_root", "patients", "splits")
+    @classmethod
+    def _expand_home(cls, given: Any) -> Any:
+        def expanded(path: Path) -> Path:
+            return Path(os.path.expanduser(path))  # noqa: PTH111  Path's own fails on a name such as `~$table.csv`
+
+        return list(map(expanded, given)) if isinstance(given, list) else given and expanded(given)
+
+    @field_validator("encoding")
+    @classmethod
+    def _known_encoding(cls, name: str | None) -> str | None:
+        try:
+            return name and codecs.lookup(name).name.removesuffix("-sig")
+        except LookupError:
+            raise ValueError(f"there is no encoding '{name}'. Some are utf-8, gbk, shift_jis and cp1251") from None
+
+    @field_validator("patient_pattern")
+    @classmethod
+    def _valid_pattern(cls, pattern: str | None) -> str | None:
+        try:
+            return pattern and re.compile(pattern).pattern
+        except re.error as error:
+            raise ValueError(f"patient_pattern is no regular expression: {error}") from None
 
     @field_validator("methods")
     @classmethod
@@ -247,9 +310,18 @@ class Config(Settings):
         }
 
 
+def only_one(paths: list | tuple, key: str) -> Any:
+    if len(paths) > 1:
+        raise InputError(
+            f"--{key} was given {len(paths)} times. Give one table or folder of images as --data, and one table with a "
+            "row for each patient as --patients."
+        )
+    return paths[0] if paths else None
+
+
 def shown_settings(config: Config) -> dict[str, Any]:
     """Paths and addresses say nothing of the science, and results travel."""
-    private = "data", "out", "cache", "image_root", "splits", "address", "backbones"
+    private = "data", "out", "cache", "image_root", "patients", "splits", "address", "backbones"
     return {key: value for key, value in config.model_dump(mode="json").items() if key not in private}
 
 
@@ -274,4 +346,6 @@ def explain(problem: Any) -> str:
         return f"there is no key '{where}'. {nearest(str(problem['loc'][-1]), valid)}"
     if problem["type"] == "value_error":
         return str(problem["ctx"]["error"])
+    if where == "intensity":
+        return "intensity is one of {depth: 12}, {window: [LOW, HIGH]} and {percentiles: [1, 99]}"
     return f"{where}: {problem['msg']} (got {str(problem['input'])[:80]!r})"

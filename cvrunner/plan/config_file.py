@@ -10,7 +10,6 @@ from cvrunner.core.errors import InputError
 from cvrunner.core.phrases import bullets
 from cvrunner.plan.config import Config, explain, keyed
 
-MAX_CONFIG_BYTES = 1_000_000
 PRESETS = Path(__file__).parent / "presets"
 
 
@@ -27,21 +26,14 @@ def load_config(path: Path | None = None, **overrides: Any) -> Config:
 
 
 def _read_yaml(path: Path) -> dict[str, Any]:
-    # Imported here, so that a study whose settings are all flags runs without it.
-    from ruamel.yaml import YAML, YAMLError
+    # Imported here, so that a study whose settings are all flags runs without its library.
+    from cvrunner.plan.yaml_file import read_yaml
 
     bundled = {each.stem: each for each in PRESETS.iterdir()}
     if not path.is_file():
         if str(path) not in bundled:
             raise InputError(f"Cannot read the config {path}. It is no file, nor one of {', '.join(sorted(bundled))}.")
         path = bundled[str(path)]
-    try:
-        if path.stat().st_size > MAX_CONFIG_BYTES:
-            raise InputError(f"{path} is larger than a config may be ({MAX_CONFIG_BYTES:,} bytes).")
-        with path.open("rb") as file:
-            document = YAML(typ="safe", pure=True).load(file)
-    except (OSError, YAMLError) as error:
-        raise InputError(f"Cannot read the config {path}: {error}") from None
-    if not isinstance(document, dict):
+    if not isinstance(document := read_yaml(path), dict):
         raise InputError(f"The config {path} must hold lines of the form 'key: value'.")
     return keyed(document, f"The config {path}")

@@ -5,16 +5,38 @@ from pathlib import Path
 import pandas as pd
 
 from cvrunner.cohort.cohort import Cohort
-from cvrunner.cohort.listing import COLUMN_ROLES, Reading
+from cvrunner.cohort.labelling import Labelling
 from cvrunner.cohort.reader import read_cohort
-from cvrunner.cohort.sheets import column_name
+from cvrunner.cohort.reading import COLUMN_ROLES, PatientTable, Reading
+from cvrunner.cohort.sheets import Opening, column_name, is_workbook
 from cvrunner.core.errors import InputError
 from cvrunner.plan.config import Config
 
 
 def reading_of(config: Config) -> Reading:
-    columns = {role: column_name(name) for role in COLUMN_ROLES if (name := getattr(config, f"{role}_column"))}
-    return Reading(columns, config.image_root, column_name(config.group_by), config.positive)
+    patients = None
+    if config.patients:
+        id_column = config.patients_id_column and column_name(config.patients_id_column)
+        patients = PatientTable(config.patients, id_column, opening_of(config, "patients_sheet"))
+    return Reading(
+        columns={role: column_name(name) for role in COLUMN_ROLES if (name := getattr(config, f"{role}_column"))},
+        image_root=config.image_root,
+        group_by=column_name(config.group_by),
+        unit=list(map(column_name, config.unit)),
+        patient_pattern=config.patient_pattern,
+        patients=patients,
+        labelling=Labelling(
+            config.positive, config.negative, config.exclude, config.label_separator, config.blank_labels
+        ),
+        opening=Opening(config.sheet, config.encoding),
+    )
+
+
+def opening_of(config: Config, key: str) -> Opening:
+    """Of a second table, whose sheet has this key. `sheet` serves it where that can mean no other workbook."""
+    if not getattr(config, key) and sum(map(is_workbook, (config.data, config.patients, *config.splits[:1]))) == 1:
+        return Opening(config.sheet, config.encoding)
+    return Opening(getattr(config, key), config.encoding, f"`{key}` in the config")
 
 
 def configured_cohort(config: Config, out: Path, table: pd.DataFrame | None = None) -> Cohort:

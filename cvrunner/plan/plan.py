@@ -8,10 +8,11 @@ import pandas as pd
 
 from cvrunner.aggregation import AGGREGATION_VERSION
 from cvrunner.aggregation.evidence import Bags
-from cvrunner.cohort.cohort import data_fingerprint, patients_of
+from cvrunner.cohort.cohort import data_fingerprint
 from cvrunner.core.design import Design
 from cvrunner.core.fingerprint import fingerprint
 from cvrunner.core.natural_order import natural_value, naturally_sorted
+from cvrunner.core.units import units_of
 from cvrunner.models.backbone import Backbone
 from cvrunner.models.fit import Examples
 from cvrunner.plan.arms import Arm
@@ -25,7 +26,7 @@ class PlannedFit:
     key: str
     title: str
     arm: Arm
-    train: np.ndarray  # masks over patients
+    train: np.ndarray  # masks over units
     stop: np.ndarray
     scored: np.ndarray
     keep_weights: bool
@@ -47,7 +48,7 @@ class PlannedFold:
     name: str
     repeat: int
     fold: int
-    roles: np.ndarray  # (members, patients)
+    roles: np.ndarray  # (members, units)
     fits: list[dict[str, str]]  # for each member, each arm's name to the key of its fit
     searches: dict[str, str]  # the same for the arms that search
 
@@ -91,15 +92,17 @@ class Plan:
         self.study, self.arms, self.outcome = study, study.arms, study.cohort.outcome
         self.config = as_split(study.config, study.design, splits)
         self.images, self.splits, self.backbones, self.precision = images, splits, backbones, precision
-        self.patients, self.magnifications = patients_of(images), naturally_sorted(images["magnification"])
-        self.bags = Bags.of(images, self.patients["patient"], self.magnifications)
+        self.units, self.magnifications = units_of(images), naturally_sorted(images["magnification"])
+        self.bags = Bags.of(images, self.magnifications)
         self.data = data_fingerprint(images)
         self._labels = images["label"].to_numpy()
         # By content, so that renaming or moving files changes no result.
         by_content = images.sort_values(["patient", "pixel_hash"])
         self._content_order = by_content.index.to_numpy()
-        pixels = by_content.groupby(["patient", "label"])["pixel_hash"].agg(list)
-        self._contents = np.array([fingerprint(str(who), int(label), own) for (who, label), own in pixels.items()])
+        pixels = by_content["pixel_hash"].groupby(self.bags.patient[self._content_order]).agg(list)
+        each_unit = zip(self.units["patient"], self.units["label"].tolist(), pixels, strict=True)
+        contents = self.units.assign(content=[fingerprint(*unit) for unit in each_unit])
+        self._contents = contents.sort_values(["patient", "content"])["content"]
 
         self.fits: dict[str, PlannedFit] = {}
         self.searches: dict[str, PlannedSearch] = {}
@@ -126,11 +129,13 @@ class Plan:
         settings = [AGGREGATION_VERSION, list(self.backbones), rules, self.config.select, self.config.seed]
         if len(set(map(natural_value, self.magnifications))) < len(self.magnifications):
             settings.append(self.magnifications)  # a stored fold may hold S1 and S01 in the other order
+        if "unit" in self.units:
+            settings.append(self.units["unit"].tolist())  # its table names them
         return settings
 
     def _key(self, arm: Arm, train: np.ndarray, judges: np.ndarray, *search: object) -> str:
         network = self.backbones[arm.name].key(self.precision)
-        patients = self._contents[train].tolist(), self._contents[judges].tolist()
+        patients = (self._contents[mask[self._contents.index]].tolist() for mask in (train, judges))
         return fingerprint(network, arm.learner.identity(arm.recipe, self.config.seed), *patients, *search)
 
     def _add_search(self, arm: Arm, roles: np.ndarray, repeat: int, fold: int) -> str:

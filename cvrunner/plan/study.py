@@ -1,6 +1,6 @@
 """A study: several arms and rules, on one cohort and one way to split it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import pandas as pd
 
@@ -13,11 +13,13 @@ from cvrunner.core.errors import InputError
 from cvrunner.core.series import SELECTED, Pair, Series, find_series
 from cvrunner.plan.arms import Arm, arms_of
 from cvrunner.plan.config import Config
-from cvrunner.plan.data import configured_cohort
+from cvrunner.plan.data import configured_cohort, opening_of
 from cvrunner.splits.cross_validation import CrossValidation
 from cvrunner.splits.fixed_split import FixedSplit
 from cvrunner.splits.members import Scheme
-from cvrunner.splits.own_file import OwnSplits
+from cvrunner.splits.own import OwnSplits
+from cvrunner.splits.own.files import SplitFiles
+from cvrunner.splits.own.matching import Names
 
 
 @dataclass(frozen=True)
@@ -34,11 +36,15 @@ class Study:
     declared: list[Pair]
 
 
-def prepare(design: Design, config: Config, table: pd.DataFrame | None = None) -> Study:
-    """`table` stands in for the config's `data`."""
+def prepare(design: Design, config: Config, cohort: Cohort | None = None) -> Study:
+    """`cohort` is the config's, where the caller has read it already."""
     config = config.for_design(design)
-    cohort, scheme = configured_cohort(config, config.out_path, table), _scheme(design, config)
-    scheme.check(cohort.patients, cohort.outcome)
+    cohort = cohort or configured_cohort(config, config.out_path)
+    scheme = _scheme(design, config, cohort)
+    try:
+        cohort = replace(cohort, notes=[*cohort.notes, *scheme.check(cohort.units, cohort.outcome)])
+    except InputError as error:
+        raise InputError("\n".join([str(error), *cohort.notes])) from None
     arms, rules = arms_of(config), rules_named(config.methods)
     selected = config.select == "validation" and len(arms) > 1
     primary = SELECTED[0] if selected else arms[0].name
@@ -49,20 +55,22 @@ def prepare(design: Design, config: Config, table: pd.DataFrame | None = None) -
 def split_cohort(study: Study, audited: Cohort) -> pd.DataFrame:
     """After the audit, because only the pixels can show that two groups must be joined."""
     try:
-        return study.scheme.split(audited.patients, audited.outcome)
+        return study.scheme.split(audited.units, audited.outcome)
     except InputError as error:
-        if audited.patients.equals(study.cohort.patients):
+        if audited.units.equals(study.cohort.units):
             raise
         raise InputError(f"{error}\nGroups that share identical images were joined; see --duplicates.") from None
 
 
-def _scheme(design: Design, config: Config) -> Scheme:
+def _scheme(design: Design, config: Config, cohort: Cohort) -> Scheme:
+    fixed = FixedSplit(config.train_fraction, config.validation_fraction, config.seed)
     if config.splits:
-        column = column_name(config.patient_column or "patient")
-        return OwnSplits(config.splits, column, design, config.inner_folds, config.seed)
-    if design == "cv":
-        return CrossValidation(config.folds, config.repeats, config.inner_folds, config.seed)
-    return FixedSplit(config.train_fraction, config.validation_fraction, config.seed)
+        fold_column = config.fold_column and column_name(config.fold_column)
+        files = SplitFiles(config.splits, fold_column, opening_of(config, "splits_sheet"))
+        patient, image = (column_name(getattr(config, f"{role}_column") or role) for role in ("patient", "image"))
+        names = Names(cohort.images, patient, image, list(map(column_name, config.unit)))
+        return OwnSplits(files, names, design, config.inner_folds, fixed)
+    return CrossValidation(config.folds, config.repeats, config.inner_folds, config.seed) if design == "cv" else fixed
 
 
 def _declared_pairs(config: Config, series: list[Series], primary: str) -> list[Pair]:

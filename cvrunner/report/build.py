@@ -60,6 +60,7 @@ def write_report(results: Results, store: Store, draw: bool = True) -> None:
     page = templates.get_template("report.html.jinja").render(
         title=TITLES[results.run.stored.record.design] if results.run else "Comparison of predictions",
         answer=answer(results),
+        noun=results.noun,
         warnings=results.warnings,
         tables=tables,
         figures=shown,
@@ -72,7 +73,8 @@ def write_report(results: Results, store: Store, draw: bool = True) -> None:
 
 
 def _data(results: Results) -> dict[str, pd.DataFrame]:
-    changes = decisions_wrong(results.predictions).melt(value_name="share_wrong", ignore_index=False).reset_index()
+    shares = decisions_wrong(results.predictions).melt(value_name="share_wrong", ignore_index=False)
+    changes = pd.concat([results.predictions.ids.loc[shares.index], shares], axis=1).reset_index(drop=True)
     tables = {"patients": results.patients, "metrics": results.metrics, "comparisons": results.comparisons}
     tables["decision_changes"] = changes
     if run := results.run:
@@ -92,7 +94,7 @@ def _figures(results: Results) -> tuple[dict[str, bytes], dict[str, dict[str, ob
     shown: dict[str, dict[str, object]] = {}
     with styled():
         for name, (title, draw) in figures.of(results).items():
-            drawing = draw(results)
+            drawing, title = draw(results), title.format(noun=results.noun, Noun=results.noun.capitalize())
             if isinstance(drawing, str):
                 shown[name] = {"title": title, "caption": drawing, "png": None}
                 continue

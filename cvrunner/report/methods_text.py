@@ -3,6 +3,7 @@
 from typing import Any
 
 from cvrunner.core.phrases import counted
+from cvrunner.core.units import units_of
 from cvrunner.core.versions import VERSION
 from cvrunner.evaluation.metrics import BOOTSTRAP_DRAWS
 from cvrunner.plan.config import Config, shown_settings
@@ -11,14 +12,14 @@ from cvrunner.report.wording import pair_name
 from cvrunner.runs.record import RunRecord
 
 AS_SEARCHED = "as searched"
-WEIGHTED = "weighted so that each class, and each patient within a class, counted equally"
 
 
 def methods_paragraph(results: Results) -> str:
     if not results.run:
         data = results.predictions
         opening = (
-            f"We compared {len(data.probabilities)} sets of predictions for {len(data.patients):,} patients in "
+            f"We compared {len(data.probabilities)} sets of predictions for "
+            f"{results.scored.replace('held-out ', '')} in "
             f"{counted(data.group_count, 'group')}. They were made beforehand; this analysis cannot tell whether their "
             "training kept those patients out."
         )
@@ -30,13 +31,25 @@ def methods_paragraph(results: Results) -> str:
 
 def _cohort(results: Results) -> list[str]:
     record, images = results.of_run.stored.record, results.of_run.stored.images
-    patients = images.drop_duplicates("patient")
-    classes = ", ".join(f"{(patients['label'] == n).sum():,} {name}" for n, name in enumerate(results.classes))
+    units = units_of(images)
+    classes = ", ".join(f"{(units['label'] == n).sum():,} {name}" for n, name in enumerate(results.classes))
+    of_patients = f" from {units['patient'].nunique():,} patients" if "unit" in units else ""
     kind = "synthetic images" if record.synthetic else "images"
     sentences = [
-        f"The cohort held {len(images):,} {kind} of {len(patients):,} patients ({classes}) in "
-        f"{patients['group'].nunique():,} groups; no split cut a group."
+        f"The cohort held {len(images):,} {kind} of {len(units):,} {results.noun}s ({classes}){of_patients} in "
+        f"{units['group'].nunique():,} groups; no split cut a group."
     ]
+    if "unit" in units:
+        sentences.append(
+            f"A unit was one {' and '.join(record.config.unit)} of a patient. Units were labelled and scored, and "
+            "each patient's units were kept together."
+        )
+    if record.left_out:
+        sentences.append(f"{counted(sum(each.images for each in record.left_out), 'other image')} had been left out.")
+    if window := record.scale.window:
+        sentences.append(f"Stored values from {window[0]:.10g} to {window[1]:.10g} were scaled to 8 bits.")
+    elif ends := record.scale.percentiles:
+        sentences.append(f"Each image was scaled to 8 bits between its own percentiles {ends[0]:g} and {ends[1]:g}.")
     if record.site_column:
         values = images[record.site_column].nunique()
         sentences.append(f"Patients with the same {record.site_column} ({values:,} values) were also kept together.")
@@ -53,14 +66,15 @@ def _design(results: Results) -> list[str]:
     config = stored.record.config
     if stored.record.design == "fixed-split":
         sizes = stored.splits["role"].value_counts()
-        split = f"{sizes['train']:,} training, {sizes['validation']:,} validation and {sizes['test']:,} test patients"
+        split = f"{sizes['train']:,} training, {sizes['validation']:,} validation and {sizes['test']:,} test"
         how = "as set beforehand" if config.splits else "by class"
-        return [f"We split it once, {how}, into {split} (seed {config.seed})."]
+        return [f"We split it once, {how}, into {split} {results.noun}s (seed {config.seed})."]
     kind = "predefined" if config.splits else "stratified"
     return [
         f"We ran {kind} group {config.folds}-fold cross-validation with {counted(config.repeats, 'repeat')} "
         f"(seed {config.seed}). Each fold's training patients formed {config.inner_folds} inner folds, and one "
-        "member was trained without each; a held-out patient's probability is the mean over these members."
+        f"member was trained without each; a held-out {results.noun}'s probability is the mean over "
+        "these members."
     ]
 
 
@@ -85,10 +99,18 @@ def _stated(config: Config, name: str) -> str:
     return AS_SEARCHED if config.search and name in config.search.space else f"{getattr(config, name):g}"
 
 
+def _noun(config: Config) -> str:
+    return "unit" if config.unit else "patient"
+
+
+def _weighted(config: Config) -> str:
+    return f"weighted so that each class, and each {_noun(config)} within a class, counted equally"
+
+
 def _probe(config: Config) -> list[str]:
     c = _stated(config, "probe_c")
     probe = f"an L2 logistic regression (C {c if c == AS_SEARCHED else f'= {c}'})"
-    return [f"Weights were frozen, and {probe} was fitted on the standardised features, {WEIGHTED}."]
+    return [f"Weights were frozen, and {probe} was fitted on the standardised features, {_weighted(config)}."]
 
 
 def _fine_tuning(config: Config) -> list[str]:
@@ -102,7 +124,7 @@ def _fine_tuning(config: Config) -> list[str]:
     rate, decay, strength = (_stated(config, key) for key in ("learning_rate", "weight_decay", "augmentation_strength"))
     sentences = [
         f"Training used Adam (learning rate {rate}, weight decay {decay}, batch {config.batch_size}) {schedule}. "
-        f"The loss was binary cross-entropy, {WEIGHTED}.",
+        f"The loss was binary cross-entropy, {_weighted(config)}.",
         f"Augmentation was a random resized crop (area {config.min_crop_area:g} to 1), horizontal and vertical "
         f"flips (probability {config.flip_probability:g}), rotation up to {config.rotation_degrees:g}°, and "
         f"brightness, contrast and saturation ±{config.colour_jitter:g}.",
@@ -130,7 +152,7 @@ def _search(results: Results) -> list[str]:
     judges = "the first inner fold, training on the other inner folds" if cv else "the validation patients"
     sentences = [
         f"For {where}, a random search of {stored.trials['trial'].nunique()} trials ({'; '.join(ranges)}) "
-        f"minimised the patient NLL of the uncalibrated mean probability on {judges}."
+        f"minimised the {results.noun} NLL of the uncalibrated mean probability on {judges}."
     ]
     if stored.trials["epochs"].any() and search.grace_epochs < stored.record.config.epochs:
         sentences.append(
@@ -145,7 +167,7 @@ def _aggregation(record: RunRecord) -> list[str]:
     names, cv = list(record.backbones), record.design == "cv"
     source = "each fold's out-of-fold predictions" if cv else "the validation patients"
     sentences = [
-        f"Image probabilities became patient probabilities by these methods: {', '.join(record.rules)}.",
+        f"Image probabilities became {_noun(record.config)} probabilities by these methods: {', '.join(record.rules)}.",
         f"One temperature a backbone, and any weights or regressions of those methods, were fitted on {source}.",
     ]
     if any(method.startswith("attention") for method in record.rules):
@@ -157,7 +179,8 @@ def _aggregation(record: RunRecord) -> list[str]:
         )
     if len(names) > 1 and record.config.select == "validation":
         sentences.append(
-            f"The primary and secondary backbones were the best two by patient macro-F1, then AUROC, on {source}."
+            f"The primary and secondary backbones were the best two by {_noun(record.config)} macro-F1, then "
+            f"AUROC, on {source}."
         )
     elif len(names) > 1:
         sentences.append(f"The primary backbone was {names[0]} and the secondary {names[1]}.")
@@ -166,11 +189,11 @@ def _aggregation(record: RunRecord) -> list[str]:
 
 def _statistics(results: Results) -> list[str]:
     data = results.predictions
-    tests = "a paired t-test over patients, clustered by group"
+    tests = f"a paired t-test over {results.noun}s, clustered by group"
     if data.fold_count > 1:
         tests += ", and Nadeau and Bengio's corrected t-test over folds, taking the larger p and the wider interval"
     clustered = " in Obuchowski's clustered form" if data.group_count < len(data.patients) else ""
-    sentences = ["A patient was called positive at a probability of 0.5 or more."]
+    sentences = [f"A {results.noun} was called positive at a probability of 0.5 or more."]
     if len(data.folds) > 1:
         sentences.append("Metrics were computed within each repeat and then averaged.")
     sentences += [

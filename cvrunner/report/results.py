@@ -7,7 +7,9 @@ from functools import cached_property
 import pandas as pd
 
 from cvrunner.aggregation.rules.interface import Traits
+from cvrunner.core.phrases import counted
 from cvrunner.core.series import PAIR, Pair, Series
+from cvrunner.core.units import unit_noun
 from cvrunner.evaluation.aligned import Predictions, series_in
 from cvrunner.evaluation.image_level import calibration_table, ensemble, image_metrics_table, member_scores
 from cvrunner.evaluation.metrics import metrics_table
@@ -49,6 +51,18 @@ class Results:
     def of_run(self) -> RunResults:
         assert self.run, "only a run has images and fits"
         return self.run
+
+    @property
+    def noun(self) -> str:
+        """For what is scored: patient or unit."""
+        return unit_noun(self.patients)
+
+    @property
+    def scored(self) -> str:
+        """As in `12 patients` or `20 units of 12 patients`."""
+        ids = self.predictions.ids
+        patients = counted(ids["patient"].nunique(), "held-out patient")
+        return f"{counted(len(ids), 'unit')} of {patients}" if "unit" in ids else patients
 
     @cached_property
     def featured(self) -> list[Series]:

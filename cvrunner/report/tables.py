@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from cvrunner.core.series import series_name
+from cvrunner.core.units import units_of
 from cvrunner.evaluation.disagreements import drivers
 from cvrunner.evaluation.paired import PAIRED_METRICS, difference
 from cvrunner.report.results import Results
@@ -23,7 +24,7 @@ PATIENT_TABLES = [
     "drivers",
     *(f"comparisons_{name}" for name in PAIRED_METRICS),
 ]
-RUN_TABLES = ["partition", "backbones", "methods", "audit", "winners", "images"]
+RUN_TABLES = ["partition", "backbones", "methods", "audit", "left_out", "winners", "images"]
 RUN_TABLES += ["validation_decisions", "validation_probabilities", "validation_images"]
 
 
@@ -55,17 +56,18 @@ class Table:
 
 
 def all_tables(results: Results) -> dict[str, Table]:
+    noun = results.noun.capitalize()
     tables = {
         "cohort": _cohort(results),
-        "decisions": _metrics("Patient decisions at a threshold of 0.5", results.metrics, DECISIONS, results),
-        "probabilities": _metrics("Patient probabilities", results.metrics, PROBABILITIES, results),
+        "decisions": _metrics(f"{noun} decisions at a threshold of 0.5", results.metrics, DECISIONS, results),
+        "probabilities": _metrics(f"{noun} probabilities", results.metrics, PROBABILITIES, results),
         "drivers": _drivers(results),
     }
     for metric, rows in results.comparisons.groupby("metric", sort=False):
-        tables[f"comparisons_{metric}"] = _comparisons(metric, rows)
+        tables[f"comparisons_{metric}"] = _comparisons(metric, rows, noun)
     if run := results.run:
         tables |= {"partition": _partition(results), "backbones": _backbones(results), "methods": _methods(results)}
-        tables |= {"audit": _audit(results), "winners": _winners(results)}
+        tables |= {"audit": _audit(results), "left_out": _left_out(results), "winners": _winners(results)}
         tables["images"] = _images("Held-out images", run.image_metrics)
         if run.validation:
             metrics, images = run.validation
@@ -83,14 +85,35 @@ def _estimate(value: float, low: float, high: float, note: str = "", digits: int
     )
 
 
+def _counted_columns(results: Results) -> list[str]:
+    return ["Patients", "Units"] if "unit" in results.patients else ["Patients"]
+
+
+def _counts(rows: pd.DataFrame) -> list[int]:
+    return [rows["patient"].nunique(), *([len(units_of(rows))] if "unit" in rows else [])]
+
+
+def _left_out(results: Results) -> Table:
+    table = Table(
+        "Left out",
+        "Before any split. The patients are those who have no image left.",
+        ["Because", "Images", "Patients"],
+    )
+    for each in results.of_run.stored.record.left_out:
+        table.add(each.reason, f"{each.images:,}", f"{each.patients:,}")
+    return table
+
+
 def _cohort(results: Results) -> Table:
     rows = results.run.stored.images if results.run else results.patients
     magnifications = results.run.stored.contrasted_magnifications if results.run else []
-    columns = ["Class", "Groups", "Patients", *(["Images", *magnifications] if results.run else [])]
+    columns = ["Class", "Groups", *_counted_columns(results), *(["Images", *magnifications] if results.run else [])]
     table = Table("Patients and images", f"The positive class is {results.classes[1]}.", columns)
+    if "unit" in rows:
+        table.caption += " A patient with units of both classes counts in both rows."
     for name, own in (*((name, rows[rows["label"] == n]) for n, name in enumerate(results.classes)), ("all", rows)):
         images = [len(own), *((own["magnification"] == each).sum() for each in magnifications)] if results.run else []
-        table.add(name, *(f"{count:,}" for count in (own["group"].nunique(), own["patient"].nunique(), *images)))
+        table.add(name, *(f"{count:,}" for count in (own["group"].nunique(), *_counts(own), *images)))
     return table
 
 
@@ -112,10 +135,10 @@ def _partition(results: Results) -> Table:
     else:
         caption = "No group is cut."
         parts = [(role, splits[splits["role"] == role]) for role in ("train", "validation", "test")]
-    table = Table("Partition", caption, ["Set", "Groups", "Patients", *results.classes, "Images"])
+    table = Table("Partition", caption, ["Set", "Groups", *_counted_columns(results), *results.classes, "Images"])
     for name, own in parts:
         images = stored.images["patient"].isin(own["patient"]).sum()
-        counts = own["group"].nunique(), len(own), *np.bincount(own["label"]), images
+        counts = own["group"].nunique(), *_counts(own), *np.bincount(own["label"]), images
         table.add(name, *(f"{count:,}" for count in counts))
     return table
 
@@ -141,11 +164,12 @@ def _winners(results: Results) -> Table:
 
 
 def _backbones(results: Results) -> Table:
-    run = results.of_run
+    run, noun = results.of_run, results.noun.capitalize()
     table = Table(
         "Backbones",
-        "Held-out results; patients are scored by the plain mean. Temperatures are the median and range over folds.",
-        ["Backbone", "Parameters", "Folds as primary", "Temperature", "Image AUROC", "Patient AUROC", "Patient Brier"],
+        f"Held-out results; {results.noun}s are scored by the plain mean. Temperatures are the median and "
+        "range over folds.",
+        ["Backbone", "Parameters", "Folds as primary", "Temperature", "Image AUROC", f"{noun} AUROC", f"{noun} Brier"],
     )
     overall = run.image_metrics.drop_duplicates("backbone").set_index("backbone")
     for name, folds in run.calibration.groupby("backbone", sort=False):
@@ -165,7 +189,9 @@ def _backbones(results: Results) -> Table:
 
 
 def _methods(results: Results) -> Table:
-    table = Table("Methods", "How a patient's images become one probability.", ["Method", "Score"], text_columns=2)
+    table = Table(
+        "Methods", f"How a {results.noun}'s images become one probability.", ["Method", "Score"], text_columns=2
+    )
     for name in results.patients["method"].unique():
         table.add(name, results.of_run.stored.record.rules[name].description)
     return table
@@ -183,8 +209,8 @@ def _metrics(title: str, metrics: pd.DataFrame, names: tuple[str, ...], results:
     return table
 
 
-def _comparisons(metric: str, rows: pd.DataFrame) -> Table:
-    tests = {"p_patient": "p, patients", "p_fold": "p, folds", "p_refit": "p, refit", "p_holm": "p, Holm"}
+def _comparisons(metric: str, rows: pd.DataFrame, noun: str) -> Table:
+    tests = {"p_patient": f"p, {noun.lower()}s", "p_fold": "p, folds", "p_refit": "p, refit", "p_holm": "p, Holm"}
     tests = {column: name for column, name in tests.items() if rows[column].notna().any()}
     has_counts, judged = rows["better"].notna().any(), metric == "brier"
     table = Table(
@@ -195,8 +221,8 @@ def _comparisons(metric: str, rows: pd.DataFrame) -> Table:
     if "p_refit" in tests:
         table.caption += " The refit test doubles the standard errors where the luck of training does not cancel."
     if has_counts:
-        table.caption += " Patients: how many did better / worse / the same."
-        table.columns.append("Patients")
+        table.caption += f" {noun}s: how many did better / worse / the same."
+        table.columns.append(f"{noun}s")
     if judged:
         table.columns += ["Detectable", "Verdict"]
     rows = rows.assign(section=[_section(row) for _, row in rows.iterrows()])
@@ -222,9 +248,9 @@ def _section(row: pd.Series) -> str:
 
 def _drivers(results: Results) -> Table:
     table = Table(
-        "The patients who drive each Brier difference",
+        f"The {results.noun}s behind each Brier difference",
         "The three largest differences, and their share of the sum of squares.",
-        ["Comparison", "Patients", "Share"],
+        ["Comparison", f"{results.noun.capitalize()}s", "Share"],
         text_columns=2,
     )
     data = results.predictions

@@ -11,6 +11,7 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
+from cvrunner.core.phrases import printable
 from cvrunner.core.progress import Progress, TaskState
 from cvrunner.report.build import PAGE
 from cvrunner.report.results import Results
@@ -46,7 +47,7 @@ class Display(Progress):
             self._live.stop()
 
     def say(self, line: str) -> None:
-        self._output.print(line)
+        self._output.print(printable(line))
 
     def changed(self, task: TaskState | None = None) -> None:
         if self._live:
@@ -70,7 +71,9 @@ def show_results(results: Results, folder: Path, output: Console) -> None:
     metrics = results.metrics.set_index(["backbone", "method", "metric"]).sort_index()
     verdicts = results.brier.drop_duplicates(["backbone", "method"]).set_index(["backbone", "method"])
     for backbone, methods in results.metrics.groupby("backbone", sort=False)["method"]:
-        table = Table(title=Text(backbone, "bold"), title_justify="left", box=box.SIMPLE_HEAD, pad_edge=False)
+        table = Table(
+            title=Text(printable(backbone), "bold"), title_justify="left", box=box.SIMPLE_HEAD, pad_edge=False
+        )
         table.add_column("method", no_wrap=True)
         for heading in ("accuracy", "AUROC (95 % CI)", "Brier", "verdict"):
             table.add_column(heading)
@@ -85,9 +88,13 @@ def show_results(results: Results, folder: Path, output: Console) -> None:
                     verdict += " vs the primary"
             accuracy, brier = (f"{own.loc[metric, 'estimate']:.3f}" for metric in ("accuracy", "brier"))
             table.add_row(
-                method, accuracy, with_interval(*own.loc["auroc", ["estimate", "low", "high"]]), brier, verdict
+                printable(method),
+                accuracy,
+                with_interval(*own.loc["auroc", ["estimate", "low", "high"]]),
+                brier,
+                printable(verdict),
             )
         output.print(table)
     for line in (*answer(results), *(f"Warning: {warning}" for warning in results.warnings)):
-        output.print(line)
+        output.print(printable(line))
     output.print(f"Report: {folder / PAGE}")

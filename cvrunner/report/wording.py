@@ -61,14 +61,15 @@ def answer(results: Results) -> list[str]:
         for metric in ("brier", "auroc")
     )
     sentences.append(
-        f"On {len(data.patients):,} held-out patients in {counted(data.group_count, 'group')}, "
+        f"On {results.scored} in {counted(data.group_count, 'group')}, "
         f"{series_name(results.reference)} has a Brier score of {brier} and an AUROC of {auroc}; intervals are 95 %."
     )
     for family, rows in results.brier.groupby("family", sort=False):
         sentences += _family(family, rows, "the plain mean" if results.run and family == "all" else "its reference")
     if results.run and results.run.stored.record.design == "fixed-split":
         sentences.append(
-            f"This fixed split is exploratory. It tests {len(data.patients):,} patients, so one of them moves the "
+            f"This fixed split is exploratory. It tests {len(data.patients):,} {results.noun}s, so one of "
+            "them moves the "
             f"accuracy by {100 / len(data.patients):.1f} points, and it shows nothing of how the results vary with the "
             "split or the training. The attention networks learn from in-sample predictions, which look surer than "
             "those for a new patient. A verdict here is about these fitted models, not about the methods: one poorly "

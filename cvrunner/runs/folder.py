@@ -20,9 +20,10 @@ from cvrunner.core.outcome import Outcome
 from cvrunner.core.seals import SEAL, intact, read_sealed, write_sealed
 from cvrunner.core.series import Series
 from cvrunner.core.store import Store
+from cvrunner.core.units import unit_columns
 from cvrunner.models.fit import FitResult
 from cvrunner.plan.config import STORED, explain
-from cvrunner.runs.ownership import PLAN_FILES, claim_run_folder, run_store
+from cvrunner.runs.ownership import PATIENT_COLUMNS_FILE, PLAN_FILES, claim_run_folder, run_store
 from cvrunner.runs.record import FORMAT_VERSION, RunRecord
 from cvrunner.runs.scratch import Scratch
 from cvrunner.runs.upgrade import upgraded
@@ -102,6 +103,12 @@ class RunFolder:
     def write_cohort(self, images: pd.DataFrame, splits: pd.DataFrame, duplicates: pd.DataFrame) -> None:
         self.store.write_all(table_files("splits", splits) | table_files("duplicates", duplicates))
         self.store.write("images.parquet", as_parquet(images))
+
+    def write_patient_columns(self, columns: pd.DataFrame | None) -> None:
+        if columns is None:
+            self.store.remove(PATIENT_COLUMNS_FILE)
+        else:
+            self.store.write(PATIENT_COLUMNS_FILE, as_parquet(columns))
 
     def write_plan(
         self, record: RunRecord, images: pd.DataFrame, splits: pd.DataFrame, duplicates: pd.DataFrame
@@ -184,7 +191,7 @@ class RunFolder:
     def _fold(self, name: str) -> Store:
         return self.store / f"folds/{name}"
 
-    def save_fold(self, name: str, result: FoldResult, patients: pd.DataFrame, logits: str) -> None:
+    def save_fold(self, name: str, result: FoldResult, units: pd.DataFrame, logits: str) -> None:
         """`logits` is a fingerprint of the logits that the fold was fitted on."""
         fitted = result.aggregators
         arrays = {
@@ -199,7 +206,8 @@ class RunFolder:
             "magnification_weights": {key: row.tolist() for key, row in fitted.magnification_weights.items()},
             "logits": logits,
         }
-        named = result.patients.assign(patient=patients["patient"].to_numpy()[result.patients["patient"]])
+        rows = result.patients["patient"]
+        named = result.patients.assign(**{name: units[name].to_numpy()[rows] for name in unit_columns(units)})
         contents = as_parquet(named), as_parquet(result.images), save(arrays), as_json(facts)
         write_sealed(self._fold(name), dict(zip(FOLD_FILES, contents, strict=True)))
 

@@ -11,7 +11,8 @@ from cvrunner.core.phrases import some
 from cvrunner.core.store import Store
 from cvrunner.runs.unlisted import unlisted_files
 
-PLAN_FILES = ("run.json", "images.parquet", "splits.csv", "splits.parquet")
+PATIENT_COLUMNS_FILE = "patient_columns.parquet"
+PLAN_FILES = ("run.json", "images.parquet", "splits.csv", "splits.parquet", PATIENT_COLUMNS_FILE)
 FOLDERS = ("report", "examples", "scratch", "fits", "folds", "searches", "backbones", "earlier")
 LOCK = "scratch/lock"
 
@@ -55,7 +56,14 @@ def _recognises(name: str, first_bytes: bytes) -> bool:
 
 
 def _adopt_what_was_cut_short(store: Store) -> None:
-    for name in ("run.json", "status.json", "images.parquet", "splits.parquet", "duplicates.parquet"):
+    for name in (
+        "run.json",
+        "status.json",
+        "images.parquet",
+        "splits.parquet",
+        "duplicates.parquet",
+        PATIENT_COLUMNS_FILE,
+    ):
         content = store.read(name)
         if content == b"" or (content and content.startswith(b"PAR1") and not content.endswith(b"PAR1")):
             store.adopt(name)

@@ -6,12 +6,14 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict
 
 from cvrunner.aggregation.rules.interface import Traits
+from cvrunner.cohort.left_out import LeftOut
 from cvrunner.cohort.sheets import column_name
 from cvrunner.core.design import Design
 from cvrunner.core.outcome import Outcome
 from cvrunner.core.series import Pair, Series
 from cvrunner.models.backbone import Backbone
 from cvrunner.plan.config import Config
+from cvrunner.sources.scaling import Scale
 
 FORMAT_VERSION = 1
 
@@ -56,6 +58,7 @@ class RunRecord(Recorded):
     synthetic: bool
     bit_depth: int
     notes: list[str]
+    left_out: list[LeftOut] = []
     audit: list[FindingRecord] = []
     backbones: dict[str, Backbone]  # by the arm's name
     arms: dict[str, ArmRecord]
@@ -71,6 +74,10 @@ class RunRecord(Recorded):
     @property
     def outcome(self) -> Outcome:
         return Outcome(self.classes)
+
+    @property
+    def scale(self) -> Scale:
+        return self.config.intensity.scale if self.config.intensity else Scale(self.bit_depth)
 
     @property
     def has_sites_as_groups(self) -> bool:

@@ -6,13 +6,15 @@ from typing import Any
 
 import pandas as pd
 
-from cvrunner.cohort.cohort import data_fingerprint, patients_of
+from cvrunner.cohort.cohort import data_fingerprint
 from cvrunner.core.errors import InputError
 from cvrunner.core.natural_order import naturally_sorted
 from cvrunner.core.phrases import some
+from cvrunner.core.units import unit_columns, units_of
 from cvrunner.evaluation.aligned import PATIENT_COLUMNS
 from cvrunner.runs.folder import RunFolder, example_name
 from cvrunner.runs.record import RunRecord
+from cvrunner.runs.upgrade import with_sites_not_called_unit
 
 
 @dataclass(frozen=True)
@@ -46,14 +48,15 @@ class StoredRun:
         return [self.fits[key] for key in keys if key in self.fits]
 
     def patients(self, role: str) -> pd.DataFrame:
-        return self.probabilities.loc[self.probabilities["role"] == role, PATIENT_COLUMNS].reset_index(drop=True)
+        return self.probabilities[self.probabilities["role"] == role].filter(PATIENT_COLUMNS).reset_index(drop=True)
 
 
 def read_run(folder: RunFolder) -> StoredRun:
     record, images, splits = folder.require_record(), folder.images(), folder.splits()
     if images is None or splits is None or data_fingerprint(images) != record.data_fingerprint:
         raise InputError(f"{folder.path} has lost its images.parquet or splits.parquet. Repeat the run's command.")
-    magnifications = naturally_sorted(images["magnification"])
+    record, images = with_sites_not_called_unit(record, images)
+    magnifications, ids = naturally_sorted(images["magnification"]), unit_columns(images)
     probabilities, predictions, temperatures, weights, trials, missing = [], [], [], [], [], []
     for fold in record.folds:
         place = {"repeat": fold.repeat, "fold": fold.fold}
@@ -85,7 +88,7 @@ def read_run(folder: RunFolder) -> StoredRun:
         record,
         images,
         splits,
-        pd.concat(probabilities, ignore_index=True).join(patients_of(images).set_index("patient"), on="patient"),
+        pd.concat(probabilities, ignore_index=True).merge(units_of(images), on=ids, how="left"),
         pd.concat(predictions, ignore_index=True),
         pd.DataFrame(temperatures),
         pd.DataFrame(weights),

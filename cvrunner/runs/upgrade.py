@@ -1,6 +1,10 @@
-"""Completes the run.json of an earlier release. These values are history: they never follow today's code."""
+"""Completes the run of an earlier release. These values are history: they never follow today's code."""
 
 from typing import Any
+
+import pandas as pd
+
+from cvrunner.runs.record import RunRecord
 
 FIRST_RULES: dict[str, dict[str, Any]] = {
     "mean": {"description": "mean of the calibrated image probabilities"},
@@ -42,3 +46,11 @@ def upgraded(record: dict[str, Any]) -> dict[str, Any]:
         "arms": dict.fromkeys(record["backbones"], PROBE if config["frozen"] else FINE_TUNED),
         "rules": {name: FIRST_RULES[name] for name in config["methods"]},
     }
+
+
+def with_sites_not_called_unit(record: RunRecord, images: pd.DataFrame) -> tuple[RunRecord, pd.DataFrame]:
+    """Before runs had units, `--group-by unit` stored a hospital's units under that name."""
+    if record.config.unit or "unit" not in images:
+        return record, images
+    renamed = record.model_copy(update={"site_column": record.site_column and "unit column"})
+    return renamed, images.rename(columns={"unit": "unit column"})

@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import TypeVar
 
+import numpy as np
 from PIL import Image
 
 from cvrunner.core.errors import InputError
@@ -13,9 +14,11 @@ from cvrunner.core.fingerprint import bytes_fingerprint, file_fingerprint, finge
 from cvrunner.core.phrases import bullets, counted
 from cvrunner.core.versions import installed_versions
 from cvrunner.sources import SOURCES, source_of
-from cvrunner.sources.interface import Source
+from cvrunner.sources.interface import Source, Values
+from cvrunner.sources.scaling import Scale
 
 FILES_IN_FLIGHT = 256
+MOST_NAMED = 500
 
 Result = TypeVar("Result")
 
@@ -25,8 +28,17 @@ def reader_of(path: Path) -> Source:
     return source_of(path) or SOURCES[0]
 
 
-def decode(path: Path, bit_depth: int = 16) -> Image.Image:
-    return reader_of(path).picture(path, bit_depth)
+def decode(path: Path, scale: Scale) -> Image.Image:
+    """The upright 8-bit RGB picture."""
+    source = reader_of(path)
+    if not (values := source.deep_values(path)):
+        if scale.is_by_depth:
+            return source.picture(path)
+        values = Values(np.asarray(source.picture(path)))
+    try:
+        return scale.picture(values)
+    except ValueError as error:
+        raise InputError(f"{path}: {error}") from None
 
 
 def pixel_hash(picture: Image.Image) -> str:
@@ -34,9 +46,9 @@ def pixel_hash(picture: Image.Image) -> str:
     return bytes_fingerprint(repr(picture.size).encode() + picture.tobytes())
 
 
-def decode_all(paths: Sequence[Path], bit_depth: int, use: Callable[[Image.Image], Result]) -> Iterator[Result]:
+def decode_all(paths: Sequence[Path], scale: Scale, use: Callable[[Image.Image], Result]) -> Iterator[Result]:
     """`use` of each picture, in order. Ends with one error that names every file that does not decode."""
-    return map_files(lambda path: use(decode(path, bit_depth)), paths)
+    return map_files(lambda path: use(decode(path, scale)), paths)
 
 
 def files_fingerprint(paths: Sequence[Path]) -> str:
@@ -62,4 +74,5 @@ def map_files(read: Callable[[Path], Result], paths: Sequence[Path]) -> Iterator
                 except InputError as error:
                     problems.append(str(error))
     if problems:
-        raise InputError(bullets(f"Cannot decode {counted(len(problems), 'file')}. Replace or remove:", problems))
+        shown = [*problems[:MOST_NAMED], *(["and more"] if problems[MOST_NAMED:] else [])]
+        raise InputError(bullets(f"Cannot decode {counted(len(problems), 'file')}:", shown))

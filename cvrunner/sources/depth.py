@@ -8,6 +8,7 @@ import numpy as np
 
 from cvrunner.core.errors import InputError
 from cvrunner.sources.decoding import map_files, reader_of
+from cvrunner.sources.scaling import lacks_a_depth
 
 DEPTHS = (8, 10, 12, 14, 16)
 
@@ -30,10 +31,10 @@ class Depths:
 
 def _depths_of_file(path: Path) -> tuple[int, int]:
     try:
-        values = reader_of(path).deep_values(path)
+        deep = reader_of(path).deep_values(path)
     except InputError:  # `decode_all` names this file, together with those that only fail further in
         return 0, 0
-    if values is None:
+    if not deep or lacks_a_depth(values := deep.colours):
         return 0, 0
     # A sensor's faults are single pixels or lines, so a value counts only where a 2 × 2 square reaches it.
     squares = np.minimum(values[1:], values[:-1]) if len(values) > 1 else values

@@ -1,6 +1,7 @@
 """What a kind of file must offer."""
 
 from abc import ABC, abstractmethod
+from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar
 
@@ -8,19 +9,28 @@ import numpy as np
 from PIL import Image
 
 
+@dataclass(frozen=True)
+class Values:
+    """An upright image as its file stores it, with brighter as larger."""
+
+    colours: np.ndarray  # (height, width, 1 or 3), of any numeric type
+    opacity: np.ndarray | None = None  # (height, width), from 0 to 1
+
+
 class Source(ABC):
     """Runs on the driver alone. A file that it cannot read raises an InputError that begins with the path."""
 
     name: ClassVar[str]  # in messages
     suffixes: ClassVar[tuple[str, ...]]  # in lower case
+    signature: ClassVar[bytes] = b""  # a regular expression for the first bytes of a file that has no extension
     # Files are decoded again when this, or the version of one of these packages, has changed.
     version: ClassVar[int] = 1
     libraries: ClassVar[tuple[str, ...]] = ()
 
     @abstractmethod
-    def picture(self, path: Path, bit_depth: int) -> Image.Image:
-        """The upright 8-bit RGB picture. Values deeper than 8 bits are scaled from `bit_depth` bits."""
+    def picture(self, path: Path) -> Image.Image:
+        """The upright 8-bit RGB picture, of a file that has no deep values."""
 
-    def deep_values(self, path: Path) -> np.ndarray | None:
-        """(height, width, colours) of a file with more than 8 bits a value. None for any other."""
+    def deep_values(self, path: Path) -> Values | None:
+        """Of a file whose values need scaling to become 8-bit pixels. None for any other."""
         return None

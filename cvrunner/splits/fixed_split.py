@@ -1,5 +1,6 @@
 """One split into training, validation and test patients."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -19,15 +20,31 @@ class FixedSplit:
     validation_fraction: float
     seed: int
 
-    def check(self, patients: pd.DataFrame, outcome: Outcome) -> None:
-        require_blocks(patients, outcome, 3, "Train, validation and test sets need", "This cohort is too small.")
+    def check(self, units: pd.DataFrame, outcome: Outcome) -> list[str]:
+        require_blocks(units, outcome, 3, "Train, validation and test sets need", "")
+        return []
 
-    def split(self, patients: pd.DataFrame, outcome: Outcome) -> pd.DataFrame:
-        self.check(patients, outcome)
-        fractions = self.train_fraction, self.validation_fraction
-        block, _ = pd.factorize(patients[block_column(patients)], sort=True)
-        sizes = pd.crosstab(block, patients["label"].to_numpy()).to_numpy()
-        targets = np.array([_role_counts(count, *fractions) for count in sizes.sum(axis=0)]).T
+    def split(self, units: pd.DataFrame, outcome: Outcome) -> pd.DataFrame:
+        self.check(units, outcome)
+        roles = self._fill(units, lambda count: _role_counts(count, self.train_fraction, self.validation_fraction))
+        return members_table(units, outcome, [((0, 0, 0), roles)])
+
+    def with_validation(self, units: pd.DataFrame, outcome: Outcome) -> np.ndarray:
+        """Parts a training set into train and validation, in the proportion of their fractions."""
+        require_blocks(units, outcome, 2, "To part the training set into train and validation needs", "")
+        share = self.validation_fraction / (self.train_fraction + self.validation_fraction)
+
+        def counts(count: int) -> tuple[int, int]:
+            validation = min(max(round(count * share), 1), count - 1)
+            return count - validation, validation
+
+        return self._fill(units, counts)
+
+    def _fill(self, units: pd.DataFrame, counts: Callable[[int], tuple[int, ...]]) -> np.ndarray:
+        """Each unit's role. `counts` shares out the units of one class."""
+        block, _ = pd.factorize(units[block_column(units)], sort=True)
+        sizes = pd.crosstab(block, units["label"].to_numpy()).to_numpy()
+        targets = np.array([counts(count) for count in sizes.sum(axis=0)]).T
         random = np.random.default_rng(self.seed)
         best, best_miss = np.zeros(len(sizes), int), (np.inf, np.inf)
         for _ in range(SHUFFLES):
@@ -41,7 +58,7 @@ class FixedSplit:
                 best, best_miss = roles, miss
             if miss == (0, 0):
                 break
-        return members_table(patients, outcome, [((0, 0, 0), best[block])])
+        return best[block]
 
 
 def _role_counts(count: int, train_fraction: float, validation_fraction: float) -> tuple[int, int, int]:

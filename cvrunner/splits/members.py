@@ -1,6 +1,6 @@
-"""The table that every scheme gives: repeat, fold, inner, patient, group, label, role, and site if there are sites.
+"""The table that every scheme gives: repeat, fold, inner, patient, group, label, role; and any unit and site.
 
-One (repeat, fold, inner) is one member, and lists every patient once, as `train`, `validation` or `test`.
+One (repeat, fold, inner) is one member, and lists every unit once, as `train`, `validation` or `test`.
 """
 
 from typing import Protocol
@@ -13,37 +13,41 @@ from cvrunner.core.outcome import Outcome
 from cvrunner.core.phrases import counted
 
 ROLES = np.array(["train", "validation", "test"])
+TRAIN, VALIDATION, TEST = range(3)
+NEVER_HELD_OUT = -1  # in place of a fold
 
 
 class Scheme(Protocol):
     """A way to split. It knows nothing of models, and never cuts a group or a site."""
 
-    def check(self, patients: pd.DataFrame, outcome: Outcome) -> None:
-        """Refuses what joining groups could not mend, so it can be asked before the images are decoded."""
+    def check(self, units: pd.DataFrame, outcome: Outcome) -> list[str]:
+        """Refuses what joining groups could not mend, so it can be asked before the images are decoded. Gives notes."""
 
-    def split(self, patients: pd.DataFrame, outcome: Outcome) -> pd.DataFrame: ...
+    def split(self, units: pd.DataFrame, outcome: Outcome) -> pd.DataFrame: ...
 
 
-def block_column(patients: pd.DataFrame) -> str:
+def block_column(units: pd.DataFrame) -> str:
     """What a split keeps whole. A site holds whole groups."""
-    return "site" if "site" in patients else "group"
+    return "site" if "site" in units else "group"
 
 
-def require_blocks(patients: pd.DataFrame, outcome: Outcome, needed: int, need: str, advice: str) -> None:
-    block = block_column(patients)
+def require_blocks(units: pd.DataFrame, outcome: Outcome, needed: int, need: str, advice: str) -> None:
+    block = block_column(units)
     for label, name in enumerate(outcome.classes):
-        found = patients.loc[patients["label"] == label, block].nunique()
-        if found < needed:
-            advice = advice if found >= 2 else "This cohort is too small."
+        own = units[units["label"] == label]
+        if (found := own[block].nunique()) < needed:
+            if found < 2 or not advice:
+                patients = own["patient"].nunique()
+                advice = f"These hold {patients:,} patients." if patients >= needed else "This cohort is too small."
             raise InputError(
                 f"{need} at least {needed} {block}s of each class, but '{name}' has {counted(found, block)}. {advice}"
             )
 
 
 def members_table(
-    patients: pd.DataFrame, outcome: Outcome, members: list[tuple[tuple[int, int, int], np.ndarray]]
+    units: pd.DataFrame, outcome: Outcome, members: list[tuple[tuple[int, int, int], np.ndarray]]
 ) -> pd.DataFrame:
-    labels, classes = patients["label"].to_numpy(), len(outcome.classes)
+    labels, classes = units["label"].to_numpy(), len(outcome.classes)
     for (repeat, fold, _), roles in members:
         counts = np.bincount(classes * roles + labels, minlength=len(ROLES) * classes).reshape(-1, classes)
         for role, label in np.argwhere(counts == 0):
@@ -51,15 +55,15 @@ def members_table(
                 f"The groups are too few or too uneven: repeat {repeat}, fold {fold} has a {ROLES[role]} set with no "
                 f"'{outcome.classes[label]}' patient. Use fewer folds or smaller groups."
             )
-    places = np.repeat([place for place, _ in members], len(patients), axis=0)
-    rows = patients.iloc[np.tile(np.arange(len(patients)), len(members))]
+    places = np.repeat([place for place, _ in members], len(units), axis=0)
+    rows = units.iloc[np.tile(np.arange(len(units)), len(members))]
     table = pd.concat([pd.DataFrame(places, columns=["repeat", "fold", "inner"]), rows.reset_index(drop=True)], axis=1)
     table.insert(table.columns.get_loc("label") + 1, "role", ROLES[np.concatenate([roles for _, roles in members])])
     return table
 
 
 def fold_roles(splits: pd.DataFrame) -> dict[tuple[int, int], np.ndarray]:
-    """For each (repeat, fold), the (members, patients) array of roles."""
+    """For each (repeat, fold), the (members, units) array of roles."""
     return {
         (int(repeat), int(fold)): rows["role"].to_numpy(str).reshape(rows["inner"].nunique(), -1)
         for (repeat, fold), rows in splits.groupby(["repeat", "fold"])

@@ -9,10 +9,12 @@ from PIL import Image
 
 from cvrunner.audit.checks import audit_cohort
 from cvrunner.audit.duplicates import Look, shared_images
-from cvrunner.cohort.breakhis import read_breakhis
 from cvrunner.cohort.cohort import Cohort
+from cvrunner.cohort.reader import read_cohort
+from cvrunner.cohort.reading import Reading
 from cvrunner.core.outcome import Outcome
 from cvrunner.sources.decoding import decode_all
+from cvrunner.sources.scaling import Scale
 
 LABELS = np.arange(40) % 2
 
@@ -48,9 +50,20 @@ def test_empty_glass_joins_nobody():
     assert (list(found), audit.cohort.images["group"].nunique()) == (["Blank images"], 40)
 
 
-def test_ids_that_differ_in_case_or_spacing_are_named():
-    _, found = audited(patient=["ab 1", "AB1", "007", "7", *(f"p{n}" for n in range(36))])
-    assert "kept apart: 'AB1' and 'ab 1'. If" in found["Ids"]
+@pytest.mark.parametrize(
+    "pair", [("AB1", "ab 1"), ("7", "7.0"), ("007", "7"), ("7", "7,0"), ("p1", "p1\u200b"), ("P1", "\uff301")]
+)
+def test_ids_that_may_be_one_are_named_and_kept_apart(pair):
+    audit, found = audited(patient=[*pair, "70", "0.7", *(f"q{n}" for n in range(36))])
+    assert f"kept apart: {pair[0]!r} and {pair[1]!r}. If" in found["Ids"]
+    assert audit.cohort.images["patient"].nunique() == 40
+
+
+def test_ids_that_a_spreadsheet_rounded_are_named():
+    assert (
+        "rounded these ids, which can merge patients: 1.23457E+11."
+        in audited(patient=["1.23457E+11", *map(str, range(39))])[1]["Ids"]
+    )
 
 
 def test_a_size_or_a_magnification_that_gives_the_label_away_is_found():
@@ -78,8 +91,8 @@ def test_real_tissue_has_no_false_duplicate_and_hides_no_planted_one(real_data, 
     Image.open(third).save(buffer := io.BytesIO(), "JPEG", quality=30)
     (data / "SOB_B_F-99-4-40-001.jpg").write_bytes(buffer.getvalue())
 
-    cohort = read_breakhis(data).grouped_by("patient")
-    audit = audit_cohort(cohort, list(decode_all(cohort.paths, 8, Look.of)), True)
+    cohort = read_cohort(data, Reading(group_by="patient"))
+    audit = audit_cohort(cohort, list(decode_all(cohort.paths, Scale(8), Look.of)), True)
     assert audit.duplicates[["kind", "patient", "other_patient"]].to_numpy().tolist() == [
         ["identical", "DC-14-13412", "LC-14-13412"],
         ["near", "F-99-1", "F-99-2"],

@@ -3,42 +3,12 @@
 import shutil
 import unicodedata
 
-import pandas as pd
 import pytest
+from PIL import Image
 
-from cvrunner.cohort import listing
-from cvrunner.cohort.listing import Reading
-from cvrunner.cohort.reader import read_cohort
+from cvrunner.cohort import checking
 from cvrunner.core.errors import InputError
-
-CLEAN = pd.DataFrame(
-    {
-        "image": [f"scans/é{n}.png" for n in range(6)],
-        "patient": ["007", "007", "1e3", "7", "NA", "NA"],
-        "label": [1, 1, 0, 1, 0, 0],
-        "magnification": ["100X", "40X", "40X", "40X", "100X", "40X"],
-    }
-)
-EXPECTED = CLEAN.assign(group=CLEAN["patient"]).to_dict("list")
-TEXT = CLEAN.to_csv(index=False)
-
-
-@pytest.fixture
-def read(tmp_path):
-    (tmp_path / "scans").mkdir()
-    for name in CLEAN["image"]:
-        (tmp_path / name).touch()
-
-    def read(table, **reading):
-        content = table.to_csv(index=False) if isinstance(table, pd.DataFrame) else table
-        (tmp_path / "table.csv").write_bytes(content if isinstance(content, bytes) else content.encode())
-        return read_cohort(tmp_path / "table.csv", Reading(**reading))
-
-    return read
-
-
-def labelled(*words):
-    return CLEAN.assign(label=[words[label] for label in CLEAN["label"]])
+from tests.cohort.tables import CLEAN, EXPECTED, TEXT, labelled, read_with, touch
 
 
 @pytest.mark.parametrize(
@@ -67,13 +37,16 @@ def test_excel_parquet_and_dataframes_keep_ids_as_text(read, tmp_path):
     CLEAN.to_excel(tmp_path / "table.xlsx", index=False, startrow=2)
     CLEAN.astype({"label": bool}).set_index("patient").to_parquet(tmp_path / "table.parquet")
     for source in (tmp_path / "table.xlsx", tmp_path / "table.parquet", CLEAN.astype({"label": float})):
-        assert read_cohort(source, Reading(image_root=tmp_path)).images.to_dict("list") == EXPECTED
+        assert read_with(source, image_root=tmp_path).images.to_dict("list") == EXPECTED
 
 
 def test_columns_can_have_other_names(read):
     table = CLEAN.rename(columns={"patient": "Case  ID", "label": "Dx"})
-    assert read(table, columns={"patient": "case id", "label": "dx"}).images.to_dict("list") == EXPECTED
-    with pytest.raises(InputError, match=r"lacks patient, label; found: image, case id, dx.*--patient-column"):
+    assert read(table, patient_column="case id", label_column="dx").images.to_dict("list") == EXPECTED
+    with pytest.raises(
+        InputError,
+        match=r"lacks patient, label; found: image, case id, dx.*\nTry: --patient-column 'Case  ID' --label-column Dx$",
+    ):
         read(table)
 
 
@@ -108,7 +81,7 @@ def test_one_message_lists_every_problem_with_its_row(read):
     table.loc[3, "image"], table.loc[5, "image"] = "scans/gone.png", "scans/../scans/é0.png"
     with pytest.raises(InputError) as error:
         read(table)
-    assert str(error.value).splitlines()[1:] == [
+    assert str(error.value).splitlines()[1:7] == [
         "  - row 4: `label` is blank",
         "  - row 5: `label` is blank",
         "  - row 5: there is no file scans/gone.png",
@@ -133,7 +106,7 @@ def test_paths_that_start_elsewhere_point_to_the_flag(read, tmp_path):
 
 
 def test_a_table_past_the_limit_is_refused(read, monkeypatch):
-    monkeypatch.setattr(listing, "MAX_IMAGES", 5)
+    monkeypatch.setattr(checking, "MAX_IMAGES", 5)
     with pytest.raises(InputError, match="more than 5 images"):
         read(CLEAN)
 
@@ -146,13 +119,81 @@ def test_folders_give_label_patient_and_magnification(tmp_path, levels):
         for name in (f"{n}.JPG", f"._{n}.JPG", "Thumbs.db"):
             (folder / name).touch()
     (tmp_path / "slide.svs").touch()
-    cohort = read_cohort(tmp_path, Reading())
+    cohort = read_with(tmp_path)
     assert all(cohort.images[name].tolist() == EXPECTED[name] for name in ("label", *levels))
     assert cohort.notes == ["Left out 1 file of other types: slide.svs."]
 
     shutil.copytree(tmp_path / "Benign/NA", tmp_path / "malignant/NA")
     with pytest.raises(InputError, match="patient NA has more than one `label`"):
-        read_cohort(tmp_path, Reading())
+        read_with(tmp_path)
     (tmp_path / "Benign/stray.png").touch()
     with pytest.raises(InputError, match=r"1 image under 1 level of folders: Benign/stray\.png"):
-        read_cohort(tmp_path, Reading())
+        read_with(tmp_path)
+
+
+@pytest.mark.parametrize("spell", [lambda path: path.removesuffix(".png"), lambda path: path.upper()[:-4]])
+def test_an_image_may_be_named_without_its_extension(read, tmp_path, spell):
+    table = CLEAN.assign(image=CLEAN["image"].map(spell))
+    (tmp_path / "scans/é0.json").touch()
+    assert read(table).images.to_dict("list") == EXPECTED
+    (tmp_path / "scans/é0.jpg").touch()
+    with pytest.raises(InputError, match=r"row 2: .* could be any of scans/é0.jpg, scans/é0.png"):
+        read(table)
+
+
+def test_a_picture_stands_in_for_another_kind_of_file_but_not_for_another_picture(read):
+    cohort = read(TEXT.replace(".png", ".dcm"))
+    assert cohort.images.to_dict("list") == EXPECTED
+    assert cohort.notes[0].startswith("For 6 files, a picture of that name was used: scans/é0.dcm")
+    with pytest.raises(InputError, match="none of the 6 files"):
+        read(TEXT.replace(".png", ".jpg"))
+
+
+def test_in_folders_a_file_without_an_extension_is_known_by_its_content(tmp_path):
+    touch(tmp_path, ["0/a/1.png", "1/b/README"])
+    Image.new("L", (2, 2)).save(tmp_path / "1/b/1.2.840.1", "TIFF")
+    assert read_with(tmp_path).images["image"].tolist() == ["0/a/1.png", "1/b/1.2.840.1"]
+
+
+@pytest.mark.parametrize("pattern", [r"case-(\w+)/", r"(?<=case-)\w+", r"(case)-(?P<patient>\w+)"])
+def test_a_pattern_takes_the_patient_from_the_path(read, tmp_path, pattern):
+    paths = [f"{row['label']}/case-{row['patient']}/deeper/{n}.png" for n, row in CLEAN.iterrows()]
+    touch(tmp_path / "data", paths)
+    table = CLEAN.assign(image=[path.replace("/", "\\") for path in paths]).drop(columns="patient")
+    for cohort in (
+        read(table, patient_pattern=pattern, image_root=tmp_path / "data"),
+        read_with(tmp_path / "data", patient_pattern=pattern),
+    ):
+        assert all(cohort.images[name].tolist() == EXPECTED[name] for name in ("patient", "label"))
+    with pytest.raises(InputError, match=r"finds no id in 6 paths: scans/é0\.png"):
+        read(CLEAN, patient_pattern=pattern)
+
+
+def test_a_unit_carries_the_label_and_needs_to_be_unique_only_within_its_patient(read):
+    table = CLEAN.assign(label=[1, 0, 0, 1, 0, 0], Side=list("LRLLRR"), visit=[1, 1, 1, 1, 1, 2])
+    with pytest.raises(InputError, match=r"(?s)patient 007 has more than one `label`.*--unit"):
+        read(table)
+    units = read(table, unit="side").units[["patient", "unit", "label"]].to_numpy().tolist()
+    assert units == [["007", "L", 1], ["007", "R", 0], ["1e3", "L", 0], ["7", "L", 1], ["NA", "R", 0]]
+    assert read(table, unit=["side", "visit"]).units["unit"].tolist()[-2:] == ["R / 1", "R / 2"]
+    assert read(table, unit="image").units["unit"].tolist() == EXPECTED["image"]
+    with pytest.raises(InputError, match="unit 007 1 has more than one `label`"):
+        read(table, unit="visit")
+    with pytest.raises(InputError, match="Did you mean 'Side'"):
+        read(table, unit="sides")
+    with pytest.raises(InputError, match="--unit cannot be the label"):
+        read(table, unit="label")
+
+
+def test_one_image_may_show_two_units_of_its_patient_but_not_two_patients(read):
+    table = CLEAN.assign(lesion=list("abcdef"))
+    assert len(read(table.replace("scans/é1.png", "scans/é0.png"), unit="lesion").images) == 6
+    with pytest.raises(InputError, match=r"rows 2, 4: scans/é0.png is listed more than once"):
+        read(table.replace("scans/é2.png", "scans/é0.png"), unit="lesion")
+
+
+def test_a_column_called_group_may_be_the_label(read):
+    table = labelled("control", "case").rename(columns={"label": "Group"})
+    with pytest.raises(InputError, match="Try: --label-column Group"):
+        read(table)
+    assert read(table, label_column="group", positive="case").images.to_dict("list") == EXPECTED

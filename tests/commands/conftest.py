@@ -4,7 +4,7 @@ import pandas as pd
 import pytest
 
 import cvrunner
-from cvrunner.cohort.breakhis import read_breakhis
+from cvrunner.cohort.reader import read_cohort
 from tests.studies import TINY
 
 IDS = {"DC-00-3": "007", "DC-00-4": "7", "F-00-1": "1e3", "F-00-2": "NA"}
@@ -16,7 +16,7 @@ METHODS = ["mean", "hierarchical", "platt", "stack", "attention", "attention_anc
 @pytest.fixture(scope="session")
 def table(cohort):
     """Some patients lack a magnification, and one has a single image."""
-    images = read_breakhis(cohort).images[3:].drop(index=[9, 22])
+    images = read_cohort(cohort).images[3:].drop(index=[9, 22])
     return pd.DataFrame(
         {
             "image": [str(cohort / name) for name in images["image"]],

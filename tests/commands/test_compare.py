@@ -6,7 +6,8 @@ import pytest
 
 from cvrunner.commands import compare as comparison
 from cvrunner.core.errors import InputError
-from cvrunner.evaluation.imported import REQUIRED
+from cvrunner.evaluation.prediction_table import REQUIRED
+from cvrunner.plan.config_file import load_config
 from tests.evaluation.tables import predictions_table
 from tests.studies import invoke, read_table
 
@@ -22,12 +23,12 @@ def compared(tmp_path, monkeypatch):
     """Compares without drawing."""
     monkeypatch.setattr(comparison, "write_report", lambda results, out: None)
 
-    def compare(*sources, reference="m0", positive=()):
+    def compare(*sources, reference="m0", **settings):
         paths = [tmp_path / "table.csv" if isinstance(source, pd.DataFrame) else source for source in sources]
         for source, path in zip(sources, paths, strict=True):
             if isinstance(source, pd.DataFrame):
                 source.to_csv(path, index=False)
-        return comparison.compare(comparison.named(paths), reference, tmp_path / "out", positive, 5, 42)
+        return comparison.compare(comparison.named(paths), reference, tmp_path / "out", load_config(**settings))
 
     return compare
 
@@ -137,3 +138,33 @@ def test_an_outside_methods_name_does_not_choose_its_test(compared):
     named = compared(CLEAN.replace({"method": {"m0": "mean", "m1": "vote"}}), reference="mean").comparisons
     columns = ["low", "high", "p", "p_holm", "p_refit"]
     pd.testing.assert_frame_equal(named[columns], compared(CLEAN).comparisons[columns])
+
+
+@pytest.mark.parametrize("name", ["kfold", "CV_Fold", "fold_id", "split"])
+def test_folds_under_another_name_are_recognised(compared, name):
+    results = compared(CLEAN.rename(columns={"fold": name}))
+    pd.testing.assert_frame_equal(results.comparisons, compared(CLEAN).comparisons)
+    assert f"The column `{name.lower()}` was taken for the folds. See --fold-column." in results.warnings
+
+
+def test_a_column_that_may_hold_folds_must_be_named(compared):
+    table = CLEAN.rename(columns={"fold": "myfold"})
+    with pytest.raises(InputError, match="the folds may be in myfold"):
+        compared(table)
+    assert compared(table, fold_column="MyFold").predictions.fold_count == 3
+    assert compared(table, fold_column="none").predictions.fold_count == 1
+    with pytest.raises(InputError, match="the fold '-1' means training data"):
+        compared(CLEAN.replace({"fold": {0: -1}}))
+
+
+def test_compare_reads_labels_and_ids_as_a_cohort_does(compared):
+    table = WORDS.rename(columns={"patient": "case"}).replace({"method": {"m1": "none"}})
+    table.loc[table["case"] == "p00008", "label"] = "[Not Available]"
+    with pytest.raises(InputError, match="Try: --patient-column case"):
+        compared(table)
+    with pytest.raises(InputError, match="`label` is blank for p00008"):
+        compared(table, patient_column="case", positive="malignant")
+    results = compared(table, patient_column="case", blank_labels="exclude")
+    assert len(results.predictions.patients) == 23
+    assert "because the label is blank. That is all of 1 patient: p00008." in results.notes[0]
+    assert "kept apart: '007' and '7'" in results.notes[1]

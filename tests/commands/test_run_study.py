@@ -7,7 +7,7 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 import cvrunner
-from cvrunner.cohort.breakhis import read_breakhis
+from cvrunner.cohort.reader import read_cohort
 from cvrunner.commands.predict import predict
 from cvrunner.core.errors import InputError
 from cvrunner.report.results import reduce_run
@@ -63,7 +63,7 @@ def test_frozen_resnet50_learns_from_real_tissue(real_data, tmp_path):
 
 
 def test_own_splits_decide_the_folds(cohort, tmp_path):
-    folds = read_breakhis(cohort).patients.assign(fold=lambda rows: rows.index % 2)
+    folds = read_cohort(cohort).units.assign(fold=lambda rows: rows.index % 2)
     folds.to_csv(tmp_path / "folds.csv")
     run_tiny(cohort, tmp_path / "run", frozen=True, splits=tmp_path / "folds.csv")
     scored = cvrunner.load_run(tmp_path / "run").patients.query("method == 'mean'").sort_values("patient")

@@ -9,7 +9,7 @@ from PIL import Image
 from statsmodels.stats.proportion import proportion_confint
 
 import cvrunner
-from cvrunner.cohort.breakhis import read_breakhis
+from cvrunner.cohort.reader import read_cohort
 from cvrunner.core.errors import InputError
 from tests.studies import TINY
 
@@ -17,7 +17,7 @@ from tests.studies import TINY
 @pytest.fixture(scope="module")
 def by_site(cohort, tmp_path_factory):
     """15 patients in 14 families, at 3 hospitals that each have both classes."""
-    images = read_breakhis(cohort).images
+    images = read_cohort(cohort).images
     number = images["group"].str[3:].astype(int) - 1
     table = images.assign(group=[f"family {n or 1}" for n in number], hospital=[f"hospital {n // 5}" for n in number])
     settings = TINY | {"frozen": True, "group_by": "hospital", "image_root": cohort}

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 import cvrunner
-from cvrunner.cohort.breakhis import read_breakhis
+from cvrunner.cohort.reader import read_cohort
 from tests.studies import TINY, invoke
 
 MINE = b"three years of my work\n"
@@ -96,7 +96,7 @@ def test_a_cohort_that_lies_in_the_out_folder_survives(commands, cohort, tmp_pat
     monkeypatch.chdir(tmp_path)
     shutil.copytree(cohort, "examples")
     shutil.copy(commands["dry-run"][1] / "splits.parquet", tmp_path)
-    images = read_breakhis(cohort).images
+    images = read_cohort(cohort).images
     images.assign(image="examples/" + images["image"]).to_csv("t.csv", index=False)
     before, result = files_in(tmp_path), invoke("cv", "--data", "t.csv", "--splits", "splits.parquet", "--out", ".")
     assert (result.exit_code, "is not a run folder, but holds examples/" in result.stderr) == (2, True)
@@ -104,7 +104,7 @@ def test_a_cohort_that_lies_in_the_out_folder_survives(commands, cohort, tmp_pat
 
 
 def test_predict_removes_its_own_stale_metrics_and_no_one_elses(commands, cohort, tmp_path):
-    unlabelled = read_breakhis(cohort).images.drop(columns="label")
+    unlabelled = read_cohort(cohort).images.drop(columns="label")
     stale = shutil.copytree(commands["predict"][1], tmp_path / "stale")
     plant(tmp_path / "pred-metrics.csv")
     for folder in (stale, tmp_path):

@@ -7,17 +7,19 @@ import numpy as np
 import pytest
 from PIL import Image
 
+import cvrunner
 from cvrunner.core.errors import InputError
 from cvrunner.runs.folder import RunFolder
+from cvrunner.sources.decoding import pixel_hash
 from cvrunner.sources.pictures import Pictures
-from tests.studies import fix_two_folds, run_tiny
+from tests.studies import TINY, fix_two_folds, invoke, run_tiny
 
 
 @pytest.fixture
 def decoded(monkeypatch):
     """The name of each file that is opened as an image."""
     names, open_image = [], Image.open
-    monkeypatch.setattr(Image, "open", lambda path: names.append(path.name) or open_image(path))
+    monkeypatch.setattr(Image, "open", lambda file: names.append(file.name) or open_image(file))
     return names
 
 
@@ -88,3 +90,19 @@ def test_a_held_out_image_never_sets_the_depth(twelve_bits, tmp_path):
         run_tiny(data, tmp_path / "bright", frozen=True)
     run_tiny(data, tmp_path / "bright", frozen=True, intensity={"depth": 12})
     assert first_folds_weights(tmp_path / "bright") == first_folds_weights(tmp_path / "clean")
+
+
+def test_ct_that_scaling_would_flatten_is_named_and_its_window_is_kept_for_predict(cohort, tmp_path):
+    (data := tmp_path / "data").mkdir()
+    for path in cohort.glob("*.png"):
+        Image.fromarray(np.asarray(Image.open(path).convert("L"), np.uint16) + 32768).save(data / path.name)
+    (tmp_path / "config.yaml").write_text("intensity: {window: [32768, 33023]}")
+    audit = ["audit", "--no-scores", "--data", data, "--out", tmp_path / "audit"]
+    assert "Found: Contrast. Scaling leaves 60 images nearly flat: SOB_B_F-00-1-100-001.png" in invoke(*audit).output
+    assert "Contrast" not in invoke(*audit, "--config", tmp_path / "config.yaml").output
+
+    run = cvrunner.fixed_split(data, tmp_path / "run", config=tmp_path / "config.yaml", frozen=True, **TINY)
+    grey = [pixel_hash(Image.open(cohort / name).convert("L").convert("RGB")) for name in run.images["image"]]
+    assert run.images["pixel_hash"].tolist() == grey
+    predicted = cvrunner.predict(run, data, allow_seen=True).patients.query("not seen")
+    np.testing.assert_allclose(predicted["probability"], run.patients["probability"], atol=1e-5)

@@ -83,3 +83,39 @@ def test_strength_scales_each_augmentation():
 def test_the_bundled_configs_load_by_name():
     assert load_config(Path("paper")).duplicates == "report"
     assert load_config(Path("search")).search.trials == 12
+
+
+def nested(form):
+    return "a0: &a0 {x: 1}\n" + "".join(
+        f"a{n}: &a{n} {form.format(', '.join([f'*a{n - 1}'] * 9))}\n" for n in range(1, 12)
+    )
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (nested("[{}]"), "more than 10,000 values"),
+        (nested("{{<<: [{}]}}"), "more than 10,000 values"),
+        ("positive: &a [*a]", "more than 10,000 values"),
+        ("positive: " + "[" * 600 + "]" * 600, "line 1 is nested more than 20 deep"),
+        ("seed: 2024-13-45", "seed: Input should be a valid integer"),
+        ("seed: !!int x", "Cannot read the config"),
+        ("seed: " + "9" * 9000, "Cannot read the config"),
+        ("data: [a.csv, b.csv]", "--patients"),
+        ("encoding: klingon", "no encoding 'klingon'"),
+        ("patient_pattern: '('", "no regular expression"),
+        ("intensity: 12", "intensity is one of"),
+        ("intensity: {depth: 12, window: [0, 1]}", "exactly one"),
+        ("intensity: {window: [400, 40]}", "become black and white"),
+        ("intensity: {percentiles: [1, 101]}", "from 0 to 100"),
+    ],
+    ids=lambda value: value[:20],
+)
+def test_a_config_past_the_limits_or_with_a_wrong_reading_is_refused(tmp_path, content, message):
+    with pytest.raises(InputError, match=message):
+        config_from(tmp_path, content)
+
+
+def test_a_modest_alias_and_a_label_that_looks_like_a_date_are_read(tmp_path):
+    config = config_from(tmp_path, "folds: &n 4\nrepeats: *n\npositive: 2024-01-02\nlabel_separator: ' '")
+    assert (config.repeats, config.positive, config.label_separator) == (4, ["2024-01-02"], " ")

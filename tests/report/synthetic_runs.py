@@ -10,8 +10,9 @@ from cvrunner.aggregation.evidence import Bags
 from cvrunner.aggregation.fold_logits import FoldLogits
 from cvrunner.aggregation.fold_result import run_fold
 from cvrunner.aggregation.rules import RULES
-from cvrunner.cohort.cohort import data_fingerprint, patients_of
+from cvrunner.cohort.cohort import data_fingerprint
 from cvrunner.core.outcome import Outcome
+from cvrunner.core.units import units_of
 from cvrunner.models.backbone import Backbone
 from cvrunner.models.fit import FitResult
 from cvrunner.plan.config import STUDY_BACKBONES
@@ -37,7 +38,7 @@ def synthetic_run(path, patients, design="cv", images_each=6, folds=2, repeats=2
     images = images.assign(
         magnification=MAGNIFICATIONS[magnification], image="a.png", pixel_hash=images.index.astype(str)
     )
-    who = patients_of(images)
+    who = units_of(images)
     scheme = CrossValidation(folds, repeats, inner_folds, 0) if design == "cv" else FixedSplit(0.7, 0.15, 0)
     splits = scheme.split(who, OUTCOME)
     centres = {name: random.normal(3 * labels - 1.5, 1.5)[patient, None] for name in backbones}

@@ -15,6 +15,10 @@ out: results/study
 
 # image_root: scans                    # where the table's paths start; by default, its own folder
 # positive: [tumour]                   # needed unless the labels are like 0/1, true/false or benign/malignant
+# unit: lesion                         # what carries the label, if not the patient: a column, or image
+# patients: clinical.csv               # a second table, one row a patient, with the label or other columns
+# blank_labels: exclude                # leave out the rows without a label
+# intensity: {percentiles: [1, 99]}    # for CT, MRI and other images of more than 8 bits
 # group_by: site                       # a column of sites, which no split may cut
 # splits: folds.csv                    # your own folds: patient, fold
 

@@ -11,17 +11,17 @@ Figures = dict[str, tuple[str, Callable[[Results], Drawing | str]]]
 
 OF_PATIENTS: Figures = {
     "methods": ("The methods side by side", patients.methods),
-    "curves": ("Patient ROC and precision-recall curves", patients.curves),
+    "curves": ("{Noun} ROC and precision-recall curves", patients.curves),
     "confusion": ("Confusion matrices", patients.confusion_matrices),
-    "patient_reliability": ("Patient-level reliability", patients.reliability),
+    "patient_reliability": ("{Noun}-level reliability", patients.reliability),
     "forest": ("Paired differences in Brier score", differences.forest),
-    "patient_differences": ("The patients behind the differences", differences.patient_differences),
-    "decision_changes": ("Patients whose decision changes", differences.decision_changes),
+    "patient_differences": ("The {noun}s behind the differences", differences.patient_differences),
+    "decision_changes": ("{Noun}s whose decision changes", differences.decision_changes),
 }
 OF_RUNS: Figures = {
     "examples": ("Example images", images.examples),
     "image_reliability": ("Image-level reliability", images.reliability),
-    "profiles": ("Each patient across magnifications", images.profiles),
+    "profiles": ("Each {noun} across magnifications", images.profiles),
     "fold_parameters": ("Temperatures and magnification weights", training.fold_parameters),
     "attention": ("Attention by magnification", training.attention),
     "training": ("Training curves", training.curves),

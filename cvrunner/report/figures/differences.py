@@ -76,11 +76,11 @@ def patient_differences(results: Results) -> Drawing | str:
         panel.set_title(_pair_label(pair_of(row)), loc="left")
         panel.set_ylabel("Brier difference")
         panel.xaxis.set_major_locator(MaxNLocator(integer=True))
-    axes[-1, 0].set_xlabel("Patients, sorted by their difference")
+    axes[-1, 0].set_xlabel(f"{results.noun.capitalize()}s, sorted by their difference")
     return Drawing(
         figure,
         f"{'The declared comparisons first, then those' if results.declared else 'The comparisons'} with the smallest "
-        "p. Below zero the method did better for that patient. The three patients with the largest differences are "
+        f"p. Below zero the method did better for that {results.noun}. The three with the largest differences are "
         "named, with their share of the sum of squares.",
     )
 
@@ -96,14 +96,14 @@ def decision_changes(results: Results) -> Drawing | str:
     figure, ((axes,),) = panels(1, 1, height, max(5.5, 3 + 0.22 * len(names)))
     edges = (np.arange(size + 1) - 0.5 for size in shown.shape[::-1])
     mesh = axes.pcolormesh(*edges, shown.to_numpy(), cmap="Oranges", vmin=0, vmax=1, edgecolors="white", linewidth=0.4)
-    labels = dict(zip(results.predictions.patients, results.predictions.labels, strict=True))
-    label_rows(axes, [f"{short(who, 24)} ({short(results.classes[labels[who]], 12)})" for who in shown.index])
+    who, labels = results.predictions.patients, results.predictions.labels
+    label_rows(axes, [f"{short(who[i], 24)} ({short(results.classes[labels[i]], 12)})" for i in shown.index])
     axes.set_xticks(range(len(names)), names, rotation=90)
     figure.colorbar(mesh, label="Share of repeats wrong", aspect=30, ticks=[0, 0.5, 1])
     part = f" The {len(shown)} most divided are shown" if len(shown) < len(wrong) else " All are shown"
     part += f", for {len(names)} of the methods" if len(names) < wrong.shape[1] else ""
     return Drawing(
         figure,
-        f"{len(wrong):,} of {len(labels):,} patients are called differently by some method or in some repeat.{part}; "
-        "decision_changes.csv lists them all.",
+        f"{len(wrong):,} of {len(labels):,} {results.noun}s are called differently by some method or in some repeat."
+        f"{part}; decision_changes.csv lists them all.",
     )

@@ -7,6 +7,7 @@ from matplotlib import colormaps
 from PIL import Image
 
 from cvrunner.core.phrases import counted
+from cvrunner.core.units import unit_names
 from cvrunner.evaluation.image_level import FOLD
 from cvrunner.report.figures.style import (
     MOST_MAGNIFICATIONS,
@@ -61,7 +62,7 @@ def profiles(results: Results) -> Drawing | str:
     if not run.stored.contrasted_magnifications:
         return ONE_MAGNIFICATION
     primary = run.held_out_images.merge(run.stored.temperatures.query("rank == 'primary'")[FOLD])
-    means = primary.pivot_table("after", ["label", "patient"], "magnification")
+    means = primary.assign(name=unit_names(primary)).pivot_table("after", ["label", "name"], "magnification")
     means = means[[name for name in run.stored.magnifications if name in means][: 2 * MOST_MAGNIFICATIONS]]
     largest = means.groupby("label").size().max()
     figure, (axes,) = panels(1, 2, 1.4 + 0.145 * np.clip(largest, 8, MOST_NAMED_PATIENTS))
@@ -70,13 +71,13 @@ def profiles(results: Results) -> Drawing | str:
         own = own.iloc[np.argsort(own.mean(axis=1))]
         mesh = panel.imshow(own.to_numpy(), colours, vmin=0, vmax=1, aspect="auto", interpolation="none")
         panel.set_xticks(range(own.shape[1]), [short(name, 10) for name in own], rotation=90 if own.shape[1] > 4 else 0)
-        panel.set(title=f"{short(results.classes[label])}: {counted(len(own), 'patient')}", yticks=[])
+        panel.set(title=f"{short(results.classes[label])}: {counted(len(own), results.noun)}", yticks=[])
         if len(own) <= MOST_NAMED_PATIENTS:
             label_rows(panel, [short(who, 20) for _, who in own.index])
             panel.tick_params(axis="y", labelsize=7)
     figure.colorbar(mesh, ax=axes, label="Mean probability", aspect=40)
     return Drawing(
         figure,
-        "One row a held-out patient: the primary backbone's mean calibrated probability at each magnification, over "
-        "all repeats. White: the patient has no such image.",
+        f"One row a held-out {results.noun}: the primary backbone's mean calibrated probability at each magnification, "
+        "over all repeats. White: there is no such image.",
     )

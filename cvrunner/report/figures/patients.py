@@ -73,7 +73,9 @@ def curves(results: Results) -> Drawing | str:
     pr.axhline(data.labels.mean(), color=GREY, linewidth=0.6)
     roc.set(xlabel="1 − specificity", ylabel="Sensitivity", xlim=(-0.02, 1.02), ylim=(-0.02, 1.02))
     pr.set(xlabel="Recall", ylabel="Precision", xlim=(-0.02, 1.02), ylim=(-0.02, 1.02))
-    return Drawing(figure, f"Held-out patients{_over_repeats(results)}. In brackets: AUROC, AUPRC. Grey: chance.")
+    return Drawing(
+        figure, f"Held-out {results.noun}s{_over_repeats(results)}. In brackets: AUROC, AUPRC. Grey: chance."
+    )
 
 
 def confusion_matrices(results: Results) -> Drawing:
@@ -90,7 +92,11 @@ def confusion_matrices(results: Results) -> Drawing:
         label_rows(panel, names)
         panel.set_xticks([0, 1], names)
         panel.set(title=series_label(series, "\n"), xlabel="Called", ylabel="Truth")
-    return Drawing(figure, f"Patients at a threshold of 0.5{_over_repeats(results)}. Shading is the share of each row.")
+    return Drawing(
+        figure,
+        f"{results.noun.capitalize()}s at a threshold of 0.5{_over_repeats(results)}. Shading is the "
+        "share of each row.",
+    )
 
 
 def reliability(results: Results) -> Drawing:
@@ -102,6 +108,7 @@ def reliability(results: Results) -> Drawing:
         panel.set_title(series_label(series, "\n"))
     return Drawing(
         figure,
-        f"{results.bins} equal-width bins{_over_repeats(results)}; a marker's area shows its share of the patients. "
+        f"{results.bins} equal-width bins{_over_repeats(results)}; a marker's area shows its share of the "
+        f"{results.noun}s. "
         "With few patients even a calibrated method strays from the diagonal.",
     )

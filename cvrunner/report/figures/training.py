@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.ticker import FormatStrFormatter, LogLocator, MaxNLocator, NullLocator
 
+from cvrunner.core.units import unit_numbers
 from cvrunner.report.figures.style import (
     BLUE,
     COLOURS,
@@ -65,9 +66,9 @@ def attention(results: Results) -> Drawing | str:
     if not stored.contrasted_magnifications:
         return ONE_MAGNIFICATION
     rows = stored.image_predictions.query("role == 'test'").dropna(subset=methods)
-    rows = rows.join(stored.images[["patient", "magnification"]], on="image")
+    rows = rows.join(stored.images[["magnification"]].assign(bag=unit_numbers(stored.images)), on="image")
     even = "equal weight for each image"
-    rows[even] = 1 / rows.groupby(["repeat", "member", "patient"])["image"].transform("size")
+    rows[even] = 1 / rows.groupby(["repeat", "member", "bag"])["image"].transform("size")
     mass = rows.groupby(["magnification", "repeat", "fold"])[[even, *methods]].sum()
     mass /= mass.groupby(["repeat", "fold"]).transform("sum")
     names = [name for name in stored.magnifications if name in mass.index][: 2 * MOST_MAGNIFICATIONS]
@@ -78,7 +79,7 @@ def attention(results: Results) -> Drawing | str:
         axes.bar(x, shares.mean(), 0.23, color=colour, alpha=0.55, hatch=("", "//", "\\\\")[style % 3], label=column)
         axes.plot(np.tile(x, len(shares)), shares.to_numpy().ravel(), ".", color="black", markersize=3)
     axes.set_xticks(range(len(names)), [short(name, 10) for name in names])
-    axes.set_ylabel("Share of a patient's attention")
+    axes.set_ylabel(f"Share of a {results.noun}'s attention")
     figure.legend(loc="outside upper right", ncols=3)
     return Drawing(
         figure,

@@ -1,0 +1,179 @@
+"""Checks a list of images, and makes it a cohort. One message lists every problem."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import pandas as pd
+
+from cvrunner.cohort.blanks import MAY_BE_A_NAME, blanked
+from cvrunner.cohort.cohort import MAX_IMAGES, MAX_UNITS, NO_MAGNIFICATION, Cohort
+from cvrunner.cohort.ids import doubtful_groups
+from cvrunner.cohort.image_paths import FileFinder
+from cvrunner.cohort.labelling import LabelWords
+from cvrunner.cohort.labels import label_word
+from cvrunner.cohort.listing import Listing, at
+from cvrunner.cohort.reading import OF_AN_IMAGE, Reading
+from cvrunner.core.errors import InputError
+from cvrunner.core.outcome import Outcome
+from cvrunner.core.phrases import bullets, counted, quoted, some
+from cvrunner.core.units import unit_columns, unit_names
+
+MAX_MAGNIFICATIONS = 64
+MOST_OF_A_KIND = 500  # lines of one kind of problem
+FIRST_COLUMNS = ("image", "patient", "unit", "group", "label", "magnification")
+TWO_LABELS = (
+    "If the label belongs to a lesion, a side or a slide, name that column with --unit, or give --unit image. "
+    "Splits still keep each patient whole."
+)
+
+
+def cohort_of(listing: Listing, reading: Reading) -> Cohort:
+    if len(listing.table) > MAX_IMAGES:
+        raise InputError(f"{listing.name} lists more than {MAX_IMAGES:,} images, which is the limit.")
+    listing, words = replace(listing, table=_with_blanks(listing.table, reading)), None
+    if "label" in listing.table:
+        words = reading.labelling.words(listing.table["label"])
+        listing = replace(listing, table=listing.table.assign(label=words.of_row)).without(words.reasons)
+
+    listing, file_problems = _with_files(listing)
+    problems = [*_blank_cells(listing), *file_problems]
+    table = _with_units(listing.table, reading)
+    if not listing.is_settled:
+        problems += _capped(list(_repeated_files(table, listing)))
+    outcome, labels = Outcome(), pd.Series()
+    if words and len(given := table["label"][table["label"] != ""]):
+        try:
+            reading.labelling.require_named_labels(words)
+            labels, outcome = reading.labelling.classes(given)
+        except InputError as error:
+            problems.append(str(error))
+    for key in ("group", reading.site_key):
+        problems += _capped(list(_conflicts(table, table[key], ["patient"]))) if key in table else []
+    two_labels = _capped(list(_conflicts(table, pd.Series(labels, name="label"), unit_columns(table))))
+    if problems := [*problems, *two_labels, *_past_limits(table)]:
+        advice = [*_advice_on_blanks(table, words), *([TWO_LABELS] if two_labels and "unit" not in table else [])]
+        raise InputError("\n".join([bullets(f"{listing.name} cannot be used:", problems), *advice, *listing.notes]))
+
+    notes = list(listing.notes)
+    if "group" in table and not listing.is_settled and (doubt := doubtful_groups(table)):
+        notes.append(doubt)
+    images = _in_order(table.assign(label=labels) if words else table, listing.is_settled)
+    columns = listing.patient_columns
+    if columns is not None:
+        columns = columns[columns["patient"].isin(images["patient"])].sort_values("patient", ignore_index=True)
+    known = words.known if words else []
+    return Cohort(listing.root, images, outcome, listing.synthetic, notes, known, None, listing.left_out, columns)
+
+
+def _with_blanks(table: pd.DataFrame, reading: Reading) -> pd.DataFrame:
+    """With missing values as empty text, and without the optional columns that hold nothing else."""
+    if reading.ignores_groups:
+        table = table.drop(columns="group", errors="ignore")
+    cells = {key: blanked(table[key]) for key in table.columns.difference([*OF_AN_IMAGE, "label"])}
+    if "group" in table:  # a patient called NA may be a group of its own
+        cells["group"] = cells["group"].mask(table["group"] == table["patient"], table["group"])
+    if "magnification" in table:
+        cells["magnification"] = _magnifications(blanked(table["magnification"], MAY_BE_A_NAME))
+    table = table.assign(**cells)
+    optional = [key for key in ("label", "group", "magnification") if key in table and key not in reading.needed]
+    return table.drop(columns=[key for key in optional if (blanked(table[key], MAY_BE_A_NAME) == "").all()])
+
+
+def _magnifications(cells: pd.Series) -> pd.Series:
+    """40, 40.0, 40x, x40 and `40 ×` are 40X. Other categories differ by more than case and spacing."""
+    names = cells.map({cell: label_word(cell).upper() for cell in cells.unique()}).astype("str")
+    number = names.str.extract(r"^[X×]? ?(\d+(?:[.,]\d+)?(?:E[+-]\d\d)?) ?[X×]?$")[0].str.replace(",", ".")
+    return number.dropna().map(lambda text: f"{float(text):.12g}X").reindex(names.index).fillna(names).astype("str")
+
+
+def _blank_cells(listing: Listing) -> Iterator[str]:
+    table = listing.table
+    for key in table:
+        blank = table[table[key] == ""]
+        if key in listing.joined:
+            lines = [f"patient {who}: `{key}` is blank in {listing.joined[key]}" for who in blank["patient"].unique()]
+        else:
+            lines = [f"{at([row])}: `{key}` is blank" for row in blank.index]
+        yield from _capped(lines)
+
+
+def _advice_on_blanks(table: pd.DataFrame, words: LabelWords | None) -> Iterator[str]:
+    if words and (table["label"] == "").any():
+        yield "`blank_labels: exclude` leaves out the rows without a label."
+        if words.blanks:
+            yield f"These count as blank, unless --positive or --negative names them: {quoted(words.blanks)}."
+
+
+def _with_files(listing: Listing) -> tuple[Listing, list[str]]:
+    """With each path as the disk spells it, and the problems of the others."""
+    if listing.is_settled:
+        return listing, []
+    finder, cells = FileFinder(listing.root), listing.table["image"]
+    found = {row: finder.find(cell) for row, cell in cells.items() if cell}
+    missing = [row for row, paths in found.items() if not paths]
+    problems = _capped([f"{at([row])}: there is no file {cells[row]}" for row in missing])
+    if len(missing) == len(found) > 1:
+        first = f"{at([missing[0]])}: {cells[missing[0]]}"
+        problems = [f"none of the {counted(len(found), 'file')} is under {listing.root} ({first}). See --image-root"]
+    problems += _capped(
+        [f"{at([row])}: {cells[row]} could be any of {some(own)}" for row, own in found.items() if own[1:]]
+    )
+    paths = [next(iter(found.get(row, ())), cell) for row, cell in cells.items()]
+    notes = listing.notes
+    if converted := finder.converted:
+        notes = [
+            *notes,
+            f"For {counted(len(converted), 'file')}, a picture of that name was used: {some(converted, 3)}.",
+        ]
+    return replace(listing, table=listing.table.assign(image=paths), notes=notes), problems
+
+
+def _with_units(table: pd.DataFrame, reading: Reading) -> pd.DataFrame:
+    """Several columns make one `unit`."""
+    if not (keys := reading.unit_keys):
+        return table
+    unit = table[keys[0]].str.cat([table[key] for key in keys[1:]], " / ") if keys[1:] else table[keys[0]]
+    return table.drop(columns=list(set(keys) - {*FIRST_COLUMNS, reading.site_key})).assign(unit=unit)
+
+
+def _repeated_files(table: pd.DataFrame, listing: Listing) -> Iterator[str]:
+    """One image may show several units of its patient."""
+    names = table["image"][table["image"] != ""]
+    # By the file itself, so that links and other spellings of a path count too.
+    files = names.map(lambda name: name if "\0" in name else str((listing.root / name).resolve()))
+    repeated = files[files.duplicated(keep=False)]
+    for _, rows in table.loc[repeated.index].groupby(repeated, sort=False):
+        if rows["patient"].nunique() > 1 or rows.duplicated(unit_columns(rows)).any():
+            yield f"{at(rows.index.tolist())}: {rows['image'].iloc[0]} is listed more than once"
+
+
+def _conflicts(table: pd.DataFrame, values: pd.Series, ids: list[str]) -> Iterator[str]:
+    """Those with more than one of `values`, shown by their cells. Two words for one class are one label."""
+    rows = table.loc[values.index].assign(value=values)
+    rows = rows[(rows["value"] != "") & (rows[ids] != "").all(axis=1)]
+    torn = rows[rows.groupby(ids)["value"].transform("nunique") > 1]
+    for _, own in torn.groupby(ids):
+        cells = own[values.name]
+        shown = (f"'{cell}' ({at(places.index.tolist())})" for cell, places in cells.groupby(cells))
+        yield f"{ids[-1]} {unit_names(own[ids]).iloc[0]} has more than one `{values.name}`: {some(shown)}"
+
+
+def _past_limits(table: pd.DataFrame) -> Iterator[str]:
+    if "magnification" in table and (kinds := table["magnification"].nunique()) > MAX_MAGNIFICATIONS:
+        yield f"`magnification` has {kinds:,} values; the limit is {MAX_MAGNIFICATIONS}"
+    if "unit" in table and (units := len(table.drop_duplicates(unit_columns(table)))) > MAX_UNITS:
+        yield f"there are {units:,} units; the limit is {MAX_UNITS:,}"
+
+
+def _capped(lines: list[str]) -> list[str]:
+    more = len(lines) - MOST_OF_A_KIND
+    return [*lines[:MOST_OF_A_KIND], f"and {more:,} more like that"] if more > 0 else lines
+
+
+def _in_order(table: pd.DataFrame, keep_rows: bool) -> pd.DataFrame:
+    defaults = {"group": table["patient"], "magnification": NO_MAGNIFICATION}
+    table = table.assign(**{key: value for key, value in defaults.items() if key not in table})
+    first = [name for name in FIRST_COLUMNS if name in table]
+    table = table[[*first, *table.columns.difference(first)]]
+    order = ["patient", "magnification", "image", *unit_columns(table)[1:]]
+    return (table if keep_rows else table.sort_values(order)).reset_index(drop=True)

@@ -1,0 +1,55 @@
+"""Ids that may not mean what they seem to. Nothing here changes one."""
+
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Iterable
+
+import pandas as pd
+
+from cvrunner.core.phrases import counted, quoted, some
+
+ROUNDED = r"\d[.,]\d{1,5}[eE]\+\d\d"  # a spreadsheet's display of a long number
+FEW_GROUPS, PATIENTS_A_GROUP = 4, 4
+
+
+def plain_id(name: str) -> str:
+    """Without case, spacing, invisible marks, and the zeros that a spreadsheet drops or pandas adds."""
+    visible = "".join(each for each in unicodedata.normalize("NFKC", name) if each.isprintable() and each != " ")
+    return re.sub(r"^0*(\d+)(?:[.,]0*)?$", r"\1", visible.casefold())
+
+
+def alike_ids(*columns: Iterable[str], among: Iterable[str] | None = None) -> str:
+    """A sentence on the ids within each column that may be one; empty if there are none. `among` narrows it."""
+    alike, wanted = set(), None if among is None else set(among)
+    for column in columns:
+        spellings = defaultdict(list)
+        for name in sorted(set(column)):
+            spellings[plain_id(name)].append(name)
+        several = (own for own in spellings.values() if len(own) > 1 and (wanted is None or wanted.intersection(own)))
+        alike |= {" and ".join(map(repr, own)) for own in several}
+    if not alike:
+        return ""
+    return (
+        f"These ids differ only in case, spacing or zeros, and were kept apart: {some(sorted(alike), 10, '; ')}. "
+        "If they mean the same, spell them alike."
+    )
+
+
+def rounded_ids(patients: pd.Series) -> str:
+    if not len(rounded := patients[patients.str.fullmatch(ROUNDED)].unique()):
+        return ""
+    return f"A spreadsheet seems to have rounded these ids, which can merge patients: {some(rounded)}."
+
+
+def doubtful_groups(rows: pd.DataFrame) -> str:
+    """A sentence if the `group` column seems to hold a study's arms or classes; else empty."""
+    groups, patients = rows["group"].unique(), rows["patient"].nunique()
+    of_one_class = "label" in rows and (rows.groupby("group")["label"].nunique() == 1).all()
+    if len(groups) > FEW_GROUPS or patients < (2 if of_one_class else PATIENTS_A_GROUP) * max(len(groups), 2):
+        return ""
+    return (
+        f"The `group` column holds only {quoted(groups)}, for {counted(patients, 'patient')}. cvrunner takes a group "
+        "for patients who must stay together, such as a family, and counts it as one. If these are the study's arms "
+        "or classes, ignore the column with --group-by patient, or make it the label with --label-column group."
+    )

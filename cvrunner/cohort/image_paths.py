@@ -1,0 +1,56 @@
+"""Finds the files that a table names."""
+
+import os
+import re
+import unicodedata
+from collections import defaultdict
+from functools import cache
+from pathlib import Path
+
+from cvrunner.sources import source_of
+
+# A name may end in digits after a dot, as a DICOM uid does, and that is no extension.
+EXTENSION = re.compile(r"\.[a-zA-Z][a-zA-Z0-9]{1,4}$")
+
+
+def _plain(name: str) -> str:
+    return unicodedata.normalize("NFC", name).casefold()
+
+
+class FileFinder:
+    """A table from Windows or macOS may differ from the disk in slash, case or accents, and may omit the extension."""
+
+    def __init__(self, root: Path) -> None:
+        self._root, self._entries = root, cache(self._list)
+        self.converted: list[str] = []  # the cells that name a kind of file of which only a picture is there
+
+    def find(self, cell: str) -> list[str]:
+        """Each file that the cell may mean, as the disk spells it."""
+        path = Path(cell.replace("\\", "/"))
+        if self._is_file(path):
+            return [path.as_posix()]
+        folder = Path()
+        for part in path.parts[:-1]:
+            alike = self._entries(folder)[0].get(_plain(part), [])
+            folder /= alike[0] if len(alike) == 1 else part
+        by_name, by_stem = self._entries(folder)
+        names = by_name.get(_plain(path.name), [])
+        names = [name for name in names if self._is_file(folder / name)] or by_stem.get(_plain(path.name), [])
+        # Never one picture for another: `a.png` beside `a.jpg` may be its mask.
+        if not names and not source_of(path) and (names := by_stem.get(_plain(EXTENSION.sub("", path.name)), [])):
+            self.converted.append(cell)
+        exact = [name for name in names if path.name in (name, Path(name).stem)]
+        return [(folder / name).as_posix() for name in exact or names if self._is_file(folder / name)]
+
+    def _is_file(self, path: Path) -> bool:
+        # Unlike Path's, this function answers no to a name that is too long.
+        return os.path.isfile(self._root / path)  # noqa: PTH113
+
+    def _list(self, folder: Path) -> tuple[dict[str, list[str]], dict[str, list[str]]]:
+        """A folder's entries by their name, and its images by their name without its extension."""
+        by_name, by_stem = defaultdict(list), defaultdict(list)
+        for name in sorted(os.listdir(self._root / folder)) if os.path.isdir(self._root / folder) else []:  # noqa: PTH112, PTH208
+            by_name[_plain(name)].append(name)
+            if source_of(Path(name)):
+                by_stem[_plain(Path(name).stem)].append(name)
+        return by_name, by_stem

@@ -1,0 +1,135 @@
+"""Turns a table's label cells into classes, and says which rows to leave out."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import pandas as pd
+
+from cvrunner.cohort.blanks import MAY_BE_A_NAME, blanks_among
+from cvrunner.cohort.ids import plain_id
+from cvrunner.cohort.labels import label_word, named_labels, read_labels, require_labels
+from cvrunner.cohort.run_labels import RunLabels
+from cvrunner.core.errors import InputError
+from cvrunner.core.outcome import Outcome
+from cvrunner.core.phrases import quoted
+
+LIKELY_SEPARATORS = "|;,/+&\n"
+AROUND_A_LISTED_LABEL = "[]{}'\" "  # as in ['effusion', 'mass']
+BLANK_LABEL = "the label is blank"
+
+
+@dataclass(frozen=True)
+class LabelWords:
+    of_row: pd.Series  # the one word that decides each row's class; empty where there is none
+    reasons: pd.Series  # why each row is left out; empty for the others
+    known: list[str]  # every word of the rows that stay
+    blanks: list[str]  # the words that were taken for a missing value
+
+
+@dataclass(frozen=True)
+class Labelling:
+    """The config keys of the same names explain these."""
+
+    positive: Sequence[str] = ()
+    negative: Sequence[str] = ()
+    exclude: Sequence[str] = ()
+    label_separator: str | None = None
+    blank_labels: str = "error"
+    run: RunLabels | None = None  # of the run that is to score these patients
+
+    def words(self, cells: pd.Series) -> LabelWords:
+        parts = {cell: self._parts(cell) for cell in cells.unique()}
+        found = {word for own in parts.values() for word in own}
+        positive, negative, excluded = (
+            set(named_labels(names, found)) for names in (self.positive, self.negative, self.exclude)
+        )
+        if both := excluded & (positive | negative):
+            raise InputError(f"--exclude leaves out {quoted(both)}, which is also named as a class.")
+        named = positive | negative | excluded | set(self.run.sides if self.run else ())
+        blanks = self._blanks(found, named, positive)
+        if self.run:
+            positive = self.run.positive_words(positive)
+        elif found:
+            require_labels("--exclude", sorted(excluded), found)
+        _require_no_near_miss(found - named - blanks, positive)
+        if not self.label_separator:
+            _require_one_label_a_cell(cells[cells.map(label_word).isin(found - named - blanks)], positive)
+
+        deciding, reasons, known = {}, {}, set()
+        for cell, own in parts.items():
+            words = [word for word in own if word not in blanks]
+            # A positive finding decides; else one that --negative does not cover, so that it is noticed.
+            deciding[cell] = min(words, key=lambda word: (word not in positive, word in negative), default="")
+            if unwanted := sorted(excluded.intersection(words)):
+                reasons[cell] = f"the label is '{unwanted[0]}'"
+            elif not words and self.blank_labels == "exclude":
+                reasons[cell] = BLANK_LABEL
+            else:
+                reasons[cell] = ""
+                known.update(words)
+        return LabelWords(cells.map(deciding).astype("str"), cells.map(reasons), sorted(known), sorted(blanks))
+
+    def classes(self, words: pd.Series) -> tuple[pd.Series, Outcome]:
+        """Labels as 0 or 1, and what they mean. No word may be empty."""
+        if self.run:
+            return self.run.read(words, self.positive, self.negative)
+        positive = self.positive
+        if self.label_separator and len(present := set(named_labels(positive, set(words))) & set(words)):
+            positive = sorted(present)  # another may only ever stand beside these
+        labels, outcome = read_labels(words, positive, self.negative)
+        if self.label_separator and not self.negative and words[labels == 0].nunique() > 1:
+            outcome = Outcome((f"no {outcome.positive}", outcome.positive))
+        return labels, outcome
+
+    def require_named_labels(self, words: LabelWords) -> None:
+        if self.label_separator and not self.run and words.known:
+            require_labels("--positive", named_labels(self.positive, words.known), words.known)
+
+    def _parts(self, cell: str) -> list[str]:
+        if self.label_separator:
+            return _listed(cell, self.label_separator)
+        return [word] if (word := label_word(cell)) else []
+
+    def _blanks(self, found: set[str], named: set[str], positive: set[str]) -> set[str]:
+        blanks = blanks_among(found, named)
+        # Where nothing else could be the negative class, `none` is.
+        lacks_a_class = (
+            positive and not self.negative and found - blanks <= named - set(self.run.sides if self.run else ())
+        )
+        return blanks - set(MAY_BE_A_NAME) if lacks_a_class else blanks
+
+
+def _listed(cell: str, separator: str) -> list[str]:
+    whole_list = cell.startswith(("[", "{"))
+    parts = (part.strip(AROUND_A_LISTED_LABEL) if whole_list else part for part in re.split(re.escape(separator), cell))
+    return [word for word in map(label_word, parts) if word]
+
+
+def _require_no_near_miss(unnamed: set[str], positive: set[str]) -> None:
+    """A positive label with a stray mark would count as negative."""
+
+    def bare(word: str) -> str:
+        return plain_id(word.strip(".*_`'\"")).replace("_", "")
+
+    meant = {bare(word): word for word in positive}
+    for word in sorted(unnamed):
+        if bare(word) in meant:
+            raise InputError(
+                f"The label {word!r} is nearly '{meant[bare(word)]}', but would count as negative. Spell them alike, "
+                "or name it with --positive or --negative."
+            )
+
+
+def _require_one_label_a_cell(unnamed: pd.Series, positive: set[str]) -> None:
+    """A cell that lists a positive label among others would count as negative."""
+    for row, cell in unnamed.drop_duplicates().items():
+        for separator in LIKELY_SEPARATORS:
+            if separator in cell and (held := positive.intersection(_listed(cell, separator))):
+                where = f"row {row}" if isinstance(row, int) else row
+                spelt = separator.replace("\n", r"\n")
+                raise InputError(
+                    f"The label '{cell}' ({where}) holds {quoted(held)}, but would count as negative. If a cell lists "
+                    f'several labels, set `label_separator: "{spelt}"`. If it is a class of its own, name it with '
+                    "--positive or --negative."
+                )

@@ -1,0 +1,95 @@
+"""Joins a table of one row a patient to the list of images."""
+
+from collections.abc import Collection
+from dataclasses import replace
+
+import pandas as pd
+
+from cvrunner.cohort.blanks import MAY_BE_A_NAME, blanked
+from cvrunner.cohort.headers import missing_columns
+from cvrunner.cohort.ids import alike_ids
+from cvrunner.cohort.labels import label_word
+from cvrunner.cohort.listing import Listing, at
+from cvrunner.cohort.reading import OF_AN_IMAGE, Reading
+from cvrunner.cohort.sheets import NoHeader, ReadSheet, read_sheet
+from cvrunner.core.errors import InputError
+from cvrunner.core.phrases import bullets, counted, some
+
+
+def read_patient_table(reading: Reading, listed: Collection[str]) -> ReadSheet:
+    """Every column, with the id as `patient`. It must give the needed keys that are not `listed` with the images."""
+    assert reading.patients
+    path, wanted = reading.patients.path, reading.wanted
+    ids = [reading.patients.id_column] if reading.patients.id_column else [wanted["patient"], "patient"]
+    lacking = {key: wanted[key] for key in reading.needed if key not in (*listed, *OF_AN_IMAGE)}
+
+    def choose(header: list[str]) -> list[str]:
+        found = [name for name in ids if name in header][:1]
+        fits = found and set(lacking.values()) <= set(header)
+        return [*found, *(name for name in wanted.values() if name in header)] if fits else []
+
+    try:
+        sheet = read_sheet(path, choose, reading.patients.opening, others=True)
+    except NoHeader as error:
+        message = str(missing_columns(path, {"patient": ids[0]} | lacking, error))
+        raise InputError(message.replace("--patient-column", "--patients-id-column")) from None
+    id_column = sheet.cells.columns[0]
+    cells = sheet.cells.rename(columns={"patient": "patient column"} | {id_column: "patient"})
+    cells = cells.loc[:, [name for name in cells if not name.startswith(" (") or (cells[name] != "").any()]]
+    _require_one_row_a_patient(cells := cells.drop_duplicates(), str(path))
+    return replace(sheet, cells=cells)
+
+
+def joined(listing: Listing, sheet: ReadSheet, reading: Reading) -> Listing:
+    assert reading.patients
+    name, rows, table = reading.patients.path.name, sheet.cells.set_index("patient"), listing.table
+    partnered = table["patient"].isin(rows.index)
+    if not partnered.any():
+        raise InputError(
+            f"No patient of {listing.name} is in {name}. The first has {some(table['patient'].unique(), 3)}, and the "
+            f"second {some(rows.index, 3)}. See --patient-column and --patient-pattern."
+        )
+    columns = {key: column for key, column in reading.wanted.items() if column in rows and key not in OF_AN_IMAGE}
+    given = {key: table["patient"].map(rows[column]).fillna("").astype("str") for key, column in columns.items()}
+    cells = {key: _merged(table[key], own, table, name) if key in table else own for key, own in given.items()}
+
+    notes = [*listing.notes, *sheet.notes]
+    unlisted = table.loc[~partnered & (table["patient"] != ""), "patient"].unique()
+    if len(imageless := rows.index.difference(table["patient"])):
+        notes.append(f"{name} has {counted(len(imageless), 'patient')} without an image: {some(imageless)}.")
+    if alike := alike_ids([*unlisted, *imageless]):
+        notes.append(alike)
+    kept = sheet.cells.drop(columns="patient").apply(blanked, spare=MAY_BE_A_NAME).replace("", None)
+    listing = replace(
+        listing,
+        table=table.assign(**cells),
+        notes=notes,
+        patient_columns=pd.concat([sheet.cells["patient"], kept], axis=1),
+        joined={key: name for key in given if key not in table},
+    )
+    if "label" in listing.joined:
+        return listing.without(table["patient"].isin(unlisted).map({True: f"{name} lacks the patient", False: ""}))
+    if len(unlisted):
+        notes.append(f"{name} lacks {counted(len(unlisted), 'patient')}, whose images stay: {some(unlisted)}.")
+    return listing
+
+
+def _require_one_row_a_patient(cells: pd.DataFrame, path: str) -> None:
+    ids = cells["patient"]
+    problems = [f"{at(ids.index[ids == ''].tolist())}: the patient is blank"] if (ids == "").any() else []
+    for patient, own in list(cells[ids.duplicated(keep=False) & (ids != "")].groupby("patient"))[:20]:
+        problems.append(
+            f"patient {patient} has {at(own.index.tolist())}, which differ in {some(own.columns[own.nunique() > 1])}"
+        )
+    if problems:
+        raise InputError(bullets(f"{path} must have one row a patient:", problems))
+
+
+def _merged(own: pd.Series, given: pd.Series, table: pd.DataFrame, name: str) -> pd.Series:
+    """Of a column that both tables have. Either may fill the other's blanks."""
+    first, second = blanked(own), blanked(given)
+    differ = (first != "") & (second != "") & (first.map(label_word) != second.map(label_word))
+    if differ.any():
+        who = some(table.loc[differ, "patient"].unique())
+        raise InputError(f"The images and {name} disagree on the `{own.name}` of these patients: {who}.")
+    return own.mask((first == "") & (given != ""), given)

@@ -1,0 +1,75 @@
+"""How a cohort is to be read."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from cvrunner.cohort.labelling import Labelling
+from cvrunner.cohort.sheets import Opening
+
+COLUMN_ROLES = ("image", "patient", "label", "magnification", "group")
+OF_AN_IMAGE = ("image", "patient", "magnification")
+# A cohort's table of images has columns of these names, so a user's goes under another.
+RESERVED = ("unit", "pixel_hash", "bit_depth")
+
+
+@dataclass(frozen=True)
+class PatientTable:
+    path: Path
+    id_column: str | None = None  # where it differs from the cohort's
+    opening: Opening = field(default_factory=Opening)
+
+
+@dataclass(frozen=True)
+class Reading:
+    """The config keys of the same names explain these. A *key* is a role, or the name of any other column."""
+
+    columns: dict[str, str] = field(default_factory=dict)  # a role to its column, where that has another name
+    image_root: Path | None = None
+    group_by: str = "group"
+    unit: Sequence[str] = ()
+    patient_pattern: str | None = None
+    patients: PatientTable | None = None
+    labelling: Labelling = field(default_factory=Labelling)
+    opening: Opening = field(default_factory=Opening)
+    may_lack: Sequence[str] = ()  # roles that need no column, even if `columns` names one
+
+    def key_of(self, name: str) -> str:
+        roles = {column: role for role, column in self.columns.items()}
+        return roles.get(name, f"{name} column" if name in RESERVED else name)
+
+    @property
+    def site_key(self) -> str | None:
+        key = self.key_of(self.group_by)
+        return None if key in ("patient", "group") or self.group_by == "group" else key
+
+    @property
+    def ignores_groups(self) -> bool:
+        return self.key_of(self.group_by) == "patient"
+
+    @property
+    def unit_keys(self) -> list[str]:
+        return [key for key in dict.fromkeys(map(self.key_of, self.unit)) if key != "patient"]
+
+    @property
+    def roles_in_paths(self) -> list[str]:
+        return ["patient", *re.compile(self.patient_pattern).groupindex] if self.patient_pattern else []
+
+    @property
+    def wanted(self) -> dict[str, str]:
+        """The column of each key. One that a flag gives to a role does not also serve the role of its name."""
+        wanted = {role: role for role in COLUMN_ROLES if role not in self.columns.values()} | self.columns
+        wanted |= {role: role for role in ("image", "patient", "label") if role not in wanted}
+        if self.ignores_groups:
+            wanted.pop("group", None)
+        named = [*self.unit, self.group_by] if self.site_key else self.unit
+        return {self.key_of(name): name for name in named} | wanted
+
+    @property
+    def needed(self) -> list[str]:
+        """The keys that some table must give."""
+        needed = {"image", "patient", "label", *self.columns, *self.unit_keys, *filter(None, [self.site_key])} - set(
+            self.may_lack
+        )
+        return sorted(needed.intersection(self.wanted), key=lambda key: (*COLUMN_ROLES, key).index(key))

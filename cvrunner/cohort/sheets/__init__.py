@@ -1,0 +1,139 @@
+"""Reads a table as people save it: as text, an Excel workbook or Parquet. Every cell stays text."""
+
+import unicodedata
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeAlias
+
+import pandas as pd
+
+from cvrunner.cohort.sheets.delimited import text_grids
+from cvrunner.cohort.sheets.frames import FrameGrid, ParquetGrid
+from cvrunner.cohort.sheets.grid import Grid, refusing
+from cvrunner.cohort.sheets.workbook import WORKBOOK_SUFFIXES, sheet_grids
+from cvrunner.core.errors import InputError
+from cvrunner.core.phrases import nearest, some
+
+Sheet: TypeAlias = Path | pd.DataFrame
+# Given a row's cells as column names: the names to read, or nothing if that row is no header.
+Choice = Callable[[list[str]], Sequence[str]]
+
+
+@dataclass(frozen=True)
+class Opening:
+    """What a file cannot always say of itself."""
+
+    sheet: str | None = None
+    encoding: str | None = None
+    sheet_setting: str = "--sheet"  # in messages
+
+
+@dataclass(frozen=True)
+class ReadSheet:
+    cells: pd.DataFrame  # stripped, without empty rows, and indexed by their row number in the file
+    notes: list[str]
+
+
+class NoHeader(InputError):
+    """`rows` are those that might have been the header, as they are spelt."""
+
+    def __init__(self, message: str, rows: Sequence[list[str]] = (), advice: str = "") -> None:
+        super().__init__(message)
+        self.rows, self.advice = rows, advice
+
+    def closest(self, resembles: Callable[[str], bool]) -> list[str]:
+        """The row with most names that resemble the wanted ones; then the widest, and the first."""
+        return max(self.rows, key=lambda row: (sum(resembles(column_name(cell)) for cell in row), len(row)), default=[])
+
+
+def sheet_name(source: Sheet) -> str:
+    return str(source) if isinstance(source, Path) else "The DataFrame"
+
+
+def is_workbook(source: Sheet | None) -> bool:
+    return isinstance(source, Path) and source.suffix.lower() in WORKBOOK_SUFFIXES
+
+
+def column_name(text: str) -> str:
+    """A header, whatever its case and spacing."""
+    return " ".join(unicodedata.normalize("NFC", text).lower().split())
+
+
+def whole_numbers(cells: pd.Series) -> pd.Series:
+    """`1.0` and `1,00` as `1`; other text as it is."""
+    return cells.str.replace(r"^(-?\d+)[.,]0*$", r"\1", regex=True)
+
+
+def read_sheet(source: Sheet, choose: Choice, opening: Opening, others: bool = False) -> ReadSheet:
+    """The columns that `choose` names, under the first row that it takes for a header. `others` adds the rest."""
+    path = sheet_name(source)
+    with refusing(path):
+        grid, row, header = _find_header(source, choose, opening)
+        names = list(dict.fromkeys(choose(header)))
+        if twice := [name for name in names if header.count(name) > 1]:
+            raise InputError(f"{path} has two columns called {some(twice)}.")
+        positions = {name: header.index(name) for name in names}
+        for position, name in enumerate(header if others else ()):
+            if name not in names:
+                positions[name if name and name not in positions else f"{name} (column {position + 1})"] = position
+        cells = grid.body(row, list(positions.values())).set_axis(list(positions), axis=1)
+    if cells.empty:
+        raise InputError(f"{path} has a header but no rows.")
+    return _tidied(cells, grid)
+
+
+def read_list(source: Path, opening: Opening) -> ReadSheet | None:
+    """A file of one column and no header. None if it has more columns."""
+    with refusing(str(source)):
+        grids = _shown(_grids(source, opening), source, opening)
+        if not grids or any(len(row) > 1 for grid in grids for row in grid.top):
+            return None
+        return _tidied(grids[0].body(-1, [0]), grids[0])
+
+
+def _tidied(cells: pd.DataFrame, grid: Grid) -> ReadSheet:
+    # One spelling for accents, and no apostrophe of the kind that keeps a spreadsheet from running a cell.
+    cells = cells.apply(lambda column: column.str.normalize("NFC").str.replace(r"^'([=+\-@])", r"\1", regex=True))
+    in_doubt = grid.doubt and not all(cells[name].str.isascii().all() for name in cells)
+    return ReadSheet(cells, [grid.doubt] if in_doubt else [])
+
+
+def _grids(source: Sheet, opening: Opening) -> Sequence[Grid]:
+    """Each way to read the file as rows: its sheets, or its text under each separator."""
+    if isinstance(source, pd.DataFrame):
+        return [FrameGrid(source)]
+    if source.suffix.lower() == ".parquet":
+        return [ParquetGrid(source)]
+    return sheet_grids(source) if is_workbook(source) else text_grids(source, opening.encoding)
+
+
+def _shown(grids: Sequence[Grid], source: Sheet, opening: Opening) -> list[Grid]:
+    """A hidden sheet is read only by its name."""
+    if not (opening.sheet and is_workbook(source)):
+        return [grid for grid in grids if not grid.hidden]
+    if named := [grid for grid in grids if column_name(grid.title) == column_name(opening.sheet)]:
+        return named
+    advice = nearest(opening.sheet, [grid.title for grid in grids])
+    raise InputError(f"{opening.sheet_setting}: {source} has no sheet '{opening.sheet}'. {advice}")
+
+
+def _find_header(source: Sheet, choose: Choice, opening: Opening) -> tuple[Grid, int, list[str]]:
+    path, grids = sheet_name(source), _grids(source, opening)
+    shown, fitting = _shown(grids, source, opening), []
+    for grid in shown:
+        headers = ([column_name(cell) for cell in cells] for cells in grid.top)
+        if first := next(((grid, row, header) for row, header in enumerate(headers) if choose(header)), None):
+            fitting.append(first)
+    if len(fitting) > 1 and is_workbook(source):
+        titles = some(f"'{grid.title}'" for grid, _, _ in fitting)
+        raise InputError(f"{path} has several sheets with these columns: {titles}. Choose by {opening.sheet_setting}.")
+    if fitting:
+        # A wrong separator leaves a row in one piece.
+        return max(fitting, key=lambda found: len(found[2]))
+    if fault := next((grid.fault for grid in shown if grid.fault), None):
+        raise InputError(fault)
+    advice = "".join({f" {grid.doubt}" for grid in shown if grid.doubt})
+    if hidden := [f"'{grid.title}'" for grid in grids if grid.hidden and grid not in shown]:
+        advice += f" Its hidden sheets are read only by {opening.sheet_setting}: {some(hidden)}."
+    raise NoHeader(f"{path} has no header row.", [row for grid in shown for row in grid.top], advice)

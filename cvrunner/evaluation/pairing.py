@@ -1,0 +1,63 @@
+"""Checks that the predictions of several methods can be paired by patient, or by unit."""
+
+from collections.abc import Iterator
+
+import pandas as pd
+
+from cvrunner.cohort.ids import alike_ids
+from cvrunner.core.errors import InputError
+from cvrunner.core.phrases import bullets, some
+from cvrunner.core.series import series_name
+from cvrunner.core.units import unit_names, unit_numbers
+from cvrunner.evaluation.aligned import PATIENT_COLUMNS, series_in
+
+MAX_PATIENTS, MAX_METHODS, MAX_REPEATS = 50_000, 150, 100
+SERIES = ["backbone", "method"]
+
+
+def paired_by_patient(table: pd.DataFrame) -> pd.DataFrame:
+    table = _with_units_or_without(table).filter(PATIENT_COLUMNS)
+    sizes = unit_numbers(table).max() + 1, len(series_in(table)), table["repeat"].nunique()
+    for what, size, most in zip(
+        ("patients", "methods", "repeats"), sizes, (MAX_PATIENTS, MAX_METHODS, MAX_REPEATS), strict=True
+    ):
+        if size > most:
+            raise InputError(f"There are {size:,} {what}; the limit is {most:,}.")
+    # A source without groups takes them from one that has them.
+    known = table.groupby("patient")["group"].transform("first")
+    table = table.assign(group=table["group"].fillna(known).fillna(table["patient"]).astype("str"))
+    if problems := list(_misalignments(table)):
+        alike = filter(None, [alike_ids(table["patient"].unique())])
+        raise InputError(bullets("The methods cannot be paired by patient:", [*problems[:20], *alike]))
+    numbered = [name for name in ("repeat", "fold") if table[name].str.fullmatch(r"0|[1-9][0-9]{0,8}").all()]
+    return table.astype(dict.fromkeys(numbered, int))
+
+
+def _with_units_or_without(table: pd.DataFrame) -> pd.DataFrame:
+    """A `unit` that tells no two rows of a patient apart may be a hospital's, and need not be in every source."""
+    if "unit" not in table or (table.groupby("patient")["unit"].nunique() <= 1).all():
+        return table.drop(columns="unit", errors="ignore")
+    if lacking := series_in(table[table["unit"].isna()]):
+        raise InputError(f"Some methods score units, and these have no `unit`: {some(map(series_name, lacking))}.")
+    return table
+
+
+def _misalignments(table: pd.DataFrame) -> Iterator[str]:
+    table = table.assign(scored=unit_numbers(table), name=unit_names(table))
+    for column, keys in (("label", ["scored"]), ("group", ["patient"]), ("fold", ["scored", "repeat"])):
+        if (torn := table.groupby(keys)[column].transform("nunique") > 1).any():
+            yield f"the rows disagree on the {column} of {some(table['name'][torn].unique())}"
+    repeated = table.duplicated([*SERIES, "repeat", "scored"])
+    for series, own in table[repeated].groupby(SERIES, sort=False):
+        yield f"{series_name(series)} has a repeated row for {some(own['name'].unique())}"
+    names, repeats = table.groupby("scored")["name"].first(), table["repeat"].nunique()
+    for series, own in table[~repeated].groupby(SERIES, sort=False):
+        if len(own) < len(names) * repeats:
+            rows = own["scored"].value_counts().reindex(names.index, fill_value=0)
+            where = f", in some of the {repeats} repeats" if repeats > 1 else ""
+            yield f"{series_name(series)} lacks {some(names[rows < repeats])}{where}"
+
+
+def groups_in_two_folds(table: pd.DataFrame) -> list[str]:
+    folds = table.groupby(["repeat", "group"])["fold"].nunique()
+    return list(folds[folds > 1].index.unique("group"))

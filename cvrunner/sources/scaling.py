@@ -1,0 +1,84 @@
+"""How a file's values become 8-bit pixels."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from PIL import Image
+
+from cvrunner.sources.interface import Values
+from cvrunner.sources.raster import on_white
+
+DEEPEST = 2**16 - 1
+# The key in a picture's `info` that says that scaling left it nearly flat
+FLATTENED = "flattened by scaling"
+FEW_LEVELS, NEARLY_ONE_LEVEL, VALUES_SAMPLED = 32, 8, 100_000
+CHOOSE_A_SCALE = "set `intensity: {window: [LOW, HIGH]}` or `intensity: {percentiles: [1, 99]}` in the config"
+
+
+@dataclass(frozen=True)
+class Scale:
+    """A window or percentiles apply to every file. Without them, deep files are scaled from `depth` bits."""
+
+    depth: int = 16
+    window: tuple[float, float] | None = None
+    percentiles: tuple[float, float] | None = None
+
+    @property
+    def is_by_depth(self) -> bool:
+        return not (self.window or self.percentiles)
+
+    def __str__(self) -> str:
+        """As the config spells it."""
+        for key, ends in (("window", self.window), ("percentiles", self.percentiles)):
+            if ends:
+                return f"{{{key}: [{ends[0]:.10g}, {ends[1]:.10g}]}}"
+        return f"{{depth: {self.depth}}}"
+
+    def picture(self, values: Values) -> Image.Image:
+        low, high = self._black_and_white(values.colours)
+        # A depth scales in single precision, whose rounding is part of the hashes in stored runs.
+        stretched = (
+            values.colours * np.float32(255 / high) if self.is_by_depth else _stretched(values.colours, low, high)
+        )
+        pixels = stretched.round().clip(0, 255).astype(np.uint8)
+        flattened = _is_flattened(values.colours, pixels)
+        if values.opacity is not None:
+            pixels = np.dstack([pixels, (255 * values.opacity).round().astype(np.uint8)])
+        picture = on_white(Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels))
+        picture.info[FLATTENED] = flattened
+        return picture
+
+    def _black_and_white(self, colours: np.ndarray) -> tuple[float, float]:
+        if self.window:
+            return self.window
+        if not self.percentiles:
+            if problem := lacks_a_depth(colours):
+                raise ValueError(f"{problem}; {CHOOSE_A_SCALE}")
+            return 0, 2**self.depth - 1
+        if not (finite := colours[np.isfinite(colours)].astype(np.float64)).size:
+            raise ValueError("none of its values is a number")
+        low, high = np.percentile(finite, self.percentiles)
+        # A few bright spots on an even ground lie wholly outside the percentiles.
+        return (low, high) if low < high else (finite.min(), finite.max())
+
+
+def lacks_a_depth(colours: np.ndarray) -> str:
+    """Why no number of bits can scale these values; empty if one can."""
+    if colours.dtype.kind == "f":
+        return "floating-point pixels have no fixed range"
+    if colours.min() < 0 or colours.max() > DEEPEST:
+        return f"its values run from {colours.min()} to {colours.max()}, not within 0 to {DEEPEST}"
+    return ""
+
+
+def _stretched(colours: np.ndarray, low: float, high: float) -> np.ndarray:
+    """A value that is no number is black."""
+    return np.nan_to_num((colours.astype(np.float64).clip(low, high) - low) * (255 / ((high - low) or 1)))
+
+
+def _is_flattened(colours: np.ndarray, pixels: np.ndarray) -> bool:
+    """By the number of levels and not by their range, which padding or one hot pixel would widen."""
+    step = max(1, int(np.sqrt(colours.size / VALUES_SAMPLED)))
+    before, after = (np.unique(each[::step, ::step]) for each in (colours, pixels))
+    lost_its_levels = len(after) < FEW_LEVELS and len(before) >= 2 * len(after)
+    return bool(lost_its_levels or (len(before) > 1 and np.ptp(after) < NEARLY_ONE_LEVEL))

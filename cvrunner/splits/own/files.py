@@ -1,0 +1,129 @@
+"""Gathers the entries of one split file, of several, or of a folder of them."""
+
+import json
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import pandas as pd
+
+from cvrunner.cohort.sheets import NoHeader, Opening, read_list, read_sheet
+from cvrunner.cohort.sheets.grid import refusing, require_bytes
+from cvrunner.core.design import Design
+from cvrunner.core.errors import InputError
+from cvrunner.core.natural_order import naturally_sorted
+from cvrunner.core.phrases import some
+from cvrunner.splits.members import TEST
+from cvrunner.splits.own.layouts import MOST_OF_EACH, PLACES, Layouts, entries_of
+from cvrunner.splits.own.matching import Names
+from cvrunner.splits.own.words import ROLE_WORDS, role_of
+
+SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".parquet", ".json")
+CLAM_COPY = re.compile(r"(.+)_(bool|descriptor)\.csv")
+MOST_FILES = 1000
+
+
+@dataclass(frozen=True)
+class SplitFiles:
+    paths: Sequence[Path]
+    fold_column: str | None = None
+    opening: Opening = field(default_factory=Opening)
+
+    @property
+    def name(self) -> str:
+        more = f" and {len(self.paths) - 1} more" if len(self.paths) > 1 else ""
+        return f"{self.paths[0].name or self.paths[0]}{more}"
+
+    def entries(self, design: Design, names: Names) -> tuple[pd.DataFrame, list[str]]:
+        """One row an id and a split: repeat, fold and inner, each counted from 0; id, its column, where, and role."""
+        paths, tables, notes = self._files(), [], []
+        for path in paths:
+            table, own = self._entries_of(path, design, names, alone=len(paths) == 1)
+            if len(paths) > 1:
+                if table.groupby(PLACES).ngroups > 1:
+                    raise InputError(f"--splits: {path.name} holds several splits, so give it alone.")
+                table = table.assign(fold=_split_named_by(path), where=f"{path.name} " + table["where"])
+            tables.append(table)
+            notes += own
+        entries = pd.concat(tables, ignore_index=True)
+        if (entries["role"] == entries["role"].max()).all():  # each file lists only those whom it holds out
+            entries["listed_once"] = True
+        for place in PLACES:
+            order = naturally_sorted(entries[place].unique())
+            if len(order) > MOST_OF_EACH:
+                raise InputError(f"`{place}` in {self.name} has {len(order):,} values; the limit is {MOST_OF_EACH}.")
+            entries[place] = pd.Index(order).get_indexer(entries[place])
+        return entries, list(dict.fromkeys(notes))
+
+    def _files(self) -> list[Path]:
+        files = []
+        for path in self.paths:
+            if not path.exists():
+                raise InputError(f"--splits: there is no file {path}.")
+            inside = sorted(path.iterdir()) if path.is_dir() else []
+            # CLAM writes each split three times.
+            copies = {
+                each
+                for each in inside
+                if (copy := CLAM_COPY.fullmatch(each.name)) and path / f"{copy[1]}.csv" in inside
+            }
+            tables = [each for each in inside if each.suffix.lower() in SUFFIXES and each.name[0] not in ".~"]
+            files += [each for each in tables if each not in copies] if path.is_dir() else [path]
+        if not 0 < len(files) <= MOST_FILES:
+            raise InputError(f"--splits: {self.name} holds {len(files):,} tables; it takes 1 to {MOST_FILES:,}.")
+        if len({_words(path) for path in files}) < len(files):
+            raise InputError(f"--splits: each file needs a name of its own: {some(files)}.")
+        return files
+
+    def _entries_of(self, path: Path, design: Design, names: Names, alone: bool) -> tuple[pd.DataFrame, list[str]]:
+        if path.suffix.lower() == ".json":
+            return _json_entries(path), []
+        layouts = Layouts(str(path), design, names.columns, self.fold_column)
+        try:
+            sheet = read_sheet(path, layouts.choose, self.opening)
+        except NoHeader as error:
+            if alone or not (listed := read_list(path, self.opening)):
+                raise layouts.refusal(error) from None
+            return _list_entries(path, listed.cells[0], layouts), listed.notes
+        entries, notes = layouts.entries(sheet.cells)
+        return entries, [*sheet.notes, *notes]
+
+
+def _words(path: Path) -> tuple[str, ...]:
+    return tuple(re.findall(r"[^\W\d_]+|\d+", f"{path.parent.name} {path.stem}".lower()))
+
+
+def _split_named_by(path: Path) -> str:
+    """`fold1_train.csv` and `fold1_test.csv` are one split."""
+    return " ".join(word for word in _words(path) if word not in ROLE_WORDS)
+
+
+def _list_entries(path: Path, ids: pd.Series, layouts: Layouts) -> pd.DataFrame:
+    """The file's name gives the role. Without one, it lists a fold's held-out patients."""
+    column = ids.iloc[0].lower() if layouts.id_column([ids.iloc[0].lower()]) else ""
+    ids = ids[1:] if column else ids
+    roles = {ROLE_WORDS[word] for word in _words(Path(path.name)) if word in ROLE_WORDS}
+    if len(roles) > 1:
+        raise InputError(f"--splits: the name {path.name} says more than one role.")
+    return entries_of(ids, column, min(roles, default=TEST))
+
+
+def _json_entries(path: Path) -> pd.DataFrame:
+    """nnU-Net's list of {train, val}, STAMP's {splits: [{train_patients, test_patients}]}, or one such split."""
+    with refusing(str(path)):
+        require_bytes(str(path), path.stat().st_size)
+        document = json.loads(path.read_bytes(), parse_int=str, parse_float=str)
+    document = document.get("splits", [document]) if isinstance(document, dict) else document
+    tables = []
+    for fold, split in enumerate(document if isinstance(document, list) else ()):
+        lists = {key: ids for key, ids in split.items() if isinstance(ids, list)} if isinstance(split, dict) else {}
+        for key, ids in lists.items():
+            if (role := role_of(key)) is None or not all(isinstance(each, str) for each in ids):
+                raise InputError(f"{path}: `{key}` is not a list of ids under train, val or test.")
+            column = "patient" if key.endswith("patients") else ""
+            own = entries_of(pd.Series(ids, dtype="str").str.strip(), column, role)
+            tables.append(own.assign(fold=str(fold), where=f"{key} of split {fold}"))
+    if not tables:
+        raise InputError(f'{path} must hold a list of splits such as {{"train": [...], "test": [...]}}.')
+    return pd.concat(tables)

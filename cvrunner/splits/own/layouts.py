@@ -1,0 +1,184 @@
+"""The ways in which a table says who is in which split."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import pandas as pd
+
+from cvrunner.cohort.blanks import blanked
+from cvrunner.cohort.headers import FOLD_COLUMN, plain
+from cvrunner.cohort.sheets import NoHeader, whole_numbers
+from cvrunner.core.design import Design
+from cvrunner.core.errors import InputError
+from cvrunner.core.phrases import quoted, some
+from cvrunner.splits.members import ROLES, TEST, TRAIN
+from cvrunner.splits.own.words import ID_COLUMNS, ONE_FOLDS_COLUMN, ROLE_COLUMNS, role_of
+
+PLACES = ["repeat", "fold", "inner"]
+MOST_OF_EACH = 100
+ALWAYS_IN_TRAINING = "-1"  # as in scikit-learn's PredefinedSplit
+MARKS = {"true": True, "1": True, "yes": True, "x": True, "false": False, "0": False, "no": False, "": False}
+
+
+def entries_of(ids: pd.Series, column: str, role: int | pd.Series, listed_once: bool = False) -> pd.DataFrame:
+    """Of one split. An id that is `listed_once` trains in the repeat's other splits without their saying so."""
+    columns = {"id": ids, "column": column, "where": "row " + ids.index.astype("str"), "role": role}
+    return pd.DataFrame(dict.fromkeys(PLACES, "0") | columns | {"listed_once": listed_once}, ids.index)
+
+
+@dataclass(frozen=True)
+class Layouts:
+    path: str
+    design: Design
+    own_columns: Sequence[str]  # what the cohort calls its patients, images and units
+    fold_column: str | None
+
+    def id_column(self, header: Sequence[str]) -> str | None:
+        """A first column without a name is the ids as pandas saves an index."""
+        usual = [name for name in header if ID_COLUMNS.fullmatch(plain(name))]
+        unnamed = [""] if list(header[:1]) == [""] else []
+        return next((name for name in (*self.own_columns, *usual, *unnamed) if name in header), None)
+
+    def choose(self, header: list[str]) -> list[str]:
+        by_role = [name for name in header if role_of(name) is not None]
+        if (ids := self.id_column(header)) is None:
+            return by_role if len(by_role) > 1 else []
+        if self.fold_column:
+            values = [self.fold_column] if self.fold_column in header else []
+        else:
+            values = self._value_columns(header) or _wide_columns(header) or (by_role if len(by_role) > 1 else [])
+        return [ids, *values, *(name for name in ("repeat", "inner") if name in header)] if values else []
+
+    def refusal(self, error: NoHeader) -> InputError:
+        found = some(filter(None, error.closest(lambda name: self.id_column([name]) is not None)), 20) or "nothing"
+        needed = self.fold_column or ("fold" if self.design == "cv" else "role")
+        return InputError(
+            f"{self.path} needs a header row with patient and {needed}, or with train and test; found: {found}. "
+            f"--patient-column and --fold-column name other columns.{error.advice}"
+        )
+
+    def entries(self, cells: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
+        """`cells` has the columns of `choose`."""
+        header, ids = list(cells), self.id_column(list(cells))
+        by_role = cells[[name for name in header if role_of(name) is not None and name != self.fold_column]]
+        if not by_role.empty and (ids is None or not _are_marks(by_role)):
+            return _ids_under_roles(by_role), []
+        assert ids is not None
+        self._require_filled(cells[ids], ids or "the first column")
+        if not by_role.empty:
+            return self._marked_roles(cells[ids], by_role), []
+        values = [name for name in header[1:] if name not in ("repeat", "inner")]
+        if _wide_columns(values) and not self.fold_column:
+            return self._a_column_a_fold(cells[ids], cells[values]), []
+        entries, notes = self._a_row_a_split(cells[ids], cells[values])
+        for place in ("repeat", "inner"):
+            if place in cells:
+                entries[place] = self._require_filled(_spelt(cells[place]), f"`{place}`")
+        return entries, notes
+
+    def _value_columns(self, header: Sequence[str]) -> list[str]:
+        return [name for name in header if FOLD_COLUMN.fullmatch(plain(name)) or plain(name) in ROLE_COLUMNS]
+
+    def _require_filled(self, cells: pd.Series, what: str, advice: str = "") -> pd.Series:
+        if len(rows := cells.index[cells == ""]):
+            raise InputError(f"{self.path}: {what} is blank in row {some(rows)}.{advice}")
+        return cells
+
+    def _a_row_a_split(self, ids: pd.Series, values: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
+        """One column gives each row's fold, or its role, or two give both."""
+        values = values.apply(_spelt)
+        roles = [name for name in values if name == "role" or _are_roles(values[name])]
+        folds = [name for name in values if name not in roles]
+        # `dataset` and its like may hold anything.
+        folds = [name for name in folds if FOLD_COLUMN.fullmatch(plain(name))] or ([] if roles else folds)
+        role, fold = self._one_of(roles, "role"), self._one_of(folds, "fold")
+        if role and fold and (values[fold].nunique() == 1 or (values.groupby(ids)[fold].nunique() > 1).any()):
+            own = self._require_filled(values[fold], f"`{fold}`")
+            return self._roles(ids, values[role]).assign(fold=own), []
+        used = role if role and (self.design == "fixed-split" or not fold) else fold
+        assert used
+        unused = [name for name in values if name != used]
+        notes = [f"The splits follow the column `{used}`, and not {some(unused)}. See --fold-column."] if unused else []
+        return (self._roles if used == role else self._folds)(ids, values[used]), notes
+
+    def _one_of(self, names: list[str], usual: str) -> str | None:
+        if len(names) > 1 and usual not in names:
+            raise InputError(f"{self.path}: any of {some(names)} may give the {usual}. Name one with --fold-column.")
+        return usual if usual in names else next(iter(names), None)
+
+    def _roles(self, ids: pd.Series, cells: pd.Series) -> pd.DataFrame:
+        self._require_filled(cells, f"`{cells.name}`")
+        roles = cells.map({word: role_of(word) for word in cells.unique()})
+        if (unknown := roles.isna()).any():
+            raise InputError(
+                f"{self.path}: `{cells.name}` must be {', '.join(ROLES)}, not {quoted(cells[unknown].unique())}; "
+                f"see row {some(cells.index[unknown])}."
+            )
+        return entries_of(ids, str(ids.name), roles.astype(int))
+
+    def _folds(self, ids: pd.Series, cells: pd.Series) -> pd.DataFrame:
+        self._require_filled(cells, f"`{cells.name}`", " Give each patient a fold, or -1 for one who only trains.")
+        words = set(cells.unique())
+        training = {word for word in words if word == ALWAYS_IN_TRAINING or role_of(word) == TRAIN}
+        folds = words - training
+        numbered = set(filter(str.isdigit, folds)) or {word for word in folds if word[-1].isdigit() and word[0] != "-"}
+        if odd := {word for word in folds - numbered if numbered or word.startswith("-") or role_of(word) is not None}:
+            raise InputError(
+                f"{self.path}: `{cells.name}` has {quoted(odd)} beside its folds "
+                f"(row {some(cells.index[cells.isin(odd)])}). "
+                "Each patient needs a fold, or -1 to only train. Take a separate test set out of the cohort, and "
+                "score it with `cvrunner predict`."
+            )
+        if not folds:
+            raise InputError(f"{self.path}: `{cells.name}` holds out no patient.")
+        trains = cells.isin(training)
+        entries = entries_of(ids, str(ids.name), trains.map({True: TRAIN, False: TEST}), listed_once=True)
+        return entries.assign(fold=cells.mask(trains, min(folds)))
+
+    def _a_column_a_fold(self, ids: pd.Series, values: pd.DataFrame) -> pd.DataFrame:
+        values = values.apply(_spelt)
+        if _are_marks(values):
+            marks = values.map(MARKS.__getitem__)
+            # The mark that each patient has once is the one that holds it out.
+            held_out = next((each for each in (marks, ~marks) if (each.sum(axis=1) <= 1).all()), None)
+            if held_out is None:
+                raise InputError(f"{self.path}: each patient must be marked in just one of {some(values)}.")
+            values = held_out.map({True: "test", False: "train"}.__getitem__)
+        if all(_are_roles(values[name]) for name in values):
+            return pd.concat(self._roles(ids, values[name]).assign(fold=name) for name in values)
+        return pd.concat(self._folds(ids, values[name]).assign(repeat=name) for name in values)
+
+    def _marked_roles(self, ids: pd.Series, by_role: pd.DataFrame) -> pd.DataFrame:
+        """CLAM's splits_K_bool.csv"""
+        marks = by_role.apply(_spelt).map(MARKS.__getitem__)
+        return pd.concat(entries_of(ids[marks[name]], str(ids.name), _role(name)) for name in marks)
+
+
+def _ids_under_roles(by_role: pd.DataFrame) -> pd.DataFrame:
+    """CLAM's splits_K.csv"""
+    columns = (cells[cells != ""] for _, cells in by_role.items())
+    return pd.concat(entries_of(ids, "", _role(str(ids.name))) for ids in columns)
+
+
+def _role(name: str) -> int:
+    role = role_of(name)
+    assert role is not None
+    return role
+
+
+def _wide_columns(header: Sequence[str]) -> list[str]:
+    return [name for name in header if ONE_FOLDS_COLUMN.fullmatch(plain(name))]
+
+
+def _spelt(cells: pd.Series) -> pd.Series:
+    return whole_numbers(blanked(cells).str.normalize("NFKC").str.lower().str.replace("^[−–]", "-", regex=True))
+
+
+def _are_roles(cells: pd.Series) -> bool:
+    """Whether the column says more than who trains, and numbers no folds."""
+    words = set(cells.unique()) - {""}
+    return bool(set(map(role_of, words)) - {TRAIN, None}) and not any(word[-1].isdigit() for word in words)
+
+
+def _are_marks(cells: pd.DataFrame) -> bool:
+    return bool(cells.apply(_spelt).isin(list(MARKS)).all(axis=None))

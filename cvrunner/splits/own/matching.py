@@ -1,0 +1,119 @@
+"""Finds the patient behind each id of a split file, and refuses a split that cuts a patient, a group or a site."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import PurePosixPath
+
+import numpy as np
+import pandas as pd
+
+from cvrunner.cohort.ids import alike_ids
+from cvrunner.cohort.image_paths import EXTENSION
+from cvrunner.cohort.sheets import whole_numbers
+from cvrunner.core.errors import InputError
+from cvrunner.core.phrases import bullets, counted, some
+from cvrunner.splits.members import ROLES, TRAIN, block_column
+from cvrunner.splits.own.layouts import PLACES
+
+NNUNET_CHANNEL = re.compile(r"_\d{4}$")
+MOST_SHOWN = 20
+
+
+@dataclass(frozen=True)
+class Names:
+    """All that a split file may call a cohort's patients."""
+
+    images: pd.DataFrame
+    patient_column: str = "patient"
+    image_column: str = "image"
+    unit_columns: Sequence[str] = ()
+
+    @property
+    def columns(self) -> list[str]:
+        return ["patient", self.patient_column, self.image_column, "image", *self.unit_columns]
+
+    def patients(self, ids: pd.Series, column: str) -> pd.Series:
+        """NaN for an id that names nobody, or several."""
+        by_id = self._lookup(self.images["patient"])
+        if column in ("patient", self.patient_column):
+            return ids.map(by_id)
+        # pandas writes a column of numbers with gaps as 1.0, 2.0.
+        by_id, of_parts = ids.map(by_id).fillna(whole_numbers(ids).map(by_id)), _file_names(whole_numbers(ids))
+        ways = [of_parts.map(lookup) for lookup in self._of_files]
+        ways += [ids.map(self._lookup(self.images["unit"]))] if "unit" in self.images else []
+        ways = ways if column in (self.image_column, "image") else [by_id, *ways]
+        best, *others = sorted(ways, key=lambda found: -found.count())
+        if not column and any(other.count() == best.count() > 0 and not other.equals(best) for other in others):
+            raise InputError("The split's ids fit both the patients and the images. Name their column in a header.")
+        return best
+
+    @cached_property
+    def _of_files(self) -> list[pd.Series]:
+        """An image's path, its name, that without nnU-Net's channel, and its folder, as for a slide's tiles."""
+        paths = _file_names(self.images["image"])
+        names = paths.str.replace(r"^.*/", "", regex=True)
+        folders = _file_names(self.images["image"].map(lambda path: PurePosixPath(path).parent.name))
+        return [self._lookup(each) for each in (paths, names, names.map(lambda n: NNUNET_CHANNEL.sub("", n)), folders)]
+
+    def _lookup(self, names: pd.Series) -> pd.Series:
+        pairs = pd.DataFrame({"name": names, "patient": self.images["patient"]}).drop_duplicates()
+        return pairs.drop_duplicates("name", keep=False).set_index("name")["patient"]
+
+
+def _file_names(paths: pd.Series) -> pd.Series:
+    """Without case, and without extensions such as `.svs.png`."""
+    paths = paths.str.replace("\\", "/").str.lower().str.normalize("NFC").str.removeprefix("./")
+    return paths.map({path: EXTENSION.sub("", EXTENSION.sub("", path)) for path in paths.unique()}).astype("str")
+
+
+def matched(entries: pd.DataFrame, names: Names, name: str) -> tuple[pd.DataFrame, list[str]]:
+    """With each entry's `patient`, and a note on the ids that have none."""
+    found = [names.patients(own["id"], str(column)) for column, own in entries.groupby("column")]
+    entries = entries.assign(patient=pd.concat(found))
+    if not len(strangers := entries.loc[entries["patient"].isna(), "id"].unique()):
+        return entries, []
+    return entries, [f"{name} names {counted(len(strangers), 'id')} that the cohort lacks: {some(strangers, 5)}."]
+
+
+def role_grid(entries: pd.DataFrame, units: pd.DataFrame, name: str) -> pd.DataFrame:
+    """A row a split and a column a unit, which is named after its patient. Each cell is a role."""
+    splits = pd.MultiIndex.from_frame(entries[PLACES].drop_duplicates()).sort_values()
+    strangers, block = entries.loc[entries["patient"].isna(), "id"].unique(), block_column(units)
+    blocks = units.groupby("patient")[block].first()
+    known = entries.dropna(subset="patient").drop_duplicates([*PLACES, "patient", "role"]).join(blocks, on="patient")
+    once = bool(entries["listed_once"].all())
+    within = ["repeat"] if once else PLACES
+    known["side"] = known["fold"].where(known["role"] != TRAIN, -1) if once else known["role"]
+
+    listed = known.drop_duplicates([*within, "patient"])["patient"].value_counts().reindex(blocks.index)
+    problems = list(_cuts(known, within, block, once))
+    if len(absent := listed.index[listed != entries.groupby(within).ngroups]):
+        problems.append(f"these patients of the cohort are missing, everywhere or in places: {some(absent)}")
+    if problems:
+        problems += (
+            [f"these {len(strangers):,} ids are not in the cohort: {some(strangers, 5)}"] if len(strangers) else []
+        )
+        problems += filter(None, [alike_ids([*absent, *strangers])])
+        raise InputError(bullets(f"The splits in {name} cannot be used:", problems))
+    grid = known.pivot(index=PLACES, columns="patient", values="role").reindex(splits).fillna(TRAIN)
+    return grid[units["patient"]].astype(np.int64)
+
+
+def _cuts(known: pd.DataFrame, within: list[str], block: str, once: bool) -> Iterator[str]:
+    torn = known[known.groupby([*within, "patient"])["side"].transform("nunique") > 1]
+    if once:
+        for patient, rows in list(torn.groupby("patient"))[:MOST_SHOWN]:
+            yield f"patient {patient} is cut: it has more than one fold ({some(rows['where'], 6)})"
+    elif len(torn):
+        roles = torn.groupby([*within, "patient"])["role"].agg(frozenset).reset_index()
+        for one, other in ((0, 2), (0, 1), (1, 2)):
+            if len(who := roles.loc[roles["role"].map({one, other}.issubset), "patient"].unique()):
+                are = "patient is" if len(who) == 1 else "patients are"
+                yield f"{len(who):,} {are} in both {ROLES[one]} and {ROLES[other]}: {some(who, MOST_SHOWN)}"
+    whole = known[~known["patient"].isin(torn["patient"])]
+    cut = whole[whole.groupby([*within, block])["side"].transform("nunique") > 1]
+    for name, rows in list(cut.groupby(block))[:MOST_SHOWN]:
+        shown = some(rows.drop_duplicates([*within, "side"])["where"], 6)
+        yield f"{block} {name} is cut: it has more than one {'fold' if once else 'role'} ({shown})"
