@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test lint gpu-check gpu-wheels
+.PHONY: install demo test lint gpu-check gpu-wheels cluster-files
 
 install: .venv/installed
 
@@ -39,3 +39,9 @@ GPU_PYTHON ?= 3.12
 gpu-wheels:
 	$(PYTHON) -m pip download --quiet --dest wheels --only-binary :all: --python-version $(GPU_PYTHON) \
 		--platform manylinux_2_17_x86_64 'pydantic>=2.10' 'filelock>=4.7'
+
+# What `ray up` copies to every node.
+cluster-files: install
+	rm -f dist/cluster/cvrunner-*.whl
+	$(BIN)/python -m pip wheel --quiet --no-deps --wheel-dir dist/cluster .
+	cp configs/constraints.txt dist/cluster/

@@ -30,8 +30,9 @@ available_node_types:
     resources: {CPU: 0}
     node_config:
       InstanceType: m6i.2xlarge
-      # Supplies Docker and the NVIDIA driver; all else comes from the pinned container and packages.
-      ImageId: &image resolve:ssm:/aws/service/deeplearning/ami/x86_64/base-oss-nvidia-driver-gpu-ubuntu-24.04/latest/ami-id
+      # EDIT. It supplies Docker and the NVIDIA driver; docs/clusters.md has the command that finds its id.
+      # The head's role may not read SSM, so it could start no worker from a name that EC2 has to look up there.
+      ImageId: &image ami-EDIT
       # EDIT. Without a group of your own, Ray makes one that opens SSH to everyone.
       SecurityGroupIds: &groups [sg-EDIT]
       BlockDeviceMappings: &disk
@@ -49,13 +50,12 @@ available_node_types:
       InstanceMarketOptions: {MarketType: spot}
 
 file_mounts:
-  ~/cvrunner: .
+  # `make cluster-files` fills it. Every node gets a copy, so it holds no data and no environment.
+  ~/cvrunner: dist/cluster
   ~/.ray/auth_token: ~/.ray/auth_token
-rsync_exclude: ["**/.git"]
-rsync_filter: [.gitignore]
 
 setup_commands:
-  - pip install --constraint ~/cvrunner/configs/constraints.txt ~/cvrunner
+  - pip install --constraint ~/cvrunner/constraints.txt ~/cvrunner/*.whl
 head_setup_commands:
   - pip install boto3
 worker_setup_commands: []

@@ -12,14 +12,13 @@ auth:
   ssh_user: researcher  # EDIT
 
 file_mounts:
-  ~/cvrunner: .
+  # `make cluster-files` fills it. Every node gets a copy, so it holds no data and no environment.
+  ~/cvrunner: dist/cluster
   ~/.ray/auth_token: ~/.ray/auth_token
-rsync_exclude: ["**/.git"]
-rsync_filter: [.gitignore]
 
 setup_commands:
   - python3.11 -m venv ~/cvrunner-env
-  - ~/cvrunner-env/bin/pip install --constraint ~/cvrunner/configs/constraints.txt ~/cvrunner
+  - ~/cvrunner-env/bin/pip install --constraint ~/cvrunner/constraints.txt ~/cvrunner/*.whl
   # The launcher's commands run in a shell that reads ~/.bashrc.
   - >-
     grep -q cvrunner-env ~/.bashrc ||
@@ -30,7 +29,10 @@ worker_setup_commands: []
 
 head_start_ray_commands:
   - ray stop
-  - ray start --head --port=6379 --dashboard-host=127.0.0.1 --autoscaling-config=~/ray_bootstrap_config.yaml
+  # The second autoscaler counts the head among the workers, and would leave one of these machines idle.
+  - >-
+    RAY_enable_autoscaler_v2=0
+    ray start --head --port=6379 --dashboard-host=127.0.0.1 --autoscaling-config=~/ray_bootstrap_config.yaml
 worker_start_ray_commands:
   - ray stop
   - ray start --address=$RAY_HEAD_IP:6379

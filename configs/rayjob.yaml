@@ -1,4 +1,4 @@
-# A KubeRay RayJob. See docs/clusters.md. Never launched.
+# A RayJob, for KubeRay 1.5.1 or later. See docs/clusters.md. Never launched.
 # Each retry is a new Ray cluster, so the images and the run folder live on a volume, which only the head mounts.
 apiVersion: ray.io/v1
 kind: RayJob

@@ -20,7 +20,18 @@ export RAY_USAGE_STATS_ENABLED=0 RAY_USAGE_STATS_REPORT_URL=http://127.0.0.1:9/
 head="$(hostname)"
 port=6379
 started=()
+driver=
 trap 'kill "${started[@]}" 2>/dev/null || true' EXIT
+
+# Whether cvrunner was stopped with work left. It gets the time to say so in its run folder.
+stop_driver() {
+    [ -n "$driver" ] || return 0
+    kill -TERM "$driver" 2>/dev/null || true
+    ! wait "$driver"
+}
+trap 'if stop_driver; then scontrol requeue "$SLURM_JOB_ID"; fi; exit 0' USR1
+# scancel or preemption. SLURM itself requeues a preempted job.
+trap 'stop_driver || exit 0; exit 143' TERM
 
 ray start --head --block --port="$port" --include-dashboard=false --num-cpus="$SLURM_CPUS_ON_NODE" &
 started+=($!)
@@ -37,12 +48,6 @@ if [ "$SLURM_JOB_NUM_NODES" -gt 1 ]; then
     started+=($!)
 fi
 
-requeue() {
-    kill -TERM "$driver"
-    wait "$driver" || scontrol requeue "$SLURM_JOB_ID"
-    exit 0
-}
-trap requeue USR1
 # In the background, because bash runs a trap only between commands or during `wait`.
 cvrunner "$@" --address "$head:$port" &
 driver=$!

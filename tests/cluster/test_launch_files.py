@@ -4,12 +4,14 @@ import os
 import shlex
 import signal
 import subprocess
+from importlib.metadata import requires
 from pathlib import Path
 
 import pytest
+from packaging.requirements import Requirement
 from ruamel.yaml import YAML
 
-from tests.cluster.ray_private import as_the_launcher_reads
+from tests.cluster.ray_private import as_ray_up_sends, as_the_launcher_reads
 from tests.studies import invoke, wait_until
 
 ROOT = Path(__file__).parents[2]
@@ -48,8 +50,15 @@ def test_every_file_pins_one_ray():
     assert read("configs/rayjob.yaml")["spec"]["rayClusterSpec"]["rayVersion"] == pins["ray"]
 
 
-@pytest.mark.parametrize(("driver", "status", "requeued"), [("exit 1", 1, False), ("exec sleep 600", 0, True)])
-def test_the_slurm_script_requeues_at_its_time_limit_and_not_on_failure(tmp_path, driver, status, requeued):
+@pytest.mark.parametrize(
+    ("driver", "sent", "status", "requeued"),
+    [
+        ("exit 1", None, 1, False),
+        ("exec sleep 600", signal.SIGUSR1, 0, True),
+        ("exec sleep 600", signal.SIGTERM, 143, False),
+    ],
+)
+def test_the_slurm_script_requeues_at_its_time_limit_and_not_on_failure(tmp_path, driver, sent, status, requeued):
     """SLURM, Ray and cvrunner are stand-ins here: this checks the script's own logic."""
     log = tmp_path / "log"
     bodies = {
@@ -66,8 +75,8 @@ def test_the_slurm_script_requeues_at_its_time_limit_and_not_on_failure(tmp_path
         ["bash", ROOT / "configs/slurm.sbatch", "cv"], env=slurm | {"PATH": f"{tmp_path}:{os.defpath}"}
     )
     wait_until(lambda: log.exists() and "cvrunner cv --address" in log.read_text())
-    if requeued:
-        job.send_signal(signal.SIGUSR1)
+    if sent:
+        job.send_signal(sent)
     assert job.wait(60) == status
     assert ("scontrol requeue 7" in log.read_text()) == requeued
 
@@ -86,3 +95,26 @@ def test_the_ray_job_runs_a_valid_command_on_its_own_cluster(cohort, tmp_path, m
     ((study, config),) = ((each, each.config) for each in studies)
     assert (study.design, config.folds, config.repeats, len(study.declared) > 0) == ("cv", 5, 3, True)
     assert (config.data, config.out, config.executor) == (cohort, tmp_path, "ray")
+
+
+def test_the_pins_suit_every_installed_package():
+    pins = dict(line.split("==") for line in (ROOT / "configs/constraints.txt").read_text().splitlines()[1:])
+    needs = [
+        Requirement(text) for name in (*pins, "cvrunner", "mlflow", "tensorboard") for text in requires(name) or ()
+    ]
+    binding = [need for need in needs if need.name in pins and (not need.marker or need.marker.evaluate({"extra": ""}))]
+    assert "pyarrow" in {need.name for need in binding}
+    assert [str(need) for need in binding if pins[need.name] not in need.specifier] == []
+
+
+@pytest.mark.parametrize("name", ["cluster.yaml", "configs/on-premise.yaml"])
+def test_nodes_get_only_the_wheel_and_the_token(name):
+    assert set(read(name)["file_mounts"].values()) == {"dist/cluster", "~/.ray/auth_token"}
+    assert "resolve:ssm" not in str(read(name))
+
+
+def test_the_head_on_premises_starts_the_autoscaler_that_uses_every_machine(tmp_path):
+    (tmp_path / "ray").write_text('#!/bin/sh\necho "$1 $RAY_enable_autoscaler_v2"\n')
+    (tmp_path / "ray").chmod(0o755)
+    start = as_ray_up_sends(read("configs/on-premise.yaml")["head_start_ray_commands"])[-1]
+    assert subprocess.check_output(["/bin/sh", "-c", start], env={"PATH": str(tmp_path)}, text=True) == "start 0\n"
