@@ -1,10 +1,11 @@
 """Time and memory of whole frozen runs on large stand-in cohorts: python -m benchmarks.scale PATH [full|small]
 
-`full` is 7,909 files of 700 × 460, each a shifted copy of one of the images under PATH; `small` is 7,909 and then
-79,090 synthetic files of 70 × 46. Their labels mean nothing.
+`full` is files of 700 × 460, each a shifted copy of one of the images under PATH; `small` is 7,909 and then 79,090
+synthetic files of 70 × 46. Their labels mean nothing.
 """
 
-import subprocess
+import argparse
+import json
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -13,17 +14,26 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
+import pandas as pd
 import psutil
 from PIL import Image
 
 BREAKHIS, PATIENTS = 7909, 82
+# A line of the log by which each stage is known to have begun
+STAGES = {
+    "decoding": "Decoding",
+    "Ray": "Starting Ray",
+    "embedding": "to do,",
+    "probes": " member 0.",
+    "report": "Writing",
+}
 
 
 def write_cohort(root, count, picture):
     root.mkdir()
 
     def write(n):
-        patient = n % (PATIENTS * count // BREAKHIS)
+        patient = n % max(PATIENTS * count // BREAKHIS, PATIENTS)
         name = f"SOB_{'B_F' if patient % 10 < 3 else 'M_DC'}-00-{patient}-{(40, 100, 200, 400)[n // 7 % 4]}-{n}.png"
         picture(n).save(root / name, compress_level=1)
 
@@ -31,32 +41,53 @@ def write_cohort(root, count, picture):
         list(pool.map(write, range(count)))
 
 
-def measure(what, data, *flags):
-    """Memory is the peak over all of the command's processes, with each shared page counted once."""
-    command = [sys.executable, "-m", "cvrunner", "cv", "--frozen", "--data", data, "--out", f"{data}-run", *flags]
-    started, peak, process = time.monotonic(), 0, psutil.Popen(command, stdout=subprocess.DEVNULL)
+def measure(data, out, checkout, flags):
+    """Seconds, and the peak memory over all of the command's processes, with each shared page counted once."""
+    command = [sys.executable, "-m", "cvrunner", "cv", "--frozen", "--data", data, "--out", out, *flags]
+    started, peak, stages = time.monotonic(), 0, {}
+    process = psutil.Popen(command, cwd=checkout, stdout=(log := out.with_suffix(".log")).open("w"))
     while process.poll() is None:
         with suppress(psutil.Error):
             peak = max(peak, sum(each.memory_full_info().pss for each in (process, *process.children(recursive=True))))
+        text = log.read_text()
+        stages = {name: time.monotonic() - started for name, line in STAGES.items() if line in text} | stages
         with suppress(psutil.TimeoutExpired):
             process.wait(2)
     if process.returncode:
-        sys.exit(f"{what} failed")
-    print(f"{what}: {time.monotonic() - started:.0f} s, {peak / 1e9:.1f} GB", flush=True)
+        sys.exit(f"The run in {checkout} failed.")
+    begun = ", ".join(f"{name} at {stages[name]:.0f}" for name in STAGES if name in stages)
+    print(f"  {checkout}: {time.monotonic() - started:.0f} s ({begun}), {peak / 1e9:.1f} GB", flush=True)
+    return pd.read_csv(out / "report/patients.csv").query("method == 'mean'")["probability"]
 
 
+def side_by_side(what, data, checkouts, *flags):
+    print(what, flush=True)
+    first, *others = (measure(data, Path(f"{data}-{n}"), checkout, flags) for n, checkout in enumerate(checkouts))
+    for other in others:
+        print(f"  the patients' mean probabilities differ by at most {(first - other).abs().max():.2g}")
+
+
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("path", type=Path)
+parser.add_argument("sizes", nargs="*", default=["full", "small"])
+parser.add_argument("--against", type=Path, nargs="*", default=[], help="other checkouts to run beside this one")
+parser.add_argument("--images", type=int, default=BREAKHIS, help="of `full`")
+parser.add_argument("--precision", default="auto")
+given = parser.parse_args()
 with TemporaryDirectory() as temporary:
-    folder, random = Path(temporary), np.random.default_rng(0)
-    if "small" not in sys.argv[2:]:
-        real = [np.asarray(Image.open(path).convert("RGB")) for path in sorted(Path(sys.argv[1]).rglob("*.png"))[:400]]
+    folder, random, checkouts = Path(temporary), np.random.default_rng(0), [Path.cwd(), *given.against]
+    (config := folder / "config.yaml").write_text(json.dumps({"precision": given.precision}))
+    if "full" in given.sizes:
+        real = [np.asarray(Image.open(path).convert("RGB")) for path in sorted(given.path.rglob("*.png"))[:400]]
         real = [pixels for pixels in real if pixels.shape[:2] == (460, 700)]
+        data = folder / "full"
         write_cohort(
-            folder / "full", BREAKHIS, lambda n: Image.fromarray(np.roll(real[n % len(real)], n // len(real) * 23, 1))
+            data, given.images, lambda n: Image.fromarray(np.roll(real[n % len(real)], n // len(real) * 23, 1))
         )
-        measure("frozen ResNet-50, 5 × 3, 7,909 images of 700 × 460", folder / "full", "--backbone", "resnet50.a1_in1k")
-    if "full" not in sys.argv[2:]:
-        for count in (BREAKHIS, 10 * BREAKHIS):
-            data = folder / str(count)
-            write_cohort(data, count, lambda _: Image.fromarray(random.integers(256, size=(46, 70, 3), dtype=np.uint8)))
-            flags = "--backbone", "resnet18.a1_in1k", "--image-size", "32"
-            measure(f"frozen ResNet-18 at 32 pixels, 5 × 3, {count:,} images", data, *flags)
+        what = f"frozen ResNet-50, 5 × 3, {given.images:,} images of 700 × 460"
+        side_by_side(what, data, checkouts, "--backbone", "resnet50.a1_in1k", "--config", config)
+    for count in (BREAKHIS, 10 * BREAKHIS) if "small" in given.sizes else ():
+        data = folder / str(count)
+        write_cohort(data, count, lambda _: Image.fromarray(random.integers(256, size=(46, 70, 3), dtype=np.uint8)))
+        flags = "--backbone", "resnet18.a1_in1k", "--image-size", "32", "--config", config
+        side_by_side(f"frozen ResNet-18 at 32 pixels, 5 × 3, {count:,} images", data, checkouts, *flags)

@@ -59,3 +59,18 @@ def pytest_collection_finish():
     # statsmodels and accelerate collect garbage often, and each time would walk all that the imports made.
     gc.freeze()
     gc.set_threshold(50_000)
+
+
+@pytest.fixture(scope="module")
+def blank_figures():
+    """For tests of which files are written: every figure but that of the example images is an empty page."""
+    from matplotlib.figure import Figure
+
+    from cvrunner.report import figures
+    from cvrunner.report.figures.style import Drawing
+
+    with pytest.MonkeyPatch.context() as patch:
+        for registry in (figures.OF_PATIENTS, figures.OF_RUNS, figures.OF_SEARCHES):
+            for name in set(registry) - {"examples"}:
+                patch.setitem(registry, name, (registry[name][0], lambda _: Drawing(Figure((0.5, 0.5)), "")))
+        yield

@@ -20,7 +20,7 @@ FIGURES = "gpu-check.md"
 SECONDS_IN_ALL, SECONDS_A_STEP = 560, 200
 TESTS = "tests/models/test_gpu.py", "tests/models/test_speed_ups.py"
 # The quick ones first: compiling may use up the time.
-SPEED_UPS = [], ["images_on_gpu"], ["pack_gpus"], ["compile"], ["compile", "images_on_gpu"]
+SPEED_UPS = [], ["images_on_gpu"], ["cudnn_benchmark"], ["pack_gpus"], ["compile"], ["compile", "images_on_gpu"]
 NO_CARD = "**There is no CUDA card.** The same steps ran at a tiny size on the CPU, and say nothing of any GPU."
 
 

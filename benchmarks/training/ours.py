@@ -26,7 +26,7 @@ from cvrunner.sources.decoding import decode_all
 from cvrunner.sources.pixel_cache import shrink, write_pixels
 from cvrunner.sources.scaling import Scale
 
-SPEED_UPS = ("compile", "images_on_gpu")
+SPEED_UPS = ("compile", "images_on_gpu", "cudnn_benchmark")
 
 
 def run(job: Job, compiled: bool) -> Measured:

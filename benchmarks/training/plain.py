@@ -43,10 +43,10 @@ class Images(Dataset):
         return image, *torch.tensor([self.examples.labels[index], self.examples.weights[index]], dtype=torch.float32)
 
 
-def loaders(job: Job, fit: Fit, **options: object) -> list[DataLoader]:
+def loaders(job: Job, fit: Fit, workers: int | None = None, **options: object) -> list[DataLoader]:
     """Training, validation and test."""
     return [
-        DataLoader(Images(job, part, how), BATCH, how is TRAINING, num_workers=joblib.cpu_count(), **options)
+        DataLoader(Images(job, part, how), BATCH, how is TRAINING, num_workers=workers or joblib.cpu_count(), **options)
         for part, how in ((fit.train, TRAINING), (fit.validation, EVALUATION), (fit.test, EVALUATION))
     ]
 
@@ -57,12 +57,12 @@ def logits_of(network: torch.nn.Module, loader: DataLoader) -> torch.Tensor:
     return torch.cat([network(images.to(DEVICE))[:, 0].cpu() for images, _, _ in loader])
 
 
-def train(job: Job, fit: Fit, epochs: int) -> list[dict[str, float]]:
+def train(job: Job, fit: Fit, epochs: int, workers: int | None = None) -> list[dict[str, float]]:
     torch.manual_seed(fit.seed)
     network = timm.create_model(job.backbone, pretrained=job.pretrained, num_classes=1).to(DEVICE)
     optimiser = torch.optim.Adam(network.parameters(), job.recipe.learning_rate, weight_decay=job.recipe.weight_decay)
     schedule = torch.optim.lr_scheduler.ReduceLROnPlateau(optimiser, "max", factor=0.5, patience=2)
-    training, validation, test = loaders(job, fit)
+    training, validation, test = loaders(job, fit, workers)
     history, best = [], {}
     for _ in range(epochs):
         started, total = time.time(), 0.0
@@ -79,7 +79,7 @@ def train(job: Job, fit: Fit, epochs: int) -> list[dict[str, float]]:
         if all(facts["validation_macro_f1"] > earlier["validation_macro_f1"] for earlier in history):
             best = copy.deepcopy(network.state_dict())
         schedule.step(facts["validation_macro_f1"])
-        history.append(facts)
+        history.append(facts | {"seconds": time.time() - started})
     network.load_state_dict(best)
     logits_of(network, test)
     return history

@@ -46,7 +46,7 @@ def exit_status() -> Iterator[None]:
     except OSError as error:
         typer.echo(printable(f"Error: {error}"), err=True)
         raise typer.Exit(1) from None
-    except (KeyboardInterrupt, SystemExit):  # once Ray runs, it turns SIGTERM into SystemExit
+    except (KeyboardInterrupt, SystemExit):  # while Ray starts, it turns SIGTERM into SystemExit
         typer.echo("Stopped. Repeat the command to carry on.", err=True)
         raise typer.Exit(130) from None
 
@@ -159,6 +159,22 @@ def compare(
 
     with exit_status():
         _show(compare(named(sources), reference, out, _config(ece_bins=ece_bins, seed=seed, **settings)), out)
+
+
+@app.command()
+@with_flags({"Machines": {key: SHARED_FLAGS["Machines"][key] for key in ("address", "executor")}})
+def doctor(
+    out: Annotated[Path, typer.Option(help="Where the run folder will be.")] = Path("results"), **settings: Any
+) -> None:
+    """Check every node's versions, cards, memory and disks, with a real training step. Fails if a study would."""
+    from cvrunner.commands.doctor import doctor
+    from cvrunner.report.terminal import console, show_checks
+
+    with exit_status():
+        places = doctor(_config(out=out, **settings))
+    rows = [(place, each.name, each.state, each.result, each.advice) for place, own in places.items() for each in own]
+    show_checks(rows, console())
+    raise typer.Exit(any(each.state == "fault" for own in places.values() for each in own))
 
 
 @app.command()

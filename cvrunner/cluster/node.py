@@ -15,6 +15,8 @@ from typing import Any
 from threadpoolctl import threadpool_limits
 
 from cvrunner.cluster.resources import Request
+from cvrunner.core.cards import card_fault
+from cvrunner.core.errors import TaskError
 
 Place = dict[str, Any]  # where and when something was computed; it goes into fit.json
 
@@ -47,6 +49,8 @@ def perform(
     """Yields (event, where it happened), beginning with an event of None. It leaves the process as it found it."""
     import torch
 
+    if node.cards and (fault := card_fault()):
+        raise TaskError(f"On {socket.gethostname()}: {fault}")
     place = {
         "host": socket.gethostname(),
         "node": node.name,

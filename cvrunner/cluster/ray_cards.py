@@ -11,7 +11,7 @@ from typing import Any
 import ray
 from ray.exceptions import RayError
 
-from cvrunner.cluster.ray_worker import perform_on_worker
+from cvrunner.cluster.ray_worker import OWN_PROCESS, perform_on_worker
 from cvrunner.cluster.resources import Request
 from cvrunner.core.errors import RunError
 
@@ -25,6 +25,11 @@ class CardWorker:
 
     def perform(self, *arguments: Any) -> Iterator[Any]:
         yield from perform_on_worker(*arguments)
+
+
+def card_worker(request: Request, **options: Any) -> Any:
+    resources = {"num_cpus": request.cpus, "num_gpus": request.gpus, "memory": request.memory or None}
+    return CardWorker.options(**resources, **OWN_PROCESS, **options).remote()  # type: ignore[attr-defined]
 
 
 class Cards:
@@ -52,7 +57,7 @@ class Cards:
             if missing[request] < 0:
                 ray.kill(self.starting.pop(reference)[1])
         for request in missing.elements():
-            actor = CardWorker.options(num_cpus=request.cpus, num_gpus=request.gpus).remote()  # type: ignore[attr-defined]
+            actor = card_worker(request)
             self.starting[actor.ready.remote()] = request, actor
         for worker in [each for each in self._idle if each[0] not in later]:
             self._idle.remove(worker)

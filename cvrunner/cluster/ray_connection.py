@@ -2,12 +2,16 @@
 
 import logging
 import os
+import signal
 import socket
 import sys
 import tempfile
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+
+import psutil
 
 from cvrunner.cluster.resources import local_resources
 from cvrunner.core.errors import InputError
@@ -15,6 +19,8 @@ from cvrunner.core.errors import InputError
 NOWHERE = "http://127.0.0.1:9"
 # Ray puts sockets under the temporary folder, and a socket's path holds about 100 characters.
 LONGEST_TEMP_PATH = 24
+# Only checkpoints and results pass through the object store. Ray's default of 30 % would be taken from the fits.
+STORE_SHARE, MOST_STORE_BYTES = 0.1, 2e9
 NO_REPORTS = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_USAGE_STATS_REPORT_URL": f"{NOWHERE}/",
@@ -64,10 +70,21 @@ def environment(values: dict[str, str]) -> Iterator[None]:
 
 
 @contextmanager
+def _own_sigterm() -> Iterator[None]:
+    """`ray.init` installs a handler that aborts the process, before it can record that it was stopped."""
+    handler = signal.getsignal(signal.SIGTERM)
+    try:
+        yield
+    finally:
+        if handler is not None and threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, handler)
+
+
+@contextmanager
 def connected(address: str | None) -> Iterator[None]:
     """A Ray that the caller started is used as it is, and left running."""
     global _private
-    with environment(NO_REPORTS | ({} if address else LOOPBACK_ONLY | HUGE_PAGES)):
+    with environment(NO_REPORTS | ({} if address else LOOPBACK_ONLY | HUGE_PAGES)), _own_sigterm():
         import ray  # reads the environment as it is imported
 
         ours = not ray.is_initialized()
@@ -88,6 +105,12 @@ def connected(address: str | None) -> Iterator[None]:
             ray.shutdown()
 
 
+def short_temp_folder(system: str, usual: str) -> dict[str, str]:
+    """On Windows, Ray uses no socket files, and there is no /tmp."""
+    too_long = system != "win32" and len(usual) > LONGEST_TEMP_PATH and "RAY_TMPDIR" not in os.environ
+    return {"RAY_TMPDIR": "/tmp"} if too_long else {}
+
+
 def _start() -> None:
     import ray
 
@@ -95,12 +118,12 @@ def _start() -> None:
 
     keep_to_loopback()
     resources = local_resources()
-    long_path = len(tempfile.gettempdir()) > LONGEST_TEMP_PATH and "RAY_TMPDIR" not in os.environ
-    with environment({"RAY_TMPDIR": "/tmp"} if long_path else {}):
+    with environment(short_temp_folder(sys.platform, tempfile.gettempdir())):
         ray.init(
             address="local",
             num_cpus=int(resources["CPU"]),
             num_gpus=int(resources["GPU"]),
+            object_store_memory=int(min(STORE_SHARE * psutil.virtual_memory().available, MOST_STORE_BYTES)),
             include_dashboard=False,
             logging_level=logging.ERROR,
             log_to_driver=False,

@@ -1,8 +1,6 @@
 """Brings the driver's files to a node, once, with no shared file system."""
 
-import os
 import shutil
-import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,6 +8,7 @@ from pathlib import Path
 from filelock import FileLock
 
 from cvrunner.cluster.node import Node, SharedFile
+from cvrunner.cluster.node_facts import node_cache_root
 
 CHUNK_BYTES = 16 << 20
 
@@ -27,7 +26,7 @@ class Courier:
 
 
 def node_cache(node: str, run: str) -> Path:
-    return Path(os.environ.get("CVRUNNER_NODE_CACHE") or tempfile.gettempdir()) / f"cvrunner-{node[:16]}-{run}"
+    return node_cache_root() / f"cvrunner-{node[:16]}-{run}"
 
 
 def clear_node_cache(node: str, run: str) -> None:

@@ -1,4 +1,4 @@
-"""The one function that runs on a Ray worker."""
+"""The one function that runs on a Ray worker, and the options that it is sent with."""
 
 import gc
 from collections.abc import Iterator
@@ -8,11 +8,21 @@ from typing import Any
 
 import ray
 from ray import cloudpickle
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from cvrunner.cluster.node import Node, Place, perform
 from cvrunner.cluster.ray_files import RemoteNode, node_cache
 from cvrunner.cluster.resources import Request
 from cvrunner.cluster.tasks import Work
+
+# Ray shows every card to a task that asks for none, and torch's optimisers would then start CUDA on the first.
+# CUDA reads its mask once a process, so each kind of task has its own environment, and with it its own workers.
+NO_CARDS: dict[str, Any] = {"runtime_env": {"env_vars": {"CUDA_VISIBLE_DEVICES": ""}}}
+OWN_PROCESS: dict[str, Any] = {"runtime_env": {"env_vars": {"CVRUNNER_CARD_WORKER": "1"}}}
+
+
+def on_node(node: str) -> dict[str, Any]:
+    return {"scheduling_strategy": NodeAffinitySchedulingStrategy(node, soft=False)}
 
 
 @dataclass(frozen=True)

@@ -17,18 +17,26 @@ CPU_FITS_A_NODE = 4
 class Request:
     cpus: int = 1
     gpus: float = 0
+    memory: int = 0  # bytes; asked for only where it is what limits a node
 
     def slots(self, nodes: Sequence[Resources]) -> int:
         """How many such tasks the nodes hold at once."""
 
         def on(node: Resources) -> int:
             by_gpu = int(node.get("GPU", 0)) * int(1 / self.gpus + 1e-9) if self.gpus else math.inf
-            return int(min(node.get("CPU", 0) // self.cpus, by_gpu))
+            by_memory = node.get("memory", math.inf) // self.memory if self.memory else math.inf
+            return int(min(node.get("CPU", 0) // self.cpus, by_gpu, by_memory))
 
         return sum(map(on, nodes))
 
     def __str__(self) -> str:
-        return f"{counted(self.cpus, 'CPU')}" + (f" and {self.gpus:g} GPU" if self.gpus else "")
+        gpus, memory = f"{self.gpus:g} GPU" if self.gpus else "", f"{self.memory / 1e9:.1f} GB" if self.memory else ""
+        return " and ".join(filter(None, [counted(self.cpus, "CPU"), gpus, memory]))
+
+
+def card_share(fits: int) -> float:
+    """Rounded down to Ray's resolution, so that the shares never sum to more than a card."""
+    return 10_000 // fits / 10_000
 
 
 def fit_request(nodes: Sequence[Resources], fits: int, cpus: int | None, gpus: float | None) -> Request:

@@ -67,8 +67,10 @@ class Cohort:
         images, units = self.images, units_of(self.images)
         scored, positive, sites = counted(len(units), unit_noun(units)), "", ""
         if "label" in images:
-            counts = (f"{(units['label'] == n).sum():,} {name}" for n, name in enumerate(self.outcome.classes))
-            scored, positive = f"{scored} ({', '.join(counts)})", f"; positive class: {self.outcome.positive}"
+            scored, positive = (
+                f"{scored} ({self.outcome.counts(units['label'])})",
+                f"; positive class: {self.outcome.positive}",
+            )
         if "unit" in images:
             scored += f" of {counted(units['patient'].nunique(), 'patient')}"
         if self.site_column:

@@ -5,7 +5,6 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-import torch
 
 from cvrunner.audit.checks import Audit
 from cvrunner.audit.leak import folds_of_images, split_scores
@@ -17,7 +16,7 @@ from cvrunner.core.store import Store
 from cvrunner.core.units import unit_noun
 from cvrunner.engine.decoded import decode_cohort, temporary_inputs
 from cvrunner.engine.intake import inspect_cohort
-from cvrunner.models.device import best_precision
+from cvrunner.models.device import best_precision, has_card
 from cvrunner.models.embedding import embed
 from cvrunner.models.learners import learner_named
 from cvrunner.models.networks import choose_backbone, fetch
@@ -58,7 +57,7 @@ def audit(config: Config, cohort: Cohort, out: Path, scores: bool, progress: Pro
 
         progress.say(f"Embedding the images with {choice.name}, to score each way to split.")
         assert intake.decoded
-        gpu, rows = torch.cuda.is_available(), np.arange(len(cohort.images))
+        gpu, rows = has_card(), np.arange(len(cohort.images))
         precision = best_precision(gpu) if config.precision == "auto" else config.precision
         features = embed(backbone, precision, rows, intake.decoded.open(), weights, gpu)
 

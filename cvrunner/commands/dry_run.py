@@ -2,6 +2,7 @@
 
 from cvrunner.core.errors import InputError
 from cvrunner.core.progress import Progress
+from cvrunner.engine.admission import admit, largest_footprint, may_share
 from cvrunner.engine.estimate import describe_cost
 from cvrunner.engine.intake import inspect_cohort
 from cvrunner.engine.machines import Machines, open_executor, require_local_room
@@ -43,7 +44,12 @@ def dry_run(study: Study, progress: Progress) -> None:
         with Machines(config, count_fits(splits, study.arms), executor, progress) as machines:
             precision = machines.hardware()["precision"] if config.precision == "auto" else config.precision
             plan = Plan(study, intake.cohort.images, splits, backbones, precision)
-            speed_ups = SpeedUps(plan, machines, progress)
-            speed_ups.pack_cards()
-            for line in describe_cost(plan, speed_ups.timings(), machines.slots()):
+            speed_ups, footprint = SpeedUps(plan, machines, progress), None
+            timings = speed_ups.timings()
+            if trained := [arm for arm in plan.arms if not arm.is_frozen]:
+                compiled = speed_ups.arms_to_compile(list(plan.fits.values()))
+                footprint = largest_footprint(plan, trained, compiled, machines)
+                if may_share(plan, machines):
+                    admit(footprint, config.pack_gpus, machines, progress)
+            for line in describe_cost(plan, timings, footprint, machines.slots()):
                 progress.say(line)

@@ -19,9 +19,8 @@ from cvrunner.plan.study import Study
 from cvrunner.report.build import IN_RUN_FOLDER, report_run
 from cvrunner.report.patient_pictures import remove_patient_pictures
 from cvrunner.report.results import Results
-from cvrunner.report.tracking import require_trackers, track, tracked_names
+from cvrunner.report.tracking import Tracking, require_trackers, tracked_names, tracking
 from cvrunner.runs.folder import RunFolder
-from cvrunner.runs.record import RunRecord
 from cvrunner.runs.status_file import StatusFile
 
 
@@ -34,19 +33,21 @@ def run_study(study: Study, progress: Progress) -> Results:
 
     status = StatusFile(folder, progress)
     writes = [*IN_RUN_FOLDER, *thumbnail_names(study.cohort), *tracked_names(config)]
-    with folder.claimed(writes), status.recording_the_end(), tidy_scratch(folder):
-        plan, record = _train(study, folder, progress, status)
-        for key in plan.fits:
+    with (
+        folder.claimed(writes),
+        status.recording_the_end(),
+        tidy_scratch(folder),
+        tracking(folder, progress) as tracked,
+    ):
+        for key in _train(study, folder, progress, status, tracked).fits:
             folder.scratch.drop_checkpoint(key)
         folder.scratch.inputs.clear()  # the report may need their room
 
         progress.say("Writing the report.")
-        results = report_run(folder, draw=config.figures)
-        track(plan.config, {key: fit.title for key, fit in plan.fits.items()}, folder, record.identity)
-        return results
+        return report_run(folder, draw=config.figures)
 
 
-def _train(study: Study, folder: RunFolder, progress: Progress, status: StatusFile) -> tuple[Plan, RunRecord]:
+def _train(study: Study, folder: RunFolder, progress: Progress, status: StatusFile, tracked: Tracking) -> Plan:
     config = study.config
     backbones = fetch_backbones(study, folder)
     intake = take_in(study, folder, progress)
@@ -62,7 +63,7 @@ def _train(study: Study, folder: RunFolder, progress: Progress, status: StatusFi
         progress.tasks |= backlog.states()
         progress.say(f"{counted(len(backlog.fits), 'fit')} to do, {len(plan.fits) - len(backlog.fits)} reused.")
 
-        hardware = make_room(backlog, machines, speed_ups)
+        hardware = make_room(backlog, machines, speed_ups, progress)
         record = record_plan(plan, intake, hardware, folder)
         keep_frozen_backbones(plan, folder)
         if config.examples:
@@ -70,5 +71,7 @@ def _train(study: Study, folder: RunFolder, progress: Progress, status: StatusFi
         elif left := remove_patient_pictures(folder):
             progress.say(f"Warning: these files were changed by hand, and may still show patients: {some(left)}.")
 
-        work_off(backlog, partial(pixels_of, intake, study, folder, progress), machines, speed_ups, progress)
-    return plan, record
+        tracked.begin(plan.config, {key: fit.title for key, fit in plan.fits.items()}, record.identity)
+        pixels = partial(pixels_of, intake, study, folder, progress)
+        work_off(backlog, pixels, machines, speed_ups, progress, tracked.epoch_ended)
+    return plan

@@ -20,3 +20,7 @@ class RunError(QuotingError, RuntimeError):
 
 class TaskError(RuntimeError):
     """A task that would fail in the same way if it were tried again. The message says what to change."""
+
+
+class CardFull(TaskError):
+    """A task ran out of its card's memory. With fewer beside it, it may not."""

@@ -38,6 +38,11 @@ class Outcome:
     def positive(self) -> str:
         return self.classes[1]
 
+    def counts(self, labels: pd.Series) -> str:
+        """As in `3 benign, 5 malignant`."""
+        names = (name if name[:1].isalpha() else f"labelled {name}" for name in self.classes)
+        return ", ".join(f"{(labels == label).sum():,} {name}" for label, name in enumerate(names))
+
     def reversed(self) -> Self:
         return replace(self, classes=self.classes[::-1])
 

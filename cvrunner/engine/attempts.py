@@ -13,7 +13,7 @@ from cvrunner.engine.backlog import Backlog
 from cvrunner.engine.disk import is_full
 from cvrunner.engine.on_node import SharedItems, predict_again, train
 from cvrunner.engine.starting_weights import weights_file
-from cvrunner.models.fit import EpochEnd, FitJob, FitResult
+from cvrunner.models.fit import EpochEnd, FitJob, FitResult, History
 from cvrunner.plan.plan import PlannedFit
 
 
@@ -24,6 +24,7 @@ class Attempts:
     request: Request
     compile: bool
     progress: Progress
+    on_epoch: Callable[[str, History], None]  # of a fit, by its key
 
     def work(self, fit: PlannedFit, searched: dict[str, float] | None, checkpoint: str, pause: int = 0) -> Work:
         plan, folder, arm = self.backlog.plan, self.backlog.folder, fit.arm.searched(searched)
@@ -39,6 +40,7 @@ class Attempts:
             scored=plan.rows(fit.scored),
             compile=self.compile,
             images_on_gpu=plan.config.images_on_gpu and bool(self.request.gpus),
+            cudnn_benchmark=plan.config.cudnn_benchmark,
             checkpoint=folder.scratch.checkpoint(checkpoint),
             pause=pause,
         )

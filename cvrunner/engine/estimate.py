@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 from cvrunner.core.phrases import counted, duration
 from cvrunner.engine.disk import plan_bytes
+from cvrunner.models.footprint import Footprint
 from cvrunner.models.timing import Timing
 from cvrunner.plan.arms import Arm
 from cvrunner.plan.plan import Plan, PlannedFit
@@ -13,7 +14,6 @@ from cvrunner.sources.pixel_cache import cache_bytes
 
 # On a card; both are assumed. On a CPU, compiled steps measure no faster.
 COMPILE_SECONDS, COMPILED_SHARE_SAVED = 120, 0.25
-USABLE_SHARE_OF_CARD, CUDA_CONTEXT_BYTES, MOST_FITS_A_CARD = 0.85, 1e9, 4
 # Seconds of one core, at BreakHis's size
 FOLD_SECONDS, PROBE_SECONDS, REPORT_SECONDS = 3, 2, 15
 
@@ -36,13 +36,7 @@ def trial_epochs(arm: Arm, most: int) -> list[int]:
 def repays_compiling(plan: Plan, fits: list[PlannedFit], timing: Timing, slots: int) -> bool:
     """Whether each worker saves more than it spends, even if these fits of one arm stop as early as they can."""
     training = sum(fit.arm.least_epochs * timing.train * plan.image_count(fit.train) for fit in fits)
-    return bool(timing.card_size) and COMPILED_SHARE_SAVED * training > COMPILE_SECONDS * min(slots, len(fits))
-
-
-def fits_a_card(timings: list[Timing], image_bytes: float) -> int:
-    """How many of the largest fit a card holds. Each has its own copy of the images that are kept there."""
-    largest = max(timing.card_memory for timing in timings) + CUDA_CONTEXT_BYTES + image_bytes
-    return int(max(1, min(USABLE_SHARE_OF_CARD * timings[0].card_size // largest, MOST_FITS_A_CARD)))
+    return timing.on_card and COMPILED_SHARE_SAVED * training > COMPILE_SECONDS * min(slots, len(fits))
 
 
 def makespan(seconds: list[float], slots: int) -> float:
@@ -63,17 +57,17 @@ def plan_seconds(plan: Plan, timings: dict[str, Timing], slots: int, epochs_of: 
     return makespan(on_pixels, slots) + (embedding + short_tasks) / slots + REPORT_SECONDS
 
 
-def describe_cost(plan: Plan, timings: dict[str, Timing], slots: int) -> list[str]:
+def describe_cost(plan: Plan, timings: dict[str, Timing], footprint: Footprint | None, slots: int) -> list[str]:
     fits, searches = list(plan.fits.values()), " and their searches" if plan.searches else ""
     least = duration(plan_seconds(plan, timings, slots, lambda arm: arm.least_epochs))
     most = duration(plan_seconds(plan, timings, slots, lambda arm: arm.epochs))
     span = f"about {most}" if least == most else f"{least} to {most}, depending on early stopping"
-    memory, card = (max(getattr(each, kind) for each in timings.values()) for kind in ("memory", "card_memory"))
-    on_card = f", and {card / 1e9:.1f} GB of its card" if card else ""
+    card = f", and {footprint.card_memory / 1e9:.1f} GB of its card" if footprint and footprint.card_memory else ""
+    memory = [f"Memory: about {footprint.memory / 1e9:.1f} GB a fit{card}."] if footprint else []
     stored = cache_bytes(len(plan.images), plan.config.image_size)
     return [
         f"Time: {span}, for {counted(len(fits), 'fit')}{searches}, {slots} at once.",
-        f"Memory: about {memory / 1e9:.1f} GB a fit{on_card}.",
+        *memory,
         f"Disk: up to {(stored + plan_bytes(plan, fits, slots)) / 1e9:.2f} GB, "
         f"of which {stored / 1e9:.2f} GB are decoded images that go when the command ends.",
     ]

@@ -22,6 +22,7 @@ def fit_task(fit: PlannedFit, attempts: Attempts, reserve: Reserve, after: froze
     def receive(event: EpochEnd | FitResult, place: Place) -> None:
         if isinstance(event, EpochEnd):
             status.epoch = event.epoch
+            attempts.on_epoch(fit.key, event.history)
             attempts.progress.changed(status)
             attempts.keep_checkpoint(fit.key, event)
             return

@@ -2,14 +2,13 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
-from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 from cvrunner.cluster.inline import InlineExecutor
 from cvrunner.cluster.ray_connection import caller_has_ray, cluster_address, connected
-from cvrunner.cluster.resources import Request, describe_nodes, fit_request, local_resources
+from cvrunner.cluster.resources import Request, Resources, describe_nodes, fit_request, local_resources
 from cvrunner.cluster.tasks import Executor, Task, Work
 from cvrunner.core.errors import InputError, RunError
 from cvrunner.core.progress import Progress, TaskState
@@ -91,9 +90,12 @@ class Machines(ExitStack):
             self._request = fit_request(executor.nodes(), self._fits, config.cpus_per_fit, config.gpus_per_fit)
         return self._request
 
-    def share_cards(self, fits_a_card: int) -> None:
-        # Rounded down to Ray's resolution, so that the shares never sum to more than a card.
-        self._request = replace(self.request(), gpus=10_000 // fits_a_card / 10_000)
+    def ask_for(self, request: Request) -> None:
+        """From now on, for each fit."""
+        self._request = request
+
+    def nodes(self) -> list[Resources]:
+        return self._started().nodes()
 
     def slots(self) -> int:
         """How many fits run at once."""
@@ -107,7 +109,9 @@ class Machines(ExitStack):
         if self._hardware is None:
             self._hardware = self._inspect(self.request())
             if self.request().gpus and not self._hardware["gpu"]:
-                self._progress.say("Warning: each fit is given a GPU, but torch finds none, so fits run on the CPU.")
+                self._progress.say(
+                    "Warning: Ray offers GPUs on a node that has no NVIDIA driver, so fits run on its CPU."
+                )
         return self._hardware | {"nodes": describe_nodes(self._started().nodes()), "each_fit": str(self.request())}
 
     def _inspect(self, request: Request) -> dict[str, Any]:

@@ -46,8 +46,7 @@ def read_new_patients(run: StoredRun, data: Path | pd.DataFrame, settings: dict[
     reading = reading_of(load_config(data=data if isinstance(data, Path) else Path(), **inherited | given))
     run_labels = RunLabels.of(record.label_words, record.config.positive, record.outcome, record.config.negative)
     # New patients need not have a label or a group, whatever the run's table called those columns.
-    may_lack = [role for role in ("label", "group") if f"{role}_column" not in given]
-    reading = replace(reading, labelling=replace(reading.labelling, run=run_labels), may_lack=may_lack)
+    reading = replace(reading, labelling=replace(reading.labelling, run=run_labels), may_lack=("label", "group"))
     levels = ("patient",) if run.magnifications == [NO_MAGNIFICATION] else ("patient", "magnification")
     cohort = read_cohort(data, reading, [levels, ("label", *levels)])
     if new := set(cohort.images["magnification"]) - set(run.magnifications):

@@ -16,10 +16,10 @@ from cvrunner.aggregation.fold_result import FoldResult, run_fold
 from cvrunner.cluster.node import Node, SharedFile
 from cvrunner.models.backbone import Backbone
 from cvrunner.models.fit import EpochEnd, FitJob, FitResult, Trained
-from cvrunner.models.recipe import Recipe
 from cvrunner.sources.pixel_cache import PixelCache, PixelIndex
 
 if TYPE_CHECKING:
+    from cvrunner.models.footprint import Footprint
     from cvrunner.models.learners.interface import Learner
     from cvrunner.models.timing import Timing
 
@@ -57,10 +57,25 @@ def inspect_hardware(node: Node) -> Iterator[dict[str, object]]:
     }
 
 
-def measure_steps(backbone: Backbone, recipe: Recipe, precision: str, trains: bool, node: Node) -> Iterator["Timing"]:
+def measure_steps(job: FitJob, trains: bool, node: Node) -> Iterator["Timing"]:
     from cvrunner.models.timing import time_steps
 
-    yield time_steps(backbone, recipe, precision, trains, node.gpu)
+    yield time_steps(job, trains, node.gpu)
+
+
+def measure_memory(job: FitJob, node: Node) -> Iterator["Footprint"]:
+    from cvrunner.models.footprint import measure_footprint
+
+    yield measure_footprint(job, node.gpu)
+
+
+def try_training(node: Node) -> Iterator[dict[str, object]]:
+    """The hardware, and the loss of real steps on it."""
+    from cvrunner.models.noise import trial_loss
+
+    (hardware,) = inspect_hardware(node)
+    device = f"{hardware['gpu']} (card {', '.join(node.cards)})" if node.gpu else hardware["cpu"]
+    yield hardware | {"device": device, "loss": trial_loss(str(hardware["precision"]), node.gpu)}
 
 
 def train(

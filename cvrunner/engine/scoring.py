@@ -5,7 +5,6 @@ from functools import cache
 
 import numpy as np
 import pandas as pd
-import torch
 
 from cvrunner.aggregation.aggregators import Aggregators
 from cvrunner.aggregation.evidence import Bags
@@ -17,6 +16,7 @@ from cvrunner.core.errors import InputError
 from cvrunner.core.phrases import some
 from cvrunner.core.series import Series
 from cvrunner.core.units import units_of
+from cvrunner.models.device import has_card
 from cvrunner.models.embedding import embed
 from cvrunner.models.fit import Trained
 from cvrunner.models.learners import learner_named
@@ -54,7 +54,7 @@ def fitted_members(
     record: RunRecord, folder: RunFolder, folds: list[FoldRecord], series: list[Series], pixels: PixelCache
 ) -> Iterator[tuple[Aggregators, Logits]]:
     """Each member's logits of every image, with what its fold fitted."""
-    gpu, rows = torch.cuda.is_available(), np.arange(len(pixels))
+    gpu, rows = has_card(), np.arange(len(pixels))
     precision = "fp32" if record.precision == "fp16" and not gpu else record.precision
 
     @cache

@@ -2,14 +2,13 @@
 
 from functools import partial
 
-from cvrunner.core.phrases import counted
 from cvrunner.core.progress import Progress
-from cvrunner.engine.estimate import fits_a_card, repays_compiling
+from cvrunner.engine.estimate import repays_compiling
 from cvrunner.engine.machines import Machines
 from cvrunner.engine.on_node import measure_steps
+from cvrunner.models.noise import job_without_images
 from cvrunner.models.timing import Timing
 from cvrunner.plan.plan import Plan, PlannedFit
-from cvrunner.sources.pixel_cache import cache_bytes
 
 
 class SpeedUps:
@@ -22,18 +21,10 @@ class SpeedUps:
         plan = self._plan
         for arm in (arm for arm in plan.arms if arm.name not in self._timings):
             self._progress.say(f"Timing a few steps of {arm.name}.")
-            steps = partial(measure_steps, plan.backbones[arm.name], arm.recipe, plan.precision, not arm.is_frozen)
+            job = job_without_images(plan.backbones[arm.name], arm.recipe, plan.precision)
+            steps = partial(measure_steps, job, not arm.is_frozen)
             self._timings[arm.name] = self._machines.ask(f"the timing of {arm.name}", steps, self._machines.request())
         return self._timings
-
-    def pack_cards(self) -> None:
-        """Shares each card among as many fits as its memory holds, if the config asks for that."""
-        config, machines = self._plan.config, self._machines
-        if config.pack_gpus and config.executor == "ray" and machines.request().gpus and machines.hardware()["gpu"]:
-            images = 2 * cache_bytes(len(self._plan.images), config.image_size) if config.images_on_gpu else 0
-            sharing = fits_a_card(list(self.timings().values()), images)
-            machines.share_cards(sharing)
-            self._progress.say(f"Each card holds {counted(sharing, 'fit')}.")
 
     def arms_to_compile(self, fits: list[PlannedFit]) -> set[str]:
         names, when = {fit.arm.name for fit in fits if not fit.arm.is_frozen}, self._plan.config.compile

@@ -11,6 +11,7 @@ from cvrunner.cluster.tasks import Task
 from cvrunner.core.errors import RunError
 from cvrunner.core.phrases import bullets, counted
 from cvrunner.core.progress import Progress
+from cvrunner.engine.admission import admit, largest_footprint, may_share
 from cvrunner.engine.attempts import Attempts
 from cvrunner.engine.backlog import Backlog
 from cvrunner.engine.disk import Reserve, is_full, plan_bytes, require_space, reserve_bytes
@@ -21,22 +22,31 @@ from cvrunner.engine.machines import Machines
 from cvrunner.engine.on_node import SharedPixels
 from cvrunner.engine.search_tasks import Searching
 from cvrunner.engine.speed_ups import SpeedUps
+from cvrunner.models.fit import History
 from cvrunner.plan.plan import PlannedFit
 from cvrunner.runs.folder import RunFolder
 
 
-def make_room(backlog: Backlog, machines: Machines, speed_ups: SpeedUps) -> dict[str, Any] | None:
+def make_room(backlog: Backlog, machines: Machines, speed_ups: SpeedUps, progress: Progress) -> dict[str, Any] | None:
     """Settles how the fits share the machines, and checks the disk. Returns their hardware; None without fits."""
     if not backlog.fits:
         return None
-    speed_ups.pack_cards()
+    plan, trained = backlog.plan, {fit.arm.name: fit.arm for fit in backlog.fits if not fit.arm.is_frozen}
+    if trained and (len(backlog.fits) > 1 or plan.searches) and may_share(plan, machines):
+        footprint = largest_footprint(plan, list(trained.values()), speed_ups.arms_to_compile(backlog.fits), machines)
+        admit(footprint, plan.config.pack_gpus, machines, progress)
     needed = plan_bytes(backlog.plan, backlog.fits, machines.slots())
     require_space(backlog.folder, needed, "The fits and their checkpoints need")
     return machines.hardware()
 
 
 def work_off(
-    backlog: Backlog, pixels: Callable[[], SharedPixels], machines: Machines, speed_ups: SpeedUps, progress: Progress
+    backlog: Backlog,
+    pixels: Callable[[], SharedPixels],
+    machines: Machines,
+    speed_ups: SpeedUps,
+    progress: Progress,
+    on_epoch: Callable[[str, History], None],
 ) -> None:
     """`pixels` may have to decode the cohort, so it is called only if a task needs them, and at most once."""
     if not backlog.folds:
@@ -49,10 +59,13 @@ def work_off(
         if arm.is_frozen:
             embeddings = Embeddings(arm, backlog.plan, backlog.folder)
             first = embeddings.tasks(pixels, machines.request())
-            attempts = Attempts(backlog, embeddings.features, Request(), False, progress)
+            attempts = Attempts(backlog, embeddings.features, Request(), False, progress, on_epoch)
         else:
             pixels()  # now, and not while other tasks wait for the driver
-            first, attempts = [], Attempts(backlog, pixels, machines.request(), arm.name in compiled, progress)
+            first, attempts = (
+                [],
+                Attempts(backlog, pixels, machines.request(), arm.name in compiled, progress, on_epoch),
+            )
         tasks += first + _training_tasks(fits, attempts, reserve, frozenset(task.name for task in first))
     tasks += [fold_task(fold, backlog, reserve) for fold in backlog.folds]
 

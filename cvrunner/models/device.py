@@ -10,7 +10,8 @@ from accelerate import Accelerator
 from accelerate.utils import patch_environment
 from torch import Tensor
 
-from cvrunner.core.errors import TaskError
+from cvrunner.core.cards import card_fault
+from cvrunner.core.errors import CardFull, InputError, TaskError
 from cvrunner.models.accelerate_private import own_accelerate_state
 
 # Under srun or mpirun, accelerate would take a fit for one rank of a distributed job, and wait for the others.
@@ -19,6 +20,13 @@ ONE_PROCESS = {"LOCAL_RANK": -1, "WORLD_SIZE": 1, "PMI_SIZE": 1, "OMPI_COMM_WORL
 
 def cpu_abilities() -> Mapping[str, Any]:
     return torch.cpu.get_capabilities()
+
+
+def has_card() -> bool:
+    """For a command that works in its own process. A card that torch sees but cannot use is an error."""
+    if torch.cuda.device_count() and (fault := card_fault()):
+        raise InputError(f"{fault} Or hide the card, with CUDA_VISIBLE_DEVICES set to nothing.")
+    return torch.cuda.is_available()
 
 
 def best_precision(gpu: bool) -> str:
@@ -31,21 +39,20 @@ def best_precision(gpu: bool) -> str:
 
 
 @contextmanager
-def accelerated(gpu: bool, precision: str) -> Iterator[Accelerator]:
+def accelerated(gpu: bool, precision: str, cudnn_benchmark: bool = False) -> Iterator[Accelerator]:
     """An Accelerator that inherits nothing from this process's last fit."""
     if precision == "fp16" and not gpu:
         raise TaskError("fp16 needs a GPU. Set `precision: fp32` to train on a CPU.")
     with own_accelerate_state():
         with patch_environment(**ONE_PROCESS):
             accelerator = Accelerator(cpu=not gpu, mixed_precision="no" if precision == "fp32" else precision)
+        callers, torch.backends.cudnn.benchmark = torch.backends.cudnn.benchmark, cudnn_benchmark
         try:
             yield accelerator
         except torch.OutOfMemoryError:
-            raise TaskError(
-                "The GPU ran out of memory. Raise --gpus-per-fit so that fewer fits share a card, "
-                "or lower --batch-size or --image-size."
-            ) from None
+            raise CardFull("The GPU ran out of memory. Lower --batch-size or --image-size.") from None
         finally:
+            torch.backends.cudnn.benchmark = callers
             accelerator.free_memory()
 
 

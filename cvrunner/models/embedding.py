@@ -7,8 +7,12 @@ from cvrunner.core.errors import TaskError
 from cvrunner.models.backbone import Backbone
 from cvrunner.models.device import accelerated
 from cvrunner.models.feed import Feed
+from cvrunner.models.folding import folded
 from cvrunner.models.networks import build
 from cvrunner.sources.pixel_cache import PixelCache
+
+# The last network that embedded on this process's CPU, by its key: a cohort's images come in many tasks.
+_ready: dict[str, torch.nn.Module] = {}
 
 
 def embed(
@@ -16,8 +20,19 @@ def embed(
 ) -> np.ndarray:
     """(rows, features)"""
     with accelerated(gpu, precision) as accelerator:
-        network = accelerator.prepare(build(backbone, weights).to(memory_format=torch.channels_last))
-        features = Feed(pixels, backbone, accelerator.device).predict(network, rows)
+        network = build(backbone, weights) if gpu else _for_a_cpu(backbone, precision, weights)
+        network.to(accelerator.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        # One block for all batches, within which autocast converts each weight only once.
+        with accelerator.autocast():
+            features = Feed(pixels, backbone, accelerator.device).predict(network, rows)
     if not np.isfinite(features).all():
         raise TaskError("The backbone's features are not finite. Check its weights, or set `precision: fp32`.")
     return features
+
+
+def _for_a_cpu(backbone: Backbone, precision: str, weights: bytes) -> torch.nn.Module:
+    if (key := backbone.key(precision)) not in _ready:
+        _ready.clear()
+        noise = torch.randn(1, 3, backbone.image_size, backbone.image_size, generator=torch.Generator().manual_seed(0))
+        _ready[key] = folded(build(backbone, weights), noise)
+    return _ready[key]

@@ -1,13 +1,12 @@
 """Brings batches of cached images to the training device."""
 
 from functools import lru_cache
-from pathlib import Path
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from cvrunner.core.errors import TaskError
+from cvrunner.core.errors import CardFull
 from cvrunner.models.backbone import Backbone
 from cvrunner.models.device import send
 from cvrunner.sources.pixel_cache import PixelCache
@@ -28,11 +27,19 @@ class Feed:
 
     def canvases(self, rows: np.ndarray) -> Tensor:
         """uint8 (rows, height, width, 3), for augmentation."""
-        return send(self.pixels.padded(rows), self.device)
+        self.pixels.padded(rows, (batch := self._staging(self.pixels.canvas_shape(rows))).numpy())
+        return batch.to(self.device, non_blocking=True)
 
     def crops(self, rows: np.ndarray) -> Tensor:
         """uint8 (rows, size, size, 3), for evaluation."""
-        return send(self.pixels.centre_crops(rows, self.size), self.device)
+        self.pixels.centre_crops(
+            rows, self.size, (batch := self._staging((len(rows), self.size, self.size, 3))).numpy()
+        )
+        return batch.to(self.device, non_blocking=True)
+
+    def _staging(self, shape: tuple[int, ...]) -> Tensor:
+        """Where a batch is gathered. For a card it is pinned, and torch reuses it only once its copy is done."""
+        return torch.empty(shape, dtype=torch.uint8, pin_memory=self.device.type == "cuda")
 
     def normalise(self, images: Tensor) -> Tensor:
         """(batch, 3, size, size) from 0 to 255, to the backbone's channels-last input."""
@@ -54,7 +61,7 @@ class ResidentFeed(Feed):
 
     def __init__(self, pixels: PixelCache, backbone: Backbone, device: torch.device) -> None:
         super().__init__(pixels, backbone, device)
-        held = _held(pixels.path, pixels.path.stat().st_mtime_ns, device)
+        held = _held(pixels.identity, device)
         if not held:
             held.extend(self._upload())
         self._canvases, self._crops = held
@@ -63,7 +70,7 @@ class ResidentFeed(Feed):
         count, (height, width) = len(self.pixels), self.pixels.index.stored.max(axis=0)
         needed = 3 * count * (height * width + self.size**2)
         if self.device.type == "cuda" and needed > MOST_FOR_IMAGES * torch.cuda.mem_get_info()[0]:
-            raise TaskError(f"The images need {needed / 1e9:.1f} GB of the card. Set `images_on_gpu: false`.")
+            raise CardFull(f"The images need {needed / 1e9:.1f} GB of the card. Set `images_on_gpu: false`.")
         canvases = torch.zeros((count, height, width, 3), dtype=torch.uint8, device=self.device)
         crops = torch.empty((count, self.size, self.size, 3), dtype=torch.uint8, device=self.device)
         for start in range(0, count, UPLOAD_BATCH):
@@ -80,6 +87,5 @@ class ResidentFeed(Feed):
 
 
 @lru_cache(maxsize=1)
-def _held(cache: Path, written: int, device: torch.device) -> list[Tensor]:
-    """A later command may write other images to the same path."""
+def _held(pixels: object, device: torch.device) -> list[Tensor]:
     return []

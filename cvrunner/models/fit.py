@@ -46,6 +46,7 @@ class FitJob:
     scored: np.ndarray | None = None  # the rows that need a logit; None for all
     compile: bool = False
     images_on_gpu: bool = False
+    cudnn_benchmark: bool = False
     checkpoint: bytes | None = None  # to carry on from
     pause: int = 0  # the epoch at which to send a checkpoint and the result so far; 0 for none
 
@@ -64,6 +65,7 @@ class Trained:
 class EpochEnd:
     epoch: int
     checkpoint: bytes | None
+    history: History = field(default_factory=list)  # up to this epoch
 
 
 @dataclass(frozen=True)

@@ -227,6 +227,7 @@ class Config(Settings):
     max_concurrent_fits: int | None = Field(None, ge=1)
     pack_gpus: bool = False
     images_on_gpu: bool = False
+    cudnn_benchmark: bool = False
     compile: Annotated[Literal["never", "auto", "always"], AnyCase] = "never"
     cache: Path | None = None
     retries: int = Field(3, ge=0, le=100)

@@ -32,7 +32,7 @@ def methods_paragraph(results: Results) -> str:
 def _cohort(results: Results) -> list[str]:
     record, images = results.of_run.stored.record, results.of_run.stored.images
     units = units_of(images)
-    classes = ", ".join(f"{(units['label'] == n).sum():,} {name}" for n, name in enumerate(results.classes))
+    classes = record.outcome.counts(units["label"])
     of_patients = f" from {units['patient'].nunique():,} patients" if "unit" in units else ""
     kind = "synthetic images" if record.synthetic else "images"
     sentences = [

@@ -86,7 +86,7 @@ class Results:
     def comparisons(self) -> pd.DataFrame:
         return comparisons_table(self.predictions, self.pairs, self.declared, of_one_fit=self.of_one_fit)
 
-    @property
+    @cached_property
     def brier(self) -> pd.DataFrame:
         """The comparisons that carry a verdict."""
         return self.comparisons[self.comparisons["metric"] == "brier"]

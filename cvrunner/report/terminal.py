@@ -1,6 +1,8 @@
 """What the terminal shows: live progress, plain lines in a log, and the summary table."""
 
 import sys
+from collections import defaultdict
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Self
 
@@ -11,7 +13,7 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
-from cvrunner.core.phrases import printable
+from cvrunner.core.phrases import counted, printable, some
 from cvrunner.core.progress import Progress, TaskState
 from cvrunner.report.build import PAGE
 from cvrunner.report.results import Results
@@ -98,3 +100,19 @@ def show_results(results: Results, folder: Path, output: Console) -> None:
     for line in (*answer(results), *(f"Warning: {warning}" for warning in results.warnings)):
         output.print(printable(line))
     output.print(f"Report: {folder / PAGE}")
+
+
+def show_checks(rows: Sequence[tuple[str, str, str, str, str]], output: Console) -> None:
+    """Each row is a place, a check, its state, its result and any advice."""
+    table, advice = Table("where", "check", "", "result", box=box.SIMPLE_HEAD, pad_edge=False), defaultdict(list)
+    for place, name, state, result, remedy in rows:
+        table.add_row(
+            place, name, Text(state, {"fault": "bold red", "warning": "yellow"}.get(state, "")), printable(result)
+        )
+        if remedy:
+            advice[state, name, remedy].append(place)
+    output.print(table, soft_wrap=False)
+    for (state, name, remedy), places in sorted(advice.items()):
+        output.print(printable(f"{state.capitalize()}, {name} ({some(dict.fromkeys(places), 4)}): {remedy}"))
+    faults = sum(row[2] == "fault" for row in rows)
+    output.print(f"A study would fail: {counted(faults, 'fault')}." if faults else "No fault was found.")

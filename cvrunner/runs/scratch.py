@@ -1,13 +1,13 @@
 """A run's working files. They must be on a local disk, and none is needed once the run is finished."""
 
-import sys
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 
-from filelock import FileLock, Timeout, lock_descriptor
+from filelock import Timeout
 
 from cvrunner.core.errors import InputError
 from cvrunner.core.formats import as_json, from_json
+from cvrunner.core.locks import hold, is_held
 from cvrunner.core.seals import SEAL, read_sealed, write_sealed
 from cvrunner.core.store import Store
 
@@ -24,30 +24,15 @@ class Scratch:
     # One command at a time
 
     def lock(self) -> AbstractContextManager:
-        """The system frees this lock when its process dies, so a dead driver blocks nothing."""
         try:
-            # Waits a moment, because `status` holds the lock while it looks.
-            return FileLock(self.store.path("lock"), preserve_lock_file=True).acquire(timeout=1)
+            return hold(self.store.path("lock"))
         except Timeout:
             raise InputError(f"Another command is working in {self.store.root}. See `cvrunner status`.") from None
         except OSError as error:
             raise InputError(f"Cannot write to {self.store.root}: {error.strerror}.") from None
 
     def is_locked(self) -> bool:
-        """Needs no right to write."""
-        if not self.store.exists("lock"):
-            return False
-        with self.store.path("lock").open("rb") as file:
-            if sys.platform == "win32":
-                return not lock_descriptor(file.fileno(), blocking=False)
-            import fcntl
-
-            try:
-                # Shared, since a network file system grants an exclusive lock only to a writer.
-                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-            except BlockingIOError:
-                return True
-            return False
+        return is_held(self.store.path("lock"))
 
     # Unfinished fits and searches
 

@@ -30,6 +30,10 @@ class Pictures(Source):
 
     def picture(self, path: Path) -> Image.Image:
         with _reading(path) as file, _opened(file) as opened:
+            is_plain_png = opened.format == "PNG" and opened.mode == "RGB" and "transparency" not in opened.info
+            if is_plain_png and not _may_be_turned(content := path.read_bytes()):
+                # The same pixels as Pillow's, sooner
+                return Image.fromarray(import_module("imagecodecs").spng_decode(content))
             picture = ImageOps.exif_transpose(opened)
             # Only that tag makes a TIFF's fourth channel alpha.
             if opened.format == "TIFF" and opened.mode == "RGBA" and EXTRA_SAMPLES not in opened.tag_v2:
@@ -53,6 +57,12 @@ class Pictures(Source):
         if values.shape[2] in (2, 4):
             return Values(values[..., :-1], values[..., -1] / np.float32(2**16 - 1))
         return Values(values)
+
+
+def _may_be_turned(png: bytes) -> bool:
+    """Whether a chunk before or after the pixels could hold an orientation."""
+    around = png[: png.find(b"IDAT")] + png[png.rfind(b"IDAT") :]
+    return any(mark in around for mark in (b"eXIf", b"Raw profile type exif", b"XML:com.adobe.xmp"))
 
 
 @contextmanager

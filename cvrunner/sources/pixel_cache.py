@@ -69,10 +69,12 @@ def write_pixels(file: BinaryIO, images: Iterable[Shrunk]) -> PixelIndex:
 
 
 class PixelCache:
-    def __init__(self, path: Path, index: PixelIndex) -> None:
-        self.path, self.index = path, index
-        self._offsets = index.offsets
-        self._bytes = np.memmap(path, np.uint8, mode="r")
+    def __init__(self, source: Path | bytes, index: PixelIndex) -> None:
+        self.index, self._offsets = index, index.offsets
+        # A later command may write other images to the same path.
+        self.identity = (source, source.stat().st_mtime_ns) if isinstance(source, Path) else object()
+        content = np.memmap(source, np.uint8, mode="r") if isinstance(source, Path) else np.frombuffer(source, np.uint8)
+        self._bytes = np.asarray(content)  # a plain array is quicker to slice
 
     def __len__(self) -> int:
         return len(self.index.stored)
@@ -80,17 +82,19 @@ class PixelCache:
     def image(self, row: int) -> np.ndarray:
         return self._bytes[self._offsets[row] : self._offsets[row + 1]].reshape(*self.index.stored[row], 3)
 
-    def padded(self, rows: np.ndarray) -> np.ndarray:
+    def canvas_shape(self, rows: np.ndarray) -> tuple[int, ...]:
+        return len(rows), *self.index.stored[rows].max(axis=0).tolist(), 3
+
+    def padded(self, rows: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
         """(rows, height, width, 3): each image at the top left of a canvas that holds the largest."""
-        batch = np.zeros((len(rows), *self.index.stored[rows].max(axis=0), 3), np.uint8)
+        batch = np.empty(self.canvas_shape(rows), np.uint8) if out is None else out
         for canvas, row in zip(batch, rows, strict=True):
             height, width = self.index.stored[row]
-            canvas[:height, :width] = self.image(row)
+            canvas[:height, :width], canvas[:height, width:], canvas[height:] = self.image(row), 0, 0
         return batch
 
-    def centre_crops(self, rows: np.ndarray, size: int) -> np.ndarray:
+    def centre_crops(self, rows: np.ndarray, size: int, out: np.ndarray | None = None) -> np.ndarray:
         """(rows, size, size, 3): the evaluation pixels."""
         corners = np.round((self.index.stored[rows] - size) / 2).astype(int)
-        return np.stack(
-            [self.image(row)[y : y + size, x : x + size] for row, (y, x) in zip(rows, corners, strict=True)]
-        )
+        crops = [self.image(row)[y : y + size, x : x + size] for row, (y, x) in zip(rows, corners, strict=True)]
+        return np.stack(crops, out=out)

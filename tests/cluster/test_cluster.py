@@ -5,15 +5,20 @@ import os
 import shutil
 import signal
 from collections import Counter
+from contextlib import suppress
 from itertools import combinations
 
 import psutil
 import pytest
 
 import cvrunner
-from cvrunner.cluster.ray_connection import connected
-from cvrunner.core.errors import RunError
+from cvrunner.cluster.ray_connection import connected, environment
+from cvrunner.cluster.resources import Request
+from cvrunner.cluster.tasks import Task
+from cvrunner.core.errors import CardFull, RunError
+from cvrunner.core.progress import TaskState
 from tests.cluster.clusters import add_worker, cluster_of, end, remove_worker, still_running
+from tests.cluster.drivers import OLD_DRIVER, stand_in_driver
 from tests.cluster.gates import fits_wait_while
 from tests.studies import TINY, Transcript, fit_facts, invoke, patients_csv, run_tiny, start_python, wait_until
 
@@ -73,6 +78,21 @@ def test_a_cluster_that_never_grows_is_given_up_on(cohort, cluster, tmp_path):
             cohort, tmp_path, progress=progress, address=cluster.address, gpus_per_fit=1, wait_minutes=0.03, **SETTINGS
         )
     assert any(line.startswith("Waiting up to 2 s for a node with 1 CPU and 1 GPU") for line in progress.lines)
+
+
+def test_doctor_tries_every_card_of_every_node(cluster, workers, tmp_path, monkeypatch):
+    monkeypatch.setattr("cvrunner.commands.doctor.SURVEY_SECONDS", 200)
+    assert "workers (cluster): Nothing could be tried" in invoke("doctor", "--address", cluster.address).output
+    workers(1, 0)
+    with environment({"PATH": stand_in_driver(tmp_path, OLD_DRIVER)}):
+        workers(1, 2)
+    result = invoke("doctor", "--address", cluster.address, "--out", tmp_path)
+    steps = sorted(
+        line.split("training step")[1].split()[0] for line in result.output.splitlines() if "  training step" in line
+    )
+    assert (result.exit_code, steps) == (1, ["fault", "fault", "ok"]), result.output
+    assert "runs no tasks" in result.output
+    assert "NVIDIA A100 under driver 550.54.15" in result.output
 
 
 def test_a_cluster_grows_from_zero_and_survives_a_removed_node(
@@ -206,16 +226,51 @@ def test_out_of_memory_kills_are_not_retried_for_ever(cohort, tmp_path):
     assert "gave up after 4 attempts: its node ran out of memory" in output
 
 
-def test_ctrl_c_leaves_no_process(cohort, tmp_path):
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM], ids=["Ctrl-C", "a scheduler"])
+def test_a_stopped_command_leaves_no_process_and_carries_on_later(cohort, unbroken, tmp_path, stop):
     # A temporary folder as long as this one would overflow the paths of Ray's sockets.
     driver, children = start_study(cohort, tmp_path, TMPDIR=str(tmp_path)), []
     try:
         wait_until(lambda: checkpoints(tmp_path / "run"))
         children = driver.children(recursive=True)
-        os.killpg(driver.pid, signal.SIGINT)
+        (os.killpg if stop == signal.SIGINT else os.kill)(driver.pid, stop)
+        # At its time limit, SLURM signals every process of the job.
+        for child in still_running(children) if stop == signal.SIGTERM else ():
+            with suppress(psutil.NoSuchProcess):
+                child.terminate()
         output, _ = driver.communicate(timeout=120)
         wait_until(lambda: not still_running(children), 60)
     finally:
         end([driver, *children])
     assert (driver.returncode, output.splitlines()[-1]) == (130, "Stopped. Repeat the command to carry on.")
     assert invoke("status", tmp_path / "run").output.startswith("interrupted")
+    run_tiny(cohort, tmp_path / "run", **SETTINGS | {"executor": "inline"})
+    assert patients_csv(tmp_path / "run") == unbroken
+    assert any(fit["resumed_at_epoch"] for fit in fit_facts(tmp_path / "run").values())
+
+
+def test_a_full_card_is_shared_by_fewer_and_a_task_without_one_sees_none(cluster, workers, tmp_path):
+    workers(2, 1)
+
+    def on_card(node):
+        if not (tmp_path / "was full").exists():
+            (tmp_path / "was full").touch()
+            raise CardFull("The GPU ran out of memory.")
+        yield os.environ["CUDA_VISIBLE_DEVICES"]
+
+    def on_cpu(node):
+        yield os.environ.get("CUDA_VISIBLE_DEVICES")
+
+    masks, progress = [], Transcript()
+    works = {"fit": (Request(1, 0.5), on_card), "fold": (Request(), on_cpu)}
+    tasks = [
+        Task(kind, TaskState(kind, kind), request, lambda work=work: work, lambda mask, _: masks.append(mask))
+        for kind, (request, work) in works.items()
+    ]
+    with connected(cluster.address):
+        from cvrunner.cluster.ray_executor import Limits, ray_executor
+
+        with ray_executor(tmp_path, Limits(True, None, 0, 120), progress, lambda: None) as executor:
+            executor.run(tasks)
+    assert sorted(masks) == ["", "0"]
+    assert progress.lines == ["Trying fit again, with fewer at once: it ran out of memory."]

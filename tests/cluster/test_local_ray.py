@@ -3,6 +3,8 @@
 import ipaddress
 import os
 import signal
+import time
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -13,7 +15,11 @@ import cvrunner
 from cvrunner.aggregation.rules import RULES
 from cvrunner.aggregation.rules.interface import Rule, Traits
 from cvrunner.cluster.ray_connection import connected
+from cvrunner.cluster.resources import Request
+from cvrunner.cluster.tasks import Task
 from cvrunner.core.errors import RunError
+from cvrunner.core.progress import TaskState
+from cvrunner.models.footprint import Footprint
 from tests.studies import (
     SEARCH,
     Transcript,
@@ -147,3 +153,45 @@ def test_a_rule_reaches_a_worker_that_has_never_heard_of_it(cohort, tmp_path):
         run_on_ray(cohort, tmp_path, frozen=True, methods=["half"])
         scores = cvrunner.load_run(tmp_path).patients.pivot(index="patient", columns="method", values="probability")
         np.testing.assert_allclose(scores["half"], scores["mean"] / 2)
+
+
+def test_after_running_out_of_memory_tasks_go_on_with_fewer_at_once(on_ray, tmp_path):
+    """The error is the one that Ray's memory monitor gives, raised by the task: real pressure would hit other tests."""
+    from ray.exceptions import OutOfMemoryError
+
+    from cvrunner.cluster.ray_executor import Limits, ray_executor
+
+    def work(name, node):
+        while not (tmp_path / "killed").exists():
+            if name == "a" and (tmp_path / "both run").exists():
+                (tmp_path / "killed").touch()
+                raise OutOfMemoryError("killed")
+            time.sleep(0.05)
+        time.sleep(1 if name == "b" else 0.2)
+        yield name
+
+    def note(task):
+        if [each.status.state for each in tasks[:2]] == ["running"] * 2:
+            (tmp_path / "both run").touch()
+
+    spans, progress = {}, Transcript(note)
+    tasks = [
+        Task(name, TaskState(name, "fit"), Request(), lambda name=name: partial(work, name), spans.__setitem__)
+        for name in "abcd"
+    ]
+    with ray_executor(tmp_path, Limits(False, None, 0, 60), progress, lambda: None) as executor:
+        executor.run(tasks)
+    assert [task.status.state for task in tasks] == ["done"] * 4
+    assert progress.lines == ["Trying a again, with fewer at once: it ran out of memory."]
+    assert (np.diff(np.ravel(sorted((spans[name]["started"], spans[name]["ended"]) for name in "acd"))) > 0).all()
+
+
+def test_fits_that_memory_cannot_hold_together_run_one_after_another(cohort, original, tmp_path, monkeypatch):
+    import ray
+
+    too_large = Footprint(0.6 * ray.cluster_resources()["memory"])
+    monkeypatch.setattr("cvrunner.engine.work_off.largest_footprint", lambda *_: too_large)
+    assert any("so 1 can run at once" in line for line in run_on_ray(cohort, tmp_path).lines)
+    assert patients_csv(tmp_path) == patients_csv(original)
+    spans = sorted((fit["started"], fit["ended"]) for fit in fit_facts(tmp_path).values())
+    assert (np.diff(np.ravel(spans)) > 0).all()

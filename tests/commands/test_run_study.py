@@ -47,7 +47,7 @@ def test_a_declaration_made_after_results_is_marked(cohort, finished, tmp_path):
 
 def test_frozen_resnet50_learns_from_real_tissue(real_data, tmp_path):
     flags = ["--frozen", "--backbone", "resnet50.a1_in1k", "--repeats", 1, "--executor", "inline", "--out", tmp_path]
-    (tmp_path / "config.yaml").write_text("figures: false")
+    (tmp_path / "config.yaml").write_text("{figures: false, methods: mean}")
     result = invoke("cv", "--data", real_data / "breakhis-sample", "--config", tmp_path / "config.yaml", *flags)
     assert result.exit_code == 0, result.output
     assert "fits 10/10 done; folds 5/5 done" in result.output
@@ -86,7 +86,9 @@ def test_a_run_that_keeps_no_weights_cannot_predict_until_it_is_repeated_with_th
     assert "Scoring with 12 members." in progress.lines
 
 
-def test_figures_can_be_left_out_and_drawn_later_and_no_examples_leaves_no_patients_picture(cohort, finished):
+def test_figures_can_be_left_out_and_drawn_later_and_no_examples_leaves_no_patients_picture(
+    cohort, finished, blank_figures
+):
     def tables():
         return {path.name: path.read_bytes() for path in finished.glob("report/*.csv")}
 

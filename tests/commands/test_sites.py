@@ -62,3 +62,11 @@ def test_a_run_that_stored_sites_as_its_groups_says_so(by_site, tmp_path):
     del record["site_column"]
     (old / "run.json").write_text(json.dumps(record))
     assert ["in place of this run's groups" in repr(each) for each in (run, cvrunner.load_run(old))] == [False, True]
+
+
+def test_a_run_whose_sites_were_stored_as_unit_still_scores_patients(by_site, tmp_path):
+    _, run = by_site
+    old = shutil.copytree(run.path, tmp_path / "old")
+    run.images.rename(columns={"hospital": "unit"}).to_parquet(old / "images.parquet")
+    (old / "run.json").write_text((old / "run.json").read_text().replace('"hospital"', '"unit"'))
+    pd.testing.assert_frame_equal(cvrunner.load_run(old).patients, run.patients)

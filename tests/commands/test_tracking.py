@@ -4,7 +4,8 @@ from pathlib import Path
 import pytest
 
 import cvrunner
-from tests.studies import fit_facts, run_tiny
+from cvrunner.report.tracking.to_mlflow import MLflow
+from tests.studies import Transcript, fit_facts, run_tiny, wait_until
 
 
 def losses_and_brier(fixed):
@@ -41,3 +42,39 @@ def test_a_missing_tracker_is_refused_before_training(cohort, tmp_path, monkeypa
     monkeypatch.setitem(sys.modules, "mlflow", None)
     with pytest.raises(cvrunner.InputError, match=r"\[mlflow\] extra"):
         run_tiny(cohort, tmp_path, track="mlflow")
+
+
+def test_curves_arrive_as_epochs_finish_and_a_resumed_run_repeats_none(cohort, tmp_path, monkeypatch):
+    from mlflow import MlflowClient
+    from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+    title, store = "test_resnet-repeat-0-member-0.0", f"sqlite:///{tmp_path}/mlflow.db"
+
+    def epochs_sent():
+        events = EventAccumulator(str(tmp_path / "tensorboard" / title)).Reload().Scalars("train_loss")
+        runs = (client := MlflowClient(store)).search_runs(client.get_experiment_by_name("cvrunner").experiment_id)
+        (fit,) = (run.info for run in runs if run.info.run_name == title)
+        in_mlflow = sorted(point.step for point in client.get_metric_history(fit.run_id, "train_loss"))
+        return [event.step for event in events], in_mlflow, [run.info.status for run in runs]
+
+    def stop_once_seen(task):
+        if task.epoch == 2:
+            wait_until(lambda: sent.count(title) == 2)
+            assert epochs_sent() == ([1, 2], [1, 2], ["RUNNING"] * 2)
+            raise KeyboardInterrupt
+
+    sent, send = [], MLflow.send
+    monkeypatch.setattr(MLflow, "send", lambda self, name, points: send(self, name, points) or sent.append(name))
+    settings = {"track": ["tensorboard", "mlflow"], "epochs": 3}
+    with pytest.raises(KeyboardInterrupt):
+        run_tiny(cohort, tmp_path, "fixed-split", Transcript(stop_once_seen), **settings)
+    assert epochs_sent()[2] == ["KILLED"] * 2
+    run_tiny(cohort, tmp_path, "fixed-split", **settings)
+    assert epochs_sent() == ([1, 2, 3], [1, 2, 3], ["FINISHED"] * 2)
+
+
+def test_a_tracker_that_fails_stops_no_fit(cohort, tmp_path):
+    progress = Transcript()
+    with pytest.raises(cvrunner.RunError, match=r"The report is in .* but MLflow failed"):
+        run_tiny(cohort, tmp_path, "fixed-split", progress, track="mlflow", mlflow_uri="nonsense://nowhere")
+    assert (tmp_path / "report/report.html").exists()

@@ -25,7 +25,7 @@ def plant(path):
 
 
 @pytest.fixture(scope="module")
-def commands(cohort, tmp_path_factory):
+def commands(cohort, tmp_path_factory, blank_figures):
     """For each command: its arguments for a folder, and a folder that it has written."""
     root = tmp_path_factory.mktemp("commands")
     searched = {

@@ -9,8 +9,9 @@ import pytest
 from cvrunner.aggregation.rules import RULES
 from cvrunner.cohort.cohort import Cohort
 from cvrunner.core.outcome import Outcome
-from cvrunner.engine.estimate import describe_cost, fits_a_card, makespan, repays_compiling, trial_epochs
+from cvrunner.engine.estimate import describe_cost, makespan, repays_compiling, trial_epochs
 from cvrunner.models.backbone import Backbone
+from cvrunner.models.footprint import Footprint
 from cvrunner.models.timing import Timing
 from cvrunner.plan.arms import arms_of
 from cvrunner.plan.config_file import load_config
@@ -31,22 +32,17 @@ def plan_of(**settings):
 
 
 def test_the_time_spans_the_earliest_and_the_latest_stop():
-    time, memory, _ = describe_cost(plan_of(), {"resnet18": Timing(0.1, 0.025, 2.5e9, 0, 0)}, 4)
+    time, memory, _ = describe_cost(plan_of(), {"resnet18": Timing(0.1, 0.025, False)}, Footprint(2.5e9), 4)
     # Five rounds of 6 or 30 epochs of 13 s and 1 s of prediction, and 19 s of analysis
     assert time == "Time: 7 min to 33 min, depending on early stopping, for 20 fits, 4 at once."
     assert memory == "Memory: about 2.5 GB a fit."
 
 
-@pytest.mark.parametrize(("card", "slots", "expected"), [(80e9, 2, True), (80e9, 4, False), (0, 1, False)])
+@pytest.mark.parametrize(("card", "slots", "expected"), [(True, 2, True), (True, 4, False), (False, 1, False)])
 def test_compiling_must_repay_every_worker(card, slots, expected):
     # 20 fits × 6 epochs × 12 s, of which a quarter is 360 s; compiling costs 120 s a worker.
     plan = plan_of()
-    assert repays_compiling(plan, list(plan.fits.values()), Timing(0.1, 0, 0, 0, card), slots) == expected
-
-
-@pytest.mark.parametrize(("card", "images", "expected"), [(80, 0, 4), (24, 0, 3), (24, 4, 2), (6, 0, 1)])
-def test_a_card_holds_as_many_of_the_largest_fit_as_its_memory_allows(card, images, expected):
-    assert fits_a_card([Timing(0, 0, 0, used * 1e9, card * 1e9) for used in (2, 5)], images * 1e9) == expected
+    assert repays_compiling(plan, list(plan.fits.values()), Timing(0.1, 0, card), slots) == expected
 
 
 def test_the_longest_fit_is_placed_first():
@@ -58,6 +54,6 @@ def test_a_search_is_counted():
     plan = plan_of(search=search, epochs=8, schedule="cosine")
     # Of four trials, 1 + 1/2 + 2/3 + 1/2 pass the first rung; of those three, 1 + 1/2 + 2/3 pass the second.
     assert trial_epochs(plan.arms[0], 8) == [8, 8, 4, 2]
-    time, *_ = describe_cost(plan, {"resnet18": Timing(1, 0, 0, 0, 0)}, 1)
+    time, *_ = describe_cost(plan, {"resnet18": Timing(1, 0, False)}, None, 1)
     # (20 fits × 8 epochs + 5 searches × 22) × 120 s
     assert time == "Time: about 9.0 h, for 20 fits and their searches, 1 at once."

@@ -5,6 +5,7 @@ from contextlib import nullcontext
 import pytest
 
 from cvrunner.cluster.inline import InlineExecutor
+from cvrunner.models.footprint import Footprint
 from cvrunner.models.timing import Timing
 from tests.studies import fit_facts, patients_csv, run_tiny
 
@@ -24,7 +25,7 @@ def test_a_plan_that_would_not_repay_compiling_is_not_compiled(cohort, original,
     [("auto", 0.01, False), ("auto", 100, True), ("never", 100, False), ("always", 0.01, True)],
 )
 def test_on_a_card_the_timed_steps_decide_what_is_compiled(cohort, tmp_path, monkeypatch, when, seconds, compiled):
-    time_as(monkeypatch, Timing(seconds, 0, 0, 1e9, 80e9))
+    time_as(monkeypatch, Timing(seconds, 0, True))
     used = []
     monkeypatch.setattr("cvrunner.models.trainer.compiled_forward", lambda _: used.append(1) or (lambda net, x: net(x)))
     run_tiny(cohort, tmp_path, "fixed-split", compile=when, epochs=1)
@@ -32,10 +33,11 @@ def test_on_a_card_the_timed_steps_decide_what_is_compiled(cohort, tmp_path, mon
 
 
 @pytest.mark.parametrize(
-    ("pack", "gigabytes", "share"), [(False, 5, 1), (True, 5, 0.3333), (True, 9, 0.5), (True, 15, 1)]
+    ("pack", "resident", "gigabytes", "share"),
+    [(False, False, 6, 1), (True, False, 6.7999, 0.3333), (True, True, 6.7999, 0.5)],
 )
 def test_packing_gives_each_fit_the_share_of_a_card_that_it_needs(
-    cohort, tmp_path, monkeypatch, pack, gigabytes, share
+    cohort, tmp_path, monkeypatch, pack, resident, gigabytes, share
 ):
     asked = set()
 
@@ -52,7 +54,8 @@ def test_packing_gives_each_fit_the_share_of_a_card_that_it_needs(
 
     monkeypatch.setattr("cvrunner.commands.run_study.open_executor", with_a_card)
     monkeypatch.setattr("cvrunner.engine.machines.inspect_hardware", lambda _: [{"gpu": "a card", "precision": "fp32"}])
-    # 85 % of 24 GB is 20.4, and each fit needs 1 GB more than it was seen to use.
-    time_as(monkeypatch, Timing(1, 0, 0, gigabytes * 1e9, 24e9))
-    run_tiny(cohort, tmp_path, "fixed-split", executor="ray", pack_gpus=pack, epochs=1)
+    # 85 % of 24 GB is 20.4. The decoded images would take 0.9 MB of the card.
+    monkeypatch.setattr("cvrunner.models.footprint.measure_footprint", lambda *_: Footprint(1, gigabytes * 1e9, 24e9))
+    settings = {"pack_gpus": pack, "images_on_gpu": resident, "schedule": "cosine"}
+    run_tiny(cohort, tmp_path, executor="ray", epochs=1, **settings)
     assert asked == {("fit", share), ("fold", 0)}

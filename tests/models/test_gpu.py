@@ -6,10 +6,12 @@ import torch
 from sklearn.metrics import roc_auc_score
 
 from cvrunner.cluster.node import release_memory
+from cvrunner.core.cards import card_fault
 from cvrunner.models.device import accelerated, best_precision
 from cvrunner.models.embedding import embed
+from cvrunner.models.footprint import measure_footprint
 from cvrunner.models.learners import finetune
-from cvrunner.models.timing import time_steps
+from cvrunner.models.noise import trial_loss
 from cvrunner.models.trainer import Trainer
 from tests.models.fits import fine_tune, small_fit
 
@@ -55,7 +57,7 @@ def test_memory_returns_to_its_level_between_fits(tmp_path):
     assert levels[2] == levels[0]
 
 
-@pytest.mark.parametrize("option", ["compile", "images_on_gpu"])
+@pytest.mark.parametrize("option", ["compile", "images_on_gpu", "cudnn_benchmark"])
 def test_each_optional_speed_up_learns_and_never_waits_for_the_card(tmp_path, option):
     fit, pixels, weights = small_fit(tmp_path, precision=best_precision(True), epochs=10)
     fit = replace(fit, **{option: True})
@@ -72,8 +74,15 @@ def test_each_optional_speed_up_learns_and_never_waits_for_the_card(tmp_path, op
             torch.cuda.set_sync_debug_mode("default")
 
 
-def test_the_timed_steps_see_the_cards_memory(tmp_path):
-    fit, _, _ = small_fit(tmp_path, "resnet18")
-    timing = time_steps(fit.backbone, fit.recipe, best_precision(True), trains=True, gpu=True)
-    # The weights, their gradients and Adam's two moments
-    assert 16 * fit.backbone.parameters < timing.card_memory < timing.card_size
+@pytest.mark.parametrize("compiled", [False, True])
+def test_the_measured_memory_covers_a_whole_fit(tmp_path, compiled):
+    fit, pixels, weights = small_fit(tmp_path, "resnet18")
+    measured = measure_footprint(fit := replace(fit, compile=compiled), gpu=True)
+    torch.cuda.reset_peak_memory_stats()
+    list(fine_tune(fit, pixels, weights, True))
+    # The least is the weights, their gradients and Adam's two moments.
+    assert 16 * fit.backbone.parameters < torch.cuda.max_memory_reserved() < measured.card_memory < measured.card_size
+
+
+def test_doctor_finds_the_card_usable():
+    assert (card_fault(), trial_loss(best_precision(True), True) > 0) == ("", True)

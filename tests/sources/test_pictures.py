@@ -2,7 +2,7 @@ import imagecodecs
 import numpy as np
 import pytest
 import tifffile
-from PIL import Image
+from PIL import Image, ImageOps, PngImagePlugin
 
 from cvrunner.core.errors import InputError
 from cvrunner.sources.decoding import decode, decode_all
@@ -128,3 +128,18 @@ def test_grey_channels_and_deep_stacks_are_refused(tmp_path):
 def test_a_png_may_have_a_large_colour_profile(tmp_path):
     Image.fromarray(COLOUR).save(tmp_path / "a.png", icc_profile=bytes(13_000_000))
     np.testing.assert_array_equal(decode(tmp_path / "a.png", Scale()), COLOUR)
+
+
+def test_a_colour_png_has_pillows_pixels_whatever_its_chunks_say(tmp_path):
+    path, exif, chunks = tmp_path / "a.png", Image.Exif(), PngImagePlugin.PngInfo()
+    exif[274] = 6
+    chunks.add(b"gAMA", (10_000).to_bytes(4))
+    for options in ({"pnginfo": chunks}, {"exif": exif}, {"transparency": (0, 0, 255)}):
+        Image.fromarray(COLOUR).save(path, **options)
+        expected = np.array(ImageOps.exif_transpose(Image.open(path)))
+        expected[0, 0] = 255 if "transparency" in options else expected[0, 0]
+        np.testing.assert_array_equal(decode(path, Scale()), expected)
+    Image.fromarray(COLOUR).save(path)
+    path.write_bytes(path.read_bytes()[:-25])
+    with pytest.raises(InputError, match=r"a\.png"):
+        decode(path, Scale())

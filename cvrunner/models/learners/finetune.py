@@ -32,7 +32,7 @@ class FineTune(Learner[PixelCache]):
 
     def fit(self, job: FitJob, items: PixelCache, start: bytes | None, gpu: bool) -> Iterator[EpochEnd | FitResult]:
         """From a checkpoint, a CPU run continues bit for bit."""
-        with accelerated(gpu, job.precision) as accelerator:
+        with accelerated(gpu, job.precision, job.cudnn_benchmark) as accelerator:
             trainer = Trainer(job, items, start, accelerator)
             if job.checkpoint:
                 trainer.restore(job.checkpoint)
@@ -74,7 +74,7 @@ def _epochs(trainer: Trainer, job: FitJob) -> Iterator[EpochEnd]:
         now = time.monotonic()
         due = now - saved_at >= WORK_PER_CHECKPOINT * cost or len(trainer.history) == job.pause
         due = due and not finished(trainer.history, job.recipe)
-        yield EpochEnd(len(trainer.history), trainer.checkpoint() if due else None)
+        yield EpochEnd(len(trainer.history), trainer.checkpoint() if due else None, trainer.history.copy())
         if due:
             saved_at = time.monotonic()
             cost = max(least_cost, saved_at - now)

@@ -1,0 +1,53 @@
+"""`cvrunner doctor`: checks that every node could take part in a study."""
+
+from collections.abc import Iterator
+from importlib.util import find_spec
+from pathlib import Path
+
+from cvrunner.cluster.node import Node, perform
+from cvrunner.cluster.node_facts import node_facts
+from cvrunner.cluster.ray_connection import cluster_address, connected
+from cvrunner.cluster.resources import Request, local_resources
+from cvrunner.core.errors import InputError
+from cvrunner.engine.diagnosis import Check, node_checks, run_folder_checks
+from cvrunner.engine.on_node import try_training
+from cvrunner.plan.config import Config
+
+SURVEY_SECONDS = 50
+NO_WORKER = Check(
+    "workers",
+    "none is running",
+    "warning",
+    "Nothing could be tried. Start one, as with min_workers: 1, and repeat this.",
+)
+
+
+def doctor(config: Config) -> dict[str, list[Check]]:
+    """The checks of each place."""
+    if config.executor == "ray" and not find_spec("ray"):
+        raise InputError("Ray is not installed. Install it, or check this machine alone by --executor inline.")
+    places = dict(_this_machine() if config.executor == "inline" else _nodes(config.address))
+    return places | {"run folder": list(run_folder_checks(config.out or Path("results")))}
+
+
+def _nodes(address: str | None) -> Iterator[tuple[str, list[Check]]]:
+    with connected(cluster_address(address)):
+        from cvrunner.cluster.ray_survey import survey  # only now is Ray's environment set
+
+        nodes = survey(try_training, SURVEY_SECONDS)
+    here = node_facts().versions
+    for number, node in enumerate(sorted(nodes, key=lambda each: (not each.is_driver, each.address)), 1):
+        name = f"{number}. {getattr(node.facts, 'host', node.address)}"
+        yield name, list(node_checks(node.facts, node.answers, node.resources, here))
+    if not any(node.answers for node in nodes):
+        yield "cluster", [NO_WORKER]
+
+
+def _this_machine() -> Iterator[tuple[str, list[Check]]]:
+    """With the one card that an inline study would use."""
+    facts, resources = node_facts(), local_resources()
+    try:
+        *_, (answer, _) = perform(try_training, Request(), Node("inline", ["0"] if resources["GPU"] else []))
+    except Exception as error:  # any of them is a finding
+        answer = error
+    yield facts.host, list(node_checks(facts, [answer], resources, facts.versions))

@@ -1,0 +1,54 @@
+"""One holder at a time, on any file system."""
+
+import _thread
+import errno
+import sys
+import time
+from contextlib import AbstractContextManager
+from pathlib import Path
+
+from filelock import FileLock, SoftFileLease, lock_descriptor
+
+# Lustre without its flock option, and NFS without its lock service
+NO_FLOCK = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP)
+LEASE = ".cvrunner-lease"
+LEASE_SECONDS = 30.0
+
+
+def hold(path: Path) -> AbstractContextManager:
+    """Raises filelock's Timeout if another holds it. A dead holder blocks nothing."""
+    try:
+        # Waits a moment, because `is_held` takes the lock while it looks.
+        return FileLock(path, preserve_lock_file=True).acquire(timeout=1)
+    except (OSError, NotImplementedError) as error:
+        if isinstance(error, OSError) and error.errno not in NO_FLOCK:
+            raise
+    # Its holder renews a lease. One that was suspended for too long has lost it, and stops as on Ctrl-C.
+    lease = SoftFileLease(
+        path.with_name(LEASE), lease_duration=LEASE_SECONDS, on_compromise=lambda _: _thread.interrupt_main()
+    )
+    return lease.acquire(timeout=1.2 * LEASE_SECONDS)
+
+
+def is_leased(path: Path) -> bool:
+    try:
+        return time.time() - path.with_name(LEASE).stat().st_mtime < LEASE_SECONDS
+    except FileNotFoundError:
+        return False
+
+
+def is_held(path: Path) -> bool:
+    """Needs no right to write."""
+    if is_leased(path) or not path.exists():
+        return is_leased(path)
+    with path.open("rb") as file:
+        if sys.platform == "win32":
+            return not lock_descriptor(file.fileno(), blocking=False)
+        import fcntl
+
+        try:
+            # Shared, since a network file system grants an exclusive lock only to a writer.
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except OSError as error:
+            return error.errno not in NO_FLOCK
+        return False
