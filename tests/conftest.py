@@ -53,12 +53,12 @@ def pytest_configure():
     # Tests run side by side, and libraries that each take every core slow one another down.
     os.environ.setdefault("OMP_NUM_THREADS", "1")
     threadpool_limits(1)
-
-
-def pytest_collection_finish():
-    # statsmodels and accelerate collect garbage often, and each time would walk all that the imports made.
-    gc.freeze()
     gc.set_threshold(50_000)
+
+
+def pytest_runtest_setup():
+    # statsmodels and accelerate collect garbage often, and each time would walk all that earlier tests imported.
+    gc.freeze()
 
 
 @pytest.fixture(scope="module")

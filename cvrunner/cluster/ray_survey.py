@@ -62,4 +62,5 @@ def _answer(reference: Any, deadline: float) -> Any:
 def _last_event(stream: Any, deadline: float) -> Any:
     if isinstance(ended := _answer(stream.completed(), deadline), BaseException):
         return ended
-    return ray.get(list(stream)[-1])[0]
+    last = _answer(list(stream)[-1], deadline)
+    return last if isinstance(last, BaseException) else last[0]

@@ -90,7 +90,7 @@ def test_doctor_tries_every_card_of_every_node(cluster, workers, tmp_path, monke
     steps = sorted(
         line.split("training step")[1].split()[0] for line in result.output.splitlines() if "  training step" in line
     )
-    assert (result.exit_code, steps) == (1, ["fault", "fault", "ok"]), result.output
+    assert (result.exit_code, steps) == (1, ["fault", "fault", "ok"]), result
     assert "runs no tasks" in result.output
     assert "NVIDIA A100 under driver 550.54.15" in result.output
 

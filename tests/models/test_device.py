@@ -8,7 +8,7 @@ from cvrunner.models.device import accelerated
 
 
 def test_running_out_of_gpu_memory_says_what_to_change():
-    with pytest.raises(TaskError, match=r"--gpus-per-fit .* --batch-size"), accelerated(False, "fp32"):
+    with pytest.raises(TaskError, match=r"Lower --batch-size"), accelerated(False, "fp32"):
         raise torch.OutOfMemoryError
 
 
