@@ -34,5 +34,7 @@ def _for_a_cpu(backbone: Backbone, precision: str, weights: bytes) -> torch.nn.M
     if (key := backbone.key(precision)) not in _ready:
         _ready.clear()
         noise = torch.randn(1, 3, backbone.image_size, backbone.image_size, generator=torch.Generator().manual_seed(0))
-        _ready[key] = folded(build(backbone, weights), noise)
+        network = build(backbone, weights)
+        # In bf16 folded weights round differently, by enough to move a stored run's probabilities by 0.05.
+        _ready[key] = folded(network, noise) if precision == "fp32" else network
     return _ready[key]

@@ -1,9 +1,16 @@
+from dataclasses import replace
+
+import numpy as np
 import pytest
 import timm
 import torch
 from torch import nn
 
+from cvrunner.models.embedding import embed
+from cvrunner.models.feed import Feed
 from cvrunner.models.folding import folded
+from cvrunner.models.networks import build, serialise
+from tests.models.fits import small_fit
 
 
 def with_statistics(network):
@@ -33,3 +40,12 @@ def test_a_network_that_folding_would_change_is_left_alone():
 
     network = with_statistics(Skip(nn.Conv2d(3, 4, 1), nn.BatchNorm2d(4)))
     assert folded(network, torch.randn(1, 3, 4, 4)) is network
+
+
+def test_features_in_bf16_are_exactly_those_of_the_unfolded_network(tmp_path):
+    fit, pixels, _ = small_fit(tmp_path)
+    network = with_statistics(build(fit.backbone, None)).to(memory_format=torch.channels_last)
+    with torch.autocast("cpu", torch.bfloat16):
+        expected = Feed(pixels, fit.backbone, torch.device("cpu")).predict(network, np.arange(8))
+    backbone = replace(fit.backbone, digest="with statistics")
+    np.testing.assert_array_equal(embed(backbone, "bf16", np.arange(8), pixels, serialise(network), False), expected)
