@@ -1,6 +1,5 @@
 """The command line. Heavy imports wait until a command needs them, so that --help is quick."""
 
-import signal
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -19,6 +18,7 @@ from cvrunner.cli.flags import (
     TABLE_FLAGS,
     with_flags,
 )
+from cvrunner.cli.stopping import STOPPED, STOPPED_STATUS, stopping_in_time
 from cvrunner.core.design import Design
 from cvrunner.core.errors import InputError, RunError
 from cvrunner.core.phrases import printable
@@ -47,8 +47,8 @@ def exit_status() -> Iterator[None]:
         typer.echo(printable(f"Error: {error}"), err=True)
         raise typer.Exit(1) from None
     except (KeyboardInterrupt, SystemExit):  # while Ray starts, it turns SIGTERM into SystemExit
-        typer.echo("Stopped. Repeat the command to carry on.", err=True)
-        raise typer.Exit(130) from None
+        typer.echo(STOPPED, err=True)
+        raise typer.Exit(STOPPED_STATUS) from None
 
 
 def _print_version(wanted: bool) -> None:
@@ -206,15 +206,16 @@ def _study(design: Design, config: "Config", dry: bool = False) -> None:
     from cvrunner.commands.run_study import run_study
     from cvrunner.plan.study import prepare
     from cvrunner.report.terminal import Display, console
+    from cvrunner.runs.folder import RunFolder
+    from cvrunner.runs.status_file import record_interruption
 
-    # A scheduler ends a job with SIGTERM; that is an interruption like any other.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
     study = prepare(design, config, cohort)
-    with Display(console()) as display:
+    folder = RunFolder(study.config.out_path.absolute())
+    with stopping_in_time(lambda: None if dry else record_interruption(folder)), Display(console()) as display:
         if dry:
             return dry_run(study, display)
         results = run_study(study, display)
-    _show(results, study.config.out_path.absolute() / "report")
+    _show(results, folder.report.path())
 
 
 def _show(results: "Results", folder: Path) -> None:

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 
 from cvrunner.core.errors import InputError
 from cvrunner.core.formats import as_json, from_json
@@ -58,3 +58,10 @@ class StatusFile:
         status = Status(state, message, self._progress.started, self._written, self._progress.tasks)
         with suppress(OSError):  # a full disk is reported by the write of a result
             self._folder.store.write("status.json", as_json(asdict(status)))
+
+
+def record_interruption(folder: RunFolder) -> None:
+    """For a command that cannot end in the usual way."""
+    if (status := read_status(folder)) and status.state == "running":
+        folder.store.write("status.json", as_json(asdict(replace(status, state="interrupted"))))
+        folder.scratch.inputs.clear()
