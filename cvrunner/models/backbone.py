@@ -1,6 +1,6 @@
 """A network before it is trained: as a user names it, and as a run stores it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from cvrunner.core.fingerprint import fingerprint
@@ -11,6 +11,16 @@ FIRST_ENCODER = "timm"
 
 
 @dataclass(frozen=True)
+class BackboneOptions:
+    """What an arm may say of its network. The config keys explain these; None leaves it to the model."""
+
+    arguments: dict = field(default_factory=dict)
+    pooling: str | None = None  # class_token, mean or both
+    normalisation: tuple[list[float], list[float]] | None = None  # mean and standard deviation of each colour
+    trust_remote_code: bool = False
+
+
+@dataclass(frozen=True)
 class BackboneChoice:
     """What `--backbone` said, checked but not yet downloaded."""
 
@@ -18,6 +28,8 @@ class BackboneChoice:
     name: str  # in the result tables
     model: str  # as the encoder's library calls it
     file: Path | None = None
+    options: BackboneOptions = field(default_factory=BackboneOptions)
+    image_size: int | None = None  # that its authors prescribe; it stands unless the user gives one
 
 
 @dataclass(frozen=True)

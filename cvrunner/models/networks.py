@@ -2,6 +2,7 @@
 
 import copy
 import json
+from dataclasses import replace
 from functools import lru_cache
 
 import torch
@@ -11,14 +12,15 @@ from torch.utils.flop_counter import FlopCounterMode
 from cvrunner.core.errors import InputError
 from cvrunner.core.fingerprint import bytes_fingerprint
 from cvrunner.core.outcome import Outcome
-from cvrunner.models.backbone import Backbone, BackboneChoice
+from cvrunner.models.backbone import Backbone, BackboneChoice, BackboneOptions
 from cvrunner.models.encoders import ENCODERS
 from cvrunner.models.encoders.interface import Encoder
 
 
-def choose_backbone(text: str) -> BackboneChoice:
+def choose_backbone(text: str, options: BackboneOptions | None = None) -> BackboneChoice:
     """Downloads nothing."""
-    return next(choice for encoder in ENCODERS if (choice := encoder.choose(text)))
+    choice = next(choice for encoder in ENCODERS if (choice := encoder.choose(text)))
+    return replace(choice, options=options) if options else choice
 
 
 def fetch(choice: BackboneChoice, image_size: int, pretrained: bool, seed: int) -> tuple[Backbone, bytes]:

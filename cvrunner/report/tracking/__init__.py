@@ -8,6 +8,7 @@ from importlib.util import find_spec
 import pandas as pd
 
 from cvrunner.core.errors import InputError, RunError
+from cvrunner.core.extras import require
 from cvrunner.core.progress import Progress
 from cvrunner.models.fit import History
 from cvrunner.plan.config import Config
@@ -19,8 +20,7 @@ from cvrunner.runs.folder import RunFolder
 
 def require_trackers(config: Config) -> None:
     for name in config.track:
-        if not find_spec(name):
-            raise InputError(f"Tracking needs {name}. Install cvrunner with its [{name}] extra.")
+        require(name, name, "Tracking")
 
 
 def tracked_names(config: Config) -> list[str]:
