@@ -33,6 +33,7 @@ class Reading:
     patients: PatientTable | None = None
     labelling: Labelling = field(default_factory=Labelling)
     opening: Opening = field(default_factory=Opening)
+    orientation: str | None = None
     may_lack: Sequence[str] = ()  # roles that need no column, even if `columns` names one
 
     def key_of(self, name: str) -> str:

@@ -27,6 +27,7 @@ class Recipe:
     rotation_degrees: float
     colour_jitter: float
     probe_c: float = 0.01
+    max_bag_size: int = 512
 
     def for_key(self, unused: Collection[str] = ()) -> dict[str, object]:
         values = {}

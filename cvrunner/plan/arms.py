@@ -10,7 +10,8 @@ from cvrunner.models.learners import learner_named
 from cvrunner.models.learners.interface import Learner
 from cvrunner.models.networks import choose_backbone
 from cvrunner.models.recipe import Recipe
-from cvrunner.plan.config import Config, Search
+from cvrunner.plan.config import Config
+from cvrunner.plan.training import Search
 
 
 @dataclass(frozen=True)

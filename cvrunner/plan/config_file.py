@@ -8,7 +8,8 @@ from pydantic import ValidationError
 
 from cvrunner.core.errors import InputError
 from cvrunner.core.phrases import bullets
-from cvrunner.plan.config import Config, explain, keyed
+from cvrunner.plan.config import Config, explain
+from cvrunner.plan.settings import keyed
 
 PRESETS = Path(__file__).parent / "presets"
 

@@ -29,6 +29,7 @@ def reading_of(config: Config) -> Reading:
             config.positive, config.negative, config.exclude, config.label_separator, config.blank_labels
         ),
         opening=Opening(config.sheet, config.encoding),
+        orientation=config.orientation,
     )
 
 

@@ -9,7 +9,7 @@ from cvrunner.aggregation.rules.interface import Traits
 from cvrunner.cohort.left_out import LeftOut
 from cvrunner.cohort.sheets import column_name
 from cvrunner.core.design import Design
-from cvrunner.core.outcome import Outcome
+from cvrunner.core.outcome import Kind, Outcome
 from cvrunner.core.series import Pair, Series
 from cvrunner.models.backbone import Backbone
 from cvrunner.plan.config import Config
@@ -31,7 +31,9 @@ class FindingRecord(Recorded):
 class ArmRecord(Recorded):
     learner: str
     description: str
-    frozen: bool
+    frozen: bool  # whether its fits see features, and not pixels
+    columns: list[str] = []  # of the cohort's tables. An arm that has only these is not among `backbones`
+    bags: bool = False  # whether its features came from files
 
 
 class FoldRecord(Recorded):
@@ -40,6 +42,8 @@ class FoldRecord(Recorded):
     fold: int
     fits: list[dict[str, str]]  # for each member, each arm's name to the key of its fit
     searches: dict[str, str] = {}
+    share: float = 1  # of its training groups; less only on a learning curve
+    site: str | None = None  # the one that it holds out, under `leave_one_out`
 
 
 class RunRecord(Recorded):
@@ -53,6 +57,7 @@ class RunRecord(Recorded):
     data_fingerprint: str
     intake_fingerprint: str = ""  # while this stays the same, the images need not be decoded to be known
     classes: tuple[str, ...]
+    kind: Kind = "binary"
     label_words: list[str] = []
     site_column: str | None = None
     synthetic: bool
@@ -68,12 +73,18 @@ class RunRecord(Recorded):
     primary_comparisons: list[Pair]
     declared_before_training: bool
     folds: list[FoldRecord]
+    curve_folds: list[FoldRecord] = []
     packages: dict[str, str]
     hardware: dict[str, Any]
 
     @property
     def outcome(self) -> Outcome:
-        return Outcome(self.classes)
+        return Outcome(self.classes, self.kind)
+
+    @property
+    def primary_metric(self) -> str:
+        """What the verdicts rest on."""
+        return self.config.primary_metric or ("rps" if self.kind == "ordinal" else "brier")
 
     @property
     def scale(self) -> Scale:

@@ -1,7 +1,7 @@
 """Reads a finished run back from its folder."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import pandas as pd
@@ -29,10 +29,20 @@ class StoredRun:
     fits: dict[str, dict[str, Any]]  # the fit.json of each fit that still has one
     examples: dict[tuple[int, str], bytes]  # JPEGs, by label and magnification
     trials: pd.DataFrame  # repeat, fold, backbone, trial, the searched settings, epochs, nll, state, winner, error
+    # One row a unit: its ids, and as text or null each column of --patients, of an arm and of a subgroup
+    columns: pd.DataFrame | None = None
+    thresholds: pd.DataFrame = field(default_factory=pd.DataFrame)  # repeat, fold, backbone, method, threshold
+    # The held-out probabilities at each share of a learning curve: those columns, share and training_groups
+    curve: pd.DataFrame = field(default_factory=pd.DataFrame)
 
     @property
     def search_space(self) -> dict[str, tuple[str, list[float]]]:
-        return self.record.config.search.space if self.record.config.search else {}
+        """Of all arms together."""
+        return {name: values for arm in self.record.arms for name, values in self.search_space_of(arm).items()}
+
+    def search_space_of(self, arm: str) -> dict[str, tuple[str, list[float]]]:
+        search = self.record.config.of_arm(arm).search
+        return search.space if search and arm in self.record.folds[0].searches else {}
 
     @property
     def magnifications(self) -> list[str]:
@@ -48,7 +58,9 @@ class StoredRun:
         return [self.fits[key] for key in keys if key in self.fits]
 
     def patients(self, role: str) -> pd.DataFrame:
-        return self.probabilities[self.probabilities["role"] == role].filter(PATIENT_COLUMNS).reset_index(drop=True)
+        """`label` is the position of a class, and the probabilities are the outcome's `column_names`."""
+        columns = [*PATIENT_COLUMNS[:-1], *self.record.outcome.column_names("probability")]
+        return self.probabilities[self.probabilities["role"] == role].filter(columns).reset_index(drop=True)
 
 
 def read_run(folder: RunFolder) -> StoredRun:

@@ -40,7 +40,7 @@ def test_mlflow_reads_back_the_curves_and_the_metrics(fixed):
 
 def test_a_missing_tracker_is_refused_before_training(cohort, tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "mlflow", None)
-    with pytest.raises(cvrunner.InputError, match=r"\[mlflow\] extra"):
+    with pytest.raises(cvrunner.InputError, match=r"install '.\[mlflow\]'"):
         run_tiny(cohort, tmp_path, track="mlflow")
 
 

@@ -54,7 +54,7 @@ class FineTune(Learner[PixelCache]):
         return logits
 
     def identity(self, recipe: Recipe, seed: int) -> object:
-        settings = recipe.for_key(unused=["probe_c"]), seed
+        settings = recipe.for_key(unused=["probe_c", "max_bag_size"]), seed
         # Version 1 is spelt as in the keys of stored runs.
         return settings if self.version == 1 else (self.name, self.version, settings)
 

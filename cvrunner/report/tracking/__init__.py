@@ -3,11 +3,10 @@
 from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from importlib.util import find_spec
 
 import pandas as pd
 
-from cvrunner.core.errors import InputError, RunError
+from cvrunner.core.errors import RunError
 from cvrunner.core.extras import require
 from cvrunner.core.progress import Progress
 from cvrunner.models.fit import History
