@@ -80,7 +80,7 @@ def compare(sources: Mapping[str, Sheet], reference: str, out: Path | None, conf
         reference=chosen,
         pairs=[(each, chosen) for each in series if each != chosen],
         of_one_fit={own for each in read.values() for own in each.of_one_fit},
-        classes=next(iter(read.values())).outcome.classes,
+        outcome=next(iter(read.values())).outcome,
         bins=config.ece_bins,
         seed=config.seed,
         notes=notes,

@@ -4,9 +4,11 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
+import numpy as np
 import pandas as pd
 
 from cvrunner.aggregation.rules.interface import Traits
+from cvrunner.core.outcome import Outcome
 from cvrunner.core.phrases import counted
 from cvrunner.core.series import PAIR, Pair, Series
 from cvrunner.core.units import unit_noun
@@ -14,6 +16,7 @@ from cvrunner.evaluation.aligned import Predictions, series_in
 from cvrunner.evaluation.image_level import calibration_table, ensemble, image_metrics_table, member_scores
 from cvrunner.evaluation.metrics import metrics_table
 from cvrunner.evaluation.paired import FEW_GROUPS, comparisons_table
+from cvrunner.report.names import Names
 from cvrunner.report.run_warnings import run_warnings
 from cvrunner.runs.stored import StoredRun
 
@@ -32,20 +35,54 @@ class RunResults:
     members: pd.DataFrame
     validation: tuple[pd.DataFrame, pd.DataFrame] | None  # a fixed split's patient and image metrics
 
+    @property
+    def magnification_noun(self) -> str:
+        config = self.stored.record.config
+        return Names(config.labels).magnification(config.magnification_column, self.stored.magnifications)
+
+    @property
+    def row_noun(self) -> str:
+        """For a row of the cohort: image or bag."""
+        return "bag" if any(arm.bags for arm in self.stored.record.arms.values()) else "image"
+
 
 @dataclass(frozen=True)
 class Results:
-    patients: pd.DataFrame
+    held_out: pd.DataFrame  # `label` is the position of a class
     reference: Series
     pairs: list[Pair]
     declared: list[Pair] = field(default_factory=list)
     of_one_fit: Collection[Series] = ()  # see `comparisons_table`
-    classes: tuple[str, ...] = ("negative", "positive")
+    outcome: Outcome = field(default_factory=Outcome)
+    primary_metric: str = "brier"
+    margin: float | None = None
     bins: int = 5
     seed: int = 42
     notes: list[str] = field(default_factory=list)
     run: RunResults | None = None
     sources: dict[str, str] = field(default_factory=dict)  # what `compare` read
+    labels: Mapping[str, str] = field(default_factory=dict)
+    patient_ids: bool = False  # whether figures may show them
+
+    @cached_property
+    def names(self) -> Names:
+        return Names(self.labels)
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        """As they are printed."""
+        return tuple(map(self.names.of, self.outcome.classes))
+
+    @cached_property
+    def patients(self) -> pd.DataFrame:
+        """As users get it: several classes go by their names."""
+        if self.outcome.is_binary:
+            return self.held_out
+        table, classes = self.held_out.copy(), np.array(self.outcome.classes)
+        predicted = self.outcome.decisions(self.outcome.values(table, "probability"))
+        table["label"] = classes[table["label"]]
+        table.insert(list(table).index("method") + 1, "predicted", classes[predicted])
+        return table
 
     @property
     def of_run(self) -> RunResults:
@@ -55,7 +92,7 @@ class Results:
     @property
     def noun(self) -> str:
         """For what is scored: patient or unit."""
-        return unit_noun(self.patients)
+        return unit_noun(self.held_out)
 
     @property
     def scored(self) -> str:
@@ -76,7 +113,7 @@ class Results:
 
     @cached_property
     def predictions(self) -> Predictions:
-        return Predictions.of(self.patients)
+        return Predictions.of(self.held_out)
 
     @cached_property
     def metrics(self) -> pd.DataFrame:
@@ -87,9 +124,13 @@ class Results:
         return comparisons_table(self.predictions, self.pairs, self.declared, of_one_fit=self.of_one_fit)
 
     @cached_property
-    def brier(self) -> pd.DataFrame:
+    def judged(self) -> pd.DataFrame:
         """The comparisons that carry a verdict."""
-        return self.comparisons[self.comparisons["metric"] == "brier"]
+        return self.comparisons[self.comparisons["metric"] == self.primary_metric]
+
+    @property
+    def brier(self) -> pd.DataFrame:
+        return self.judged
 
     @property
     def warnings(self) -> list[str]:
@@ -124,11 +165,15 @@ def reduce_run(stored: StoredRun) -> Results:
         pairs=standard_pairs(series, record.primary, record.rules),
         declared=record.primary_comparisons,
         of_one_fit=record.of_one_fit(series),
-        classes=outcome.classes,
+        outcome=outcome,
+        primary_metric=record.primary_metric,
+        margin=record.config.margin,
         bins=bins,
         seed=seed,
         notes=run_warnings(stored, run.members),
         run=run,
+        labels=record.config.labels,
+        patient_ids=record.config.patient_ids,
     )
 
 
