@@ -10,23 +10,29 @@ import pandas as pd
 from cvrunner.cohort.cohort import MAX_IMAGES
 from cvrunner.core.errors import InputError
 from cvrunner.core.phrases import bullets, counted, some
-from cvrunner.sources import is_image
+from cvrunner.sources import source_in_a_folder
+from cvrunner.sources.scan import Scans
 
-SYSTEM_FILES = {"thumbs.db", "desktop.ini"}
+SYSTEM_FILES = {"thumbs.db", "desktop.ini", "dicomdir"}
 
 Layout = tuple[str, ...]  # what each level of folders names
 LABELLED: list[Layout] = [("label", "patient"), ("label", "patient", "magnification")]
 
 
 def list_files(root: Path) -> tuple[list[Path], list[Path]]:
-    """The images and the other files, as paths under `root`."""
-    images: list[Path] = []
+    """The images and the other files, as paths under `root`.
+
+    Scans are the images only where there is no picture: people keep them beside the pictures that they made of them.
+    """
+    pictures: list[Path] = []
+    scans: list[Path] = []
     others: list[Path] = []
     for path in _walk(root):
-        (images if is_image(path) else others).append(path.relative_to(root))
-        if len(images) > MAX_IMAGES:
+        source = source_in_a_folder(path)
+        (scans if isinstance(source, Scans) else pictures if source else others).append(path.relative_to(root))
+        if len(pictures or scans) > MAX_IMAGES:
             raise InputError(f"{root} holds more than {MAX_IMAGES:,} images, which is the limit.")
-    return images, others
+    return (pictures, [*scans, *others]) if pictures else (scans, others)
 
 
 def _walk(root: Path) -> Iterator[Path]:

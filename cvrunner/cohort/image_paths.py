@@ -4,10 +4,13 @@ import os
 import re
 import unicodedata
 from collections import defaultdict
+from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 
 from cvrunner.sources import source_of
+from cvrunner.sources.scan import Scans
+from cvrunner.sources.slice_names import split_name
 
 # A name may end in digits after a dot, as a DICOM uid does, and that is no extension.
 EXTENSION = re.compile(r"\.[a-zA-Z][a-zA-Z0-9]{1,4}$")
@@ -17,15 +20,30 @@ def _plain(name: str) -> str:
     return unicodedata.normalize("NFC", name).casefold()
 
 
+def image_stem(name: str) -> str | None:
+    """An image's name without its extension. None for any other file."""
+    source = source_of(Path(name))
+    return source and next(name[: -len(suffix)] for suffix in source.suffixes if name.lower().endswith(suffix))
+
+
+def _is_picture(name: str) -> bool:
+    source = source_of(Path(name))
+    return bool(source) and not isinstance(source, Scans)
+
+
 class FileFinder:
     """A table from Windows or macOS may differ from the disk in slash, case or accents, and may omit the extension."""
 
-    def __init__(self, root: Path) -> None:
-        self._root, self._entries = root, cache(self._list)
+    def __init__(self, root: Path, stem_of: Callable[[str], str | None] = image_stem) -> None:
+        self._root, self._stem_of, self._entries = root, stem_of, cache(self._list)
         self.converted: list[str] = []  # the cells that name a kind of file of which only a picture is there
 
     def find(self, cell: str) -> list[str]:
-        """Each file that the cell may mean, as the disk spells it."""
+        """Each file that the cell may mean, as the disk spells it. A slice keeps its place in the file."""
+        name, piece = split_name(cell)
+        return [f"{file}{piece or ''}" for file in self._files(name)]
+
+    def _files(self, cell: str) -> list[str]:
         path = Path(cell.replace("\\", "/"))
         if self._is_file(path):
             return [path.as_posix()]
@@ -37,9 +55,12 @@ class FileFinder:
         names = by_name.get(_plain(path.name), [])
         names = [name for name in names if self._is_file(folder / name)] or by_stem.get(_plain(path.name), [])
         # Never one picture for another: `a.png` beside `a.jpg` may be its mask.
-        if not names and not source_of(path) and (names := by_stem.get(_plain(EXTENSION.sub("", path.name)), [])):
-            self.converted.append(cell)
-        exact = [name for name in names if path.name in (name, Path(name).stem)]
+        if not names and not _is_picture(path.name):
+            stem = image_stem(path.name) or EXTENSION.sub("", path.name)
+            if names := list(filter(_is_picture, by_stem.get(_plain(stem), []))):
+                self.converted.append(cell)
+        names = list(filter(_is_picture, names)) or names  # a picture is there because it was made for this use
+        exact = [name for name in names if path.name in (name, self._stem_of(name))]
         return [(folder / name).as_posix() for name in exact or names if self._is_file(folder / name)]
 
     def _is_file(self, path: Path) -> bool:
@@ -51,6 +72,6 @@ class FileFinder:
         by_name, by_stem = defaultdict(list), defaultdict(list)
         for name in sorted(os.listdir(self._root / folder)) if os.path.isdir(self._root / folder) else []:  # noqa: PTH112, PTH208
             by_name[_plain(name)].append(name)
-            if source_of(Path(name)):
-                by_stem[_plain(Path(name).stem)].append(name)
+            if stem := self._stem_of(name):
+                by_stem[_plain(stem)].append(name)
         return by_name, by_stem

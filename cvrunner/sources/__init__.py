@@ -4,25 +4,34 @@ import re
 from contextlib import suppress
 from pathlib import Path
 
+from cvrunner.sources.dicom import Dicom
 from cvrunner.sources.interface import Source
+from cvrunner.sources.nifti import Nifti
 from cvrunner.sources.pictures import Pictures
 
 SOURCES: list[Source] = [
     Pictures(),
+    Dicom(),
+    Nifti(),
 ]
+FIRST_BYTES = 132  # DICOM's signature follows a preamble
 
 
 def source_of(path: Path) -> Source | None:
+    """By its extension."""
     return next((source for source in SOURCES if path.name.lower().endswith(source.suffixes)), None)
 
 
-def is_image(path: Path) -> bool:
-    """By its extension or, where it has none, by its first bytes."""
-    if path.suffix[1:2].isalpha() or source_of(path):
-        return bool(source_of(path))
+def source_by_content(path: Path) -> Source | None:
     with suppress(OSError):
         if path.is_file():
             with path.open("rb") as file:
-                start = file.read(16)
-            return any(source.signature and re.match(source.signature, start, re.DOTALL) for source in SOURCES)
-    return False
+                start = file.read(FIRST_BYTES)
+            signed = (source for source in SOURCES if source.signature)
+            return next((source for source in signed if re.match(source.signature, start, re.DOTALL)), None)
+    return None
+
+
+def source_in_a_folder(path: Path) -> Source | None:
+    """By its extension or, where it has none, by its first bytes."""
+    return source_of(path) or (None if path.suffix[1:2].isalpha() else source_by_content(path))

@@ -1,9 +1,11 @@
 """Reads many files at once, each through its source."""
 
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from itertools import groupby, islice
 from pathlib import Path
+from threading import Lock
 from typing import TypeVar
 
 import numpy as np
@@ -13,32 +15,75 @@ from cvrunner.core.errors import InputError
 from cvrunner.core.fingerprint import bytes_fingerprint, file_fingerprint, fingerprint
 from cvrunner.core.phrases import bullets, counted
 from cvrunner.core.versions import installed_versions
-from cvrunner.sources import SOURCES, source_of
+from cvrunner.sources import SOURCES, source_by_content, source_of
 from cvrunner.sources.interface import Source, Values
 from cvrunner.sources.scaling import Scale
+from cvrunner.sources.scan import Scan, Scans
+from cvrunner.sources.slice_names import Slice, file_of, slice_of
 
 FILES_IN_FLIGHT = 256
 MOST_NAMED = 500
 
+File = TypeVar("File")
 Result = TypeVar("Result")
 
 
 def reader_of(path: Path) -> Source:
     """A table may list a file of any name, and the first source tells its formats by their content."""
-    return source_of(path) or SOURCES[0]
+    file = file_of(path)
+    return source_of(file) or source_by_content(file) or SOURCES[0]
+
+
+def scans_among(paths: Sequence[Path]) -> dict[Path, Scans]:
+    """The files of these images that are scans, and their sources. Refuses if one's library is not installed."""
+    sources = {file: reader_of(file) for file in dict.fromkeys(map(file_of, paths))}
+    scans = {file: source for file, source in sources.items() if isinstance(source, Scans)}
+    for source in dict.fromkeys(scans.values()):
+        source.require_library()
+    return scans
+
+
+class ImageFile:
+    """Its slices may be decoded in several threads, and it is read once for them all."""
+
+    def __init__(self, path: Path) -> None:
+        self._path, self._lock = path, Lock()
+        self._scan: Scan | InputError | None = None
+
+    def decode(self, piece: Slice | None, scale: Scale) -> Image.Image:
+        source = reader_of(self._path)
+        if isinstance(source, Scans):
+            with source.naming(self._path):
+                values = self._loaded(source)(piece)
+                return scale.picture(values)
+        if piece:
+            raise InputError(f"{self._path}: it has no slice {piece}; only DICOM and NIfTI files have slices")
+        deep = source.deep_values(self._path)
+        if not deep and scale.is_by_depth:
+            return source.picture(self._path)
+        values = deep or Values(np.asarray(source.picture(self._path)))
+        try:
+            return scale.picture(values)
+        except ValueError as error:
+            raise InputError(f"{self._path}: {error}") from None
+
+    def _loaded(self, source: Scans) -> Scan:
+        with self._lock:
+            if self._scan is None:
+                try:
+                    source.require_library()
+                    with source.naming(self._path):
+                        self._scan = source.load(self._path)
+                except InputError as error:
+                    self._scan = InputError(*error.args)  # without the frames, which may hold the file's bytes
+        if isinstance(self._scan, InputError):
+            raise InputError(*self._scan.args)
+        return self._scan
 
 
 def decode(path: Path, scale: Scale) -> Image.Image:
     """The upright 8-bit RGB picture."""
-    source = reader_of(path)
-    if not (values := source.deep_values(path)):
-        if scale.is_by_depth:
-            return source.picture(path)
-        values = Values(np.asarray(source.picture(path)))
-    try:
-        return scale.picture(values)
-    except ValueError as error:
-        raise InputError(f"{path}: {error}") from None
+    return ImageFile(file_of(path)).decode(slice_of(path), scale)
 
 
 def pixel_hash(picture: Image.Image) -> str:
@@ -48,7 +93,14 @@ def pixel_hash(picture: Image.Image) -> str:
 
 def decode_all(paths: Sequence[Path], scale: Scale, use: Callable[[Image.Image], Result]) -> Iterator[Result]:
     """`use` of each picture, in order. Ends with one error that names every file that does not decode."""
-    return map_files(lambda path: use(decode(path, scale)), paths)
+
+    def images() -> Iterator[tuple[ImageFile, Slice | None]]:
+        """A file stays in memory only until its last slice is done."""
+        for name, own in groupby(paths, file_of):
+            file = ImageFile(name)
+            yield from ((file, slice_of(path)) for path in own)
+
+    return map_files(lambda image: use(image[0].decode(image[1], scale)), images())
 
 
 def files_fingerprint(paths: Sequence[Path]) -> str:
@@ -60,19 +112,23 @@ def files_fingerprint(paths: Sequence[Path]) -> str:
         except OSError:
             return ""  # `decode_all` names this file, together with those that only fail further in
 
-    readers = [(source.name, source.version, installed_versions(source.libraries)) for source in SOURCES]
-    return fingerprint(readers, list(map_files(hash_of, paths)))
+    files = list(dict.fromkeys(map(file_of, paths)))
+    hashes, used = dict(zip(files, map_files(hash_of, files), strict=True)), set(map(reader_of, files))
+    readers = [(each.name, each.version, installed_versions(each.libraries)) for each in SOURCES if each in used]
+    return fingerprint(readers, [f"{hashes[file_of(path)]}{slice_of(path) or ''}" for path in paths])
 
 
-def map_files(read: Callable[[Path], Result], paths: Sequence[Path]) -> Iterator[Result]:
-    problems = []
+def map_files(read: Callable[[File], Result], files: Iterable[File]) -> Iterator[Result]:
+    problems: dict[str, None] = {}  # each once, though every slice of a file meets it
+    waiting = iter(files)
     with ThreadPoolExecutor(min(os.cpu_count() or 1, 16)) as pool:
-        for start in range(0, len(paths), FILES_IN_FLIGHT):
-            for future in [pool.submit(read, path) for path in paths[start : start + FILES_IN_FLIGHT]]:
+        while futures := [pool.submit(read, file) for file in islice(waiting, FILES_IN_FLIGHT)]:
+            for future in futures:
                 try:
                     yield future.result()
                 except InputError as error:
-                    problems.append(str(error))
+                    problems[str(error)] = None
+            futures.clear()
     if problems:
-        shown = [*problems[:MOST_NAMED], *(["and more"] if problems[MOST_NAMED:] else [])]
+        shown = [*islice(problems, MOST_NAMED), *(["and more"] if len(problems) > MOST_NAMED else [])]
         raise InputError(bullets(f"Cannot decode {counted(len(problems), 'file')}:", shown))

@@ -9,6 +9,7 @@ import numpy as np
 from cvrunner.core.errors import InputError
 from cvrunner.sources.decoding import map_files, reader_of
 from cvrunner.sources.scaling import lacks_a_depth
+from cvrunner.sources.scan import Scans
 
 DEPTHS = (8, 10, 12, 14, 16)
 
@@ -30,8 +31,10 @@ class Depths:
 
 
 def _depths_of_file(path: Path) -> tuple[int, int]:
+    if isinstance(source := reader_of(path), Scans):  # which say themselves how they are to be shown
+        return 0, 0
     try:
-        deep = reader_of(path).deep_values(path)
+        deep = source.deep_values(path)
     except InputError:  # `decode_all` names this file, together with those that only fail further in
         return 0, 0
     if not deep or lacks_a_depth(values := deep.colours):

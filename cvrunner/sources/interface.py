@@ -1,6 +1,7 @@
 """What a kind of file must offer."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar
@@ -11,10 +12,14 @@ from PIL import Image
 
 @dataclass(frozen=True)
 class Values:
-    """An upright image as its file stores it, with brighter as larger."""
+    """An upright image as its file stores it."""
 
     colours: np.ndarray  # (height, width, 1 or 3), of any numeric type
     opacity: np.ndarray | None = None  # (height, width), from 0 to 1
+    # From colours to 0 to 255, where the file says how to show them. It stands in for a bit depth.
+    display: Callable[[np.ndarray], np.ndarray] | None = None
+    inverted: bool = False  # whether larger is darker
+    aspect: float = 1  # a pixel's height over its width
 
 
 class Source(ABC):

@@ -6,7 +6,7 @@ import numpy as np
 from PIL import Image
 
 from cvrunner.sources.interface import Values
-from cvrunner.sources.raster import on_white
+from cvrunner.sources.raster import on_white, with_square_pixels
 
 DEEPEST = 2**16 - 1
 # The key in a picture's `info` that says that scaling left it nearly flat
@@ -35,18 +35,24 @@ class Scale:
         return f"{{depth: {self.depth}}}"
 
     def picture(self, values: Values) -> Image.Image:
-        low, high = self._black_and_white(values.colours)
-        # A depth scales in single precision, whose rounding is part of the hashes in stored runs.
-        stretched = (
-            values.colours * np.float32(255 / high) if self.is_by_depth else _stretched(values.colours, low, high)
-        )
-        pixels = stretched.round().clip(0, 255).astype(np.uint8)
+        levels = self._levels(values)
+        pixels = (255 - levels if values.inverted else levels).round().clip(0, 255).astype(np.uint8)
         flattened = _is_flattened(values.colours, pixels)
         if values.opacity is not None:
             pixels = np.dstack([pixels, (255 * values.opacity).round().astype(np.uint8)])
         picture = on_white(Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels))
+        picture = with_square_pixels(picture, values.aspect)
         picture.info[FLATTENED] = flattened
         return picture
+
+    def _levels(self, values: Values) -> np.ndarray:
+        if self.is_by_depth and values.display:
+            return np.nan_to_num(values.display(values.colours))
+        if values.display and not np.isfinite(values.colours).any():  # a slice outside its volume's mask
+            return np.zeros(values.colours.shape)
+        low, high = self._black_and_white(values.colours)
+        # A depth scales in single precision, whose rounding is part of the hashes in stored runs.
+        return values.colours * np.float32(255 / high) if self.is_by_depth else stretched(values.colours, low, high)
 
     def _black_and_white(self, colours: np.ndarray) -> tuple[float, float]:
         if self.window:
@@ -71,7 +77,7 @@ def lacks_a_depth(colours: np.ndarray) -> str:
     return ""
 
 
-def _stretched(colours: np.ndarray, low: float, high: float) -> np.ndarray:
+def stretched(colours: np.ndarray, low: float, high: float) -> np.ndarray:
     """A value that is no number is black."""
     return np.nan_to_num((colours.astype(np.float64).clip(low, high) - low) * (255 / ((high - low) or 1)))
 

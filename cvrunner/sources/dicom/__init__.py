@@ -1,0 +1,34 @@
+"""DICOM files. The other modules of this package import pydicom, which is an extra."""
+
+from pathlib import Path
+
+from cvrunner.core.extras import require
+from cvrunner.sources.scan import Scan, Scans
+from cvrunner.sources.slice_names import Slices
+
+
+class Dicom(Scans):
+    name = "DICOM"
+    suffixes = (".dcm", ".dicom", ".ima")
+    signature = rb".{128}DICM"
+    libraries = ("pydicom", "imagecodecs")
+
+    def require_library(self) -> None:
+        require("pydicom", "dicom", "Reading DICOM")
+
+    def slices(self, path: Path, plane: str | None) -> Slices | None:
+        from cvrunner.sources.dicom.header import Header
+
+        return Header(path).slices(plane)
+
+    def load(self, path: Path) -> Scan:
+        from cvrunner.sources.dicom.header import Header
+        from cvrunner.sources.dicom.stack import Stack
+
+        return Stack(Header(path)).values
+
+    def patient_id(self, path: Path) -> bytes:
+        """For comparing only: it must reach no output."""
+        from cvrunner.sources.dicom.header import Header
+
+        return Header(path).patient_id

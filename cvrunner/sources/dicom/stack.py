@@ -1,0 +1,131 @@
+"""A DICOM file's frames, through the transforms of the standard's part 3, section C.11."""
+
+from collections.abc import Callable
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+
+from cvrunner.sources.dicom.compression import stored_values
+from cvrunner.sources.dicom.header import Header
+from cvrunner.sources.dicom.library import pydicom
+from cvrunner.sources.interface import Values
+from cvrunner.sources.raster import Unreadable
+from cvrunner.sources.scaling import stretched
+from cvrunner.sources.scan import finite_range, position
+from cvrunner.sources.slice_names import FRAME, Slice
+
+Display = Callable[[np.ndarray], np.ndarray]
+
+
+class Stack:
+    def __init__(self, header: Header) -> None:
+        self._header, self._dataset = header, header.dataset
+        self._stored = stored_values(header.dataset).reshape(header.shape)  # (frames, height, width, samples)
+        self._kind = self._dataset.PhotometricInterpretation
+        self._is_grey = self._kind in ("MONOCHROME1", "MONOCHROME2")
+        if not (self._is_grey or self._kind in ("PALETTE COLOR", "RGB") or self._kind.startswith("YBR")):
+            raise Unreadable("its samples are neither grey nor RGB")
+
+    def values(self, piece: Slice | None) -> Values:
+        frames = self._header.frames
+        if piece is None and frames > 1:
+            raise Unreadable(f"it has {frames:,} frames; name one, as in {Slice(FRAME, 1)}")
+        if piece is None or piece.plane == FRAME:
+            frame = position(piece, frames) if piece else 0
+            colours, aspect = self._measured(frame), self._header.aspect(frame)
+        else:
+            geometry, order = self._header.placement
+            frame = int(order[frames // 2])  # a slice may cross every frame, and needs one window
+            colours, aspect = geometry.cut(self._volume, piece)
+        # The standard has both on one image, and then they mean one inversion.
+        inverted = self._kind == "MONOCHROME1" or self._dataset.get("PresentationLUTShape") == "INVERSE"
+        return Values(colours, display=self._display(frame), inverted=inverted, aspect=aspect)
+
+    def _measured(self, frame: int) -> np.ndarray:
+        """A frame's colours, or its values after the modality transform, such as Hounsfield units."""
+        stored = self._stored[frame]
+        if self._kind == "PALETTE COLOR":
+            return pydicom.pixels.apply_color_lut(stored[..., 0], self._dataset)[..., :3]
+        if not self._is_grey:
+            return stored  # pydicom has made them RGB
+        stated = self._header.of_frame(frame, "PixelValueTransformationSequence")
+        if tables := stated.get("ModalityLUTSequence"):
+            # Wide, since pydicom subtracts the table's start in the array's own type.
+            stored, transform = stored.astype(np.int64), self._transform(ModalityLUTSequence=tables)
+        else:
+            slope, intercept = stated.get("RescaleSlope") or 1, stated.get("RescaleIntercept") or 0
+            transform = self._transform(RescaleSlope=slope, RescaleIntercept=intercept)
+        return pydicom.pixels.apply_modality_lut(stored, transform)
+
+    @cached_property
+    def _volume(self) -> np.ndarray:
+        volume = np.empty((*self._header.shape[:3], 1 if self._is_grey else 3), np.float32)
+        for layer, frame in zip(volume, self._header.placement[1], strict=True):
+            layer[:] = self._measured(frame)
+        return volume
+
+    def _display(self, frame: int) -> Display:
+        """The VOI transform: the first table, else the first window, else the range of the file's values."""
+        if not self._is_grey:
+            is_palette = self._kind == "PALETTE COLOR"
+            bits = self._dataset.RedPaletteColorLookupTableDescriptor[2] if is_palette else self._dataset.BitsStored
+            return partial(stretched, low=0, high=2**bits - 1)
+        stated = self._header.of_frame(frame, "FrameVOILUTSequence")
+        if (tables := stated.get("VOILUTSequence")) and tables[0].get("LUTData"):
+            return partial(self._through_table, tables[0])
+        centre, width = (_first(stated.get(keyword)) for keyword in ("WindowCenter", "WindowWidth"))
+        if centre is None or width is None or width <= 0:
+            return partial(stretched, low=self._range[0], high=self._range[1])
+        function = stated.get("VOILUTFunction") or "LINEAR"
+        window = self._transform(
+            WindowCenter=centre,
+            WindowWidth=width,
+            VOILUTFunction="LINEAR_EXACT" if function == "LINEAR" and width <= 1 else function,
+            # These make the output run from 0 to 255, whatever bits the file's encoding claims.
+            PhotometricInterpretation="MONOCHROME2",
+            BitsStored=8,
+            PixelRepresentation=0,
+        )
+        return partial(pydicom.pixels.apply_windowing, ds=window)
+
+    def _through_table(self, table: Any, colours: np.ndarray) -> np.ndarray:
+        entries, first, bits = table.LUTDescriptor
+        # pydicom indexes a table in the type of its entries, which 8 bits would overflow.
+        wide = pydicom.Dataset({table["LUTData"].tag: table["LUTData"]})
+        wide.add(pydicom.DataElement("LUTDescriptor", "US", [entries, 0, 16]))
+        indices = (np.rint(colours.astype(np.float64)) - first).clip(0, (entries or 2**16) - 1).astype(np.int64)
+        return stretched(pydicom.pixels.apply_voi(indices, self._transform(VOILUTSequence=[wide])), 0, 2**bits - 1)
+
+    @cached_property
+    def _range(self) -> tuple[float, float]:
+        """Over all frames, so that they keep their brightness relative to one another, and without the padding."""
+        if self._stored.dtype == np.uint8 and self._dataset.BitsStored == 8 and self._is_unscaled():
+            return 0, 255
+        ends = [finite_range(self._measured(frame)[~self._padding(frame)]) for frame in range(self._header.frames)]
+        low, high = min(low for low, _ in ends), max(high for _, high in ends)
+        return (low, high) if low <= high else (0, 0)
+
+    def _is_unscaled(self) -> bool:
+        return np.array_equal(self._measured(0), self._stored[0])
+
+    def _padding(self, frame: int) -> np.ndarray:
+        stored, value = self._stored[frame], self._dataset.get("PixelPaddingValue")
+        if not isinstance(value, int):
+            return np.zeros(stored.shape, bool)
+        limit = self._dataset.get("PixelPaddingRangeLimit")
+        # Scanners write a negative value as an unsigned one, too.
+        low, high = np.sort(np.array([value, value if limit is None else limit]).astype(stored.dtype))
+        return (low <= stored) & (stored <= high)
+
+    def _transform(self, **elements: object) -> Any:
+        """A data set that holds one transform. pydicom looks for those only at the top of a header."""
+        dataset = pydicom.Dataset()
+        dataset.file_meta = self._dataset.file_meta  # for a table's byte order
+        dataset.update(elements)
+        return dataset
+
+
+def _first(value: Any) -> float | None:
+    value = value[0] if isinstance(value, pydicom.multival.MultiValue) else value
+    return None if value in (None, "") else float(value)
