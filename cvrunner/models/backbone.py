@@ -38,6 +38,7 @@ class BackboneChoice:
     image_size: int | None = None  # that its authors prescribe; it stands unless the user gives one
     published: BackboneOptions = field(default_factory=BackboneOptions)  # by its authors; `options` override these
     repository: str | None = None  # of the weights, where `model` names only an architecture
+    part: str = ""  # of a file that holds several networks
 
     @property
     def arguments(self) -> dict:

@@ -1,52 +1,71 @@
-"""timm's networks, by name, from the Hugging Face hub, or with weights from a file."""
+"""timm's networks, by name, from the Hugging Face hub, or with weights from a file or a folder."""
 
-import sys
+from dataclasses import replace
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 import timm
 import torch
-from timm.models import load_model_config_from_hf, load_state_dict
 
 from cvrunner.core.errors import InputError
-from cvrunner.core.phrases import nearest, some
+from cvrunner.core.phrases import nearest
 from cvrunner.models.backbone import BackboneChoice
+from cvrunner.models.encoders.checkpoints import WEIGHT_SUFFIXES, tensors_in
 from cvrunner.models.encoders.interface import Encoder, Loaded
+from cvrunner.models.encoders.short_names import IMAGENET, SHORT_NAMES, published_as
+from cvrunner.models.encoders.snapshots import CONFIG, Snapshot, folder_name, is_for_timm, snapshot_folder
+from cvrunner.models.encoders.strict_loading import load_strictly
 
 HUB_PREFIXES = ("hf-hub:", "hf_hub:")
-WEIGHT_SUFFIXES = (".safetensors", ".pth", ".pt", ".bin", ".ckpt")
+# A model's instructions may give these, but cvrunner makes the head itself and always feeds three colours.
+DECIDED_HERE = ("num_classes", "in_chans")
 
 
 class Timm(Encoder):
     name = "timm"
 
     def choose(self, text: str) -> BackboneChoice:
-        """`NAME`, `hf-hub:OWNER/NAME`, `NAME=FILE`, or a file called after its architecture."""
+        """`NAME`, `hf-hub:OWNER/NAME`, a folder, `NAME=FILE`, `NAME=FOLDER`, or a file called after its network."""
+        if published := published_as(text):
+            return published.choice(self.name, text)
         if text.startswith(HUB_PREFIXES):
-            return BackboneChoice(self.name, text, text)
+            return BackboneChoice(self.name, text, text, repository=text.partition(":")[2])
+        if not timm.is_model(text) and (folder := snapshot_folder(text.removeprefix("hf:"))):
+            return BackboneChoice(self.name, folder_name(folder), "", folder)
         model, named, location = text.partition("=")
-        if not named and not text.lower().endswith(WEIGHT_SUFFIXES):
+        if not named and not _without_part(text)[0].lower().endswith(WEIGHT_SUFFIXES):
             return BackboneChoice(self.name, _known(text), _known(text))
-        file = Path(location if named else text).expanduser()
-        if not file.is_file():
+        path, part = _without_part(location if named else text)
+        file = snapshot_folder(path) or Path(path).expanduser()
+        if not (file.exists() if named else file.is_file()):
             raise InputError(f"--backbone: there is no weights file {file}.")
-        if named:
-            return BackboneChoice(self.name, f"{_known(model)}={file.stem}", _known(model), file)
-        if not timm.is_model(file.stem):
+        if not named and not timm.is_model(file.stem):
             raise InputError(f"--backbone: say which architecture {file.name} is for, as in resnet50={text}.")
-        return BackboneChoice(self.name, file.stem, file.stem.split(".")[0], file)
+        stem = (folder_name(file) if file.is_dir() else file.stem) + (f"#{part}" if part else "")
+        if not named:
+            # The tag says how the weights were normalised. Any other ending is the user's own.
+            model = file.stem if file.stem in timm.list_pretrained() else file.stem.split(".")[0]
+            return BackboneChoice(self.name, stem, model, file, part=part)
+        if published := published_as(model):
+            return replace(published.choice(self.name, f"{model}={stem}"), file=file, part=part)
+        return BackboneChoice(self.name, f"{_known(model)}={stem}", _known(model), file, part=part)
 
     def load(self, choice: BackboneChoice, image_size: int, pretrained: bool) -> Loaded:
-        architecture, arguments = _construction(choice.model, image_size)
-        download = pretrained and not choice.file
-        network: Any = timm.create_model(choice.model, pretrained=download, num_classes=0, **arguments)
-        if choice.file:
-            _load_strictly(network, choice.file)
-        mean, std = (list(network.pretrained_cfg[key]) for key in ("mean", "std"))
-        return Loaded(network, architecture, arguments, mean, std)
+        architecture, arguments, settings = _construction(choice, image_size)
+        if choice.file or (pretrained and (choice.repository or choice.arguments)):
+            source, tensors = _tensors(choice, image_size, settings.get("hf_hub_filename"))
+            network = self.blank(architecture, arguments)
+            match = load_strictly(network, tensors, source, choice.part)
+            source, is_grey = match.described(source), match.is_grey
+        else:
+            network = _create(architecture, arguments, pretrained)
+            source, is_grey = f"timm's {architecture}" if pretrained else "", False
+        loaded = Loaded(network, architecture, arguments, *IMAGENET, weights_source=source)
+        return _normalised(loaded, choice, settings, is_grey)
 
     def blank(self, architecture: str, arguments: dict) -> torch.nn.Module:
-        return timm.create_model(architecture, num_classes=0, **arguments)
+        return _create(architecture, arguments, pretrained=False)
 
     def with_head(self, network: Any, image_size: int, width: int) -> torch.nn.Module:
         network.reset_classifier(width)
@@ -55,30 +74,78 @@ class Timm(Encoder):
 
 def _known(name: str) -> str:
     valid = {option.lower(): option for option in (*timm.list_models(), *timm.list_pretrained())}
-    if name.lower() not in valid:
-        raise InputError(f"timm has no backbone '{name}'. {nearest(name, valid.values())}")
-    return valid[name.lower()]
+    if name.lower() in valid:
+        return valid[name.lower()]
+    if Path(name).expanduser().is_dir():
+        raise InputError(f"--backbone: the folder {name} has no {CONFIG}. Name its weights, as in resnet50=FILE.")
+    hint = (
+        f"For a model on the hub, write hf:{name}." if "/" in name else nearest(name, [*valid.values(), *SHORT_NAMES])
+    )
+    raise InputError(f"timm has no backbone '{name}'. {hint}")
 
 
-def _construction(model: str, image_size: int) -> tuple[str, dict]:
-    if model.startswith(HUB_PREFIXES):
-        settings, architecture, arguments = load_model_config_from_hf(model.partition(":")[2])
-        arguments = {key: value for key, value in arguments.items() if key != "num_classes"}
-        fixed_size = settings.get("fixed_input_size") or "img_size" in arguments
+def _without_part(location: str) -> tuple[str, str]:
+    """`FILE#PART` as its two halves. A folder's or a file's own name may hold that sign too."""
+    path, _, part = location.rpartition("#")
+    return (path, part) if path.lower().endswith(WEIGHT_SUFFIXES) else (location, "")
+
+
+def _create(architecture: str, arguments: dict, pretrained: bool) -> torch.nn.Module:
+    layers = {key: _layer(value) for key, value in arguments.items() if key.endswith("_layer")}
+    return timm.create_model(architecture, pretrained, checkpoint_path=None, num_classes=0, **arguments | layers)
+
+
+def _layer(name: object) -> object:
+    """The layer that a config can give only by its name, as in `SiLU` or `timm.layers.SwiGLUPacked`."""
+    for library in (torch.nn, timm.layers):
+        found = getattr(library, str(name).rpartition(".")[2], None)
+        kind = getattr(found, "func", found)  # some are partial calls of a class
+        if isinstance(kind, type) and issubclass(kind, torch.nn.Module):
+            return found
+    return name
+
+
+def _construction(choice: BackboneChoice, image_size: int) -> tuple[str, dict, dict]:
+    """The architecture, its arguments, and what the model's own config says of its input, if it has one."""
+    if choice.model and not choice.model.startswith(HUB_PREFIXES):
+        architecture, arguments, settings = choice.model, {}, {}
+        fixed_size = timm.get_pretrained_cfg_value(architecture, "fixed_input_size")
     else:
-        architecture, arguments = model, {}
-        fixed_size = timm.get_pretrained_cfg_value(model, "fixed_input_size")
-    return architecture, arguments | ({"img_size": image_size} if fixed_size else {})
+        snapshot = Snapshot.of(choice.repository or "", choice.file)
+        if not is_for_timm(config := snapshot.config()):
+            raise InputError(
+                f"{snapshot.title} is no model of timm. For one of transformers, write hf:{snapshot.title}."
+            )
+        architecture, arguments = config["architecture"], config.get("model_args") or {}
+        settings = config.get("pretrained_cfg", config)
+        fixed_size = settings.get("fixed_input_size") or "img_size" in arguments
+    if choice.arguments.get("img_size", image_size) != image_size:
+        raise InputError("Set `image_size`, and leave img_size out of `model_arguments`.")
+    arguments = {key: value for key, value in (arguments | choice.arguments).items() if key not in DECIDED_HERE}
+    return architecture, arguments | ({"img_size": image_size} if fixed_size else {}), settings
 
 
-def _load_strictly(network: Any, file: Path) -> None:
-    # timm's own loader turns lenient when the head is dropped: the wrong file would leave random weights behind.
-    state = load_state_dict(str(file))
-    if convert := getattr(sys.modules[type(network).__module__], "checkpoint_filter_fn", None):
-        state = convert(state, network)
-    heads = network.pretrained_cfg["classifier"]
-    prefixes = tuple(f"{head}." for head in ([heads] if isinstance(heads, str) else heads))
-    body = {key: value for key, value in state.items() if not key.startswith(prefixes)}
-    missing, unexpected = network.load_state_dict(body, strict=False)
-    if missing or unexpected:
-        raise ValueError(f"{file.name} is for another architecture; these differ: {some(missing + unexpected, 3)}")
+def _tensors(choice: BackboneChoice, image_size: int, file_name: str | None) -> tuple[str, dict[str, torch.Tensor]]:
+    """A name for the weights, and the weights. timm's own loading would leave random whatever they lack."""
+    if choice.file and choice.file.is_file():
+        return choice.file.name, tensors_in(choice.file)
+    if choice.file or choice.repository:
+        snapshot = Snapshot.of(choice.repository or "", choice.file)
+        return snapshot.title, tensors_in(snapshot.file(file_name) if file_name else snapshot.weights())
+    _, as_published, _ = _construction(BackboneChoice(choice.encoder, choice.name, choice.model), image_size)
+    return f"timm's {choice.model}", _create(choice.model, as_published, pretrained=True).state_dict()
+
+
+def _normalised(loaded: Loaded, choice: BackboneChoice, settings: dict, is_grey: bool) -> Loaded:
+    """With the best that is known of the weights' normalisation."""
+    if "mean" in settings and "std" in settings:
+        source, is_assumed = f"the model's {CONFIG}", False
+    else:
+        settings = timm.get_pretrained_cfg(loaded.architecture).to_dict()  # type: ignore[union-attr]
+        source = f"timm's values for {settings['architecture']}.{settings.get('tag') or ''}".rstrip(".")
+        is_assumed = bool(choice.file or choice.repository) and "." not in loaded.architecture
+    mean, std = list(settings["mean"]), list(settings["std"])
+    if is_grey and (len(set(mean)) > 1 or len(set(std)) > 1):
+        mean, std = [round(fmean(mean), 6)], [round(fmean(std), 6)]
+        source, is_assumed = f"{source}, averaged for one channel", True
+    return replace(loaded, mean=mean, std=std, normalisation_source=source, normalisation_is_assumed=is_assumed)
