@@ -15,6 +15,8 @@ from cvrunner.core.outcome import Outcome
 from cvrunner.core.phrases import some
 from cvrunner.core.series import Series, find_series, series_name
 from cvrunner.evaluation.aligned import series_in
+from cvrunner.evaluation.class_columns import common_outcome, in_order_of
+from cvrunner.evaluation.paired import primary_metric_of
 from cvrunner.evaluation.pairing import groups_in_two_folds, paired_by_patient
 from cvrunner.evaluation.prediction_table import TableReading, read_predictions
 from cvrunner.plan.config import Config
@@ -29,6 +31,7 @@ from cvrunner.runs.stored import read_run
 KEYS = (
     *("positive", "negative", "exclude", "label_separator", "blank_labels", "sheet", "encoding"),
     *("patient_column", "label_column", "group_column", "fold_column", "group_by", "ece_bins", "seed"),
+    *("outcome", "classes", "primary_metric", "margin"),
 )
 
 
@@ -63,8 +66,10 @@ def compare(sources: Mapping[str, Sheet], reference: str, out: Path | None, conf
         read = {name: each.under(name) for name, each in read.items()}
     else:
         reference = reference.removeprefix(f"{next(iter(read))}:")
-    tables = [each.patients.astype({"repeat": "str", "fold": "str"}) for each in read.values()]
-    table = paired_by_patient(_grouped(pd.concat(tables, ignore_index=True), config.group_by))
+    outcome = common_outcome({name: each.outcome for name, each in read.items()}, config.outcome, config.classes)
+    tables = [in_order_of(outcome, each.patients, each.outcome) for each in read.values()]
+    table = pd.concat(tables, ignore_index=True).astype({"repeat": "str", "fold": "str"})
+    table = paired_by_patient(_grouped(table, config.group_by), outcome)
 
     series = series_in(table)
     if len(series) < 2:
@@ -80,7 +85,9 @@ def compare(sources: Mapping[str, Sheet], reference: str, out: Path | None, conf
         reference=chosen,
         pairs=[(each, chosen) for each in series if each != chosen],
         of_one_fit={own for each in read.values() for own in each.of_one_fit},
-        outcome=next(iter(read.values())).outcome,
+        outcome=outcome,
+        primary_metric=primary_metric_of(outcome, config.primary_metric),
+        margin=config.margin,
         bins=config.ece_bins,
         seed=config.seed,
         notes=notes,

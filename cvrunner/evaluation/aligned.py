@@ -1,32 +1,53 @@
 """Patient probabilities, aligned so that every method can be paired with every other."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
-from cvrunner.core.outcome import called_positive
-from cvrunner.core.scores import auroc
+from cvrunner.core.outcome import Outcome
 from cvrunner.core.series import Series
 from cvrunner.core.units import unit_columns, unit_names, unit_numbers
 
 NLL_CLIP = 1e-6
 # `unit` is there only where the label belongs to a part of a patient.
 PATIENT_COLUMNS = ["repeat", "fold", "patient", "unit", "group", "label", "backbone", "method", "probability"]
+BINARY = Outcome()
+
+
+def patient_columns(outcome: Outcome) -> list[str]:
+    return [*PATIENT_COLUMNS[:-1], *outcome.column_names("probability")]
 
 
 def series_in(table: pd.DataFrame) -> list[Series]:
     return list(table[["backbone", "method"]].drop_duplicates().itertuples(index=False, name=None))
 
 
-def per_patient(metric: str, p: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """Each patient's term of `brier`, `nll` or `accuracy`."""
+def per_patient(metric: str, p: np.ndarray, labels: np.ndarray, outcome: Outcome | None = None) -> np.ndarray:
+    """Each patient's term of `brier`, `nll`, `rps`, `mae` or `accuracy`.
+
+    `p` is (..., patients, width). Without an outcome it is (..., patients), of the second of two classes.
+    """
+    if outcome is None:
+        p, outcome = p[..., None], BINARY
     if metric == "brier":
-        return (p - labels) ** 2
+        # Half the sum over all classes, so that it lies between 0 and 1 for any number of them.
+        squares = ((p - outcome.targets(labels)) ** 2).sum(axis=-1)
+        return squares if outcome.is_binary else squares / 2
     if metric == "nll":
-        return -np.log(np.clip(np.where(labels, p, 1 - p), NLL_CLIP, 1 - NLL_CLIP))
-    return (called_positive(p) == labels).astype(float)
+        of_the_truth = outcome.of_each_class(p)[..., np.arange(len(labels)), labels]
+        return -np.log(np.clip(of_the_truth, NLL_CLIP, 1 - NLL_CLIP))
+    if metric == "rps":
+        reached = labels[:, None] >= np.arange(1, len(outcome.classes))
+        return ((from_each_grade(outcome.of_each_class(p)) - reached) ** 2).mean(axis=-1)
+    steps = np.abs(outcome.decisions(p) - labels)
+    return {"mae": steps, "accuracy": steps == 0}[metric].astype(float)
+
+
+def from_each_grade(of_each_class: np.ndarray) -> np.ndarray:
+    """(..., classes - 1): the probability of at least the second grade, of at least the third, and so on."""
+    return of_each_class[..., :0:-1].cumsum(axis=-1)[..., ::-1]
 
 
 @dataclass(frozen=True)
@@ -37,24 +58,55 @@ class Predictions:
     labels: np.ndarray
     groups: np.ndarray  # numbers from 0
     folds: np.ndarray  # (repeats, patients)
-    probabilities: dict[Series, np.ndarray]  # (repeats, patients), of the positive class
+    probabilities: dict[
+        Series, np.ndarray
+    ]  # (repeats, patients) of the positive class, or (repeats, patients, classes)
+    outcome: Outcome = BINARY
 
     @classmethod
-    def of(cls, table: pd.DataFrame) -> "Predictions":
-        """From a table of PATIENT_COLUMNS in which every method covers the same patients, folds and repeats."""
+    def of(cls, table: pd.DataFrame, outcome: Outcome = BINARY) -> "Predictions":
+        """From a table of `patient_columns` in which every method covers the same patients, folds and repeats."""
         patient = unit_numbers(table)
         repeat, repeats = pd.factorize(table["repeat"], sort=True)
         first = np.unique(patient, return_index=True)[1]
         folds = np.zeros((len(repeats), len(first)), int)
         folds[repeat, patient] = pd.factorize(table["fold"], sort=True)[0]
-        probability, probabilities = table["probability"].to_numpy(), {}
+        probability, probabilities = outcome.values(table, "probability"), {}
         rows_of = table.groupby(["backbone", "method"], sort=False).indices
         for series, rows in sorted(rows_of.items(), key=lambda item: item[1][0]):
-            probabilities[series] = np.full(folds.shape, np.nan)
-            probabilities[series][repeat[rows], patient[rows]] = probability[rows]
+            own = np.full((*folds.shape, outcome.width), np.nan)
+            own[repeat[rows], patient[rows]] = probability[rows]
+            probabilities[series] = own[..., 0] if outcome.is_binary else own
         groups = pd.factorize(table["group"].iloc[first], sort=True)[0]
         ids = table[unit_columns(table)].iloc[first].reset_index(drop=True)
-        return cls(ids, table["label"].to_numpy(int)[first], groups, folds, probabilities)
+        return cls(ids, table["label"].to_numpy(int)[first], groups, folds, probabilities, outcome)
+
+    def subset(self, kept: np.ndarray) -> "Predictions":
+        """`kept` is a mask of patients."""
+        return replace(
+            self,
+            ids=self.ids[kept].reset_index(drop=True),
+            labels=self.labels[kept],
+            groups=np.unique(self.groups[kept], return_inverse=True)[1],
+            folds=self.folds[:, kept],
+            probabilities={series: p[:, kept] for series, p in self.probabilities.items()},
+        )
+
+    def values(self, series: Series) -> np.ndarray:
+        """(repeats, patients, width), as the outcome takes them."""
+        return self.probabilities[series].reshape(*self.folds.shape, self.outcome.width)
+
+    def of_each_class(self, series: Series) -> np.ndarray:
+        """(repeats, patients, classes), even for two."""
+        return self.outcome.of_each_class(self.values(series))
+
+    def decisions(self, series: Series) -> np.ndarray:
+        """(repeats, patients)"""
+        return self.outcome.decisions(self.values(series))
+
+    def per_patient(self, metric: str, series: Series) -> np.ndarray:
+        """(repeats, patients)"""
+        return per_patient(metric, self.values(series), self.labels, self.outcome)
 
     @cached_property
     def patients(self) -> np.ndarray:
@@ -68,7 +120,8 @@ class Predictions:
 
     @cached_property
     def two_class_cells(self) -> list[tuple[int, np.ndarray]]:
-        return [(repeat, rows) for repeat, rows in self.cells if 0 < self.labels[rows].sum() < len(rows)]
+        """Those with at least two."""
+        return [(repeat, rows) for repeat, rows in self.cells if np.ptp(self.labels[rows])]
 
     @property
     def fold_count(self) -> float:
@@ -80,11 +133,16 @@ class Predictions:
         return int(self.groups.max()) + 1
 
     def groups_of_class(self, label: int) -> int:
-        return len(np.unique(self.groups[self.labels == label]))
+        return self.groups_among(self.labels == label)
+
+    def groups_among(self, patients: np.ndarray) -> int:
+        return len(np.unique(self.groups[patients]))
 
     def fold_means(self, values: np.ndarray) -> np.ndarray:
         return np.array([values[repeat, rows].mean() for repeat, rows in self.cells])
 
     def fold_aurocs(self, series: Series) -> np.ndarray:
-        p = self.probabilities[series]
-        return np.array([auroc(self.labels[rows], p[repeat, rows]) for repeat, rows in self.two_class_cells])
+        p = self.values(series)
+        return np.array(
+            [self.outcome.auroc(self.labels[rows], p[repeat, rows]) for repeat, rows in self.two_class_cells]
+        )

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from cvrunner.evaluation.aligned import Predictions, per_patient
+from cvrunner.evaluation.aligned import Predictions
 
 
 def drivers(differences: np.ndarray) -> np.ndarray:
@@ -17,9 +17,7 @@ def decisions_wrong(data: Predictions) -> pd.DataFrame:
 
     The index is each one's position in `data`.
     """
-    shares = {
-        series: 1 - per_patient("accuracy", p, data.labels).mean(axis=0) for series, p in data.probabilities.items()
-    }
+    shares = {series: 1 - data.per_patient("accuracy", series).mean(axis=0) for series in data.probabilities}
     table = pd.DataFrame(shares).rename_axis(columns=["backbone", "method"])
     agreement = (table.mean(axis=1) - 0.5).abs()
     return table.loc[agreement[agreement < 0.5].sort_values(kind="stable").index]

@@ -1,6 +1,8 @@
 """Standard errors, tests and intervals. docs/statistics.md gives each formula."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from itertools import combinations
 
 import numpy as np
 from scipy.optimize import brentq
@@ -17,6 +19,8 @@ class Spread:
 
     error: float
     freedom: float
+    # Independent terms of the estimate, one a group or block. They tell how two estimates move together.
+    parts: np.ndarray | None = field(default=None, compare=False, repr=False)
 
     def p(self, estimate: float) -> float:
         if self.error == 0:
@@ -25,11 +29,14 @@ class Spread:
 
     @property
     def half_width(self) -> float:
-        return float(stdtrit(self.freedom, 1 - ALPHA / 2) * self.error)
+        return self.half_width_at(ALPHA)
 
-    def detectable(self, family: int) -> float:
-        """The true difference that would pass Holm's first level in 80 % of studies."""
-        return float((stdtrit(self.freedom, 1 - ALPHA / family / 2) + stdtrit(self.freedom, POWER)) * self.error)
+    def half_width_at(self, level: float) -> float:
+        return float(stdtrit(self.freedom, 1 - level / 2) * self.error)
+
+    def detectable(self, level: float) -> float:
+        """The true difference that a test at this level would find in 80 % of studies."""
+        return self.half_width_at(level) + float(stdtrit(self.freedom, POWER) * self.error)
 
 
 def over_patients(values: np.ndarray, groups: np.ndarray) -> Spread | None:
@@ -38,7 +45,7 @@ def over_patients(values: np.ndarray, groups: np.ndarray) -> Spread | None:
     count = len(totals)
     if count < 2:
         return None
-    return Spread(float(np.sqrt(count / (count - 1) * np.sum(totals**2)) / len(values)), count - 1)
+    return Spread(float(np.sqrt(count / (count - 1) * np.sum(totals**2)) / len(values)), count - 1, totals)
 
 
 def over_folds(fold_means: np.ndarray, folds: float) -> Spread | None:
@@ -52,15 +59,36 @@ def delong(placements: np.ndarray, labels: np.ndarray, groups: np.ndarray) -> Sp
     """Of an AUROC, or of a difference of two. Obuchowski's clustered form, which is DeLong's for groups of one."""
     count = groups.max() + 1
     totals, variance = [], 0.0
-    for label in (0, 1):
+    for label in np.unique(labels):
         own, own_groups = placements[labels == label], groups[labels == label]
         clusters = len(np.unique(own_groups))
         if clusters < 2:
             return None
         totals.append(np.bincount(own_groups, own - own.mean(), count) / len(own))
         variance += clusters / (clusters - 1) * np.sum(totals[-1] ** 2)
-    variance += 2 * count / (count - 1) * (totals[0] @ totals[1])
-    return Spread(float(np.sqrt(max(variance, 0))), np.inf if count == len(labels) else count - 1)
+    if len(totals) < 2:
+        return None
+    variance += 2 * count / (count - 1) * sum(first @ second for first, second in combinations(totals, 2))
+    return Spread(float(np.sqrt(max(variance, 0))), np.inf if count == len(labels) else count - 1, sum(totals))
+
+
+def correlation_of(parts: np.ndarray) -> np.ndarray:
+    """Between estimates, from their (estimates, parts). One that does not vary is taken to move with all the others."""
+    lengths = np.linalg.norm(parts, axis=1)
+    varies = lengths > 1e-12
+    directions = parts / np.where(varies, lengths, 1)[:, None]
+    return np.where(np.outer(varies, varies), directions @ directions.T, 1)
+
+
+def interval_of_a_mean(
+    estimates: Sequence[float], intervals: Sequence[tuple[float, float]], correlation: np.ndarray
+) -> tuple[float, float]:
+    """From each term's own interval: their distances to each end add up as correlated standard errors do."""
+    if len(intervals) == 1:
+        return intervals[0]
+    distances = np.abs(np.transpose(intervals) - estimates) / len(estimates)
+    below, above = np.sqrt(np.einsum("ei,ij,ej->e", distances, correlation, distances).clip(0))
+    return float(np.mean(estimates) - below), float(np.mean(estimates) + above)
 
 
 def auroc_interval(auroc: float, negatives: int, positives: int, folds: float = 1) -> tuple[float, float]:
@@ -80,8 +108,11 @@ def auroc_interval(auroc: float, negatives: int, positives: int, folds: float = 
 
 def bootstrap_weights(labels: np.ndarray, groups: np.ndarray, draws: int, seed: int) -> np.ndarray:
     """(patients, draws): how often each patient is drawn, when groups are resampled within their class."""
-    # A group that holds both classes is a third kind.
-    kinds = (np.bincount(groups, labels) > 0) + 2 * (np.bincount(groups, 1 - labels) > 0)
+    highest, lowest = np.zeros(groups.max() + 1, int), np.full(groups.max() + 1, labels.max())
+    np.maximum.at(highest, groups, labels)
+    np.minimum.at(lowest, groups, labels)
+    # The groups that hold several classes are one more kind.
+    kinds = np.where(highest == lowest, -highest, 1)
     random = np.random.default_rng(seed)
     counts = np.zeros((len(kinds), draws), np.float32)
     for kind in np.unique(kinds):

@@ -1,41 +1,75 @@
 """Patient-level metrics: computed within each repeat, then averaged over repeats."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import chain
 
 import numpy as np
 import pandas as pd
+from scipy.sparse import csr_array
 from statsmodels.stats.proportion import proportion_confint
 
-from cvrunner.core.outcome import called_positive
-from cvrunner.core.scores import auroc, balanced_accuracy_of, confusion, macro_f1_of
+from cvrunner.core.outcome import Outcome
+from cvrunner.core.scores import balanced_accuracy_of, macro_f1_of, placements, quadratic_kappa_of
 from cvrunner.core.series import Series
-from cvrunner.evaluation.aligned import Predictions, per_patient
-from cvrunner.evaluation.inference import ALPHA, auroc_interval, bootstrap_weights, over_folds, over_patients
+from cvrunner.evaluation.aligned import NLL_CLIP, Predictions, from_each_grade
+from cvrunner.evaluation.inference import (
+    ALPHA,
+    auroc_interval,
+    bootstrap_weights,
+    correlation_of,
+    interval_of_a_mean,
+    over_folds,
+    over_patients,
+)
 
+# Of two classes
 METRICS = [
     *("accuracy", "balanced_accuracy", "macro_f1", "sensitivity", "specificity"),
     *("auroc", "auroc_per_fold", "auprc", "brier", "nll", "ece"),
 ]
+ORDINAL_METRICS = ["quadratic_kappa", "mae", "rps"]
+RESAMPLED = ("balanced_accuracy", "macro_f1", "quadratic_kappa", "auprc", "ece")
 BOOTSTRAP_DRAWS = 2000
-ONE_CLASS = "needs patients of both classes"
 
 Row = tuple[str, float, float, float, str]  # metric, estimate, low, high, note
 
 
-def metrics_table(predictions: Predictions, bins: int, seed: int) -> pd.DataFrame:
-    """An undefined metric has no estimate, and its `note` says why."""
-    draws = bootstrap_weights(predictions.labels, predictions.groups, BOOTSTRAP_DRAWS, seed)
+def metric_names(outcome: Outcome) -> list[str]:
+    if outcome.is_binary:
+        return METRICS
+    names = [name for name in METRICS if name not in ("sensitivity", "specificity", "auprc")]
+    if outcome.kind == "ordinal":
+        names += [*ORDINAL_METRICS, *outcome.column_names("auroc_from")[1:]]
+    return [*names, *outcome.column_names("recall"), *outcome.column_names("auroc")]
+
+
+def metric_range(metric: str, outcome: Outcome) -> float:
+    """The largest value of a paired metric. The least is 0."""
+    return {"nll": float(-np.log(NLL_CLIP)), "mae": len(outcome.classes) - 1}.get(metric, 1)
+
+
+def metrics_table(
+    predictions: Predictions, bins: int, seed: int, metrics: Collection[str] | None = None
+) -> pd.DataFrame:
+    """An undefined metric has no estimate, and its `note` says why. `metrics` picks some of the outcome's."""
+    names = [name for name in metric_names(predictions.outcome) if metrics is None or name in metrics]
+    count = BOOTSTRAP_DRAWS if set(names) & set(RESAMPLED) else 1
+    draws = bootstrap_weights(predictions.labels, predictions.groups, count, seed)
     # Column 0 weighs every patient once, and so gives the estimate.
     weights = np.column_stack([np.ones(len(draws), np.float32), draws])
     rows = []
     for series in predictions.probabilities:
-        own = [
-            *_proportions(predictions, series),
-            *_aurocs(predictions, series),
-            *_losses(predictions, series),
-            *_resampled(predictions, series, weights, bins),
-        ]
-        rows += [(*series, *row) for row in sorted(own, key=lambda row: METRICS.index(row[0]))]
+        own = chain(
+            _proportions(predictions, series),
+            _aurocs(predictions, series),
+            _aurocs_at_cuts(predictions, series),
+            _losses(predictions, series, names),
+            _resampled(predictions, series, names, weights, bins),
+        )
+        by_name = {row[0]: row for row in own}
+        rows += [(*series, *by_name[name]) for name in names]
     return pd.DataFrame(rows, columns=["backbone", "method", "metric", "estimate", "low", "high", "note"])
 
 
@@ -43,67 +77,143 @@ def _undefined(metric: str, reason: str) -> Row:
     return metric, np.nan, np.nan, np.nan, reason
 
 
+def _one_class(metric: str, outcome: Outcome) -> Row:
+    return _undefined(metric, f"needs patients of {'both' if outcome.is_binary else 'two'} classes")
+
+
+def _left_out_classes(data: Predictions) -> str:
+    """The note of a mean over classes."""
+    classes = len(data.outcome.classes)
+    lacking = classes - len(np.unique(data.labels))
+    return f"no patient has {lacking} of the {classes} classes" if lacking else ""
+
+
 def _proportions(data: Predictions, series: Series) -> Iterator[Row]:
-    correct = per_patient("accuracy", data.probabilities[series], data.labels)
-    subsets = {"accuracy": data.labels >= 0, "sensitivity": data.labels == 1, "specificity": data.labels == 0}
+    correct, binary = data.per_patient("accuracy", series), data.outcome.is_binary
+    recalls = ("specificity", "sensitivity") if binary else data.outcome.column_names("recall")
+    subsets = {"accuracy": data.labels >= 0} | {metric: data.labels == label for label, metric in enumerate(recalls)}
+    absent = {"specificity": "no negative patient", "sensitivity": "no positive patient"}
     for metric, patients in subsets.items():
-        if groups := len(np.unique(data.groups[patients])):
+        if groups := data.groups_among(patients):
             share = correct[:, patients].mean()
             low, high = proportion_confint(share * groups, groups, ALPHA, "wilson")
             yield metric, share, min(low, share), max(high, share), ""
         else:
-            yield _undefined(metric, f"no {'positive' if metric == 'sensitivity' else 'negative'} patient")
+            yield _undefined(metric, absent.get(metric, "no patient of this class"))
+
+
+@dataclass(frozen=True)
+class _Ranking:
+    """How well a score tells some patients from the rest."""
+
+    auroc: float
+    groups: tuple[int, int]  # among the rest, and among those
+    parts: np.ndarray  # each group's term of the AUROC
+
+    @classmethod
+    def of(cls, data: Predictions, those: np.ndarray, scores: np.ndarray) -> "_Ranking":
+        placed = np.array([placements(those.astype(int), repeat) for repeat in scores])
+        auroc = float(np.mean([repeat[those].mean() for repeat in placed]))
+        terms = (placed.mean(axis=0) - auroc) / np.where(those, those.sum(), (~those).sum())
+        return cls(auroc, (data.groups_among(~those), data.groups_among(those)), np.bincount(data.groups, terms))
+
+    @cached_property
+    def interval(self) -> tuple[float, float]:
+        return auroc_interval(self.auroc, *self.groups)
 
 
 def _aurocs(data: Predictions, series: Series) -> Iterator[Row]:
-    classes = data.groups_of_class(0), data.groups_of_class(1)
-    if not all(classes):
-        yield from (_undefined(metric, ONE_CLASS) for metric in ("auroc", "auroc_per_fold"))
+    outcome, p = data.outcome, data.of_each_class(series)
+    of_classes = {} if outcome.is_binary else dict(enumerate(outcome.column_names("auroc")))
+    if not np.ptp(data.labels):
+        yield from (_one_class(metric, outcome) for metric in ("auroc", "auroc_per_fold", *of_classes.values()))
         return
-    pooled = float(np.mean([auroc(data.labels, p) for p in data.probabilities[series]]))
-    yield "auroc", pooled, *auroc_interval(pooled, *classes), ""
+    ranked = [1] if outcome.is_binary else np.unique(data.labels).tolist()
+    rankings = {label: _Ranking.of(data, data.labels == label, p[..., label]) for label in ranked}
+    for label, metric in of_classes.items():
+        own = rankings.get(label)
+        yield (metric, own.auroc, *own.interval, "") if own else _undefined(metric, "no patient of this class")
+
+    each = list(rankings.values())
+    aurocs, correlation = [own.auroc for own in each], correlation_of(np.array([own.parts for own in each]))
+    interval = interval_of_a_mean(aurocs, [own.interval for own in each], correlation)
+    yield "auroc", float(np.mean(aurocs)), *interval, _left_out_classes(data)
     if data.fold_count == 1:
         yield _undefined("auroc_per_fold", "there are no folds")
     elif not data.two_class_cells:
-        yield _undefined("auroc_per_fold", "no fold holds both classes")
+        yield _undefined("auroc_per_fold", f"no fold holds {'both' if outcome.is_binary else 'two'} classes")
     else:
         mean, lacking = data.fold_aurocs(series).mean(), len(data.cells) - len(data.two_class_cells)
         note = f"leaves out {lacking} of {len(data.cells)} folds, which hold one class" if lacking else ""
-        yield "auroc_per_fold", mean, *auroc_interval(mean, *classes, data.fold_count), note
+        intervals = [auroc_interval(mean, *own.groups, data.fold_count) for own in each]
+        yield "auroc_per_fold", mean, *interval_of_a_mean([mean] * len(each), intervals, correlation), note
 
 
-def _losses(data: Predictions, series: Series) -> Iterator[Row]:
-    for metric, most in (("brier", 1), ("nll", np.inf)):
-        losses = per_patient(metric, data.probabilities[series], data.labels)
+def _aurocs_at_cuts(data: Predictions, series: Series) -> Iterator[Row]:
+    if data.outcome.kind != "ordinal":
+        return
+    scores = from_each_grade(data.of_each_class(series))
+    for cut, metric in enumerate(data.outcome.column_names("auroc_from")[1:]):
+        if data.labels.min() <= cut < data.labels.max():
+            ranking = _Ranking.of(data, data.labels > cut, scores[..., cut])
+            yield metric, ranking.auroc, *ranking.interval, ""
+        else:
+            yield _undefined(metric, "needs patients on both sides of this cut")
+
+
+def _losses(data: Predictions, series: Series, names: Collection[str]) -> Iterator[Row]:
+    for metric in ("brier", "nll", "rps", "mae"):
+        if metric not in names:
+            continue
+        losses = data.per_patient(metric, series)
         spreads = over_patients(losses.mean(axis=0), data.groups), over_folds(data.fold_means(losses), data.fold_count)
         half, mean = max((spread.half_width for spread in spreads if spread), default=np.nan), losses.mean()
+        most = np.inf if metric == "nll" else metric_range(metric, data.outcome)
         low, high = np.clip([mean - half, mean + half], 0, most)
         yield metric, mean, low, high, "an interval needs two groups" if np.isnan(half) else ""
 
 
-def _resampled(data: Predictions, series: Series, weights: np.ndarray, bins: int) -> Iterator[Row]:
-    labels, repeats = data.labels, data.probabilities[series]
-
-    def counts(p: np.ndarray) -> np.ndarray:
-        return weights.T @ confusion(labels, called_positive(p))
-
-    scores: dict[str, Callable[[np.ndarray], np.ndarray]] = {
-        "balanced_accuracy": lambda p: balanced_accuracy_of(counts(p)),
-        "macro_f1": lambda p: macro_f1_of(counts(p)),
-        "auprc": lambda p: average_precision(p, labels, weights),
-        "ece": lambda p: calibration_error(p, labels, bins, weights),
+def _resampled(
+    data: Predictions, series: Series, names: Collection[str], weights: np.ndarray, bins: int
+) -> Iterator[Row]:
+    labels, outcome, repeats = data.labels, data.outcome, data.values(series)
+    counts = [_weighted_counts(labels, called, len(outcome.classes), weights) for called in data.decisions(series)]
+    calibration = [stated_and_observed(p, labels, outcome) for p in repeats]
+    scores: dict[str, Callable[[int], np.ndarray]] = {
+        "balanced_accuracy": lambda repeat: balanced_accuracy_of(counts[repeat]),
+        "macro_f1": lambda repeat: macro_f1_of(counts[repeat]),
+        "quadratic_kappa": lambda repeat: quadratic_kappa_of(counts[repeat]),
+        "auprc": lambda repeat: average_precision(repeats[repeat, :, 0], labels, weights),
+        "ece": lambda repeat: calibration_error(*calibration[repeat], bins, weights),
     }
     for metric, score in scores.items():
-        if metric != "ece" and labels.min() == labels.max():
-            yield _undefined(metric, ONE_CLASS)
-        elif metric == "ece" and any(np.ptp(bin_of(p, bins)) == 0 for p in repeats):
+        if metric not in names:
+            continue
+        if metric != "ece" and not np.ptp(labels):
+            yield _one_class(metric, outcome)
+        elif metric == "ece" and any(np.ptp(bin_of(stated, bins)) == 0 for stated, _ in calibration):
             yield _undefined(metric, "one bin holds every patient")
         else:
-            estimate, *draws = np.mean([score(p) for p in repeats], axis=0)
+            estimate, *draws = np.mean([score(repeat) for repeat in range(len(repeats))], axis=0)
             low, high = np.quantile(draws, [ALPHA / 2, 1 - ALPHA / 2])
-            note = "the resamples agree, so the interval is too narrow" if high - low < 1e-9 else ""
+            note = _left_out_classes(data) if metric in ("balanced_accuracy", "macro_f1") else ""
+            if high - low < 1e-9:
+                note = "the resamples agree, so the interval is too narrow"
             # Resampling inflates ECE, so its percentiles can miss the estimate.
             yield metric, estimate, min(low, estimate), max(high, estimate), note
+
+
+def _weighted_counts(labels: np.ndarray, called: np.ndarray, classes: int, weights: np.ndarray) -> np.ndarray:
+    """(draws, classes²). Sparse, because a patient is in one cell of up to a thousand."""
+    places = classes * labels + called, np.arange(len(labels))
+    return (csr_array((np.ones(len(labels), weights.dtype), places), (classes**2, len(labels))) @ weights).T
+
+
+def stated_and_observed(p: np.ndarray, labels: np.ndarray, outcome: Outcome) -> tuple[np.ndarray, np.ndarray]:
+    """What ECE compares: the probability of the positive class, or else of the likeliest, and whether it was true."""
+    if outcome.is_binary:
+        return p[:, 0], labels
+    return p.max(axis=1), (outcome.decisions(p) == labels).astype(int)
 
 
 def bin_of(p: np.ndarray, bins: int) -> np.ndarray:

@@ -7,53 +7,44 @@ import numpy as np
 import pandas as pd
 from statsmodels.stats.multitest import multipletests
 
-from cvrunner.core.scores import placements
+from cvrunner.core.errors import InputError
+from cvrunner.core.outcome import Outcome
 from cvrunner.core.series import Pair, Series
-from cvrunner.evaluation.aligned import Predictions, per_patient
-from cvrunner.evaluation.inference import ALPHA, Spread, delong, over_folds, over_patients
+from cvrunner.evaluation.aligned import Predictions
+from cvrunner.evaluation.gaps import Difference, difference
+from cvrunner.evaluation.inference import Spread
+from cvrunner.evaluation.metrics import metric_range
+from cvrunner.evaluation.multiplicity import Family
 
 PAIRED_METRICS = ("brier", "nll", "accuracy", "auroc", "auroc_per_fold")
-LOWER_IS_BETTER = ("brier", "nll")
+LOWER_IS_BETTER = ("brier", "nll", "rps", "mae")
 FEW_GROUPS = 20
-# Two formulas for one value differ by rounding; without this, that noise would be tested.
-ROUNDING = 1e-12
 # In cross-validation a patient is scored once and also trains the other folds. Both tests see only the first role;
 # if the second weighs no more, the standard error at most doubles. benchmarks/simulation.py shows that it can.
 REFIT_ALLOWANCE = 2
+PROCEDURE, FITTED_MODELS = "procedure", "fitted models"
 COLUMNS = [
     *("backbone", "method", "reference_backbone", "reference_method", "metric", "difference", "low", "high"),
     *("p_patient", "p_fold", "p", "p_holm", "verdict", "better", "worse", "tied", "top3_share"),
     *("p_refit", "family", "detectable", "note"),
+    *("p_adjusted", "adjustment", "test", "question", "standard_error", "degrees_of_freedom", "patients_needed"),
 ]
+WHOLE_NUMBERS = ("better", "worse", "tied", "patients_needed")
 
 
-@dataclass(frozen=True)
-class Difference:
-    estimate: float
-    each_patient: np.ndarray | None
-    patient_test: Spread | None
-    fold_test: Spread | None
-
-    @property
-    def tests(self) -> list[Spread]:
-        return [test for test in (self.patient_test, self.fold_test) if test]
+def paired_metrics(outcome: Outcome) -> tuple[str, ...]:
+    return ("rps", "mae", *PAIRED_METRICS) if outcome.kind == "ordinal" else PAIRED_METRICS
 
 
-def difference(data: Predictions, pair: Pair, metric: str) -> Difference:
-    """Method minus reference."""
-    if metric == "auroc_per_fold":
-        gaps = _exact(data.fold_aurocs(pair[0]) - data.fold_aurocs(pair[1]))
-        return Difference(gaps.mean() if len(gaps) else np.nan, None, None, over_folds(gaps, data.fold_count))
-    if metric == "auroc":
-        if data.labels.min() == data.labels.max():
-            return Difference(np.nan, None, None, None)
-        own, other = (np.mean([placements(data.labels, p) for p in data.probabilities[s]], axis=0) for s in pair)
-        d = _exact(own - other)
-        return Difference(d[data.labels == 1].mean(), d, delong(d, data.labels, data.groups), None)
-    own, other = (per_patient(metric, data.probabilities[series], data.labels) for series in pair)
-    gaps = _exact(own - other)
-    d = _exact(gaps.mean(axis=0))
-    return Difference(d.mean(), d, over_patients(d, data.groups), over_folds(data.fold_means(gaps), data.fold_count))
+def default_primary_metric(outcome: Outcome) -> str:
+    return "rps" if outcome.kind == "ordinal" else "brier"
+
+
+def primary_metric_of(outcome: Outcome, asked: str | None) -> str:
+    """What the verdicts rest on."""
+    if asked and asked not in paired_metrics(outcome):
+        raise InputError(f"`primary_metric: {asked}` needs grades in order; see --outcome ordinal.")
+    return asked or default_primary_metric(outcome)
 
 
 def share_their_fit(pair: Pair, of_one_fit: Collection[Series]) -> bool:
@@ -61,55 +52,108 @@ def share_their_fit(pair: Pair, of_one_fit: Collection[Series]) -> bool:
     return pair[0][0] == pair[1][0] and all(series in of_one_fit for series in pair)
 
 
-def _exact(gaps: np.ndarray) -> np.ndarray:
-    return np.where(np.abs(gaps) < ROUNDING, 0, gaps)
+@dataclass(frozen=True)
+class Tested:
+    """One difference with the test that decides it. Where that has two spreads, the more cautious counts."""
+
+    pair: Pair
+    gap: Difference
+    test: str
+    question: str
+    spreads: Sequence[Spread]
+    allows_for_refits: bool = False
+
+    @property
+    def p(self) -> float:
+        return max((spread.p(self.gap.estimate) for spread in self.spreads), default=np.nan)
+
+    @property
+    def is_identical(self) -> bool:
+        return self.gap.each_patient is not None and not self.gap.each_patient.any()
 
 
 def comparisons_table(
     data: Predictions,
     pairs: Sequence[Pair],
     declared: Collection[Pair] = (),
-    metrics: Sequence[str] = PAIRED_METRICS,
+    metrics: Sequence[str] | None = None,
     of_one_fit: Collection[Series] = (),
+    *,
+    primary_metric: str | None = None,
+    margin: float | None = None,
+    refits: None = None,
+    imported: bool = False,
 ) -> pd.DataFrame:
-    """Declared pairs form a Holm family of their own, and make the others exploratory.
+    """Declared pairs form a family of their own, and make the others exploratory.
 
     `of_one_fit` lists the series that a run declares to move with their backbone's fit. A name proves nothing.
     """
     families = {"all": list(pairs)}
     if declared:
         families = {"primary": list(declared), "exploratory": [pair for pair in pairs if pair not in declared]}
-    rows = []
-    for metric in metrics:
+    rows, judged = [], primary_metric_of(data.outcome, primary_metric)
+    for metric in metrics or paired_metrics(data.outcome):
         if metric == "auroc_per_fold" and data.fold_count == 1:
             continue
-        for family, members in families.items():
-            own = [_row(data, pair, metric, len(members), share_their_fit(pair, of_one_fit)) for pair in members]
-            if tested := [row for row in own if not np.isnan(row["p"])]:
-                adjusted = multipletests([row["p"] for row in tested], method="holm")[1]
-                for row, p_holm in zip(tested, adjusted, strict=True):
-                    row["p_holm"] = p_holm
-            rows += [row | {"family": family, "verdict": _verdict(row) if metric == "brier" else ""} for row in own]
-    return pd.DataFrame(rows, columns=COLUMNS).astype(dict.fromkeys(("better", "worse", "tied"), "Int64"))
+        for name, members in families.items():
+            tested = [_tested(data, pair, metric, share_their_fit(pair, of_one_fit), imported) for pair in members]
+            family = _family(tested)
+            for each, p_holm in zip(tested, _holm([each.p for each in tested]), strict=True):
+                row = _row(each, metric, family) | {"family": name, "p_holm": p_holm, "verdict": ""}
+                if metric == judged:
+                    row |= _answer(row, each.is_identical, margin, len(data.labels))
+                row["detectable"] = np.minimum(row["detectable"], metric_range(metric, data.outcome))
+                rows.append(row)
+    return pd.DataFrame(rows, columns=COLUMNS).astype(dict.fromkeys(WHOLE_NUMBERS, "Int64"))
 
 
-def _row(data: Predictions, pair: Pair, metric: str, family_size: int, one_fit: bool) -> dict:
+def _tested(data: Predictions, pair: Pair, metric: str, one_fit: bool, imported: bool) -> Tested:
     gap = difference(data, pair, metric)
-    refitted = data.fold_count > 1 and not one_fit
-    tests = [Spread(REFIT_ALLOWANCE * test.error, test.freedom) for test in gap.tests] if refitted else gap.tests
-    half = max((test.half_width for test in tests), default=np.nan)
-    p = max((test.p(gap.estimate) for test in tests), default=np.nan)
+    question = FITTED_MODELS if imported or data.fold_count == 1 else PROCEDURE
+    if not gap.tests:
+        return Tested(pair, gap, "", question, [])
+    if data.fold_count == 1 or one_fit:
+        return Tested(pair, gap, "DeLong" if metric == "auroc" else "paired t", question, gap.tests)
+    doubled = [Spread(REFIT_ALLOWANCE * test.error, test.freedom) for test in gap.tests]
+    return Tested(pair, gap, "doubled", question, doubled, allows_for_refits=True)
+
+
+def _family(tested: Sequence[Tested]) -> Family:
+    """Methods that are identical cannot be called different, so they cost the others nothing."""
+    at_risk = [each for each in tested if each.spreads and not each.is_identical]
+    single = [each for each in at_risk if len(each.spreads) == 1 and each.spreads[0].parts is not None]
+    correlated = [each.spreads[0] for each in single if each.test == single[0].test and each.spreads[0].error]
+    return Family(correlated, len(at_risk) - len(correlated) if at_risk else 1)
+
+
+def _holm(p_values: Sequence[float]) -> np.ndarray:
+    p = np.array(p_values)
+    if (known := ~np.isnan(p)).any():
+        p[known] = multipletests(p[known], method="holm")[1]
+    return p
+
+
+def _row(tested: Tested, metric: str, family: Family) -> dict:
+    gap, pair = tested.gap, tested.pair
+    unknown = Spread(np.nan, np.nan)
+    widest = max(tested.spreads, key=lambda spread: spread.half_width_at(family.level), default=unknown)
+    half = widest.half_width_at(family.level)
     row: dict = dict(zip(COLUMNS, (*pair[0], *pair[1], metric), strict=False)) | {
         "difference": gap.estimate,
         "low": gap.estimate - half,
         "high": gap.estimate + half,
-        "p_patient": gap.patient_test.p(gap.estimate) if gap.patient_test else np.nan,
-        "p_fold": gap.fold_test.p(gap.estimate) if gap.fold_test else np.nan,
-        "p_refit": p if refitted else np.nan,
-        "p": p,
-        "p_holm": np.nan,
-        "detectable": max((test.detectable(family_size) for test in tests), default=np.nan),
-        "note": "" if gap.tests else "too few groups of a class for this test",
+        "p_patient": (gap.patient_test or unknown).p(gap.estimate),
+        "p_fold": (gap.fold_test or unknown).p(gap.estimate),
+        "p_refit": tested.p if tested.allows_for_refits else np.nan,
+        "p": tested.p,
+        "p_adjusted": family.adjusted(tested.p),
+        "adjustment": family.adjustment,
+        "test": tested.test,
+        "question": tested.question,
+        "standard_error": widest.error,
+        "degrees_of_freedom": widest.freedom,
+        "detectable": max((spread.detectable(family.level) for spread in tested.spreads), default=np.nan),
+        "note": "" if tested.spreads else "too few groups of a class for this test",
     }
     if gap.each_patient is not None:
         gain = -gap.each_patient if metric in LOWER_IS_BETTER else gap.each_patient
@@ -119,9 +163,22 @@ def _row(data: Predictions, pair: Pair, metric: str, family_size: int, one_fit: 
     return row
 
 
-def _verdict(row: dict) -> str:
-    if row["better"] == row["worse"] == 0:
-        return "identical"
-    if row["p_holm"] < ALPHA:
-        return "better" if row["difference"] < 0 else "worse"
+def _answer(row: dict, identical: bool, margin: float | None, patients: int) -> dict:
+    gains = (-row["high"], -row["low"]) if row["metric"] in LOWER_IS_BETTER else (row["low"], row["high"])
+    verdict = "identical" if identical else verdict_of(*gains, margin)
+    if verdict != "inconclusive" or not margin or np.isnan(row["detectable"]):
+        return {"verdict": verdict}
+    needed = int(np.ceil(patients * (row["detectable"] / margin) ** 2))
+    note = "there were enough patients; the difference may lie between 0 and the margin" if needed <= patients else ""
+    return {"verdict": verdict, "patients_needed": needed, "note": note}
+
+
+def verdict_of(least_gain: float, most_gain: float, margin: float | None) -> str:
+    """From the ends of the interval alone."""
+    if least_gain > 0:
+        return "better"
+    if most_gain < 0:
+        return "worse"
+    if margin and least_gain > -margin:
+        return "equivalent" if most_gain < margin else "non-inferior"
     return "inconclusive"

@@ -6,17 +6,18 @@ import pandas as pd
 
 from cvrunner.cohort.ids import alike_ids
 from cvrunner.core.errors import InputError
+from cvrunner.core.outcome import Outcome
 from cvrunner.core.phrases import bullets, some
 from cvrunner.core.series import series_name
 from cvrunner.core.units import unit_names, unit_numbers
-from cvrunner.evaluation.aligned import PATIENT_COLUMNS, series_in
+from cvrunner.evaluation.aligned import patient_columns, series_in
 
 MAX_PATIENTS, MAX_METHODS, MAX_REPEATS = 50_000, 150, 100
 SERIES = ["backbone", "method"]
 
 
-def paired_by_patient(table: pd.DataFrame) -> pd.DataFrame:
-    table = _with_units_or_without(table).filter(PATIENT_COLUMNS)
+def paired_by_patient(table: pd.DataFrame, outcome: Outcome) -> pd.DataFrame:
+    table = _with_units_or_without(table).filter(patient_columns(outcome))
     sizes = unit_numbers(table).max() + 1, len(series_in(table)), table["repeat"].nunique()
     for what, size, most in zip(
         ("patients", "methods", "repeats"), sizes, (MAX_PATIENTS, MAX_METHODS, MAX_REPEATS), strict=True

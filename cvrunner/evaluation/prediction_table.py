@@ -14,13 +14,15 @@ from cvrunner.cohort.sheets import NoHeader, Opening, Sheet, read_sheet, sheet_n
 from cvrunner.core.errors import InputError
 from cvrunner.core.outcome import Outcome
 from cvrunner.core.phrases import bullets, quoted, some
-from cvrunner.evaluation.aligned import PATIENT_COLUMNS
+from cvrunner.evaluation.aligned import patient_columns
+from cvrunner.evaluation.class_columns import class_columns, label_words, of_several_classes
 
 REQUIRED = ("patient", "label", "method", "probability")
 OPTIONAL = ("backbone", "repeat", "fold", "group", "unit")
 NO_FOLDS = "none"  # as --fold-column
 SPLIT_COLUMN = re.compile(r"(split|partition)( ?(id|idx|index|no|num|number))?")
 NOT_HELD_OUT = r"-\d+|train(ing)?"
+ROUNDED_BY = 0.00501  # a probability with two decimals, at most
 
 
 @dataclass(frozen=True)
@@ -31,20 +33,22 @@ class TableReading:
 
 
 def read_predictions(source: Sheet, reading: TableReading) -> tuple[pd.DataFrame, Outcome, list[str]]:
-    """PATIENT_COLUMNS, what the labels mean, and notes."""
+    """`patient_columns`, what the labels mean, and notes. Several classes are in the order of their columns."""
     table, notes = _cells(source, reading)
-    words = reading.labelling.words(table["label"])
+    words = label_words(table, reading.labelling)
     notes += account_for(table["patient"], words.reasons, "row")[1]
     table = table.assign(label=words.of_row)[words.reasons == ""]
     if table.empty:
         raise InputError(f"Nothing is left of {sheet_name(source)}. {' '.join(notes)}")
 
-    # A probability has no thousands, so a comma can only be its decimal mark.
-    text = table["probability"].str.replace(",", ".")
-    probability = pd.to_numeric(text.str.removesuffix("%").str.strip(), errors="coerce")
-    probability = probability.where(~text.str.endswith("%"), probability / 100)
-    faults = {f"`{name}` is blank": table[name] == "" for name in table if name != "backbone"}
-    faults["`probability` is not a number from 0 to 1"] = ~probability.between(0, 1) & (text != "")
+    columns = [name for name in table if name.startswith("probability")]
+    probabilities = table[columns].apply(_probability)
+    faults = {f"`{name}` is blank": table[name] == "" for name in table if name not in ("backbone", "predicted")}
+    for name in columns:
+        faults[f"`{name}` is not a number from 0 to 1"] = ~probabilities[name].between(0, 1) & (table[name] != "")
+    if len(columns) > 1:
+        excess = (probabilities.sum(axis=1, skipna=False) - 1).abs()
+        faults["the probabilities do not add up to 1"] = excess > ROUNDED_BY * len(columns)
     if "fold" in table:
         trained = table["fold"].str.lower().str.fullmatch(NOT_HELD_OUT)
         faults[f"the fold {quoted(table['fold'][trained].unique())} means training data, not held out,"] = trained
@@ -53,10 +57,23 @@ def read_predictions(source: Sheet, reading: TableReading) -> tuple[pd.DataFrame
         raise InputError(bullets(f"{sheet_name(source)} cannot be compared:", problems))
 
     reading.labelling.require_named_labels(words)
-    labels, outcome = reading.labelling.classes(table["label"])
     defaults = {"repeat": "0", "fold": "0", "backbone": "", "group": None}
-    table = table.assign(label=labels, probability=probability, **{k: v for k, v in defaults.items() if k not in table})
-    return table.filter(PATIENT_COLUMNS), outcome, notes
+    table = table.assign(**probabilities, **{name: value for name, value in defaults.items() if name not in table})
+    if len(columns) > 1:
+        table, outcome, more = of_several_classes(table, reading.labelling, sheet_name(source))
+        return table.filter(patient_columns(outcome)), outcome, notes + more
+    labels, outcome = reading.labelling.classes(table["label"])
+    if not outcome.is_binary:
+        wanted = some(outcome.column_names("probability"))
+        raise InputError(f"{sheet_name(source)} has one `probability`, but its classes need a column each: {wanted}.")
+    return table.assign(label=labels).filter(patient_columns(outcome)), outcome, notes
+
+
+def _probability(cells: pd.Series) -> pd.Series:
+    # A probability has no thousands, so a comma can only be its decimal mark.
+    text = cells.str.replace(",", ".")
+    number = pd.to_numeric(text.str.removesuffix("%").str.strip(), errors="coerce")
+    return number.where(~text.str.endswith("%"), number / 100)
 
 
 def _cells(source: Sheet, reading: TableReading) -> tuple[pd.DataFrame, list[str]]:
@@ -66,12 +83,16 @@ def _cells(source: Sheet, reading: TableReading) -> tuple[pd.DataFrame, list[str
     columns: dict[str, str] = {}
 
     def choose(header: list[str]) -> list[str]:
-        if not set(required.values()) <= set(header):
+        wanted = dict(required)
+        if wanted["probability"] not in header and (of_classes := class_columns(header)):
+            del wanted["probability"]
+            wanted |= {name: name for name in (*of_classes, "predicted") if name in header}
+        if not set(wanted.values()) <= set(header):
             return []
         optional = {role: role for role in OPTIONAL if role in header and role not in (*named.values(), "fold")}
         folds = {} if "fold" in reading.columns else _fold_column(header, sheet_name(source))
         columns.clear()
-        columns.update(optional | folds | required)
+        columns.update(optional | folds | wanted)
         return list(columns.values())
 
     try:

@@ -8,7 +8,7 @@ from cvrunner.commands import compare as comparison
 from cvrunner.core.errors import InputError
 from cvrunner.evaluation.prediction_table import REQUIRED
 from cvrunner.plan.config_file import load_config
-from tests.evaluation.tables import predictions_table
+from tests.evaluation.tables import GRADES, graded_table, predictions_table
 from tests.studies import invoke, read_table
 
 RUN = Path(__file__).parents[1] / "stored/format-1-cv"
@@ -168,3 +168,47 @@ def test_compare_reads_labels_and_ids_as_a_cohort_does(compared):
     assert len(results.predictions.patients) == 23
     assert "because the label is blank. That is all of 1 patient: p00008." in results.notes[0]
     assert "kept apart: '007' and '7'" in results.notes[1]
+
+
+GRADED = graded_table(24, 1)
+NAMED = GRADED.assign(label=GRADED["label"].map(dict(enumerate(GRADES.classes))).str.title())
+IN_ORDER = {"outcome": "ordinal", "classes": ["none,mild", "Moderate", "severe"]}
+
+
+def test_classes_go_by_their_names_in_any_order_of_columns(compared, tmp_path):
+    NAMED[NAMED.columns[::-1]].to_csv(tmp_path / "reversed.csv", index=False)
+    results = compared(tmp_path / "reversed.csv", NAMED, reference="table:m0", **IN_ORDER)
+    assert (results.outcome, results.primary_metric) == (GRADES, "rps")
+    for source in ("table", "reversed"):
+        own = results.held_out[results.held_out["backbone"] == f"{source}:net"]
+        assert own["label"].tolist() == GRADED["label"].tolist()
+        assert GRADES.values(own, "probability") == pytest.approx(GRADES.values(GRADED, "probability"))
+
+
+def test_the_published_table_of_several_classes_is_read_back(compared):
+    first = compared(NAMED)
+    again = compared(first.patients)
+    assert again.outcome.kind == "multiclass"
+    assert not [note for note in again.notes if "predicted" in note]
+    pd.testing.assert_frame_equal(again.patients, first.patients)
+    assert "`predicted` is not the likeliest class" in " ".join(compared(NAMED.assign(predicted="mild")).notes)
+
+
+def test_two_classes_may_have_a_column_each(compared):
+    both = WORDS.assign(probability_malignant=CLEAN["probability"], probability_benign=1 - CLEAN["probability"])
+    pd.testing.assert_frame_equal(compared(both.drop(columns="probability")).held_out, compared(CLEAN).held_out)
+
+
+@pytest.mark.parametrize(
+    ("table", "settings", "message"),
+    [
+        (NAMED, {"outcome": "ordinal"}, "with --classes, from the lowest"),
+        (NAMED, IN_ORDER | {"classes": ["mild", "severe", "none"]}, "must name each of"),
+        (NAMED, {"primary_metric": "rps"}, "rps"),
+        (NAMED.drop(columns="probability_mild"), {}, "do not add up to 1"),
+        (NAMED.replace({"label": {"Mild": "slight"}}), {}, "has the labels 'slight'"),
+    ],
+)
+def test_classes_that_do_not_fit_their_columns_are_refused(compared, table, settings, message):
+    with pytest.raises(InputError, match=message):
+        compared(table, **settings)

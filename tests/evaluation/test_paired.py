@@ -56,8 +56,8 @@ def test_without_folds_or_groups_it_is_the_paired_t_test():
     assert row["p"] == pytest.approx(stats.ttest_1samp(brier_gaps(table), 0).pvalue)
 
 
-def test_the_detectable_difference_has_80_percent_power_at_holms_first_level():
-    effect = Spread(1 / np.sqrt(70), 69).detectable(26)
+def test_the_detectable_difference_has_80_percent_power_at_its_level():
+    effect = Spread(1 / np.sqrt(70), 69).detectable(0.05 / 26)
     assert TTestPower().power(effect, 70, 0.05 / 26) == pytest.approx(0.8, abs=0.01)
 
 
@@ -95,7 +95,7 @@ def test_the_clustered_auroc_variance_matches_simulation_when_groups_hold_both_c
 
 
 def test_holm_runs_within_each_metric_and_family():
-    data = Predictions.of(predictions_table(signals=[2, -2, 1.5, 1.8, 2.2, 8]))
+    data = Predictions.of(predictions_table(signals=[1.5, -2, 1.5, 1.8, 1.7, 8]))
     table = comparisons_table(data, against_m0(1, 2, 3, 4, 5), declared=against_m0(2, 3))
     assert table.groupby("family").size().to_dict() == {"exploratory": 15, "primary": 10}
     for _, rows in table.groupby(["metric", "family"]):

@@ -1,0 +1,58 @@
+"""Holds the error of a whole family of comparisons at 5 %, with intervals that agree with the p-values."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy.optimize import brentq
+from scipy.special import chdtr, stdtrit
+
+from cvrunner.evaluation.inference import ALPHA, Spread, correlation_of
+
+DRAWS = 10_000
+# A t with this many degrees of freedom stands in for the normal.
+MOST_FREEDOM = 2000
+
+
+@dataclass(frozen=True)
+class Family:
+    """Single-step max-T over the tests whose correlation is known, and Bonferroni's correction for the others."""
+
+    correlated: Sequence[Spread] = ()  # with the same parts and degrees of freedom
+    others: int = 0
+
+    @property
+    def size(self) -> int:
+        return len(self.correlated) + self.others
+
+    @property
+    def adjustment(self) -> str:
+        if self.size <= 1:
+            return "none"
+        return "max-T" if len(self.correlated) > 1 else "Bonferroni"
+
+    def adjusted(self, p: float) -> float:
+        """How often the least p of the family is at most this, when nothing differs."""
+        if len(self.correlated) < 2 or not 0 < p < 1:
+            return float(np.minimum(self.size * p, 1))
+        freedom = min(self.correlated[0].freedom, MOST_FREEDOM)
+        reached = max(p, 1 / DRAWS)
+        # The denominator of t is integrated out, which keeps small p-values smooth.
+        tail = chdtr(freedom, freedom * (self._largest_normals / stdtrit(freedom, reached / 2)) ** 2).mean()
+        independent_tests = np.clip(tail / reached, 1, len(self.correlated))
+        return float(min((independent_tests + self.others) * p, 1))
+
+    @cached_property
+    def level(self) -> float:
+        """At which each single test runs."""
+        bonferroni = ALPHA / max(self.size, 1)
+        if len(self.correlated) < 2 or self.adjusted(bonferroni) >= ALPHA:
+            return bonferroni
+        return float(brentq(lambda p: self.adjusted(p) - ALPHA, bonferroni, ALPHA, xtol=1e-10))
+
+    @cached_property
+    def _largest_normals(self) -> np.ndarray:
+        variances, axes = np.linalg.eigh(correlation_of(np.array([spread.parts for spread in self.correlated])))
+        root = (axes * np.sqrt(variances.clip(0))) @ axes.T
+        return np.abs(np.random.default_rng(0).normal(size=(DRAWS, len(root))) @ root).max(axis=1)

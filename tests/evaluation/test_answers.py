@@ -1,0 +1,66 @@
+import numpy as np
+import pytest
+from scipy import stats
+
+from cvrunner.evaluation.aligned import Predictions
+from cvrunner.evaluation.inference import Spread
+from cvrunner.evaluation.multiplicity import Family
+from cvrunner.evaluation.paired import comparisons_table, verdict_of
+from tests.evaluation.tables import predictions_table
+
+PAIRS = [(("net", f"m{index}"), ("net", "m0")) for index in range(1, 6)]
+
+
+@pytest.mark.parametrize(("others", "critical"), [(2, 2.38), (5, 2.73)])
+def test_max_t_gives_dunnetts_critical_values(others, critical):
+    """Of his two-sided table, at 20 degrees of freedom."""
+    against_a_control = np.eye(others + 1)[1:] - np.eye(others + 1)[0]
+    family = Family([Spread(1, 20, parts) for parts in against_a_control])
+    assert stats.t(20).isf(family.level / 2) == pytest.approx(critical, abs=0.02)
+
+
+def test_copies_of_a_test_cost_nothing_and_unknown_ones_cost_their_number():
+    assert Family([Spread(1, 20, np.arange(5.0))] * 9).level == pytest.approx(0.05, abs=0.002)
+    assert Family(others=9).adjusted(0.002) == pytest.approx(0.018)
+
+
+@pytest.mark.parametrize("folds", [1, 5])
+@pytest.mark.parametrize("metric", ["brier", "auroc"])
+def test_the_interval_the_p_value_and_the_verdict_agree(folds, metric):
+    data = Predictions.of(predictions_table(90, 1, folds, signals=[1.5, -1, 0.7, 1.4, 2.3, 9]))
+    table = comparisons_table(data, PAIRS, primary_metric=metric)
+    assert ((table["p_adjusted"] < 0.05) == (table["low"] * table["high"] > 0)).all()
+    judged = table[table["verdict"] != ""]
+    assert set(judged["metric"]) == {metric}
+    assert judged["verdict"].iloc[[0, 2]].tolist() == ["worse", "inconclusive"]
+    assert ((judged["p_adjusted"] < 0.05) == judged["verdict"].isin(["better", "worse"])).all()
+    assert set(table["question"]) == {"procedure" if folds > 1 else "fitted models"}
+
+
+@pytest.mark.parametrize(
+    ("gains", "verdict"),
+    [
+        ((0.001, 0.01), "better"),
+        ((-0.01, -0.001), "worse"),
+        ((-0.019, 0.019), "equivalent"),
+        ((-0.019, 0.021), "non-inferior"),
+        ((-0.021, 0.01), "inconclusive"),
+        ((np.nan, np.nan), "inconclusive"),
+    ],
+)
+def test_verdicts_with_a_margin(gains, verdict):
+    assert verdict_of(*gains, 0.02) == verdict
+
+
+def test_the_patients_needed_are_those_of_a_paired_t_test():
+    data = Predictions.of(predictions_table(80, 1, 1, 1, signals=[1, 1]))
+    row = comparisons_table(data, PAIRS[:1], margin=0.01).iloc[0]
+    spread = np.std(data.per_patient("brier", PAIRS[0][0]) - data.per_patient("brier", PAIRS[0][1]), ddof=1)
+    assert row["verdict"] == "inconclusive"
+    assert row["patients_needed"] == pytest.approx((2.80 * spread / 0.01) ** 2, rel=0.04)
+    assert comparisons_table(data, PAIRS[:1])["patients_needed"].isna().all()
+
+
+def test_nothing_beyond_the_metrics_range_is_called_detectable():
+    table = comparisons_table(Predictions.of(predictions_table(6, 1, 2, signals=[1] * 6)), PAIRS)
+    assert table.query("metric != 'nll'")["detectable"].max() == 1
