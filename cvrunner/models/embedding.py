@@ -1,5 +1,7 @@
 """The features of a frozen backbone."""
 
+from collections.abc import Iterable, Iterator
+
 import numpy as np
 import torch
 
@@ -19,15 +21,24 @@ def embed(
     backbone: Backbone, precision: str, rows: np.ndarray, pixels: PixelCache, weights: bytes, gpu: bool
 ) -> np.ndarray:
     """(rows, features)"""
+    (features,) = embed_each(backbone, precision, [(rows, pixels)], weights, gpu)
+    return features
+
+
+def embed_each(
+    backbone: Backbone, precision: str, parts: Iterable[tuple[np.ndarray, PixelCache]], weights: bytes, gpu: bool
+) -> Iterator[np.ndarray]:
+    """(rows, features) of each part, from a network that is built once."""
     with accelerated(gpu, precision) as accelerator:
         network = build(backbone, weights) if gpu else _for_a_cpu(backbone, precision, weights)
         network.to(accelerator.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-        # One block for all batches, within which autocast converts each weight only once.
-        with accelerator.autocast():
-            features = Feed(pixels, backbone, accelerator.device).predict(network, rows)
-    if not np.isfinite(features).all():
-        raise TaskError("The backbone's features are not finite. Check its weights, or set `precision: fp32`.")
-    return features
+        for rows, pixels in parts:
+            # One block for all batches, within which autocast converts each weight only once.
+            with accelerator.autocast():
+                features = Feed(pixels, backbone, accelerator.device).predict(network, rows)
+            if not np.isfinite(features).all():
+                raise TaskError("The backbone's features are not finite. Check its weights, or set `precision: fp32`.")
+            yield features
 
 
 def _for_a_cpu(backbone: Backbone, precision: str, weights: bytes) -> torch.nn.Module:

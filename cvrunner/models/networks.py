@@ -125,10 +125,11 @@ def _warnings(loaded: Loaded, choice: BackboneChoice) -> list[str]:
     ]
 
 
-@torch.no_grad()
 def _try_out(network: torch.nn.Module, choice: BackboneChoice, image_size: int) -> tuple[str | None, int]:
     """The pooling that it needs, and the operations of one image's forward pass."""
     image, pooling = torch.zeros(1, 3, image_size, image_size), choice.options.pooling or choice.published.pooling
+    # Under no_grad alone, the counter fails on a network that passes a parameter to a layer, as PiT does.
+    network.requires_grad_(False)
     try:
         with FlopCounterMode(display=False) as counter:
             output = _pooled(network, pooling).eval()(image)

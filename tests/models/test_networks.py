@@ -28,3 +28,8 @@ def test_a_hub_name_gives_the_pretrained_weights_and_rebuilds_without_the_hub(re
     from_hub, weights = fetch(choose_backbone("hf-hub:timm/resnet18.a1_in1k"), 64, True, 1)
     assert named.digest == from_hub.digest != fetch(choose_backbone("resnet18.a1_in1k"), 64, False, 0)[0].digest
     assert build(from_hub, weights)(torch.zeros(2, 3, 64, 64)).shape == (2, 512)
+
+
+def test_a_network_that_passes_a_parameter_to_a_layer_can_be_measured():
+    backbone, _ = fetch(choose_backbone("pit_ti_224"), 64, False, 0)
+    assert backbone.flops > backbone.parameters

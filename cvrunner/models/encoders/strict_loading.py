@@ -15,7 +15,7 @@ from cvrunner.core.phrases import some
 # Of several copies of a network, that under the earliest of these is taken. Running averages of the weights come first.
 PREFERRED = ("state_dict_ema", "model_ema", "ema", "teacher", "state_dict", "model", "model_state_dict")
 # What a script puts on top of a network: a classifier, or a masked autoencoder's decoder
-HEAD = re.compile(r"fc|heads?|classifier|decoder_\w+|mask_token")
+HEAD = re.compile(r"fc|heads?|head_dist|classifier|decoder_\w+|mask_token")
 
 
 @dataclass(frozen=True)
