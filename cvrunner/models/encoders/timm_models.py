@@ -91,7 +91,7 @@ def _without_part(location: str) -> tuple[str, str]:
 
 
 def _create(architecture: str, arguments: dict, pretrained: bool) -> torch.nn.Module:
-    layers = {key: _layer(value) for key, value in arguments.items() if key.endswith("_layer")}
+    layers: dict[str, Any] = {key: _layer(value) for key, value in arguments.items() if key.endswith("_layer")}
     return timm.create_model(architecture, pretrained, checkpoint_path=None, num_classes=0, **arguments | layers)
 
 
@@ -107,6 +107,7 @@ def _layer(name: object) -> object:
 
 def _construction(choice: BackboneChoice, image_size: int) -> tuple[str, dict, dict]:
     """The architecture, its arguments, and what the model's own config says of its input, if it has one."""
+    arguments: dict
     if choice.model and not choice.model.startswith(HUB_PREFIXES):
         architecture, arguments, settings = choice.model, {}, {}
         fixed_size = timm.get_pretrained_cfg_value(architecture, "fixed_input_size")
