@@ -1,0 +1,58 @@
+"""Brings instances from the store of bags to the training device, a bounded number at a time."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from cvrunner.models.device import send
+from cvrunner.models.gated_attention import GatedAttention
+from cvrunner.sources.bags.bag_store import BagStore, Stretch
+
+# On a CPU, few enough to stay in its cache.
+INSTANCES_AT_ONCE = {"cpu": 1024, "cuda": 16_384}
+
+
+class BagFeed:
+    def __init__(self, bags: BagStore, device: torch.device) -> None:
+        self.bags, self.device, self._at_once = bags, device, INSTANCES_AT_ONCE[device.type]
+
+    def samples(self, rows: np.ndarray, cap: int, random: np.random.Generator) -> list[Stretch]:
+        """At most `cap` instances of each bag. All of a bag's instances are as likely."""
+        sizes = self.bags.index.sizes[rows]
+        starts = random.integers(sizes) * (sizes > cap)
+        return list(map(Stretch, rows.tolist(), starts.tolist(), sizes.clip(max=cap).tolist()))
+
+    def parts(self, samples: Sequence[Stretch], batch: range) -> Iterator[slice]:
+        """Of one batch. Their gradients add up, so memory does not grow with the batch."""
+        first, held = batch.start, 0
+        for place in batch:
+            if held and held + samples[place].count > self._at_once:
+                yield slice(first, place)
+                first, held = place, 0
+            held += samples[place].count
+        yield slice(first, batch.stop)
+
+    def instances(self, stretches: Sequence[Stretch]) -> Tensor:
+        """(instances, features), in the store's type of number."""
+        index, count = self.bags.index, sum(each.count for each in stretches)
+        staging = torch.empty(
+            (count, index.width), dtype=getattr(torch, index.dtype), pin_memory=self.device.type == "cuda"
+        )
+        self.bags.read(stretches, staging.numpy())
+        return staging.to(self.device, non_blocking=True)
+
+    def belonging(self, stretches: Sequence[Stretch]) -> Tensor:
+        """(bags, instances)"""
+        return send(np.eye(len(stretches), dtype=bool).repeat([each.count for each in stretches], axis=1), self.device)
+
+    def predict(self, network: GatedAttention, rows: np.ndarray) -> np.ndarray:
+        """(rows, width) logits of whole bags. Each is scored alone, so none depends on another."""
+        network.eval()
+        logits = []
+        for row, size in zip(rows.tolist(), self.bags.index.sizes[rows].tolist(), strict=True):
+            blocks = (Stretch(row, start, min(self._at_once, size - start)) for start in range(0, size, self._at_once))
+            attention, of_instances = network.of_whole_bag(self.instances([block]) for block in blocks)
+            logits.append(attention @ of_instances)
+        return torch.stack(logits).cpu().numpy()

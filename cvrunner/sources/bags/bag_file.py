@@ -1,0 +1,146 @@
+"""Reads one bag as CLAM, TRIDENT, STAMP or slideflow wrote it. No code in a file is ever run."""
+
+import math
+import pickle
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+from zipfile import is_zipfile
+
+import numpy as np
+import torch
+
+from cvrunner.core.errors import InputError
+from cvrunner.core.extras import require
+from cvrunner.core.phrases import counted, some
+
+FEATURE_NAMES = ("features", "feats")
+MAX_WIDTH, MAX_VALUES = 32_768, 1 << 30
+
+
+@dataclass(frozen=True)
+class TilePlaces:
+    """Where a bag's instances lie on their slide."""
+
+    corners: np.ndarray  # (instances, 2): x and y of each tile's top left
+    side: float
+    unit: Literal["pixels", "µm"]  # pixels are those of the slide's finest level
+
+
+def require_reader(path: Path) -> None:
+    if _is_hdf5(path):
+        require("h5py", "features", "Reading .h5 features")
+
+
+def read_bag(path: Path) -> np.ndarray:
+    """(instances, width): float16 where that loses nothing, else float32. An InputError begins with the path."""
+    with _opened(path) as content:
+        stored = _features_in(content)
+        shape = _shape_of(stored)
+        values = _as_array(stored).reshape(shape)
+    if values.dtype == np.float16:
+        return np.ascontiguousarray(values)
+    with np.errstate(over="ignore"):  # what overflows is then named as not finite
+        values = np.ascontiguousarray(values, np.float32)
+        is_half = all(np.array_equal(part.astype(np.float16), part) for part in (values[0], values))
+    return values.astype(np.float16) if is_half else values
+
+
+def read_places(path: Path, instances: int) -> TilePlaces | None:
+    """None for a file without coordinates."""
+    index = path.with_suffix(".index.npz")
+    with _opened(path) as content:
+        if hasattr(content, "keys") and "coords" in content:
+            corners = _coordinates(content["coords"], instances)
+            said = {**getattr(content, "attrs", {}), **getattr(content["coords"], "attrs", {})}
+            if "tile_size_um" in said or said.get("unit") == "um":
+                return TilePlaces(corners, float(said.get("tile_size_um") or _step(corners)), "µm")
+            return TilePlaces(corners, float(said.get("patch_size_level0") or _step(corners)), "pixels")
+        if index.is_file():
+            with np.load(index) as archive:
+                centres = _coordinates(archive["arr_0"], instances)  # slideflow's
+            return TilePlaces(centres - _step(centres) / 2, _step(centres), "pixels")
+    return None
+
+
+def _is_hdf5(path: Path) -> bool:
+    return path.suffix.lower() in (".h5", ".hdf5")
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[Any]:
+    """An array, or arrays by name, whose values are not read yet."""
+    require_reader(path)
+    try:
+        if not path.stat().st_size:
+            raise InputError("the file is empty")
+        if _is_hdf5(path):
+            import h5py
+
+            # Network disks often cannot lock.
+            with h5py.File(path, "r", locking=False) as file:
+                yield file
+        elif path.suffix.lower() == ".npy":
+            yield np.lib.format.open_memmap(path, "r")
+        else:
+            yield torch.load(path, map_location="cpu", weights_only=True, mmap=is_zipfile(path))
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+    except pickle.UnpicklingError:
+        raise InputError(f"{path}: it is damaged, or holds Python objects other than tensors") from None
+    except Exception as error:  # each library has its own types
+        cause = getattr(error, "strerror", None) or str(error).strip().partition("\n")[0] or type(error).__name__
+        raise InputError(f"{path}: it cannot be read as {path.suffix} ({cause[:120]})") from None
+
+
+def _features_in(content: Any) -> Any:
+    if not hasattr(content, "keys"):
+        return content
+    for name in FEATURE_NAMES:
+        if name in content:
+            return content[name]
+    raise InputError(f"it has neither `features` nor `feats`, but only: {some(content.keys()) or 'nothing'}")
+
+
+def _shape_of(stored: Any) -> tuple[int, int]:
+    if not hasattr(stored, "shape"):
+        raise InputError(f"it holds a {type(stored).__name__}, not an array")
+    shape = tuple(stored.shape or ())
+    if 0 in shape:
+        raise InputError("the bag is empty")
+    if not shape or math.prod(shape[:-2]) > 1:
+        raise InputError(f"its shape is {shape}, not (instances, features) or (features,)")
+    if shape[-1] > MAX_WIDTH or math.prod(shape) > MAX_VALUES:
+        raise InputError(f"its shape is {shape}; the limits are {MAX_WIDTH:,} features and {MAX_VALUES:,} values")
+    return math.prod(shape[:-1]), shape[-1]
+
+
+def _as_array(stored: Any) -> np.ndarray:
+    """A copy, which outlives the file."""
+    if isinstance(stored, torch.Tensor):
+        stored = (stored.float() if stored.dtype == torch.bfloat16 else stored).detach().numpy()
+    if stored.dtype.kind not in "fiub":
+        raise InputError(f"its values are of the type {stored.dtype}, not real numbers")
+    return np.array(stored) if isinstance(stored, np.ndarray) else stored[()]
+
+
+def _coordinates(stored: Any, instances: int) -> np.ndarray:
+    if tuple(stored.shape) != (instances, 2):
+        raise InputError(f"it has {counted(instances, 'instance')}, but coordinates of the shape {tuple(stored.shape)}")
+    if not np.isfinite(coordinates := _as_array(stored).astype(np.float64)).all():
+        raise InputError("its coordinates are not finite")
+    return coordinates
+
+
+def _step(coordinates: np.ndarray) -> float:
+    """The commonest distance between neighbours in a row or a column. Each piece of tissue may have its own grid."""
+    steps = []
+    for along, across in (coordinates.T, coordinates.T[::-1]):
+        order = np.lexsort((along, across))
+        steps.append(np.diff(along[order])[np.diff(across[order]) == 0])
+    sizes, counts = np.unique([step for step in np.concatenate(steps).round(3) if step > 0], return_counts=True)
+    if len(sizes):
+        return float(sizes[counts.argmax()])
+    return max(float(np.ptp(coordinates, axis=0).max()) / len(coordinates), 1.0)

@@ -1,0 +1,83 @@
+"""A cohort's bags in one file, from which a fit reads only the instances that it needs.
+
+Each bag's instances are stored shuffled, so any stretch of them is a random sample, and takes one read. The file is
+read and not mapped, so that no process grows with it.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import BinaryIO, Self
+
+import numpy as np
+
+from cvrunner.core.errors import InputError
+from cvrunner.sources.bags.bag_file import read_bag
+from cvrunner.sources.bags.bag_survey import Survey, bag_hash, in_order
+
+
+@dataclass(frozen=True)
+class BagIndex:
+    sizes: np.ndarray  # the instances of each bag
+    width: int
+    dtype: str
+
+    @classmethod
+    def of(cls, survey: Survey) -> Self:
+        return cls(survey.sizes, survey.width, "float16" if all(bag.is_half for bag in survey.bags) else "float32")
+
+    @property
+    def instance_bytes(self) -> int:
+        return self.width * np.dtype(self.dtype).itemsize
+
+    @property
+    def total_bytes(self) -> int:
+        return int(self.sizes.sum()) * self.instance_bytes
+
+
+@dataclass(frozen=True)
+class Stretch:
+    """Some of one bag's instances. At the bag's end it carries on from the beginning."""
+
+    row: int
+    start: int
+    count: int
+
+
+def write_bags(file: BinaryIO, survey: Survey) -> BagIndex:
+    index, surveyed = BagIndex.of(survey), dict(zip(survey.paths, survey.hashes, strict=True))
+
+    def shuffled(path: Path) -> np.ndarray:
+        if bag_hash(values := read_bag(path)) != surveyed[path]:
+            raise InputError(f"{path} changed while this command was reading it. Repeat the command.")
+        # By its own content, so that no other bag, and no name, has a say in it.
+        order = np.random.default_rng(int(surveyed[path], 16)).permutation(len(values))
+        return values[order].astype(index.dtype, copy=False)
+
+    for future in in_order(shuffled, survey.paths):
+        file.write(future.result().data)
+    return index
+
+
+class BagStore:
+    def __init__(self, path: Path, index: BagIndex) -> None:
+        self._path, self.index = path, index
+        self._firsts = np.concatenate([[0], np.cumsum(index.sizes)]).tolist()
+
+    def __len__(self) -> int:
+        return len(self.index.sizes)
+
+    def read(self, stretches: Sequence[Stretch], out: np.ndarray | None = None) -> np.ndarray:
+        """(instances, width): the stretches, one after another."""
+        if out is None:
+            out = np.empty((sum(each.count for each in stretches), self.index.width), self.index.dtype)
+        filled = 0
+        with self._path.open("rb") as file:
+            for each in stretches:
+                to_the_end = min(each.count, int(self.index.sizes[each.row]) - each.start)
+                for start, count in ((each.start, to_the_end), (0, each.count - to_the_end)):
+                    file.seek((self._firsts[each.row] + start) * self.index.instance_bytes)
+                    if count and file.readinto(out[filled : filled + count].data) < count * self.index.instance_bytes:
+                        raise OSError(f"{self._path} was cut short.")
+                    filled += count
+        return out
