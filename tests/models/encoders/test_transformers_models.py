@@ -93,7 +93,7 @@ def test_the_mean_leaves_out_the_class_and_register_tokens(tmp_path):
 
 def test_a_masked_autoencoder_sees_every_patch_in_order(tmp_path):
     model = saved(tmp_path, hf.ViTMAEModel(hf.ViTMAEConfig(**THIN)))
-    model.config.mask_ratio = 0
+    model.config.mask_ratio = 0.0
     expected = model(images(), noise=torch.arange(16.0).repeat(2, 1)).last_hidden_state[:, 0]
     torch.testing.assert_close(features(tmp_path), expected, rtol=0, atol=0)
 
