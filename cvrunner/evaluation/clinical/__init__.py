@@ -1,0 +1,21 @@
+"""The tables that a clinical journal asks for. docs/clinical-measures.md gives each formula."""
+
+from cvrunner.evaluation.clinical.by_site import sites_table
+from cvrunner.evaluation.clinical.by_subgroup import subgroups_table
+from cvrunner.evaluation.clinical.calibration_lines import calibration_lines_table
+from cvrunner.evaluation.clinical.curve_scores import learning_curve_table
+from cvrunner.evaluation.clinical.net_benefit import decision_curve_table
+from cvrunner.evaluation.clinical.no_skill import no_skill_table
+from cvrunner.evaluation.clinical.operating_points import operating_points_table
+from cvrunner.evaluation.clinical.table_one import cohort_table
+
+__all__ = [
+    "calibration_lines_table",
+    "cohort_table",
+    "decision_curve_table",
+    "learning_curve_table",
+    "no_skill_table",
+    "operating_points_table",
+    "sites_table",
+    "subgroups_table",
+]

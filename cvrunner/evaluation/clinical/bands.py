@@ -1,0 +1,35 @@
+"""ROC and calibration curves with pointwise intervals by group."""
+
+import numpy as np
+import pandas as pd
+
+from cvrunner.evaluation.clinical.measure import proportion
+from cvrunner.evaluation.inference import ALPHA
+from cvrunner.evaluation.metrics import bin_of
+
+GRID = np.linspace(0, 1, 401)
+
+
+def sensitivities(truth: np.ndarray, p: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """(draws, GRID): the ROC curve under each column of (patients, draws) weights, averaged over the repeats of `p`."""
+    curves = np.zeros((weights.shape[1], len(GRID)))
+    for repeat in p:
+        level = np.unique(-repeat, return_inverse=True)[1] + 1  # level 0 calls nobody positive
+        for curve, own in zip(curves, weights.T, strict=True):
+            false, true = (np.bincount(level, own * side).cumsum() for side in (~truth, truth))
+            # A class that lies only in groups of several classes can miss a draw.
+            curve += np.interp(GRID, false / false[-1], true / true[-1]) if false[-1] and true[-1] else np.nan
+    return curves / len(p)
+
+
+def band(draws: np.ndarray) -> np.ndarray:
+    """(2, GRID): the ends of the pointwise interval"""
+    return np.quantile(draws[~np.isnan(draws[:, 0])], [ALPHA / 2, 1 - ALPHA / 2], axis=0)
+
+
+def calibration_points(truth: np.ndarray, p: np.ndarray, groups: np.ndarray, bins: int) -> pd.DataFrame:
+    """One row a bin of equal width that holds a patient. `p` is (repeats, patients)."""
+    index = bin_of(p, bins)
+    masks = (index == each for each in np.unique(index))
+    rows = [(p[among].mean(), among.mean(), *proportion(truth, among, groups, "")[:3]) for among in masks]
+    return pd.DataFrame(rows, columns=["stated", "share", "observed", "low", "high"])
