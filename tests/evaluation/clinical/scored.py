@@ -1,0 +1,37 @@
+"""Small tables of synthetic held-out probabilities."""
+
+import numpy as np
+import pandas as pd
+from scipy.special import expit, softmax
+
+from cvrunner.core.outcome import Outcome
+from cvrunner.evaluation.aligned import Predictions
+
+NET = ("net", "mean")
+BINARY, GRADES = Outcome(), Outcome(("mild", "moderate", "severe"), "ordinal")
+
+
+def table_of(labels, p, groups=None, outcome=BINARY, fold=0, repeat=0):
+    patients = [f"p{n:05}" for n in range(len(labels))]
+    who = {"repeat": repeat, "fold": fold, "patient": patients, "group": patients if groups is None else groups}
+    probabilities = outcome.columns("probability", np.reshape(p, (len(labels), -1)))
+    return pd.DataFrame({**who, "label": labels, "backbone": NET[0], "method": NET[1], **probabilities})
+
+
+def data_of(labels, p, groups=None, outcome=BINARY):
+    return Predictions.of(table_of(labels, p, groups, outcome), outcome)
+
+
+def drawn(patients, outcome=BINARY, seed=0):
+    """Labels, and probabilities with some skill."""
+    random = np.random.default_rng(seed)
+    labels = random.integers(len(outcome.classes), size=patients)
+    if outcome.is_binary:
+        return labels, expit(random.normal(1.5 * labels - 0.5, 1.3))
+    return labels, softmax(random.normal(1.5 * outcome.targets(labels), 1), axis=1)
+
+
+def ends(table, **where):
+    """The estimate, low and high of the one row that matches."""
+    (row,) = table[(table[list(where)] == list(where.values())).all(axis=1)].to_dict("records")
+    return row["estimate"], row["low"], row["high"]
