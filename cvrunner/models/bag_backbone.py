@@ -2,9 +2,14 @@
 
 from cvrunner.core.fingerprint import fingerprint
 from cvrunner.models.backbone import Backbone
-from cvrunner.models.gated_attention import parameter_count
 
 FROM_FILES = "features"
+# Of gated attention. They are here because the report states them, and it imports no torch.
+HIDDEN, ATTENTION, DROPOUT = 128, 64, 0.25
+
+
+def flops_an_instance(width: int) -> int:
+    return 2 * HIDDEN * (width + 2 * ATTENTION)
 
 
 def bag_backbone(width: int) -> Backbone:
@@ -15,7 +20,7 @@ def bag_backbone(width: int) -> Backbone:
         image_size=0,
         mean=[],
         std=[],
-        parameters=parameter_count(width),
+        parameters=(width + 1) * HIDDEN + (HIDDEN + 1) * (2 * ATTENTION + 1) + ATTENTION,  # for two classes
         flops=0,
         digest=fingerprint(FROM_FILES, width),
         from_file=True,

@@ -7,15 +7,7 @@ import torch
 from safetensors.torch import load
 from torch import Tensor, nn
 
-HIDDEN, ATTENTION, DROPOUT = 128, 64, 0.25
-
-
-def parameter_count(features: int, outputs: int = 1) -> int:
-    return (features + 1) * HIDDEN + (HIDDEN + 1) * (2 * ATTENTION + outputs) + ATTENTION
-
-
-def flops_an_instance(features: int) -> int:
-    return 2 * HIDDEN * (features + 2 * ATTENTION)
+from cvrunner.models.bag_backbone import ATTENTION, DROPOUT, HIDDEN
 
 
 class GatedAttention(nn.Module):
