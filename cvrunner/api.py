@@ -12,10 +12,10 @@ from cvrunner.core.design import Design
 from cvrunner.core.phrases import printable
 from cvrunner.plan.config_file import load_config
 from cvrunner.plan.data import configured_cohort
+from cvrunner.report.answer import answer
 from cvrunner.report.build import PAGE
 from cvrunner.report.results import Results, reduce_run
 from cvrunner.report.terminal import Display, console
-from cvrunner.report.wording import answer
 from cvrunner.runs.folder import RunFolder
 from cvrunner.runs.stored import read_run
 

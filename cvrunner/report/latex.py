@@ -1,13 +1,22 @@
 """A table as a LaTeX tabular."""
 
-from cvrunner.report.tables import Cell, Table
+from cvrunner.report.tables.text_table import Cell, Table
 
 ESCAPES = str.maketrans(
     {character: f"\\{character}" for character in "&%$#_{}"}
     # After a line break, a bare bracket or star would be read as its argument.
     | {character: f"{{{character}}}" for character in "[]*"}
     | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "|": r"\textbar{}"}
-    | {"<": r"\textless{}", ">": r"\textgreater{}", "−": "$-$", "\n": " ", "\r": " "}
+    | {
+        "<": r"\textless{}",
+        ">": r"\textgreater{}",
+        "−": "$-$",
+        "×": r"$\times$",
+        "∞": r"$\infty$",
+        "≥": r"$\geq$",
+        "\n": " ",
+        "\r": " ",
+    }
 )
 
 

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 
 from cvrunner.core.series import Pair, Series, series_name
 
@@ -23,8 +24,13 @@ METRIC_NAMES = {
     "mae": "MAE",
     "calibration_slope": "Calibration slope",
     "calibration_intercept": "Calibration intercept",
+    "threshold": "Threshold",
+    "ppv": "PPV",
+    "npv": "NPV",
+    "lr_positive": "LR+",
+    "lr_negative": "LR−",
 }
-IN_A_SENTENCE = {"brier": "Brier score", "rps": "ranked probability score", "accuracy": "accuracy"}
+IN_A_SENTENCE = {"brier": "Brier score", "rps": "ranked probability score", "accuracy": "accuracy", "nll": "log loss"}
 ZOOM = re.compile(r"[x×]?\s*\d+([.,]\d+)?\s*[x×]?", re.IGNORECASE)
 
 
@@ -50,11 +56,19 @@ class Names:
         arm, method = map(self.of, series)
         return f"{arm}{separator}{method}" if arm and not arm.endswith(":") else arm + method
 
+    def model(self, series: Series) -> str:
+        """For a sentence, where an arm's name alone stands for its plain mean."""
+        arm, method = series
+        if method == "mean" and arm and not arm.endswith(":") and series_name(series) not in self.labels:
+            return self.of(arm)
+        return self.series(series, "/")
+
     def pair(self, pair: Pair) -> str:
         method, reference = pair
         if method[0] == reference[0] and series_name(reference) not in self.labels:
             return f"{self.series(method, '/')} against {self.of(reference[1])}"
-        return f"{self.series(method, '/')} against {self.series(reference, '/')}"
+        name = self.model if method[1] == reference[1] else partial(self.series, separator="/")
+        return f"{name(method)} against {name(reference)}"
 
     def magnification(self, column: str | None, values: Iterable[str]) -> str:
         """What tells a patient's images apart. It is called a magnification only if it looks like one."""

@@ -7,7 +7,10 @@ from cvrunner.report.build import PAGE
 from cvrunner.report.figures.style import figure_names
 from cvrunner.runs.folder import RunFolder
 
-ON_THE_PAGE = re.compile(rb'<figure id="figure-examples">(?:(?!</figure>).)*?<img .*?</figure>', re.DOTALL)
+OF_PICTURES = ("examples", "errors")
+ON_THE_PAGE = re.compile(
+    rb'<figure id="figure-(?:%s)"(?:(?!</figure>).)*?<img .*?</figure>' % "|".join(OF_PICTURES).encode(), re.DOTALL
+)
 
 
 def remove_patient_pictures(folder: RunFolder) -> list[Path]:
@@ -15,7 +18,7 @@ def remove_patient_pictures(folder: RunFolder) -> list[Path]:
     folder.examples.clear()
     left = []
     for report in folder.reports():
-        drawn = figure_names("figures/examples")
+        drawn = figure_names(*(f"figures/{name}" for name in OF_PICTURES))
         report.remove(*drawn)
         left += [report.path(name) for name in drawn if report.exists(name)]
         page, found = ON_THE_PAGE.subn(b"", report.read(PAGE) or b"")

@@ -15,9 +15,10 @@ from cvrunner.core.units import unit_noun
 from cvrunner.evaluation.aligned import Predictions, series_in
 from cvrunner.evaluation.image_level import calibration_table, ensemble, image_metrics_table, member_scores
 from cvrunner.evaluation.metrics import metrics_table
-from cvrunner.evaluation.paired import FEW_GROUPS, comparisons_table
+from cvrunner.evaluation.paired import comparisons_table
+from cvrunner.report.clinical_results import ClinicalResults
+from cvrunner.report.concerns import Concern, concerns_of
 from cvrunner.report.names import Names
-from cvrunner.report.run_warnings import run_warnings
 from cvrunner.runs.stored import StoredRun
 
 FEATURED_METHODS = ("hierarchical", "platt", "attention", "attention_anchored")
@@ -26,14 +27,14 @@ MOST_FEATURED = 6
 
 @dataclass(frozen=True)
 class RunResults:
-    """What a run has beyond patient probabilities."""
+    """What a run has beyond patient probabilities. An arm of columns alone has no row in these tables."""
 
     stored: StoredRun
-    held_out_images: pd.DataFrame
-    calibration: pd.DataFrame
-    image_metrics: pd.DataFrame
-    members: pd.DataFrame
-    validation: tuple[pd.DataFrame, pd.DataFrame] | None  # a fixed split's patient and image metrics
+
+    @property
+    def has_images(self) -> bool:
+        """Whether any arm scores images or bags."""
+        return bool(self.stored.record.backbones)
 
     @property
     def magnification_noun(self) -> str:
@@ -45,17 +46,69 @@ class RunResults:
         """For a row of the cohort: image or bag."""
         return "bag" if any(arm.bags for arm in self.stored.record.arms.values()) else "image"
 
+    @property
+    def sites_held_out(self) -> list[str]:
+        """Under `leave_one_out`."""
+        return list(dict.fromkeys(fold.site for fold in self.stored.record.folds if fold.site is not None))
+
+    @cached_property
+    def held_out_images(self) -> pd.DataFrame:
+        return self._images("test")
+
+    @cached_property
+    def calibration(self) -> pd.DataFrame:
+        if not self.has_images:
+            return pd.DataFrame()
+        record = self.stored.record
+        return calibration_table(self.held_out_images, self.stored.temperatures, record.config.ece_bins, record.outcome)
+
+    @cached_property
+    def image_metrics(self) -> pd.DataFrame:
+        return self._image_metrics(self.held_out_images)
+
+    @cached_property
+    def members(self) -> pd.DataFrame:
+        if not self.has_images:
+            return pd.DataFrame()
+        return member_scores(self._image_predictions, self.stored.images, self.stored.record.outcome)
+
+    @cached_property
+    def validation(self) -> tuple[pd.DataFrame, pd.DataFrame] | None:
+        """A fixed split's patient and image metrics."""
+        record = self.stored.record
+        if record.design != "fixed-split":
+            return None
+        data = Predictions.of(self.stored.patients("validation"), record.outcome)
+        metrics = metrics_table(data, record.config.ece_bins, record.config.seed)
+        return metrics, self._image_metrics(self._images("validation"))
+
+    @property
+    def _image_predictions(self) -> pd.DataFrame:
+        rows = self.stored.image_predictions
+        return rows[rows["backbone"].isin(list(self.stored.record.backbones))]
+
+    def _images(self, role: str) -> pd.DataFrame:
+        if not self.has_images:
+            return pd.DataFrame()
+        return ensemble(self._image_predictions, self.stored.images, role, self.stored.record.outcome)
+
+    def _image_metrics(self, scored: pd.DataFrame) -> pd.DataFrame:
+        record = self.stored.record
+        return image_metrics_table(scored, record.config.ece_bins, record.outcome) if len(scored) else pd.DataFrame()
+
 
 @dataclass(frozen=True)
 class Results:
     held_out: pd.DataFrame  # `label` is the position of a class
-    reference: Series
+    reference: Series  # of a run, its primary model
     pairs: list[Pair]
     declared: list[Pair] = field(default_factory=list)
     of_one_fit: Collection[Series] = ()  # see `comparisons_table`
     outcome: Outcome = field(default_factory=Outcome)
     primary_metric: str = "brier"
     margin: float | None = None
+    thresholds: pd.DataFrame = field(default_factory=pd.DataFrame)  # see `StoredRun`
+    prevalence: float | None = None  # where the model would be used
     bins: int = 5
     seed: int = 42
     notes: list[str] = field(default_factory=list)
@@ -63,6 +116,11 @@ class Results:
     sources: dict[str, str] = field(default_factory=dict)  # what `compare` read
     labels: Mapping[str, str] = field(default_factory=dict)
     patient_ids: bool = False  # whether figures may show them
+
+    @property
+    def of_run(self) -> RunResults:
+        assert self.run, "only a run has images and fits"
+        return self.run
 
     @cached_property
     def names(self) -> Names:
@@ -73,22 +131,6 @@ class Results:
         """As they are printed."""
         return tuple(map(self.names.of, self.outcome.classes))
 
-    @cached_property
-    def patients(self) -> pd.DataFrame:
-        """As users get it: several classes go by their names."""
-        if self.outcome.is_binary:
-            return self.held_out
-        table, classes = self.held_out.copy(), np.array(self.outcome.classes)
-        predicted = self.outcome.decisions(self.outcome.values(table, "probability"))
-        table["label"] = classes[table["label"]]
-        table.insert(list(table).index("method") + 1, "predicted", classes[predicted])
-        return table
-
-    @property
-    def of_run(self) -> RunResults:
-        assert self.run, "only a run has images and fits"
-        return self.run
-
     @property
     def noun(self) -> str:
         """For what is scored: patient or unit."""
@@ -96,24 +138,43 @@ class Results:
 
     @property
     def scored(self) -> str:
-        """As in `12 patients` or `20 units of 12 patients`."""
+        """As in `12 held-out patients` or `20 units of 12 held-out patients`."""
         ids = self.predictions.ids
-        patients = counted(ids["patient"].nunique(), "held-out patient")
+        patients = counted(ids["patient"].nunique(), "held-out patient" if self.run else "patient")
         return f"{counted(len(ids), 'unit')} of {patients}" if "unit" in ids else patients
+
+    @property
+    def proper_score(self) -> str:
+        """The one that stands for the quality of the probabilities."""
+        if self.primary_metric in ("brier", "nll", "rps"):
+            return self.primary_metric
+        return "rps" if self.outcome.kind == "ordinal" else "brier"
+
+    @cached_property
+    def leading(self) -> list[Series]:
+        """The reference, those of the declared comparisons, and one of every other arm or source."""
+        wanted = [self.reference, *(each for pair in self.declared for each in pair)]
+        in_order = sorted(self.predictions.probabilities, key=lambda series: series[1] != "mean")
+        for arm, method in in_order:
+            if arm not in {PAIR, *(name for name, _ in wanted)}:
+                wanted.append((arm, method))
+        return list(dict.fromkeys(wanted))
 
     @cached_property
     def featured(self) -> list[Series]:
         """The few methods that a figure has room for; chosen by name, never by score."""
-        series = list(self.predictions.probabilities)
-        wanted = [self.reference, *(each for pair in self.declared for each in pair)]
+        series, wanted = list(self.predictions.probabilities), list(self.leading)
         if self.run:
             wanted += [(b, m) for b, m in series if b in (self.reference[0], PAIR) and m in FEATURED_METHODS]
-            wanted += [(b, m) for b, m in series if m == "mean"]
         return list(dict.fromkeys(wanted + series))[:MOST_FEATURED]
 
     @cached_property
+    def patients(self) -> pd.DataFrame:
+        return as_published(self.held_out, self.outcome)
+
+    @cached_property
     def predictions(self) -> Predictions:
-        return Predictions.of(self.held_out)
+        return Predictions.of(self.held_out, self.outcome)
 
     @cached_property
     def metrics(self) -> pd.DataFrame:
@@ -121,7 +182,15 @@ class Results:
 
     @cached_property
     def comparisons(self) -> pd.DataFrame:
-        return comparisons_table(self.predictions, self.pairs, self.declared, of_one_fit=self.of_one_fit)
+        return comparisons_table(
+            self.predictions,
+            self.pairs,
+            self.declared,
+            of_one_fit=self.of_one_fit,
+            primary_metric=self.primary_metric,
+            margin=self.margin,
+            imported=not self.run,
+        )
 
     @cached_property
     def judged(self) -> pd.DataFrame:
@@ -132,49 +201,52 @@ class Results:
     def brier(self) -> pd.DataFrame:
         return self.judged
 
+    @cached_property
+    def clinical(self) -> ClinicalResults:
+        return ClinicalResults(self)
+
+    @cached_property
+    def concerns(self) -> list[Concern]:
+        return concerns_of(self)
+
     @property
     def warnings(self) -> list[str]:
-        groups = self.predictions.group_count
-        few = f"Only {groups} groups were scored; below {FEW_GROUPS}, the intervals and p-values are rough."
-        return [few, *self.notes] if groups < FEW_GROUPS else self.notes
+        return list(map(str, self.concerns))
 
 
 def reduce_run(stored: StoredRun) -> Results:
-    record, outcome = stored.record, stored.record.outcome
-    bins, seed = record.config.ece_bins, record.config.seed
-    held_out = ensemble(stored.image_predictions, stored.images, "test", outcome)
-    validation = None
-    if record.design == "fixed-split":
-        validation = (
-            metrics_table(Predictions.of(stored.patients("validation")), bins, seed),
-            image_metrics_table(ensemble(stored.image_predictions, stored.images, "validation", outcome), bins),
-        )
-    run = RunResults(
-        stored,
-        held_out,
-        calibration_table(held_out, stored.temperatures, bins),
-        image_metrics_table(held_out, bins),
-        member_scores(stored.image_predictions, stored.images, outcome),
-        validation,
-    )
-    patients = stored.patients("test")
-    series = series_in(patients)
+    record, config = stored.record, stored.record.config
+    held_out = stored.patients("test")
+    series = series_in(held_out)
     return Results(
-        patients,
+        held_out,
         reference=(record.primary, "mean"),
         pairs=standard_pairs(series, record.primary, record.rules),
         declared=record.primary_comparisons,
         of_one_fit=record.of_one_fit(series),
-        outcome=outcome,
+        outcome=record.outcome,
         primary_metric=record.primary_metric,
-        margin=record.config.margin,
-        bins=bins,
-        seed=seed,
-        notes=run_warnings(stored, run.members),
-        run=run,
-        labels=record.config.labels,
-        patient_ids=record.config.patient_ids,
+        margin=config.margin,
+        thresholds=stored.thresholds,
+        prevalence=config.prevalence,
+        bins=config.ece_bins,
+        seed=config.seed,
+        notes=record.notes,
+        run=RunResults(stored),
+        labels=config.labels,
+        patient_ids=config.patient_ids,
     )
+
+
+def as_published(patients: pd.DataFrame, outcome: Outcome) -> pd.DataFrame:
+    """As users get the table: several classes go by their names, and the likeliest is `predicted`."""
+    if outcome.is_binary:
+        return patients
+    classes = np.array(outcome.classes)
+    table = patients.assign(label=classes[patients["label"]])
+    predicted = outcome.decisions(outcome.values(table, "probability"))
+    table.insert(list(table).index("method") + 1, "predicted", classes[predicted])
+    return table
 
 
 def standard_pairs(series: Sequence[Series], primary: str, rules: Mapping[str, Traits]) -> list[Pair]:

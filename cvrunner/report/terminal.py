@@ -15,9 +15,11 @@ from rich.text import Text
 
 from cvrunner.core.phrases import counted, printable, some
 from cvrunner.core.progress import Progress, TaskState
+from cvrunner.report.answer import answer
 from cvrunner.report.build import PAGE
+from cvrunner.report.names import METRIC_NAMES
 from cvrunner.report.results import Results
-from cvrunner.report.wording import answer, with_interval
+from cvrunner.report.wording import ESTIMATE, number, with_interval
 
 MOST_RUNNING_SHOWN = 12
 LOG_WIDTH = 120
@@ -70,30 +72,33 @@ class Display(Progress):
 
 def show_results(results: Results, folder: Path, output: Console) -> None:
     """`folder` holds the report."""
-    metrics = results.metrics.set_index(["backbone", "method", "metric"]).sort_index()
-    verdicts = results.brier.drop_duplicates(["backbone", "method"]).set_index(["backbone", "method"])
-    for backbone, methods in results.metrics.groupby("backbone", sort=False)["method"]:
-        table = Table(
-            title=Text(printable(backbone), "bold"), title_justify="left", box=box.SIMPLE_HEAD, pad_edge=False
-        )
+    metrics, names = results.metrics.set_index(["backbone", "method", "metric"]).sort_index(), results.names
+    verdicts = results.judged.drop_duplicates(["backbone", "method"]).set_index(["backbone", "method"])
+    decided = "quadratic_kappa" if results.outcome.kind == "ordinal" else "accuracy"
+    for arm, methods in results.metrics.groupby("backbone", sort=False)["method"]:
+        title = Text(printable(names.arm(arm)), "bold")
+        table = Table(title=title, title_justify="left", box=box.SIMPLE_HEAD, pad_edge=False)
         table.add_column("method", no_wrap=True)
-        for heading in ("accuracy", "AUROC (95 % CI)", "Brier", "verdict"):
+        for heading in (
+            METRIC_NAMES[decided].lower(),
+            "AUROC (95 % CI)",
+            METRIC_NAMES[results.proper_score],
+            "verdict",
+        ):
             table.add_column(heading)
         for method in methods.unique():
-            own, verdict = metrics.loc[backbone, method], ""
-            if (backbone, method) in verdicts.index:
-                row = verdicts.loc[backbone, method]
-                verdict = row["verdict"]
-                if row["reference_method"] != "mean":
-                    verdict += f" vs {row['reference_method']}"
-                elif method == "mean":
-                    verdict += " vs the primary"
-            accuracy, brier = (f"{own.loc[metric, 'estimate']:.3f}" for metric in ("accuracy", "brier"))
+            own, verdict = metrics.loc[arm, method], ""
+            if (arm, method) in verdicts.index:
+                row = verdicts.loc[arm, method]
+                against = row["reference_backbone"], row["reference_method"]
+                verdict = (
+                    f"{row['verdict']} vs {names.method(against[1]) if against[0] == arm else names.model(against)}"
+                )
             table.add_row(
-                printable(method),
-                accuracy,
-                with_interval(*own.loc["auroc", ["estimate", "low", "high"]]),
-                brier,
+                printable(names.method(method)),
+                number(own.loc[decided, "estimate"]),
+                with_interval(*own.loc["auroc", ESTIMATE]),
+                number(own.loc[results.proper_score, "estimate"]),
                 printable(verdict),
             )
         output.print(table)

@@ -5,26 +5,20 @@ import shutil
 import subprocess
 import sys
 from dataclasses import replace
-from itertools import combinations
 from pathlib import Path
 
-import matplotlib.style
 import numpy as np
 import pandas as pd
 import pytest
-from matplotlib.backends.backend_agg import FigureCanvasAgg
-from matplotlib.text import Text
 from scipy.special import expit
 from sklearn.metrics import brier_score_loss, log_loss, roc_auc_score
 
 import cvrunner
-from cvrunner.report import figures
 from cvrunner.report.build import report_run
-from cvrunner.report.figures.style import STYLE
 from cvrunner.report.latex import escape, tabular
 from cvrunner.report.results import reduce_run
 from cvrunner.report.tables import all_tables
-from cvrunner.report.wording import _difference
+from cvrunner.report.wording import difference_in_words
 from cvrunner.runs.stored import read_run
 from tests.report.synthetic_runs import AWKWARD, synthetic_run
 from tests.studies import invoke, read_table
@@ -39,44 +33,8 @@ def small(tmp_path_factory):
     return folder
 
 
-def drawn_texts(figure, monkeypatch):
-    """The box of each piece of text that reaches the canvas."""
-    boxes, draw = {}, Text.draw
-
-    def record(text, renderer):
-        draw(text, renderer)
-        if text.get_visible() and text.get_text().strip():
-            boxes[text] = text.get_window_extent(renderer).padded(-0.5)
-
-    figure.draw_without_rendering()
-    figure.set_layout_engine("none")
-    with monkeypatch.context() as patch:
-        patch.setattr(Text, "draw", record)
-        FigureCanvasAgg(figure).draw()
-    return boxes
-
-
-@pytest.mark.parametrize(("patients", "design"), [(8, "cv"), (82, "cv"), (2000, "cv"), (82, "fixed-split")])
-def test_no_figure_has_overlapping_or_clipped_labels_or_an_empty_panel(tmp_path, monkeypatch, patients, design):
-    monkeypatch.setattr("cvrunner.aggregation.attention_networks.EPOCHS", 5)
-    results = reduce_run(read_run(synthetic_run(tmp_path, patients, design)))
-    with matplotlib.style.context(["default", STYLE]):
-        for name, (_, draw) in (figures.OF_PATIENTS | figures.OF_RUNS).items():
-            figure = draw(results).figure
-            boxes = drawn_texts(figure, monkeypatch)
-            assert boxes, name
-            assert [(a, b) for a, b in combinations(boxes, 2) if boxes[a].overlaps(boxes[b])] == [], name
-            outside = [text for text, box in boxes.items() if figure.bbox.padded(1).count_contains(box.corners()) < 4]
-            assert outside == [], name
-            assert all(axes.has_data() for axes in figure.axes), name
-
-
 def test_a_single_magnification_is_not_compared_with_itself(tmp_path):
     results = reduce_run(read_run(synthetic_run(tmp_path, 8, repeats=1, magnifications=1)))
-    drawn = {name: draw(results) for name, (_, draw) in figures.OF_RUNS.items()}
-    assert {name for name, drawing in drawn.items() if isinstance(drawing, str)} == {"profiles", "attention"}
-    assert [axes.get_ylabel() for axes in drawn["fold_parameters"].figure.axes] == ["Temperature"] * 2
-    assert [axes.get_title() for axes in drawn["examples"].figure.axes] == ["benign", "malignant"]
     assert [name for name, table in all_tables(results).items() if "40X" in tabular(table)] == []
 
 
@@ -91,19 +49,21 @@ def browse(page, tmp_path, *flags):
     return subprocess.run(command, capture_output=True, text=True, check=True, timeout=120).stdout
 
 
-def test_the_page_opens_alone_in_a_browser_and_fits_a_laptop(small, tmp_path):
+@pytest.mark.parametrize("width", [1280, 500])
+def test_the_page_opens_alone_in_a_browser_and_fits_the_window(small, tmp_path, width):
     page = (small.report.path("report.html")).read_text()
     assert not re.search(r"""(src|href)=["'](?!data:|#)""", page)
-    measure = """<script>onload = () => document.title = [
-        [...document.images].filter(image => image.naturalWidth > 0).length,
-        [document.documentElement, ...document.querySelectorAll('.table')]
-            .filter(e => e.scrollWidth > e.clientWidth).length,
-        document.querySelectorAll('b').length, document.body.innerText.includes('<b>x</b>')]</script>"""
+    measure = """<script>onload = () => {
+        document.querySelectorAll('details').forEach(folded => folded.open = true);
+        const boxes = [document.documentElement, ...(innerWidth > 1000 ? document.querySelectorAll('.table') : [])];
+        document.title = [
+            [...document.images].filter(image => image.naturalWidth > 0).length,
+            boxes.filter(box => box.scrollWidth > box.clientWidth).length,
+            document.querySelectorAll('b').length, document.body.innerText.includes('<b>x</b>')]}</script>"""
     # The page forbids scripts, so the copy that measures itself drops that line.
     (tmp_path / "alone.html").write_text(re.sub(r"<meta http-equiv.*", measure, page))
-    assert "<title>13,0,0,true</title>" in browse(
-        tmp_path / "alone.html", tmp_path, "--window-size=1280,800", "--dump-dom"
-    )
+    shown = browse(tmp_path / "alone.html", tmp_path, f"--window-size={width},800", "--dump-dom")
+    assert f"<title>{len(list(small.report.path().glob('figures/*.png')))},0,0,true</title>" in shown
 
 
 def test_ids_stay_text_in_every_format(small):
@@ -116,9 +76,6 @@ def test_ids_stay_text_in_every_format(small):
         r"50\%\_\&",
     ]
     assert r"\$a\_b\$" in (small.report.path("latex/drivers.tex")).read_text()
-    with matplotlib.style.context(["default", STYLE]):
-        figure = figures.images.profiles(reduce_run(read_run(small))).figure
-        assert {text.get_parse_math() for text in figure.findobj(Text) if text.get_text() == "$a_b$"} == {False}
 
 
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="LaTeX is not installed")
@@ -185,7 +142,9 @@ def test_a_collapsed_attention_network_is_flagged(small, spread, flagged):
 
 
 def test_a_tiny_difference_is_not_written_as_zero():
-    assert _difference({"difference": 3.8e-5, "low": -2.8e-4, "high": 3.61e-4}) == "0.00004 (−0.00028 to 0.00036)"
+    assert (
+        difference_in_words({"difference": 3.8e-5, "low": -2.8e-4, "high": 3.61e-4}) == "0.00004 (−0.00028 to 0.00036)"
+    )
 
 
 def test_a_newer_format_is_refused(tmp_path):

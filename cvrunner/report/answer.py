@@ -1,0 +1,150 @@
+"""The report's first screen, which the terminal and the Python interface give as sentences."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from cvrunner.core.phrases import counted, some
+from cvrunner.core.units import units_of
+from cvrunner.report.measures import Measure, class_in_words, measures_of
+from cvrunner.report.results import Results
+from cvrunner.report.verdicts import Verdicts, verdicts_of
+from cvrunner.report.wording import capitalised, listed, number
+
+SYNTHETIC = "These data are synthetic: the numbers say nothing about real patients."
+KINDS = {"cv": "Cross-validation report", "fixed-split": "Fixed-split report (exploratory)"}
+# An AUROC below this is of little use, even where its interval leaves out 0.5.
+NEAR_CHANCE = 0.65
+
+
+@dataclass(frozen=True)
+class Answer:
+    kind: str
+    title: str
+    task: list[str]  # what was predicted, in whom, and by which design
+    scored: str  # introduces the measures
+    measures: list[Measure]
+    caveats: list[str]  # without which the measures would mislead
+    verdicts: Verdicts
+
+    @property
+    def performance(self) -> str:
+        return f"{self.scored}: {', '.join(map(str, self.measures))}. Intervals are 95 %."
+
+    @property
+    def sentences(self) -> list[str]:
+        verdicts = [*map(str, self.verdicts.declared), *self.verdicts.remarks, *self.verdicts.how_to_declare]
+        return [" ".join(self.task), self.performance, *self.caveats, *verdicts]
+
+
+def answer(results: Results) -> list[str]:
+    return answer_of(results).sentences
+
+
+def answer_of(results: Results) -> Answer:
+    measures = measures_of(results)
+    kind, task, role = "Comparison of predictions", _compared(results), "the reference"
+    caveats = near_chance(results, measures[0])
+    if results.run:
+        record = results.run.stored.record
+        kind, task, role = KINDS[record.design], _studied(results), "the primary model"
+        caveats = [*([SYNTHETIC] if record.synthetic else []), *caveats, *_of_a_fixed_split(results)]
+    return Answer(kind, title_of(results), task, scored_by(results, role), measures, caveats, verdicts_of(results))
+
+
+def title_of(results: Results) -> str:
+    outcome = results.outcome
+    if outcome.is_binary:
+        return f"Telling {class_in_words(results, 1)} from {class_in_words(results, 0)}"
+    classes = f"{len(outcome.classes)} {'ordered ' if outcome.kind == 'ordinal' else ''}classes"
+    column = results.run and results.run.stored.record.config.label_column
+    return f"Predicting {results.names.of(column)}, in {classes}" if column else f"Telling {classes} apart"
+
+
+def scored_by(results: Results, role: str) -> str:
+    groups = counted(results.predictions.group_count, "group")
+    return f"On {results.scored} in {groups}, {role} ({results.names.model(results.reference)}) scored"
+
+
+def class_counts(results: Results, labels: np.ndarray) -> str:
+    """As in `3 benign, 5 malignant`."""
+    counts = np.bincount(labels, minlength=len(results.classes))
+    names = (name if name[:1].isalpha() else f"in class {name}" for name in results.classes)
+    return some((f"{count:,} {name}" for count, name in zip(counts, names, strict=True)), 8)
+
+
+def near_chance(results: Results, auroc: Measure) -> list[str]:
+    if auroc.high < 0.5:
+        return [
+            f"This is worse than chance: the AUROC's whole interval lies below 0.5. Check that the labels are the "
+            f"right way round, and that the classes' shares are alike wherever {results.noun}s were scored."
+        ]
+    if auroc.low <= 0.5:
+        level = "This is near chance" if auroc.estimate < NEAR_CHANCE else "This could be chance"
+        return [f"{level}: the AUROC's interval includes 0.5, so the study does not show that the model has any skill."]
+    if auroc.estimate < NEAR_CHANCE:
+        return [f"This is near chance: an AUROC of {number(auroc.estimate, 2)} is only a little above a guess's 0.5."]
+    return []
+
+
+def arm_in_words(results: Results, name: str) -> str:
+    record = results.of_run.stored.record
+    if name not in record.arms:
+        return f"whichever arm did best on each fold's training {results.noun}s"
+    arm = record.arms[name]
+    columns = some(map(results.names.of, arm.columns), 6)
+    if name not in record.backbones:
+        return f"a logistic regression on {columns}"
+    if arm.bags:
+        kinds = {"mil": "an attention network over each bag's features", "probe": "a regression on each bag's mean"}
+        model = kinds.get(arm.learner, f"{arm.description}, on each bag's features")
+    else:
+        model = f"the network {record.backbones[name].architecture}, {arm.description}"
+    return f"{model}, combined with {columns}" if columns else model
+
+
+def _compared(results: Results) -> list[str]:
+    data = results.predictions
+    return [
+        f"This compares {len(data.probabilities)} sets of predictions for {results.scored} "
+        f"({class_counts(results, data.labels)})."
+    ]
+
+
+def _studied(results: Results) -> list[str]:
+    run, noun = results.of_run, results.noun
+    record, units = run.stored.record, units_of(run.stored.images)
+    inputs = [counted(len(run.stored.images), run.row_noun)] if run.has_images else []
+    inputs += ["clinical columns"] if any(arm.columns for arm in record.arms.values()) else []
+    sentences = [
+        f"The study predicts the class of {counted(len(units), noun)} "
+        f"({class_counts(results, units['label'].to_numpy())}) from {listed(inputs)}."
+    ]
+    if noun == "unit":
+        sentences.append(f"A unit is one {' and '.join(record.config.unit)} of a patient.")
+    model = arm_in_words(results, record.primary)
+    return [*sentences, f"{capitalised(design_in_words(results))}.", f"The primary model is {model}."]
+
+
+def design_in_words(results: Results) -> str:
+    run = results.of_run
+    record = run.stored.record
+    if record.design == "fixed-split":
+        return "the cohort was split once, and the test patients were held out of all training"
+    if sites := run.sites_held_out:
+        return f"each of {len(sites)} sites was held out in turn, and scored by models trained on the others"
+    repeats = len(results.predictions.folds)
+    again = f", repeated {repeats} times" if repeats > 1 else ""
+    folds = f"{results.predictions.fold_count:g}-fold cross-validation{again}"
+    return f"in {folds}, each {results.noun} was scored by models that never saw that patient"
+
+
+def _of_a_fixed_split(results: Results) -> list[str]:
+    if results.of_run.stored.record.design != "fixed-split":
+        return []
+    tested = len(results.predictions.ids)
+    return [
+        f"This fixed split is exploratory. It tests {counted(tested, results.noun)}, so one of them moves the accuracy "
+        f"by {100 / tested:.1f} points, and it shows nothing of how results vary with the split or the training. Use "
+        "cross-validation to compare methods."
+    ]

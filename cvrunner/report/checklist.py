@@ -1,0 +1,106 @@
+"""Where the report answers each item of two reporting guidelines, and which items only the authors can answer.
+
+The numbers are those of TRIPOD+AI (Collins and others, BMJ 2024) and of CLAIM's 2024 update (Tejani and others,
+Radiology: Artificial Intelligence 2024). The words are ours.
+"""
+
+from dataclasses import dataclass
+
+from cvrunner.report.results import Results
+from cvrunner.report.tables.text_table import Table
+
+GUIDELINES = ["TRIPOD+AI", "CLAIM"]
+
+
+@dataclass(frozen=True)
+class Item:
+    topic: str
+    tripod: str
+    claim: str
+    where: str = ""  # in the report; blank if it has nothing on this
+    left: str = ""  # what the authors must add
+
+
+FOR_THE_AUTHORS = [
+    Item("A title and an abstract that name the kind of study", "1, 2", "1, 2"),
+    Item("The clinical problem, who the model is for, and known inequalities", "3a, 3b, 3c", "3"),
+    Item("What the study set out to learn", "4", "4, 6"),
+    Item("Where and when the data were gathered, and whether prospectively", "5a, 5b, 6a", "5, 7"),
+    Item("Who was eligible, and how they were treated", "6b, 6c", "8"),
+    Item("Why these predictors, and how and by whom they were acquired", "9a, 9b, 9c", "10, 13"),
+    Item("How identifying details were removed", "", "11"),
+    Item("How the true class was established, and why in that way", "8a", "14, 15"),
+    Item("Who labelled the data, whether blinded, and how well they agreed", "8b, 8c", "16, 17, 18"),
+    Item("Any updating of the model after its evaluation", "12f, 24", ""),
+    Item("Ethical approval and consent", "17", ""),
+    Item("Funding and conflicts of interest", "18a, 18b", "44"),
+    Item("The protocol and the registration", "18c, 18d", "34, 42"),
+    Item("Whether others can get the data, code and model", "18e, 18f", "43"),
+    Item("The part that patients and the public took", "19", ""),
+    Item("What the results mean, for practice and for further work", "25, 27c", "41"),
+    Item("How the model would be used, by whom, and on poor inputs", "27a, 27b", ""),
+]
+
+
+def checklist(results: Results) -> dict[str, Table]:
+    if not results.run:
+        return {}
+    answered = Table(
+        "Items that the report answers",
+        "By their numbers in TRIPOD+AI (2024) and CLAIM (2024). The topics are in our own words, so read the "
+        "guidelines themselves before you submit.",
+        ["Topic", *GUIDELINES, "Where", "Left to the authors"],
+        text_columns=5,
+    )
+    left = Table("Items that only the authors can answer", "", ["Topic", *GUIDELINES, "Hint"], text_columns=4)
+    items = _of_the_report(results)
+    for item in (item for item in items if item.where):
+        answered.add(item.topic, item.tripod, item.claim, item.where, item.left)
+    for item in (*FOR_THE_AUTHORS, *(item for item in items if not item.where)):
+        left.add(item.topic, item.tripod, item.claim, item.left)
+    return {"checklist_report": answered, "checklist_authors": left}
+
+
+def _of_the_report(results: Results) -> list[Item]:
+    stored, clinical = results.of_run.stored, results.clinical
+    arms = "Methods: the arms"
+    has_columns = stored.columns is not None and len(set(stored.columns) - {"patient", "unit"}) > 0
+    described = (
+        "Dates, and columns that it lacks" if has_columns else "Age, sex and the like: give them with --patients"
+    )
+    fairness = Item("Fairness, and results in subgroups", "14", "", left="--subgroup COLUMN gives such results")
+    if len(clinical.subgroups):
+        fairness = Item(fairness.topic, "14", "", "Subgroups", "Why these, and any steps towards fairness")
+    sites = Item("Differences between sites", "12d, 23b", "", left="--leave-one-out site measures them")
+    if len(clinical.sites):
+        sites = Item(sites.topic, "12d, 23b", "", "Sites; Methods: measures")
+    robustness = Item("How robust the results are", "", "30", left="learning_curve gives one such analysis")
+    if len(clinical.learning_curve):
+        robustness = Item(robustness.topic, "", "30", "Comparisons: the learning curve", "Any other such analysis")
+    return [
+        Item("Preparing and checking the data", "7", "9", f"Methods: data; {arms}; Leakage audit", "Earlier steps"),
+        Item("Missing data", "11", "12", "Participants; Methods: data, and the arms", "Why they were missing"),
+        Item("The size of the study", "10", "21", "Participants; Comparisons", "How the size was decided"),
+        Item("How the data were split, and what was kept together", "12a", "19, 20, 32", "Methods: design; Partition"),
+        Item("The models, their inputs and their starting weights", "12b, 12c", "22, 24", arms, "Why these models"),
+        Item("Training, tuning and the choice of model", "", "25, 26", arms),
+        Item("How models were combined into one prediction", "12g", "27", "Methods: design, and aggregation"),
+        Item("Unequal classes, and calibration", "13", "", f"{arms}, and calibration"),
+        Item("The model's output and threshold", "15", "", "Methods: measures", "Why that threshold"),
+        Item("Measures, intervals and tests", "12e", "28, 29", "Methods: measures, and comparisons"),
+        Item("Software", "", "23", "Methods: software; Provenance"),
+        Item(
+            "Who was included and who was left out", "20a", "35", "Participants", "Anyone left out before the listing"
+        ),
+        Item("The participants' characteristics", "20b", "36", "Participants: Table 1", described),
+        Item("Numbers in each part of the analysis", "21", "", "Participants; Partition"),
+        Item("The model, for others to use", "22", "", "Provenance", "Access to the run folder, for cvrunner predict"),
+        Item("Performance, with its uncertainty", "23a", "37, 38", "The summary; Comparisons; Decisions"),
+        Item("Where the model went wrong", "", "39", "Decisions", "What the errors have in common"),
+        Item("Limitations", "26", "40", "The summary's cautions", "Those of the data and the setting"),
+        fairness,
+        sites,
+        robustness,
+        Item("A test on outside data, and how those differ", "16, 20c", "33", left="cvrunner predict reports on one"),
+        Item("What the model looked at", "", "31", left="cvrunner explain draws it"),
+    ]

@@ -1,0 +1,103 @@
+"""Concerns about how a run's training and calibration went."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+import pandas as pd
+
+from cvrunner.aggregation.calibration import TEMPERATURE_BOUNDS
+from cvrunner.core.phrases import some
+from cvrunner.core.units import unit_columns
+from cvrunner.evaluation.aligned import per_patient
+from cvrunner.report.concerns.concern import Concern
+from cvrunner.report.wording import number
+
+if TYPE_CHECKING:
+    from cvrunner.report.results import Results
+
+# Nine in ten of a collapsed network's probabilities lie this near to 0.5.
+COLLAPSED_WITHIN = 0.1
+# The least rise in a Brier score that shows in print
+VISIBLE_HARM = 0.001
+
+
+def harmful_calibration(results: "Results") -> Iterator[Concern]:
+    run, outcome, harmed = results.of_run, results.outcome, []
+    stages = [*outcome.column_names("before"), *outcome.column_names("after")]
+    for arm, images in _by_arm(run.held_out_images):
+        means = images.groupby(["repeat", *unit_columns(images), "label"], as_index=False)[stages].mean()
+        before, after = (
+            per_patient("brier", outcome.values(means, stage), means["label"].to_numpy(), outcome).mean()
+            for stage in ("before", "after")
+        )
+        if after - before >= VISIBLE_HARM:
+            whose = " before its columns were added" if run.stored.record.arms[arm].columns else ""
+            harmed.append(f"from {number(before)} to {number(after)} for {results.names.arm(arm)}{whose}")
+    if harmed:
+        advice = "Try `calibration: affine`, which can also shift the probabilities towards the classes' shares."
+        if run.stored.record.config.calibration == "affine":
+            advice = f"There may be too few {results.noun}s to fit it. Report both scores."
+        yield Concern(f"Calibration made the Brier score worse: {some(harmed, 4, '; ')}.", advice)
+
+
+def network_warnings(results: "Results") -> Iterator[Concern]:
+    for backbone in results.of_run.stored.record.backbones.values():
+        yield from map(Concern, backbone.warnings)
+
+
+def flat_members(results: "Results") -> Iterator[Concern]:
+    run = results.of_run
+    for name, own in _by_arm(run.members):
+        if len(flat := own[own["no_better_than_constant"]]):
+            arm = run.stored.record.arms[name]
+            advice = "Try more --epochs, --frozen, or another --learning-rate (1e-3 suits a small cohort)."
+            if arm.learner == "mil":
+                advice = "Try more epochs, another learning_rate or other features, or check the labels."
+            elif arm.frozen:
+                advice = f"Try {'other features' if arm.bags else 'another backbone'} or a larger probe_c, or check "
+                advice += "the labels."
+            which = some((f"repeat {row.repeat} member {row.fold}.{row.member}" for row in flat.itertuples()), 2)
+            yield Concern(
+                f"{results.names.arm(name)}: {len(flat)} of {len(own)} fitted models did no better than a constant "
+                f"prediction on their validation {run.row_noun}s ({which}).",
+                advice,
+            )
+
+
+def failed_trials(results: "Results") -> Iterator[Concern]:
+    trials = results.of_run.stored.trials
+    if not trials.empty and len(failed := trials[trials["state"] == "failed"]):
+        names = (f"{t.backbone} repeat {t.repeat} fold {t.fold} trial {t.trial}" for t in failed.itertuples())
+        yield Concern(
+            f"{len(failed):,} of {len(trials):,} trials failed ({some(names, 3)}). "
+            f"The first: {failed['error'].iloc[0].rstrip('.')}.",
+            "Narrow the search's ranges.",
+        )
+
+
+def bounded_temperatures(results: "Results") -> Iterator[Concern]:
+    causes = "separate the classes perfectly, or are tiny", "carry almost no signal, or are huge"
+    for arm, folds in _by_arm(results.of_run.calibration):
+        for bound, cause in zip(TEMPERATURE_BOUNDS, causes, strict=True):
+            if count := int((folds["temperature"] == bound).sum()):
+                yield Concern(
+                    f"{results.names.arm(arm)}: the temperature stopped at its bound of {bound:g} in {count} of "
+                    f"{len(folds)} folds; the logits that it was fitted on {cause}.",
+                    "Look at the calibration curve before you read its probabilities as risks.",
+                )
+
+
+def collapsed_attention(results: "Results") -> Iterator[Concern]:
+    if not results.outcome.is_binary:
+        return
+    attention = results.held_out.query("method == 'attention'")["probability"]
+    if len(attention) and (attention - 0.5).abs().quantile(0.9) < COLLAPSED_WITHIN:
+        yield Concern(
+            f"The method `attention` gives nearly every {results.noun} about 0.5 ({attention.min():.2f} to "
+            f"{attention.max():.2f}): its stopping rule tends to keep an almost untrained network.",
+            "Judge attention by `attention_anchored` instead.",
+        )
+
+
+def _by_arm(table: pd.DataFrame) -> list[tuple[str, pd.DataFrame]]:
+    return list(table.groupby("backbone", sort=False)) if len(table) else []

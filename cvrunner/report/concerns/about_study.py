@@ -1,0 +1,53 @@
+"""Concerns about a run's cohort and plan."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from cvrunner.core.phrases import quoted
+from cvrunner.core.series import series_name
+from cvrunner.report.concerns.concern import Concern
+
+if TYPE_CHECKING:
+    from cvrunner.report.results import Results
+
+
+def audit_findings(results: "Results") -> Iterator[Concern]:
+    for finding in results.of_run.stored.record.audit:
+        if finding.found:
+            advice = "Correct the cohort if that is a mistake; if it is not, say so in the paper."
+            if "predicts the label" in finding.text:
+                advice = "Compare the model with an arm that has only that, or test it where that does not hold."
+            yield Concern(finding.text, advice)
+
+
+def late_declaration(results: "Results") -> Iterator[Concern]:
+    record = results.of_run.stored.record
+    if record.primary_comparisons and not record.declared_before_training:
+        yield Concern(
+            "The primary comparisons were declared after this folder held results.",
+            "Read them as exploratory, and confirm them on other patients.",
+        )
+
+
+def sites_as_groups(results: "Results") -> Iterator[Concern]:
+    record = results.of_run.stored.record
+    if record.has_sites_as_groups:
+        yield Concern(
+            f"An earlier cvrunner stored `{record.config.group_by}` in place of this run's groups, so the statistics "
+            "count its values as their sample.",
+            "Repeat the run's command to correct that; it trains nothing again.",
+        )
+
+
+def unused_labels(results: "Results") -> Iterator[Concern]:
+    stored = results.of_run.stored
+    config, series = stored.record.config, results.predictions.probabilities
+    known = {*results.outcome.classes, *map(series_name, series), *(part for each in series for part in each)}
+    known |= {*stored.images, config.label_column, config.magnification_column, *config.subgroup}
+    known |= {*stored.magnifications, *results.of_run.sites_held_out}
+    known |= {column for arm in stored.record.arms.values() for column in arm.columns}
+    if unused := set(results.labels) - known - set(() if stored.columns is None else stored.columns):
+        yield Concern(
+            f"`labels` names {quoted(unused)}, which is no arm, method, class or column of this run.",
+            "Check the spelling.",
+        )

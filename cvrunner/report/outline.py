@@ -1,0 +1,109 @@
+"""The order in which a report shows its tables and figures. The page and the Word file both follow it."""
+
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+
+from cvrunner.report.results import Results
+from cvrunner.report.tables import PAIRED
+
+Block = tuple[str, str]  # a kind (table, figure, flow, methods or provenance), and the name of a table or figure
+
+FIRST_FIGURES = ("roc", "calibration")
+
+
+@dataclass(frozen=True)
+class Section:
+    id: str
+    title: str
+    blocks: list[Block]
+    introduction: str = ""
+
+
+def tables(*names: str) -> list[Block]:
+    return [("table", name) for name in names]
+
+
+def figures(*names: str) -> list[Block]:
+    return [("figure", name) for name in names]
+
+
+def outline(results: Results, there: Collection[Block]) -> tuple[list[Section], list[Section]]:
+    """The main sections and those of the appendix, with only the blocks that are `there`."""
+    main, appendix = _main(results), _appendix(results)
+    placed = {*figures(*FIRST_FIGURES), *(block for section in (*main, *appendix) for block in section.blocks)}
+    appendix.insert(-1, Section("more", "More", [block for block in there if block not in placed]))
+    return _with_only(main, there), _with_only(appendix, there)
+
+
+def _with_only(sections: list[Section], there: Collection[Block]) -> list[Section]:
+    kept = (replace(each, blocks=[block for block in each.blocks if block in there]) for each in sections)
+    return [section for section in kept if section.blocks]
+
+
+def _main(results: Results) -> list[Section]:
+    noun = results.noun
+    who = [("flow", ""), *tables("characteristics")] if results.run else tables("cohort")
+    compared = f"Every model scored the same {noun}s, so they are compared {noun} by {noun}."
+    if results.run:
+        run = results.run
+        compared += (
+            f" An arm is one way to predict, and a method is a rule that turns a {noun}'s {run.row_noun}s into one "
+            "probability. A model is written arm/method; an arm's name alone stands for its plain mean."
+        )
+    return [
+        Section("participants", "Participants", who),
+        Section(
+            "comparisons",
+            "Comparisons",
+            [*tables("models", "verdicts"), *figures("forest"), *tables("learning_curve"), *figures("learning_curve")],
+            compared,
+        ),
+        Section(
+            "decisions",
+            "Decisions",
+            [*tables("classes", "operating_points"), *figures("confusion", "decision_curve")],
+            f"What happens when each {noun}'s probability is turned into a call.",
+        ),
+        Section("subgroups", "Subgroups", [*tables("subgroups"), *figures("subgroups")]),
+        Section("sites", "Sites", [*tables("sites"), *figures("sites")]),
+        Section("errors", "Errors", figures("errors")),
+    ]
+
+
+def _appendix(results: Results) -> list[Section]:
+    row = results.run.row_noun if results.run else "image"
+    paired = [f"comparisons_{metric}" for metric in sorted(PAIRED, key=lambda name: name != results.primary_metric)]
+    return [
+        Section("methods", "Methods text", [("methods", "")]),
+        Section("checklist", "Checklist: TRIPOD+AI and CLAIM", tables("checklist_report", "checklist_authors")),
+        Section(
+            "cohort",
+            "Counts, audit and partition",
+            [*tables("cohort", "left_out", "audit", "partition"), *figures("examples")] if results.run else [],
+        ),
+        Section(
+            "patients",
+            "Every method's results",
+            tables("methods", "probabilities", "decisions", "calibration_lines")
+            + figures("methods", "curves", "patient_reliability"),
+        ),
+        Section(
+            "paired",
+            "Every comparison",
+            tables(paired[0], "drivers") + figures("patient_differences", "decision_changes") + tables(*paired[1:]),
+            "Only the primary metric carries a verdict.",
+        ),
+        Section("images", f"Results by {row}", [*tables("images"), *figures("image_reliability", "profiles")]),
+        Section(
+            "fitted",
+            "What was fitted",
+            [*tables("arms", "backbones", "winners"), *figures("trials", "fold_parameters", "attention", "training")],
+        ),
+        Section(
+            "validation",
+            "Validation results",
+            tables("validation_probabilities", "validation_decisions", "validation_images"),
+            f"These {results.noun}s stopped the training and fitted the calibration, so their scores are optimistic.",
+        ),
+        Section("provenance", "Provenance", [("provenance", "")]),
+    ]

@@ -1,0 +1,34 @@
+"""What a report was made from, and with what."""
+
+from typing import Any
+
+from cvrunner.core.phrases import counted
+from cvrunner.core.versions import VERSION
+from cvrunner.plan.config import shown_settings
+from cvrunner.report.results import Results
+
+
+def provenance(results: Results) -> dict[str, str]:
+    if not results.run:
+        return {"Report": f"cvrunner {VERSION}", "Bootstrap seed": str(results.seed), **results.sources}
+    stored = results.run.stored
+    record = stored.record
+    devices = sorted({f"{fit['device']} with {counted(fit['threads'], 'thread')}" for fit in stored.fits.values()})
+    shared = shown_settings(record.config)
+    facts = {
+        "Last command": f"{record.design}, {record.started}",
+        "Data fingerprint": record.data_fingerprint,
+        "Starting weights": _listed({name: backbone.digest for name, backbone in record.backbones.items()}),
+        "Fits": f"{len(stored.fits):,} on {', '.join(devices)}" if devices else "",
+        "Hardware": _listed(record.hardware),
+        "Software": _listed(record.packages),
+        "Settings": _listed(shared),
+    }
+    for arm in record.config.arms:
+        own = shown_settings(record.config.of_arm(arm.name))
+        facts[f"Settings of {arm.name}"] = _listed({key: own[key] for key in own if own[key] != shared[key]})
+    return {name: text for name, text in facts.items() if text}
+
+
+def _listed(facts: dict[str, Any]) -> str:
+    return "; ".join(f"{key}: {value}" for key, value in facts.items() if value not in (None, [], {}))

@@ -1,0 +1,87 @@
+"""Tables of who was studied, and how they were split."""
+
+import numpy as np
+import pandas as pd
+
+from cvrunner.core.units import units_of
+from cvrunner.report.results import Results
+from cvrunner.report.tables.text_table import Table
+from cvrunner.report.wording import capitalised
+
+MOST_MAGNIFICATIONS = 12
+
+
+def characteristics(results: Results) -> Table:
+    rows, names = results.clinical.cohort, results.names
+    caption = f"A percentage is of the column's {results.noun}s."
+    table = Table("The cohort, by class", caption, ["Characteristic", "All", *results.classes])
+    for characteristic, level, *cells in rows.itertuples(index=False):
+        name = capitalised(names.of(characteristic))
+        table.add(f"{name}, {names.of(level)}" if level else name, *cells)
+    return table
+
+
+def counts(results: Results) -> Table:
+    run = results.run
+    rows = run.stored.images if run else results.held_out
+    shown = run.stored.contrasted_magnifications[:MOST_MAGNIFICATIONS] if run else []
+    of_images = [f"{run.row_noun.capitalize()}s", *map(results.names.of, shown)] if run else []
+    caption = "A group is a set of patients who may be alike, such as one person under two ids. No split cuts one."
+    if results.outcome.is_binary:
+        caption += f" The positive class is {results.classes[1]}."
+    if "unit" in rows:
+        caption += " A patient with units of several classes counts in each of their rows."
+    table = Table("Counts by class", caption, ["Class", "Groups", *_counted_columns(results), *of_images])
+    for name, own in (*((name, rows[rows["label"] == n]) for n, name in enumerate(results.classes)), ("all", rows)):
+        images = [len(own), *((own["magnification"] == each).sum() for each in shown)] if run else []
+        table.add(name, *(f"{count:,}" for count in (own["group"].nunique(), *_counts(own), *images)))
+    return table
+
+
+def left_out(results: Results) -> Table:
+    row = results.of_run.row_noun
+    caption = f"Before any split. The patients are those who have no {row} left."
+    table = Table("Left out", caption, ["Because", f"{row.capitalize()}s", "Patients"])
+    for each in results.of_run.stored.record.left_out:
+        table.add(each.reason, f"{each.images:,}", f"{each.patients:,}")
+    return table
+
+
+def audit(results: Results) -> Table:
+    caption = "Checks, made before any training, for ways in which a model could score well without real skill."
+    table = Table("Leakage audit", caption, ["Check", "Result"], 2)
+    for finding in results.of_run.stored.record.audit:
+        table.add(finding.check, finding.text)
+    return table
+
+
+def partition(results: Results) -> Table:
+    run = results.of_run
+    stored, splits = run.stored, run.stored.splits.query("inner == 0")
+    caption = "No group is cut."
+    parts = [(role, splits[splits["role"] == role]) for role in ("train", "validation", "test")]
+    if stored.record.design == "cv":
+        caption = f"The held-out patients of each fold. All others train and calibrate it. {caption}"
+        held_out = splits.query("role == 'test'").groupby(["repeat", "fold"])
+        parts = [(fold_name(results, *place), own) for place, own in held_out]
+    columns = ["Set", "Groups", *_counted_columns(results), *results.classes, f"{run.row_noun.capitalize()}s"]
+    table = Table("Partition", caption, columns)
+    for name, own in parts:
+        images = stored.images["patient"].isin(own["patient"]).sum()
+        classes = np.bincount(own["label"], minlength=len(results.classes))
+        table.add(name, *(f"{count:,}" for count in (own["group"].nunique(), *_counts(own), *classes, images)))
+    return table
+
+
+def fold_name(results: Results, repeat: int, fold: int) -> str:
+    sites = {(each.repeat, each.fold): each.site for each in results.of_run.stored.record.folds}
+    site = sites.get((repeat, fold))
+    return f"repeat {repeat}, fold {fold}" + ("" if site is None else f" ({results.names.of(site)})")
+
+
+def _counted_columns(results: Results) -> list[str]:
+    return ["Patients", "Units"] if results.noun == "unit" else ["Patients"]
+
+
+def _counts(rows: pd.DataFrame) -> list[int]:
+    return [rows["patient"].nunique(), *([len(units_of(rows))] if "unit" in rows else [])]

@@ -1,0 +1,51 @@
+"""A table as text cells, for the page, the Word file, the workbook and LaTeX."""
+
+from dataclasses import dataclass, field
+from itertools import groupby
+
+import numpy as np
+import pandas as pd
+
+from cvrunner.report.wording import number
+
+
+@dataclass(frozen=True)
+class Cell:
+    text: str
+    interval: str = ""
+    note: str = ""
+
+    @property
+    def with_interval(self) -> str:
+        return f"{self.text} ({self.interval})" if self.interval else self.text
+
+
+@dataclass
+class Table:
+    title: str
+    caption: str
+    columns: list[str]
+    text_columns: int = 1  # the others hold numbers
+    rows: list[tuple[str, list[Cell]]] = field(default_factory=list)
+
+    def add(self, *cells: object, section: str = "") -> None:
+        self.rows.append((section, [cell if isinstance(cell, Cell) else Cell(str(cell)) for cell in cells]))
+
+    @property
+    def sections(self) -> list[tuple[str, list[list[Cell]]]]:
+        return [(name, [cells for _, cells in rows]) for name, rows in groupby(self.rows, lambda row: row[0])]
+
+    @property
+    def notes(self) -> list[str]:
+        return list(dict.fromkeys(cell.note for _, cells in self.rows for cell in cells if cell.note))
+
+
+def estimate(value: float, low: float = np.nan, high: float = np.nan, note: str = "", digits: int = 3) -> Cell:
+    interval = "" if np.isnan(low) else f"{number(low, digits)} to {number(high, digits)}"
+    return Cell(number(value, digits), interval, note)
+
+
+def estimates(rows: pd.DataFrame, metrics: list[str], digits: int = 3) -> list[Cell]:
+    """From rows of metric, estimate, low, high and note. A metric without a row gets an empty cell."""
+    cells = {row.metric: estimate(row.estimate, row.low, row.high, row.note, digits) for row in rows.itertuples()}
+    return [cells.get(metric, Cell("")) for metric in metrics]

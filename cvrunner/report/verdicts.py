@@ -1,0 +1,130 @@
+"""The comparisons in words: each verdict, what it answers, and what the cohort could not show."""
+
+import json
+import re
+from dataclasses import dataclass, field
+
+import pandas as pd
+
+from cvrunner.core.phrases import counted, some
+from cvrunner.core.series import series_name
+from cvrunner.evaluation.paired import LOWER_IS_BETTER
+from cvrunner.report.names import metric_name
+from cvrunner.report.results import Results
+from cvrunner.report.wording import difference_in_words, number, p_value, pair_of
+
+VERDICTS = ("better", "worse", "equivalent", "non-inferior", "inconclusive", "identical")
+MOST_NAMED = 3
+QUESTIONS = {
+    "procedure": "the procedures: would the difference hold if each were trained anew on a cohort of this size?",
+    "fitted models": "these fitted models only: training again might give another answer.",
+}
+
+
+@dataclass(frozen=True)
+class Verdict:
+    word: str
+    pair: str
+    evidence: str
+
+    def __str__(self) -> str:
+        return f"{self.pair}: {self.word}. {self.evidence}"
+
+
+@dataclass(frozen=True)
+class Verdicts:
+    declared: list[Verdict] = field(default_factory=list)
+    remarks: list[str] = field(default_factory=list)
+    how_to_declare: list[str] = field(default_factory=list)  # lines of config, which the last remark introduces
+    heading: str = "Did one model do better?"
+
+
+def verdicts_of(results: Results) -> Verdicts:
+    rows = results.judged
+    if rows.empty:
+        return Verdicts(remarks=["There is one model, so nothing was compared."])
+    declared, others = rows[rows["family"] == "primary"], rows[rows["family"] != "primary"]
+    if len(declared):
+        remarks = [*question_answered(results, declared), *_exploratory(results, others)[:1]]
+        return Verdicts([_verdict(results, row) for _, row in declared.iterrows()], remarks)
+    remarks = [*_exploratory(results, others), *_limits(results, others), *question_answered(results, others)]
+    remarks[0] = f"No comparison was declared beforehand, so all are exploratory. {remarks[0]}"
+    if not results.run:
+        return Verdicts(remarks=remarks)
+    return Verdicts([], [*remarks, "To test one, declare it in the config before training:"], _declaration(results))
+
+
+def question_answered(results: Results, rows: pd.DataFrame) -> list[str]:
+    counts = rows.loc[rows["question"] != "", "question"].value_counts()
+    if not results.run:
+        return [f"These predictions were made elsewhere, so the tests are about {QUESTIONS['fitted models']}"]
+    if len(counts) == 1:
+        return [f"The {'test is' if len(rows) == 1 else 'tests are'} about {QUESTIONS[counts.index[0]]}"]
+    return [f"For {count} of them the test is about {QUESTIONS[question]}" for question, count in counts.items()]
+
+
+def direction(metric: str) -> str:
+    return f"{'below' if metric in LOWER_IS_BETTER else 'above'} 0 favours the first"
+
+
+def _verdict(results: Results, row: pd.Series) -> Verdict:
+    metric, word = results.primary_metric, row["verdict"]
+    evidence = f"The difference in {metric_name(metric)} is {difference_in_words(row)}; {direction(metric)}"
+    if pd.notna(row["p_adjusted"]):
+        evidence += f"; p {'' if row['p_adjusted'] < 0.001 else '= '}{p_value(row['p_adjusted'])}"
+    sentences = [f"{evidence}."]
+    if word == "identical":
+        sentences = [f"They do equally well on every {results.noun}."]
+    elif word == "equivalent":
+        sentences.append(f"The whole interval lies within the margin of {results.margin:g}.")
+    elif word == "non-inferior":
+        sentences.append(f"The first is not worse by the margin of {results.margin:g} or more.")
+    elif word == "inconclusive":
+        sentences += _limits(results, row.to_frame().T)
+    return Verdict(word, results.names.pair(pair_of(row)), " ".join(sentences))
+
+
+def _exploratory(results: Results, rows: pd.DataFrame) -> list[str]:
+    """The tally, and then the clearest of those that have an answer."""
+    if rows.empty:
+        return []
+    counts, metric = rows["verdict"].value_counts(), results.primary_metric
+    tally = ", ".join(f"{counts[word]} {word}" for word in VERDICTS if word in counts)
+    kind = "other, exploratory comparison" if results.declared else "comparison"
+    sentences = [f"Of {counted(len(rows), kind)} of the {metric_name(metric)}: {tally}."]
+    for word in ("better", "worse"):
+        found = [
+            f"{results.names.pair(pair_of(row))}, difference {difference_in_words(row)}"
+            for _, row in rows[rows["verdict"] == word].sort_values("p_adjusted", kind="stable").iterrows()
+        ]
+        if found:
+            sentences.append(f"{word.capitalize()}: {some(found, MOST_NAMED, '; ')}.")
+    return sentences
+
+
+def _limits(results: Results, rows: pd.DataFrame) -> list[str]:
+    """What the inconclusive rows leave open."""
+    rows = rows[rows["verdict"] == "inconclusive"]
+    if len(needed := rows["patients_needed"].dropna()):
+        typically = " typically" if len(needed) > 1 else ""
+        return [
+            f"Inconclusive does not mean equivalent: finding a difference of the margin, {results.margin:g}, with "
+            f"80 % power would{typically} take about {counted(round(needed.median()), results.noun)}."
+        ]
+    if len(detectable := rows["detectable"].dropna()):
+        return [
+            "Inconclusive does not mean equivalent: with 80 % power, this cohort could detect only a difference of "
+            f"about {number(detectable.median())} or more{', for the typical pair' if len(detectable) > 1 else ''}."
+        ]
+    return []
+
+
+def _declaration(results: Results) -> list[str]:
+    """Its pair is chosen by name. One chosen by its score would invite the very mistake that declaring prevents."""
+    between_arms = [pair for pair in results.pairs if pair[0][1] == "mean"]
+    method, reference = (_as_yaml(series_name(series)) for series in (between_arms or results.pairs)[0])
+    return ["primary_comparisons:", f"  - {{method: {method}, reference: {reference}}}"]
+
+
+def _as_yaml(text: str) -> str:
+    return text if re.fullmatch(r"\w[\w./-]*", text) else json.dumps(text, ensure_ascii=False)

@@ -1,0 +1,127 @@
+"""report.docx: the summary, the methods text, and the main tables and figures, ready to edit."""
+
+import io
+import re
+from itertools import count
+
+import docx
+from docx.document import Document
+from docx.enum.text import WD_ALIGN_PARAGRAPH
+from docx.oxml import OxmlElement
+from docx.shared import Inches, Pt
+from docx.text.paragraph import Paragraph
+
+from cvrunner.core.phrases import printable
+from cvrunner.report.contents import Contents, Drawn
+from cvrunner.report.tables.text_table import Cell, Table
+
+TEXT_INCHES, TALLEST_INCHES = 6.5, 8
+NOT_IN_XML = re.compile("[\ud800-\udfff\ufffe\uffff]")
+
+
+def word_file(contents: Contents) -> bytes:
+    """It has no patient's picture, because drafts are passed around."""
+    document, answer = _blank_document(), contents.answer
+    table_numbers, figure_numbers = count(1), count(1)
+    _paragraph(document, answer.title, "Title")
+    _paragraph(document, answer.kind, "Subtitle")
+
+    _paragraph(document, "Summary", "Heading 1")
+    for sentence in answer.sentences:
+        _paragraph(document, sentence)
+    for concern in contents.concerns:
+        _paragraph(document, str(concern), "List Bullet")
+
+    _paragraph(document, "Methods", "Heading 1")
+    for heading, text in contents.methods:
+        _paragraph(document, heading, "Heading 2")
+        _paragraph(document, text)
+
+    _paragraph(document, "Results", "Heading 1")
+    for name in contents.first_figures:
+        if contents.figures[name].png:
+            _figure(document, contents.figures[name], next(figure_numbers))
+    for section in contents.main:
+        blocks = [(kind, name) for kind, name in section.blocks if name not in ("examples", "errors")]
+        if blocks:
+            _paragraph(document, section.title, "Heading 2")
+        for kind, name in blocks:
+            if kind == "flow":
+                _flow(document, contents)
+            elif kind == "table":
+                _table(document, contents.tables[name], f"Table {next(table_numbers)}. ")
+            else:
+                _figure(document, contents.figures[name], next(figure_numbers))
+
+    for section in (section for section in contents.appendix if section.id == "checklist"):
+        _paragraph(document, section.title, "Heading 1")
+        for _, name in section.blocks:
+            _table(document, contents.tables[name], "")
+    document.save(file := io.BytesIO())
+    return file.getvalue()
+
+
+def _blank_document() -> Document:
+    document = docx.Document()
+    page = document.sections[0]
+    page.left_margin = page.right_margin = Inches(1)
+    document.core_properties.author, document.core_properties.comments = "cvrunner", ""
+    cells = document.styles.add_style("Table Text", document.styles["Normal"].type)
+    cells.base_style, cells.font.size = document.styles["Normal"], Pt(9)
+    cells.paragraph_format.space_after = Pt(1)
+    return document
+
+
+def _safe(text: str) -> str:
+    return NOT_IN_XML.sub("\ufffd", printable(text))
+
+
+def _paragraph(document: Document, text: str, style: str | None = None) -> Paragraph:
+    return document.add_paragraph(_safe(text), style)
+
+
+def _flow(document: Document, contents: Contents) -> None:
+    for step in contents.flow:
+        _paragraph(document, f"{step.name}: {step.text}.", "List Bullet")
+        for line in step.left_out:
+            _paragraph(document, f"Left out: {line}.", "List Bullet 2")
+
+
+def _figure(document: Document, drawn: Drawn, number: int) -> None:
+    picture = document.add_picture(io.BytesIO(drawn.png), width=Inches(min(drawn.inches, TEXT_INCHES)))
+    if (excess := picture.height / Inches(TALLEST_INCHES)) > 1:
+        picture.width, picture.height = (Inches(side.inches / excess) for side in (picture.width, picture.height))
+    document.paragraphs[-1].paragraph_format.keep_with_next = True
+    _paragraph(document, f"Figure {number}. {drawn.title}. {drawn.caption}", "Caption")
+
+
+def _table(document: Document, table: Table, number: str) -> None:
+    _paragraph(document, f"{number}{table.title}", "Caption").paragraph_format.keep_with_next = True
+    grid, notes, style = (
+        document.add_table(0, len(table.columns), "Table Grid"),
+        table.notes,
+        document.styles["Table Text"],
+    )
+
+    def add_row(cells: list[Cell], bold: bool = False) -> None:
+        for column, (box, cell) in enumerate(zip(grid.add_row().cells, cells, strict=False)):
+            paragraph = box.paragraphs[0]
+            paragraph.style = style
+            if column >= table.text_columns:
+                paragraph.alignment = WD_ALIGN_PARAGRAPH.RIGHT
+            paragraph.add_run(_safe(cell.with_interval)).bold = bold or None
+            if cell.note:
+                paragraph.add_run(str(notes.index(cell.note) + 1)).font.superscript = True
+
+    add_row(list(map(Cell, table.columns)), bold=True)
+    # python-docx has no setting that repeats the heading row on each page.
+    grid.rows[0]._tr.get_or_add_trPr().append(OxmlElement("w:tblHeader"))
+    for section, rows in table.sections:
+        if section:
+            add_row([Cell(section)], bold=True)
+            boxes = grid.rows[-1].cells
+            boxes[0].merge(boxes[-1])
+        for cells in rows:
+            add_row(cells)
+    for line in (table.caption, *(f"{n}: {note}." for n, note in enumerate(notes, 1)), ""):
+        _paragraph(document, line, "Table Text")
