@@ -7,11 +7,13 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import pandas as pd
 
+from cvrunner.aggregation.rules.users_rules import UsersRule, checked
 from cvrunner.commands import compare as comparing
 from cvrunner.core.design import Design
 from cvrunner.core.phrases import printable
 from cvrunner.plan.config_file import load_config
 from cvrunner.plan.data import configured_cohort
+from cvrunner.plan.settings import as_list
 from cvrunner.report.answer import answer
 from cvrunner.report.build import PAGE
 from cvrunner.report.results import Results, reduce_run
@@ -22,6 +24,7 @@ from cvrunner.runs.stored import read_run
 if TYPE_CHECKING:
     from cvrunner.commands.predict import Prediction
 
+Rule = UsersRule
 Location = str | PathLike[str]
 Data: TypeAlias = Location | pd.DataFrame
 
@@ -114,16 +117,21 @@ def predict(
     out: Location | None = None,
     *,
     methods: str | Sequence[str] = (),
+    rules: Any = (),
     allow_seen: bool = False,
+    trust_remote_code: bool = False,
     quiet: bool = False,
     **settings: Any,
 ) -> "Prediction":
-    """`cvrunner predict`. `settings` are the config keys for reading a table. Writes only if there is an `out`."""
-    from cvrunner.commands.predict import predict  # imports torch
+    """`cvrunner predict`. `settings` are the config keys for reading a table. Writes only if there is an `out`.
 
-    wanted = [methods] if isinstance(methods, str) else list(methods)
+    `rules` are the run's own `Rule`s, unless they are installed.
+    """
+    from cvrunner.commands.predict import Wishes, predict  # imports torch
+
+    wishes = Wishes(as_list(methods), list(map(checked, as_list(rules))), allow_seen, trust_remote_code)
     file = _path(out) if out else None
-    return predict(_path(run), _data(data), file, wanted, allow_seen, settings, Display(console(quiet)))
+    return predict(_path(run), _data(data), file, wishes, settings, Display(console(quiet)))
 
 
 def _run(design: Design, data: Data | None, config: Location | None, quiet: bool, settings: dict[str, Any]) -> Run:

@@ -1,16 +1,24 @@
 """One outer fold: fit on its out-of-fold logits, then score its held-out patients."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from cvrunner.aggregation.calibration import fit_magnification_weights, fit_temperature
+from cvrunner.aggregation.calibration import (
+    apply_logistic,
+    fit_affine,
+    fit_logistic,
+    fit_magnification_weights,
+    fit_temperature,
+)
+from cvrunner.aggregation.column_model import ColumnModel
 from cvrunner.aggregation.evidence import Bags, Evidence, Fitting, Labelled, Parameters
 from cvrunner.aggregation.fold_logits import FoldLogits, Logits
-from cvrunner.aggregation.rules.interface import Rule, series_of
+from cvrunner.aggregation.lineup import columns_key
+from cvrunner.aggregation.rules.interface import Rule
+from cvrunner.aggregation.thresholds import choose_threshold
 from cvrunner.core.outcome import Outcome
-from cvrunner.core.scores import macro_f1
 from cvrunner.core.series import PAIR, SELECTED, Series
 
 
@@ -24,20 +32,36 @@ class Aggregators:
     primary: str
     secondary: str  # the primary again, where there is one arm
     parameters: dict[Series, Parameters]
+    intercepts: dict[str, np.ndarray] = field(default_factory=dict)  # under affine calibration
+    column_models: dict[str, list[ColumnModel]] = field(default_factory=dict)  # of each member
+    stacks: dict[Series, np.ndarray] = field(default_factory=dict)  # join a method's score to that of the columns
+    thresholds: dict[Series, float] = field(default_factory=dict)
+
+    def calibrated(self, arm: str, logits: Logits) -> np.ndarray:
+        return logits[arm] / self.temperatures[arm] + self.intercepts.get(arm, 0)
 
     def evidence(self, backbone: str, bags: Bags, logits: Logits) -> Evidence:
         name = {PAIR: self.primary, SELECTED[0]: self.primary, SELECTED[1]: self.secondary}.get(backbone, backbone)
-        own, secondary = (logits[each] / self.temperatures[each] for each in (name, self.secondary))
-        return Evidence(bags, own, self.temperatures[name], self.magnification_weights[name], secondary, self.outcome)
+        own, secondary = (self.calibrated(each, logits) for each in (name, self.secondary))
+        weights, intercept = self.magnification_weights[name], self.intercepts.get(name, 0)
+        return Evidence(bags, own, self.temperatures[name], weights, secondary, self.outcome, intercept)
 
     def score(self, rules: Sequence[Rule], bags: Bags, logits: Logits) -> dict[Series, np.ndarray]:
         """One member's (patients, width) probabilities."""
         evidence = {name: self.evidence(name, bags, logits) for name in {name for name, _ in self.parameters}}
         apply = {rule.name: rule.apply for rule in rules}
-        return {
+        scores = {
             (backbone, method): apply[method](evidence[backbone], fitted).clip(0, 1)
             for (backbone, method), fitted in self.parameters.items()
         }
+        for series, theta in self.stacks.items():
+            both = self.beside_columns(series[0], scores[series], bags, logits)
+            scores[series] = apply_logistic(both, theta, self.outcome)
+        return scores
+
+    def beside_columns(self, arm: str, p: np.ndarray, bags: Bags, logits: Logits) -> np.ndarray:
+        """Each patient's logits from the images, whose probabilities are `p`, and from the columns."""
+        return np.hstack([self.outcome.logits(p), bags.mean(logits[columns_key(arm)])])
 
     def attention(self, rules: Sequence[Rule], primary: Evidence) -> dict[str, np.ndarray]:
         """For each attention rule, each image's share of its patient's score."""
@@ -50,45 +74,73 @@ class Aggregators:
 
 
 def fit_aggregators(fold: FoldLogits) -> Aggregators:
-    pooled, outcome = fold.out_of_fold(), fold.outcome
-    bags, logits = fold.part(fold.validated, pooled)
-    arms, labels = list(pooled), fold.labels[fold.validated]
-    temperatures = {name: fit_temperature(logits[name], labels[bags.patient], outcome) for name in arms}
-    p = {name: outcome.probabilities(logits[name] / temperatures[name]) for name in arms}
-    targets = outcome.targets(labels)
-    weights = {name: fit_magnification_weights(bags.mean_by_magnification(p[name]), targets) for name in arms}
+    pooled = fold.out_of_fold()
+    (bags, logits), labels = fold.part(fold.validated, pooled), fold.labels[fold.validated]
+    fitted = _calibrated_and_ranked(fold, bags, logits, labels)
+    fitted = replace(fitted, parameters=_fit_rules(fold, fitted, pooled), column_models=fold.column_models)
+    if combined := [series for series in fitted.parameters if fold.lineup.combines(series[0])]:
+        scores = fitted.score(fold.rules, bags, logits)
+        both = {series: fitted.beside_columns(series[0], scores[series], bags, logits) for series in combined}
+        fitted = replace(fitted, stacks={series: fit_logistic(both[series], labels, fold.outcome) for series in both})
+    if target := fold.operating_point:
+        scores = fitted.score(fold.rules, bags, logits)
+        fitted = replace(
+            fitted, thresholds={key: choose_threshold(target, p[:, 0], labels) for key, p in scores.items()}
+        )
+    return fitted
+
+
+def _calibrated_and_ranked(fold: FoldLogits, bags: Bags, logits: Logits, labels: np.ndarray) -> Aggregators:
+    outcome, lineup, of_images = fold.outcome, fold.lineup, labels[bags.patient]
+    fitted = Aggregators(outcome, dict.fromkeys(lineup.arms, 1.0), {}, "", "", {})
+    # A regression on columns is fitted at the cohort's own prevalence, which a temperature would only spoil.
+    for name in (name for name in lineup.arms if name not in lineup.without_images):
+        if fold.affine:
+            each_patient_once = 1 / bags.sizes[bags.patient, 0]
+            fitted.temperatures[name], fitted.intercepts[name] = fit_affine(
+                logits[name], of_images, each_patient_once, outcome
+            )
+        else:
+            fitted.temperatures[name] = fit_temperature(logits[name], of_images, outcome)
+    p, targets = (
+        {name: outcome.probabilities(fitted.calibrated(name, logits)) for name in lineup.arms},
+        outcome.targets(labels),
+    )
+    weights = {name: fit_magnification_weights(bags.mean_by_magnification(p[name]), targets) for name in p}
 
     def merit(name: str) -> tuple[float, float]:
         means = bags.mean(p[name])
-        return macro_f1(labels, outcome.decisions(means)), outcome.auroc(labels, means)
+        return outcome.macro_f1(labels, outcome.decisions(means)), outcome.auroc(labels, means)
 
-    ranked = sorted(arms, key=merit, reverse=True) if fold.select else arms
-    aggregators = Aggregators(outcome, temperatures, weights, ranked[0], ranked[:2][-1], {})
+    ranked = sorted(lineup.candidates, key=merit, reverse=True) if lineup.selects else lineup.candidates
+    return replace(fitted, magnification_weights=weights, primary=ranked[0], secondary=ranked[:2][-1])
 
+
+def _fit_rules(fold: FoldLogits, fitted: Aggregators, pooled: Logits) -> dict[Series, Parameters]:
     # A patient who is always in training has no out-of-fold logits.
     has_logits = fold.validated | (fold.design == "fixed-split")
     masks = (fold.validated, (fold.roles[0] == "train") & has_logits, fold.roles[0] == "validation")
     parts = [(fold.part(mask, pooled), fold.labels[mask]) for mask in masks]
-    fit = {rule.name: rule.fit for rule in fold.rules}
-    for backbone, method in series_of(arms, fold.rules, fold.select):
-        out_of_fold, train, stop = (Labelled(aggregators.evidence(backbone, *part), truth) for part, truth in parts)
-        aggregators.parameters[backbone, method] = fit[method](Fitting(out_of_fold, train, stop, fold.seed))
-    return aggregators
+    fit, parameters = {rule.name: rule.fit for rule in fold.rules}, {}
+    for backbone, method in fold.lineup.series(fold.rules):
+        out_of_fold, train, stop = (Labelled(fitted.evidence(backbone, *part), truth) for part, truth in parts)
+        parameters[backbone, method] = fit[method](Fitting(out_of_fold, train, stop, fold.seed))
+    return parameters
 
 
 def score_held_out(fold: FoldLogits, aggregators: Aggregators) -> dict[Series, np.ndarray]:
     """Each member is calibrated and aggregated alone: averaged logits would not look like those fitted on."""
-    members = [aggregators.score(fold.rules, *fold.part(fold.held_out, logits)) for logits in fold.logits]
+    members = [aggregators.score(fold.rules, *fold.part(fold.held_out, logits)) for logits in fold.member_logits]
     return {series: np.mean([scores[series] for scores in members], axis=0) for series in members[0]}
 
 
 def score_validation(fold: FoldLogits, aggregators: Aggregators) -> dict[Series, np.ndarray]:
     """A fixed split's validation patients, each under magnification weights fitted without its group."""
-    bags, logits = fold.part(fold.validated, fold.logits[0])
+    bags, logits = fold.part(fold.validated, fold.member_logits[0])
     targets = fold.outcome.targets(fold.labels[fold.validated])
     groups, group = np.unique(fold.groups[fold.validated], return_inverse=True)
     weights = {}
-    for name in logits:
+    for name in aggregators.temperatures:
         means = bags.mean_by_magnification(aggregators.evidence(name, bags, logits).p)
         rest = [group != left_out for left_out in range(len(groups))]
         weights[name] = np.array([fit_magnification_weights(means[mask], targets[mask]) for mask in rest])[group]

@@ -7,7 +7,6 @@ from torch.nn.functional import binary_cross_entropy_with_logits
 
 from cvrunner.aggregation.calibration import fit_logistic
 from cvrunner.aggregation.evidence import Evidence, Fitting, Labelled, Parameters
-from cvrunner.core.scores import macro_f1
 
 HIDDEN, ATTENTION_HIDDEN, DROPOUT = 64, 32, 0.10
 LEARNING_RATE, WEIGHT_DECAY, EPOCHS, PATIENCE = 1e-3, 1e-4, 200, 30
@@ -116,7 +115,8 @@ class StudyAttention(Attention):
         return len(labels) / (2 * np.bincount(labels)[labels])
 
     def merit(self, logits: np.ndarray, stop: Labelled) -> float:
-        return macro_f1(stop.labels, stop.evidence.outcome.decisions_of_logits(logits[:, None]))
+        outcome = stop.evidence.outcome
+        return outcome.macro_f1(stop.labels, outcome.decisions_of_logits(logits[:, None]))
 
 
 class AnchoredAttention(Attention):

@@ -21,12 +21,13 @@ class Bags:
     magnification: np.ndarray
     patients: int
     magnifications: int
+    names: tuple[str, ...] = ()  # of the magnifications
 
     @classmethod
     def of(cls, images: pd.DataFrame, magnifications: Sequence[str]) -> "Bags":
         patient = unit_numbers(images)
         magnification = pd.Index(magnifications).get_indexer(images["magnification"])
-        return cls(patient, magnification, int(patient.max()) + 1, len(magnifications))
+        return cls(patient, magnification, int(patient.max()) + 1, len(magnifications), tuple(magnifications))
 
     @property
     def sizes(self) -> np.ndarray:
@@ -68,6 +69,7 @@ class Evidence:
     magnification_weights: np.ndarray  # (magnifications,), or one such row a patient
     secondary_logit: np.ndarray
     outcome: Outcome = field(default_factory=Outcome)
+    intercept: np.ndarray | float = 0  # that calibration added, after the temperature
 
     @cached_property
     def p(self) -> np.ndarray:

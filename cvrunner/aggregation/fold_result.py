@@ -43,7 +43,7 @@ def _patient_rows(fold: FoldLogits, role: str, scores: dict[Series, np.ndarray])
 
 def _image_rows(fold: FoldLogits, aggregators: Aggregators, member: int, role: str, backbone: str) -> pd.DataFrame:
     patients = fold.roles[member] == role
-    bags, logits = fold.part(patients, fold.logits[member])
+    bags, logits = fold.part(patients, fold.member_logits[member])
     evidence = aggregators.evidence(backbone, bags, logits)
     attention = aggregators.attention(fold.rules, evidence) if backbone == aggregators.primary else {}
     place = {"member": member, "role": role, "backbone": backbone, "image": np.flatnonzero(patients[fold.bags.patient])}

@@ -40,7 +40,7 @@ def split_scores(cohort: Cohort, folds: dict[str, list[np.ndarray]], features: n
                 p = np.empty((len(labels), outcome.width))
                 for held_out in (fold == each for each in np.unique(fold)):
                     train = Examples.of(np.flatnonzero(~held_out), patient, labels)
-                    p[held_out] = outcome.probabilities(fit_probe(features, train, c).logits[held_out])
+                    p[held_out] = outcome.probabilities(fit_probe(features, train, c, outcome).logits[held_out])
                 yield unit, repeat, outcome.auroc(labels, p), outcome.auroc(patient_labels, bags.mean(p))
 
     return pd.DataFrame(rows(), columns=["split_by", "repeat", "image_auroc", "patient_auroc"])

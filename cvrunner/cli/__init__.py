@@ -14,8 +14,11 @@ from cvrunner.cli.flags import (
     DATA_FLAGS,
     FOLD_FLAGS,
     LABEL_FLAGS,
+    OUTCOME_FLAGS,
     SHARED_FLAGS,
     TABLE_FLAGS,
+    TRUST_HELP,
+    VERDICT_FLAGS,
     with_flags,
 )
 from cvrunner.cli.stopping import STOPPED, STOPPED_STATUS, stopping_in_time
@@ -98,7 +101,7 @@ def init(file: Annotated[Path, typer.Argument(help="The config to write.")] = Pa
 
 
 @app.command()
-@with_flags({"Data": DATA_FLAGS, "Tables": TABLE_FLAGS, "Labels": LABEL_FLAGS, "Scores": AUDIT_FLAGS})
+@with_flags({"Data": DATA_FLAGS, "Tables": TABLE_FLAGS, "Labels": OUTCOME_FLAGS, "Scores": AUDIT_FLAGS})
 def audit(
     out: Annotated[Path, typer.Option(help="Folder for the findings.")] = Path("results/audit"),
     scores: Annotated[bool, typer.Option(help="Also measure what a split by image would claim.")] = True,
@@ -123,13 +126,22 @@ def predict(
     out: Annotated[Path, typer.Option(help="CSV file of patients. NAME-images.csv goes beside it.")],
     method: Annotated[list[str] | None, typer.Option(help="[BACKBONE/]METHOD. Repeatable. Default: all.")] = None,
     allow_seen: Annotated[bool, typer.Option("--allow-seen", help="Score patients that the run trained on.")] = False,
+    trust_remote_code: Annotated[bool, typer.Option("--trust-remote-code", help=TRUST_HELP)] = False,
     **settings: Any,
 ) -> None:
     """Score new patients with a finished run. For research, not for diagnosis."""
     from cvrunner.plan.config import only_one
 
     with exit_status():
-        cvrunner.predict(run, only_one(data, "data"), out, methods=method or (), allow_seen=allow_seen, **settings)
+        cvrunner.predict(
+            run,
+            only_one(data, "data"),
+            out,
+            methods=method or (),
+            allow_seen=allow_seen,
+            trust_remote_code=trust_remote_code,
+            **settings,
+        )
 
 
 @app.command()
@@ -145,7 +157,7 @@ def report(
 
 
 @app.command()
-@with_flags({"Tables": COMPARED_TABLE_FLAGS, "Labels": LABEL_FLAGS})
+@with_flags({"Tables": COMPARED_TABLE_FLAGS, "Labels": OUTCOME_FLAGS, "Verdicts": VERDICT_FLAGS})
 def compare(
     sources: Annotated[list[Path], typer.Argument(metavar="TABLE_OR_RUN...", help="Prediction tables or run folders.")],
     reference: Annotated[str, typer.Option(help="What every other method is compared with: [RUN:][BACKBONE/]METHOD.")],

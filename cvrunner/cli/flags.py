@@ -17,6 +17,20 @@ LABEL_FLAGS: Flags = {
     "blank_labels": (str, "--blank-labels", "Rows without a label: error (the default) or exclude."),
     "label_separator": (str, "--label-separator", "What parts several labels in one cell, such as '|'."),
 }
+OUTCOME_FLAGS: Flags = {
+    "outcome": (str, "--outcome", "binary (the default), multiclass for subtypes, or ordinal for grades."),
+    "classes": (list[str], "--classes", "The classes in their order, from the lowest grade: mild,moderate,severe."),
+    **LABEL_FLAGS,
+}
+VERDICT_FLAGS: Flags = {
+    "primary_metric": (
+        str,
+        "--primary-metric",
+        "What verdicts rest on: brier, nll, accuracy, auroc, or rps for grades.",
+    ),
+    "margin": (float, "--margin", "A difference in that metric too small to matter, for verdicts of equivalence."),
+}
+TRUST_HELP = "Let a model run the code that its hub repository ships."
 FILE_FLAGS: Flags = {
     "sheet": (str, "--sheet", "The workbook's sheet. Default: the visible one that has the columns."),
     "encoding": (str, "--encoding", "Of text tables, such as gbk. Default: UTF-8, UTF-16 or Windows-1252."),
@@ -29,6 +43,7 @@ TABLE_FLAGS: Flags = {
     **COLUMN_FLAGS,
     "image_root": (Path, "--image-root", "Where a table's paths start. Default: the table's folder."),
     "unit": (list[str], "--unit", "What has the label and is scored, if not the patient: a column, or image."),
+    "orientation": (str, "--orientation", "How volumes are sliced: axial, coronal or sagittal."),
     "patient_pattern": (str, "--patient-pattern", "A regular expression that finds the patient's id in a path."),
     # A list, so that a second one is refused and does not replace the first.
     "patients": (list[Path], "--patients", "A second table, one row a patient, with the label or other columns."),
@@ -59,12 +74,24 @@ SHARED_FLAGS: dict[str, Flags] = {
         "splits": (list[Path], "--splits", "Your own splits: a file, one a fold (repeat the flag), or their folder."),
         "fold_column": (str, "--fold-column", "The split file's column of folds or roles."),
         "examples": (bool, "--examples/--no-examples", "Keep example images for the report. Default: yes."),
+        "patient_ids": (bool, "--patient-ids", "Name patients in the figures."),
         "track": (list[str], "--track", "Also send curves and metrics to tensorboard or mlflow. Repeatable."),
     },
     "Tables": TABLE_FLAGS,
-    "Labels": LABEL_FLAGS,
+    "Labels": OUTCOME_FLAGS,
+    "Analysis": {
+        **VERDICT_FLAGS,
+        "subgroup": (list[str], "--subgroup", "A column, such as sex, for results by subgroup. Repeatable."),
+        "calibration": (str, "--calibration", "temperature (the default), or affine: with an intercept."),
+    },
     "Training": {
-        "backbones": (list[str], "--backbone", "A timm name, hf-hub:OWNER/NAME or ARCHITECTURE=FILE. Repeatable."),
+        "backbones": (
+            list[str],
+            "--backbone",
+            "A timm name, hf:OWNER/NAME, a short name such as uni, a folder or ARCHITECTURE=FILE. Repeatable.",
+        ),
+        "features": (Path, "--features", "A folder with a file of features for each row, in place of a backbone."),
+        "trust_remote_code": (bool, "--trust-remote-code", TRUST_HELP),
         "frozen": (bool, "--frozen/--no-frozen", "Embed each image once and fit logistic regressions."),
         "pretrained": (bool, "--pretrained/--no-pretrained", "Start from pretrained weights. Default: yes."),
         "select": (str, "--select", "Primary and secondary backbone: listed (the first two) or validation."),
@@ -88,6 +115,7 @@ FOLD_FLAGS: Flags = {
     "folds": (int, "--folds", "Outer folds. Default: 5."),
     "repeats": (int, "--repeats", "Default: 3."),
     "inner_folds": (int, "--inner-folds", "Members of each fold. Default: 4."),
+    "leave_one_out": (str, "--leave-one-out", "A column of sites: hold out each in turn, in place of --folds."),
 }
 AUDIT_FLAGS: Flags = {
     "backbones": (list[str], "--backbone", "The frozen backbone. Default: resnet50.a1_in1k."),

@@ -24,5 +24,5 @@ class Crowding:
 
     def ease_card(self, held: Request) -> bool:
         if held not in self._eased and 0 < held.gpus <= 0.5:
-            self._eased[held] = replace(held, gpus=card_share(int(1 / held.gpus + 1e-9) - 1))
+            self._eased[held] = replace(held, gpus=card_share(held.a_card - 1))
         return held in self._eased

@@ -137,7 +137,7 @@ class RayExecutor:
         self._cards.provide(without_worker, {requests[task.request] for task in self._queue.waiting})
 
     def _start(self, task: Task, request: Request, nodes: list[Resources]) -> Any:
-        arguments = packed(task.work()), request, self._driver
+        arguments = packed(task.work(), task.carries), request, self._driver
         if request.gpus:
             return self._cards.submit(request, task.name, *arguments)
         options = NO_CARDS if self._limits.attached or any(node.get("GPU") for node in nodes) else {}

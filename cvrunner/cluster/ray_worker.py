@@ -1,7 +1,9 @@
 """The one function that runs on a Ray worker, and the options that it is sent with."""
 
 import gc
-from collections.abc import Iterator
+import sys
+from collections.abc import Collection, Iterator
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -35,8 +37,16 @@ class Driver:
 _has_worked = False
 
 
-def packed(work: Work) -> bytes:
-    return cloudpickle.dumps(work)
+def packed(work: Work, carries: Collection[str] = ()) -> bytes:
+    """The packages of these modules go as code. Any other goes by its name, for the worker to import."""
+    packages = {name.partition(".")[0] for name in carries} & set(
+        sys.modules
+    ) - cloudpickle.list_registry_pickle_by_value()
+    with ExitStack() as registered:
+        for name in packages:
+            cloudpickle.register_pickle_by_value(sys.modules[name])
+            registered.callback(cloudpickle.unregister_pickle_by_value, sys.modules[name])
+        return cloudpickle.dumps(work)
 
 
 def _unpacked(work: bytes) -> Work:

@@ -19,11 +19,16 @@ class Request:
     gpus: float = 0
     memory: int = 0  # bytes; asked for only where it is what limits a node
 
+    @property
+    def a_card(self) -> int:
+        """How many such tasks share one card."""
+        return int(1 / self.gpus + 1e-9)
+
     def slots(self, nodes: Sequence[Resources]) -> int:
         """How many such tasks the nodes hold at once."""
 
         def on(node: Resources) -> int:
-            by_gpu = int(node.get("GPU", 0)) * int(1 / self.gpus + 1e-9) if self.gpus else math.inf
+            by_gpu = int(node.get("GPU", 0)) * self.a_card if self.gpus else math.inf
             by_memory = node.get("memory", math.inf) // self.memory if self.memory else math.inf
             return int(min(node.get("CPU", 0) // self.cpus, by_gpu, by_memory))
 
@@ -45,7 +50,7 @@ def fit_request(nodes: Sequence[Resources], fits: int, cpus: int | None, gpus: f
         gpus = 1 if any(node.get("GPU") for node in nodes) else 0
     smallest = min((int(node["CPU"]) for node in nodes if node.get("CPU")), default=1)
     sharing = min(math.ceil(fits / max(sum(bool(node.get("CPU")) for node in nodes), 1)), CPU_FITS_A_NODE)
-    return Request(cpus or (1 if gpus else max(1, smallest // sharing)), gpus)
+    return Request(cpus or (1 if gpus else max(1, smallest // max(sharing, 1))), gpus)
 
 
 def describe_nodes(nodes: Sequence[Resources]) -> str:

@@ -23,6 +23,7 @@ class Task:
     after: frozenset[str] = frozenset()  # the names of other tasks
     needs_node: Callable[[], bool] = lambda: True  # asked once, when the tasks before it have ended
     instead: Callable[[], None] = lambda: None  # what to do if it needs none; may raise TaskError
+    carries: frozenset[str] = frozenset()  # modules that a node may lack, whose code travels with the work
 
     @classmethod
     def on_driver(cls, name: str, status: TaskState, action: Callable[[], None], after: frozenset[str]) -> "Task":

@@ -7,6 +7,7 @@ import pandas as pd
 
 from cvrunner.cohort.blanks import MAY_BE_A_NAME, blanked
 from cvrunner.cohort.cohort import MAX_IMAGES, MAX_UNITS, NO_MAGNIFICATION, Cohort
+from cvrunner.cohort.covariates import of_each_unit
 from cvrunner.cohort.ids import doubtful_groups
 from cvrunner.cohort.image_paths import FileFinder
 from cvrunner.cohort.labelling import LabelWords
@@ -36,7 +37,7 @@ def cohort_of(listing: Listing, reading: Reading) -> Cohort:
         listing = replace(listing, table=listing.table.assign(label=words.of_row)).without(words.reasons)
 
     listing, file_problems = _with_files(listing)
-    problems = [*_blank_cells(listing), *file_problems]
+    problems = [*_blank_cells(listing, reading), *file_problems]
     table = _with_units(listing.table, reading)
     if not listing.is_settled:
         problems += _capped(list(_repeated_files(table, listing)))
@@ -58,9 +59,9 @@ def cohort_of(listing: Listing, reading: Reading) -> Cohort:
     if "group" in table and not listing.is_settled and (doubt := doubtful_groups(table)):
         notes.append(doubt)
     images = _in_order(table.assign(label=labels) if words else table, listing.is_settled)
-    columns = listing.patient_columns
-    if columns is not None:
-        columns = columns[columns["patient"].isin(images["patient"])].sort_values("patient", ignore_index=True)
+    keys = reading.covariate_keys
+    columns = of_each_unit(images, images[list(keys)].rename(columns=keys), listing.patient_columns)
+    images = images.drop(columns=list(keys))
     known = words.known if words else []
     return Cohort(listing.root, images, outcome, listing.synthetic, notes, known, None, listing.left_out, columns)
 
@@ -70,6 +71,7 @@ def _with_blanks(table: pd.DataFrame, reading: Reading) -> pd.DataFrame:
     if reading.ignores_groups:
         table = table.drop(columns="group", errors="ignore")
     cells = {key: blanked(table[key]) for key in table.columns.difference([*OF_AN_IMAGE, "label"])}
+    cells |= {key: blanked(table[key], MAY_BE_A_NAME) for key in reading.covariate_keys}
     if "group" in table:  # a patient called NA may be a group of its own
         cells["group"] = cells["group"].mask(table["group"] == table["patient"], table["group"])
     if "magnification" in table:
@@ -86,8 +88,8 @@ def _magnifications(cells: pd.Series) -> pd.Series:
     return number.dropna().map(lambda text: f"{float(text):.12g}X").reindex(names.index).fillna(names).astype("str")
 
 
-def _blank_cells(listing: Listing) -> Iterator[str]:
-    table = listing.table
+def _blank_cells(listing: Listing, reading: Reading) -> Iterator[str]:
+    table = listing.table.drop(columns=list(reading.covariate_keys))
     for key in table:
         blank = table[table[key] == ""]
         if key in listing.joined:
@@ -101,7 +103,7 @@ def _advice_on_blanks(table: pd.DataFrame, words: LabelWords | None) -> Iterator
     if words and (table["label"] == "").any():
         yield "`blank_labels: exclude` leaves out the rows without a label."
         if words.blanks:
-            yield f"These count as blank, unless --positive or --negative names them: {quoted(words.blanks)}."
+            yield f"These count as blank, unless a flag names them as a class: {quoted(words.blanks)}."
 
 
 def _with_files(listing: Listing) -> tuple[Listing, list[str]]:

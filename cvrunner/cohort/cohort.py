@@ -39,7 +39,7 @@ class Cohort:
     label_words: list[str] = field(default_factory=list)  # as a table or its folders spell them
     site_column: str | None = None  # of `images`
     left_out: list[LeftOut] = field(default_factory=list)
-    patient_columns: pd.DataFrame | None = None  # of --patients: one row a patient, as text
+    patient_columns: pd.DataFrame | None = None  # of --patients, arms and subgroups: one row a unit, as text
 
     @property
     def units(self) -> pd.DataFrame:
@@ -67,9 +67,9 @@ class Cohort:
         images, units = self.images, units_of(self.images)
         scored, positive, sites = counted(len(units), unit_noun(units)), "", ""
         if "label" in images:
-            scored, positive = (
-                f"{scored} ({self.outcome.counts(units['label'])})",
-                f"; positive class: {self.outcome.positive}",
+            scored += f" ({self.outcome.counts(units['label'])})"
+            positive = (
+                f"; positive class: {self.outcome.positive}" if self.outcome.is_binary else f"; {self.outcome.kind}"
             )
         if "unit" in images:
             scored += f" of {counted(units['patient'].nunique(), 'patient')}"
@@ -85,7 +85,7 @@ class Cohort:
     def grouped_by(self, column: str) -> Self:
         """With this column as its sites."""
         if column in ("image", "label", "magnification"):
-            raise InputError(f"--group-by takes group, patient or a column of sites, not the {column}.")
+            raise InputError(f"The sites must be a column of their own, not the {column}.")
         return replace(self, site_column=column)
 
     def joining(self, patients: pd.Series, others: pd.Series) -> Self:

@@ -9,9 +9,10 @@ import pandas as pd
 from cvrunner.cohort.blanks import MAY_BE_A_NAME, blanks_among
 from cvrunner.cohort.ids import plain_id
 from cvrunner.cohort.labels import label_word, named_labels, read_labels, require_labels
+from cvrunner.cohort.many_classes import named_classes, read_classes
 from cvrunner.cohort.run_labels import RunLabels
 from cvrunner.core.errors import InputError
-from cvrunner.core.outcome import Outcome
+from cvrunner.core.outcome import Kind, Outcome
 from cvrunner.core.phrases import quoted
 
 LIKELY_SEPARATORS = "|;,/+&\n"
@@ -37,6 +38,8 @@ class Labelling:
     label_separator: str | None = None
     blank_labels: str = "error"
     run: RunLabels | None = None  # of the run that is to score these patients
+    outcome: Kind = "binary"
+    order: Sequence[str] = ()  # the config's `classes`
 
     def words(self, cells: pd.Series) -> LabelWords:
         parts = {cell: self._parts(cell) for cell in cells.unique()}
@@ -47,6 +50,7 @@ class Labelling:
         if both := excluded & (positive | negative):
             raise InputError(f"--exclude leaves out {quoted(both)}, which is also named as a class.")
         named = positive | negative | excluded | set(self.run.sides if self.run else ())
+        named |= set(map(label_word, named_classes(self.order, found)))
         blanks = self._blanks(found, named, positive)
         if self.run:
             positive = self.run.positive_words(positive)
@@ -71,9 +75,11 @@ class Labelling:
         return LabelWords(cells.map(deciding).astype("str"), cells.map(reasons), sorted(known), sorted(blanks))
 
     def classes(self, words: pd.Series) -> tuple[pd.Series, Outcome]:
-        """Labels as 0 or 1, and what they mean. No word may be empty."""
+        """Each label as the position of its class, and what they mean. No word may be empty."""
         if self.run:
             return self.run.read(words, self.positive, self.negative)
+        if self.outcome != "binary":
+            return read_classes(words, self.outcome, self.order)
         positive = self.positive
         if self.label_separator and len(present := set(named_labels(positive, set(words))) & set(words)):
             positive = sorted(present)  # another may only ever stand beside these

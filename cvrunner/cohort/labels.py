@@ -48,7 +48,8 @@ def read_labels(words: pd.Series, positive: Sequence[str], negative: Sequence[st
             return 1 - words.map(SIDE), Outcome(names).reversed()
         return words.map(SIDE), Outcome(names if names == EVIDENT_CLASSES[0] else EVIDENT_CLASSES[1])
     if not wanted:
-        raise InputError(f"The labels are {_with_rows(words)}. Say which count as positive, with --positive.")
+        others = " Or keep them all apart, with --outcome multiclass or --outcome ordinal." if len(found) > 2 else ""
+        raise InputError(f"The labels are {with_rows(words)}. Say which count as positive, with --positive.{others}")
     require_labels("--positive", wanted, found)
     others = [word for word in found if word not in wanted]
     return words.isin(wanted).astype(int), Outcome((some(others, 8, " or ") or "other", some(wanted, 8, " or ")))
@@ -66,12 +67,12 @@ def _beside_the_negative(words: pd.Series, wanted: list[str], unwanted: list[str
         return [others.iloc[0]]
     if len(others):
         raise InputError(
-            f"These labels are neither --positive nor --negative: {_with_rows(others)}. Name each as one of them, or "
+            f"These labels are neither --positive nor --negative: {with_rows(others)}. Name each as one of them, or "
             "leave its rows out with --exclude."
         )
     return wanted
 
 
-def _with_rows(words: pd.Series) -> str:
+def with_rows(words: pd.Series) -> str:
     first = words.drop_duplicates().sort_values()
     return some(f"'{word}' (row {row})" if isinstance(row, int) else f"'{word}'" for row, word in first.items())

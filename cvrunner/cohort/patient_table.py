@@ -59,7 +59,8 @@ def joined(listing: Listing, sheet: ReadSheet, reading: Reading) -> Listing:
         notes.append(f"{name} has {counted(len(imageless), 'patient')} without an image: {some(imageless)}.")
     if alike := alike_ids([*unlisted, *imageless]):
         notes.append(alike)
-    kept = sheet.cells.drop(columns="patient").apply(blanked, spare=MAY_BE_A_NAME).replace("", None)
+    others = sheet.cells.drop(columns=["patient", reading.wanted["label"]], errors="ignore")
+    kept = others.apply(blanked, spare=MAY_BE_A_NAME).replace("", None)
     listing = replace(
         listing,
         table=table.assign(**cells),

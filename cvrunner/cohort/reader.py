@@ -1,6 +1,7 @@
 """Reads what `--data` names, from top to bottom."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
@@ -25,10 +26,13 @@ UNLABELLED: list[Layout] = [("patient",), ("patient", "magnification")]
 def read_cohort(data: Sheet, reading: Reading = AS_IT_IS, layouts: Sequence[Layout] = tuple(LABELLED)) -> Cohort:
     if "label" in reading.unit_keys:
         raise InputError("--unit cannot be the label: a model would be told which images belong together by it.")
+    for role in ("image", "patient", "label"):
+        if (name := reading.wanted[role]) in reading.covariates:
+            raise InputError(f"`{name}` is the {role} column, so it can be neither an arm's column nor a subgroup.")
     if isinstance(data, pd.DataFrame) or data.is_file():
         listing = _list_table(data, reading)
     elif data.is_dir():
-        listing = _list_folder(data, reading, layouts)
+        listing = _with_named_columns(_list_folder(data, reading, layouts), reading)
     else:
         raise InputError(f"--data: there is no folder or table {data}.")
     if reading.patient_pattern:
@@ -70,8 +74,19 @@ def _list_folder(root: Path, reading: Reading, layouts: Sequence[Layout]) -> Lis
     return Listing(table, root, str(root), notes)
 
 
+def _with_named_columns(listing: Listing, reading: Reading) -> Listing:
+    """What a folder's names say, such as BreakHis's subtype, may serve as the label or as a covariate."""
+    named = {"label": reading.wanted["label"]} | reading.covariate_keys
+    table = listing.table
+    return replace(listing, table=table.assign(**{key: table[name] for key, name in named.items() if name in table}))
+
+
 def _require_named_columns(listing: Listing, reading: Reading) -> None:
     """A table's header has shown this already, but a folder has none."""
-    for flag, key in (("--group-by", reading.site_key), *(("--unit", key) for key in reading.unit_keys)):
+    sites = "--leave-one-out" if reading.leave_one_out else "--group-by"
+    for flag, key in ((sites, reading.site_key), *(("--unit", key) for key in reading.unit_keys)):
         if key and key not in listing.table:
             raise InputError(f"{flag}: there is no column '{key}'. {nearest(key, listing.table.columns)}")
+    for key, name in reading.covariate_keys.items():
+        if key not in listing.table:
+            raise InputError(f"There is no column '{name}'. Give it in a table of patients, with --patients.")

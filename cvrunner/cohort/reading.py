@@ -33,6 +33,8 @@ class Reading:
     patients: PatientTable | None = None
     labelling: Labelling = field(default_factory=Labelling)
     opening: Opening = field(default_factory=Opening)
+    leave_one_out: str | None = None
+    covariates: Sequence[str] = ()  # the other columns that arms and subgroups name
     orientation: str | None = None
     may_lack: Sequence[str] = ()  # roles that need no column, even if `columns` names one
 
@@ -42,8 +44,15 @@ class Reading:
 
     @property
     def site_key(self) -> str | None:
+        if self.leave_one_out:
+            return self.key_of(self.leave_one_out)
         key = self.key_of(self.group_by)
         return None if key in ("patient", "group") or self.group_by == "group" else key
+
+    @property
+    def covariate_keys(self) -> dict[str, str]:
+        """Each one's key, to its column. The key is its own, since the column may have a role as well."""
+        return {f"{name} (a covariate)": name for name in self.covariates}
 
     @property
     def ignores_groups(self) -> bool:
@@ -64,13 +73,12 @@ class Reading:
         wanted |= {role: role for role in ("image", "patient", "label") if role not in wanted}
         if self.ignores_groups:
             wanted.pop("group", None)
-        named = [*self.unit, self.group_by] if self.site_key else self.unit
-        return {self.key_of(name): name for name in named} | wanted
+        named = [*self.unit, self.leave_one_out or self.group_by] if self.site_key else self.unit
+        return {self.key_of(name): name for name in named} | wanted | self.covariate_keys
 
     @property
     def needed(self) -> list[str]:
         """The keys that some table must give."""
-        needed = {"image", "patient", "label", *self.columns, *self.unit_keys, *filter(None, [self.site_key])} - set(
-            self.may_lack
-        )
-        return sorted(needed.intersection(self.wanted), key=lambda key: (*COLUMN_ROLES, key).index(key))
+        named = [*self.columns, *self.unit_keys, *filter(None, [self.site_key]), *self.covariate_keys]
+        needed = {"image", "patient", "label", *named}.difference(self.may_lack).intersection(self.wanted)
+        return sorted(needed, key=lambda key: ((*COLUMN_ROLES, key).index(key), key))

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import pandas as pd
 
 from cvrunner.cohort.labels import SIDE, label_word, named_labels, read_labels, require_labels
+from cvrunner.cohort.many_classes import positions
 from cvrunner.core.errors import InputError
 from cvrunner.core.outcome import Outcome
 from cvrunner.core.phrases import quoted
@@ -15,6 +16,7 @@ from cvrunner.core.phrases import quoted
 class RunLabels:
     sides: dict[str, int]  # each word of the run's cohort, to its label
     outcome: Outcome
+    by_name: bool = False  # whether each class is one word, as under --outcome
 
     @classmethod
     def of(
@@ -28,14 +30,24 @@ class RunLabels:
         labels, _ = read_labels(pd.Series(words, dtype="str"), positive, () if positive else negative)
         return cls(dict(zip(words, labels.tolist(), strict=True)), outcome)
 
+    @classmethod
+    def of_classes(cls, outcome: Outcome) -> "RunLabels":
+        return cls({label_word(name): label for label, name in enumerate(outcome.classes)}, outcome, by_name=True)
+
     def positive_words(self, named: set[str]) -> set[str]:
         """The words for the run's positive class, given those that the new table's --positive names."""
+        if self.by_name:
+            return set()
         return {word for word, side in self.sides.items() if side} | (named - set(self.sides))
 
     def read(
         self, words: pd.Series, positive: Sequence[str], negative: Sequence[str] = ()
     ) -> tuple[pd.Series, Outcome]:
         """Labels as 0 or 1, and the run's outcome. That is reversed if `positive` names the run's negative class."""
+        if self.by_name:
+            if positive or negative:
+                raise InputError("This run's classes go by their names, so it takes neither --positive nor --negative.")
+            return positions(words, self.outcome, "The run"), self.outcome
         found, sides = set(words), self._with_evident_words()
         wanted = named_labels(positive, found | set(sides))
         require_labels("--positive", wanted, found | set(sides))

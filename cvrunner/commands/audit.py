@@ -18,9 +18,7 @@ from cvrunner.engine.decoded import decode_cohort, temporary_inputs
 from cvrunner.engine.intake import inspect_cohort
 from cvrunner.models.device import best_precision, has_card
 from cvrunner.models.embedding import embed
-from cvrunner.models.learners import learner_named
 from cvrunner.models.networks import choose_backbone, fetch
-from cvrunner.plan.arms import least_crop_area
 from cvrunner.plan.config import Config
 from cvrunner.report.figures.split_scores import scores_by_split
 from cvrunner.report.figures.style import figure_files, figure_names, styled
@@ -44,12 +42,12 @@ def audit(config: Config, cohort: Cohort, out: Path, scores: bool, progress: Pro
         _write_checks(inspect_cohort(cohort, config).audit, store, progress)
         return
 
-    choice = choose_backbone((config.backbones or [BACKBONE])[0])
-    backbone, weights = fetch(choice, config.image_size, config.pretrained, config.seed)
+    choice = choose_backbone((config.backbones or [BACKBONE])[0], config.backbone_options)
+    size = config.image_size if "image_size" in config.model_fields_set else choice.image_size or config.image_size
+    backbone, weights = fetch(choice, size, config.pretrained, config.seed)
     out.mkdir(parents=True, exist_ok=True)
     with temporary_inputs(out) as inputs:
-        shape = config.image_size, least_crop_area(config, learner_named(config.learner_name))
-        intake = inspect_cohort(cohort, config, lambda scale: decode_cohort(cohort, scale, *shape, inputs))
+        intake = inspect_cohort(cohort, config, lambda scale: decode_cohort(cohort, scale, (size, 1), inputs))
         _write_checks(intake.audit, store, progress)
         folds = folds_of_images(
             intake.cohort, CrossValidation(config.folds, config.repeats, config.inner_folds, config.seed)
@@ -69,14 +67,14 @@ def audit(config: Config, cohort: Cohort, out: Path, scores: bool, progress: Pro
     store.remove(*figure_names("leak"))
     if config.figures:
         kind = "synthetic images" if cohort.synthetic else "images"
-        size = f"{len(rows):,} {kind} of {len(cohort.group_of):,} patients"
+        about = f"{len(rows):,} {kind} of {len(cohort.group_of):,} patients"
         with styled():
-            store.write_all(figure_files("leak", scores_by_split(table, choice.name, size, noun)))
+            store.write_all(figure_files("leak", scores_by_split(table, choice.name, about, noun)))
         progress.say(f"Figure: {out / 'leak.png'}")
 
 
 def _write_checks(done: Audit, store: Store, progress: Progress) -> None:
     for finding in done.findings:
-        progress.say(f"{'Found' if finding.found else 'Clear'}: {finding.check}. {finding.text}")
+        progress.say(f"{finding.verdict}: {finding.check}. {finding.text}")
     store.write_all(table_files("audit", pd.DataFrame(map(asdict, done.findings))))
     store.write_all(table_files("duplicates", done.duplicates))

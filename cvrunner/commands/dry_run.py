@@ -30,8 +30,7 @@ def dry_run(study: Study, progress: Progress) -> None:
         if folder.record():
             progress.say(f"Dry run: {folder.path} holds a run already, so nothing was written.")
         else:
-            folder.write_cohort(intake.cohort.images, splits, intake.audit.duplicates)
-            folder.write_patient_columns(intake.cohort.patient_columns)
+            folder.write_cohort(intake.cohort, splits, intake.audit.duplicates)
             progress.say(f"Dry run: wrote images.parquet and splits.csv in {folder.path}.")
 
         try:
@@ -39,7 +38,9 @@ def dry_run(study: Study, progress: Progress) -> None:
         except InputError as error:  # the plan may be meant for other machines
             progress.say(f"There is no estimate of the cost. {error}")
             return
-        backbones = {arm.name: fetch(arm.backbone, config.image_size, False, config.seed)[0] for arm in study.arms}
+        backbones = {
+            arm.name: fetch(arm.backbone, arm.settings.image_size, False, config.seed)[0] for arm in study.arms
+        }
         executor = open_executor(config, folder.scratch.inputs.path(), progress, lambda: None)
         with Machines(config, count_fits(splits, study.arms), executor, progress) as machines:
             precision = machines.hardware()["precision"] if config.precision == "auto" else config.precision

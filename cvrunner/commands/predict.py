@@ -1,21 +1,24 @@
 """`cvrunner predict`: scores new patients with a finished run."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
-from cvrunner.aggregation.rules.interface import series_of
+from cvrunner.aggregation.rules.users_rules import UsersRule
 from cvrunner.core.errors import InputError
 from cvrunner.core.formats import as_csv
+from cvrunner.core.outcome import Outcome
 from cvrunner.core.phrases import bullets, counted, some
 from cvrunner.core.progress import Progress
 from cvrunner.core.series import find_series
 from cvrunner.engine.decoded import temporary_inputs
-from cvrunner.engine.new_patients import decode_as_the_run, read_new_patients, seen_patients
+from cvrunner.engine.new_patients import NewImages, read_new_patients, seen_patients
 from cvrunner.engine.scoring import fitted_members, folds_with_weights, score_patients, stored_rules
-from cvrunner.evaluation.aligned import Predictions
+from cvrunner.evaluation.aligned import Predictions, series_in
 from cvrunner.evaluation.metrics import metrics_table
 from cvrunner.plan.config import Config
 from cvrunner.runs.folder import RunFolder
@@ -32,23 +35,32 @@ class Prediction:
     metrics: pd.DataFrame | None
 
 
+@dataclass(frozen=True)
+class Wishes:
+    """The arguments of `cvrunner.predict` explain these."""
+
+    methods: Sequence[str] = ()
+    rules: Sequence[UsersRule] = ()
+    allow_seen: bool = False
+    trust_remote_code: bool = False
+
+
 def predict(
-    path: Path,
-    data: Path | pd.DataFrame,
-    out: Path | None,
-    methods: list[str],
-    allow_seen: bool,
-    reading: dict[str, Any],
-    progress: Progress,
+    path: Path, data: Path | pd.DataFrame, out: Path | None, wishes: Wishes, reading: dict[str, Any], progress: Progress
 ) -> Prediction:
     folder = RunFolder(path)
     run = read_run(folder)
-    record, rules = run.record, stored_rules(run.record)
-    series = series_of(list(record.arms), rules, record.config.select == "validation")
-    wanted = [find_series(text, series, record.primary) for text in methods] or series
+    record, series = run.record, series_in(run.probabilities)
+    named = [find_series(text, series, record.primary) for text in wishes.methods]
+    wanted = [each for each in series if each in named] or series
+    # Ours cost little, and some give the images' attention. A user's rule is needed only if it is wanted.
+    series = [each for each in series if each in wanted or not record.rules[each[1]].is_users]
+    rules = stored_rules(record, list(dict.fromkeys(method for _, method in series)), wishes.rules)
     folds = folds_with_weights(record, folder)
 
-    cohort = read_new_patients(run, data, reading)
+    cohort = read_new_patients(
+        run, data, reading, list(dict.fromkeys(name for arm in record.arms.values() for name in arm.columns))
+    )
     if out:
         _require_free(out, "label" in cohort.images, data, folder)
     for line in cohort.describe():
@@ -57,25 +69,32 @@ def predict(
         progress.say("Warning: this run did not keep its groups, so relatives of its patients cannot be recognised.")
 
     with temporary_inputs() as inputs:
-        decoded = decode_as_the_run(cohort, record, inputs, progress)
-        seen = _allowed(seen_patients(run, folds, cohort, decoded.looks), allow_seen)
+        images_of = NewImages(cohort, record, inputs, progress)
+        seen = _allowed(seen_patients(run, folds, cohort, images_of.looks), wishes.allow_seen)
         progress.say(f"Scoring with {counted(sum(len(fold.fits) for fold in folds), 'member')}.")
-        members = fitted_members(record, folder, folds, series, decoded.open())
+        members = fitted_members(record, folder, folds, series, images_of.arm, wishes.trust_remote_code)
         patients, images = score_patients(run, members, rules, cohort)
 
     patients = patients[[each in wanted for each in zip(patients["backbone"], patients["method"], strict=True)]]
     patients = patients.reset_index(drop=True)
-    if allow_seen:
+    if wishes.allow_seen:
         patients["seen"] = patients["patient"].isin(seen)
     warning = (
         f"{counted(len(seen), 'patient')} took part in training, so this is no external validation" if seen else ""
     )
     if warning:
         progress.say(f"Warning: {warning}.")
-    prediction = Prediction(patients, images, _metrics(patients, record.config, warning))
+    metrics = _metrics(patients, cohort.outcome, record.config, warning)
+    prediction = Prediction(_with_class_names(patients, cohort.outcome), images, metrics)
     if out:
         _write(prediction, out, progress)
     return prediction
+
+
+def _with_class_names(patients: pd.DataFrame, outcome: Outcome) -> pd.DataFrame:
+    """Two classes stay 0 and 1."""
+    named = [] if outcome.is_binary else patients.columns.intersection(["label", "decision"])
+    return patients.assign(**{name: np.array(outcome.classes)[patients[name]] for name in named})
 
 
 def _file_names(out: Path) -> list[str]:
@@ -100,10 +119,10 @@ def _allowed(seen: dict[str, set[str]], allow_seen: bool) -> set[str]:
     return set().union(*seen.values())
 
 
-def _metrics(patients: pd.DataFrame, config: Config, warning: str) -> pd.DataFrame | None:
+def _metrics(patients: pd.DataFrame, outcome: Outcome, config: Config, warning: str) -> pd.DataFrame | None:
     if "label" not in patients:
         return None
-    metrics = metrics_table(Predictions.of(patients.assign(repeat=0, fold=0)), config.ece_bins, config.seed)
+    metrics = metrics_table(Predictions.of(patients.assign(repeat=0, fold=0), outcome), config.ece_bins, config.seed)
     metrics = metrics[metrics["metric"] != "auroc_per_fold"].reset_index(drop=True)
     return metrics.assign(note=warning) if warning else metrics
 

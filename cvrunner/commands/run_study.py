@@ -12,7 +12,7 @@ from cvrunner.engine.recording import record_plan
 from cvrunner.engine.speed_ups import SpeedUps
 from cvrunner.engine.splitting import checked_splits
 from cvrunner.engine.starting_weights import fetch_backbones, keep_frozen_backbones
-from cvrunner.engine.thumbnails import keep_thumbnails, thumbnail_names
+from cvrunner.engine.thumbnails import keep_errors, keep_thumbnails, thumbnail_names
 from cvrunner.engine.work_off import make_room, tidy_scratch, work_off
 from cvrunner.plan.plan import Plan, count_fits
 from cvrunner.plan.study import Study
@@ -22,6 +22,7 @@ from cvrunner.report.results import Results
 from cvrunner.report.tracking import Tracking, require_trackers, tracked_names, tracking
 from cvrunner.runs.folder import RunFolder
 from cvrunner.runs.status_file import StatusFile
+from cvrunner.runs.stored import read_run
 
 
 def run_study(study: Study, progress: Progress) -> Results:
@@ -42,6 +43,8 @@ def run_study(study: Study, progress: Progress) -> Results:
         for key in _train(study, folder, progress, status, tracked).fits:
             folder.scratch.drop_checkpoint(key)
         folder.scratch.inputs.clear()  # the report may need their room
+        if config.examples:
+            keep_errors(read_run(folder), study.cohort, folder)
 
         progress.say("Writing the report.")
         return report_run(folder, draw=config.figures)
@@ -49,7 +52,7 @@ def run_study(study: Study, progress: Progress) -> Results:
 
 def _train(study: Study, folder: RunFolder, progress: Progress, status: StatusFile, tracked: Tracking) -> Plan:
     config = study.config
-    backbones = fetch_backbones(study, folder)
+    backbones = fetch_backbones(study, folder, progress)
     intake = take_in(study, folder, progress)
     splits = checked_splits(study, intake, folder, progress)
     for line in describe_plan(study, splits):

@@ -102,6 +102,13 @@ class Outcome:
             return auroc(labels, scores[:, 0])
         return float(np.mean([auroc((labels == label).astype(int), scores[:, label]) for label in present]))
 
+    def macro_f1(self, labels: np.ndarray, called: np.ndarray) -> float:
+        """Over the classes that are present or called."""
+        count = len(self.classes)
+        right, true, named = (np.bincount(each, minlength=count) for each in (labels[labels == called], labels, called))
+        seen = true + named > 0
+        return float(np.mean(2 * right[seen] / (true + named)[seen]))
+
     def column_names(self, name: str) -> list[str]:
         """As in `probability`, or `probability_mild` and `probability_severe`."""
         return [name] if self.is_binary else [f"{name}_{each}" for each in self.classes]

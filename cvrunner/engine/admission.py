@@ -22,11 +22,11 @@ def largest_footprint(plan: Plan, arms: list[Arm], compiled: set[str], machines:
     measured = []
     for arm in arms:
         options = {"compile": arm.name in compiled, "cudnn_benchmark": plan.config.cudnn_benchmark}
-        job = job_without_images(plan.backbones[arm.name], arm.recipe, plan.precision, **options)
+        job = job_without_images(plan.backbones[arm.name], arm.recipe, plan.precision_of(arm), **options)
         measured.append(machines.ask(f"the memory of {arm.name}", partial(measure_memory, job), machines.request()))
     memory, card = (max(getattr(each, kind) for each in measured) for kind in ("memory", "card_memory"))
     if card and plan.config.images_on_gpu:  # each fit has its own copy, for training and for evaluation
-        card += 2 * cache_bytes(len(plan.images), plan.config.image_size)
+        card += 2 * cache_bytes(len(plan.images), max(arm.settings.image_size for arm in arms))
     return Footprint(memory, card, measured[0].card_size)
 
 
@@ -46,8 +46,8 @@ def admit(footprint: Footprint, pack: bool, machines: Machines, progress: Progre
     """Narrows what each fit asks for. The threads stay, because they decide a fit's rounding."""
     request = machines.request()
     if footprint.card_size:
-        sharing = min(fits_a_card(footprint), MOST_FITS_A_CARD if pack else int(1 / request.gpus + 1e-9))
-        if pack or sharing < int(1 / request.gpus + 1e-9):
+        sharing = min(fits_a_card(footprint), MOST_FITS_A_CARD if pack else request.a_card)
+        if pack or sharing < request.a_card:
             request = replace(request, gpus=card_share(sharing))
             progress.say(f"Each card holds {counted(sharing, 'fit')} of {footprint.card_memory / 1e9:.1f} GB.")
     nodes = [node for node in machines.nodes() if request.slots([node]) and node.get("memory")]

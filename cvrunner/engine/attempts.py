@@ -31,7 +31,7 @@ class Attempts:
         job = FitJob(
             backbone=plan.backbones[arm.name],
             recipe=arm.recipe,
-            precision=plan.precision,
+            precision=plan.precision_of(arm),
             seed=fit.seed,
             train=plan.examples(fit.train),
             stop=plan.examples(fit.stop) if fit.stop.any() else None,

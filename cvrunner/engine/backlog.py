@@ -26,12 +26,12 @@ class Backlog:
             if fit.key not in self._logits or (fit.keep_weights and not folder.has_weights(fit.key))
         ]
         self.fit_keys = frozenset(fit.key for fit in self.fits)
-        self.folds = [fold for fold in plan.folds if not self._is_finished(fold)]
+        self.folds = [fold for fold in plan.all_folds if not self._is_finished(fold)]
 
     def states(self) -> dict[str, TaskState]:
         """Of every fit and fold of the plan, before any work."""
         states = {key: TaskState(fit.title, "fit", state="done") for key, fit in self.plan.fits.items()}
-        states |= {fold.name: TaskState(fold.title, "fold", state="done") for fold in self.plan.folds}
+        states |= {fold.name: TaskState(fold.title, "fold", state="done") for fold in self.plan.all_folds}
         for name in (*self.fit_keys, *(fold.name for fold in self.folds)):
             states[name].state = "waiting"
         return states
@@ -63,6 +63,8 @@ class Backlog:
         return self.folder.logits(fit.key, hashes, self.plan.outcome)
 
     def _is_finished(self, fold: PlannedFold) -> bool:
+        if any(rule.traits.is_users for rule in self.plan.study.rules):  # nothing shows whether its code has changed
+            return False
         facts = self.folder.fold_facts(fold.name)
         return bool(facts and not fold.fit_keys & self.fit_keys and facts["logits"] == self.logits_fingerprint(fold))
 

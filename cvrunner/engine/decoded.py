@@ -12,6 +12,7 @@ from cvrunner.cohort.cohort import Cohort
 from cvrunner.core.fingerprint import fingerprint
 from cvrunner.core.store import Store
 from cvrunner.engine.on_node import SharedPixels
+from cvrunner.plan.arms import PixelShape
 from cvrunner.sources.decoding import decode_all
 from cvrunner.sources.pixel_cache import PixelCache, PixelIndex, Shrunk, shrink, write_pixels
 from cvrunner.sources.scaling import Scale
@@ -22,6 +23,7 @@ class Decoded:
     looks: list[Look]
     file: SharedFile
     index: PixelIndex
+    shape: PixelShape
 
     @property
     def pixel_hashes(self) -> list[str]:
@@ -35,8 +37,8 @@ class Decoded:
         return PixelCache(self.file.path, self.index)
 
 
-def decode_cohort(cohort: Cohort, scale: Scale, image_size: int, least_crop_area: float, inputs: Store) -> Decoded:
-    looks, shape = [], (image_size, least_crop_area)
+def decode_cohort(cohort: Cohort, scale: Scale, shape: PixelShape, inputs: Store) -> Decoded:
+    looks = []
 
     def shrunk() -> Iterator[Shrunk]:
         for look, image in decode_all(cohort.paths, scale, lambda whole: (Look.of(whole), shrink(whole, *shape))):
@@ -47,7 +49,7 @@ def decode_cohort(cohort: Cohort, scale: Scale, image_size: int, least_crop_area
     with inputs.writing(file_name) as file:
         index = write_pixels(file, shrunk())
     content_name = f"images-{fingerprint([look.pixel_hash for look in looks], shape)}"
-    return Decoded(looks, SharedFile(content_name, inputs.path(file_name)), index)
+    return Decoded(looks, SharedFile(content_name, inputs.path(file_name)), index, shape)
 
 
 @contextmanager

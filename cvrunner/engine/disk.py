@@ -28,16 +28,20 @@ def _weight_bytes(plan: Plan, fit: PlannedFit) -> int:
     return fit.arm.learner.weight_bytes(plan.backbones[fit.arm.name])
 
 
+def _fold_bytes(plan: Plan) -> int:
+    return 2 * FOLD_ROW * len(plan.images) * len(plan.study.lineup.arms) * plan.outcome.width
+
+
 def reserve_bytes(plan: Plan) -> int:
     """Enough for any one fit or fold."""
-    fit = max(_weight_bytes(plan, fit) for fit in plan.fits.values())
-    return BLOCK + fit + len(plan.images) * len(plan.backbones) * FOLD_ROW * 2
+    fit = max((_weight_bytes(plan, fit) for fit in plan.fits.values()), default=0)
+    return BLOCK + fit + _fold_bytes(plan)
 
 
 def plan_bytes(plan: Plan, fits: list[PlannedFit], at_once: int) -> float:
     """What the unfinished `fits`, their checkpoints, the folds and the report will write."""
     images = len(plan.images)
-    results = sum(LOGIT * images + fit.keep_weights * _weight_bytes(plan, fit) for fit in fits)
+    results = sum(LOGIT * images * plan.outcome.width + fit.keep_weights * _weight_bytes(plan, fit) for fit in fits)
     # A checkpoint is four sets of weights, and one more is written before the last is replaced.
     checkpoints = 4 * max((_weight_bytes(plan, fit) for fit in fits), default=0) * (min(at_once, len(fits)) + 1)
     # The trials of the searches under way wait at their rungs, each with a checkpoint.
@@ -45,7 +49,7 @@ def plan_bytes(plan: Plan, fits: list[PlannedFit], at_once: int) -> float:
     checkpoints += sum(sorted(waiting.values())[-at_once - 1 :])
     frozen = {fit.arm.name for fit in fits if fit.arm.is_frozen}
     embeddings = sum(2 * FEATURES * images + 4 * plan.backbones[name].parameters for name in frozen)
-    folds = len(plan.folds) * len(plan.backbones) * images * FOLD_ROW * 2
+    folds = len(plan.all_folds) * _fold_bytes(plan)
     return results + checkpoints + embeddings + folds + REPORT + reserve_bytes(plan)
 
 

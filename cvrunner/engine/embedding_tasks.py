@@ -26,7 +26,7 @@ class Embeddings:
     def __init__(self, arm: Arm, plan: Plan, folder: RunFolder) -> None:
         self._arm, self._plan, self._folder = arm, plan, folder
         self._backbone, self._hashes = plan.backbones[arm.name], plan.images["pixel_hash"]
-        self._network = self._backbone.key(plan.precision)
+        self._network = self._backbone.key(plan.precision_of(arm))
         self._cache = EmbeddingCache(plan.config.cache or folder.scratch.store.path(), self._network)
         # One row stands for all copies of an image.
         self.missing = np.flatnonzero(self._hashes.isin(self._cache.missing(self._hashes)) & ~self._hashes.duplicated())
@@ -42,10 +42,10 @@ class Embeddings:
         weights = weights_file(backbone, self._folder)
         title = f"{self._arm.name} images {rows[0] + 1} to {rows[-1] + 1}"
         return Task(
-            fingerprint(self._arm.name, self._network, hashes),
+            fingerprint(self._network, hashes),
             TaskState(title, "embedding", len(rows) * max(backbone.flops, 1)),
             request,
-            lambda: partial(embed_rows, backbone, self._plan.precision, rows, pixels, weights),
+            lambda: partial(embed_rows, backbone, self._plan.precision_of(self._arm), rows, pixels, weights),
             lambda features, _: self._cache.add(hashes, features),
         )
 

@@ -53,7 +53,7 @@ def plan_seconds(plan: Plan, timings: dict[str, Timing], slots: int, epochs_of: 
         trainings += [(search.trial, n) for n in trial_epochs(search.trial.arm, epochs_of(search.trial.arm))]
     on_pixels = [fit_seconds(plan, fit, timings[fit.arm.name], n) for fit, n in trainings if not fit.arm.is_frozen]
     embedding = sum(len(plan.images) * timings[arm.name].evaluate for arm in plan.arms if arm.is_frozen)
-    short_tasks = PROBE_SECONDS * (len(trainings) - len(on_pixels)) + FOLD_SECONDS * len(plan.folds)
+    short_tasks = PROBE_SECONDS * (len(trainings) - len(on_pixels)) + FOLD_SECONDS * len(plan.all_folds)
     return makespan(on_pixels, slots) + (embedding + short_tasks) / slots + REPORT_SECONDS
 
 
@@ -64,7 +64,7 @@ def describe_cost(plan: Plan, timings: dict[str, Timing], footprint: Footprint |
     span = f"about {most}" if least == most else f"{least} to {most}, depending on early stopping"
     card = f", and {footprint.card_memory / 1e9:.1f} GB of its card" if footprint and footprint.card_memory else ""
     memory = [f"Memory: about {footprint.memory / 1e9:.1f} GB a fit{card}."] if footprint else []
-    stored = cache_bytes(len(plan.images), plan.config.image_size)
+    stored = sum(cache_bytes(len(plan.images), size) for size, _ in {arm.pixel_shape for arm in plan.arms})
     return [
         f"Time: {span}, for {counted(len(fits), 'fit')}{searches}, {slots} at once.",
         *memory,

@@ -20,27 +20,44 @@ from cvrunner.plan.plan import PlannedFold
 FOLD_COST = 6e10
 
 
+def fold_logits(fold: PlannedFold, backlog: Backlog) -> FoldLogits:
+    """Once its fits are done."""
+    plan, config = backlog.plan, backlog.plan.config
+    return FoldLogits(
+        design=plan.study.design,
+        outcome=plan.outcome,
+        bags=plan.bags,
+        labels=plan.units["label"].to_numpy(),
+        groups=pd.factorize(plan.units["group"])[0],
+        roles=fold.roles,
+        logits=[{name: backlog.logits(key) for name, key in member.items()} for member in fold.fits],
+        rules=plan.study.rules,
+        select=config.select == "validation",
+        seed=int(np.random.SeedSequence([config.seed, fold.repeat, fold.fold]).generate_state(1)[0]),
+        arms=plan.study.lineup.arms,
+        columns=plan.study.columns,
+        affine=config.calibration == "affine",
+        operating_point=config.operating_point and config.operating_point.target,
+    )
+
+
 def fold_task(fold: PlannedFold, backlog: Backlog, reserve: Reserve) -> Task:
     plan = backlog.plan
 
     def attempt() -> Work:
-        logits = FoldLogits(
-            design=plan.study.design,
-            outcome=plan.outcome,
-            bags=plan.bags,
-            labels=plan.units["label"].to_numpy(),
-            groups=pd.factorize(plan.units["group"])[0],
-            roles=fold.roles,
-            logits=[{name: backlog.logits(key) for name, key in member.items()} for member in fold.fits],
-            rules=plan.study.rules,
-            select=plan.config.select == "validation",
-            seed=int(np.random.SeedSequence([plan.config.seed, fold.repeat, fold.fold]).generate_state(1)[0]),
-        )
-        return partial(aggregate, logits)
+        return partial(aggregate, fold_logits(fold, backlog))
 
     def receive(result: FoldResult, _: Place) -> None:
         fitted_on = backlog.logits_fingerprint(fold)
         reserve.save(partial(backlog.folder.save_fold, fold.name, result, plan.units, fitted_on))
 
     status = TaskState(fold.title, "fold", FOLD_COST)
-    return Task(fold.name, status, Request(), attempt, receive, fold.fit_keys & backlog.fit_keys)
+    return Task(
+        fold.name,
+        status,
+        Request(),
+        attempt,
+        receive,
+        fold.fit_keys & backlog.fit_keys,
+        carries=plan.study.users_modules,
+    )

@@ -4,8 +4,9 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 
-from cvrunner.audit.checks import Audit, Finding, audit_cohort
+from cvrunner.audit.checks import Audit, audit_cohort
 from cvrunner.audit.duplicates import Look
+from cvrunner.audit.finding import Finding
 from cvrunner.cohort.cohort import Cohort, data_fingerprint
 from cvrunner.core.errors import InputError
 from cvrunner.core.fingerprint import bytes_fingerprint, fingerprint
@@ -15,7 +16,7 @@ from cvrunner.core.progress import Progress
 from cvrunner.engine.decoded import Decoded, decode_cohort
 from cvrunner.engine.disk import require_space
 from cvrunner.engine.on_node import SharedPixels
-from cvrunner.plan.arms import least_crop_area
+from cvrunner.plan.arms import PixelShape
 from cvrunner.plan.config import Config
 from cvrunner.plan.study import Study
 from cvrunner.runs.folder import RunFolder
@@ -25,7 +26,7 @@ from cvrunner.sources.pixel_cache import cache_bytes
 from cvrunner.sources.scaling import CHOOSE_A_SCALE, Scale
 
 # Raise it when a change to the audit or the bit depth alters what an intake finds, so that runs look again.
-INTAKE_VERSION = 2
+INTAKE_VERSION = 3
 
 
 @dataclass(frozen=True)
@@ -70,32 +71,39 @@ def scaling_findings(cohort: Cohort, looks: list[Look], depths: Depths | None, s
 def take_in(study: Study, folder: RunFolder, progress: Progress) -> Intake:
     """Decodes the images only if they, their table or the settings for them differ from the folder's run."""
     config = study.config
-    table = bytes_fingerprint(as_csv(study.cohort.images))
+    tables = [
+        bytes_fingerprint(as_csv(each))
+        for each in (study.cohort.images, study.cohort.patient_columns)
+        if each is not None
+    ]
     settings = (
         INTAKE_VERSION,
         config.duplicates,
+        study.cohort.outcome.classes,
         study.cohort.site_column,
         config.intensity and config.intensity.model_dump(),
     )
-    name = fingerprint(settings, table, files_fingerprint(study.cohort.paths))
+    name = fingerprint(settings, tables, files_fingerprint(study.cohort.paths))
     intake = _recalled(study.cohort, name, folder)
-    intake = intake or inspect_cohort(study.cohort, config, partial(_decode, study, folder, progress))
+    keep = partial(_decode, study, folder, progress, study.arms[0].pixel_shape) if study.arms else None
+    intake = intake or inspect_cohort(study.cohort, config, keep)
     return replace(intake, fingerprint=name)
 
 
-def pixels_of(intake: Intake, study: Study, folder: RunFolder, progress: Progress) -> SharedPixels:
-    """Decodes them now, if the intake did not."""
-    decoded = intake.decoded or _decode(study, folder, progress, intake.scale)
+def pixels_of(intake: Intake, study: Study, folder: RunFolder, progress: Progress, shape: PixelShape) -> SharedPixels:
+    """Decodes them now, unless the intake did so in this shape."""
+    decoded = intake.decoded
+    if not decoded or decoded.shape != shape:
+        decoded = _decode(study, folder, progress, shape, intake.scale)
     if decoded.pixel_hashes != intake.cohort.images["pixel_hash"].tolist():
         raise InputError("Some images changed while this command was reading them. Repeat it.")
     return decoded.shared
 
 
-def _decode(study: Study, folder: RunFolder, progress: Progress, scale: Scale) -> Decoded:
-    size, area = study.config.image_size, min(least_crop_area(arm.settings, arm.learner) for arm in study.arms)
-    require_space(folder, cache_bytes(len(study.cohort.images), size), "The decoded images need")
+def _decode(study: Study, folder: RunFolder, progress: Progress, shape: PixelShape, scale: Scale) -> Decoded:
+    require_space(folder, cache_bytes(len(study.cohort.images), shape[0]), "The decoded images need")
     progress.say("Decoding the images.")
-    return decode_cohort(study.cohort, scale, size, area, folder.scratch.inputs)
+    return decode_cohort(study.cohort, scale, shape, folder.scratch.inputs)
 
 
 def _recalled(cohort: Cohort, name: str, folder: RunFolder) -> Intake | None:
@@ -104,5 +112,5 @@ def _recalled(cohort: Cohort, name: str, folder: RunFolder) -> Intake | None:
         return None
     if data_fingerprint(images) != record.data_fingerprint:
         return None
-    findings = [Finding(each.check, each.found, each.text) for each in record.audit]
+    findings = [Finding(**each.model_dump()) for each in record.audit]
     return Intake(Audit(replace(cohort, images=images), findings, duplicates), record.scale)

@@ -27,7 +27,7 @@ def require_local_room(config: Config) -> None:
             f"Each fit asks for {request}, but there is {describe_nodes(nodes)}. "
             "Lower --cpus-per-fit or --gpus-per-fit, or give a cluster's --address."
         )
-    if config.precision == "fp16" and not request.gpus:
+    if any(each.precision == "fp16" for each in (config, *config.arms)) and not request.gpus:
         raise InputError("`precision: fp16` needs a GPU. Use auto, fp32 or bf16.")
 
 

@@ -1,6 +1,9 @@
 """Reads the patients that a finished run is to score, and finds those that it has seen."""
 
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -10,32 +13,35 @@ from cvrunner.audit.duplicates import Look
 from cvrunner.cohort.cohort import NO_MAGNIFICATION, Cohort
 from cvrunner.cohort.ids import alike_ids
 from cvrunner.cohort.reader import read_cohort
-from cvrunner.cohort.reading import COLUMN_ROLES
+from cvrunner.cohort.reading import COLUMN_ROLES, Reading
 from cvrunner.cohort.run_labels import RunLabels
 from cvrunner.core.errors import InputError
 from cvrunner.core.phrases import some
 from cvrunner.core.progress import Progress
 from cvrunner.core.store import Store
-from cvrunner.engine.decoded import Decoded, decode_cohort
+from cvrunner.engine.decoded import decode_cohort
 from cvrunner.engine.intake import scaling_findings
-from cvrunner.models.learners import learner_named
-from cvrunner.plan.arms import least_crop_area
+from cvrunner.plan.arms import pixel_shape
 from cvrunner.plan.config_file import load_config
 from cvrunner.plan.data import reading_of
 from cvrunner.runs.record import FoldRecord, RunRecord
 from cvrunner.runs.stored import StoredRun
 from cvrunner.sources.depth import Depths
+from cvrunner.sources.pixel_cache import PixelCache
 
 # These are the run's unless they are given. The others describe only the new files, or their own words for the classes.
 INHERITED_KEYS = (
     *(f"{role}_column" for role in COLUMN_ROLES),
     *("patient_pattern", "patients_id_column", "unit", "exclude", "label_separator", "blank_labels", "encoding"),
+    *("image_root", "orientation"),
 )
-READING_KEYS = (*INHERITED_KEYS, "image_root", "sheet", "patients", "patients_sheet", "positive", "negative")
+READING_KEYS = (*INHERITED_KEYS, "sheet", "patients", "patients_sheet", "positive", "negative")
 
 
-def read_new_patients(run: StoredRun, data: Path | pd.DataFrame, settings: dict[str, Any]) -> Cohort:
-    """As the run's table was read, unless `settings` say otherwise."""
+def read_new_patients(
+    run: StoredRun, data: Path | pd.DataFrame, settings: dict[str, Any], columns: list[str]
+) -> Cohort:
+    """As the run's table was read, unless `settings` say otherwise. It must have these `columns`."""
     if unknown := set(settings) - set(READING_KEYS):
         raise InputError(f"predict does not take {some(sorted(unknown))}; it takes {', '.join(READING_KEYS)}.")
     record = run.record
@@ -44,11 +50,18 @@ def read_new_patients(run: StoredRun, data: Path | pd.DataFrame, settings: dict[
     if "patient_column" in given:
         del inherited["patient_pattern"]
     reading = reading_of(load_config(data=data if isinstance(data, Path) else Path(), **inherited | given))
-    run_labels = RunLabels.of(record.label_words, record.config.positive, record.outcome, record.config.negative)
+    run_labels = (
+        RunLabels.of(record.label_words, record.config.positive, record.outcome, record.config.negative)
+        if record.config.outcome == "binary"
+        else RunLabels.of_classes(record.outcome)
+    )
     # New patients need not have a label or a group, whatever the run's table called those columns.
-    reading = replace(reading, labelling=replace(reading.labelling, run=run_labels), may_lack=("label", "group"))
+    reading = replace(
+        reading, labelling=replace(reading.labelling, run=run_labels), may_lack=("label", "group"), covariates=columns
+    )
     levels = ("patient",) if run.magnifications == [NO_MAGNIFICATION] else ("patient", "magnification")
-    cohort = read_cohort(data, reading, [levels, ("label", *levels)])
+    read = partial(read_cohort, data, layouts=[levels, ("label", *levels)])
+    cohort = read(reading) if "image_root" in given else _under_either_root(read, reading)
     if new := set(cohort.images["magnification"]) - set(run.magnifications):
         raise InputError(
             f"The run knows the magnifications {some(run.magnifications)}, but the new images have {some(sorted(new))}."
@@ -60,18 +73,38 @@ def read_new_patients(run: StoredRun, data: Path | pd.DataFrame, settings: dict[
     return cohort
 
 
-def decode_as_the_run(cohort: Cohort, record: RunRecord, inputs: Store, progress: Progress) -> Decoded:
-    scale = record.scale
-    depths = Depths.of(cohort.paths) if scale.is_by_depth else None
-    if depths and depths.of_cohort > scale.depth and not record.config.intensity:
-        raise InputError(
-            f"These images use {depths.of_cohort} bits, but the run's use {scale.depth}. Scale them to match."
-        )
-    area = min(least_crop_area(record.config, learner_named(arm.learner)) for arm in record.arms.values())
-    decoded = decode_cohort(cohort, scale, record.config.image_size, area, inputs)
-    for finding in scaling_findings(cohort, decoded.looks, depths, scale):
-        progress.say(f"Note: {finding.text}")
-    return decoded
+def _under_either_root(read: Callable[[Reading], Cohort], reading: Reading) -> Cohort:
+    """The run's `image_root` stands. Without the files there, the new table's paths start at its own folder."""
+    if not reading.image_root:
+        return read(reading)
+    try:
+        return read(reading)
+    except InputError as error:
+        with suppress(InputError):
+            return read(replace(reading, image_root=None))
+        raise error
+
+
+class NewImages:
+    """Decoded as the run's were, once for each shape that its arms need."""
+
+    def __init__(self, cohort: Cohort, record: RunRecord, inputs: Store, progress: Progress) -> None:
+        scale = record.scale
+        depths = Depths.of(cohort.paths) if scale.is_by_depth else None
+        if depths and depths.of_cohort > scale.depth and not record.config.intensity:
+            raise InputError(
+                f"These images use {depths.of_cohort} bits, but the run's use {scale.depth}. Scale them to match."
+            )
+        self._decoded = cache(lambda shape: decode_cohort(cohort, scale, shape, inputs))
+        self._shapes = {
+            name: pixel_shape(record.settings_of(name), record.arms[name].frozen) for name in record.backbones
+        }
+        self.looks = self._decoded(next(iter(self._shapes.values()), pixel_shape(record.config, True))).looks
+        for finding in scaling_findings(cohort, self.looks, depths, scale):
+            progress.say(f"Note: {finding.text}")
+
+    def arm(self, name: str) -> PixelCache:
+        return self._decoded(self._shapes[name]).open()
 
 
 def seen_patients(run: StoredRun, folds: list[FoldRecord], cohort: Cohort, looks: list[Look]) -> dict[str, set[str]]:

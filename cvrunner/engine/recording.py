@@ -9,6 +9,8 @@ from cvrunner.core.fingerprint import fingerprint
 from cvrunner.core.versions import VERSION, installed_versions
 from cvrunner.engine.intake import Intake
 from cvrunner.plan.plan import Plan
+from cvrunner.plan.study import Study
+from cvrunner.plan.training import Training
 from cvrunner.runs.folder import RunFolder
 from cvrunner.runs.record import ArmRecord, FindingRecord, FoldRecord, RunRecord
 
@@ -18,40 +20,61 @@ PACKAGES = ("torch", "timm", "accelerate", "ray", "numpy", "scipy", "pandas", "s
 def record_plan(plan: Plan, intake: Intake, hardware: dict[str, Any] | None, folder: RunFolder) -> RunRecord:
     """`hardware` is None where this command trains nothing, and the earlier command's then stands."""
     study, cohort, previous = plan.study, intake.cohort, folder.record()
-    if previous and previous.primary_comparisons == study.declared:
+    asked = study.declared, plan.config.primary_metric, plan.config.margin
+    if previous and (previous.primary_comparisons, previous.config.primary_metric, previous.config.margin) == asked:
         in_advance = previous.declared_before_training
     else:
         in_advance = not folder.has_folds()
     software = {"cvrunner": VERSION, "python": platform.python_version()}
     record = RunRecord(
-        identity=fingerprint([fold.name for fold in plan.folds], study.declared, plan.config.ece_bins),
+        identity=fingerprint(
+            [fold.name for fold in plan.folds], study.declared, plan.config.ece_bins, *_of_analysis(plan)
+        ),
         design=study.design,
         started=datetime.now(UTC).isoformat(timespec="seconds"),
         config=plan.config,
         data_fingerprint=plan.data,
         intake_fingerprint=intake.fingerprint,
         classes=cohort.outcome.classes,
+        kind=cohort.outcome.kind,
         label_words=cohort.label_words,
         site_column=cohort.site_column,
         synthetic=cohort.synthetic,
         bit_depth=intake.scale.depth,
-        notes=cohort.notes,
+        notes=[*cohort.notes, *(study.warnings if plan.config.arms else [])],
         left_out=cohort.left_out,
         audit=[FindingRecord(**asdict(finding)) for finding in intake.audit.findings],
         backbones=plan.backbones,
-        arms={
-            arm.name: ArmRecord(learner=arm.learner.name, description=arm.learner.description, frozen=arm.is_frozen)
-            for arm in plan.arms
-        },
+        arms={name: _arm_record(study, name) for name in study.lineup.arms},
         rules={rule.name: rule.traits for rule in study.rules},
         precision=plan.precision,
-        primary=study.primary,
+        primary=study.lineup.primary,
         primary_comparisons=study.declared,
         declared_before_training=in_advance,
         folds=[FoldRecord.model_validate(fold, from_attributes=True) for fold in plan.folds],
-        packages=software | installed_versions(PACKAGES),
+        curve_folds=[FoldRecord.model_validate(fold, from_attributes=True) for fold in plan.curve_folds],
+        packages=software | installed_versions([*PACKAGES, *(each.encoder for each in plan.backbones.values())]),
         hardware=hardware or (previous.hardware if previous else {}),
     )
-    folder.write_plan(record, plan.images, plan.splits, intake.audit.duplicates)
-    folder.write_patient_columns(cohort.patient_columns)
+    folder.write_plan(record, cohort, plan.splits, intake.audit.duplicates)
     return record
+
+
+def _of_analysis(plan: Plan) -> list[object]:
+    """The other settings that change a report's numbers. At their defaults they stay out, as in stored runs."""
+    keys = {"outcome", "learning_curve", "prevalence", "subgroup", "primary_metric", "margin", "refits"}
+    return list(plan.config.model_dump(include=keys, exclude_defaults=True).items())
+
+
+def _arm_record(study: Study, name: str) -> ArmRecord:
+    columns = list(study.columns.get(name, []))
+    if not (arm := next((arm for arm in study.arms if arm.name == name), None)):
+        return ArmRecord(learner="columns", description="a regression on columns", frozen=True, columns=columns)
+    settings = Training(**{key: getattr(arm.settings, key) for key in Training.model_fields})
+    return ArmRecord(
+        learner=arm.learner.name,
+        description=arm.learner.description,
+        frozen=arm.is_frozen,
+        columns=columns,
+        settings=settings,
+    )

@@ -77,7 +77,7 @@ class Searching:
         patients, patient = np.unique(plan.bags.patient[rows], return_inverse=True)
         bags = Bags(patient, np.zeros_like(patient), len(patients), 1)
         p = bags.mean(plan.outcome.probabilities(logits[rows].astype(np.float64)))
-        return float(per_patient("nll", p[:, 0], plan.units["label"].to_numpy()[patients]).mean())
+        return float(per_patient("nll", p, plan.units["label"].to_numpy()[patients], plan.outcome).mean())
 
     def _score(self, trial: int, rung: int) -> Score | None:
         """A trial that stopped early by itself keeps its last score."""

@@ -21,7 +21,7 @@ class SpeedUps:
         plan = self._plan
         for arm in (arm for arm in plan.arms if arm.name not in self._timings):
             self._progress.say(f"Timing a few steps of {arm.name}.")
-            job = job_without_images(plan.backbones[arm.name], arm.recipe, plan.precision)
+            job = job_without_images(plan.backbones[arm.name], arm.recipe, plan.precision_of(arm))
             steps = partial(measure_steps, job, not arm.is_frozen)
             self._timings[arm.name] = self._machines.ask(f"the timing of {arm.name}", steps, self._machines.request())
         return self._timings

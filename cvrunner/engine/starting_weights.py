@@ -1,6 +1,7 @@
 """Gets each arm's backbone, and puts its weights where tasks can ask for them."""
 
 from cvrunner.cluster.node import SharedFile
+from cvrunner.core.progress import Progress
 from cvrunner.models.backbone import Backbone
 from cvrunner.models.networks import fetch
 from cvrunner.plan.plan import Plan
@@ -8,11 +9,15 @@ from cvrunner.plan.study import Study
 from cvrunner.runs.folder import RunFolder
 
 
-def fetch_backbones(study: Study, folder: RunFolder) -> dict[str, Backbone]:
-    config, backbones = study.config, {}
+def fetch_backbones(study: Study, folder: RunFolder, progress: Progress) -> dict[str, Backbone]:
+    backbones = {}
     for arm in study.arms:
-        backbones[arm.name], weights = fetch(arm.backbone, config.image_size, config.pretrained, config.seed)
+        backbones[arm.name], weights = fetch(
+            arm.backbone, arm.settings.image_size, arm.settings.pretrained, study.config.seed
+        )
         folder.scratch.inputs.write(weights_file(backbones[arm.name], folder).name, weights)
+        for warning in backbones[arm.name].warnings:
+            progress.say(f"Warning: {warning}")
     return backbones
 
 

@@ -1,17 +1,22 @@
-"""The example images that a run keeps for its report: the first of each class and magnification."""
+"""The images that a run keeps for its report: the first of each class and magnification, and its worst errors."""
 
 import io
 from pathlib import Path
 
+import numpy as np
 from PIL import Image
 
 from cvrunner.cohort.cohort import Cohort
 from cvrunner.core.natural_order import naturally_sorted
+from cvrunner.core.units import unit_columns
 from cvrunner.engine.intake import Intake
-from cvrunner.runs.folder import RunFolder, example_name
+from cvrunner.runs.folder import RunFolder, error_name, example_name
+from cvrunner.runs.stored import StoredRun
 from cvrunner.sources.decoding import decode
+from cvrunner.sources.scaling import Scale
 
 THUMBNAIL = (360, 360)
+MOST_ERRORS = 8
 
 
 def thumbnail_names(cohort: Cohort) -> list[str]:
@@ -25,10 +30,45 @@ def keep_thumbnails(intake: Intake, folder: RunFolder) -> None:
         return
     folder.examples.clear()
     for name, path in wanted.items():
-        picture, buffer = decode(path, intake.scale), io.BytesIO()
-        picture.thumbnail(THUMBNAIL, Image.Resampling.LANCZOS)
-        picture.save(buffer, "JPEG", quality=85)
-        folder.examples.write(name, buffer.getvalue())
+        folder.examples.write(name, _thumbnail(path, intake.scale))
+
+
+def keep_errors(run: StoredRun, cohort: Cohort, folder: RunFolder) -> None:
+    wanted = {
+        error_name(rank, row): cohort.root / run.images["image"][row] for rank, row in enumerate(worst_images(run))
+    }
+    folder.examples.remove(
+        *(name for name in folder.examples.names() if name.startswith("errors/") and name not in wanted)
+    )
+    for name, path in wanted.items():
+        if not folder.examples.exists(name):
+            folder.examples.write(name, _thumbnail(path, run.record.scale))
+
+
+def worst_images(run: StoredRun) -> list[int]:
+    """For each unit that the primary's `mean` gets most confidently wrong, the row of its most misleading image."""
+    outcome, ids, names = run.record.outcome, unit_columns(run.images), run.record.outcome.column_names("probability")
+    own = run.patients("test").query("backbone == @run.record.primary and method == 'mean'")
+    units = own.groupby([*ids, "label"])[names].mean().reset_index()
+    p, labels = outcome.values(units, "probability"), units["label"].to_numpy()
+    units["right"] = outcome.of_each_class(p)[np.arange(len(p)), labels]
+    wrong = units[outcome.decisions(p) != labels].nsmallest(MOST_ERRORS, "right")
+
+    scored = run.image_predictions.query("role == 'test'")
+    scored = scored.merge(run.temperatures.query("rank == 'primary'")[["repeat", "fold", "backbone"]])
+    images = scored.groupby("image")[names].mean().join(run.images[[*ids, "label"]])
+    images["right"] = outcome.of_each_class(outcome.values(images, "probability"))[
+        np.arange(len(images)), images["label"]
+    ]
+    worst = images.groupby(ids)["right"].idxmin().to_frame("row")
+    return wrong.join(worst, on=ids)["row"].tolist()
+
+
+def _thumbnail(path: Path, scale: Scale) -> bytes:
+    picture, buffer = decode(path, scale), io.BytesIO()
+    picture.thumbnail(THUMBNAIL, Image.Resampling.LANCZOS)
+    picture.save(buffer, "JPEG", quality=85)
+    return buffer.getvalue()
 
 
 def _first_images(cohort: Cohort) -> dict[str, Path]:

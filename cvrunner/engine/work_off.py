@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 from cvrunner.cluster.resources import Request
@@ -23,6 +23,7 @@ from cvrunner.engine.on_node import SharedPixels
 from cvrunner.engine.search_tasks import Searching
 from cvrunner.engine.speed_ups import SpeedUps
 from cvrunner.models.fit import History
+from cvrunner.plan.arms import PixelShape
 from cvrunner.plan.plan import PlannedFit
 from cvrunner.runs.folder import RunFolder
 
@@ -42,13 +43,13 @@ def make_room(backlog: Backlog, machines: Machines, speed_ups: SpeedUps, progres
 
 def work_off(
     backlog: Backlog,
-    pixels: Callable[[], SharedPixels],
+    pixels: Callable[[PixelShape], SharedPixels],
     machines: Machines,
     speed_ups: SpeedUps,
     progress: Progress,
     on_epoch: Callable[[str, History], None],
 ) -> None:
-    """`pixels` may have to decode the cohort, so it is called only if a task needs them, and at most once."""
+    """`pixels` may have to decode the cohort, so it is called only if a task needs them, and once a shape."""
     if not backlog.folds:
         return
     reserve = Reserve(backlog.folder.scratch.inputs, reserve_bytes(backlog.plan))
@@ -56,18 +57,17 @@ def work_off(
     for arm in backlog.plan.arms:
         if not (fits := [fit for fit in backlog.fits if fit.arm.name == arm.name]):
             continue
+        own_pixels, first = partial(pixels, arm.pixel_shape), []
         if arm.is_frozen:
             embeddings = Embeddings(arm, backlog.plan, backlog.folder)
-            first = embeddings.tasks(pixels, machines.request())
+            first = embeddings.tasks(own_pixels, machines.request())
             attempts = Attempts(backlog, embeddings.features, Request(), False, progress, on_epoch)
         else:
-            pixels()  # now, and not while other tasks wait for the driver
-            first, attempts = (
-                [],
-                Attempts(backlog, pixels, machines.request(), arm.name in compiled, progress, on_epoch),
-            )
+            own_pixels()  # now, and not while other tasks wait for the driver
+            attempts = Attempts(backlog, own_pixels, machines.request(), arm.name in compiled, progress, on_epoch)
         tasks += first + _training_tasks(fits, attempts, reserve, frozenset(task.name for task in first))
     tasks += [fold_task(fold, backlog, reserve) for fold in backlog.folds]
+    tasks = list({task.name: task for task in tasks}.values())  # arms on one network share its embeddings
 
     progress.tasks |= {task.name: task.status for task in tasks}
     progress.started = time.time()  # start-up says nothing about the time left

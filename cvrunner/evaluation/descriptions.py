@@ -20,7 +20,8 @@ TESTS = {
         "We used a paired t-test clustered by group or, where there were folds and it was more cautious, Nadeau and "
         "Bengio's corrected test over folds."
     ),
-    "DeLong": "AUROCs were compared with DeLong's test, in Obuchowski's clustered form where groups were larger than one.",
+    "DeLong": "AUROCs were compared with DeLong's test, in Obuchowski's clustered form where groups were "
+    "larger than one.",
 }
 QUESTIONS = {
     "procedure": "how the methods differ when each is trained anew on a cohort of this size",
@@ -36,7 +37,8 @@ ADJUSTMENTS = {
 def intervals_text(outcome: Outcome) -> str:
     """Of metrics.csv."""
     text = (
-        "The 95 % intervals count groups: Wilson's for proportions, a score interval for AUROC, t intervals for losses, "
+        "The 95 % intervals count groups: Wilson's for proportions, a score interval for AUROC, t "
+        "intervals for losses, "
         f"and percentiles of {BOOTSTRAP_DRAWS:,} resamples of groups within class for the other metrics."
     )
     if outcome.is_binary:

@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 from accelerate import Accelerator
-from sklearn.metrics import f1_score
-from torch.nn.functional import binary_cross_entropy_with_logits
+from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy
 
 from cvrunner.core.outcome import Outcome
 from cvrunner.models.augment import augment, coefficients, draw
@@ -24,9 +23,16 @@ from cvrunner.sources.pixel_cache import PixelCache
 def validation_scores(logits: np.ndarray, stop: Examples, outcome: Outcome) -> dict[str, float]:
     return {
         "validation_loss": float(np.mean(stop.weights * outcome.cross_entropy(logits, stop.labels))),
-        "validation_macro_f1": float(f1_score(stop.labels, outcome.decisions_of_logits(logits), average="macro")),
-        "validation_auroc": outcome.auroc(stop.labels, logits),
+        "validation_macro_f1": outcome.macro_f1(stop.labels, outcome.decisions_of_logits(logits)),
+        "validation_auroc": outcome.auroc(stop.labels, logits if outcome.is_binary else outcome.probabilities(logits)),
     }
+
+
+def weighted_loss(logits: torch.Tensor, targets: torch.Tensor, weights: torch.Tensor) -> torch.Tensor:
+    """The mean cross-entropy of (batch, width) logits and targets, under (batch, 1) weights."""
+    if logits.shape[1] == 1:
+        return binary_cross_entropy_with_logits(logits, targets, weights)
+    return cross_entropy(logits, targets * weights)
 
 
 class Trainer:
@@ -82,7 +88,7 @@ class Trainer:
         starts = range(0, len(rows) - 1, self.job.recipe.batch_size)
         for batch in map(slice, starts, [*starts[1:], len(rows)]):
             logits = self._augmented_logits(self.feed.canvases(rows[batch]), numbers[batch])
-            loss = binary_cross_entropy_with_logits(logits, targets[batch], weights[batch])
+            loss = weighted_loss(logits, targets[batch], weights[batch])
             self.accelerator.backward(loss)
             self.optimiser.step()
             self.optimiser.zero_grad()

@@ -4,14 +4,13 @@ from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any, Self
 
-from cvrunner.core.errors import InputError
 from cvrunner.models.backbone import BackboneChoice
-from cvrunner.models.learners import learner_named
 from cvrunner.models.learners.interface import Learner
-from cvrunner.models.networks import choose_backbone
 from cvrunner.models.recipe import Recipe
 from cvrunner.plan.config import Config
-from cvrunner.plan.training import Search
+from cvrunner.plan.training import Search, Training
+
+PixelShape = tuple[int, float]  # the side of the network's input, and the least area of a crop
 
 
 @dataclass(frozen=True)
@@ -43,6 +42,10 @@ class Arm:
         return self.learner.reads == "features"
 
     @property
+    def pixel_shape(self) -> PixelShape:
+        return pixel_shape(self.settings, self.is_frozen)
+
+    @property
     def stops_early(self) -> bool:
         return self.learner.stops_early(self.recipe)
 
@@ -56,21 +59,11 @@ class Arm:
         return min(self.epochs, self.recipe.stop_patience + 1) if self.stops_early else self.epochs
 
 
-def least_crop_area(settings: Config, learner: Learner) -> float:
-    """Of any fit or trial. The pixel cache keeps only what such a crop can reach."""
-    if learner.reads == "features":
-        return 1
+def pixel_shape(settings: Training, is_frozen: bool) -> PixelShape:
+    """The pixel cache keeps only what the smallest crop of any fit or trial can reach."""
+    if is_frozen:
+        return settings.image_size, 1
     _, strengths = (settings.search.space if settings.search else {}).get("augmentation_strength", ("", []))
-    return settings.augmentation(max(strengths or [settings.augmentation_strength]))["min_crop_area"]
-
-
-def arms_of(config: Config) -> list[Arm]:
-    """One for each of `backbones`. Downloads nothing."""
-    learner = learner_named(config.learner_name)
-    if unused := [name for name in (config.search.space if config.search else ()) if name not in learner.searchable]:
-        chosen = f"learner: {learner.name}" if config.learner else f"frozen: {str(config.frozen).lower()}"
-        raise InputError(f"search.{unused[0]} changes nothing with `{chosen}`.")
-    arms = [Arm(backbone.name, backbone, learner, config) for backbone in map(choose_backbone, config.backbones)]
-    if len({arm.name for arm in arms}) < len(arms):
-        raise InputError(f"Two backbones have the same name: {', '.join(arm.name for arm in arms)}.")
-    return arms
+    return settings.image_size, settings.augmentation(max(strengths or [settings.augmentation_strength]))[
+        "min_crop_area"
+    ]

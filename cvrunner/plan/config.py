@@ -5,15 +5,16 @@ import re
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, StringConstraints, ValidationInfo, field_validator, model_validator
+from pydantic import AfterValidator, Field, StringConstraints, ValidationInfo, field_validator, model_validator
 
-from cvrunner.aggregation.rules import RULES
+from cvrunner.aggregation.rules import RULES, usual_methods
+from cvrunner.aggregation.rules.users_rules import checked, installed_names, is_rule
 from cvrunner.core.design import Design
 from cvrunner.core.errors import InputError
 from cvrunner.core.outcome import Kind
 from cvrunner.core.phrases import nearest
 from cvrunner.plan.blocks import DeclaredComparison, Intensity, OperatingPoint
-from cvrunner.plan.settings import AnyCase, AsText, HomePath, OneOrMore, Settings, Words, located
+from cvrunner.plan.settings import AnyCase, AsText, HomePath, OneOrMore, Settings, Words, as_list, located
 from cvrunner.plan.training import MAX_COLUMNS, ArmSettings, Normalisation, Range, Search, Training
 
 STUDY_BACKBONES = [
@@ -77,8 +78,9 @@ class Config(Training):
     learning_curve: Annotated[list[Annotated[float, Field(gt=0, le=1)]], OneOrMore] = Field([], max_length=20)
 
     # Analysis
+    rules: Annotated[list[Annotated[Any, AfterValidator(checked)]], OneOrMore] = Field([], exclude=True)  # from Python
     methods: Annotated[list[Annotated[str, AnyCase]], OneOrMore] = Field(
-        default_factory=lambda: [rule.name for rule in RULES]
+        default_factory=lambda: usual_methods("binary")
     )
     top_k: int = Field(3, ge=1)
     calibration: Annotated[Literal["temperature", "affine"], AnyCase] = "temperature"
@@ -114,6 +116,18 @@ class Config(Training):
     retries: int = Field(3, ge=0, le=100)
     wait_minutes: float = Field(30, gt=0)
 
+    @model_validator(mode="before")
+    @classmethod
+    def _rules_among_methods(cls, values: Any) -> Any:
+        """From Python, a user's rule may stand in `methods` itself."""
+        methods = as_list(values.get("methods")) if isinstance(values, dict) else []
+        if not (own := list(filter(is_rule, methods))):
+            return values
+        return values | {
+            "methods": [each for each in methods if not is_rule(each)],
+            "rules": [*as_list(values.get("rules")), *own],
+        }
+
     @field_validator("data", "patients", mode="before")
     @classmethod
     def _only_one(cls, given: Any, info: ValidationInfo) -> Any:
@@ -141,11 +155,13 @@ class Config(Training):
         if info.context == STORED:  # a run opens without its rules
             return names
         known = [rule.name for rule in RULES]
+        if not set(names) <= set(known):
+            known += [*(rule.name for rule in info.data.get("rules", [])), *installed_names()]
         for name in names:
             if name not in known:
                 raise ValueError(f"there is no method '{name}'. {nearest(name, known)}")
         # Every comparison needs `mean` as its reference.
-        return [name for name in known if name in {*names, "mean"}]
+        return [name for name in dict.fromkeys(known) if name in {*names, "mean"}]
 
     @model_validator(mode="after")
     def _keys_agree(self) -> Self:
@@ -159,6 +175,25 @@ class Config(Training):
             raise ValueError("pack_gpus chooses gpus_per_fit, so set only one of them")
         if self.arms and self.backbones:
             raise ValueError("`backbones` is the short form of `arms`, so set only one of them")
+        if len({arm.name.casefold() for arm in self.arms}) < len(self.arms):
+            raise ValueError(f"two arms have the same name: {', '.join(arm.name for arm in self.arms)}")
+        if self.leave_one_out and (
+            self.splits or self.group_by not in ("group", "patient", self.leave_one_out.lower())
+        ):
+            raise ValueError(
+                "leave_one_out makes the folds, so it goes with neither `splits` nor other sites in `group_by`"
+            )
+        return self
+
+    @model_validator(mode="after")
+    def _labels_suit_the_outcome(self) -> Self:
+        if self.outcome == "binary" and self.classes:
+            raise ValueError(
+                "--classes goes with --outcome multiclass or ordinal. Of two classes, name one by --positive"
+            )
+        for key in ("positive", "negative", "label_separator") if self.outcome != "binary" else ():
+            if getattr(self, key):
+                raise ValueError(f"`{key}` makes two classes, so it cannot go with --outcome {self.outcome}")
         return self
 
     def for_design(self, design: Design) -> Self:

@@ -18,6 +18,7 @@ def reading_of(config: Config) -> Reading:
     if config.patients:
         id_column = config.patients_id_column and column_name(config.patients_id_column)
         patients = PatientTable(config.patients, id_column, opening_of(config, "patients_sheet"))
+    covariates = [*(name for arm in config.arms for name in arm.columns), *config.subgroup]
     return Reading(
         columns={role: column_name(name) for role in COLUMN_ROLES if (name := getattr(config, f"{role}_column"))},
         image_root=config.image_root,
@@ -26,9 +27,18 @@ def reading_of(config: Config) -> Reading:
         patient_pattern=config.patient_pattern,
         patients=patients,
         labelling=Labelling(
-            config.positive, config.negative, config.exclude, config.label_separator, config.blank_labels
+            config.positive,
+            config.negative,
+            config.exclude,
+            config.label_separator,
+            config.blank_labels,
+            None,
+            config.outcome,
+            config.classes,
         ),
         opening=Opening(config.sheet, config.encoding),
+        leave_one_out=config.leave_one_out and column_name(config.leave_one_out),
+        covariates=list(dict.fromkeys(map(column_name, covariates))),
         orientation=config.orientation,
     )
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -19,6 +20,7 @@ from cvrunner.plan.arms import Arm
 from cvrunner.plan.config import Config
 from cvrunner.plan.study import Study
 from cvrunner.splits.members import fold_roles
+from cvrunner.splits.shares import with_share
 
 
 @dataclass(frozen=True)
@@ -51,14 +53,26 @@ class PlannedFold:
     roles: np.ndarray  # (members, units)
     fits: list[dict[str, str]]  # for each member, each arm's name to the key of its fit
     searches: dict[str, str]  # the same for the arms that search
+    training_groups: int
+    share: float = 1  # of the fold's training groups
+    site: str | None = None  # that it holds out, under `leave_one_out`
 
     @property
     def title(self) -> str:
-        return f"aggregators of repeat {self.repeat} fold {self.fold}"
+        return f"aggregators of repeat {self.repeat} fold {self.fold}{_at(self.share)}"
 
     @property
     def fit_keys(self) -> frozenset[str]:
         return frozenset(key for member in self.fits for key in member.values())
+
+
+def _at(share: float) -> str:
+    return "" if share == 1 else f" at a share of {share:g}"
+
+
+def curve_shares(config: Config) -> list[float]:
+    """Apart from the whole, which the study's own folds give."""
+    return sorted(set(config.learning_curve) - {1})
 
 
 def member_patients(roles: np.ndarray, arm: Arm) -> tuple[np.ndarray, np.ndarray]:
@@ -78,10 +92,10 @@ def count_fits(splits: pd.DataFrame, arms: Sequence[Arm]) -> int:
 
 
 def as_split(config: Config, design: Design, splits: pd.DataFrame) -> Config:
-    """With the numbers of folds that there really are, which a user's own file decides."""
+    """With the numbers of folds that there really are, which a user's own file or sites decide."""
     counts = splits[["repeat", "fold", "inner"]].nunique().tolist()
     found = dict(zip(("repeats", "folds", "inner_folds"), counts, strict=True))
-    return config.model_copy(update=found) if design == "cv" and config.splits else config
+    return config.model_copy(update=found) if design == "cv" and (config.splits or config.leave_one_out) else config
 
 
 class Plan:
@@ -106,56 +120,91 @@ class Plan:
 
         self.fits: dict[str, PlannedFit] = {}
         self.searches: dict[str, PlannedSearch] = {}
-        self.folds = [self._add_fold(repeat, fold, roles) for (repeat, fold), roles in fold_roles(splits).items()]
+        roles = fold_roles(splits)
+        self.folds = [self._add_fold(*place, own) for place, own in roles.items()]
+        self.curve_folds = [
+            self._add_fold(repeat, fold, with_share(own, self.units, share, [self.config.seed, repeat]), share)
+            for share in curve_shares(self.config)
+            for (repeat, fold), own in roles.items()
+        ]
 
-    def _add_fold(self, repeat: int, fold: int, roles: np.ndarray) -> PlannedFold:
-        searches = {arm.name: self._add_search(arm, roles[0], repeat, fold) for arm in self.arms if arm.search}
+    @property
+    def all_folds(self) -> list[PlannedFold]:
+        """Each once: in a small cohort, two shares may keep the same groups."""
+        return list({fold.name: fold for fold in [*self.curve_folds, *self.folds]}.values())
+
+    def precision_of(self, arm: Arm) -> str:
+        return arm.settings.precision_under(self.precision)
+
+    def _add_fold(self, repeat: int, fold: int, roles: np.ndarray, share: float = 1) -> PlannedFold:
+        place = f"repeat {repeat} fold {fold}{_at(share)}"
+        searches = {arm.name: self._add_search(arm, roles[0], place) for arm in self.arms if arm.search}
+        wanted = self.config.keep_weights
+        keep = share == 1 and (wanted == "all" or (wanted == "first_repeat" and repeat == 0))
         keys = [
             {
-                arm.name: self._add_fit(arm, member, repeat, f"{fold}.{inner}", searches.get(arm.name))
+                arm.name: self._add_fit(
+                    arm, member, keep, f"repeat {repeat} member {fold}.{inner}{_at(share)}", searches.get(arm.name)
+                )
                 for arm in self.arms
             }
             for inner, member in enumerate(roles)
         ]
-        name = f"r{repeat}-f{fold}-{fingerprint(self._aggregation(), self.data, roles.tolist(), keys)}"
-        return PlannedFold(name, repeat, fold, roles, keys, searches)
+        name = f"r{repeat}-f{fold}-{fingerprint(self._aggregation, self.data, roles.tolist(), keys)}"
+        groups = self.units["group"][(roles == "train").any(axis=0)].nunique()
+        site = self.splits["site"].to_numpy()[(roles[0] == "test").argmax()] if self.config.leave_one_out else None
+        return PlannedFold(name, repeat, fold, roles, keys, searches, groups, share, site)
 
+    @cached_property
     def _aggregation(self) -> list[object]:
         """All that decides a fold's result, apart from its patients and its fits."""
         # A version of 1 stays out, as in the names of stored folds.
         rules = [
             rule.name if rule.traits.version == 1 else (rule.name, rule.traits.version) for rule in self.study.rules
         ]
-        settings = [AGGREGATION_VERSION, list(self.backbones), rules, self.config.select, self.config.seed]
+        settings = [AGGREGATION_VERSION, self.study.lineup.arms, rules, self.config.select, self.config.seed]
         if len(set(map(natural_value, self.magnifications))) < len(self.magnifications):
             settings.append(self.magnifications)  # a stored fold may hold S1 and S01 in the other order
         if "unit" in self.units:
             settings.append(self.units["unit"].tolist())  # its table names them
-        return settings
+        config = self.config
+        if_any = {
+            "columns": {name: table.to_json(double_precision=15) for name, table in self.study.columns.items()},
+            "classes": self._classes(),
+            "affine": config.calibration == "affine",
+            "operating_point": config.operating_point and config.operating_point.target,
+            "top_k": "top_k" in config.methods and config.top_k,
+        }
+        return settings + [each for each in if_any.items() if each[1]]
+
+    def _classes(self) -> list[object]:
+        """Several name the columns of what is stored. Two stay out, as in the keys of stored runs."""
+        return [] if self.outcome.is_binary else [self.outcome.classes]
 
     def _key(self, arm: Arm, train: np.ndarray, judges: np.ndarray, *search: object) -> str:
-        network = self.backbones[arm.name].key(self.precision)
+        network = self.backbones[arm.name].key(self.precision_of(arm))
         patients = (self._contents[mask[self._contents.index]].tolist() for mask in (train, judges))
-        return fingerprint(network, arm.learner.identity(arm.recipe, self.config.seed), *patients, *search)
+        return fingerprint(
+            network, arm.learner.identity(arm.recipe, self.config.seed), *patients, *search, *self._classes()
+        )
 
-    def _add_search(self, arm: Arm, roles: np.ndarray, repeat: int, fold: int) -> str:
+    def _add_search(self, arm: Arm, roles: np.ndarray, place: str) -> str:
         """On the fold's first member, which never meets the fold's held-out patients."""
         assert arm.search
         (train, stop), judges = member_patients(roles, arm), roles == "validation"
         # A searched strength scales the augmentation as it is set.
         block = arm.search.model_dump(exclude_none=True), self.config.seed, arm.settings.augmentation(1.0)
         key = self._key(arm, train, judges, block)
-        title = f"search of {arm.name} repeat {repeat} fold {fold}"
+        title = f"search of {arm.name} {place}"
         self.searches.setdefault(key, PlannedSearch(key, PlannedFit(key, title, arm, train, stop, judges, False)))
         return key
 
-    def _add_fit(self, arm: Arm, roles: np.ndarray, repeat: int, member: str, search: str | None) -> str:
+    def _add_fit(self, arm: Arm, roles: np.ndarray, keep: bool, place: str, search: str | None) -> str:
         train, stop = member_patients(roles, arm)
         key = self._key(arm, train, stop, *filter(None, [search]))
-        keep = self.config.keep_weights == "all" or (self.config.keep_weights == "first_repeat" and repeat == 0)
         # Only a fixed split's attention networks read in-sample logits.
         scored = ~train | (self.study.design == "fixed-split")
-        title = f"{arm.name} repeat {repeat} member {member}"
+        title = f"{arm.name} {place}"
         self.fits.setdefault(key, PlannedFit(key, title, arm, train, stop, scored, keep, search))
         return key
 

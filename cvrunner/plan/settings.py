@@ -8,10 +8,13 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, mod
 
 from cvrunner.core.errors import InputError
 
+
+def as_list(value: Any) -> list | tuple:
+    return [] if value is None else value if isinstance(value, list | tuple) else [value]
+
+
 AnyCase = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
-OneOrMore = BeforeValidator(
-    lambda value: [] if value is None else value if isinstance(value, list | tuple) else [value]
-)
+OneOrMore = BeforeValidator(as_list)
 AsText = BeforeValidator(lambda value: value if value is None else str(value))
 # Path's own method fails on a name such as `~$table.csv`.
 HomePath = Annotated[Path, AfterValidator(lambda path: Path(os.path.expanduser(path)))]  # noqa: PTH111

@@ -4,18 +4,24 @@ from dataclasses import dataclass, replace
 
 import pandas as pd
 
-from cvrunner.aggregation.rules import rules_named
-from cvrunner.aggregation.rules.interface import Rule, series_of
+from cvrunner.aggregation.lineup import Lineup
+from cvrunner.aggregation.rules import rules_named, usual_methods
+from cvrunner.aggregation.rules.interface import Rule
 from cvrunner.cohort.cohort import Cohort
+from cvrunner.cohort.covariates import typed
 from cvrunner.cohort.sheets import column_name
 from cvrunner.core.design import Design
 from cvrunner.core.errors import InputError
-from cvrunner.core.series import SELECTED, Pair, Series, find_series
-from cvrunner.plan.arms import Arm, arms_of
+from cvrunner.core.outcome import Outcome
+from cvrunner.core.phrases import some
+from cvrunner.core.series import Pair, Series, find_series
+from cvrunner.plan.arm_settings import arms_of, ignored_keys
+from cvrunner.plan.arms import Arm
 from cvrunner.plan.config import Config
 from cvrunner.plan.data import configured_cohort, opening_of
 from cvrunner.splits.cross_validation import CrossValidation
 from cvrunner.splits.fixed_split import FixedSplit
+from cvrunner.splits.leave_one_out import LeaveOneOut
 from cvrunner.splits.members import Scheme
 from cvrunner.splits.own import OwnSplits
 from cvrunner.splits.own.files import SplitFiles
@@ -30,10 +36,17 @@ class Study:
     config: Config
     cohort: Cohort
     scheme: Scheme
-    arms: list[Arm]
+    arms: list[Arm]  # those that have images
+    columns: dict[str, pd.DataFrame]  # of the arms that have them; one row a unit
+    lineup: Lineup  # of all arms
     rules: list[Rule]
-    primary: str
     declared: list[Pair]
+    warnings: list[str]  # about the settings
+
+    @property
+    def users_modules(self) -> frozenset[str]:
+        """Those that a task must carry to run the rules."""
+        return frozenset(rule.module for rule in self.rules if rule.module)
 
 
 def prepare(design: Design, config: Config, cohort: Cohort | None = None) -> Study:
@@ -45,11 +58,15 @@ def prepare(design: Design, config: Config, cohort: Cohort | None = None) -> Stu
         cohort = replace(cohort, notes=[*cohort.notes, *scheme.check(cohort.units, cohort.outcome)])
     except InputError as error:
         raise InputError("\n".join([str(error), *cohort.notes])) from None
-    arms, rules = arms_of(config), rules_named(config.methods)
-    selected = config.select == "validation" and len(arms) > 1
-    primary = SELECTED[0] if selected else arms[0].name
-    series = series_of([arm.name for arm in arms], rules, selected)
-    return Study(design, config, cohort, scheme, arms, rules, primary, _declared_pairs(config, series, primary))
+    _require_keys_of_outcome(config, cohort.outcome)
+    arms, rules, columns = arms_of(config), _rules(config, cohort.outcome), _columns(config, cohort)
+    with_images = [arm.name for arm in arms]
+    names = [arm.name for arm in config.arms] or with_images
+    without_images = [name for name in names if name not in with_images]
+    lineup = Lineup(names, list(columns), without_images, config.select == "validation")
+    declared = _declared_pairs(config, lineup.series(rules), lineup.primary)
+    config = config.model_copy(update={"methods": [rule.name for rule in rules]})
+    return Study(design, config, cohort, scheme, arms, columns, lineup, rules, declared, ignored_keys(config, arms))
 
 
 def split_cohort(study: Study, audited: Cohort) -> pd.DataFrame:
@@ -64,6 +81,12 @@ def split_cohort(study: Study, audited: Cohort) -> pd.DataFrame:
 
 def _scheme(design: Design, config: Config, cohort: Cohort) -> Scheme:
     fixed = FixedSplit(config.train_fraction, config.validation_fraction, config.seed)
+    if config.leave_one_out:
+        if design != "cv" or not cohort.site_column:
+            raise InputError(
+                "--leave-one-out belongs to cv, and names a column of sites, not the patient or the group."
+            )
+        return LeaveOneOut(config.inner_folds, config.seed)
     if config.splits:
         fold_column = config.fold_column and column_name(config.fold_column)
         files = SplitFiles(config.splits, fold_column, opening_of(config, "splits_sheet"))
@@ -71,6 +94,34 @@ def _scheme(design: Design, config: Config, cohort: Cohort) -> Scheme:
         names = Names(cohort.images, patient, image, list(map(column_name, config.unit)))
         return OwnSplits(files, names, design, config.inner_folds, fixed)
     return CrossValidation(config.folds, config.repeats, config.inner_folds, config.seed) if design == "cv" else fixed
+
+
+def _require_keys_of_outcome(config: Config, outcome: Outcome) -> None:
+    for key in ("operating_point", "prevalence"):
+        if getattr(config, key) and not outcome.is_binary:
+            raise InputError(f"`{key}` is for two classes, and this outcome has {len(outcome.classes)}.")
+    if config.primary_metric == "rps" and outcome.kind != "ordinal":
+        raise InputError("`primary_metric: rps` needs an ordinal outcome of three or more grades.")
+
+
+def _rules(config: Config, outcome: Outcome) -> list[Rule]:
+    ours = config.methods if "methods" in config.model_fields_set else usual_methods(outcome.kind)
+    rules = rules_named(list(dict.fromkeys([*ours, *(rule.name for rule in config.rules)])), config.rules, config.top_k)
+    if unsuited := [rule.name for rule in rules if outcome.kind not in rule.outcomes]:
+        raise InputError(f"These methods have no meaning with --outcome {outcome.kind}: {some(unsuited)}.")
+    return rules
+
+
+def _columns(config: Config, cohort: Cohort) -> dict[str, pd.DataFrame]:
+    return {
+        arm.name: typed(
+            cohort.patient_columns,
+            list(dict.fromkeys(map(column_name, arm.columns))),
+            list(map(column_name, arm.categorical)),
+        )
+        for arm in config.arms
+        if arm.columns
+    }
 
 
 def _declared_pairs(config: Config, series: list[Series], primary: str) -> list[Pair]:

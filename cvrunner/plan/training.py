@@ -5,13 +5,13 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationError, model_serializer, model_validator
 
+from cvrunner.core.series import PAIR, SELECTED
 from cvrunner.models.backbone import BackboneOptions
-from cvrunner.plan.settings import AnyCase, AsText, Block, HomePath, Settings, Words, located
+from cvrunner.plan.settings import AnyCase, AsText, Block, HomePath, OneOrMore, Settings, Words, located
 
 MAX_COLUMNS = 200
 
-OfEachColour = BeforeValidator(lambda value: [value] * 3 if isinstance(value, int | float) else value)
-Colours = Annotated[list[float], Field(min_length=3, max_length=3), OfEachColour]
+Colours = Annotated[list[float], Field(min_length=1, max_length=3), OneOrMore]
 Spelt = BeforeValidator(lambda value: re.sub("[ -]", "_", value.strip().lower()) if isinstance(value, str) else value)
 
 
@@ -76,12 +76,6 @@ class Normalisation(Block):
     mean: Colours
     std: Colours
 
-    @model_validator(mode="after")
-    def _is_of_unit_pixels(self) -> Self:
-        if not all(0 <= mean <= 1 for mean in self.mean) or not all(0 < std <= 1 for std in self.std):
-            raise ValueError("normalisation is of pixels from 0 to 1, and std is above 0; divide 0 to 255 by 255")
-        return self
-
 
 class Training(Settings):
     """docs/configuration.md explains each key."""
@@ -123,6 +117,9 @@ class Training(Settings):
     def learner_name(self) -> str:
         return self.learner or ("probe" if self.frozen else "mil" if self.features else "finetune")
 
+    def precision_under(self, run_precision: str) -> str:
+        return run_precision if self.precision == "auto" else self.precision
+
     @property
     def backbone_options(self) -> BackboneOptions:
         normalisation = self.normalisation and (self.normalisation.mean, self.normalisation.std)
@@ -140,6 +137,8 @@ class Training(Settings):
 def _plain_name(name: str) -> str:
     if not re.fullmatch(r"[^/:\x00-\x1f]{1,100}", name):
         raise ValueError(f"an arm's name has 1 to 100 characters, and neither / nor : (got {name[:80]!r})")
+    if name in (PAIR, *SELECTED):
+        raise ValueError(f"the tables use the name '{name}' for themselves; give the arm another")
     return name
 
 
@@ -163,4 +162,6 @@ class ArmSettings(Block, Training):
     def _has_one_input(self) -> Self:
         if self.backbone and self.features:
             raise ValueError(f"the arm {self.name} has both a backbone and features; give it one")
+        if strays := {name.lower() for name in self.categorical} - {name.lower() for name in self.columns}:
+            raise ValueError(f"the arm {self.name} calls {min(strays)} categorical, but lacks it among its columns")
         return self

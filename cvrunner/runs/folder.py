@@ -1,5 +1,6 @@
 """A run's finished results, and the form in which each is stored."""
 
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -9,11 +10,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from pydantic import ValidationError
-from safetensors.numpy import load, save
 
 from cvrunner.aggregation.aggregators import Aggregators
-from cvrunner.aggregation.evidence import Parameters
 from cvrunner.aggregation.fold_result import FoldResult
+from cvrunner.cohort.cohort import Cohort
 from cvrunner.core.errors import InputError
 from cvrunner.core.formats import as_json, as_parquet, from_json, from_parquet, table_files
 from cvrunner.core.outcome import Outcome
@@ -23,12 +23,14 @@ from cvrunner.core.store import Store
 from cvrunner.core.units import unit_columns
 from cvrunner.models.fit import FitResult
 from cvrunner.plan.config import STORED, explain
+from cvrunner.runs.fitted_files import packed, unpacked
 from cvrunner.runs.ownership import PATIENT_COLUMNS_FILE, PLAN_FILES, claim_run_folder, run_store
 from cvrunner.runs.record import FORMAT_VERSION, RunRecord
 from cvrunner.runs.scratch import Scratch
 from cvrunner.runs.upgrade import upgraded
 
 WEIGHTS = "weights.safetensors"
+ERROR_NAME = re.compile(r"errors/\d-(\d+)\.jpg")
 FOLD_FILES = ("patients.parquet", "images.parquet", "aggregators.safetensors", "fold.json")
 
 
@@ -100,19 +102,18 @@ class RunFolder:
     def duplicates(self) -> pd.DataFrame | None:
         return from_parquet(self.store.read("duplicates.parquet"))
 
-    def write_cohort(self, images: pd.DataFrame, splits: pd.DataFrame, duplicates: pd.DataFrame) -> None:
-        self.store.write_all(table_files("splits", splits) | table_files("duplicates", duplicates))
-        self.store.write("images.parquet", as_parquet(images))
+    def patient_columns(self) -> pd.DataFrame | None:
+        return from_parquet(self.store.read(PATIENT_COLUMNS_FILE))
 
-    def write_patient_columns(self, columns: pd.DataFrame | None) -> None:
-        if columns is None:
+    def write_cohort(self, cohort: Cohort, splits: pd.DataFrame, duplicates: pd.DataFrame) -> None:
+        self.store.write_all(table_files("splits", splits) | table_files("duplicates", duplicates))
+        self.store.write("images.parquet", as_parquet(cohort.images))
+        if cohort.patient_columns is None:
             self.store.remove(PATIENT_COLUMNS_FILE)
         else:
-            self.store.write(PATIENT_COLUMNS_FILE, as_parquet(columns))
+            self.store.write(PATIENT_COLUMNS_FILE, as_parquet(cohort.patient_columns))
 
-    def write_plan(
-        self, record: RunRecord, images: pd.DataFrame, splits: pd.DataFrame, duplicates: pd.DataFrame
-    ) -> None:
+    def write_plan(self, record: RunRecord, cohort: Cohort, splits: pd.DataFrame, duplicates: pd.DataFrame) -> None:
         """A report of other settings moves to `earlier/`: it is neither lost nor taken for this plan's."""
         previous = self.record()
         if previous and previous.identity != record.identity and (written := self.report.owned(self.report.names())):
@@ -121,7 +122,7 @@ class RunFolder:
             for name in (*self.store.owned(PLAN_FILES), *(f"report/{name}" for name in written)):
                 earlier.write(name, self.store.read(name) or b"")
             self.report.clear()
-        self.write_cohort(images, splits, duplicates)
+        self.write_cohort(cohort, splits, duplicates)
         self.store.write("run.json", as_json(record.model_dump(mode="json")))
 
     def has_started(self, key: str) -> bool:
@@ -193,22 +194,10 @@ class RunFolder:
 
     def save_fold(self, name: str, result: FoldResult, units: pd.DataFrame, logits: str) -> None:
         """`logits` is a fingerprint of the logits that the fold was fitted on."""
-        fitted = result.aggregators
-        arrays = {
-            f"{backbone}/{method}/{key}": array
-            for (backbone, method), parameters in fitted.parameters.items()
-            for key, array in parameters.items()
-        }
-        facts = {
-            "primary": fitted.primary,
-            "secondary": fitted.secondary,
-            "temperatures": fitted.temperatures,
-            "magnification_weights": {key: row.tolist() for key, row in fitted.magnification_weights.items()},
-            "logits": logits,
-        }
+        facts, arrays = packed(result.aggregators)
         rows = result.patients["patient"]
         named = result.patients.assign(**{name: units[name].to_numpy()[rows] for name in unit_columns(units)})
-        contents = as_parquet(named), as_parquet(result.images), save(arrays), as_json(facts)
+        contents = as_parquet(named), as_parquet(result.images), arrays, as_json(facts | {"logits": logits})
         write_sealed(self._fold(name), dict(zip(FOLD_FILES, contents, strict=True)))
 
     def fold_facts(self, name: str) -> dict[str, Any] | None:
@@ -217,13 +206,8 @@ class RunFolder:
 
     def aggregators(self, name: str, series: list[Series], outcome: Outcome) -> Aggregators:
         """Of a fold that is whole, for these series."""
-        facts = from_json(self._fold(name).read("fold.json"))
-        parameters: dict[Series, Parameters] = {each: {} for each in series}
-        for key, array in load(self._fold(name).read("aggregators.safetensors") or b"").items():
-            backbone, method, parameter = key.rsplit("/", 2)
-            parameters[backbone, method][parameter] = array
-        weights = {backbone: np.array(row) for backbone, row in facts["magnification_weights"].items()}
-        return Aggregators(outcome, facts["temperatures"], weights, facts["primary"], facts["secondary"], parameters)
+        fold = self._fold(name)
+        return unpacked(from_json(fold.read("fold.json")), fold.read("aggregators.safetensors") or b"", series, outcome)
 
     def fold_tables(self, name: str) -> tuple[pd.DataFrame, pd.DataFrame]:
         """The patient probabilities and image predictions of a fold that is whole."""
@@ -233,3 +217,8 @@ class RunFolder:
 
 def example_name(label: int, magnification: int) -> str:
     return f"{label}-{magnification}.jpg"
+
+
+def error_name(rank: int, image: int) -> str:
+    """`image` is a row of the cohort."""
+    return f"errors/{rank}-{image}.jpg"

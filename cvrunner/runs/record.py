@@ -5,6 +5,7 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict
 
+from cvrunner.aggregation.lineup import Lineup
 from cvrunner.aggregation.rules.interface import Traits
 from cvrunner.cohort.left_out import LeftOut
 from cvrunner.cohort.sheets import column_name
@@ -13,9 +14,10 @@ from cvrunner.core.outcome import Kind, Outcome
 from cvrunner.core.series import Pair, Series
 from cvrunner.models.backbone import Backbone
 from cvrunner.plan.config import Config
+from cvrunner.plan.training import Training
 from cvrunner.sources.scaling import Scale
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 class Recorded(BaseModel):
@@ -26,6 +28,7 @@ class FindingRecord(Recorded):
     check: str
     found: bool
     text: str
+    checked: bool = True
 
 
 class ArmRecord(Recorded):
@@ -34,6 +37,7 @@ class ArmRecord(Recorded):
     frozen: bool  # whether its fits see features, and not pixels
     columns: list[str] = []  # of the cohort's tables. An arm that has only these is not among `backbones`
     bags: bool = False  # whether its features came from files
+    settings: Training | None = None  # as they were settled; see `settings_of`
 
 
 class FoldRecord(Recorded):
@@ -42,6 +46,7 @@ class FoldRecord(Recorded):
     fold: int
     fits: list[dict[str, str]]  # for each member, each arm's name to the key of its fit
     searches: dict[str, str] = {}
+    training_groups: int | None = None
     share: float = 1  # of its training groups; less only on a learning curve
     site: str | None = None  # the one that it holds out, under `leave_one_out`
 
@@ -85,6 +90,19 @@ class RunRecord(Recorded):
     def primary_metric(self) -> str:
         """What the verdicts rest on."""
         return self.config.primary_metric or ("rps" if self.kind == "ordinal" else "brier")
+
+    @property
+    def lineup(self) -> Lineup:
+        with_columns = [name for name, arm in self.arms.items() if arm.columns]
+        without_images = [name for name in self.arms if name not in self.backbones]
+        return Lineup(list(self.arms), with_columns, without_images, self.config.select == "validation")
+
+    def settings_of(self, arm: str) -> Training:
+        """What it trained with: its own keys, the config's, and the defaults of its learner and its model."""
+        return self.arms[arm].settings or self.config
+
+    def precision_of(self, arm: str) -> str:
+        return self.settings_of(arm).precision_under(self.precision)
 
     @property
     def scale(self) -> Scale:

@@ -1,19 +1,21 @@
 """Reads a finished run back from its folder."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from cvrunner.cohort.cohort import data_fingerprint
 from cvrunner.core.errors import InputError
 from cvrunner.core.natural_order import naturally_sorted
+from cvrunner.core.outcome import Outcome
 from cvrunner.core.phrases import some
 from cvrunner.core.units import unit_columns, units_of
 from cvrunner.evaluation.aligned import PATIENT_COLUMNS
-from cvrunner.runs.folder import RunFolder, example_name
-from cvrunner.runs.record import RunRecord
+from cvrunner.runs.folder import ERROR_NAME, RunFolder, example_name
+from cvrunner.runs.record import FoldRecord, RunRecord
 from cvrunner.runs.upgrade import with_sites_not_called_unit
 
 
@@ -24,7 +26,7 @@ class StoredRun:
     splits: pd.DataFrame
     probabilities: pd.DataFrame  # PATIENT_COLUMNS and role
     image_predictions: pd.DataFrame  # repeat, fold, and the columns of a fold's images.parquet
-    temperatures: pd.DataFrame  # repeat, fold, backbone, temperature, rank (primary, secondary or blank)
+    temperatures: pd.DataFrame  # repeat, fold, backbone, temperature, rank (primary, secondary or blank), any intercept
     magnification_weights: pd.DataFrame  # repeat, fold, backbone, magnification, weight
     fits: dict[str, dict[str, Any]]  # the fit.json of each fit that still has one
     examples: dict[tuple[int, str], bytes]  # JPEGs, by label and magnification
@@ -34,6 +36,7 @@ class StoredRun:
     thresholds: pd.DataFrame = field(default_factory=pd.DataFrame)  # repeat, fold, backbone, method, threshold
     # The held-out probabilities at each share of a learning curve: those columns, share and training_groups
     curve: pd.DataFrame = field(default_factory=pd.DataFrame)
+    errors: dict[int, bytes] = field(default_factory=dict)  # JPEGs, by their row of `images`; the worst first
 
     @property
     def search_space(self) -> dict[str, tuple[str, list[float]]]:
@@ -41,7 +44,7 @@ class StoredRun:
         return {name: values for arm in self.record.arms for name, values in self.search_space_of(arm).items()}
 
     def search_space_of(self, arm: str) -> dict[str, tuple[str, list[float]]]:
-        search = self.record.config.of_arm(arm).search
+        search = self.record.settings_of(arm).search
         return search.space if search and arm in self.record.folds[0].searches else {}
 
     @property
@@ -54,7 +57,7 @@ class StoredRun:
         return self.magnifications if len(self.magnifications) > 1 else []
 
     def fits_of(self, backbone: str) -> list[dict[str, Any]]:
-        keys = dict.fromkeys(member[backbone] for fold in self.record.folds for member in fold.fits)
+        keys = dict.fromkeys(member.get(backbone, "") for fold in self.record.folds for member in fold.fits)
         return [self.fits[key] for key in keys if key in self.fits]
 
     def patients(self, role: str) -> pd.DataFrame:
@@ -68,46 +71,89 @@ def read_run(folder: RunFolder) -> StoredRun:
     if images is None or splits is None or data_fingerprint(images) != record.data_fingerprint:
         raise InputError(f"{folder.path} has lost its images.parquet or splits.parquet. Repeat the run's command.")
     record, images = with_sites_not_called_unit(record, images)
-    magnifications, ids = naturally_sorted(images["magnification"]), unit_columns(images)
-    probabilities, predictions, temperatures, weights, trials, missing = [], [], [], [], [], []
-    for fold in record.folds:
-        place = {"repeat": fold.repeat, "fold": fold.fold}
-        searches = {backbone: folder.search(key) for backbone, key in fold.searches.items()}
-        if not (facts := folder.fold_facts(fold.name)) or not all(searches.values()):
-            missing.append(f"repeat {fold.repeat} fold {fold.fold}")
-            continue
-        trials += [place | {"backbone": name} | row for name, search in searches.items() for row in _trials(search)]
-        patient_rows, image_rows = folder.fold_tables(fold.name)
-        probabilities.append(patient_rows.assign(**place))
-        predictions.append(image_rows.assign(**place))
-        ranks = {facts["secondary"]: "secondary", facts["primary"]: "primary"}
-        for backbone, temperature in facts["temperatures"].items():
-            own = place | {"backbone": backbone}
-            temperatures.append(own | {"temperature": temperature, "rank": ranks.get(backbone, "")})
-            for name, weight in zip(magnifications, facts["magnification_weights"][backbone], strict=True):
-                weights.append(own | {"magnification": name, "weight": weight})
-    if missing:
-        raise InputError(
-            f"{folder.path} is not complete: {some(missing, 5)} unfinished or damaged. Repeat the run's command."
-        )
+    folds = [(fold, folder.fold_facts(fold.name) or {}) for fold in record.folds]
+    _require_complete(folder, [*folds, *((fold, folder.fold_facts(fold.name)) for fold in record.curve_folds)])
+    magnifications, units = naturally_sorted(images["magnification"]), units_of(images)
+    tables = {fold.name: folder.fold_tables(fold.name) for fold in record.folds}
+
+    def stacked(rows: Callable[[FoldRecord, dict[str, Any]], Any]) -> pd.DataFrame:
+        """Each fold's rows, after its repeat and number."""
+        each = [pd.DataFrame(rows(fold, facts)).assign(repeat=fold.repeat, fold=fold.fold) for fold, facts in folds]
+        table = pd.concat(each, ignore_index=True)
+        return table[["repeat", "fold", *table.columns.drop(["repeat", "fold"])]]
+
     keys = dict.fromkeys(key for fold in record.folds for member in fold.fits for key in member.values())
-    examples = {
-        (label, name): folder.examples.read(example_name(label, position))
-        for label in range(len(record.classes))
-        for position, name in enumerate(magnifications)
-    }
     return StoredRun(
         record,
         images,
         splits,
-        pd.concat(probabilities, ignore_index=True).merge(units_of(images), on=ids, how="left"),
-        pd.concat(predictions, ignore_index=True),
-        pd.DataFrame(temperatures),
-        pd.DataFrame(weights),
+        stacked(lambda fold, _: tables[fold.name][0]).merge(units, on=unit_columns(units), how="left"),
+        stacked(lambda fold, _: tables[fold.name][1]),
+        stacked(lambda _, facts: _calibration(facts, record.outcome)),
+        stacked(lambda _, facts: _weights(facts, magnifications)),
         {key: facts for key in keys if (facts := folder.fit_facts(key))},
-        {place: picture for place, picture in examples.items() if picture},
-        pd.DataFrame(trials),
+        _examples(folder, len(record.classes), magnifications),
+        stacked(
+            lambda fold, _: [
+                {"backbone": arm} | row for arm, key in fold.searches.items() for row in _trials(folder.search(key))
+            ]
+        ),
+        folder.patient_columns(),
+        stacked(
+            lambda _, facts: pd.DataFrame(facts.get("thresholds", []), columns=["backbone", "method", "threshold"])
+        ),
+        _curve(folder, record, units),
+        _errors(folder),
     )
+
+
+def _require_complete(folder: RunFolder, folds: list[tuple[FoldRecord, Any]]) -> None:
+    lacking = [fold for fold, facts in folds if not facts or not all(map(folder.search, fold.searches.values()))]
+    if missing := dict.fromkeys(f"repeat {fold.repeat} fold {fold.fold}" for fold in lacking):
+        raise InputError(
+            f"{folder.path} is not complete: {some(missing, 5)} unfinished or damaged. Repeat the run's command."
+        )
+
+
+def _calibration(facts: dict[str, Any], outcome: Outcome) -> Iterator[dict[str, Any]]:
+    ranks, intercepts = {facts["secondary"]: "secondary", facts["primary"]: "primary"}, facts.get("intercepts")
+    for arm, temperature in facts["temperatures"].items():
+        row = {"backbone": arm, "temperature": temperature, "rank": ranks.get(arm, "")}
+        yield row | (
+            outcome.columns("intercept", np.array(intercepts.get(arm, [0.0] * outcome.width))) if intercepts else {}
+        )
+
+
+def _weights(facts: dict[str, Any], magnifications: list[str]) -> Iterator[dict[str, Any]]:
+    for arm, weights in facts["magnification_weights"].items():
+        for name, weight in zip(magnifications, weights, strict=True):
+            yield {"backbone": arm, "magnification": name, "weight": weight}
+
+
+def _curve(folder: RunFolder, record: RunRecord, units: pd.DataFrame) -> pd.DataFrame:
+    if not record.config.learning_curve:
+        return pd.DataFrame()
+    tables = [
+        folder.fold_tables(fold.name)[0]
+        .query("role == 'test'")
+        .assign(**fold.model_dump(include={"repeat", "fold", "share", "training_groups"}))
+        for fold in [*record.curve_folds, *record.folds]
+    ]
+    return pd.concat(tables, ignore_index=True).drop(columns="role").merge(units, on=unit_columns(units), how="left")
+
+
+def _examples(folder: RunFolder, classes: int, magnifications: list[str]) -> dict[tuple[int, str], bytes]:
+    return {
+        (label, name): picture
+        for label in range(classes)
+        for position, name in enumerate(magnifications)
+        if (picture := folder.examples.read(example_name(label, position)))
+    }
+
+
+def _errors(folder: RunFolder) -> dict[int, bytes]:
+    found = filter(None, (ERROR_NAME.fullmatch(name) for name in folder.examples.names()))
+    return {int(name[1]): picture for name in found if (picture := folder.examples.read(name[0]))}
 
 
 def _trials(search: Any) -> Iterator[dict[str, Any]]:

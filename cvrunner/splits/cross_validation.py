@@ -8,7 +8,7 @@ import pandas as pd
 from sklearn.model_selection import StratifiedGroupKFold
 
 from cvrunner.core.outcome import Outcome
-from cvrunner.splits.members import NEVER_HELD_OUT, TEST, block_column, members_table, require_blocks
+from cvrunner.splits.members import NEVER_HELD_OUT, TEST, Member, block_column, members_table, require_blocks
 
 
 @dataclass(frozen=True)
@@ -21,8 +21,7 @@ class CrossValidation:
     seed: int
 
     def check(self, units: pd.DataFrame, outcome: Outcome) -> list[str]:
-        require_blocks(units, outcome, self.folds, f"{self.folds} folds need", "Use fewer --folds.")
-        return []
+        return require_blocks(units, outcome, self.folds, f"{self.folds} folds need", "Use fewer --folds.")
 
     def split(self, units: pd.DataFrame, outcome: Outcome) -> pd.DataFrame:
         return nested(units, outcome, self.outer_folds(units, outcome), self.inner_folds, self.seed)
@@ -40,18 +39,27 @@ def nested(
     tables, folds = [], 1 + max(outer.max() for outer in repeats)
     for repeat, outer in enumerate(repeats):
         for fold in range(folds):
-            held_out = outer == fold
             if inner_folds == folds - 1:
-                inner = outer - (outer > fold)
+                tables += _members(outer == fold, outer - (outer > fold), (repeat, fold), inner_folds)
             else:
                 need = f"Once a fold is held out, {inner_folds} inner folds need"
-                dealt = ~held_out & (outer != NEVER_HELD_OUT)
-                require_blocks(units[dealt], outcome, inner_folds, need, "Use fewer --inner-folds.")
-                inner = np.full(len(units), -1)
-                inner[dealt] = _deal(units[dealt], inner_folds, [seed, repeat, fold + 1])
-            for member in range(inner_folds):
-                tables.append(((repeat, fold, member), np.where(held_out, TEST, inner == member)))
-    return members_table(units, outcome, tables)
+                tables += inner_members(units, outcome, outer, (repeat, fold), inner_folds, seed, need)
+    return members_table(units, tables)
+
+
+def inner_members(
+    units: pd.DataFrame, outcome: Outcome, outer: np.ndarray, place: tuple[int, int], count: int, seed: int, need: str
+) -> list[Member]:
+    """Deals the training units of the fold at `place`, its repeat and number, into inner folds."""
+    repeat, fold = place
+    dealt, inner = (outer != fold) & (outer != NEVER_HELD_OUT), np.full(len(units), -1)
+    require_blocks(units[dealt], outcome, count, need, "Use fewer --inner-folds.", least=2)
+    inner[dealt] = _deal(units[dealt], count, [seed, repeat, fold + 1])
+    return _members(outer == fold, inner, place, count)
+
+
+def _members(held_out: np.ndarray, inner: np.ndarray, place: tuple[int, int], count: int) -> list[Member]:
+    return [((*place, member), np.where(held_out, TEST, inner == member)) for member in range(count)]
 
 
 def _deal(units: pd.DataFrame, folds: int, entropy: list[int]) -> np.ndarray:

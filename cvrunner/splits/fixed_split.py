@@ -21,13 +21,12 @@ class FixedSplit:
     seed: int
 
     def check(self, units: pd.DataFrame, outcome: Outcome) -> list[str]:
-        require_blocks(units, outcome, 3, "Train, validation and test sets need", "")
-        return []
+        return require_blocks(units, outcome, 3, "Train, validation and test sets need", "")
 
     def split(self, units: pd.DataFrame, outcome: Outcome) -> pd.DataFrame:
         self.check(units, outcome)
         roles = self._fill(units, lambda count: _role_counts(count, self.train_fraction, self.validation_fraction))
-        return members_table(units, outcome, [((0, 0, 0), roles)])
+        return members_table(units, [((0, 0, 0), roles)])
 
     def with_validation(self, units: pd.DataFrame, outcome: Outcome) -> np.ndarray:
         """Parts a training set into train and validation, in the proportion of their fractions."""
@@ -53,7 +52,7 @@ class FixedSplit:
                 overflow = np.maximum(sizes[index] - np.maximum(room, 0), 0).sum(axis=1)
                 roles[index] = overflow.argmin()
                 room[roles[index]] -= sizes[index]
-            miss = ((room == targets).sum(), np.abs(room).sum())
+            miss = (((room == targets) & (targets > 0)).sum(), np.abs(room).sum())
             if miss < best_miss:
                 best, best_miss = roles, miss
             if miss == (0, 0):
@@ -62,6 +61,8 @@ class FixedSplit:
 
 
 def _role_counts(count: int, train_fraction: float, validation_fraction: float) -> tuple[int, int, int]:
+    if count < 3:  # it is better learnt and tested than validated
+        return 1, 0, count - 1
     # Halves round up; the epsilon keeps 0.7 × 45 from falling just under 31.5.
     train, validation = (int(count * fraction + 0.5 + 1e-9) for fraction in (train_fraction, validation_fraction))
     validation = min(max(validation, 1), count - 2)

@@ -10,11 +10,16 @@ import pandas as pd
 
 from cvrunner.core.errors import InputError
 from cvrunner.core.outcome import Outcome
-from cvrunner.core.phrases import counted
+from cvrunner.core.phrases import counted, some
 
 ROLES = np.array(["train", "validation", "test"])
 TRAIN, VALIDATION, TEST = range(3)
 NEVER_HELD_OUT = -1  # in place of a fold
+UNUSED = "unused"  # the role of a unit that a fold does without, as on a learning curve
+# With fewer groups, a class cannot train, validate and be tested at once.
+LEAST_BLOCKS = 3
+
+Member = tuple[tuple[int, int, int], np.ndarray]  # its repeat, fold and inner fold, and each unit's role
 
 
 class Scheme(Protocol):
@@ -31,30 +36,44 @@ def block_column(units: pd.DataFrame) -> str:
     return "site" if "site" in units else "group"
 
 
-def require_blocks(units: pd.DataFrame, outcome: Outcome, needed: int, need: str, advice: str) -> None:
-    block = block_column(units)
-    for label, name in enumerate(outcome.classes):
-        own = units[units["label"] == label]
-        if (found := own[block].nunique()) < needed:
-            if found < 2 or not advice:
-                patients = own["patient"].nunique()
-                advice = f"These hold {patients:,} patients." if patients >= needed else "This cohort is too small."
-            raise InputError(
-                f"{need} at least {needed} {block}s of each class, but '{name}' has {counted(found, block)}. {advice}"
-            )
+def require_blocks(
+    units: pd.DataFrame, outcome: Outcome, needed: int, need: str, advice: str, least: int = LEAST_BLOCKS
+) -> list[str]:
+    """For `needed` parts. Two classes must have `least` blocks each; the others may be rarer, and get a note."""
+    block, least = block_column(units), min(needed, least)
+    found = units.groupby("label")[block].nunique().reindex(range(len(outcome.classes)), fill_value=0)
+    if found.nlargest(2).min() < least:
+        label = found.nlargest(2).index[-1]
+        patients = units.loc[units["label"] == label, "patient"].nunique()
+        which = "each class" if outcome.is_binary else "two classes"
+        raise InputError(
+            f"{need} at least {least} {block}s of {which}, but '{outcome.classes[label]}' has "
+            f"{counted(found[label], block)}. "
+            + (f"These hold {patients:,} patients." if patients >= least else "This cohort is too small.")
+        )
+    if (total := units[block].nunique()) < needed or units["label"].value_counts().max() < needed:
+        raise InputError(
+            f"{need} at least {needed} {block}s, and as many patients of one class; there are {total:,}. {advice}"
+        )
+    if rare := [
+        f"'{outcome.classes[label]}' has {counted(count, block)}" for label, count in found.items() if count < needed
+    ]:
+        return [
+            f"Some classes have fewer {block}s than the {needed} parts of the split: {some(rare)}. Some fits never see "
+            "such a class, and some test sets lack it, so its results mean little. Consider joining it with another."
+        ]
+    return []
 
 
-def members_table(
-    units: pd.DataFrame, outcome: Outcome, members: list[tuple[tuple[int, int, int], np.ndarray]]
-) -> pd.DataFrame:
-    labels, classes = units["label"].to_numpy(), len(outcome.classes)
+def members_table(units: pd.DataFrame, members: list[Member]) -> pd.DataFrame:
     for (repeat, fold, _), roles in members:
-        counts = np.bincount(classes * roles + labels, minlength=len(ROLES) * classes).reshape(-1, classes)
-        for role, label in np.argwhere(counts == 0):
+        for role in np.flatnonzero(np.bincount(roles, minlength=len(ROLES)) == 0):
             raise InputError(
-                f"The groups are too few or too uneven: repeat {repeat}, fold {fold} has a {ROLES[role]} set with no "
-                f"'{outcome.classes[label]}' patient. Use fewer folds or smaller groups."
+                f"The groups are too few or too uneven: repeat {repeat}, fold {fold} has an empty {ROLES[role]} set. "
+                "Use fewer folds or smaller groups."
             )
+        if units["label"][roles != TEST].nunique() < 2:
+            raise InputError(f"Repeat {repeat}, fold {fold} leaves only one class to learn from. Use other folds.")
     places = np.repeat([place for place, _ in members], len(units), axis=0)
     rows = units.iloc[np.tile(np.arange(len(units)), len(members))]
     table = pd.concat([pd.DataFrame(places, columns=["repeat", "fold", "inner"]), rows.reset_index(drop=True)], axis=1)

@@ -38,7 +38,8 @@ def finished_work(run):
 def test_a_new_run_has_the_same_keys_and_probabilities(name):
     run = repeat_command(name, "new")
     then, now = (json.loads((folder / "run.json").read_text()) for folder in (PINNED / name, run.path))
-    assert (now["folds"], now["identity"]) == (then["folds"], then["identity"])
+    assert [{key: fold[key] for key in then["folds"][0]} for fold in now["folds"]] == then["folds"]
+    assert now["identity"] == then["identity"]
     expected = read_table(PINNED / name / "report/patients.csv")
     pd.testing.assert_frame_equal(read_table("new/report/patients.csv"), expected, atol=TOLERANCE)
 

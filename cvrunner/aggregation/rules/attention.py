@@ -18,6 +18,7 @@ def _attention(name: str, description: str, anchored: bool) -> Rule:
         apply=lambda e, fitted: network().apply_fitted(e, fitted)[0],
         fit=lambda fitting: network().fit(fitting),
         attends=lambda e, fitted: network().apply_fitted(e, fitted)[1],
+        outcomes=("binary",),
     )
 
 

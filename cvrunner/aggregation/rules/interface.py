@@ -1,13 +1,15 @@
 """What a way of turning a patient's images into one probability must offer."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, get_args
 
 import numpy as np
 
 from cvrunner.aggregation.evidence import Evidence, Fitting, Parameters
-from cvrunner.core.series import PAIR, SELECTED, Series
+from cvrunner.core.outcome import Kind
+
+EVERY_OUTCOME: tuple[Kind, ...] = get_args(Kind)
 
 
 @dataclass(frozen=True)
@@ -21,6 +23,7 @@ class Traits:
     must_beat_platt: bool = False
     # Its gap to `mean` grows and shrinks with the fitted temperature, which the paired tests must allow for.
     follows_temperature: bool = False
+    is_users: bool = False
 
     @property
     def moves_with_its_fit(self) -> bool:
@@ -41,12 +44,6 @@ class Rule:
     apply: Callable[[Evidence, Parameters], np.ndarray]  # (patients, width) probabilities
     fit: Callable[[Fitting], Parameters] = _fits_nothing
     attends: Callable[[Evidence, Parameters], np.ndarray] | None = None  # each image's share of its patient's score
-
-
-def series_of(arms: Sequence[str], rules: Sequence[Rule], selected: bool) -> list[Series]:
-    """The (backbone, method) of each column of results. `selected` adds the arms chosen inside each fold."""
-    several = len(arms) > 1
-    names = [*arms, *SELECTED] if selected and several else arms
-    each = [(name, rule.name) for name in names for rule in rules if rule.traits.uses == "each"]
-    joint = ("pair", "primary") if several else ("primary",)
-    return each + [(PAIR if several else arms[0], rule.name) for rule in rules if rule.traits.uses in joint]
+    outcomes: tuple[Kind, ...] = EVERY_OUTCOME  # for which it has a meaning
+    usual_for: tuple[Kind, ...] = EVERY_OUTCOME  # for which it runs when `methods` is not set
+    module: str | None = None  # of a user's rule, which a worker may not be able to import

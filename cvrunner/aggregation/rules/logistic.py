@@ -4,17 +4,18 @@ from collections.abc import Callable
 
 import numpy as np
 
-from cvrunner.aggregation.calibration import fit_logistic
+from cvrunner.aggregation.calibration import apply_logistic, fit_logistic
 from cvrunner.aggregation.evidence import Evidence, Fitting, Parameters
 from cvrunner.aggregation.rules.interface import Rule, Traits
 
 
 def _regression(name: str, traits: Traits, predictors: Callable[[Evidence], np.ndarray]) -> Rule:
     def fit(fitting: Fitting) -> Parameters:
-        return {"theta": fit_logistic(predictors(fitting.out_of_fold.evidence), fitting.out_of_fold.labels)}
+        e, labels = fitting.out_of_fold.evidence, fitting.out_of_fold.labels
+        return {"theta": fit_logistic(predictors(e), labels, e.outcome)}
 
     def apply(e: Evidence, fitted: Parameters) -> np.ndarray:
-        return e.outcome.probabilities((fitted["theta"][0] + predictors(e) @ fitted["theta"][1:])[:, None])
+        return apply_logistic(predictors(e), fitted["theta"], e.outcome)
 
     return Rule(name, traits, apply, fit)
 

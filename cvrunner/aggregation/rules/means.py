@@ -7,7 +7,9 @@ MEAN = Rule("mean", Traits("mean of the calibrated image probabilities"), lambda
 VOTE = Rule(
     "vote",
     Traits("smoothed share of the images called positive"),
-    lambda e, _: (e.bags.sum(e.outcome.targets(e.outcome.decisions(e.p))) + 0.5) / (e.bags.sizes + 1),
+    lambda e, _: (
+        (e.bags.sum(e.outcome.targets(e.outcome.decisions(e.p))) + 1 / len(e.outcome.classes)) / (e.bags.sizes + 1)
+    ),
 )
 
 CONFIDENCE = Rule(
@@ -21,7 +23,7 @@ ENTROPY = Rule(
 UNCALIBRATED = Rule(
     "mean_uncalibrated",
     Traits("mean without the temperature", follows_temperature=True),
-    lambda e, _: e.bags.mean(e.outcome.probabilities(e.logit * e.temperature)),
+    lambda e, _: e.bags.mean(e.outcome.probabilities((e.logit - e.intercept) * e.temperature)),
 )
 
 OF_LOGITS = Rule(

@@ -13,7 +13,7 @@ from cvrunner.models.feed import Feed
 from cvrunner.models.fit import EpochEnd, FitJob, FitResult, Trained, require_finite
 from cvrunner.models.learners.interface import Learner
 from cvrunner.models.networks import build, serialise, with_head
-from cvrunner.models.recipe import Recipe
+from cvrunner.models.recipe import ALWAYS_IN_KEY, Recipe
 from cvrunner.models.schedule import finished, kept_epoch
 from cvrunner.models.trainer import Trainer
 from cvrunner.sources.pixel_cache import PixelCache
@@ -28,6 +28,7 @@ class FineTune(Learner[PixelCache]):
     name = "finetune"
     description = "fine-tuned"
     reads = "pixels"
+    uses = (*ALWAYS_IN_KEY, "augmentation_strength")
     searchable = ("learning_rate", "weight_decay", "augmentation_strength")
 
     def fit(self, job: FitJob, items: PixelCache, start: bytes | None, gpu: bool) -> Iterator[EpochEnd | FitResult]:

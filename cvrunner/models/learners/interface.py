@@ -19,6 +19,8 @@ class Learner(ABC, Generic[Items]):
     name: ClassVar[str]  # in the config
     description: ClassVar[str]  # completes "The backbones were ..."
     reads: ClassVar[Literal["pixels", "features"]]
+    uses: ClassVar[tuple[str, ...]] = ()  # the training keys that it reads, apart from the backbone's
+    defaults: ClassVar[dict[str, object]] = {}  # its own, for keys that the user did not set
     searchable: ClassVar[tuple[str, ...]] = ()  # the keys of a `search` block that change its fits
     version: ClassVar[int] = 1  # raise it when a change alters logits
 

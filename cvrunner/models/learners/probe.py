@@ -4,9 +4,10 @@ from collections.abc import Iterator
 
 import numpy as np
 from safetensors.numpy import load, save
-from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import StandardScaler
 
+from cvrunner.core.outcome import MAX_CLASSES, Outcome
+from cvrunner.core.regression import fit_regression
 from cvrunner.models.backbone import Backbone
 from cvrunner.models.fit import Examples, FitJob, FitResult, Trained
 from cvrunner.models.learners.interface import Learner
@@ -19,10 +20,10 @@ class Probe(Learner[np.ndarray]):
     name = "probe"
     description = "frozen"
     reads = "features"
-    searchable = ("probe_c",)
+    uses = searchable = ("probe_c",)
 
     def fit(self, job: FitJob, items: np.ndarray, start: bytes | None, gpu: bool) -> Iterator[FitResult]:
-        yield fit_probe(items, job.train, job.recipe.probe_c)
+        yield fit_probe(items, job.train, job.recipe.probe_c, job.outcome)
 
     def predict(self, trained: Trained, items: np.ndarray, rows: np.ndarray, gpu: bool) -> np.ndarray:
         return _logits(items, trained.weights)[rows]
@@ -32,19 +33,21 @@ class Probe(Learner[np.ndarray]):
         return recipe.probe_c if self.version == 1 else (self.name, self.version, recipe.probe_c)
 
     def weight_bytes(self, backbone: Backbone) -> int:
-        return 8 * MOST_FEATURES
+        return 8 * MOST_FEATURES * MAX_CLASSES
 
 
-def fit_probe(features: np.ndarray, train: Examples, c: float) -> FitResult:
+def fit_probe(features: np.ndarray, train: Examples, c: float, outcome: Outcome) -> FitResult:
     seen = features[train.rows].astype(np.float64)
     scaler = StandardScaler(copy=False).fit(seen)
-    probe = LogisticRegression(C=c, max_iter=2000).fit(scaler.transform(seen), train.labels, train.weights)
-    weight = probe.coef_[0] / scaler.scale_
-    bias = probe.intercept_ - weight @ scaler.mean_
-    coefficients = save({"weight": weight, "bias": bias})
+    slopes, intercepts = fit_regression(scaler.transform(seen), train.labels, train.weights, c, outcome)
+    weight = np.ascontiguousarray(slopes.T / scaler.scale_)
+    bias = intercepts - [own @ scaler.mean_ for own in weight]
+    coefficients = save({"weight": weight[0] if outcome.is_binary else weight, "bias": bias})
     return FitResult(_logits(features, coefficients), coefficients)
 
 
 def _logits(features: np.ndarray, coefficients: bytes) -> np.ndarray:
     probe = load(coefficients)
-    return (np.einsum("ij,j->i", features, probe["weight"])[:, None] + probe["bias"]).astype(np.float32)
+    # A class at a time, which converts no more than a buffer of the features to double precision.
+    columns = [np.einsum("ij,j->i", features, own) for own in np.atleast_2d(probe["weight"])]
+    return (np.column_stack(columns) + probe["bias"]).astype(np.float32)

@@ -1,0 +1,57 @@
+"""Rules for a disease that shows in one image of many. Their classes must have an order."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from cvrunner.aggregation.evidence import Evidence
+from cvrunner.aggregation.rules.interface import Rule, Traits
+from cvrunner.core.outcome import Kind
+
+ORDERED: tuple[Kind, ...] = ("binary", "ordinal")
+USUAL_K = 3
+
+
+def _mean_of_top(e: Evidence, k: int) -> np.ndarray:
+    """Of the k images with the highest expected grade. Of two classes, that is the probability."""
+    grade = e.outcome.of_each_class(e.p) @ np.arange(len(e.outcome.classes))
+    order, sizes = np.lexsort((-grade, e.bags.patient)), e.bags.sizes[:, 0]
+    rank = np.empty(len(order), int)
+    rank[order] = np.arange(len(order)) - np.repeat(np.cumsum(sizes) - sizes, sizes)
+    return e.bags.mean(e.p, (rank < k)[:, None].astype(float))
+
+
+def _highest_of_independent(e: Evidence) -> np.ndarray:
+    """A patient is at most of a grade when each of the images is."""
+    at_most = e.outcome.of_each_class(e.p).cumsum(axis=1).clip(np.finfo(float).tiny, 1)
+    return np.diff(np.exp(e.bags.sum(np.log(at_most))), prepend=0)[:, -e.outcome.width :]
+
+
+def top_k(k: int) -> Rule:
+    """A fold stores its k, as if it had been fitted."""
+    return replace(
+        MAX,
+        name="top_k",
+        traits=Traits(f"mean of the {k} highest images", follows_temperature=True),
+        apply=lambda e, fitted: _mean_of_top(e, fitted["k"][0]),
+        fit=lambda _: {"k": np.array([k])},
+    )
+
+
+MAX = Rule(
+    "max",
+    Traits("the highest image", follows_temperature=True),
+    lambda e, _: _mean_of_top(e, 1),
+    outcomes=ORDERED,
+    usual_for=("ordinal",),
+)
+
+TOP_K = top_k(USUAL_K)
+
+NOISY_OR = Rule(
+    "noisy_or",
+    Traits("the chance that any image shows it, were the images independent", follows_temperature=True),
+    lambda e, _: _highest_of_independent(e),
+    outcomes=ORDERED,
+    usual_for=(),
+)

@@ -1,0 +1,126 @@
+"""Looks for what predicts the label without a look at the tissue."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from sklearn.model_selection import GroupKFold
+from sklearn.preprocessing import scale
+from sklearn.utils.class_weight import compute_sample_weight
+
+from cvrunner.aggregation.column_model import ColumnModel
+from cvrunner.audit.duplicates import Look
+from cvrunner.audit.finding import Finding
+from cvrunner.cohort.cohort import Cohort
+from cvrunner.cohort.covariates import typed
+from cvrunner.core.errors import InputError
+from cvrunner.core.outcome import Outcome
+from cvrunner.core.phrases import counted, some
+from cvrunner.core.regression import fit_regression
+from cvrunner.core.units import unit_columns, unit_noun, unit_numbers, units_of
+from cvrunner.evaluation.inference import auroc_interval
+
+FOLDS, COMMON_SIZES, MOST_COLUMNS = 5, 12, 200
+GIVES_AWAY = 0.95
+TOO_FEW = f"Not checked: that needs {FOLDS} groups of each of two classes."
+
+
+@dataclass(frozen=True)
+class Score:
+    auroc: float
+    low: float
+    high: float
+
+    def __str__(self) -> str:
+        return f"AUROC {self.auroc:.2f} ({self.low:.2f} to {self.high:.2f})"
+
+
+def shortcut_findings(cohort: Cohort, looks: list[Look]) -> Iterator[Finding]:
+    images = cohort.images
+    yield _of_images("Image size", _size_features(looks), cohort)
+    yield _of_images("Magnification mix", pd.get_dummies(images["magnification"]), cohort)
+    if site := cohort.site_column:
+        common = images[site].where(images[site].isin(images[site].value_counts().index[:MOST_COLUMNS]))
+        yield _of_images("Site", pd.get_dummies(common), cohort)
+    if cohort.patient_columns is not None:
+        yield _of_columns(cohort.patient_columns.drop(columns=unit_columns(images)), cohort)
+
+
+def _size_features(looks: list[Look]) -> pd.DataFrame:
+    sizes = pd.Series([look.size for look in looks])
+    common = {str(size): sizes == size for size in sizes.value_counts().index[:COMMON_SIZES]}
+    return pd.DataFrame(np.log(sizes.tolist()), columns=["width", "height"]).assign(**common)
+
+
+def _of_images(check: str, features: pd.DataFrame, cohort: Cohort) -> Finding:
+    """Of each patient's mean of these features."""
+    noun, means = unit_noun(cohort.images), features.astype(float).groupby(unit_numbers(cohort.images)).mean().round(9)
+    if (means.nunique() == 1).all():
+        return Finding(check, False, f"The same for every {noun}.")
+    if not (score := _held_out_score(means.to_numpy(), units_of(cohort.images), cohort.outcome)):
+        return Finding(check, False, TOO_FEW, checked=False)
+    if score.low > 0.5:
+        return Finding(
+            check, True, f"{check} alone predicts the label, with {noun} {score}. A model may learn that instead."
+        )
+    return Finding(check, False, f"No sign that it predicts the label: {noun} {score}.")
+
+
+def _of_columns(table: pd.DataFrame, cohort: Cohort) -> Finding:
+    check, units, scores = "Patient columns", units_of(cohort.images), {}
+    for name in table.columns[:MOST_COLUMNS]:
+        if (column := _usable(table, name)) is not None:
+            values = ColumnModel.of_encoding(column).encoded(column)
+            if not (score := _held_out_score(values, units, cohort.outcome)):
+                return Finding(check, False, TOO_FEW, checked=False)
+            scores[name] = score
+    ranked = sorted(scores.items(), key=lambda item: -item[1].auroc)
+    sentences = []
+    if giving := [f"`{name}`, {score}" for name, score in ranked if score.auroc >= GIVES_AWAY]:
+        sentences.append(
+            f"A column gives the label away: {some(giving, 5, '; ')}. If it was recorded with or after the diagnosis, "
+            "no arm should use it."
+        )
+    if telling := [f"`{name}`, {score}" for name, score in ranked if score.auroc < GIVES_AWAY and score.low > 0.5]:
+        sentences.append(
+            f"A column predicts the label by itself: {some(telling, 5, '; ')}. An arm with those "
+            "`columns` shows whether "
+            "the images add to it."
+        )
+    if not sentences and scores:
+        sentences.append(f"No sign that any of {counted(len(scores), 'column')} predicts the label.")
+    if others := [f"`{name}`" for name in table if name not in scores]:
+        sentences.append(
+            f"Not checked, as blank, of too many categories or past the first {MOST_COLUMNS}: {some(others)}."
+        )
+    return Finding(check, bool(giving or telling), " ".join(sentences) or "There are none.", checked=bool(scores))
+
+
+def _usable(table: pd.DataFrame, name: str) -> pd.DataFrame | None:
+    for categorical in ((), (name,)):
+        with suppress(InputError):
+            return typed(table, [name], categorical)
+    return None
+
+
+def _held_out_score(values: np.ndarray, units: pd.DataFrame, outcome: Outcome) -> Score | None:
+    """Of a regression, in groups that it has not seen. Rare classes are left out; None if too few are left."""
+    counts = units.groupby("label")["group"].nunique()
+    if len(counts := counts[counts >= FOLDS]) < 2:
+        return None
+    common = units["label"].isin(counts.index).to_numpy()
+    values, labels, groups = (
+        scale(values[common]),
+        units["label"].to_numpy()[common],
+        pd.factorize(units["group"])[0][common],
+    )
+    p = np.zeros((len(labels), outcome.width))
+    for train, test in GroupKFold(FOLDS, shuffle=True, random_state=0).split(values, groups=groups):
+        weights = compute_sample_weight("balanced", labels[train])
+        slopes, intercepts = fit_regression(values[train], labels[train], weights, 1, outcome)
+        # Rounded, so that what is constant ranks nobody.
+        p[test] = outcome.probabilities(values[test] @ slopes + intercepts).round(9)
+    area = outcome.auroc(labels, p)
+    return Score(area, *auroc_interval(area, int(counts.sum() - counts.min()), int(counts.min())))
