@@ -6,6 +6,7 @@ import pandas as pd
 
 from cvrunner.audit.duplicates import Look, shared_images
 from cvrunner.audit.finding import Finding
+from cvrunner.audit.patient_ids import shared_patient_ids
 from cvrunner.audit.shortcuts import shortcut_findings
 from cvrunner.cohort.cohort import Cohort
 from cvrunner.cohort.ids import alike_ids, rounded_ids
@@ -42,6 +43,8 @@ def audit_cohort(cohort: Cohort, looks: list[Look], join: bool) -> Audit:
         _ids(cohort),
         *shortcut_findings(cohort, looks),
     ]
+    if patient_ids := shared_patient_ids(cohort):
+        findings.append(Finding("PatientID", *patient_ids))
     return Audit(cohort, findings, pairs)
 
 

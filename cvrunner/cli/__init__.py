@@ -125,6 +125,9 @@ def predict(
     data: Annotated[list[Path], typer.Option(help="The new patients: a table or folders, with or without labels.")],
     out: Annotated[Path, typer.Option(help="CSV file of patients. NAME-images.csv goes beside it.")],
     method: Annotated[list[str] | None, typer.Option(help="[BACKBONE/]METHOD. Repeatable. Default: all.")] = None,
+    features: Annotated[
+        list[str] | None, typer.Option(help="The new bags' folder: DIR, or ARM=DIR. Repeatable.")
+    ] = None,
     allow_seen: Annotated[bool, typer.Option("--allow-seen", help="Score patients that the run trained on.")] = False,
     trust_remote_code: Annotated[bool, typer.Option("--trust-remote-code", help=TRUST_HELP)] = False,
     **settings: Any,
@@ -132,6 +135,7 @@ def predict(
     """Score new patients with a finished run. For research, not for diagnosis."""
     from cvrunner.plan.config import only_one
 
+    settings |= {"features": features} if features else {}
     with exit_status():
         cvrunner.predict(
             run,

@@ -43,7 +43,7 @@ TABLE_FLAGS: Flags = {
     **COLUMN_FLAGS,
     "image_root": (Path, "--image-root", "Where a table's paths start. Default: the table's folder."),
     "unit": (list[str], "--unit", "What has the label and is scored, if not the patient: a column, or image."),
-    "orientation": (str, "--orientation", "How volumes are sliced: axial, coronal or sagittal."),
+    "orientation": (str, "--orientation", "How volumes are sliced: axial (the default), coronal or sagittal."),
     "patient_pattern": (str, "--patient-pattern", "A regular expression that finds the patient's id in a path."),
     # A list, so that a second one is refused and does not replace the first.
     "patients": (list[Path], "--patients", "A second table, one row a patient, with the label or other columns."),
@@ -91,6 +91,7 @@ SHARED_FLAGS: dict[str, Flags] = {
             "A timm name, hf:OWNER/NAME, a short name such as uni, a folder or ARCHITECTURE=FILE. Repeatable.",
         ),
         "features": (Path, "--features", "A folder with a file of features for each row, in place of a backbone."),
+        "max_bag_size": (int, "--max-bag-size", "The most instances of a bag in one training step. Default: 512."),
         "trust_remote_code": (bool, "--trust-remote-code", TRUST_HELP),
         "frozen": (bool, "--frozen/--no-frozen", "Embed each image once and fit logistic regressions."),
         "pretrained": (bool, "--pretrained/--no-pretrained", "Start from pretrained weights. Default: yes."),
@@ -119,7 +120,7 @@ FOLD_FLAGS: Flags = {
 }
 AUDIT_FLAGS: Flags = {
     "backbones": (list[str], "--backbone", "The frozen backbone. Default: resnet50.a1_in1k."),
-    **{key: SHARED_FLAGS["Training"][key] for key in ("pretrained", "image_size", "seed")},
+    **{key: SHARED_FLAGS["Training"][key] for key in ("features", "pretrained", "image_size", "seed")},
     **{key: FOLD_FLAGS[key] for key in ("folds", "repeats")},
 }
 

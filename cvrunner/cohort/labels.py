@@ -48,8 +48,8 @@ def read_labels(words: pd.Series, positive: Sequence[str], negative: Sequence[st
             return 1 - words.map(SIDE), Outcome(names).reversed()
         return words.map(SIDE), Outcome(names if names == EVIDENT_CLASSES[0] else EVIDENT_CLASSES[1])
     if not wanted:
-        others = " Or keep them all apart, with --outcome multiclass or --outcome ordinal." if len(found) > 2 else ""
-        raise InputError(f"The labels are {with_rows(words)}. Say which count as positive, with --positive.{others}")
+        apart = " Or keep them all apart, with --outcome multiclass or --outcome ordinal." if len(found) > 2 else ""
+        raise InputError(f"The labels are {with_rows(words)}. Say which count as positive, with --positive.{apart}")
     require_labels("--positive", wanted, found)
     others = [word for word in found if word not in wanted]
     return words.isin(wanted).astype(int), Outcome((some(others, 8, " or ") or "other", some(wanted, 8, " or ")))

@@ -15,6 +15,7 @@ from cvrunner.cohort.listing import Listing
 from cvrunner.cohort.patient_table import joined, read_patient_table
 from cvrunner.cohort.reading import OF_AN_IMAGE, Reading
 from cvrunner.cohort.sheets import Sheet, sheet_name
+from cvrunner.cohort.slices import with_slices
 from cvrunner.core.errors import InputError
 from cvrunner.core.phrases import counted, nearest, some
 from cvrunner.sources import SOURCES
@@ -40,7 +41,7 @@ def read_cohort(data: Sheet, reading: Reading = AS_IT_IS, layouts: Sequence[Layo
     if reading.patients:
         listing = joined(listing, read_patient_table(reading, listing.table.columns), reading)
     _require_named_columns(listing, reading)
-    cohort = cohort_of(listing, reading)
+    cohort = with_slices(cohort_of(listing, reading), reading.orientation)
     return cohort.grouped_by(reading.site_key) if reading.site_key else cohort
 
 

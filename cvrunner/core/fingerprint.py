@@ -3,6 +3,7 @@
 import hashlib
 import json
 from pathlib import Path
+from typing import Any
 
 LENGTH = 20
 ANY_FINGERPRINT = f"[0-9a-f]{{{LENGTH}}}"  # as a regular expression
@@ -19,4 +20,10 @@ def bytes_fingerprint(content: bytes) -> str:
 
 def file_fingerprint(path: Path) -> str:
     with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()[:LENGTH]
+        return stream_fingerprint(file)
+
+
+def stream_fingerprint(file: Any) -> str:
+    """Of an open binary file, from its start."""
+    file.seek(0)
+    return hashlib.file_digest(file, "sha256").hexdigest()[:LENGTH]

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import entr, expit, logsumexp, softmax
 
-from cvrunner.core.scores import auroc
+from cvrunner.core.scores import auroc, macro_f1
 
 Kind = Literal["binary", "multiclass", "ordinal"]
 THRESHOLD = 0.5
@@ -71,7 +71,7 @@ class Outcome:
 
     def targets(self, labels: np.ndarray) -> np.ndarray:
         """The probabilities that a perfect model would give."""
-        return np.eye(len(self.classes))[labels, -self.width :]
+        return np.eye(len(self.classes))[np.asarray(labels, int), -self.width :]
 
     def decisions(self, probabilities: np.ndarray) -> np.ndarray:
         """(...,) labels: the likeliest class."""
@@ -103,11 +103,7 @@ class Outcome:
         return float(np.mean([auroc((labels == label).astype(int), scores[:, label]) for label in present]))
 
     def macro_f1(self, labels: np.ndarray, called: np.ndarray) -> float:
-        """Over the classes that are present or called."""
-        count = len(self.classes)
-        right, true, named = (np.bincount(each, minlength=count) for each in (labels[labels == called], labels, called))
-        seen = true + named > 0
-        return float(np.mean(2 * right[seen] / (true + named)[seen]))
+        return macro_f1(labels, called, len(self.classes))
 
     def column_names(self, name: str) -> list[str]:
         """As in `probability`, or `probability_mild` and `probability_severe`."""

@@ -7,13 +7,23 @@ from typing import Literal
 from cvrunner.core.phrases import duration
 
 Stage = Literal["waiting", "running", "done", "failed", "skipped"]
-PLURALS = {"embedding": "embeddings", "rung": "trial rungs", "search": "searches", "fit": "fits", "fold": "folds"}
+PLURALS = {
+    "embedding": "embeddings",
+    "rung": "trial rungs",
+    "search": "searches",
+    "fit": "fits",
+    "fold": "folds",
+    "refit": "refits",
+    "slide": "slides",
+}
 
 
 @dataclass
 class TaskState:
     title: str
-    kind: Literal["fit", "fold", "embedding", "rung", "search", "check"]  # a rung is one stretch of a trial
+    kind: Literal[
+        "fit", "fold", "embedding", "rung", "search", "slide", "refit", "check"
+    ]  # a rung is one stretch of a trial
     cost: float = 0  # floating-point operations, roughly; 0 for work that an earlier command did
     state: Stage = "waiting"
     epoch: int = 0

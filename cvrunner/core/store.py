@@ -8,6 +8,7 @@ import json
 import os
 import re
 import secrets
+import shutil
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
@@ -15,7 +16,7 @@ from pathlib import Path
 from typing import BinaryIO, Self
 
 from cvrunner.core.errors import InputError
-from cvrunner.core.fingerprint import bytes_fingerprint, file_fingerprint
+from cvrunner.core.fingerprint import bytes_fingerprint, file_fingerprint, stream_fingerprint
 from cvrunner.core.phrases import some
 
 LEDGER = ".cvrunner-files"
@@ -90,6 +91,14 @@ class Store:
             self._list(name, bytes_fingerprint(content))
         with self._replacing(name) as file:
             file.write(content)
+
+    def write_from(self, name: str, source: BinaryIO) -> None:
+        """As `write`, for content too large to hold in memory."""
+        self.require_free([name])
+        self._list(name, stream_fingerprint(source))
+        source.seek(0)
+        with self._replacing(name) as file:
+            shutil.copyfileobj(source, file)
 
     def write_all(self, files: Mapping[str, bytes]) -> None:
         for name, content in files.items():

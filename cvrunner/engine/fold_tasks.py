@@ -37,7 +37,7 @@ def fold_logits(fold: PlannedFold, backlog: Backlog) -> FoldLogits:
         arms=plan.study.lineup.arms,
         columns=plan.study.columns,
         affine=config.calibration == "affine",
-        operating_point=config.operating_point and config.operating_point.target,
+        operating_point=config.operating_point.target if config.operating_point else None,
     )
 
 

@@ -18,8 +18,9 @@ OF_LEARNERS = {*Recipe.__dataclass_fields__, "augmentation_strength"}
 
 def arms_of(config: Config) -> list[Arm]:
     """Those that have images, from `arms` or from `backbones`. Downloads nothing."""
-    listed = [(own.name, own.backbone) for own in config.arms if _has_images(own)]
-    arms = [_arm(name, text, config) for name, text in listed or [(None, text) for text in config.backbones]]
+    listed: list[tuple[str | None, str | None]] = [(None, text) for text in config.backbones]
+    listed += [(own.name, own.backbone) for own in config.arms if _has_images(own)]
+    arms = [_arm(name, text, config) for name, text in listed]
     if not config.arms and len({arm.name for arm in arms}) < len(arms):
         raise InputError(f"Two backbones have the same name: {', '.join(arm.name for arm in arms)}.")
     searched = {

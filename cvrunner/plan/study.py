@@ -15,6 +15,7 @@ from cvrunner.core.errors import InputError
 from cvrunner.core.outcome import Outcome
 from cvrunner.core.phrases import some
 from cvrunner.core.series import Pair, Series, find_series
+from cvrunner.evaluation.paired import primary_metric_of
 from cvrunner.plan.arm_settings import arms_of, ignored_keys
 from cvrunner.plan.arms import Arm
 from cvrunner.plan.config import Config
@@ -100,8 +101,7 @@ def _require_keys_of_outcome(config: Config, outcome: Outcome) -> None:
     for key in ("operating_point", "prevalence"):
         if getattr(config, key) and not outcome.is_binary:
             raise InputError(f"`{key}` is for two classes, and this outcome has {len(outcome.classes)}.")
-    if config.primary_metric == "rps" and outcome.kind != "ordinal":
-        raise InputError("`primary_metric: rps` needs an ordinal outcome of three or more grades.")
+    primary_metric_of(outcome, config.primary_metric)
 
 
 def _rules(config: Config, outcome: Outcome) -> list[Rule]:

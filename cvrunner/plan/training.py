@@ -122,7 +122,7 @@ class Training(Settings):
 
     @property
     def backbone_options(self) -> BackboneOptions:
-        normalisation = self.normalisation and (self.normalisation.mean, self.normalisation.std)
+        normalisation = (self.normalisation.mean, self.normalisation.std) if self.normalisation else None
         return BackboneOptions(self.model_arguments, self.pooling, normalisation, self.trust_remote_code)
 
     def augmentation(self, strength: float) -> dict[str, float]:

@@ -12,6 +12,7 @@ from cvrunner.cohort.sheets import column_name
 from cvrunner.core.design import Design
 from cvrunner.core.outcome import Kind, Outcome
 from cvrunner.core.series import Pair, Series
+from cvrunner.evaluation.paired import primary_metric_of
 from cvrunner.models.backbone import Backbone
 from cvrunner.plan.config import Config
 from cvrunner.plan.training import Training
@@ -89,7 +90,7 @@ class RunRecord(Recorded):
     @property
     def primary_metric(self) -> str:
         """What the verdicts rest on."""
-        return self.config.primary_metric or ("rps" if self.kind == "ordinal" else "brier")
+        return primary_metric_of(self.outcome, self.config.primary_metric)
 
     @property
     def lineup(self) -> Lineup:

@@ -31,7 +31,7 @@ def test_a_word_that_is_named_as_a_class_is_not_missing(read):
     assert read(labelled("unknown", "known"), negative="Unknown").images.to_dict("list") == EXPECTED
     assert read(labelled("None", "severe"), positive="severe").outcome.classes == ("none", "severe")
     three = with_labels("severe", "severe", "none", "severe", "mild", "mild")
-    with pytest.raises(InputError, match="unless --positive or --negative names them: 'none'"):
+    with pytest.raises(InputError, match="unless a flag names them as a class: 'none'"):
         read(three, positive="severe")
     assert read(three, negative=["none", "mild"]).images.to_dict("list") == EXPECTED
 

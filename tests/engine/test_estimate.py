@@ -13,7 +13,7 @@ from cvrunner.engine.estimate import describe_cost, makespan, repays_compiling, 
 from cvrunner.models.backbone import Backbone
 from cvrunner.models.footprint import Footprint
 from cvrunner.models.timing import Timing
-from cvrunner.plan.arms import arms_of
+from cvrunner.plan.arm_settings import arms_of
 from cvrunner.plan.config_file import load_config
 from cvrunner.plan.plan import Plan
 from cvrunner.plan.study import Study, split_cohort

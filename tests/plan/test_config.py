@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from cvrunner.core.errors import InputError
-from cvrunner.plan.arms import arms_of
+from cvrunner.plan.arm_settings import arms_of
 from cvrunner.plan.config_file import load_config
 
 CLEAN = "folds: 4\nlearning_rate: 0.001\nschedule: cosine\nbackbones: [resnet18]\n"

@@ -14,6 +14,7 @@ from cvrunner.cohort.image_paths import EXTENSION
 from cvrunner.cohort.sheets import whole_numbers
 from cvrunner.core.errors import InputError
 from cvrunner.core.phrases import bullets, counted, some
+from cvrunner.sources.slice_names import split_name
 from cvrunner.splits.members import ROLES, TRAIN, block_column
 from cvrunner.splits.own.layouts import PLACES
 
@@ -64,6 +65,7 @@ class Names:
 
 def _file_names(paths: pd.Series) -> pd.Series:
     """Without case, and without extensions such as `.svs.png`."""
+    paths = paths.map(lambda name: split_name(name)[0]).astype("str")  # a slice goes by its file
     paths = paths.str.replace("\\", "/").str.lower().str.normalize("NFC").str.removeprefix("./")
     return paths.map({path: EXTENSION.sub("", EXTENSION.sub("", path)) for path in paths.unique()}).astype("str")
 
