@@ -9,11 +9,13 @@ import time
 from contextlib import contextmanager
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import psutil
 from PIL import Image
 from typer.testing import CliRunner
 
+import cvrunner
 from cvrunner.cli import app
 from cvrunner.cohort.reader import read_cohort
 from cvrunner.commands.run_study import run_study
@@ -144,3 +146,35 @@ def wait_until(condition, seconds=180):
         assert time.monotonic() < deadline, "the condition never held"
         time.sleep(0.05)
     return found
+
+
+def clinical_table(cohort, path, changed=()):
+    """Synthetic ages, some of them blank, and sexes. The `changed` patients get values that no other has."""
+    units = read_cohort(cohort).units
+    random = np.random.default_rng(0)
+    ages = random.normal(55 + 8 * units["label"], 8).round()
+    table = pd.DataFrame({"patient": units["patient"], "age": ages, "sex": random.choice(["F", "M"], len(units))})
+    table.loc[::4, "age"] = np.nan
+    table.loc[table["patient"].isin(changed), ["age", "sex"]] = 999, "other"
+    table.to_csv(path, index=False)
+    return path
+
+
+class Quantile(cvrunner.Rule):
+    """A user's rule."""
+
+    name = "quantile"
+
+    def __init__(self, choices=(0.25, 0.5, 0.75)):
+        self.choices = choices
+
+    def fit(self, patients, labels):
+        def brier(q):
+            return np.mean(
+                [(self.score(images, {"q": q}) - label) ** 2 for images, label in zip(patients, labels, strict=True)]
+            )
+
+        return {"q": min(self.choices, key=brier)}
+
+    def score(self, images, fitted):
+        return np.quantile(images.probability, fitted["q"])

@@ -20,11 +20,11 @@ def join(read, tmp_path):
     return join
 
 
-def test_the_label_comes_from_the_patients_table_and_every_column_is_kept(join):
+def test_the_label_comes_from_the_patients_table_and_every_other_column_is_kept(join):
     cohort = join(pd.concat([PATIENTS, PATIENTS[:1]]))
     assert (cohort.images.to_dict("list"), cohort.notes) == (EXPECTED, [])
     kept = cohort.patient_columns.fillna("missing").to_dict("list")
-    assert kept == {"patient": ["007", "1e3", "7", "NA"], "label": list("1010"), "age": ["70", "48", "missing", "61"]}
+    assert kept == {"patient": ["007", "1e3", "7", "NA"], "age": ["70", "48", "missing", "61"]}
 
 
 def test_rows_without_a_partner_are_counted_and_named(join):

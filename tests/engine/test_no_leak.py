@@ -9,7 +9,7 @@ from cvrunner.core.outcome import Outcome
 from cvrunner.report.results import reduce_run
 from cvrunner.runs.folder import RunFolder
 from cvrunner.runs.stored import read_run
-from tests.studies import copy_with_other_patients, fix_two_folds, run_tiny
+from tests.studies import Quantile, clinical_table, copy_with_other_patients, fix_two_folds, run_tiny
 
 LEARNED = ["mean", "hierarchical", "platt", "attention", "attention_anchored"]
 
@@ -54,3 +54,29 @@ def test_distinct_patients_with_random_labels_score_at_chance(tmp_path):
     seen = stored.images["patient"].isin(stored.splits.query("fold == 0 and inner == 0 and role == 'train'")["patient"])
     logits = RunFolder(tmp_path / "run").logits(key, stored.images["pixel_hash"], Outcome())
     assert roc_auc_score(stored.images["label"][seen], logits[seen]) > 0.99
+
+
+def test_held_out_patients_change_no_column_model_threshold_or_share(cohort, tmp_path, monkeypatch):
+    held_out = fix_two_folds(cohort, monkeypatch)
+    copy_with_other_patients(cohort, held_out, tmp_path / "data")
+    clinical = {"name": "clinical", "columns": ["age", "sex"]}
+    arms = [clinical, clinical | {"name": "both", "backbone": "test_resnet", "frozen": True}]
+    settings = {"calibration": "affine", "operating_point": "youden", "learning_curve": [0.6], "rules": [Quantile()]}
+
+    def fitted(data, out, changed):
+        run_tiny(
+            data,
+            out,
+            backbones=[],
+            arms=arms,
+            patients=clinical_table(cohort, out.with_suffix(".csv"), changed),
+            **settings,
+        )
+        folder = RunFolder(out)
+        for fold in sorted([*folder.record().folds, *folder.record().curve_folds], key=lambda fold: fold.fold):
+            arrays = (out / "folds" / fold.name / "aggregators.safetensors").read_bytes()
+            yield folder.fold_facts(fold.name) | {"logits": None, "arrays": arrays}
+
+    before, after = list(fitted(cohort, tmp_path / "a", ())), list(fitted(tmp_path / "data", tmp_path / "b", held_out))
+    assert before[:2] == after[:2]
+    assert all(before[2][key] != after[2][key] for key in ("columns", "stacks", "intercepts", "thresholds"))

@@ -50,7 +50,15 @@ def test_repeats_share_fold_mates_only_by_chance():
 
 
 def test_too_few_groups_are_refused_with_the_numbers():
-    with pytest.raises(InputError, match="5 folds need at least 5 groups of each class, but 'benign' has 4 groups"):
-        CrossValidation(5, 1, 4, 0).split(patients(4, 20), OUTCOME)
-    with pytest.raises(InputError, match=r"4 inner folds need .* 'benign' has 2 groups. Use fewer --inner-folds"):
-        CrossValidation(2, 1, 4, 0).split(patients(4, 20), OUTCOME)
+    with pytest.raises(InputError, match="5 folds need at least 3 groups of each class, but 'benign' has 2 groups"):
+        CrossValidation(5, 1, 4, 0).split(patients(2, 20), OUTCOME)
+    with pytest.raises(InputError, match=r"9 folds need at least 9 groups.* there are 8. Use fewer --folds"):
+        CrossValidation(9, 1, 4, 0).split(patients(4, 4), OUTCOME)
+    with pytest.raises(InputError, match=r"4 inner folds need .* 'benign' has 1 group"):
+        CrossValidation(2, 1, 4, 0).split(patients(3, 20), OUTCOME)
+
+
+def test_a_class_with_fewer_groups_than_folds_gets_a_note_and_is_spread_over_them():
+    scheme, units = CrossValidation(5, 1, 4, 0), patients(3, 20)
+    assert "'benign' has 3 groups" in scheme.check(units, OUTCOME)[0]
+    assert scheme.split(units, OUTCOME).query("role == 'test' and label == 0")["fold"].nunique() == 3

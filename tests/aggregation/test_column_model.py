@@ -1,0 +1,26 @@
+import numpy as np
+import pandas as pd
+from sklearn.compose import make_column_transformer
+from sklearn.impute import MissingIndicator, SimpleImputer
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
+
+from cvrunner.aggregation.column_model import ColumnModel
+from cvrunner.core.outcome import Outcome
+
+
+def test_it_equals_scikit_learns_pipeline_on_new_rows():
+    random = np.random.default_rng(0)
+    labels = random.integers(2, size=120)
+    age = pd.Series(random.normal(60 + 8 * labels, 10)).mask(random.random(120) < 0.2)
+    table = pd.DataFrame({"age": age, "site": random.choice(["a", "b", "c"], 120), "same": 0.1})
+    table.loc[119, ["site", "same"]] = "never seen", 7
+    encoding = make_column_transformer(
+        (make_pipeline(SimpleImputer(strategy="median"), StandardScaler()), ["age"]),
+        (OneHotEncoder(handle_unknown="ignore"), ["site"]),
+        (MissingIndicator(), ["age"]),
+    )
+    outside = make_pipeline(encoding, LogisticRegression(tol=1e-9)).fit(table[:90], labels[:90])
+    ours = ColumnModel.fit(table[:90], labels[:90], Outcome()).logits(table[90:])
+    np.testing.assert_allclose(ours[:, 0], outside.decision_function(table[90:]), atol=5e-3)
