@@ -27,7 +27,7 @@ def list_files(root: Path) -> tuple[list[Path], list[Path]]:
     pictures: list[Path] = []
     scans: list[Path] = []
     others: list[Path] = []
-    for path in _walk(root):
+    for path in walk_files(root):
         source = source_in_a_folder(path)
         (scans if isinstance(source, Scans) else pictures if source else others).append(path.relative_to(root))
         if len(pictures or scans) > MAX_IMAGES:
@@ -35,7 +35,7 @@ def list_files(root: Path) -> tuple[list[Path], list[Path]]:
     return (pictures, [*scans, *others]) if pictures else (scans, others)
 
 
-def _walk(root: Path) -> Iterator[Path]:
+def walk_files(root: Path) -> Iterator[Path]:
     def refuse(error: OSError) -> None:
         raise InputError(f"Cannot list {error.filename}: {error.strerror}.")
 

@@ -34,7 +34,14 @@ def _is_picture(name: str) -> bool:
 class FileFinder:
     """A table from Windows or macOS may differ from the disk in slash, case or accents, and may omit the extension."""
 
-    def __init__(self, root: Path, stem_of: Callable[[str], str | None] = image_stem) -> None:
+    def __init__(
+        self,
+        root: Path,
+        stem_of: Callable[[str], str | None] = image_stem,
+        is_picture: Callable[[str], bool] = _is_picture,
+    ) -> None:
+        """`stem_of` knows the files that may be named without an extension. A picture may stand in for another kind."""
+        self._is_picture = is_picture
         self._root, self._stem_of, self._entries = root, stem_of, cache(self._list)
         self.converted: list[str] = []  # the cells that name a kind of file of which only a picture is there
 
@@ -55,11 +62,11 @@ class FileFinder:
         names = by_name.get(_plain(path.name), [])
         names = [name for name in names if self._is_file(folder / name)] or by_stem.get(_plain(path.name), [])
         # Never one picture for another: `a.png` beside `a.jpg` may be its mask.
-        if not names and not _is_picture(path.name):
+        if not names and not self._is_picture(path.name):
             stem = image_stem(path.name) or EXTENSION.sub("", path.name)
-            if names := list(filter(_is_picture, by_stem.get(_plain(stem), []))):
+            if names := list(filter(self._is_picture, by_stem.get(_plain(stem), []))):
                 self.converted.append(cell)
-        names = list(filter(_is_picture, names)) or names  # a picture is there because it was made for this use
+        names = list(filter(self._is_picture, names)) or names  # a picture is there because it was made for this use
         exact = [name for name in names if path.name in (name, self._stem_of(name))]
         return [(folder / name).as_posix() for name in exact or names if self._is_file(folder / name)]
 

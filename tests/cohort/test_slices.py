@@ -32,9 +32,9 @@ def root(tmp_path_factory):
     return root
 
 
-def read(root, *cells, orientation=None, **reading):
+def read(root, *cells, **reading):
     table = pd.DataFrame({"image": cells, "patient": list("abcd")[: len(cells)], "label": [0, 1, 0, 1][: len(cells)]})
-    return slices.with_slices(read_cohort(table, Reading(image_root=root, **reading)), orientation)
+    return read_cohort(table, Reading(image_root=root, **reading))
 
 
 def test_each_slice_is_a_row_of_its_patient(root):

@@ -1,0 +1,114 @@
+"""The slides that a table or a folder names."""
+
+import unicodedata
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import pandas as pd
+
+from cvrunner.cohort.blanks import blanked
+from cvrunner.cohort.folders import walk_files
+from cvrunner.cohort.headers import missing_columns
+from cvrunner.cohort.image_paths import EXTENSION, FileFinder
+from cvrunner.cohort.reading import Reading
+from cvrunner.cohort.sheets import NoHeader, Sheet, read_sheet, sheet_name
+from cvrunner.core.errors import InputError
+from cvrunner.core.phrases import bullets, counted, some
+from cvrunner.slides.slide import COARSEST, FINEST, SLIDE_SUFFIXES
+
+MAX_SLIDES, MOST_NAMED = 100_000, 500
+SLIDE_COLUMNS = ("image", "slide", "slide_id", "wsi", "filename")  # ours, slideflow's, CLAM's, TRIDENT's and STAMP's
+MPP_COLUMN = "mpp"
+
+
+@dataclass(frozen=True)
+class ListedSlide:
+    path: Path
+    mpp: float | None = None  # as the table states it
+
+    @property
+    def name(self) -> str:
+        return _slide_stem(self.path.name) or EXTENSION.sub("", self.path.name)
+
+
+def _slide_stem(name: str) -> str | None:
+    return Path(name).stem if name.lower().endswith(SLIDE_SUFFIXES) else None
+
+
+def _finder(root: Path) -> FileFinder:
+    return FileFinder(root, _slide_stem, is_picture=lambda name: False)
+
+
+def find_slide(root: Path, cell: str) -> Path | None:
+    """The cell may omit the extension."""
+    found = _finder(root).find(cell)
+    return root / found[0] if len(found) == 1 else None
+
+
+def list_slides(data: Sheet, reading: Reading) -> list[ListedSlide]:
+    """Each once, though a table may have it in several rows."""
+    if isinstance(data, pd.DataFrame) or data.is_file():
+        slides = _of_table(data, reading)
+    elif not data.is_dir():
+        raise InputError(f"--data: there is no folder or table {data}.")
+    elif not (slides := [ListedSlide(path) for path in walk_files(data) if _slide_stem(path.name)]):
+        raise InputError(f"No slides under {data}. Their names end in {', '.join(SLIDE_SUFFIXES)}.")
+    slides = list(dict.fromkeys(slides))
+    if len(slides) > MAX_SLIDES:
+        raise InputError(f"{sheet_name(data)} has {len(slides):,} slides, and the limit is {MAX_SLIDES:,}.")
+    _refuse(data, list(_clashes(slides)))
+    return slides
+
+
+def _of_table(table: Sheet, reading: Reading) -> list[ListedSlide]:
+    if isinstance(table, Path) and _slide_stem(table.name):
+        return [ListedSlide(table)]  # it is no table, but one slide
+    names = [reading.columns["image"]] if "image" in reading.columns else SLIDE_COLUMNS
+
+    def choose(header: list[str]) -> list[str]:
+        column = next((name for name in names if name in header), None)
+        return [name for name in (column, MPP_COLUMN) if name in header] if column else []
+
+    try:
+        cells = read_sheet(table, choose, reading.opening).cells
+    except NoHeader as error:
+        raise missing_columns(table, {"image": names[0]}, error) from None
+    root = reading.image_root or (table.parent if isinstance(table, Path) else Path())
+    stated = blanked(cells[MPP_COLUMN]) if MPP_COLUMN in cells else pd.Series("", cells.index)
+    scales = pd.to_numeric(stated.str.replace(",", "."), errors="coerce")
+    finder, slides, problems = _finder(root), [], []
+    for row, cell in cells.iloc[:, 0].items():
+        found = finder.find(cell) if cell else []
+        if not cell:
+            problems.append(f"row {row}: `{cells.columns[0]}` is blank")
+        elif not found:
+            problems.append(f"row {row}: there is no slide {cell} under {root}")
+        elif found[1:]:
+            problems.append(f"row {row}: {cell} could be any of {some(found)}")
+        elif stated[row] and not FINEST <= scales[row] <= COARSEST:
+            problems.append(f"row {row}: `mpp` is '{stated[row]}', not from {FINEST} to {COARSEST} microns a pixel")
+        else:
+            slides.append(ListedSlide(root / found[0], float(scales[row]) if stated[row] else None))
+    if len(problems) > 1 and all("there is no slide" in problem for problem in problems) and not slides:
+        problems = [f"none of its {counted(len(problems), 'slide')} was found ({problems[0]}). See --image-root"]
+    _refuse(table, problems)
+    return slides
+
+
+def _clashes(slides: list[ListedSlide]) -> Iterator[str]:
+    by_name = defaultdict(list)
+    for slide in slides:
+        by_name[unicodedata.normalize("NFC", slide.name).casefold()].append(slide)  # as some file systems see it
+    for first, *others in by_name.values():
+        if len(paths := dict.fromkeys(slide.path for slide in (first, *others))) > 1:
+            yield f"{some(paths, 5)} would share the feature file {first.name}.h5; rename all but one"
+        elif others:
+            yield f"{first.path} is listed with more than one `mpp`"
+
+
+def _refuse(data: Sheet, problems: list[str]) -> None:
+    if problems:
+        more = [f"and {len(problems) - MOST_NAMED:,} more"] if problems[MOST_NAMED:] else []
+        raise InputError(bullets(f"{sheet_name(data)} cannot be used:", [*problems[:MOST_NAMED], *more]))

@@ -1,0 +1,43 @@
+import pytest
+
+from cvrunner.cohort.reading import Reading
+from cvrunner.core.errors import InputError
+from cvrunner.slides.slide_list import find_slide, list_slides
+
+
+@pytest.fixture
+def listed(tmp_path):
+    for name in ("TCGA-1.2F.svs", "b.ndpi", "b.png", "twin.svs", "twin.tif", "more/B.svs"):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).touch()
+
+    def of(text, **reading):
+        (tmp_path / "slides.csv").write_text(text)
+        return [(slide.name, slide.mpp) for slide in list_slides(tmp_path / "slides.csv", Reading(**reading))]
+
+    return of
+
+
+def test_tables_of_clam_and_trident_are_read_as_they_are(listed, tmp_path):
+    assert listed("case_id,slide_id,label\np,TCGA-1.2F,0\np,b,0\np,b.ndpi,1\n") == [("TCGA-1.2F", None), ("b", None)]
+    assert listed("wsi;mpp\nb.ndpi;0,25\ntwin.svs;NA\n") == [("b", 0.25), ("twin", None)]
+    assert listed("image,scan\nx,more\\b\n", columns={"image": "scan"}) == [("B", None)]
+    assert find_slide(tmp_path, "b") == tmp_path / "b.ndpi" and find_slide(tmp_path, "twin") is None
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("image\nb\ntwin.ndpi\n", "row 3: there is no slide twin.ndpi"),
+        ("image\nx\ny\n", "none of its 2 slides was found"),
+        ("image\ntwin\n", "could be any of twin.svs, twin.tif"),
+        ("image\nb\nmore/B.svs\n", "would share the feature file b.h5"),
+        ("image,mpp\nb,0.5\nb,0.25\n", "more than one `mpp`"),
+        ("image,mpp\nb,40\n", "`mpp` is '40', not from"),
+        ("image,mpp\n,0.5\n", "`image` is blank"),
+        ("file path,label\nb,0\n", "Try: --image-column 'file path'"),
+    ],
+)
+def test_a_wrong_table_is_refused_with_its_cause(listed, text, cause):
+    with pytest.raises(InputError, match=cause):
+        listed(text)
