@@ -3,7 +3,8 @@
 import pandas as pd
 from matplotlib.figure import Figure
 
-from cvrunner.report.figures.style import BLUE, GREY, VERMILION, label_rows, panels, short
+from cvrunner.report.figures.lettering import Lettering
+from cvrunner.report.figures.style import BLUE, GREY, VERMILION, label_rows, panels
 
 SPLITS = {
     "image": "Split by image (leaks)",
@@ -15,7 +16,7 @@ SPLITS = {
 
 def scores_by_split(scores: pd.DataFrame, backbone: str, cohort: str, noun: str) -> Figure:
     blocks = list(scores["split_by"].unique())
-    figure, (axes,) = panels(1, 2, 0.8 * len(blocks), 7.5, sharex=True, sharey=True)
+    figure, (axes,) = panels(1, 2, 0.8 * len(blocks), sharex=True, sharey=True)
     for panel, (column, title) in zip(
         axes, {"image_auroc": "Image", "patient_auroc": noun.capitalize()}.items(), strict=True
     ):
@@ -27,5 +28,7 @@ def scores_by_split(scores: pd.DataFrame, backbone: str, cohort: str, noun: str)
         panel.axvline(0.5, color=GREY, linewidth=0.6, linestyle=":")
         panel.set(xlabel=f"{title} AUROC", xlim=(min(0.48, scores.iloc[:, 2:].min(axis=None) - 0.03), 1.02))
         label_rows(panel, [SPLITS[block] for block in blocks])
-    figure.suptitle(f"Frozen {short(backbone)} on {cohort}. Each grey tick is a repeat.", fontsize=9)
+    words = Lettering()
+    figure.suptitle(f"Frozen {words.text(backbone)} on {words.text(cohort, 60)}. Each grey tick is a repeat.")
+    words.set_fonts(figure)
     return figure

@@ -1,8 +1,7 @@
-"""What the figures share: colours, sizes and labels."""
+"""What the figures share: colours, sizes and files."""
 
 import io
-import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -11,8 +10,6 @@ import matplotlib.style
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-
-from cvrunner.evaluation.metrics import bin_of
 
 # Okabe and Ito's palette, which colour-blind readers can tell apart. Shapes and dashes repeat what colour says.
 BLUE, VERMILION, GREEN, ORANGE, PURPLE, SKY = COLOURS = (
@@ -26,15 +23,20 @@ BLUE, VERMILION, GREEN, ORANGE, PURPLE, SKY = COLOURS = (
 GREY = "#777777"
 MARKERS = "osD^vP"
 DASHES = ("-", "--", "-.", ":", (0, (5, 1)), (0, (3, 1, 1, 1, 1, 1)))
-WIDTH, ROW = 9.0, 0.19  # inches
+# In inches. A journal's page has two columns, and a figure fills one or both.
+COLUMN, WIDTH, ROW = 3.5, 7.0, 0.17
+DPI = 300
 MOST_MAGNIFICATIONS = 6
-ONE_MAGNIFICATION = "The cohort has no magnifications to compare."
-DPI = 150
+GUIDE: Any = {"color": GREY, "linewidth": 0.7, "linestyle": ":"}
 
 STYLE: Any = {
     "text.parse_math": False,  # a patient called $a_b$ stays text
-    "font.size": 8.5,
-    "axes.titlesize": 9,
+    "font.size": 7.5,
+    "axes.titlesize": 8,
+    "axes.labelsize": 8,
+    "figure.labelsize": 8,
+    "figure.titlesize": 8,
+    "axes.linewidth": 0.6,
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.formatter.useoffset": False,
@@ -55,16 +57,16 @@ class Drawing:
 
 @contextmanager
 def styled() -> Iterator[None]:
-    with matplotlib.style.context(["default", STYLE]), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing")
+    with matplotlib.style.context(["default", STYLE]):
         yield
 
 
 def figure_files(stem: str, figure: Figure) -> dict[str, bytes]:
+    """A figure of one column gets twice the resolution, so that it too is 2,100 pixels wide."""
     png, pdf = io.BytesIO(), io.BytesIO()
-    figure.savefig(png, format="png", dpi=DPI)
-    figure.set_layout_engine("none")  # laid out once, for both files
     figure.savefig(pdf, format="pdf", dpi=DPI, metadata={"CreationDate": None})
+    figure.set_layout_engine("none")  # laid out once, for both files
+    figure.savefig(png, format="png", dpi=2 * DPI if figure.get_figwidth() == COLUMN else DPI)
     return {f"{stem}.png": png.getvalue(), f"{stem}.pdf": pdf.getvalue()}
 
 
@@ -73,38 +75,51 @@ def panels(rows: int, columns: int, height: float, width: float = WIDTH, **optio
     return figure, figure.subplots(rows, columns, squeeze=False, **options)
 
 
-def tiles(count: int, height: float) -> tuple[Figure, list[Axes]]:
-    """`count` panels, at most three a row."""
-    columns = 2 if count == 4 else min(count, 3)
+def tiles(
+    count: int, shape: float = 1, extra: float = 0.3, columns: int | None = None, **options: Any
+) -> tuple[Figure, list[Axes]]:
+    """`count` panels in rows. `shape` is a panel's height over its width, and `extra` is room for text, in inches."""
+    columns = columns or (count if count <= 4 else 3 if count in (5, 6, 9) else 4 if count <= 16 else 6)
     rows = -(-count // columns)
-    figure, axes = panels(rows, columns, rows * height, WIDTH * max(columns, 1.3) / 3)
+    figure, axes = panels(rows, columns, extra + rows * shape * WIDTH / max(columns, 2), **options)
     for unused in axes.flat[count:]:
         unused.remove()
     return figure, list(axes.flat[:count])
 
 
-def short(text: object, most: int = 28) -> str:
-    """One line; the start and the end, where names tend to differ."""
-    line = " ".join(str(text).split()).replace("_patch4_window7_224", "")  # the study's Swin
-    return line if len(line) <= most else f"{line[: most // 2]}…{line[1 - most // 2 :]}"
+def look(style: int) -> dict[str, Any]:
+    """Of the line of a figure's first method, its second, and so on."""
+    return {"color": COLOURS[style], "linestyle": DASHES[style], "linewidth": 1.2}
 
 
-def series_label(series: tuple[str, str], separator: str = " / ") -> str:
-    return separator.join(short(part) for part in series if part)
+def unit_square(axes: Axes) -> None:
+    """For two shares against each other, with the diagonal."""
+    axes.plot([0, 1], [0, 1], **GUIDE)
+    axes.set(xlim=(-0.03, 1.03), ylim=(-0.03, 1.03), xticks=[0, 0.5, 1], yticks=[0, 0.5, 1])
 
 
-def label_rows(axes: Axes, labels: list[str]) -> None:
+def label_rows(axes: Axes, labels: Sequence[str]) -> None:
     axes.set_yticks(range(len(labels)), labels)
     axes.set_ylim(len(labels) - 0.5, -0.5)
     axes.tick_params(axis="y", length=0)
 
 
-def draw_reliability(axes: Axes, p: np.ndarray, labels: np.ndarray, bins: int, style: int, name: str = "") -> None:
-    """A marker's area shows the share of its bin."""
-    index = bin_of(p, bins)
-    counts = np.bincount(index)
-    x, y = (np.bincount(index, values)[counts > 0] / counts[counts > 0] for values in (p, labels))
-    axes.plot([0, 1], [0, 1], ":", color=GREY, linewidth=0.8)
-    axes.plot(x, y, color=COLOURS[style], linestyle=DASHES[style], linewidth=1, label=name)
-    axes.scatter(x, y, 8 + 160 * counts[counts > 0] / len(p), COLOURS[style], marker=MARKERS[style], clip_on=False)
-    axes.set(xlim=(-0.04, 1.04), ylim=(-0.04, 1.04), xlabel="Mean probability", ylabel="Positive fraction")
+def label_columns(axes: Axes, labels: Sequence[str], inches: float) -> None:
+    """Upright where they would not fit side by side in that width."""
+    crowded = 0.07 * (max(map(len, labels)) + 1) * len(labels) > inches
+    axes.set_xticks(range(len(labels)), labels, rotation=90 if crowded else 0)
+
+
+def legend_below(figure: Figure, handles: Sequence[Any], names: Sequence[str]) -> None:
+    """In as many columns as fit."""
+    columns = int(figure.get_figwidth() / (0.55 + 0.062 * max(map(len, names))))
+    figure.legend(handles, names, loc="outside lower center", ncols=max(columns, 1))
+
+
+def label_outer_axes(axes: Sequence[Axes], x: str, y: str) -> None:
+    """Of `tiles`: x under each panel that has none below it, and y beside the first of each row."""
+    columns = sum(panel.get_subplotspec().is_first_row() for panel in axes)  # type: ignore[union-attr]
+    for panel in axes[-columns:]:
+        panel.set_xlabel(x)
+    for panel in axes[::columns]:
+        panel.set_ylabel(y)

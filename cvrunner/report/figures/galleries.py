@@ -1,0 +1,79 @@
+"""The figures that show patients' images."""
+
+import io
+
+import numpy as np
+from matplotlib.axes import Axes
+from PIL import Image
+
+from cvrunner.core.units import unit_names
+from cvrunner.report.figures.lettering import Lettering, lettered
+from cvrunner.report.figures.style import MOST_MAGNIFICATIONS, Drawing, tiles
+from cvrunner.report.results import Results
+
+LEFT_OUT = "Patient images are left out of this report."
+MOST_EXAMPLES = 36
+
+
+def _gallery(pictures: list[bytes | None], titles: list[str], columns: int, caption: str) -> Drawing:
+    """A place without a picture stays empty."""
+    pixels = {
+        place: np.asarray(Image.open(io.BytesIO(own)).convert("RGB")) for place, own in enumerate(pictures) if own
+    }
+    shape = np.clip(np.median([own.shape[0] / own.shape[1] for own in pixels.values()]), 0.4, 1.3)
+    text = (0.12 + 0.125 * (1 + titles[0].count("\n"))) * -(-len(pictures) // columns)
+    figure, axes = tiles(len(pictures), shape * min(1, columns / 3), text, columns)
+    for place, panel in enumerate(axes):
+        if place in pixels:
+            _show(panel, pixels[place], titles[place])
+        else:
+            panel.remove()
+    return Drawing(figure, caption)
+
+
+def _show(axes: Axes, pixels: np.ndarray, title: str) -> None:
+    axes.imshow(pixels, interpolation="none")
+    axes.set_title(title, fontsize=7.5)
+    axes.set_axis_off()
+
+
+@lettered
+def examples(results: Results, words: Lettering) -> Drawing | str:
+    run, stored = results.of_run, results.of_run.stored
+    names = [name for name in stored.magnifications if any(name == each for _, each in stored.examples)]
+    if not names:
+        return "Feature files have no images to show." if run.row_noun == "bag" else LEFT_OUT
+    classes = results.outcome.classes
+    names = names[: np.clip(MOST_EXAMPLES // len(classes), 1, MOST_MAGNIFICATIONS)]
+    places = [(label, name) for label in range(len(classes)) for name in names]
+    titles = [words.name(classes[label], 16) for label, _ in places]
+    if stored.contrasted_magnifications:
+        titles = [f"{title}\n{words.name(name, 16)}" for title, (_, name) in zip(titles, places, strict=True)]
+    columns = len(places) if len(places) <= 6 else len(names) if len(names) > 3 else 6 if len(places) > 8 else 4
+    kind = "synthetic image" if stored.record.synthetic else "image"
+    each = f"class and {run.magnification_noun}" if stored.contrasted_magnifications else "class"
+    caption = f"The first {kind} of each {each}; none was picked by eye."
+    return _gallery([stored.examples.get(place) for place in places], titles, columns, caption)
+
+
+@lettered
+def errors(results: Results, words: Lettering) -> Drawing | str:
+    stored, data = results.of_run.stored, results.predictions
+    if not stored.errors:
+        if results.of_run.row_noun == "bag":
+            return "Feature files have no images to show."
+        return f"No image of a wrongly called {results.noun} was kept." if stored.examples else LEFT_OUT
+    probabilities, titles = data.of_each_class(results.reference).mean(axis=0), []
+    classes = [words.name(name, 12) for name in results.outcome.classes]
+    for who in unit_names(stored.images.iloc[list(stored.errors)]):
+        index = np.flatnonzero(data.patients == who)[0]
+        p = probabilities[index]
+        title = f"True: {classes[data.labels[index]]}\nPredicted: {classes[p.argmax()]} ({p.max():.2f})"
+        titles.append(f"{words.text(who, 22)}\n{title}" if results.patient_ids else title)
+    kind = "synthetic image" if stored.record.synthetic else "image"
+    caption = (
+        f"The held-out {results.noun}s about which {results.names.model(results.reference)} was most confidently "
+        f"wrong, worst first, with one {kind} of each. In brackets: the probability that it gave to the predicted "
+        "class. Look for a wrong label, or an artefact that they share."
+    )
+    return _gallery(list(stored.errors.values()), titles, min(len(titles), 4), caption)
