@@ -152,3 +152,13 @@ def test_a_newer_format_is_refused(tmp_path):
     for command in ("report", "status"):
         result = invoke(command, tmp_path)
         assert (result.exit_code, "written by a newer cvrunner" in result.stderr) == (2, True)
+
+
+def test_the_report_survives_a_deleted_example_image_and_a_damaged_one(small, tmp_path, blank_figures):
+    run = shutil.copytree(small.path, tmp_path / "run")
+    first, second, *_ = sorted(run.glob("examples/*.jpg"))
+    first.unlink()
+    second.write_bytes(second.read_bytes()[:200])
+    result = invoke("report", run)
+    assert result.exit_code == 0, result.output
+    assert (run / "report/figures/examples.png").exists()
