@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from cvrunner.core.outcome import Outcome
 from cvrunner.core.phrases import counted, some
 from cvrunner.core.units import units_of
 from cvrunner.report.measures import Measure, class_in_words, measures_of
@@ -53,11 +54,12 @@ def answer_of(results: Results) -> Answer:
 
 
 def title_of(results: Results) -> str:
-    outcome = results.outcome
+    outcome, column = results.outcome, results.run and results.run.stored.record.config.label_column
+    if column and results.classes == Outcome().classes:
+        return f"Predicting {results.names.of(column)}"
     if outcome.is_binary:
         return f"Telling {class_in_words(results, 1)} from {class_in_words(results, 0)}"
     classes = f"{len(outcome.classes)} {'ordered ' if outcome.kind == 'ordinal' else ''}classes"
-    column = results.run and results.run.stored.record.config.label_column
     return f"Predicting {results.names.of(column)}, in {classes}" if column else f"Telling {classes} apart"
 
 

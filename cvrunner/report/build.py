@@ -41,7 +41,7 @@ IN_RUN_FOLDER = [f"report/{name}" for name in RUN_REPORT]
 
 def report_run(folder: RunFolder, examples: bool = True, draw: bool = True) -> Results:
     stored = read_run(folder)
-    results = reduce_run(stored if examples else replace(stored, examples={}))
+    results = reduce_run(stored if examples else replace(stored, examples={}, errors={}))
     write_report(results, folder.report, draw)
     return results
 

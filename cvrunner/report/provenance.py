@@ -24,9 +24,10 @@ def provenance(results: Results) -> dict[str, str]:
         "Software": _listed(record.packages),
         "Settings": _listed(shared),
     }
-    for arm in record.config.arms:
-        own = shown_settings(record.config.of_arm(arm.name))
-        facts[f"Settings of {arm.name}"] = _listed({key: own[key] for key in own if own[key] != shared[key]})
+    for arm in record.backbones:
+        own = record.settings_of(arm).model_dump(mode="json")
+        differing = {key: value for key, value in own.items() if value != shared.get(key, value)}
+        facts[f"Settings of {arm}"] = _listed(differing)
     return {name: text for name, text in facts.items() if text}
 
 

@@ -124,7 +124,9 @@ class Results:
 
     @cached_property
     def names(self) -> Names:
-        return Names(self.labels)
+        # Labels such as 0 and 1 have become the classes negative and positive, but users know them as they wrote them.
+        numbered = enumerate(self.outcome.classes if self.outcome == Outcome() else ())
+        return Names({name: self.labels[str(n)] for n, name in numbered if str(n) in self.labels} | dict(self.labels))
 
     @property
     def classes(self) -> tuple[str, ...]:

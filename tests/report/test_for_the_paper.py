@@ -102,8 +102,8 @@ def test_the_word_file_has_the_methods_tables_and_figures_but_no_patients_pictur
 @pytest.mark.parametrize("seen", [0, 2])
 def test_an_external_validation_stands_beside_the_runs_own_result(results, seen):
     ids = {"patient": [*"abcd"], "group": [*"abcd"], "backbone": "frozen", "method": "mean"}
-    new = pd.DataFrame(ids | {"label": [0, 0, 1, 1], "probability": [0.1, 0.4, 0.3, 0.9], "threshold": 0.2})
+    new = pd.DataFrame(ids | {"label": [0, 0, 1, 1], "probability": [0.1, 0.4, 0.3, 0.8], "threshold": 0.2})
     page = external_page(results.of_run.stored, new, seen, draw=False).decode()
-    assert re.findall(r'class="value">([^<]*)', page) == ["0.75", "100 %", "50 %", "0.168"]
+    assert re.findall(r'class="value">([^<]*)', page) == ["0.75", "100 %", "50 %", "0.175"]
     assert "In the run&#39;s own cross-validation, on 36 held-out patients: mean AUROC of 3 sites" in page
     assert ("External validation" in page, "no external validation" in page) == (not seen, bool(seen))

@@ -1,9 +1,10 @@
-from cvrunner.aggregation.rules import RULES
-from cvrunner.aggregation.rules.interface import series_of
+from cvrunner.aggregation.lineup import Lineup
+from cvrunner.aggregation.rules import rules_named, usual_methods
 from cvrunner.evaluation.paired import share_their_fit
 from cvrunner.report.results import standard_pairs
 
-SERIES, TRAITS = series_of(["a", "b"], RULES, False), {rule.name: rule.traits for rule in RULES}
+RULES = rules_named(usual_methods("binary"))
+SERIES, TRAITS = Lineup(["a", "b"]).series(RULES), {rule.name: rule.traits for rule in RULES}
 
 
 def test_two_backbones_give_26_rows():

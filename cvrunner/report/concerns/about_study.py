@@ -13,18 +13,21 @@ if TYPE_CHECKING:
 
 def audit_findings(results: "Results") -> Iterator[Concern]:
     for finding in results.of_run.stored.record.audit:
-        if finding.found:
-            advice = "Correct the cohort if that is a mistake; if it is not, say so in the paper."
-            if "predicts the label" in finding.text:
-                advice = "Compare the model with an arm that has only that, or test it where that does not hold."
-            yield Concern(finding.text, advice)
+        if not finding.found:
+            continue
+        advice = "Correct the cohort if that is a mistake; if it is not, say so in the paper."
+        if "alone predicts the label" in finding.text:
+            advice = "Say so in the paper, and test the model on patients for whom that does not hold."
+        elif finding.check == "Patient columns":
+            advice = ""  # it gives its own
+        yield Concern(finding.text, advice)
 
 
 def late_declaration(results: "Results") -> Iterator[Concern]:
     record = results.of_run.stored.record
     if record.primary_comparisons and not record.declared_before_training:
         yield Concern(
-            "The primary comparisons were declared after this folder held results.",
+            "The primary comparisons, or their metric or margin, were declared after this folder held results.",
             "Read them as exploratory, and confirm them on other patients.",
         )
 
@@ -44,6 +47,7 @@ def unused_labels(results: "Results") -> Iterator[Concern]:
     config, series = stored.record.config, results.predictions.probabilities
     known = {*results.outcome.classes, *map(series_name, series), *(part for each in series for part in each)}
     known |= {*stored.images, config.label_column, config.magnification_column, *config.subgroup}
+    known |= {"0", "1"} if results.outcome.is_binary else set()
     known |= {*stored.magnifications, *results.of_run.sites_held_out}
     known |= {column for arm in stored.record.arms.values() for column in arm.columns}
     if unused := set(results.labels) - known - set(() if stored.columns is None else stored.columns):

@@ -3,7 +3,8 @@
 from collections import defaultdict
 
 from cvrunner.core.phrases import counted
-from cvrunner.plan.config import Config
+from cvrunner.models.bag_backbone import ATTENTION, DROPOUT, HIDDEN
+from cvrunner.plan.training import Training
 from cvrunner.report.results import Results
 from cvrunner.report.wording import listed
 from cvrunner.sources.pixel_cache import short_side
@@ -74,7 +75,7 @@ def _input(results: Results, name: str) -> list[str]:
     if record.arms[name].bags:
         width = f" of {network.arguments['width']:,} features" if "width" in network.arguments else ""
         return [f"The arm {printed} took bags of vectors{width}, which had been computed beforehand."]
-    config = record.config.of_arm(name)
+    config = record.settings_of(name)
     start = "pretrained" if config.pretrained or network.from_file else "randomly initialised"
     if network.weights_source not in ("", network.architecture):
         start += f": {network.weights_source}"
@@ -82,7 +83,7 @@ def _input(results: Results, name: str) -> list[str]:
     facts += [f"{key} = {value}" for key, value in config.model_arguments.items()]
     pooled = f", and its features were {network.pooling_in_words}" if network.pooling else ""
     return [
-        f"The arm {printed} used {network.architecture} ({'; '.join(facts)}) in {record.precision}{pooled}.",
+        f"The arm {printed} used {network.architecture} ({'; '.join(facts)}) in {record.precision_of(name)}{pooled}.",
         f"Images were resized bilinearly to a short side of {short_side(network.image_size)} pixels and scored on a "
         f"central {network.image_size}-pixel crop; values from 0 to 1 were normalised by a mean of "
         f"{colours(network.mean)} and a standard deviation of {colours(network.std)}.",
@@ -91,7 +92,7 @@ def _input(results: Results, name: str) -> list[str]:
 
 def _training(results: Results, name: str) -> list[str]:
     record = results.of_run.stored.record
-    arm, config = record.arms[name], record.config.of_arm(name)
+    arm, config = record.arms[name], record.settings_of(name)
     if name not in record.backbones:
         return []
     weighted = f"weighted so that each class, and each {results.noun} within a class, counted equally"
@@ -106,19 +107,20 @@ def _training(results: Results, name: str) -> list[str]:
         return [f"All weights were fine-tuned. {_optimiser(config, 'image')}", loss, *_augmentation(config)]
     if arm.learner == "mil":
         return [
-            "A gated attention network (Ilse, Tomczak and Welling 2018) was trained on the standardised vectors. It "
-            f"saw at most {config.max_bag_size:,} of a bag, drawn anew each epoch, and scored the whole bag.",
+            "A gated attention network (Ilse, Tomczak and Welling 2018) was trained on the standardised vectors, "
+            f"with {HIDDEN} hidden units, {ATTENTION} attention units and a dropout of {DROPOUT:g}. It saw at most "
+            f"{config.max_bag_size:,} of a bag's vectors, drawn anew each epoch, and scored the whole bag.",
             _optimiser(config, "bag"),
             loss,
         ]
     return [f"The backbones were {arm.description}."]
 
 
-def _stated(config: Config, name: str) -> str:
+def _stated(config: Training, name: str) -> str:
     return AS_SEARCHED if config.search and name in config.search.space else f"{getattr(config, name):g}"
 
 
-def _optimiser(config: Config, row: str) -> str:
+def _optimiser(config: Training, row: str) -> str:
     schedule = f"for {counted(config.epochs, 'epoch')} on a cosine schedule"
     if config.schedule == "plateau":
         schedule = (
@@ -130,7 +132,7 @@ def _optimiser(config: Config, row: str) -> str:
     return f"Training used Adam (learning rate {rate}, weight decay {decay}, batch {config.batch_size}) {schedule}."
 
 
-def _augmentation(config: Config) -> list[str]:
+def _augmentation(config: Training) -> list[str]:
     sentences = [
         f"Augmentation was a random resized crop (area {config.min_crop_area:g} to 1), horizontal and vertical "
         f"flips (probability {config.flip_probability:g}), rotation up to {config.rotation_degrees:g}°, and "
@@ -143,7 +145,7 @@ def _augmentation(config: Config) -> list[str]:
 
 def _search(results: Results, name: str) -> list[str]:
     stored, noun = results.of_run.stored, results.noun
-    config, cv = stored.record.config.of_arm(name), stored.record.design == "cv"
+    config, cv = stored.record.settings_of(name), stored.record.design == "cv"
     if not config.search or not (space := stored.search_space_of(name)):
         return []
     ranges, trials = [], stored.trials[stored.trials["backbone"] == name]
