@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 import cvrunner
+from cvrunner.cli.embed_flags import embed
 from cvrunner.cli.flags import (
     AUDIT_FLAGS,
     COMPARED_TABLE_FLAGS,
@@ -146,6 +147,9 @@ def predict(
             trust_remote_code=trust_remote_code,
             **settings,
         )
+
+
+app.command()(embed)
 
 
 @app.command()

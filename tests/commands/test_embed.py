@@ -8,7 +8,6 @@ import pytest
 import timm
 import torch
 from PIL import Image
-from tests.slides.synthetic_slides import damage_a_tile, section, write_slide
 
 from cvrunner.cluster.resources import Request
 from cvrunner.commands.embed import EmbedOptions, embed
@@ -18,6 +17,7 @@ from cvrunner.plan.config_file import load_config
 from cvrunner.slides import cutting
 from cvrunner.slides.feature_files import slide_of
 from cvrunner.slides.tissue import MARK
+from tests.slides.synthetic_slides import damage_a_tile, section, write_slide
 from tests.studies import Transcript, invoke
 
 SMALL = {"backbones": ["test_resnet"], "pretrained": False, "image_size": 32, "executor": "inline", "cpus_per_fit": 1}

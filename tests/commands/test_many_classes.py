@@ -44,7 +44,7 @@ def test_a_rare_grade_runs_to_the_end_with_a_warning_and_compare_reads_the_resul
     )
     assert {"max", "top_k", "platt"} <= set(patients["method"]) and "attention" not in set(patients["method"])
     assert set(run.comparisons.query("verdict != ''")["metric"]) == {"rps"}
-    again = cvrunner.compare(tmp_path / "run/report/patients.csv", "mean", outcome="ordinal")
+    again = cvrunner.compare(tmp_path / "run/report/patients.csv", "mean", outcome="ordinal", classes=GRADES)
     np.testing.assert_allclose(again.metrics["estimate"], run.metrics["estimate"], atol=1e-9)
 
 
