@@ -13,6 +13,7 @@ from cvrunner.core.series import Pair, Series
 from cvrunner.evaluation.aligned import Predictions
 from cvrunner.evaluation.gaps import Difference, difference
 from cvrunner.evaluation.inference import Spread
+from cvrunner.evaluation.jackknife import FOLD_JACKKNIFE, GROUP_JACKKNIFE, Refits
 from cvrunner.evaluation.metrics import metric_range
 from cvrunner.evaluation.multiplicity import Family
 
@@ -81,12 +82,13 @@ def comparisons_table(
     *,
     primary_metric: str | None = None,
     margin: float | None = None,
-    refits: None = None,
+    refits: Refits | None = None,
     imported: bool = False,
 ) -> pd.DataFrame:
     """Declared pairs form a family of their own, and make the others exploratory.
 
     `of_one_fit` lists the series that a run declares to move with their backbone's fit. A name proves nothing.
+    `imported` predictions say nothing of how their models were trained.
     """
     families = {"all": list(pairs)}
     if declared:
@@ -96,7 +98,7 @@ def comparisons_table(
         if metric == "auroc_per_fold" and data.fold_count == 1:
             continue
         for name, members in families.items():
-            tested = [_tested(data, pair, metric, share_their_fit(pair, of_one_fit), imported) for pair in members]
+            tested = [_tested(data, pair, metric, of_one_fit, refits, imported) for pair in members]
             family = _family(tested)
             for each, p_holm in zip(tested, _holm([each.p for each in tested]), strict=True):
                 row = _row(each, metric, family) | {"family": name, "p_holm": p_holm, "verdict": ""}
@@ -107,12 +109,17 @@ def comparisons_table(
     return pd.DataFrame(rows, columns=COLUMNS).astype(dict.fromkeys(WHOLE_NUMBERS, "Int64"))
 
 
-def _tested(data: Predictions, pair: Pair, metric: str, one_fit: bool, imported: bool) -> Tested:
+def _tested(
+    data: Predictions, pair: Pair, metric: str, of_one_fit: Collection[Series], refits: Refits | None, imported: bool
+) -> Tested:
     gap = difference(data, pair, metric)
     question = FITTED_MODELS if imported or data.fold_count == 1 else PROCEDURE
     if not gap.tests:
         return Tested(pair, gap, "", question, [])
-    if data.fold_count == 1 or one_fit:
+    for test in (GROUP_JACKKNIFE, FOLD_JACKKNIFE):
+        if refits and data.fold_count > 1 and (spread := refits.spread(test, pair, metric)):
+            return Tested(pair, gap, test, question, [spread], allows_for_refits=True)
+    if data.fold_count == 1 or share_their_fit(pair, of_one_fit):
         return Tested(pair, gap, "DeLong" if metric == "auroc" else "paired t", question, gap.tests)
     doubled = [Spread(REFIT_ALLOWANCE * test.error, test.freedom) for test in gap.tests]
     return Tested(pair, gap, "doubled", question, doubled, allows_for_refits=True)
