@@ -1,0 +1,18 @@
+# The Kellgren-Lawrence grade of 1,000 knees, from one radiograph each.
+label_column: kl_grade
+outcome: ordinal
+unit: image
+folds: 5
+repeats: 3
+methods: [mean, platt]
+subgroup: side
+
+arms:
+  - {name: frozen, backbone: resnet50.a1_in1k, learner: probe}
+  - {name: dino, backbone: "hf:facebook/dinov2-small", learner: probe}
+
+primary_comparisons:
+  - {method: dino/mean, reference: frozen/mean}
+
+labels: {frozen: Frozen ResNet-50, dino: Frozen DINOv2}
+examples: false
