@@ -92,6 +92,16 @@ def demo(out: Annotated[Path, typer.Option(help="Run folder.")] = Path("results/
 
 
 @app.command()
+def example(folder: Annotated[Path, typer.Argument(help="Where to put it.")] = Path("tutorial")) -> None:
+    """Write the tutorial's synthetic cohort: images, and two spreadsheets that list them."""
+    from cvrunner.commands.example import write_example
+
+    with exit_status():
+        write_example(folder)
+        typer.echo(f"Wrote {folder / 'cohort.xlsx'}, {folder / 'new.xlsx'} and their synthetic images.")
+
+
+@app.command()
 def init(file: Annotated[Path, typer.Argument(help="The config to write.")] = Path("cvrunner.yaml")) -> None:
     """Write a commented config to start from."""
     from cvrunner.commands.init import write_starter

@@ -15,17 +15,20 @@ out: results/study
 
 # image_root: scans                    # where the table's paths start; by default, its own folder
 # positive: [tumour]                   # needed unless the labels are like 0/1, true/false or benign/malignant
+# outcome: ordinal                     # or multiclass, to keep more than two labels apart
+# classes: [none, mild, severe]        # their order
 # unit: lesion                         # what carries the label, if not the patient: a column, or image
 # patients: clinical.csv               # a second table, one row a patient, with the label or other columns
 # blank_labels: exclude                # leave out the rows without a label
 # intensity: {percentiles: [1, 99]}    # for CT, MRI and other images of more than 8 bits
 # group_by: site                       # a column of sites, which no split may cut
+# leave_one_out: site                  # or hold out each site in turn
 # splits: folds.csv                    # your own folds: patient, fold
 
 folds: 5
 repeats: 3
 
-# Any timm name, hf-hub:OWNER/NAME, or ARCHITECTURE=FILE. The first is the primary.
+# A timm name, hf:OWNER/NAME, a short name such as uni, or ARCHITECTURE=FILE. The first is the primary.
 backbones:
   - resnet50.a1_in1k
   - resnet18.a1_in1k
@@ -36,9 +39,21 @@ frozen: true
 # learning_rate: 1.0e-4                # 1.0e-3 suits a few hundred images
 # image_size: 224
 
+# In place of `backbones`, arms compare ways to train, and images with clinical columns.
+# arms:
+#   - {name: images, backbone: resnet50.a1_in1k, learner: probe}
+#   - {name: clinical, columns: [age, sex]}
+#   - {name: both, backbone: resnet50.a1_in1k, learner: probe, columns: [age, sex]}
+
+# Suits the probabilities to how common the disease is in your cohort. The default, `temperature`, does not.
+calibration: affine
+# operating_point: {sensitivity: 0.9}  # the threshold, which each fold chooses
+# subgroup: [sex]                      # results by these columns
+
 # Name your question before you see results: these comparisons are corrected among themselves, which gives them more power.
 # primary_comparisons:
 #   - {method: hierarchical, reference: mean}
+# margin: 0.02                         # a difference in the Brier score too small to matter
 
 # examples: false                      # keep patients' images out of the report and the run folder
 # executor: ray                        # or inline: in this process, without Ray
