@@ -1,7 +1,7 @@
-"""Time and memory of whole frozen runs on large stand-in cohorts: python -m benchmarks.scale PATH [full|small]
+"""Time and memory of whole frozen runs on large stand-in cohorts: python -m benchmarks.scale PATH [full|small|largest]
 
 `full` is files of 700 × 460, each a shifted copy of one of the images under PATH; `small` is 7,909 and then 79,090
-synthetic files of 70 × 46. Their labels mean nothing.
+synthetic files of 70 × 46, and `largest` only the second. Their labels mean nothing.
 """
 
 import argparse
@@ -19,12 +19,14 @@ import psutil
 from PIL import Image
 
 BREAKHIS, PATIENTS = 7909, 82
+SUBTYPES = ("B_A", "B_F", "B_PT", "B_TA", "M_DC", "M_LC", "M_MC", "M_PC")
 # A line of the log by which each stage is known to have begun
 STAGES = {
     "decoding": "Decoding",
     "Ray": "Starting Ray",
     "embedding": "to do,",
     "probes": " member 0.",
+    "refits": "Done: refit",
     "report": "Writing",
 }
 
@@ -34,7 +36,8 @@ def write_cohort(root, count, picture):
 
     def write(n):
         patient = n % max(PATIENTS * count // BREAKHIS, PATIENTS)
-        name = f"SOB_{'B_F' if patient % 10 < 3 else 'M_DC'}-00-{patient}-{(40, 100, 200, 400)[n // 7 % 4]}-{n}.png"
+        kind = SUBTYPES[patient % 8] if given.subtypes else "B_F" if patient % 10 < 3 else "M_DC"
+        name = f"SOB_{kind}-00-{patient}-{(40, 100, 200, 400)[n // 7 % 4]}-{n}.png"
         picture(n).save(root / name, compress_level=1)
 
     with ThreadPoolExecutor() as pool:
@@ -57,7 +60,7 @@ def measure(data, out, checkout, flags):
         sys.exit(f"The run in {checkout} failed.")
     begun = ", ".join(f"{name} at {stages[name]:.0f}" for name in STAGES if name in stages)
     print(f"  {checkout}: {time.monotonic() - started:.0f} s ({begun}), {peak / 1e9:.1f} GB", flush=True)
-    return pd.read_csv(out / "report/patients.csv").query("method == 'mean'")["probability"]
+    return pd.read_csv(out / "report/patients.csv").query("method == 'mean'").filter(like="probability").iloc[:, 0]
 
 
 def side_by_side(what, data, checkouts, *flags):
@@ -72,11 +75,15 @@ parser.add_argument("path", type=Path)
 parser.add_argument("sizes", nargs="*", default=["full", "small"])
 parser.add_argument("--against", type=Path, nargs="*", default=[], help="other checkouts to run beside this one")
 parser.add_argument("--images", type=int, default=BREAKHIS, help="of `full`")
+parser.add_argument("--subtypes", action="store_true", help="predict 8 classes")
+parser.add_argument("--no-refits", action="store_true")
 parser.add_argument("--precision", default="auto")
 given = parser.parse_args()
 with TemporaryDirectory() as temporary:
     folder, random, checkouts = Path(temporary), np.random.default_rng(0), [Path.cwd(), *given.against]
-    (config := folder / "config.yaml").write_text(json.dumps({"precision": given.precision}))
+    settings = {"precision": given.precision} | ({"refits": False} if given.no_refits else {})
+    settings |= {"outcome": "multiclass", "label_column": "subtype"} if given.subtypes else {}
+    (config := folder / "config.yaml").write_text(json.dumps(settings))
     if "full" in given.sizes:
         real = [np.asarray(Image.open(path).convert("RGB")) for path in sorted(given.path.rglob("*.png"))[:400]]
         real = [pixels for pixels in real if pixels.shape[:2] == (460, 700)]
@@ -86,7 +93,8 @@ with TemporaryDirectory() as temporary:
         )
         what = f"frozen ResNet-50, 5 × 3, {given.images:,} images of 700 × 460"
         side_by_side(what, data, checkouts, "--backbone", "resnet50.a1_in1k", "--config", config)
-    for count in (BREAKHIS, 10 * BREAKHIS) if "small" in given.sizes else ():
+    counts = {"small": (BREAKHIS, 10 * BREAKHIS), "largest": (10 * BREAKHIS,)}
+    for count in (count for size in given.sizes for count in counts.get(size, ())):
         data = folder / str(count)
         write_cohort(data, count, lambda _: Image.fromarray(random.integers(256, size=(46, 70, 3), dtype=np.uint8)))
         flags = "--backbone", "resnet18.a1_in1k", "--image-size", "32", "--config", config

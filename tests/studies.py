@@ -41,6 +41,7 @@ TINY = {
     "methods": ["mean", "platt"],
     "executor": "inline",
     "figures": False,
+    "refits": False,
 }
 
 

@@ -13,13 +13,14 @@ from cvrunner.runs.unlisted import unlisted_files
 
 PATIENT_COLUMNS_FILE = "patient_columns.parquet"
 PLAN_FILES = ("run.json", "images.parquet", "splits.csv", "splits.parquet", PATIENT_COLUMNS_FILE)
-FOLDERS = ("report", "examples", "scratch", "fits", "folds", "searches", "backbones", "earlier")
+FOLDERS = ("report", "examples", "scratch", "fits", "folds", "refits", "searches", "backbones", "earlier")
 LOCK = "scratch/lock"
 
 # In a run folder only cvrunner makes these names. They stay its own when damaged, so that their work can be redone.
 NAMED_BY_CONTENT = re.compile(
     rf"fits/{KEY}/(logits\.parquet|fit\.json|weights\.safetensors|seal\.json)"
     rf"|folds/r\d+-f\d+-{KEY}/((patients|images)\.parquet|aggregators\.safetensors|(fold|seal)\.json)"
+    rf"|refits/r\d+-{KEY}/(replicates\.parquet|(refit|seal)\.json)"
     rf"|searches/{KEY}/(search|seal)\.json"
     rf"|backbones/{KEY}\.safetensors"
     rf"|scratch/searches/{KEY}\.json"

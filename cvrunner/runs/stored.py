@@ -14,8 +14,10 @@ from cvrunner.core.outcome import Outcome
 from cvrunner.core.phrases import some
 from cvrunner.core.units import unit_columns, units_of
 from cvrunner.evaluation.aligned import PATIENT_COLUMNS
+from cvrunner.evaluation.jackknife import Refits
 from cvrunner.runs.folder import ERROR_NAME, RunFolder, example_name
 from cvrunner.runs.record import FoldRecord, RunRecord
+from cvrunner.runs.refits import read_refits
 from cvrunner.runs.upgrade import with_sites_not_called_unit
 
 
@@ -37,6 +39,7 @@ class StoredRun:
     # The held-out probabilities at each share of a learning curve: those columns, share and training_groups
     curve: pd.DataFrame = field(default_factory=pd.DataFrame)
     errors: dict[int, bytes] = field(default_factory=dict)  # JPEGs, by their row of `images`; the worst first
+    refits: Refits | None = None
 
     @property
     def search_space(self) -> dict[str, tuple[str, list[float]]]:
@@ -104,6 +107,7 @@ def read_run(folder: RunFolder) -> StoredRun:
         ),
         _curve(folder, record, units),
         _errors(folder),
+        read_refits(folder, record),
     )
 
 

@@ -3,8 +3,10 @@
 import ipaddress
 import os
 import signal
+import sys
 import time
 from functools import partial
+from types import ModuleType
 
 import numpy as np
 import pandas as pd
@@ -12,8 +14,6 @@ import psutil
 import pytest
 
 import cvrunner
-from cvrunner.aggregation.rules import RULES
-from cvrunner.aggregation.rules.interface import Rule, Traits
 from cvrunner.cluster.ray_connection import connected
 from cvrunner.cluster.resources import Request
 from cvrunner.cluster.tasks import Task
@@ -27,7 +27,6 @@ from tests.studies import (
     fix_two_folds,
     invoke,
     patients_csv,
-    registered,
     run_tiny,
     trials_of,
 )
@@ -148,11 +147,14 @@ def test_a_run_begun_under_one_executor_resumes_under_the_other(cohort, original
     assert patients_csv(tmp_path) == patients_csv(original)
 
 
-def test_a_rule_reaches_a_worker_that_has_never_heard_of_it(cohort, tmp_path):
-    with registered(RULES, Rule("half", Traits("half of the mean"), lambda e, _: e.bags.mean(e.p) / 2)):
-        run_on_ray(cohort, tmp_path, frozen=True, methods=["half"])
-        scores = cvrunner.load_run(tmp_path).patients.pivot(index="patient", columns="method", values="probability")
-        np.testing.assert_allclose(scores["half"], scores["mean"] / 2)
+def test_a_rule_reaches_a_worker_that_cannot_import_it(cohort, tmp_path, monkeypatch):
+    code = "import cvrunner\nclass Half(cvrunner.Rule):\n    name = 'half'\n"
+    code += "    def score(self, images, fitted): return images.probability.mean() / 2"
+    monkeypatch.setitem(sys.modules, "only_here", module := ModuleType("only_here"))
+    exec(code, vars(module))
+    run_on_ray(cohort, tmp_path, frozen=True, methods=[module.Half()])
+    scores = cvrunner.load_run(tmp_path).patients.pivot(index="patient", columns="method", values="probability")
+    np.testing.assert_allclose(scores["half"], scores["mean"] / 2)
 
 
 def test_after_running_out_of_memory_tasks_go_on_with_fewer_at_once(on_ray, tmp_path):
