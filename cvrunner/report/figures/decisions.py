@@ -33,7 +33,7 @@ def confusion_matrices(results: Results, words: Lettering) -> Drawing:
     shown = leading(results)[: 3 if count <= 3 else 2 if count <= 6 else 1]
     names = [words.name(name, 20 if len(shown) == 1 else 14) for name in results.outcome.classes]
     width = COLUMN if len(shown) == 1 and count <= 3 else WIDTH
-    side = min(0.6 * count + 1, (width - 0.35 - 0.06 * max(map(len, names))) / len(shown) - 0.1)
+    side = min(1.5 + 0.35 * count, (width - 0.35 - 0.06 * max(map(len, names))) / len(shown) - 0.1)
     upright = 0.07 * (max(map(len, names)) + 1) * count > side
     height = side + 0.8 + (0.06 * max(map(len, names)) if upright else 0)
     figure, (axes,) = panels(1, len(shown), height, width, sharey=True)
@@ -75,7 +75,9 @@ def decision_curve(results: Results, words: Lettering) -> Drawing | str:
     if not questions:
         return f"A decision curve needs {results.noun}s of two classes."
     curves = dict(iter(decision_curve_table(data, shown).groupby(["backbone", "method", "class"])))
-    figure, axes = tiles(len(questions), 0.8, extra=0.7, columns=2 if len(questions) == 4 else None)
+    figure, axes = tiles(
+        len(questions), 0.8 if len(questions) <= 6 else 0.95, extra=0.7, columns=2 if len(questions) == 4 else None
+    )
     for panel, question in zip(axes, questions, strict=True):
         lines = []
         for style, series in enumerate(shown):
@@ -94,9 +96,9 @@ def decision_curve(results: Results, words: Lettering) -> Drawing | str:
         most = question.answers(data.labels).mean()
         panel.set(xlim=(0, 1), ylim=(-0.2 * most, 1.25 * most))
         panel.locator_params(nbins=5 if len(questions) <= 6 else 2)
-        name = words.name(results.outcome.classes[question.labels[0]], 16)
+        name = words.name(results.outcome.classes[question.labels[0]], 19 if len(questions) <= 16 else 12)
         panel.set_title(f"{name} or above" if len(question.labels) > 1 else name)
-    label_outer_axes(axes, "Threshold probability", "Net benefit")
+    label_outer_axes(axes, "Threshold probability" if len(questions) <= 16 else "Threshold", "Net benefit")
     legend_below(figure, lines, [*(words.model(series) for series in shown), "act on all", "act on none"])
     return Drawing(
         figure,

@@ -56,7 +56,7 @@ def forest(results: Results, words: Lettering) -> Drawing | str:
     for family, of_family in shown.groupby("family", sort=False):
         rows += [Row(FAMILIES[family])] if family in FAMILIES else []
         for reference, own in of_family.groupby(["reference_backbone", "reference_method"], sort=False):
-            rows.append(Row(f"against {words.model(reference, most=18)}", italic=True))
+            rows.append(Row(f"against {words.series(reference, most=18)}", italic=True))
             rows += [_forest_row(words, row, digits) for _, row in own.iterrows()]
     figure, (axes,) = forest_plot(rows, [f"Difference in {metric_name(metric)}"])
     axes.axvline(0, color="black", linewidth=0.7)
@@ -95,7 +95,7 @@ def patient_differences(results: Results, words: Lettering) -> Drawing | str:
         ]
         names = [f" {_patient(results, words, index)}" for index in top]  # a legend hides a name that starts with _
         panel.legend(marks, names, loc="center left", bbox_to_anchor=(1, 0.5), title=f"Share: {row['top3_share']:.0%}")
-        panel.set_title(f"{_method(words, pair)} against {words.model(pair[1], most=24)}", loc="left")
+        panel.set_title(f"{_method(words, pair)} against {words.series(pair[1], most=24)}", loc="left")
         panel.set_ylabel("Difference")
         panel.xaxis.set_major_locator(MaxNLocator(integer=True))
     axes[-1, 0].set_xlabel(f"{results.noun.capitalize()}s, sorted by their difference")

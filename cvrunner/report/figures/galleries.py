@@ -12,7 +12,7 @@ from cvrunner.report.figures.style import MOST_MAGNIFICATIONS, Drawing, tiles
 from cvrunner.report.results import Results
 
 LEFT_OUT = "Patient images are left out of this report."
-MOST_EXAMPLES = 36
+MOST_EXAMPLES = 20
 
 
 def _gallery(pictures: list[bytes | None], titles: list[str], columns: int, caption: str) -> Drawing:
@@ -46,7 +46,7 @@ def examples(results: Results, words: Lettering) -> Drawing | str:
     classes = results.outcome.classes
     names = names[: np.clip(MOST_EXAMPLES // len(classes), 1, MOST_MAGNIFICATIONS)]
     places = [(label, name) for label in range(len(classes)) for name in names]
-    titles = [words.name(classes[label], 16) for label, _ in places]
+    titles = [words.name(classes[label], 19 if len(places) <= 8 else 16) for label, _ in places]
     if stored.contrasted_magnifications:
         titles = [f"{title}\n{words.name(name, 16)}" for title, (_, name) in zip(titles, places, strict=True)]
     columns = len(places) if len(places) <= 6 else len(names) if len(names) > 3 else 6 if len(places) > 8 else 4
@@ -64,16 +64,16 @@ def errors(results: Results, words: Lettering) -> Drawing | str:
             return "Feature files have no images to show."
         return f"No image of a wrongly called {results.noun} was kept." if stored.examples else LEFT_OUT
     probabilities, titles = data.of_each_class(results.reference).mean(axis=0), []
-    classes = [words.name(name, 12) for name in results.outcome.classes]
+    classes = [words.name(name, 19) for name in results.outcome.classes]
     for who in unit_names(stored.images.iloc[list(stored.errors)]):
         index = np.flatnonzero(data.patients == who)[0]
         p = probabilities[index]
-        title = f"True: {classes[data.labels[index]]}\nPredicted: {classes[p.argmax()]} ({p.max():.2f})"
+        title = f"true: {classes[data.labels[index]]}\ncalled: {classes[p.argmax()]}\nprobability {p.max():.2f}"
         titles.append(f"{words.text(who, 22)}\n{title}" if results.patient_ids else title)
     kind = "synthetic image" if stored.record.synthetic else "image"
     caption = (
         f"The held-out {results.noun}s about which {results.names.model(results.reference)} was most confidently "
-        f"wrong, worst first, with one {kind} of each. In brackets: the probability that it gave to the predicted "
-        "class. Look for a wrong label, or an artefact that they share."
+        f"wrong, worst first, with one {kind} of each. The probability is that of the class that it was called, "
+        "averaged over any repeats. Look for a wrong label, or an artefact that they share."
     )
     return _gallery(list(stored.errors.values()), titles, min(len(titles), 4), caption)

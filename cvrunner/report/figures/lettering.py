@@ -1,7 +1,7 @@
 """Users' names as a figure can draw them: short, and never as the boxes of a missing glyph."""
 
 import unicodedata
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cache, wraps
 
@@ -62,6 +62,13 @@ class Lettering:
         if self.names.model(series) == self.names.of(series[0]):
             return self.name(series[0], 3 * most // 2)
         return self.series(series, separator, most)
+
+    def class_titles(self, names: Sequence[str], sizes: Sequence[int]) -> list[str]:
+        """For a panel each, in the room that so many panels leave."""
+        most = 24 if len(names) <= 3 else 19 if len(names) <= 16 else 12
+        shown = [self.name(name, most) for name in names]
+        separator = ", " if max(map(len, shown)) <= most - 8 else "\n"
+        return [f"{name}{separator}n = {size:,}" for name, size in zip(shown, sizes, strict=True)]
 
     def set_fonts(self, figure: Figure) -> None:
         if others := [family for family in self.families if family != FONT]:

@@ -44,11 +44,12 @@ def profiles(results: Results, words: Lettering) -> Drawing | str:
     means = means[[name for name in run.stored.magnifications if name in means][: 2 * MOST_MAGNIFICATIONS]]
     classes = means.groupby("label")
     columns = min(len(classes), 2 if len(classes) <= 4 else 3 if len(classes) <= 9 else 4)
-    figure, axes = tiles(len(classes), 0.85, 0.4, columns)
-    for panel, (label, own) in zip(axes, classes, strict=True):
+    figure, axes = tiles(len(classes), 0.85 if len(classes) <= 20 else 0.7, 0.4, columns)
+    titles = words.class_titles([outcome.classes[label] for label in classes.groups], classes.size().tolist())
+    for panel, (_, own), title in zip(axes, classes, titles, strict=True):
         _draw_class(panel, own, results.seed)
         label_columns(panel, [words.name(name, 10) for name in own], WIDTH / columns - 0.5)
-        panel.set_title(f"{words.name(outcome.classes[label], 16)}, n = {len(own):,}")
+        panel.set_title(title)
     label_outer_axes(axes, words.text(run.magnification_noun.capitalize(), 20), "Probability of\nthe true class")
     crowded = classes.size().max() > MOST_DOTS
     sample = f" Dots and lines show {MOST_DOTS} of a class at most, drawn at random." if crowded else ""

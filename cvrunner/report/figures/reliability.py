@@ -36,7 +36,7 @@ def _draw(axes: Axes, truth: np.ndarray, p: np.ndarray, groups: np.ndarray, bins
     points, colour = calibration_points(truth.astype(bool), np.atleast_2d(p), groups, bins), COLOURS[style]
     axes.vlines(points["stated"], points["low"], points["high"], colour, linewidth=0.8, alpha=0.45)
     axes.plot(points["stated"], points["observed"], **look(style) | {"linewidth": 0.9})
-    sizes = 5 + 70 * points["share"]
+    sizes = 5 + 50 * points["share"]
     axes.scatter(points["stated"], points["observed"], sizes, colour, marker=MARKERS[style], clip_on=False, zorder=3)
     return Line2D([], [], marker=MARKERS[style], markersize=4, **look(style))
 
@@ -64,7 +64,7 @@ def calibration(results: Results, words: Lettering) -> Drawing:
     if results.outcome.is_binary:
         figure, (axes,) = panels(1, 1, 3.3 + 0.27 * len(shown), COLUMN)
     else:
-        figure, axes = tiles(len(questions), extra=0.8)
+        figure, axes = tiles(len(questions), 1.08, 0.7)
     for panel, question in zip(axes, questions, strict=True):
         truth = question.answers(data.labels)
         unit_square(panel)
@@ -72,11 +72,12 @@ def calibration(results: Results, words: Lettering) -> Drawing:
             _draw(panel, truth, question.probabilities(data, series), data.groups, results.bins, style)
             for style, series in enumerate(shown)
         ]
-        if not results.outcome.is_binary:
-            panel.set_title(f"{words.name(question.name, 14 if len(questions) > 16 else 20)}, n = {truth.sum():,}")
     label_outer_axes(list(axes), X_LABEL, Y_LABEL)
     caption = f"Held-out {results.noun}s{over_repeats(results)}. {_how_to_read(results, results.noun)}"
     if not results.outcome.is_binary:
+        sizes = [question.answers(data.labels).sum() for question in questions]
+        for panel, title in zip(axes, words.class_titles([own.name for own in questions], sizes), strict=True):
+            panel.set_title(title)
         legend_below(figure, lines, [words.model(series) for series in shown])
         return Drawing(figure, f"Each class against the rest. {caption}")
     axes[0].set(xticks=np.linspace(0, 1, 6), yticks=np.linspace(0, 1, 6))

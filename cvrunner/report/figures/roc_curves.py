@@ -90,13 +90,14 @@ def _of_two_classes(results: Results, words: Lettering) -> Drawing:
 
 def _of_each_class(results: Results, words: Lettering) -> Drawing:
     questions, shown, weights = _answerable(results), leading(results), _weights(results)
-    figure, axes = tiles(len(questions), extra=0.8)
-    for panel, question in zip(axes, questions, strict=True):
+    figure, axes = tiles(len(questions), 1.08, 0.7)
+    sizes = [question.answers(results.predictions.labels).sum() for question in questions]
+    titles = words.class_titles([question.name for question in questions], sizes)
+    for panel, question, title in zip(axes, questions, titles, strict=True):
         lines = [_draw_roc(panel, results, series, [question], weights, style) for style, series in enumerate(shown)]
         unit_square(panel)
-        size = question.answers(results.predictions.labels).sum()
         area = _auroc(results, shown[0], f"auroc_{question.name}")
-        panel.set_title(f"{words.name(question.name, 14 if len(questions) > 16 else 20)}, n = {size:,}")
+        panel.set_title(title)
         panel.text(1, 0.02, area.replace(" (", "\n("), ha="right", color=COLOURS[0], fontsize=7)
     label_outer_axes(axes, X_LABEL, Y_LABEL)
     legend_below(figure, lines, [words.model(series) for series in shown])
