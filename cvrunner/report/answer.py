@@ -101,7 +101,8 @@ def arm_in_words(results: Results, name: str) -> str:
         kinds = {"mil": "an attention network over each bag's features", "probe": "a regression on each bag's mean"}
         model = kinds.get(arm.learner, f"{arm.description}, on each bag's features")
     else:
-        model = f"the network {record.backbones[name].architecture}, {arm.description}"
+        kinds = {"probe": "frozen, with a regression fitted on its features", "finetune": "fine-tuned on these data"}
+        model = f"the network {record.backbones[name].architecture}, {kinds.get(arm.learner, arm.description)}"
     return f"{model}, combined with {columns}" if columns else model
 
 
@@ -138,7 +139,7 @@ def design_in_words(results: Results) -> str:
     repeats = len(results.predictions.folds)
     again = f", repeated {repeats} times" if repeats > 1 else ""
     folds = f"{results.predictions.fold_count:g}-fold cross-validation{again}"
-    return f"in {folds}, each {results.noun} was scored by models that never saw that patient"
+    return f"in {folds}, each {results.noun} was held out: scored by models that never saw that patient"
 
 
 def _of_a_fixed_split(results: Results) -> list[str]:

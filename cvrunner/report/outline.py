@@ -48,7 +48,8 @@ def _main(results: Results) -> list[Section]:
         run = results.run
         compared += (
             f" An arm is one way to predict, and a method is a rule that turns a {noun}'s {run.row_noun}s into one "
-            "probability. A model is written arm/method; an arm's name alone stands for its plain mean."
+            "probability. A model is written arm/method; an arm's name alone stands for its plain mean. The "
+            "appendix describes each method."
         )
     return [
         Section("participants", "Participants", who),

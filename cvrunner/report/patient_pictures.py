@@ -4,10 +4,10 @@ import re
 from pathlib import Path
 
 from cvrunner.report.build import PAGE
+from cvrunner.report.figures import OF_PICTURES
 from cvrunner.report.figures.style import figure_names
 from cvrunner.runs.folder import RunFolder
 
-OF_PICTURES = ("examples", "errors")
 ON_THE_PAGE = re.compile(
     rb'<figure id="figure-(?:%s)"(?:(?!</figure>).)*?<img .*?</figure>' % "|".join(OF_PICTURES).encode(), re.DOTALL
 )

@@ -13,6 +13,7 @@ from docx.text.paragraph import Paragraph
 
 from cvrunner.core.phrases import printable
 from cvrunner.report.contents import Contents, Drawn
+from cvrunner.report.figures import OF_PICTURES
 from cvrunner.report.tables.text_table import Cell, Table
 
 TEXT_INCHES, TALLEST_INCHES = 6.5, 8
@@ -42,7 +43,7 @@ def word_file(contents: Contents) -> bytes:
         if contents.figures[name].png:
             _figure(document, contents.figures[name], next(figure_numbers))
     for section in contents.main:
-        blocks = [(kind, name) for kind, name in section.blocks if name not in ("examples", "errors")]
+        blocks = [(kind, name) for kind, name in section.blocks if name not in OF_PICTURES]
         if blocks:
             _paragraph(document, section.title, "Heading 2")
         for kind, name in blocks:

@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 
 from cvrunner.core.series import Pair, Series
-from cvrunner.report.names import METRIC_NAMES as METRIC_NAMES
 
 if TYPE_CHECKING:
     from cvrunner.report.results import Results

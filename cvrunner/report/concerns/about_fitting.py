@@ -1,5 +1,6 @@
 """Concerns about how a run's training and calibration went."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
@@ -11,6 +12,7 @@ from cvrunner.core.units import unit_columns
 from cvrunner.evaluation.aligned import per_patient
 from cvrunner.report.concerns.concern import Concern
 from cvrunner.report.wording import number
+from cvrunner.runs.record import ArmRecord
 
 if TYPE_CHECKING:
     from cvrunner.report.results import Results
@@ -37,7 +39,11 @@ def harmful_calibration(results: "Results") -> Iterator[Concern]:
         advice = "Try `calibration: affine`, which can also shift the probabilities towards the classes' shares."
         if run.stored.record.config.calibration == "affine":
             advice = f"There may be too few {results.noun}s to fit it. Report both scores."
-        yield Concern(f"Calibration made the Brier score worse: {some(harmed, 4, '; ')}.", advice)
+        yield Concern(
+            f"Calibration made the Brier score worse: {some(harmed, 4, '; ')}. That is the step which rescales a "
+            "model's probabilities.",
+            advice,
+        )
 
 
 def network_warnings(results: "Results") -> Iterator[Concern]:
@@ -46,22 +52,25 @@ def network_warnings(results: "Results") -> Iterator[Concern]:
 
 
 def flat_members(results: "Results") -> Iterator[Concern]:
-    run = results.of_run
+    run, by_advice = results.of_run, defaultdict(list)
     for name, own in _by_arm(run.members):
-        if len(flat := own[own["no_better_than_constant"]]):
-            arm = run.stored.record.arms[name]
-            advice = "Try more --epochs, --frozen, or another --learning-rate (1e-3 suits a small cohort)."
-            if arm.learner == "mil":
-                advice = "Try more epochs, another learning_rate or other features, or check the labels."
-            elif arm.frozen:
-                advice = f"Try {'other features' if arm.bags else 'another backbone'} or a larger probe_c, or check "
-                advice += "the labels."
-            which = some((f"repeat {row.repeat} member {row.fold}.{row.member}" for row in flat.itertuples()), 2)
-            yield Concern(
-                f"{results.names.arm(name)}: {len(flat)} of {len(own)} fitted models did no better than a constant "
-                f"prediction on their validation {run.row_noun}s ({which}).",
-                advice,
-            )
+        if flat := own["no_better_than_constant"].sum():
+            advice = _to_learn_more(run.stored.record.arms[name])
+            by_advice[advice].append(f"{flat} of {len(own)} for {results.names.arm(name)}")
+    for advice, counts in by_advice.items():
+        yield Concern(
+            f"Some fitted models did no better than a constant prediction on their validation {run.row_noun}s: "
+            f"{some(counts, 6, '; ')}. `members.csv` lists them.",
+            advice,
+        )
+
+
+def _to_learn_more(arm: ArmRecord) -> str:
+    if arm.learner == "mil":
+        return "Try more `epochs`, another `learning_rate` or other features, or check the labels."
+    if arm.frozen:
+        return f"Try {'other features' if arm.bags else 'another backbone'} or a larger `probe_c`, or check the labels."
+    return "Try more `--epochs`, `--frozen`, or another `--learning-rate` (1e-3 suits a small cohort)."
 
 
 def failed_trials(results: "Results") -> Iterator[Concern]:
@@ -81,8 +90,8 @@ def bounded_temperatures(results: "Results") -> Iterator[Concern]:
         for bound, cause in zip(TEMPERATURE_BOUNDS, causes, strict=True):
             if count := int((folds["temperature"] == bound).sum()):
                 yield Concern(
-                    f"{results.names.arm(arm)}: the temperature stopped at its bound of {bound:g} in {count} of "
-                    f"{len(folds)} folds; the logits that it was fitted on {cause}.",
+                    f"{results.names.arm(arm)}: the temperature, which rescales its probabilities, stopped at its "
+                    f"bound of {bound:g} in {count} of {len(folds)} folds; the scores that it was fitted on {cause}.",
                     "Look at the calibration curve before you read its probabilities as risks.",
                 )
 
