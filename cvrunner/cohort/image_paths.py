@@ -22,8 +22,8 @@ def _plain(name: str) -> str:
 
 def image_stem(name: str) -> str | None:
     """An image's name without its extension. None for any other file."""
-    source = source_of(Path(name))
-    return source and next(name[: -len(suffix)] for suffix in source.suffixes if name.lower().endswith(suffix))
+    suffixes = source.suffixes if (source := source_of(Path(name))) else ()
+    return next((name[: -len(suffix)] for suffix in suffixes if name.lower().endswith(suffix)), None)
 
 
 def _is_picture(name: str) -> bool:

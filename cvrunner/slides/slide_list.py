@@ -10,7 +10,7 @@ import pandas as pd
 
 from cvrunner.cohort.blanks import blanked
 from cvrunner.cohort.folders import walk_files
-from cvrunner.cohort.headers import missing_columns
+from cvrunner.cohort.headers import missing_columns, plain
 from cvrunner.cohort.image_paths import EXTENSION, FileFinder
 from cvrunner.cohort.reading import Reading
 from cvrunner.cohort.sheets import NoHeader, Sheet, read_sheet, sheet_name
@@ -68,7 +68,8 @@ def _of_table(table: Sheet, reading: Reading) -> list[ListedSlide]:
     names = [reading.columns["image"]] if "image" in reading.columns else SLIDE_COLUMNS
 
     def choose(header: list[str]) -> list[str]:
-        column = next((name for name in names if name in header), None)
+        alike = (cell for name in names for cell in header if plain(cell) == plain(name))
+        column = next((name for name in names if name in header), None) or next(alike, None)
         return [name for name in (column, MPP_COLUMN) if name in header] if column else []
 
     try:

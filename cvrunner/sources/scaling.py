@@ -85,6 +85,8 @@ def stretched(colours: np.ndarray, low: float, high: float) -> np.ndarray:
 def _is_flattened(colours: np.ndarray, pixels: np.ndarray) -> bool:
     """By the number of levels and not by their range, which padding or one hot pixel would widen."""
     step = max(1, int(np.sqrt(colours.size / VALUES_SAMPLED)))
-    before, after = (np.unique(each[::step, ::step]) for each in (colours, pixels))
-    lost_its_levels = len(after) < FEW_LEVELS and len(before) >= 2 * len(after)
-    return bool(lost_its_levels or (len(before) > 1 and np.ptp(after) < NEARLY_ONE_LEVEL))
+    after = np.flatnonzero(np.bincount(pixels[::step, ::step].ravel()))
+    if len(after) >= FEW_LEVELS:
+        return False
+    before = np.unique(colours[::step, ::step])
+    return bool(len(before) >= 2 * len(after) or (len(before) > 1 and np.ptp(after) < NEARLY_ONE_LEVEL))

@@ -43,7 +43,7 @@ class Geometry:
     def cut(self, voxels: np.ndarray, piece: Slice) -> tuple[np.ndarray, float]:
         """(height, width, colours) of (x, y, z, colours), and a pixel's height over its width."""
         axes, across = self.axes, PLANES.index(piece.plane)
-        backwards = np.flatnonzero(self.steps[range(3), axes] < 0).tolist()
+        backwards = tuple(np.flatnonzero(self.steps[range(3), axes] < 0).tolist())
         standard = np.moveaxis(np.flip(voxels.transpose(*axes, 3), backwards), across, 0)
         width, height = np.delete(self.spacing[list(axes)], across)
         # The head or the front is at the top, and the patient's right or front is on the left.

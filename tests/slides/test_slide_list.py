@@ -18,9 +18,9 @@ def listed(tmp_path):
     return of
 
 
-def test_tables_of_clam_and_trident_are_read_as_they_are(listed, tmp_path):
+def test_tables_are_read_as_other_tools_and_spreadsheets_write_them(listed, tmp_path):
     assert listed("case_id,slide_id,label\np,TCGA-1.2F,0\np,b,0\np,b.ndpi,1\n") == [("TCGA-1.2F", None), ("b", None)]
-    assert listed("wsi;mpp\nb.ndpi;0,25\ntwin.svs;NA\n") == [("b", 0.25), ("twin", None)]
+    assert listed("Slide ID;mpp\nb.ndpi;0,25\ntwin.svs;NA\n") == [("b", 0.25), ("twin", None)]
     assert listed("image,scan\nx,more\\b\n", columns={"image": "scan"}) == [("B", None)]
     assert find_slide(tmp_path, "b") == tmp_path / "b.ndpi" and find_slide(tmp_path, "twin") is None
 

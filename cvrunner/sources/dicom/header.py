@@ -23,7 +23,8 @@ AS_STORED = "leave `orientation` unset to read its frames as they are stored"
 class Header:
     def __init__(self, path: Path) -> None:
         # Old files lack the preamble, and with it any word on their encoding.
-        self.dataset = dataset = pydicom.dcmread(path, defer_size=LARGE_VALUE, force=True)
+        dataset: Any = pydicom.dcmread(path, defer_size=LARGE_VALUE, force=True)
+        self.dataset = dataset
         if not any(keyword in dataset for keyword in PIXEL_KEYWORDS):
             is_dicom = dataset.preamble is not None or "SOPClassUID" in dataset
             raise Unreadable("it holds no image, or is cut short" if is_dicom else "it is not DICOM")

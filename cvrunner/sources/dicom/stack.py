@@ -120,7 +120,7 @@ class Stack:
 
     def _transform(self, **elements: object) -> Any:
         """A data set that holds one transform. pydicom looks for those only at the top of a header."""
-        dataset = pydicom.Dataset()
+        dataset: Any = pydicom.Dataset()
         dataset.file_meta = self._dataset.file_meta  # for a table's byte order
         dataset.update(elements)
         return dataset
