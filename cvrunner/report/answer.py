@@ -14,8 +14,8 @@ from cvrunner.report.wording import capitalised, listed, number
 
 SYNTHETIC = "These data are synthetic: the numbers say nothing about real patients."
 KINDS = {"cv": "Cross-validation report", "fixed-split": "Fixed-split report (exploratory)"}
-# An AUROC below this is of little use, even where its interval leaves out 0.5.
-NEAR_CHANCE = 0.65
+# An AUROC this near to 0.5 is of little use, even where its interval leaves that out.
+NEAR_CHANCE = 0.15
 
 
 @dataclass(frozen=True)
@@ -82,9 +82,9 @@ def near_chance(results: Results, auroc: Measure) -> list[str]:
             f"right way round, and that the classes' shares are alike wherever {results.noun}s were scored."
         ]
     if auroc.low <= 0.5:
-        level = "This is near chance" if auroc.estimate < NEAR_CHANCE else "This could be chance"
+        level = "This is near chance" if abs(auroc.estimate - 0.5) < NEAR_CHANCE else "This could be chance"
         return [f"{level}: the AUROC's interval includes 0.5, so the study does not show that the model has any skill."]
-    if auroc.estimate < NEAR_CHANCE:
+    if auroc.estimate < 0.5 + NEAR_CHANCE:
         return [f"This is near chance: an AUROC of {number(auroc.estimate, 2)} is only a little above a guess's 0.5."]
     return []
 

@@ -14,6 +14,7 @@ from cvrunner.core.series import PAIR, Pair, Series
 from cvrunner.core.units import unit_noun
 from cvrunner.evaluation.aligned import Predictions, series_in
 from cvrunner.evaluation.image_level import calibration_table, ensemble, image_metrics_table, member_scores
+from cvrunner.evaluation.jackknife import Refits
 from cvrunner.evaluation.metrics import metrics_table
 from cvrunner.evaluation.paired import comparisons_table
 from cvrunner.report.clinical_results import ClinicalResults
@@ -116,11 +117,18 @@ class Results:
     sources: dict[str, str] = field(default_factory=dict)  # what `compare` read
     labels: Mapping[str, str] = field(default_factory=dict)
     patient_ids: bool = False  # whether figures may show them
+    of_runs: bool = False  # whether all that `compare` read were runs
+    refits: Refits | None = None  # of those runs
 
     @property
     def of_run(self) -> RunResults:
         assert self.run, "only a run has images and fits"
         return self.run
+
+    @property
+    def imported(self) -> bool:
+        """Whether the predictions were made elsewhere."""
+        return not (self.run or self.of_runs)
 
     @cached_property
     def names(self) -> Names:
@@ -191,7 +199,8 @@ class Results:
             of_one_fit=self.of_one_fit,
             primary_metric=self.primary_metric,
             margin=self.margin,
-            imported=not self.run,
+            refits=self.run.stored.refits if self.run else self.refits,
+            imported=self.imported,
         )
 
     @cached_property

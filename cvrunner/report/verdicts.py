@@ -56,7 +56,7 @@ def verdicts_of(results: Results) -> Verdicts:
 
 def question_answered(results: Results, rows: pd.DataFrame) -> list[str]:
     counts = rows.loc[rows["question"] != "", "question"].value_counts()
-    if not results.run:
+    if results.imported:
         return [f"These predictions were made elsewhere, so the tests are about {QUESTIONS['fitted models']}"]
     if len(counts) == 1:
         return [f"The {'test is' if len(rows) == 1 else 'tests are'} about {QUESTIONS[counts.index[0]]}"]

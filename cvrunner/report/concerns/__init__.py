@@ -18,6 +18,6 @@ def concerns_of(results: "Results") -> list[Concern]:
         checks = [about_study.audit_findings, about_scores.pooled_sites, about_study.late_declaration, *checks]
         checks += [about_fitting.harmful_calibration, about_fitting.network_warnings, about_fitting.flat_members]
         checks += [about_fitting.failed_trials, about_study.sites_as_groups, about_fitting.bounded_temperatures]
-        checks += [about_fitting.collapsed_attention, about_study.unused_labels]
+        checks += [about_fitting.collapsed_attention, about_study.missing_refits, about_study.unused_labels]
     found = [*(concern for check in checks for concern in check(results)), *map(Concern, results.notes)]
     return list({concern.text: concern for concern in reversed(found)}.values())[::-1]

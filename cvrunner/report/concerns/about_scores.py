@@ -42,7 +42,9 @@ def pooled_sites(results: "Results") -> Iterator[Concern]:
     cause = "Each site was scored by other models, so pooling mixes skill with differences between sites."
     if (mean := results.clinical.over_sites("mean")) is None:
         text = f"No site has an AUROC of its own, as each holds one class. Pooled, it is {pooled}."
-        yield Concern(f"{text} {cause}", "Report each site's accuracy, and do not rest a claim on the pooled AUROC.")
+        yield Concern(
+            f"{text} {cause}", "Report each site's share of right calls, and do not rest a claim on the pooled AUROC."
+        )
     else:
         text = f"The sites' own AUROCs average {number(mean['estimate'])}, and pooling them gives {pooled}."
         yield Concern(f"{text} {cause}", "Report the sites' mean and spread. The curves and comparisons are pooled.")

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from cvrunner.core.phrases import quoted
 from cvrunner.core.series import series_name
+from cvrunner.evaluation.paired import FEW_GROUPS
 from cvrunner.report.concerns.concern import Concern
 
 if TYPE_CHECKING:
@@ -39,6 +40,17 @@ def sites_as_groups(results: "Results") -> Iterator[Concern]:
             f"An earlier cvrunner stored `{record.config.group_by}` in place of this run's groups, so the statistics "
             "count its values as their sample.",
             "Repeat the run's command to correct that; it trains nothing again.",
+        )
+
+
+def missing_refits(results: "Results") -> Iterator[Concern]:
+    stored = results.of_run.stored
+    is_older = not any(arm.settings for arm in stored.record.arms.values())
+    wanted = stored.record.design == "cv" and results.pairs and results.predictions.group_count >= FEW_GROUPS
+    if is_older and wanted and not stored.refits:
+        yield Concern(
+            "An earlier cvrunner stored this run without refits, so its comparisons use the older tests.",
+            "Repeat the run's command to add the refits that its design allows; it trains no network again.",
         )
 
 

@@ -11,10 +11,13 @@ NAMED_PACKAGES = ("python", "torch", "timm", "transformers", "scikit-learn")
 
 def imported(results: Results) -> list[str]:
     data = results.predictions
+    origin = "They came from runs of cvrunner, whose own reports give their methods."
+    if results.imported:
+        origin = "They were made beforehand; this analysis cannot tell whether their training kept those patients out."
     return [
         f"We compared {len(data.probabilities)} sets of predictions for {results.scored} in "
-        f"{counted(data.group_count, 'group')}. They were made beforehand; this analysis cannot tell whether their "
-        "training kept those patients out."
+        f"{counted(data.group_count, 'group')}.",
+        origin,
     ]
 
 
@@ -72,7 +75,7 @@ def design(results: Results) -> list[str]:
         kind = "predefined" if config.splits else "stratified"
         ran = f"ran {kind} group {data.fold_count:g}-fold cross-validation with {counted(len(data.folds), 'repeat')}"
         if run.sites_held_out:
-            ran = f"held out each of the {len(run.sites_held_out)} sites ({record.site_column}) in turn"
+            ran = f"held out each of the {len(run.sites_held_out)} sites (the column {record.site_column}) in turn"
         sentences = [
             f"We {ran} (seed {config.seed}). Each fold's training patients formed "
             f"{run.stored.splits['inner'].nunique()} inner folds, and one model (a member) was trained without each; "

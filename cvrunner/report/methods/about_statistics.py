@@ -38,7 +38,7 @@ def comparisons(results: Results) -> list[str]:
         sentences.append(TESTS[test])
         which = "This asks" if len(tested) == 1 else f"That test served {counted(count, 'comparison')}, and asks"
         sentences.append(f"{which} {QUESTIONS[question]}.")
-    family = f"The {counted(len(rows), 'comparison')} had not been declared beforehand, and count as exploratory."
+    family = f"No comparison was declared beforehand, so all ({len(rows):,}) were exploratory."
     if results.declared:
         when = "before training" if results.of_run.stored.record.declared_before_training else "after results existed"
         names = "; ".join(map(results.names.pair, results.declared))
