@@ -15,7 +15,7 @@ from benchmarks.training.job import BATCH, GPU, Fit, Job, Measured
 from benchmarks.training.plain import loaders, one_after_another
 from cvrunner.core.outcome import Outcome
 from cvrunner.models.device import best_precision
-from cvrunner.models.trainer import validation_scores
+from cvrunner.models.epoch_loop import validation_scores
 
 PRECISIONS = {"fp32": "32-true", "bf16": "bf16-mixed", "fp16": "16-mixed"}
 

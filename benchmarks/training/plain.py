@@ -13,8 +13,8 @@ from torchvision import transforms
 
 from benchmarks.training.job import BATCH, GPU, SIZE, Fit, Job, Measured
 from cvrunner.core.outcome import Outcome
+from cvrunner.models.epoch_loop import validation_scores
 from cvrunner.models.fit import Examples
-from cvrunner.models.trainer import validation_scores
 
 TO_INPUT = [transforms.ToTensor(), transforms.Normalize((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))]
 TRAINING = transforms.Compose(

@@ -25,22 +25,26 @@ def audit_cohort(cohort: Cohort, looks: list[Look], join: bool) -> Audit:
     cohort = cohort.having(pixel_hash=[look.pixel_hash for look in looks])
     pairs = shared_images(cohort.images, looks)
     identical, blank, near = (pairs[pairs["kind"] == kind] for kind in ("identical", "blank", "near"))
-    apart = _across_groups(identical, cohort)
+    apart = across_groups(identical, cohort)
     if join and apart:
         cohort = cohort.joining(identical["patient"], identical["other_patient"])
     outcome = "Their groups were joined." if join else "Their groups were not joined, so splits may leak."
     findings = [
-        _shared("Identical images", identical, "pixel-identical", outcome if apart else "They share a group already."),
-        _shared("Blank images", blank, "identical but blank", "They say nothing of a patient, and join no groups."),
-        _shared(
+        shared_finding(
+            "Identical images", identical, "pixel-identical image", outcome if apart else "They share a group already."
+        ),
+        shared_finding(
+            "Blank images", blank, "identical but blank image", "They say nothing of a patient, and join no groups."
+        ),
+        shared_finding(
             "Near-duplicates",
             near,
-            "nearly identical",
+            "nearly identical image",
             "If they are copies, remove them or give those patients one group."
-            if _across_groups(near, cohort)
+            if across_groups(near, cohort)
             else "They share a group already.",
         ),
-        _ids(cohort),
+        id_finding(cohort),
         *shortcut_findings(cohort, looks),
     ]
     if patient_ids := shared_patient_ids(cohort):
@@ -48,21 +52,21 @@ def audit_cohort(cohort: Cohort, looks: list[Look], join: bool) -> Audit:
     return Audit(cohort, findings, pairs)
 
 
-def _across_groups(pairs: pd.DataFrame, cohort: Cohort) -> bool:
+def across_groups(pairs: pd.DataFrame, cohort: Cohort) -> bool:
     group = cohort.group_of
     return bool((group[pairs["patient"]].to_numpy() != group[pairs["other_patient"]].to_numpy()).any())
 
 
-def _shared(check: str, pairs: pd.DataFrame, how: str, outcome: str) -> Finding:
+def shared_finding(check: str, pairs: pd.DataFrame, noun: str, outcome: str) -> Finding:
     if pairs.empty:
         return Finding(check, False, "None across patients.")
     counts = pairs.value_counts(["patient", "other_patient"])
     who = some((f"{one} and {other} ({count:,})" for (one, other), count in counts.items()), 5, "; ")
-    found = f"Patients share {counted(len(pairs), f'{how} image')}: {who}."
+    found = f"Patients share {counted(len(pairs), noun)}: {who}."
     return Finding(check, True, f"{found} {outcome} duplicates.csv lists the files.")
 
 
-def _ids(cohort: Cohort) -> Finding:
+def id_finding(cohort: Cohort) -> Finding:
     images = cohort.images
     columns = [images[name] for name in ("patient", "group", cohort.site_column) if name]
     if "unit" in images and not images["unit"].equals(images["image"]):

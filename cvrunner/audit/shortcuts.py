@@ -38,12 +38,16 @@ class Score:
 
 
 def shortcut_findings(cohort: Cohort, looks: list[Look]) -> Iterator[Finding]:
+    yield of_images("Image size", _size_features(looks), cohort)
+    yield from table_findings(cohort)
+
+
+def table_findings(cohort: Cohort) -> Iterator[Finding]:
     images = cohort.images
-    yield _of_images("Image size", _size_features(looks), cohort)
-    yield _of_images("Magnification mix", pd.get_dummies(images["magnification"]), cohort)
+    yield of_images("Magnification mix", pd.get_dummies(images["magnification"]), cohort)
     if site := cohort.site_column:
         common = images[site].where(images[site].isin(images[site].value_counts().index[:MOST_COLUMNS]))
-        yield _of_images("Site", pd.get_dummies(common), cohort)
+        yield of_images("Site", pd.get_dummies(common), cohort)
     if cohort.patient_columns is not None:
         yield _of_columns(cohort.patient_columns.drop(columns=unit_columns(images)), cohort)
 
@@ -54,7 +58,7 @@ def _size_features(looks: list[Look]) -> pd.DataFrame:
     return pd.DataFrame(np.log(sizes.tolist()), columns=["width", "height"]).assign(**common)
 
 
-def _of_images(check: str, features: pd.DataFrame, cohort: Cohort) -> Finding:
+def of_images(check: str, features: pd.DataFrame, cohort: Cohort) -> Finding:
     """Of each patient's mean of these features."""
     noun, means = unit_noun(cohort.images), features.astype(float).groupby(unit_numbers(cohort.images)).mean().round(9)
     if (means.nunique() == 1).all():

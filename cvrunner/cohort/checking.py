@@ -36,7 +36,7 @@ def cohort_of(listing: Listing, reading: Reading) -> Cohort:
         words = reading.labelling.words(listing.table["label"])
         listing = replace(listing, table=listing.table.assign(label=words.of_row)).without(words.reasons)
 
-    listing, file_problems = _with_files(listing)
+    listing, file_problems = _with_files(listing) if reading.has_pixels else (listing, [])
     problems = [*_blank_cells(listing, reading), *file_problems]
     table = _with_units(listing.table, reading)
     if not listing.is_settled:

@@ -40,6 +40,7 @@ class Cohort:
     site_column: str | None = None  # of `images`
     left_out: list[LeftOut] = field(default_factory=list)
     patient_columns: pd.DataFrame | None = None  # of --patients, arms and subgroups: one row a unit, as text
+    has_pixels: bool = True  # False where `image` holds only the ids of feature bags
 
     @property
     def units(self) -> pd.DataFrame:
@@ -75,8 +76,9 @@ class Cohort:
             scored += f" of {counted(units['patient'].nunique(), 'patient')}"
         if self.site_column:
             sites = f", split by {counted(images[self.site_column].nunique(), 'value')} of `{self.site_column}`"
+        noun = "synthetic image" if self.synthetic else "image" if self.has_pixels else "bag"
         return [
-            f"Cohort: {counted(len(images), 'synthetic image' if self.synthetic else 'image')}, {scored} in "
+            f"Cohort: {counted(len(images), noun)}, {scored} in "
             f"{counted(units['group'].nunique(), 'group')}{sites}{positive}; "
             f"magnifications: {some(naturally_sorted(images['magnification']))}",
             *(f"Note: {note}" for note in self.notes),
@@ -102,8 +104,18 @@ def _joined(values: pd.Series, ones: pd.Series, others: pd.Series) -> np.ndarray
     return pd.Series(names).groupby(component).transform("+".join).to_numpy()[codes]
 
 
+def bag_hash_column(arm: str) -> str:
+    """Of an audited cohort's images. It is to an arm of feature files what `pixel_hash` is to the others."""
+    return f"bag_hash:{arm}"
+
+
+def bag_size_column(arm: str) -> str:
+    return f"bag_size:{arm}"
+
+
 def data_fingerprint(images: pd.DataFrame) -> str:
-    rows, units = images[["pixel_hash", "patient", "group", "label", "magnification"]], unit_numbers(images)
+    of_bags = [name for name in images if name.startswith(bag_hash_column(""))]
+    rows, units = images[["pixel_hash", "patient", "group", "label", "magnification", *of_bags]], unit_numbers(images)
     if units.max() >= images["patient"].nunique():  # a patient has several
         rows = rows.assign(unit=units)
     return fingerprint(rows.to_numpy().tolist())

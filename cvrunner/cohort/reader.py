@@ -41,7 +41,8 @@ def read_cohort(data: Sheet, reading: Reading = AS_IT_IS, layouts: Sequence[Layo
     if reading.patients:
         listing = joined(listing, read_patient_table(reading, listing.table.columns), reading)
     _require_named_columns(listing, reading)
-    cohort = with_slices(cohort_of(listing, reading), reading.orientation)
+    cohort = cohort_of(listing, reading)
+    cohort = with_slices(cohort, reading.orientation) if reading.has_pixels else replace(cohort, has_pixels=False)
     return cohort.grouped_by(reading.site_key) if reading.site_key else cohort
 
 
@@ -59,6 +60,8 @@ def _list_table(source: Sheet, reading: Reading) -> Listing:
 def _list_folder(root: Path, reading: Reading, layouts: Sequence[Layout]) -> Listing:
     images, others = list_files(root)
     if not images:
+        if not reading.has_pixels:
+            raise InputError(f"--data {root} is a folder. With --features, give a table that has a row for each slide.")
         seen = f" It holds {counted(len(others), 'other file')}: {some(others, 3)}." if others else ""
         raise InputError(f"No {', or '.join(source.name for source in SOURCES)} images under {root}.{seen}")
     if 2 * sum(map(is_breakhis, images)) >= len(images):

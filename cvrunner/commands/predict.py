@@ -16,11 +16,13 @@ from cvrunner.core.phrases import bullets, counted, some
 from cvrunner.core.progress import Progress
 from cvrunner.core.series import find_series
 from cvrunner.engine.decoded import temporary_inputs
+from cvrunner.engine.new_bags import NewBags
 from cvrunner.engine.new_patients import NewImages, read_new_patients, seen_patients
-from cvrunner.engine.scoring import fitted_members, folds_with_weights, score_patients, stored_rules
+from cvrunner.engine.scoring import Rows, fitted_members, folds_with_weights, score_patients, stored_rules
 from cvrunner.evaluation.aligned import Predictions, series_in
 from cvrunner.evaluation.metrics import metrics_table
 from cvrunner.plan.config import Config
+from cvrunner.report.external import external_page
 from cvrunner.runs.folder import RunFolder
 from cvrunner.runs.ownership import output_store
 from cvrunner.runs.stored import read_run
@@ -69,10 +71,16 @@ def predict(
         progress.say("Warning: this run did not keep its groups, so relatives of its patients cannot be recognised.")
 
     with temporary_inputs() as inputs:
-        images_of = NewImages(cohort, record, inputs, progress)
-        seen = _allowed(seen_patients(run, folds, cohort, images_of.looks), wishes.allow_seen)
+        bags = NewBags(cohort, record, reading.get("features"), inputs, progress)
+        pixels = NewImages(cohort, record, inputs, progress) if record.has_pixels else None
+        known = seen_patients(run, folds, cohort, pixels.looks if pixels else [], bags.surveys)
+        seen = _allowed(known, wishes.allow_seen)
+
+        def rows(arm: str) -> Rows:
+            return pixels.arm(arm) if pixels and arm not in bags.surveys else bags.arm(arm)
+
         progress.say(f"Scoring with {counted(sum(len(fold.fits) for fold in folds), 'member')}.")
-        members = fitted_members(record, folder, folds, series, images_of.arm, wishes.trust_remote_code)
+        members = fitted_members(record, folder, folds, series, rows, wishes.trust_remote_code)
         patients, images = score_patients(run, members, rules, cohort)
 
     patients = patients[[each in wanted for each in zip(patients["backbone"], patients["method"], strict=True)]]
@@ -87,7 +95,8 @@ def predict(
     metrics = _metrics(patients, cohort.outcome, record.config, warning)
     prediction = Prediction(_with_class_names(patients, cohort.outcome), images, metrics)
     if out:
-        _write(prediction, out, progress)
+        page = external_page(run, patients, len(seen), draw=record.config.figures) if metrics is not None else None
+        _write(prediction, page, out, progress)
     return prediction
 
 
@@ -98,7 +107,7 @@ def _with_class_names(patients: pd.DataFrame, outcome: Outcome) -> pd.DataFrame:
 
 
 def _file_names(out: Path) -> list[str]:
-    return [out.name, f"{out.stem}-images.csv", f"{out.stem}-metrics.csv"]
+    return [out.name, f"{out.stem}-images.csv", f"{out.stem}-metrics.csv", f"{out.stem}-report.html"]
 
 
 def _require_free(out: Path, labelled: bool, data: Path | pd.DataFrame, folder: RunFolder) -> None:
@@ -127,11 +136,12 @@ def _metrics(patients: pd.DataFrame, outcome: Outcome, config: Config, warning: 
     return metrics.assign(note=warning) if warning else metrics
 
 
-def _write(prediction: Prediction, out: Path, progress: Progress) -> None:
+def _write(prediction: Prediction, page: bytes | None, out: Path, progress: Progress) -> None:
     store, tables = output_store(out.parent), (prediction.patients, prediction.images, prediction.metrics)
-    for name, table in zip(_file_names(out), tables, strict=True):
-        if table is None:
+    contents = [*(None if table is None else as_csv(table) for table in tables), page]
+    for name, content in zip(_file_names(out), contents, strict=True):
+        if content is None:
             store.remove(name)  # of other patients
         else:
-            store.write(name, as_csv(table))
+            store.write(name, content)
             progress.say(f"Wrote {store.path(name)}")

@@ -5,13 +5,13 @@ from functools import partial
 from cvrunner.core.phrases import counted, some
 from cvrunner.core.progress import Progress
 from cvrunner.engine.backlog import Backlog, plan_at_its_precision
-from cvrunner.engine.intake import pixels_of, take_in
+from cvrunner.engine.intake import bags_of, pixels_of, take_in
 from cvrunner.engine.machines import Machines, open_executor, require_local_room
 from cvrunner.engine.plan_summary import describe_plan
 from cvrunner.engine.recording import record_plan
 from cvrunner.engine.speed_ups import SpeedUps
 from cvrunner.engine.splitting import checked_splits
-from cvrunner.engine.starting_weights import fetch_backbones, keep_frozen_backbones
+from cvrunner.engine.starting_weights import bag_backbones, fetch_backbones, keep_frozen_backbones
 from cvrunner.engine.thumbnails import keep_errors, keep_thumbnails, thumbnail_names
 from cvrunner.engine.work_off import make_room, tidy_scratch, work_off
 from cvrunner.plan.plan import Plan, count_fits
@@ -43,7 +43,7 @@ def run_study(study: Study, progress: Progress) -> Results:
         for key in _train(study, folder, progress, status, tracked).fits:
             folder.scratch.drop_checkpoint(key)
         folder.scratch.inputs.clear()  # the report may need their room
-        if config.examples:
+        if config.examples and study.cohort.has_pixels:
             keep_errors(read_run(folder), study.cohort, folder)
 
         progress.say("Writing the report.")
@@ -54,6 +54,7 @@ def _train(study: Study, folder: RunFolder, progress: Progress, status: StatusFi
     config = study.config
     backbones = fetch_backbones(study, folder, progress)
     intake = take_in(study, folder, progress)
+    backbones |= bag_backbones(study, intake.surveys)
     splits = checked_splits(study, intake, folder, progress)
     for line in describe_plan(study, splits):
         progress.say(line)
@@ -69,12 +70,20 @@ def _train(study: Study, folder: RunFolder, progress: Progress, status: StatusFi
         hardware = make_room(backlog, machines, speed_ups, progress)
         record = record_plan(plan, intake, hardware, folder)
         keep_frozen_backbones(plan, folder)
-        if config.examples:
+        if config.examples and study.cohort.has_pixels:
             keep_thumbnails(intake, folder)
         elif left := remove_patient_pictures(folder):
             progress.say(f"Warning: these files were changed by hand, and may still show patients: {some(left)}.")
 
         tracked.begin(plan.config, {key: fit.title for key, fit in plan.fits.items()}, record.identity)
         pixels = partial(pixels_of, intake, study, folder, progress)
-        work_off(backlog, pixels, machines, speed_ups, progress, tracked.epoch_ended)
+        work_off(
+            backlog,
+            pixels,
+            partial(bags_of, intake, folder, progress),
+            machines,
+            speed_ups,
+            progress,
+            tracked.epoch_ended,
+        )
     return plan

@@ -33,8 +33,8 @@ class Attempts:
             recipe=arm.recipe,
             precision=plan.precision_of(arm),
             seed=fit.seed,
-            train=plan.examples(fit.train),
-            stop=plan.examples(fit.stop) if fit.stop.any() else None,
+            train=plan.examples(arm, fit.train),
+            stop=plan.examples(arm, fit.stop) if fit.stop.any() else None,
             keep_weights=fit.keep_weights,
             outcome=plan.outcome,
             scored=plan.rows(fit.scored),
@@ -47,7 +47,7 @@ class Attempts:
         if (facts := self.backlog.stored_facts(fit)) and folder.has_weights(fit.key):
             earlier = FitResult(np.empty(0), folder.weights(fit.key), facts.pop("history"), facts)
             return partial(predict_again, arm.learner, job, self.items(), earlier)
-        start = None if arm.is_frozen else weights_file(job.backbone, folder)
+        start = weights_file(job.backbone, folder) if arm.is_fine_tuned else None
         return partial(train, arm.learner, job, self.items(), start)
 
     def keep_checkpoint(self, name: str, event: EpochEnd) -> None:

@@ -59,7 +59,7 @@ class Backlog:
     def _stored_logits(self, fit: PlannedFit) -> np.ndarray | None:
         if not self.stored_facts(fit):
             return None
-        hashes = self.plan.images["pixel_hash"].iloc[self.plan.rows(fit.scored)]
+        hashes = self.plan.hashes(fit.arm).iloc[self.plan.rows(fit.scored)]
         return self.folder.logits(fit.key, hashes, self.plan.outcome)
 
     def _is_finished(self, fold: PlannedFold) -> bool:

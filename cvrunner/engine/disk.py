@@ -47,7 +47,7 @@ def plan_bytes(plan: Plan, fits: list[PlannedFit], at_once: int) -> float:
     # The trials of the searches under way wait at their rungs, each with a checkpoint.
     waiting = {fit.search: 4 * _weight_bytes(plan, fit) * fit.arm.search.trials for fit in fits if fit.arm.search}
     checkpoints += sum(sorted(waiting.values())[-at_once - 1 :])
-    frozen = {fit.arm.name for fit in fits if fit.arm.is_frozen}
+    frozen = {fit.arm.name for fit in fits if fit.arm.is_frozen and not fit.arm.has_bags}
     embeddings = sum(2 * FEATURES * images + 4 * plan.backbones[name].parameters for name in frozen)
     folds = len(plan.all_folds) * _fold_bytes(plan)
     return results + checkpoints + embeddings + folds + REPORT + reserve_bytes(plan)

@@ -57,17 +57,21 @@ def plan_seconds(plan: Plan, timings: dict[str, Timing], slots: int, epochs_of: 
     return makespan(on_pixels, slots) + (embedding + short_tasks) / slots + REPORT_SECONDS
 
 
-def describe_cost(plan: Plan, timings: dict[str, Timing], footprint: Footprint | None, slots: int) -> list[str]:
+def describe_cost(
+    plan: Plan, timings: dict[str, Timing], footprint: Footprint | None, slots: int, bag_bytes: int = 0
+) -> list[str]:
     fits, searches = list(plan.fits.values()), " and their searches" if plan.searches else ""
     least = duration(plan_seconds(plan, timings, slots, lambda arm: arm.least_epochs))
     most = duration(plan_seconds(plan, timings, slots, lambda arm: arm.epochs))
     span = f"about {most}" if least == most else f"{least} to {most}, depending on early stopping"
     card = f", and {footprint.card_memory / 1e9:.1f} GB of its card" if footprint and footprint.card_memory else ""
     memory = [f"Memory: about {footprint.memory / 1e9:.1f} GB a fit{card}."] if footprint else []
-    stored = sum(cache_bytes(len(plan.images), size) for size, _ in {arm.pixel_shape for arm in plan.arms})
+    shapes = {arm.pixel_shape for arm in plan.arms if not arm.has_bags}
+    stored = bag_bytes + sum(cache_bytes(len(plan.images), size) for size, _ in shapes)
+    copies = "working copies" if bag_bytes else "decoded images"
     return [
         f"Time: {span}, for {counted(len(fits), 'fit')}{searches}, {slots} at once.",
         *memory,
         f"Disk: up to {(stored + plan_bytes(plan, fits, slots)) / 1e9:.2f} GB, "
-        f"of which {stored / 1e9:.2f} GB are decoded images that go when the command ends.",
+        f"of which {stored / 1e9:.2f} GB are {copies} that go when the command ends.",
     ]

@@ -1,9 +1,10 @@
-"""Learns from a cohort's pixels what its table cannot say: each image's hash, the bit depth and the audit."""
+"""Learns from a cohort's pixels and bags what its table cannot say: each row's hash, the bit depth and the audit."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from functools import partial
 
+from cvrunner.audit.bag_checks import audit_bags
 from cvrunner.audit.checks import Audit, audit_cohort
 from cvrunner.audit.duplicates import Look
 from cvrunner.audit.finding import Finding
@@ -13,13 +14,16 @@ from cvrunner.core.fingerprint import bytes_fingerprint, fingerprint
 from cvrunner.core.formats import as_csv
 from cvrunner.core.phrases import counted, some
 from cvrunner.core.progress import Progress
+from cvrunner.engine.bag_intake import copy_bytes, copy_name, shared_bags, survey_bags
 from cvrunner.engine.decoded import Decoded, decode_cohort
 from cvrunner.engine.disk import require_space
-from cvrunner.engine.on_node import SharedPixels
-from cvrunner.plan.arms import PixelShape
+from cvrunner.engine.on_node import SharedItems, SharedPixels
+from cvrunner.plan.arms import Arm, PixelShape
 from cvrunner.plan.config import Config
+from cvrunner.plan.feature_folders import feature_folders
 from cvrunner.plan.study import Study
 from cvrunner.runs.folder import RunFolder
+from cvrunner.sources.bags.bag_survey import Survey
 from cvrunner.sources.decoding import decode_all, files_fingerprint
 from cvrunner.sources.depth import Depths
 from cvrunner.sources.pixel_cache import cache_bytes
@@ -35,14 +39,32 @@ class Intake:
     scale: Scale
     fingerprint: str = ""  # of all that it follows from
     decoded: Decoded | None = None  # if the pixels were kept
+    surveys: Mapping[str, Survey] = field(default_factory=dict)  # of each arm that reads bags
 
     @property
     def cohort(self) -> Cohort:
         return self.audit.cohort
 
 
-def inspect_cohort(cohort: Cohort, config: Config, keep: Callable[[Scale], Decoded] | None = None) -> Intake:
+Keep = Callable[[Scale], Decoded]
+
+
+def inspect_cohort(cohort: Cohort, config: Config, progress: Progress, keep: Keep | None = None) -> Intake:
     """`keep` decodes the cohort under a scale. Without it the pixels are looked at and dropped."""
+    return _inspect(cohort, config, survey_bags(cohort.images["image"], feature_folders(config), progress), keep)
+
+
+def _inspect(cohort: Cohort, config: Config, surveys: Mapping[str, Survey], keep: Keep | None) -> Intake:
+    join = config.duplicates == "join"
+    if not cohort.has_pixels:
+        return Intake(audit_bags(cohort, surveys, join), Scale(), surveys=surveys)
+    intake = _inspect_pixels(cohort, config, keep)
+    return (
+        replace(intake, audit=audit_bags(cohort, surveys, join, intake.audit), surveys=surveys) if surveys else intake
+    )
+
+
+def _inspect_pixels(cohort: Cohort, config: Config, keep: Keep | None) -> Intake:
     stated = config.intensity and config.intensity.scale
     depths = Depths.of(cohort.paths) if not stated or stated.is_by_depth else None
     scale = stated or Scale(depths.of_cohort if depths else 8)
@@ -71,6 +93,9 @@ def scaling_findings(cohort: Cohort, looks: list[Look], depths: Depths | None, s
 def take_in(study: Study, folder: RunFolder, progress: Progress) -> Intake:
     """Decodes the images only if they, their table or the settings for them differ from the folder's run."""
     config = study.config
+    surveys = survey_bags(study.cohort.images["image"], feature_folders(config), progress)
+    if not study.cohort.has_pixels:
+        return _inspect(study.cohort, config, surveys, None)
     tables = [
         bytes_fingerprint(as_csv(each))
         for each in (study.cohort.images, study.cohort.patient_columns)
@@ -83,11 +108,13 @@ def take_in(study: Study, folder: RunFolder, progress: Progress) -> Intake:
         study.cohort.site_column,
         config.intensity and config.intensity.model_dump(),
     )
-    name = fingerprint(settings, tables, files_fingerprint(study.cohort.paths))
+    bags = [(arm, survey.hashes) for arm, survey in surveys.items()]
+    name = fingerprint(settings, tables, files_fingerprint(study.cohort.paths), *bags)
     intake = _recalled(study.cohort, name, folder)
-    keep = partial(_decode, study, folder, progress, study.arms[0].pixel_shape) if study.arms else None
-    intake = intake or inspect_cohort(study.cohort, config, keep)
-    return replace(intake, fingerprint=name)
+    shapes = [arm.pixel_shape for arm in study.arms if not arm.has_bags]
+    keep = partial(_decode, study, folder, progress, shapes[0]) if shapes else None
+    intake = intake or _inspect(study.cohort, config, surveys, keep)
+    return replace(intake, fingerprint=name, surveys=surveys)
 
 
 def pixels_of(intake: Intake, study: Study, folder: RunFolder, progress: Progress, shape: PixelShape) -> SharedPixels:
@@ -98,6 +125,14 @@ def pixels_of(intake: Intake, study: Study, folder: RunFolder, progress: Progres
     if decoded.pixel_hashes != intake.cohort.images["pixel_hash"].tolist():
         raise InputError("Some images changed while this command was reading them. Repeat it.")
     return decoded.shared
+
+
+def bags_of(intake: Intake, folder: RunFolder, progress: Progress, arm: Arm) -> SharedItems:
+    survey, inputs = intake.surveys[arm.name], folder.scratch.inputs
+    if not arm.is_frozen and not inputs.exists(copy_name(arm.learner, survey)):
+        require_space(folder, copy_bytes(arm.learner, survey), f"A working copy of the bags of {arm.name} needs")
+        progress.say(f"Copying the bags of {arm.name} for training.")
+    return shared_bags(arm.learner, survey, inputs)
 
 
 def _decode(study: Study, folder: RunFolder, progress: Progress, shape: PixelShape, scale: Scale) -> Decoded:

@@ -8,12 +8,14 @@ from typing import Any
 
 from cvrunner.cluster.inline import InlineExecutor
 from cvrunner.cluster.ray_connection import caller_has_ray, cluster_address, connected
-from cvrunner.cluster.resources import Request, Resources, describe_nodes, fit_request, local_resources
+from cvrunner.cluster.resources import Request, Resources, card_share, describe_nodes, fit_request, local_resources
 from cvrunner.cluster.tasks import Executor, Task, Work
 from cvrunner.core.errors import InputError, RunError
 from cvrunner.core.progress import Progress, TaskState
 from cvrunner.engine.on_node import inspect_hardware
 from cvrunner.plan.config import Config
+
+SMALL_FITS_A_CARD = 4
 
 
 def require_local_room(config: Config) -> None:
@@ -89,6 +91,12 @@ class Machines(ExitStack):
                 self._inspect(Request())
             self._request = fit_request(executor.nodes(), self._fits, config.cpus_per_fit, config.gpus_per_fit)
         return self._request
+
+    def small_request(self) -> Request:
+        """Of a fit on bags. Unless the user says otherwise, it takes one thread and shares its card."""
+        config, gpus = self._config, self.request().gpus
+        shared = card_share(SMALL_FITS_A_CARD) if gpus else 0
+        return Request(config.cpus_per_fit or 1, shared if config.gpus_per_fit is None else config.gpus_per_fit)
 
     def ask_for(self, request: Request) -> None:
         """From now on, for each fit."""

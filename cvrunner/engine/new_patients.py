@@ -1,6 +1,6 @@
 """Reads the patients that a finished run is to score, and finds those that it has seen."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache, partial
@@ -10,7 +10,7 @@ from typing import Any
 import pandas as pd
 
 from cvrunner.audit.duplicates import Look
-from cvrunner.cohort.cohort import NO_MAGNIFICATION, Cohort
+from cvrunner.cohort.cohort import NO_MAGNIFICATION, Cohort, bag_hash_column
 from cvrunner.cohort.ids import alike_ids
 from cvrunner.cohort.reader import read_cohort
 from cvrunner.cohort.reading import COLUMN_ROLES, Reading
@@ -26,6 +26,7 @@ from cvrunner.plan.config_file import load_config
 from cvrunner.plan.data import reading_of
 from cvrunner.runs.record import FoldRecord, RunRecord
 from cvrunner.runs.stored import StoredRun
+from cvrunner.sources.bags.bag_survey import Survey
 from cvrunner.sources.depth import Depths
 from cvrunner.sources.pixel_cache import PixelCache
 
@@ -35,7 +36,7 @@ INHERITED_KEYS = (
     *("patient_pattern", "patients_id_column", "unit", "exclude", "label_separator", "blank_labels", "encoding"),
     *("image_root", "orientation"),
 )
-READING_KEYS = (*INHERITED_KEYS, "sheet", "patients", "patients_sheet", "positive", "negative")
+READING_KEYS = (*INHERITED_KEYS, "sheet", "patients", "patients_sheet", "positive", "negative", "features")
 
 
 def read_new_patients(
@@ -45,7 +46,7 @@ def read_new_patients(
     if unknown := set(settings) - set(READING_KEYS):
         raise InputError(f"predict does not take {some(sorted(unknown))}; it takes {', '.join(READING_KEYS)}.")
     record = run.record
-    given = {key: value for key, value in settings.items() if value is not None}
+    given = {key: value for key, value in settings.items() if value is not None and key != "features"}
     inherited = {key: getattr(record.config, key) for key in INHERITED_KEYS}
     if "patient_column" in given:
         del inherited["patient_pattern"]
@@ -59,6 +60,7 @@ def read_new_patients(
     reading = replace(
         reading, labelling=replace(reading.labelling, run=run_labels), may_lack=("label", "group"), covariates=columns
     )
+    reading = replace(reading, has_pixels=record.has_pixels)
     levels = ("patient",) if run.magnifications == [NO_MAGNIFICATION] else ("patient", "magnification")
     read = partial(read_cohort, data, layouts=[levels, ("label", *levels)])
     cohort = read(reading) if "image_root" in given else _under_either_root(read, reading)
@@ -97,7 +99,9 @@ class NewImages:
             )
         self._decoded = cache(lambda shape: decode_cohort(cohort, scale, shape, inputs))
         self._shapes = {
-            name: pixel_shape(record.settings_of(name), record.arms[name].frozen) for name in record.backbones
+            name: pixel_shape(record.settings_of(name), record.arms[name].frozen)
+            for name in record.backbones
+            if not record.arms[name].bags
         }
         self.looks = self._decoded(next(iter(self._shapes.values()), pixel_shape(record.config, True))).looks
         for finding in scaling_findings(cohort, self.looks, depths, scale):
@@ -107,7 +111,9 @@ class NewImages:
         return self._decoded(self._shapes[name]).open()
 
 
-def seen_patients(run: StoredRun, folds: list[FoldRecord], cohort: Cohort, looks: list[Look]) -> dict[str, set[str]]:
+def seen_patients(
+    run: StoredRun, folds: list[FoldRecord], cohort: Cohort, looks: list[Look], surveys: Mapping[str, Survey]
+) -> dict[str, set[str]]:
     """Those who trained or calibrated a member, by the first reason that applies to each."""
     splits = run.splits[run.splits["repeat"].isin([fold.repeat for fold in folds])]
     trained = run.images[run.images["patient"].isin(splits.loc[splits["role"] != "test", "patient"])]
@@ -117,8 +123,12 @@ def seen_patients(run: StoredRun, folds: list[FoldRecord], cohort: Cohort, looks
     matches = {
         "by id": images["patient"].isin(trained["patient"]),
         "by their group": images["group"].isin(groups),
-        "by an image's pixels": [look.pixel_hash in pixels and not look.is_blank for look in looks],
     }
+    if looks:
+        matches["by an image's pixels"] = [look.pixel_hash in pixels and not look.is_blank for look in looks]
+    for arm, survey in surveys.items():
+        known = set(trained[bag_hash_column(arm)])
+        matches[f"by a bag of {arm}"] = [bag.content_hash in known and not bag.is_blank for bag in survey.bags]
     seen: dict[str, set[str]] = {}
     for reason, rows in matches.items():
         if new := set(images.loc[rows, "patient"]).difference(*seen.values()):

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from cvrunner.models.footprint import Footprint
     from cvrunner.models.learners.interface import Learner
     from cvrunner.models.timing import Timing
+    from cvrunner.sources.bags.bag_store import BagIndex, BagStore
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,18 @@ class SharedFeatures:
         return np.load(node.file(self.file), mmap_mode="r")
 
 
-SharedItems = SharedPixels | SharedFeatures
+@dataclass(frozen=True)
+class SharedBags:
+    file: SharedFile
+    index: "BagIndex"
+
+    def open(self, node: Node) -> "BagStore":
+        from cvrunner.sources.bags.bag_store import BagStore
+
+        return BagStore(node.file(self.file), self.index)
+
+
+SharedItems = SharedPixels | SharedFeatures | SharedBags
 
 
 def inspect_hardware(node: Node) -> Iterator[dict[str, object]]:
@@ -61,6 +73,12 @@ def measure_steps(job: FitJob, trains: bool, node: Node) -> Iterator["Timing"]:
     from cvrunner.models.timing import time_steps
 
     yield time_steps(job, trains, node.gpu)
+
+
+def measure_bag_steps(job: FitJob, instances: float, node: Node) -> Iterator["Timing"]:
+    from cvrunner.models.timing import time_bags
+
+    yield time_bags(job, instances, node.gpu)
 
 
 def measure_memory(job: FitJob, node: Node) -> Iterator["Footprint"]:

@@ -26,6 +26,7 @@ def record_plan(plan: Plan, intake: Intake, hardware: dict[str, Any] | None, fol
     else:
         in_advance = not folder.has_folds()
     software = {"cvrunner": VERSION, "python": platform.python_version()}
+    networks = [plan.backbones[arm.name] for arm in plan.arms if not arm.has_bags]
     record = RunRecord(
         identity=fingerprint(
             [fold.name for fold in plan.folds], study.declared, plan.config.ece_bins, *_of_analysis(plan)
@@ -53,7 +54,7 @@ def record_plan(plan: Plan, intake: Intake, hardware: dict[str, Any] | None, fol
         declared_before_training=in_advance,
         folds=[FoldRecord.model_validate(fold, from_attributes=True) for fold in plan.folds],
         curve_folds=[FoldRecord.model_validate(fold, from_attributes=True) for fold in plan.curve_folds],
-        packages=software | installed_versions([*PACKAGES, *(each.encoder for each in plan.backbones.values())]),
+        packages=software | installed_versions([*PACKAGES, *(each.encoder for each in networks)]),
         hardware=hardware or (previous.hardware if previous else {}),
     )
     folder.write_plan(record, cohort, plan.splits, intake.audit.duplicates)
@@ -76,5 +77,6 @@ def _arm_record(study: Study, name: str) -> ArmRecord:
         description=arm.learner.description,
         frozen=arm.is_frozen,
         columns=columns,
+        bags=arm.has_bags,
         settings=settings,
     )

@@ -26,7 +26,10 @@ from cvrunner.models.learners import learner_named
 from cvrunner.runs.folder import RunFolder
 from cvrunner.runs.record import FoldRecord, RunRecord
 from cvrunner.runs.stored import StoredRun
+from cvrunner.sources.bags.bag_store import BagStore
 from cvrunner.sources.pixel_cache import PixelCache
+
+Rows = PixelCache | BagStore | np.ndarray
 
 
 class Member(NamedTuple):
@@ -56,7 +59,11 @@ def folds_with_weights(record: RunRecord, folder: RunFolder) -> list[FoldRecord]
     """The folds of every repeat whose members all kept their weights."""
     kept = cache(folder.has_weights)
     lacking = {fold.repeat for fold in record.folds for member in fold.fits if not all(map(kept, member.values()))}
-    digests = [record.backbones[name].digest for name in record.backbones if record.arms[name].frozen]
+    digests = [
+        record.backbones[name].digest
+        for name in record.backbones
+        if record.arms[name].frozen and not record.arms[name].bags
+    ]
     usable = [fold for fold in record.folds if fold.repeat not in lacking]
     if not usable or not all(map(folder.has_backbone, digests)):
         raise InputError(
@@ -70,10 +77,10 @@ def fitted_members(
     folder: RunFolder,
     folds: list[FoldRecord],
     series: list[Series],
-    pixels: Callable[[str], PixelCache],
+    rows: Callable[[str], Rows],
     trusted: bool,
 ) -> Iterator[Member]:
-    """`pixels` gives an arm's images. Only a `trusted` backbone may run code from a model hub."""
+    """`rows` gives an arm's images or bags. Only a `trusted` backbone may run code from a model hub."""
     gpu = has_card()
     backbones = {name: each.trusted() if trusted else each for name, each in record.backbones.items()}
 
@@ -81,9 +88,9 @@ def fitted_members(
         return "fp32" if record.precision_of(name) == "fp16" and not gpu else record.precision_of(name)
 
     @cache
-    def items(name: str) -> PixelCache | np.ndarray:
-        backbone, own = backbones[name], pixels(name)
-        if not record.arms[name].frozen:
+    def items(name: str) -> Rows:
+        backbone, own = backbones[name], rows(name)
+        if not (record.arms[name].frozen and isinstance(own, PixelCache)):
             return own
         return embed(backbone, precision(name), np.arange(len(own)), own, folder.backbone(backbone.digest), gpu)
 

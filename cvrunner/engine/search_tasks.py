@@ -73,7 +73,7 @@ class Searching:
 
     def _nll(self, logits: np.ndarray) -> float:
         """Of the uncalibrated mean probability of each patient who judges the trials."""
-        plan, rows = self._plan, self._plan.examples(self._fit.scored).rows
+        plan, rows = self._plan, self._plan.examples(self._fit.arm, self._fit.scored).rows
         patients, patient = np.unique(plan.bags.patient[rows], return_inverse=True)
         bags = Bags(patient, np.zeros_like(patient), len(patients), 1)
         p = bags.mean(plan.outcome.probabilities(logits[rows].astype(np.float64)))

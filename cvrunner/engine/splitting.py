@@ -2,6 +2,7 @@
 
 import pandas as pd
 
+from cvrunner.cohort.cohort import bag_hash_column
 from cvrunner.core.errors import InputError
 from cvrunner.core.phrases import counted, some
 from cvrunner.core.progress import Progress
@@ -26,7 +27,9 @@ def _require_same_cohort(intake: Intake, folder: RunFolder) -> list[str]:
     if stored is None or not record:
         return []
     old, new = ({*zip(each["patient"], each["label"], strict=True)} for each in (stored, images))
-    changed = int((~images["pixel_hash"].isin(stored["pixel_hash"])).sum())
+    # Other bags are another extractor's view of the same slides.
+    has_pixels = intake.cohort.has_pixels and record.has_pixels
+    changed = int((~images["pixel_hash"].isin(stored["pixel_hash"])).sum()) if has_pixels else 0
     if old != new:
         reason = f"these patients are new, missing or relabelled: {some(sorted({who for who, _ in old ^ new}), 5)}"
     elif 2 * changed > len(images):
@@ -34,7 +37,11 @@ def _require_same_cohort(intake: Intake, folder: RunFolder) -> list[str]:
         if record.scale != intake.scale:
             reason += f", as it read them with `intensity: {record.scale}`"
     else:
-        return [f"{counted(changed, 'image')} changed since the last command in this folder."] if changed else []
+        changes = [counted(changed, "image")] if changed else []
+        for arm, column in ((arm, bag_hash_column(arm)) for arm in intake.surveys):
+            if column in stored and (bags := int((~images[column].isin(stored[column])).sum())):
+                changes.append(f"{counted(bags, 'bag')} of {arm}")
+        return [f"{change} changed since the last command in this folder." for change in changes]
     raise InputError(f"{folder.path} holds a run on a different cohort: {reason}. Choose another --out.")
 
 

@@ -76,4 +76,5 @@ def _first_images(cohort: Cohort) -> dict[str, Path]:
     return {
         example_name(row.label, magnifications.index(row.magnification)): cohort.root / row.image
         for row in cohort.images.drop_duplicates(["label", "magnification"]).itertuples()
+        if cohort.has_pixels
     }

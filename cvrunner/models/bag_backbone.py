@@ -8,12 +8,8 @@ FROM_FILES = "features"
 HIDDEN, ATTENTION, DROPOUT = 128, 64, 0.25
 
 
-def flops_an_instance(width: int) -> int:
-    return 2 * HIDDEN * (width + 2 * ATTENTION)
-
-
-def bag_backbone(width: int) -> Backbone:
-    """It names no bag: a fit's key has those of its own patients."""
+def bag_backbone(width: int, instances: float = 0) -> Backbone:
+    """It names no bag: a fit's key has those of its own patients. `instances` is a step's, of an average bag."""
     return Backbone(
         architecture=FROM_FILES,
         arguments={"width": width},
@@ -21,7 +17,7 @@ def bag_backbone(width: int) -> Backbone:
         mean=[],
         std=[],
         parameters=(width + 1) * HIDDEN + (HIDDEN + 1) * (2 * ATTENTION + 1) + ATTENTION,  # for two classes
-        flops=0,
+        flops=round(2 * HIDDEN * (width + 2 * ATTENTION) * instances),
         digest=fingerprint(FROM_FILES, width),
         from_file=True,
         encoder=FROM_FILES,

@@ -3,13 +3,12 @@
 import numpy as np
 import torch
 from accelerate import Accelerator
-from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy
 
 from cvrunner.models.bag_feed import BagFeed
 from cvrunner.models.device import send
+from cvrunner.models.epoch_loop import EpochLoop, weighted_loss
 from cvrunner.models.fit import FitJob, require_finite
 from cvrunner.models.gated_attention import GatedAttention
-from cvrunner.models.trainer import Trainer
 from cvrunner.sources.bags.bag_store import BagStore
 
 # Of each training bag, for the features' mean and spread
@@ -18,25 +17,21 @@ SCALE_SAMPLE = 64
 LEAST_SPREAD = 1e-6
 
 
-class BagTrainer(Trainer):
+class BagTrainer(EpochLoop):
     def __init__(self, job: FitJob, bags: BagStore, accelerator: Accelerator) -> None:
-        self.job, self.pixels, self.accelerator = job, bags, accelerator  # type: ignore[assignment]
-        self.bag_feed = BagFeed(bags, accelerator.device)
         torch.manual_seed(job.seed)
-        self.network = GatedAttention(bags.index.width, job.outcome.width).to(accelerator.device)
+        network = GatedAttention(bags.index.width, job.outcome.width).to(accelerator.device)
+        super().__init__(job, len(bags), network, accelerator)
+        self.feed = BagFeed(bags, accelerator.device)
         if not job.checkpoint:
             self._standardise()
-        self.optimiser = torch.optim.Adam(
-            self.network.parameters(), job.recipe.learning_rate, weight_decay=job.recipe.weight_decay, fused=True
-        )
-        self.history, self.best, self.best_logits = [], {}, None
 
     def _standardise(self) -> None:
         """By the training bags alone, each of which counts the same."""
-        samples = self.bag_feed.samples(self.job.train.rows, SCALE_SAMPLE, np.random.default_rng([self.job.seed, 0]))
+        samples = self.feed.samples(self.job.train.rows, SCALE_SAMPLE, np.random.default_rng([self.job.seed, 0]))
         first, second = torch.zeros((2, len(self.network.mean)), dtype=torch.float64, device=self.accelerator.device)
         for sample in samples:
-            instances = self.bag_feed.instances([sample]).double()
+            instances = self.feed.instances([sample]).double()
             first += instances.mean(dim=0) / len(samples)
             second += instances.square().mean(dim=0) / len(samples)
         spread = (second - first**2).clamp(min=0).sqrt()
@@ -45,16 +40,12 @@ class BagTrainer(Trainer):
         self.network.scale.copy_(torch.where(spread > LEAST_SPREAD * first.abs(), 1 / spread, 0))
 
     def steps(self, epoch: int) -> torch.Tensor:
-        """One pass over the training bags; the mean loss."""
-        train, recipe, feed = self.job.train, self.job.recipe, self.bag_feed
-        # Seeded anew each epoch, so that a checkpoint needs no generator state.
-        random = np.random.default_rng([self.job.seed, epoch])
-        torch.manual_seed(int(random.integers(2**62)))
+        train, recipe, feed = self.job.train, self.job.recipe, self.feed
+        random = self.seeded(epoch)
         order = random.permutation(len(train.rows))
         samples = feed.samples(train.rows[order], recipe.max_bag_size, random)
         targets = send(self.job.outcome.targets(train.labels[order]).astype(np.float32), feed.device)
-        weights = send(train.weights[order].astype(np.float32), feed.device)
-        loss_of = binary_cross_entropy_with_logits if self.job.outcome.is_binary else cross_entropy
+        weights = send(train.weights[order, None].astype(np.float32), feed.device)
 
         self.network.train()
         total = torch.zeros((), device=feed.device)
@@ -62,14 +53,12 @@ class BagTrainer(Trainer):
             batch = range(len(order))[start : start + recipe.batch_size]
             for part in feed.parts(samples, batch):
                 logits = self.network(feed.instances(samples[part]), feed.belonging(samples[part]))
-                loss = loss_of(logits, targets[part], reduction="none").flatten() @ weights[part]
-                (loss / len(batch)).backward()
+                loss = len(logits) * weighted_loss(logits, targets[part], weights[part])
+                self.accelerator.backward(loss / len(batch))
                 total += loss.detach()
             self.optimiser.step()
             self.optimiser.zero_grad()
         return total / len(order)
 
-    def logits(self, rows: np.ndarray) -> np.ndarray:
-        logits = self.bag_feed.predict(self.network, rows)
-        require_finite(logits, "A logit")
-        return logits
+    def predict(self, rows: np.ndarray) -> np.ndarray:
+        return self.feed.predict(self.network, rows)

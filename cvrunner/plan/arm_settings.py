@@ -10,6 +10,7 @@ from cvrunner.models.networks import choose_backbone
 from cvrunner.models.recipe import Recipe
 from cvrunner.plan.arms import Arm
 from cvrunner.plan.config import Config
+from cvrunner.plan.feature_folders import feature_folders
 from cvrunner.plan.training import ArmSettings, Search, Training
 
 # The keys that only some learners read
@@ -17,9 +18,11 @@ OF_LEARNERS = {*Recipe.__dataclass_fields__, "augmentation_strength"}
 
 
 def arms_of(config: Config) -> list[Arm]:
-    """Those that have images, from `arms` or from `backbones`. Downloads nothing."""
+    """Those that have images or bags, from `arms`, `backbones` or `features`. Downloads nothing."""
     listed: list[tuple[str | None, str | None]] = [(None, text) for text in config.backbones]
-    listed += [(own.name, own.backbone) for own in config.arms if _has_images(own)]
+    with_bags = feature_folders(config)
+    listed += [(own.name, own.backbone) for own in config.arms if own.name in with_bags or _has_images(own)]
+    listed += [(name, None) for name in with_bags if not config.arms]
     arms = [_arm(name, text, config) for name, text in listed]
     if not config.arms and len({arm.name for arm in arms}) < len(arms):
         raise InputError(f"Two backbones have the same name: {', '.join(arm.name for arm in arms)}.")
@@ -39,17 +42,25 @@ def _has_images(own: ArmSettings) -> bool:
 
 
 def _arm(name: str | None, text: str | None, config: Config) -> Arm:
-    assert text
+    """Without `text`, which names a backbone, it reads bags."""
     settings = config.of_arm(name) if name else config
-    learner, choice = learner_named(settings.learner_name), choose_backbone(text, settings.backbone_options)
-    defaults = learner.defaults | ({"image_size": choice.image_size} if choice.image_size else {})
+    learner = learner_named(settings.learner_name)
+    choice = choose_backbone(text, settings.backbone_options) if text else None
+    if learner.reads == ("bags" if choice else "pixels"):
+        has, needs = ("a backbone", "--features; `cvrunner embed` makes them") if choice else ("features", "a backbone")
+        raise InputError(f"The arm {name or text} has {has}, but `learner: {learner.name}` needs {needs}.")
+    defaults = learner.defaults | ({"image_size": choice.image_size} if choice and choice.image_size else {})
     settled = {key: value for key, value in defaults.items() if key not in settings.model_fields_set}
+    if not choice:
+        settled["precision"] = "fp32"  # so that no hardware renames its fits
     if search := settings.search:
         unused = [key for key in search.space if key not in learner.searchable]
         if unused and name and "search" in _own_keys(config, name):
             raise InputError(f"The arm {name}: search.{unused[0]} changes nothing with `learner: {learner.name}`.")
         settled["search"] = _without(search, unused)
-    return Arm(name or choice.name, choice, learner, settings.model_copy(update=settled))
+    name = name or (choice.name if choice else None)
+    assert name
+    return Arm(name, choice, learner, settings.model_copy(update=settled))
 
 
 def _without(search: Search, ranges: list[str]) -> Search | None:

@@ -15,10 +15,10 @@ PixelShape = tuple[int, float]  # the side of the network's input, and the least
 
 @dataclass(frozen=True)
 class Arm:
-    """An encoder's network, a learner on top of it, and the settings that it trains with."""
+    """An encoder's network or a folder of bags, a learner on top of it, and the settings that it trains with."""
 
     name: str  # in the `backbone` column of the tables
-    backbone: BackboneChoice
+    backbone: BackboneChoice | None  # None where its features come from files
     learner: Learner
     settings: Config
 
@@ -38,8 +38,16 @@ class Arm:
 
     @property
     def is_frozen(self) -> bool:
-        """Whether each image is embedded once, and the fits see only those features."""
+        """Whether its fits see one vector a row: an image's embedding, or a bag's mean."""
         return self.learner.reads == "features"
+
+    @property
+    def is_fine_tuned(self) -> bool:
+        return self.learner.reads == "pixels"
+
+    @property
+    def has_bags(self) -> bool:
+        return not self.backbone
 
     @property
     def pixel_shape(self) -> PixelShape:

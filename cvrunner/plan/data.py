@@ -11,6 +11,7 @@ from cvrunner.cohort.reading import COLUMN_ROLES, PatientTable, Reading
 from cvrunner.cohort.sheets import Opening, column_name, is_workbook
 from cvrunner.core.errors import InputError
 from cvrunner.plan.config import Config
+from cvrunner.plan.feature_folders import reads_pixels
 
 
 def reading_of(config: Config) -> Reading:
@@ -40,6 +41,7 @@ def reading_of(config: Config) -> Reading:
         leave_one_out=config.leave_one_out and column_name(config.leave_one_out),
         covariates=list(dict.fromkeys(map(column_name, covariates))),
         orientation=config.orientation,
+        has_pixels=reads_pixels(config),
     )
 
 

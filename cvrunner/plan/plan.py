@@ -9,7 +9,7 @@ import pandas as pd
 
 from cvrunner.aggregation import AGGREGATION_VERSION
 from cvrunner.aggregation.evidence import Bags
-from cvrunner.cohort.cohort import data_fingerprint
+from cvrunner.cohort.cohort import bag_hash_column, bag_size_column, data_fingerprint
 from cvrunner.core.design import Design
 from cvrunner.core.fingerprint import fingerprint
 from cvrunner.core.natural_order import natural_value, naturally_sorted
@@ -66,6 +66,18 @@ class PlannedFold:
         return frozenset(key for member in self.fits for key in member.values())
 
 
+@dataclass(frozen=True)
+class Contents:
+    """A cohort in the order of its content, so that renaming or moving files changes no result."""
+
+    rows: np.ndarray
+    units: pd.Series  # the fingerprint of each
+
+
+def _hash_column(arm: Arm) -> str:
+    return bag_hash_column(arm.name) if arm.has_bags else "pixel_hash"
+
+
 def _at(share: float) -> str:
     return "" if share == 1 else f" at a share of {share:g}"
 
@@ -110,13 +122,8 @@ class Plan:
         self.bags = Bags.of(images, self.magnifications)
         self.data = data_fingerprint(images)
         self._labels = images["label"].to_numpy()
-        # By content, so that renaming or moving files changes no result.
-        by_content = images.sort_values(["patient", "pixel_hash"])
-        self._content_order = by_content.index.to_numpy()
-        pixels = by_content["pixel_hash"].groupby(self.bags.patient[self._content_order]).agg(list)
-        each_unit = zip(self.units["patient"], self.units["label"].tolist(), pixels, strict=True)
-        contents = self.units.assign(content=[fingerprint(*unit) for unit in each_unit])
-        self._contents = contents.sort_values(["patient", "content"])["content"]
+        contents = {name: self._contents_by(name) for name in set(map(_hash_column, self.arms))}
+        self._contents = {arm.name: contents[_hash_column(arm)] for arm in self.arms}
 
         self.fits: dict[str, PlannedFit] = {}
         self.searches: dict[str, PlannedSearch] = {}
@@ -127,6 +134,21 @@ class Plan:
             for share in curve_shares(self.config)
             for (repeat, fold), own in roles.items()
         ]
+
+    def _contents_by(self, hashes: str) -> Contents:
+        by_content = self.images.sort_values(["patient", hashes])
+        order = by_content.index.to_numpy()
+        of_units = by_content[hashes].groupby(self.bags.patient[order]).agg(list)
+        each_unit = zip(self.units["patient"], self.units["label"].tolist(), of_units, strict=True)
+        units = self.units.assign(content=[fingerprint(*unit) for unit in each_unit])
+        return Contents(order, units.sort_values(["patient", "content"])["content"])
+
+    def hashes(self, arm: Arm) -> pd.Series:
+        """Of each row, as the arm sees it. Its fits are named by these alone, so no other arm can rename them."""
+        return self.images[_hash_column(arm)]
+
+    def bag_sizes(self, arm: Arm) -> pd.Series:
+        return self.images[bag_size_column(arm.name)]
 
     @property
     def all_folds(self) -> list[PlannedFold]:
@@ -183,7 +205,8 @@ class Plan:
 
     def _key(self, arm: Arm, train: np.ndarray, judges: np.ndarray, *search: object) -> str:
         network = self.backbones[arm.name].key(self.precision_of(arm))
-        patients = (self._contents[mask[self._contents.index]].tolist() for mask in (train, judges))
+        units = self._contents[arm.name].units
+        patients = (units[mask[units.index]].tolist() for mask in (train, judges))
         return fingerprint(
             network, arm.learner.identity(arm.recipe, self.config.seed), *patients, *search, *self._classes()
         )
@@ -208,9 +231,9 @@ class Plan:
         self.fits.setdefault(key, PlannedFit(key, title, arm, train, stop, scored, keep, search))
         return key
 
-    def examples(self, patients: np.ndarray) -> Examples:
-        rows = self._content_order[patients[self.bags.patient[self._content_order]]]
-        return Examples.of(rows, self.bags.patient, self._labels)
+    def examples(self, arm: Arm, patients: np.ndarray) -> Examples:
+        rows = self._contents[arm.name].rows
+        return Examples.of(rows[patients[self.bags.patient[rows]]], self.bags.patient, self._labels)
 
     def rows(self, patients: np.ndarray) -> np.ndarray:
         return np.flatnonzero(patients[self.bags.patient])

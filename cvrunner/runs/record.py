@@ -98,6 +98,11 @@ class RunRecord(Recorded):
         without_images = [name for name in self.arms if name not in self.backbones]
         return Lineup(list(self.arms), with_columns, without_images, self.config.select == "validation")
 
+    @property
+    def has_pixels(self) -> bool:
+        """False where its rows were only the ids of feature bags."""
+        return {self.arms[name].bags for name in self.backbones} != {True}
+
     def settings_of(self, arm: str) -> Training:
         """What it trained with: its own keys, the config's, and the defaults of its learner and its model."""
         return self.arms[arm].settings or self.config

@@ -16,9 +16,9 @@ def fits_wait_while(condition):
 
     class Gated(FineTune):
         def fit(self, *arguments):
-            from cvrunner.models.learners import finetune
+            from cvrunner.models.learners import by_epochs
 
-            finetune.WORK_PER_CHECKPOINT = 0
+            by_epochs.WORK_PER_CHECKPOINT = 0
             for event in super().fit(*arguments):
                 yield event
                 while isinstance(event, EpochEnd) and event.epoch == 1 and condition():

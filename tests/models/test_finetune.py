@@ -9,7 +9,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from cvrunner.core.errors import TaskError
 from cvrunner.models.device import accelerated
 from cvrunner.models.fit import Examples, Trained
-from cvrunner.models.learners import finetune
+from cvrunner.models.learners import by_epochs
 from cvrunner.models.learners.finetune import FineTune
 from cvrunner.models.trainer import Trainer
 from tests.models.fits import fine_tune, small_fit
@@ -64,7 +64,7 @@ def test_precision_does_not_leak_from_one_fit_to_the_next(tmp_path):
 
 
 def test_a_resumed_fit_equals_an_unbroken_one(tmp_path, monkeypatch):
-    monkeypatch.setattr(finetune, "WORK_PER_CHECKPOINT", 0)
+    monkeypatch.setattr(by_epochs, "WORK_PER_CHECKPOINT", 0)
     # Stochastic depth draws random numbers, and this patience changes the rate on the way.
     fit, pixels, weights = small_fit(tmp_path, epochs=6, plateau_patience=0, stop_patience=3)
     fit = replace(fit, backbone=replace(fit.backbone, arguments={"drop_path_rate": 0.3}))

@@ -10,7 +10,7 @@ from cvrunner.core.cards import card_fault
 from cvrunner.models.device import accelerated, best_precision
 from cvrunner.models.embedding import embed
 from cvrunner.models.footprint import measure_footprint
-from cvrunner.models.learners import finetune
+from cvrunner.models.learners import by_epochs
 from cvrunner.models.noise import trial_loss
 from cvrunner.models.trainer import Trainer
 from tests.models.fits import fine_tune, small_fit
@@ -20,7 +20,7 @@ pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(),
 
 @pytest.mark.parametrize("precision", ["fp32", "fp16", "auto"])
 def test_a_fit_learns_and_resumes_on_the_card(tmp_path, monkeypatch, precision):
-    monkeypatch.setattr(finetune, "WORK_PER_CHECKPOINT", 0)
+    monkeypatch.setattr(by_epochs, "WORK_PER_CHECKPOINT", 0)
     precision = best_precision(True) if precision == "auto" else precision
     fit, pixels, weights = small_fit(tmp_path, precision=precision, epochs=10)
     first, *_ = fine_tune(fit, pixels, weights, True)

@@ -4,10 +4,12 @@ from cvrunner.core.errors import InputError
 from cvrunner.core.phrases import nearest
 from cvrunner.models.learners.finetune import FineTune
 from cvrunner.models.learners.interface import Learner
+from cvrunner.models.learners.mil import Mil
 from cvrunner.models.learners.probe import Probe
 
 LEARNERS: list[Learner] = [
     FineTune(),
+    Mil(),
     Probe(),
 ]
 

@@ -9,16 +9,18 @@ import numpy as np
 from cvrunner.models.backbone import Backbone
 from cvrunner.models.fit import EpochEnd, FitJob, FitResult, Trained
 from cvrunner.models.recipe import Recipe
+from cvrunner.sources.bags.bag_store import BagStore
 from cvrunner.sources.pixel_cache import PixelCache
 
-# A learner that reads pixels gets their cache; one that reads features gets (items, features) of the frozen backbone.
-Items = TypeVar("Items", PixelCache, np.ndarray)
+# A learner that reads pixels gets their cache, and one that reads bags their store. One that reads features gets
+# (rows, features): those of the frozen backbone, or each bag's mean.
+Items = TypeVar("Items", PixelCache, np.ndarray, BagStore)
 
 
 class Learner(ABC, Generic[Items]):
     name: ClassVar[str]  # in the config
     description: ClassVar[str]  # completes "The backbones were ..."
-    reads: ClassVar[Literal["pixels", "features"]]
+    reads: ClassVar[Literal["pixels", "features", "bags"]]
     uses: ClassVar[tuple[str, ...]] = ()  # the training keys that it reads, apart from the backbone's
     defaults: ClassVar[dict[str, object]] = {}  # its own, for keys that the user did not set
     searchable: ClassVar[tuple[str, ...]] = ()  # the keys of a `search` block that change its fits

@@ -4,6 +4,7 @@ Each bag's instances are stored shuffled, so any stretch of them is a random sam
 read and not mapped, so that no process grows with it.
 """
 
+import io
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -60,8 +61,8 @@ def write_bags(file: BinaryIO, survey: Survey) -> BagIndex:
 
 
 class BagStore:
-    def __init__(self, path: Path, index: BagIndex) -> None:
-        self._path, self.index = path, index
+    def __init__(self, source: Path | bytes, index: BagIndex) -> None:
+        self._source, self.index = source, index
         self._firsts = np.concatenate([[0], np.cumsum(index.sizes)]).tolist()
 
     def __len__(self) -> int:
@@ -72,12 +73,12 @@ class BagStore:
         if out is None:
             out = np.empty((sum(each.count for each in stretches), self.index.width), self.index.dtype)
         filled = 0
-        with self._path.open("rb") as file:
+        with self._source.open("rb") if isinstance(self._source, Path) else io.BytesIO(self._source) as file:
             for each in stretches:
                 to_the_end = min(each.count, int(self.index.sizes[each.row]) - each.start)
                 for start, count in ((each.start, to_the_end), (0, each.count - to_the_end)):
                     file.seek((self._firsts[each.row] + start) * self.index.instance_bytes)
                     if count and file.readinto(out[filled : filled + count].data) < count * self.index.instance_bytes:
-                        raise OSError(f"{self._path} was cut short.")
+                        raise OSError("The working copy of the bags was cut short.")
                     filled += count
         return out

@@ -61,11 +61,11 @@ class Survey:
     bags: Sequence[BagFacts]
 
     @classmethod
-    def of(cls, paths: Sequence[Path]) -> Self:
+    def of(cls, paths: Sequence[Path], known_problems: Sequence[str] = ()) -> Self:
         """Raises one error that names every bag which cannot be used."""
         for path in {path.suffix: path for path in paths}.values():
             require_reader(path)
-        read, problems = {}, []
+        read, problems = {}, list(known_problems)
         for path, future in zip(distinct := list(dict.fromkeys(paths)), in_order(BagFacts.of, distinct), strict=True):
             try:
                 read[path] = future.result()

@@ -1,0 +1,90 @@
+"""The figures of `cvrunner explain`: a bag's tiles, and an image's class activation map."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.collections import PolyCollection
+from matplotlib.colors import CenteredNorm, Normalize, PowerNorm
+from matplotlib.figure import Figure
+from PIL import Image
+
+from cvrunner.report.figures.style import BLUE, panels, short
+
+PANEL = 4.5  # inches
+OPACITY = 0.6
+SQUARE = np.array([[0, 0], [1, 0], [1, 1], [0, 1]])
+
+
+@dataclass(frozen=True)
+class Backdrop:
+    """A picture that may have been made smaller."""
+
+    picture: Image.Image
+    size: tuple[float, float]  # the width and height that it covers, in the unit of what is drawn over it
+
+
+@dataclass(frozen=True)
+class Heat:
+    title: str
+    scale: str  # what the colours mean
+    values: np.ndarray
+    colours: str
+    norm: Normalize
+
+
+def attention_heat(attention: np.ndarray) -> Heat:
+    shares = attention * len(attention)
+    # Up to 2 at least, so that nearly even attention does not look like a finding.
+    return Heat("Attention", "times an even share", shares, "viridis", PowerNorm(0.5, 0, max(shares.max(), 2)))
+
+
+def evidence_heat(evidence: np.ndarray, of_class: str) -> Heat:
+    name, most = short(of_class), float(np.abs(evidence).max()) or 1
+    return Heat(f"Evidence for {name}", f"logit: above 0 is for {name}", evidence, "RdBu_r", CenteredNorm(0, most))
+
+
+def draw_tiles(title: str, heats: list[Heat], corners: np.ndarray, side: float, slide: Backdrop | None) -> Figure:
+    (left, top), (right, bottom) = corners.min(axis=0), corners.max(axis=0) + side
+    if slide:
+        left, top, right, bottom = min(left, 0), min(top, 0), max(right, slide.size[0]), max(bottom, slide.size[1])
+    figure, axes = _canvas(title, len(heats), (bottom - top) / (right - left), slide)
+    for heat, own in zip(heats, axes, strict=True):
+        tiles = PolyCollection(corners[:, None] + side * SQUARE, array=heat.values, cmap=heat.colours, norm=heat.norm)
+        tiles.set(alpha=OPACITY if slide else 1, linewidth=0, antialiased=False)
+        own.add_collection(tiles)
+        own.set(title=heat.title, xlim=(left, right), ylim=(bottom, top), aspect="equal")
+        figure.colorbar(tiles, ax=own, location="bottom", shrink=0.7, label=heat.scale)
+    return figure
+
+
+def draw_instances(title: str, heats: list[Heat]) -> Figure:
+    """Of a bag without coordinates."""
+    figure, axes = panels(len(heats), 1, 0.6 + 2 * len(heats), sharex=True)
+    figure.suptitle(title)
+    for heat, own in zip(heats, axes[:, 0], strict=True):
+        own.plot(heat.values, ".", color=BLUE)
+        own.set(title=heat.title, ylabel=heat.scale)
+    axes[-1, 0].set_xlabel("Instance, in the order of its file")
+    return figure
+
+
+def draw_map(title: str, heat: Heat, extent: tuple[float, float, float, float], image: Backdrop) -> Figure:
+    figure, (axes,) = _canvas(title, 1, image.size[1] / image.size[0], image)
+    shown = axes.imshow(heat.values, heat.colours, heat.norm, interpolation="bilinear", alpha=OPACITY, extent=extent)
+    axes.set(title=f"{heat.title}, in the crop that was scored", xlim=(0, image.size[0]), ylim=(image.size[1], 0))
+    figure.colorbar(shown, ax=axes, location="bottom", shrink=0.7, label=heat.scale)
+    return figure
+
+
+def _canvas(title: str, heats: int, aspect: float, backdrop: Backdrop | None) -> tuple[Figure, list[Axes]]:
+    """The panels for the heats. A backdrop lies under each in grey, and has a first panel to itself."""
+    count = heats + bool(backdrop)
+    figure, (axes,) = panels(1, count, 1.4 + PANEL * min(max(aspect, 0.4), 1.6), PANEL * max(count, 1.6))
+    figure.suptitle(title)
+    for own in axes:
+        own.set_axis_off()
+        if backdrop:
+            picture = backdrop.picture if own is axes[0] else backdrop.picture.convert("L").convert("RGB")
+            own.imshow(picture, extent=(0, backdrop.size[0], backdrop.size[1], 0))
+    return figure, list(axes[-heats:])
