@@ -2,6 +2,7 @@
 
 import h5py
 import numpy as np
+import pandas as pd
 import torch
 
 from cvrunner.sources.bags.bag_store import BagStore, write_bags
@@ -64,6 +65,26 @@ def planted_bags(labels, width=16, sizes=(50, 101), share=0.02, seed=0):
         bag[: round(share * len(bag)), label] += 7 * (label > 0)
         bags.append(bag.astype(np.float16))
     return bags
+
+
+def write_cohort(root, labels, bags, write=as_trident, slides_each=1, folder="uni"):
+    """CLAM's table, and a folder of features. Returns the config keys that read them."""
+    rows = np.arange(len(bags))
+    table = pd.DataFrame({"case_id": rows // slides_each, "slide_id": rows, "label": labels})
+    table = table.assign(case_id=table["case_id"].map("p{:02}".format), slide_id=rows.astype(str) + ".a1.svs")
+    for row, bag in enumerate(bags):
+        write(root / folder, f"{row}.a1", bag)
+    table.to_csv(root / "slides.csv", index=False)
+    return {"data": root / "slides.csv", "image_column": "slide_id", "patient_column": "case_id"}
+
+
+def run_bags(out, design="cv", **settings):
+    """In this process, with the learner's own defaults. Returns the transcript."""
+    from tests.studies import TINY, Transcript, load_config, prepare, run_study
+
+    small = {key: TINY[key] for key in ("folds", "repeats", "inner_folds", "methods", "executor", "figures")}
+    run_study(prepare(design, load_config(out=out, **small | settings)), progress := Transcript())
+    return progress
 
 
 def store_of(folder, bags):

@@ -9,6 +9,8 @@ from cvrunner.core.outcome import Outcome
 from cvrunner.report.results import reduce_run
 from cvrunner.runs.folder import RunFolder
 from cvrunner.runs.stored import read_run
+from cvrunner.splits.cross_validation import CrossValidation
+from tests.bags import planted_bags, run_bags, write_cohort
 from tests.studies import Quantile, clinical_table, copy_with_other_patients, fix_two_folds, run_tiny
 
 LEARNED = ["mean", "hierarchical", "platt", "attention", "attention_anchored"]
@@ -32,6 +34,28 @@ def test_held_out_pixels_and_labels_change_nothing_that_their_fold_fits(cohort, 
     before, after = list(fitted(cohort, tmp_path / "a")), list(fitted(tmp_path / "data", tmp_path / "b"))
     assert before[0] == after[0]
     # The other fold trains on those patients, so there the change must show.
+    assert all(old != new for old, new in zip(before[1], after[1], strict=True))
+
+
+def test_held_out_bags_and_labels_change_nothing_that_their_fold_fits(tmp_path, monkeypatch):
+    labels = np.arange(24) // 2 % 2
+    bags = planted_bags(labels, sizes=(5, 20), share=0.2)
+    search = {"trials": 2, "grace_epochs": 1, "learning_rate": [1e-3, 1e-2]}
+    arms = [{"name": "mil", "epochs": 2, "max_bag_size": 8, "search": search}, {"name": "mean", "learner": "probe"}]
+
+    def fitted(root, labels, bags):
+        run_bags(root / "run", **write_cohort(root, labels, bags, slides_each=2), features=root / "uni", arms=arms)
+        folder = RunFolder(root / "run")
+        for fold in folder.record().folds:
+            weights = [folder.weights(key) for member in fold.fits for key in member.values()]
+            yield weights, fold.searches, folder.fold_facts(fold.name) | {"logits": None}
+
+    before, run = list(fitted(tmp_path / "a", labels, bags)), read_run(RunFolder(tmp_path / "a/run"))
+    monkeypatch.setattr(CrossValidation, "split", lambda *_: run.splits)
+    held_out = np.isin(np.arange(24) // 2, run.splits.query("fold == 0 and role == 'test'")["patient"].str[1:].astype(int))
+    others = [50 * bag[:3].astype(np.float32) + 0.1 if out else bag for bag, out in zip(bags, held_out, strict=True)]
+    after = list(fitted(tmp_path / "b", labels ^ held_out, others))
+    assert before[0] == after[0]
     assert all(old != new for old, new in zip(before[1], after[1], strict=True))
 
 

@@ -1,0 +1,126 @@
+"""Where the model looked, on planted patches."""
+
+import shutil
+from types import SimpleNamespace
+
+import numpy as np
+import pandas as pd
+import pytest
+import timm
+import torch
+from PIL import Image
+
+from cvrunner.commands.explain import Question, explain
+from cvrunner.core.errors import InputError
+from cvrunner.models.activation_map import activation_maps
+from cvrunner.runs.folder import RunFolder
+from cvrunner.runs.stored import read_run
+from tests.bags import as_npy, as_stamp, grid, planted_bags, run_bags, write_cohort
+from tests.slides.synthetic_slides import write_slide
+from tests.studies import Transcript, run_tiny
+
+LABELS = np.arange(30) % 2
+BAGS = planted_bags(LABELS, sizes=(30, 31), share=0.1)  # the first 3 of 30
+
+
+def explained(run, out, patient, **question):
+    """The table of the patient's first picture, and what was said."""
+    explain(run, Question(patient, **question), out, progress := Transcript())
+    return pd.read_csv(sorted(out.rglob("*.csv"))[0]), " ".join(progress.lines)
+
+
+@pytest.fixture(scope="module")
+def of_bags(tmp_path_factory):
+    root = tmp_path_factory.mktemp("bags")
+    reading = write_cohort(root, LABELS, BAGS, as_stamp)
+    arms = [{"name": "mil", "learning_rate": 5e-3}, {"name": "mean", "learner": "probe"}]
+    run_bags(root / "run", features=root / "uni", arms=arms, refits=False, **reading)
+    return root
+
+
+def test_attention_lies_on_the_planted_tiles_over_their_slide(of_bags, tmp_path):
+    write_slide(tmp_path / "slides/1.a1.svs", np.full((192, 384, 3), (255, 0, 255), np.uint8), mpp=4)
+    table, said = explained(of_bags / "run", tmp_path, "p01", slides=tmp_path / "slides")
+    assert "2 members" in said and "Note" not in said
+    assert np.array_equal(table[["x", "y"]], grid(30) / 2)
+    assert table["attention"].sum() == pytest.approx(1)
+    assert table["attention"][:3].sum() > 0.5
+    assert set(table.nlargest(3, "evidence")["instance"]) == {0, 1, 2}
+    drawn = np.asarray(Image.open(tmp_path / "p01/mil/1.a1.svs.png").convert("RGB"))
+    assert (drawn == (255, 0, 255)).all(axis=2).mean() > 0.05
+
+
+def test_only_members_that_held_the_patient_out_are_used(of_bags, tmp_path):
+    run = read_run(RunFolder(copy := shutil.copytree(of_bags / "run", tmp_path / "run")))
+    (own,) = run.splits.query("patient == 'p01' and role == 'test'")["fold"].unique()
+    trained_on = run.splits.query("patient == 'p01' and role == 'train'")
+    for fold, inner in trained_on[["fold", "inner"]].to_numpy():
+        shutil.rmtree(copy / "fits" / run.record.folds[fold].fits[inner]["mean"], ignore_errors=True)
+    as_npy(tmp_path / "moved", "1.a1", BAGS[1])
+    table, said = explained(copy, tmp_path / "a", "p01", arm="mean", features=tmp_path / "moved")
+    assert "no coordinates" in said and "attention" not in table
+    logits = run.image_predictions.query("backbone == 'mean' and role == 'test' and image == 1")["logit"]
+    assert table["evidence"].mean() == pytest.approx(logits.mean(), abs=1e-5)
+
+    shutil.rmtree(copy / "fits" / run.record.folds[own].fits[0]["mean"])
+    with pytest.raises(InputError, match="lacks the weights"):
+        explained(copy, tmp_path / "b", "p01", arm="mean")
+
+
+def test_what_cannot_be_explained_is_refused(of_bags, tmp_path):
+    as_npy(tmp_path / "other", "1.a1", BAGS[2])
+    for patient, question, message in (
+        ("p1", {}, "no patient 'p1'. Did you mean"),
+        ("p01", {"arm": "uni"}, "are mil, mean"),
+        ("p01", {"of_class": "tumour"}, "--class"),
+        ("p01", {"image": "zz"}, "--image"),
+        ("p01", {"features": tmp_path / "other"}, "not the bag that the run scored"),
+    ):
+        with pytest.raises(InputError, match=message):
+            explained(of_bags / "run", tmp_path / "out", patient, **question)
+    assert not (tmp_path / "out").exists()
+
+
+@pytest.fixture(scope="module")
+def of_images(tmp_path_factory):
+    """Each positive image has a red square of 24 pixels in one of the corners of its central crop."""
+    root, random, corners = tmp_path_factory.mktemp("images"), np.random.default_rng(0), {}
+    for row in range(60):
+        pixels = random.normal(120, 10, (73, 113, 3)).astype(np.uint8)
+        if row % 2:
+            x, y = corners[f"p{row}"] = random.choice([28, 60]), random.choice([8, 40])
+            pixels[y : y + 24, x : x + 24] = (250, 20, 20)
+        Image.fromarray(pixels).save(root / f"{row}.png")
+    rows = np.arange(60).astype(str)
+    pd.DataFrame({"image": rows, "patient": "p" + rows, "label": np.arange(60) % 2}).to_csv(root / "t.csv", index=False)
+    arms = [
+        {"name": "frozen", "backbone": "test_resnet", "frozen": True},
+        {"name": "tuned", "backbone": "test_vit", "epochs": 4, "schedule": "cosine"},
+    ]
+    run_tiny(root / "t.csv", root / "run", "fixed-split", backbones=[], arms=arms, image_size=64, precision="fp32")
+    roles = read_run(RunFolder(root / "run")).splits.query("label == 1").groupby("role")["patient"].agg(list)
+    return SimpleNamespace(run=root / "run", corners=corners, roles=roles)
+
+
+@pytest.mark.parametrize("arm", ["frozen", "tuned"])
+def test_a_map_peaks_on_the_planted_patch(of_images, tmp_path, arm):
+    for patient in of_images.roles["test"][:2]:
+        table, _ = explained(of_images.run, tmp_path / patient, patient, arm=arm)
+        side = table["x"][1] - table["x"][0]
+        centre = table.loc[table["evidence"].idxmax(), ["x", "y"]].to_numpy() + side / 2
+        assert (np.abs(centre - of_images.corners[patient] - 12) <= 13).all()
+
+
+@pytest.mark.parametrize("role", ["train", "validation"])
+def test_a_patient_who_was_never_held_out_is_refused(of_images, tmp_path, role):
+    with pytest.raises(InputError, match="never held out"):
+        explained(of_images.run, tmp_path, of_images.roles[role][0])
+
+
+def test_under_average_pooling_the_map_is_zhous():
+    torch.manual_seed(0)
+    network, image = timm.create_model("test_resnet", num_classes=3).eval(), torch.randn(1, 3, 96, 96)
+    with torch.no_grad():
+        expected = torch.einsum("kc,chw->khw", network.fc.weight, network.forward_features(image)[0]) / 9
+    expected -= expected.mean(dim=(1, 2), keepdim=True)
+    np.testing.assert_allclose(activation_maps(network, image), expected, atol=1e-6)
