@@ -1,5 +1,8 @@
 """Synthetic feature bags, in the layouts of the tools that write them."""
 
+from contextlib import nullcontext
+from unittest.mock import patch
+
 import h5py
 import numpy as np
 import pandas as pd
@@ -78,12 +81,15 @@ def write_cohort(root, labels, bags, write=as_trident, slides_each=1, folder="un
     return {"data": root / "slides.csv", "image_column": "slide_id", "patient_column": "case_id"}
 
 
-def run_bags(out, design="cv", **settings):
-    """In this process, with the learner's own defaults. Returns the transcript."""
+def run_bags(out, design="cv", report=False, **settings):
+    """In this process, with the learner's own defaults. Returns the transcript. A report takes longer than the fits."""
     from tests.studies import TINY, Transcript, load_config, prepare, run_study
 
     small = {key: TINY[key] for key in ("folds", "repeats", "inner_folds", "methods", "executor", "figures")}
-    run_study(prepare(design, load_config(out=out, **small | settings)), progress := Transcript())
+    with nullcontext() if report else patch("cvrunner.commands.run_study.report_run"):
+        run_study(
+            prepare(design, load_config(out=out, **small | {"refits": False} | settings)), progress := Transcript()
+        )
     return progress
 
 

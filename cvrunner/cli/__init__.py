@@ -9,6 +9,7 @@ import typer
 
 import cvrunner
 from cvrunner.cli.embed_flags import embed
+from cvrunner.cli.explaining import explain
 from cvrunner.cli.flags import (
     AUDIT_FLAGS,
     COMPARED_TABLE_FLAGS,
@@ -160,6 +161,7 @@ def predict(
 
 
 app.command()(embed)
+app.command()(explain)
 
 
 @app.command()

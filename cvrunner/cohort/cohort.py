@@ -58,6 +58,10 @@ class Cohort:
         return self.images.groupby("patient")["group"].first()
 
     @property
+    def row_noun(self) -> str:
+        return "image" if self.has_pixels else "bag"
+
+    @property
     def paths(self) -> list[Path]:
         return [self.root / name for name in self.images["image"]]
 
@@ -76,7 +80,7 @@ class Cohort:
             scored += f" of {counted(units['patient'].nunique(), 'patient')}"
         if self.site_column:
             sites = f", split by {counted(images[self.site_column].nunique(), 'value')} of `{self.site_column}`"
-        noun = "synthetic image" if self.synthetic else "image" if self.has_pixels else "bag"
+        noun = f"synthetic {self.row_noun}" if self.synthetic else self.row_noun
         return [
             f"Cohort: {counted(len(images), noun)}, {scored} in "
             f"{counted(units['group'].nunique(), 'group')}{sites}{positive}; "

@@ -16,6 +16,7 @@ from cvrunner.cohort.patient_table import joined, read_patient_table
 from cvrunner.cohort.reading import OF_AN_IMAGE, Reading
 from cvrunner.cohort.sheets import Sheet, sheet_name
 from cvrunner.cohort.slices import with_slices
+from cvrunner.cohort.synthetic import MARKER
 from cvrunner.core.errors import InputError
 from cvrunner.core.phrases import counted, nearest, some
 from cvrunner.sources import SOURCES
@@ -54,7 +55,7 @@ def _list_table(source: Sheet, reading: Reading) -> Listing:
     sheet = read_columns(source, {key: wanted[key] for key in required}, list(wanted.values()), reading.opening)
     table = pd.DataFrame({key: sheet.cells[name] for key, name in wanted.items() if name in sheet.cells})
     root = reading.image_root or (source.parent if isinstance(source, Path) else Path())
-    return Listing(table, root, sheet_name(source), sheet.notes)
+    return Listing(table, root, sheet_name(source), sheet.notes, synthetic=(root / MARKER).exists())
 
 
 def _list_folder(root: Path, reading: Reading, layouts: Sequence[Layout]) -> Listing:

@@ -57,7 +57,7 @@ def audit(config: Config, cohort: Cohort, out: Path, scores: bool, progress: Pro
         progress.say(f"Split by {block}: image AUROC {own['image_auroc']:.2f}, {noun} AUROC {own['patient_auroc']:.2f}")
     store.remove(*figure_names("leak"))
     if config.figures:
-        kind = "synthetic images" if cohort.synthetic else "images" if cohort.has_pixels else "bags"
+        kind = f"synthetic {cohort.row_noun}s" if cohort.synthetic else f"{cohort.row_noun}s"
         about = f"{len(features):,} {kind} of {len(cohort.group_of):,} patients"
         with styled():
             store.write_all(figure_files("leak", scores_by_split(table, name, about, noun)))

@@ -20,8 +20,10 @@ from cvrunner.engine.originals import original_bag, original_picture, slide_over
 from cvrunner.models.fit import Trained
 from cvrunner.models.learners import learner_named
 from cvrunner.plan.arms import pixel_shape
-from cvrunner.report.figures.style import DPI, short, styled
+from cvrunner.report.figures.lettering import Lettering
+from cvrunner.report.figures.style import styled
 from cvrunner.report.figures.where_it_looked import (
+    DPI,
     Backdrop,
     attention_heat,
     draw_instances,
@@ -58,13 +60,14 @@ class Subject:
     row: pd.Series  # of the run's images
     title: str
     label: int  # of the class that is drawn
+    class_name: str
 
 
 def explain(path: Path, question: Question, out: Path, progress: Progress) -> None:
     run = read_run(folder := RunFolder(path))
     record, arm = run.record, _arm(run, question.arm)
     folds = folds_holding_out(run, folder, question.patient, arm)
-    subjects = _subjects(run, question, arm, [(fold.repeat, fold.fold) for fold in folds])
+    subjects = _subjects(run, question, arm, [(fold.repeat, fold.fold) for fold in folds], words := Lettering())
     store = output_store(out) / _file_name(question.patient) / _file_name(arm)
     stems = [_file_name(subject.row["image"]) for subject in subjects]
     store.require_free(f"{stem}.{suffix}" for stem in stems for suffix in ("png", "csv"))
@@ -79,6 +82,7 @@ def explain(path: Path, question: Question, out: Path, progress: Progress) -> No
         drawn = _of_images(run, folder, arm, members, subjects, question)
     with styled():
         for stem, (figure, table) in zip(stems, drawn, strict=True):
+            words.set_fonts(figure)
             figure.savefig(png := io.BytesIO(), format="png", dpi=DPI)
             store.write_all({f"{stem}.png": png.getvalue(), f"{stem}.csv": as_csv(table)})
             progress.say(f"Wrote {store.path(f'{stem}.png')}")
@@ -92,7 +96,9 @@ def _arm(run: StoredRun, name: str | None) -> str:
     return name or (run.record.primary if run.record.primary in arms else arms[0])
 
 
-def _subjects(run: StoredRun, question: Question, arm: str, folds: list[tuple[int, int]]) -> list[Subject]:
+def _subjects(
+    run: StoredRun, question: Question, arm: str, folds: list[tuple[int, int]], words: Lettering
+) -> list[Subject]:
     outcome, own = run.record.outcome, run.images[run.images["patient"] == question.patient]
     if question.of_class not in (None, *outcome.classes):
         raise InputError(f"--class: there is no '{question.of_class}'. {nearest(question.of_class, outcome.classes)}")
@@ -108,12 +114,13 @@ def _subjects(run: StoredRun, question: Question, arm: str, folds: list[tuple[in
         )
         usual = 1 if outcome.is_binary else int(p.argmax())
         label = outcome.classes.index(question.of_class) if question.of_class else usual
-        truth = some(short(outcome.classes[each]) for each in copies["label"].unique())
+        drawn = words.text(outcome.classes[label])
+        truth = some(words.text(outcome.classes[each]) for each in copies["label"].unique())
         title = (
-            f"Patient {short(question.patient)}: {short(name, 60)}\n"
-            f"Label: {truth}. Held-out probability of {short(outcome.classes[label])} by {short(arm)}: {p[label]:.2f}"
+            f"Patient {words.text(question.patient)}: {words.text(name, 60)}\n"
+            f"Label: {truth}. Held-out probability of {drawn} by {words.text(arm)}: {p[label]:.2f}"
         )
-        subjects.append(Subject(copies.iloc[0], title, label))
+        subjects.append(Subject(copies.iloc[0], title, label, drawn))
     return subjects
 
 
@@ -128,7 +135,7 @@ def _of_bag(
     path, bag = original_bag(run.record, arm, subject.row, question.features)
     instances = explain_bag(learner_named(run.record.arms[arm].learner), members, bag)
     table = pd.DataFrame({"instance": range(len(bag))})
-    heats = [evidence_heat(_for_class(instances.logits.T, subject.label), run.record.classes[subject.label])]
+    heats = [evidence_heat(_for_class(instances.logits.T, subject.label), subject.class_name)]
     if places := read_places(path, len(bag)):
         table[["x", "y"]] = places.corners
     if instances.attention is not None:
@@ -164,7 +171,7 @@ def _of_images(
             picture.thumbnail((LONGEST_SIDE, LONGEST_SIDE))
         maps = explain_images(learner, members, frozen_weights, crops)
         for subject, crop, backdrop, own in zip(batch, crops, backdrops, maps, strict=True):
-            heat = evidence_heat(_for_class(own, subject.label), record.classes[subject.label])
+            heat = evidence_heat(_for_class(own, subject.label), subject.class_name)
             yield draw_map(subject.title, heat, crop.extent, backdrop), _map_table(heat.values, crop)
 
 

@@ -45,7 +45,7 @@ class Instances:
     """Of one bag, as the mean over the members."""
 
     attention: np.ndarray | None  # (instances,), which sums to 1; None where all count the same
-    logits: np.ndarray  # (instances, width): of a bag that held only that instance
+    logits: np.ndarray  # (instances, width): each one's part of the bag's logits, to which they sum
 
 
 def explain_bag(learner: Learner, members: Sequence[Trained], bag: np.ndarray) -> Instances:
@@ -54,9 +54,10 @@ def explain_bag(learner: Learner, members: Sequence[Trained], bag: np.ndarray) -
         logits = [
             np.concatenate([_predict(learner, member, block.float().numpy()) for block in blocks]) for member in members
         ]
-        return Instances(None, np.mean(logits, axis=0))
+        return Instances(None, np.mean(logits, axis=0) / len(bag))
     each = [GatedAttention.trained(member.weights).of_whole_bag(blocks) for member in members]
-    return Instances(*(torch.stack(part).mean(dim=0).numpy() for part in zip(*each, strict=True)))
+    attention, alone = (torch.stack(part).numpy() for part in zip(*each, strict=True))
+    return Instances(attention.mean(axis=0), (attention[..., None] * alone).mean(axis=0))
 
 
 @dataclass(frozen=True)

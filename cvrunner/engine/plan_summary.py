@@ -22,7 +22,7 @@ def describe_plan(study: Study, splits: pd.DataFrame) -> list[str]:
         epochs = f" for up to {counted(arm.epochs, 'epoch')}" if arm.epochs else ""
         alike.setdefault(arm.learner.description + epochs, []).append(arm)
     parts = [
-        f"{counted(count_fits(splits, arms), 'fit')} of {', '.join(arm.name for arm in arms)}, {training}"
+        f"{counted(count_fits(splits, arms), 'fit')} of {', '.join(arm.name for arm in arms)} ({training})"
         for training, arms in alike.items()
     ]
     parts += [f"{name} with {counted(table.shape[1], 'column')}" for name, table in study.columns.items()]

@@ -7,7 +7,7 @@ from accelerate import Accelerator
 from cvrunner.models.bag_feed import BagFeed
 from cvrunner.models.device import send
 from cvrunner.models.epoch_loop import EpochLoop, weighted_loss
-from cvrunner.models.fit import FitJob, require_finite
+from cvrunner.models.fit import FitJob
 from cvrunner.models.gated_attention import GatedAttention
 from cvrunner.sources.bags.bag_store import BagStore
 

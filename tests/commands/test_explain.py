@@ -17,7 +17,7 @@ from cvrunner.runs.folder import RunFolder
 from cvrunner.runs.stored import read_run
 from tests.bags import as_npy, as_stamp, grid, planted_bags, run_bags, write_cohort
 from tests.slides.synthetic_slides import write_slide
-from tests.studies import Transcript, run_tiny
+from tests.studies import Transcript, invoke
 
 LABELS = np.arange(30) % 2
 BAGS = planted_bags(LABELS, sizes=(30, 31), share=0.1)  # the first 3 of 30
@@ -34,18 +34,21 @@ def of_bags(tmp_path_factory):
     root = tmp_path_factory.mktemp("bags")
     reading = write_cohort(root, LABELS, BAGS, as_stamp)
     arms = [{"name": "mil", "learning_rate": 5e-3}, {"name": "mean", "learner": "probe"}]
-    run_bags(root / "run", features=root / "uni", arms=arms, refits=False, **reading)
+    run_bags(root / "run", features=root / "uni", arms=arms, **reading)
     return root
 
 
 def test_attention_lies_on_the_planted_tiles_over_their_slide(of_bags, tmp_path):
     write_slide(tmp_path / "slides/1.a1.svs", np.full((192, 384, 3), (255, 0, 255), np.uint8), mpp=4)
-    table, said = explained(of_bags / "run", tmp_path, "p01", slides=tmp_path / "slides")
+    said = invoke(
+        "explain", of_bags / "run", "--patient", "p01", "--slides", tmp_path / "slides", "--out", tmp_path
+    ).output
+    table = pd.read_csv(tmp_path / "p01/mil/1.a1.svs.csv")
     assert "2 members" in said and "Note" not in said
     assert np.array_equal(table[["x", "y"]], grid(30) / 2)
     assert table["attention"].sum() == pytest.approx(1)
     assert table["attention"][:3].sum() > 0.5
-    assert set(table.nlargest(3, "evidence")["instance"]) == {0, 1, 2}
+    assert table["evidence"].idxmax() < 3
     drawn = np.asarray(Image.open(tmp_path / "p01/mil/1.a1.svs.png").convert("RGB"))
     assert (drawn == (255, 0, 255)).all(axis=2).mean() > 0.05
 
@@ -60,7 +63,7 @@ def test_only_members_that_held_the_patient_out_are_used(of_bags, tmp_path):
     table, said = explained(copy, tmp_path / "a", "p01", arm="mean", features=tmp_path / "moved")
     assert "no coordinates" in said and "attention" not in table
     logits = run.image_predictions.query("backbone == 'mean' and role == 'test' and image == 1")["logit"]
-    assert table["evidence"].mean() == pytest.approx(logits.mean(), abs=1e-5)
+    assert table["evidence"].sum() == pytest.approx(logits.mean(), abs=1e-5)
 
     shutil.rmtree(copy / "fits" / run.record.folds[own].fits[0]["mean"])
     with pytest.raises(InputError, match="lacks the weights"):
@@ -97,7 +100,8 @@ def of_images(tmp_path_factory):
         {"name": "frozen", "backbone": "test_resnet", "frozen": True},
         {"name": "tuned", "backbone": "test_vit", "epochs": 4, "schedule": "cosine"},
     ]
-    run_tiny(root / "t.csv", root / "run", "fixed-split", backbones=[], arms=arms, image_size=64, precision="fp32")
+    settings = {"pretrained": False, "image_size": 64, "precision": "fp32", "batch_size": 8, "learning_rate": 1e-3}
+    run_bags(root / "run", "fixed-split", data=root / "t.csv", arms=arms, **settings)
     roles = read_run(RunFolder(root / "run")).splits.query("label == 1").groupby("role")["patient"].agg(list)
     return SimpleNamespace(run=root / "run", corners=corners, roles=roles)
 

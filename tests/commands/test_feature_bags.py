@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import roc_auc_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
@@ -38,7 +39,7 @@ def study(tmp_path_factory):
         {"name": "uni-mean", "features": root / "uni", "learner": "probe"},
         {"name": "virchow", "features": root / "virchow", "epochs": 2},
     ]
-    run_bags(root / "run", "fixed-split", arms=arms, **reading)
+    run_bags(root / "run", "fixed-split", report=True, arms=arms, **reading)
     return SimpleNamespace(root=root, reading=reading, arms=arms, run=read_run(RunFolder(root / "run")))
 
 
@@ -50,8 +51,9 @@ def test_attention_finds_two_percent_of_the_instances_and_their_mean_does_not(tm
     labels = np.arange(90) % 2
     reading = write_cohort(tmp_path, labels, planted_bags(labels), as_npy)
     arms = [{"name": "mil"}, {"name": "mean", "learner": "probe"}]
-    run_bags(tmp_path / "run", features=tmp_path / "uni", arms=arms, methods=["mean"], refits=False, **reading)
-    auroc = cvrunner.load_run(tmp_path / "run").metrics.query("metric == 'auroc'").set_index("backbone")["estimate"]
+    run_bags(tmp_path / "run", features=tmp_path / "uni", arms=arms, methods=["mean"], **reading)
+    arms = read_run(RunFolder(tmp_path / "run")).patients("test").groupby("backbone")
+    auroc = {arm: roc_auc_score(own["label"], own["probability"]) for arm, own in arms}
     assert auroc["mil"] > 0.9 > 0.7 > auroc["mean"]
 
 

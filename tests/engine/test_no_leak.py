@@ -52,7 +52,9 @@ def test_held_out_bags_and_labels_change_nothing_that_their_fold_fits(tmp_path, 
 
     before, run = list(fitted(tmp_path / "a", labels, bags)), read_run(RunFolder(tmp_path / "a/run"))
     monkeypatch.setattr(CrossValidation, "split", lambda *_: run.splits)
-    held_out = np.isin(np.arange(24) // 2, run.splits.query("fold == 0 and role == 'test'")["patient"].str[1:].astype(int))
+    held_out = np.isin(
+        np.arange(24) // 2, run.splits.query("fold == 0 and role == 'test'")["patient"].str[1:].astype(int)
+    )
     others = [50 * bag[:3].astype(np.float32) + 0.1 if out else bag for bag, out in zip(bags, held_out, strict=True)]
     after = list(fitted(tmp_path / "b", labels ^ held_out, others))
     assert before[0] == after[0]

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 
 import numpy as np
 from safetensors.numpy import load, save
-from sklearn.preprocessing import StandardScaler
 
 from cvrunner.core.outcome import MAX_CLASSES, Outcome
 from cvrunner.core.regression import fit_regression
@@ -37,6 +36,8 @@ class Probe(Learner[np.ndarray]):
 
 
 def fit_probe(features: np.ndarray, train: Examples, c: float, outcome: Outcome) -> FitResult:
+    from sklearn.preprocessing import StandardScaler  # a worker that only fine-tunes is spared its import
+
     seen = features[train.rows].astype(np.float64)
     scaler = StandardScaler(copy=False).fit(seen)
     slopes, intercepts = fit_regression(scaler.transform(seen), train.labels, train.weights, c, outcome)

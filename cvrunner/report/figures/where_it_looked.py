@@ -9,9 +9,9 @@ from matplotlib.colors import CenteredNorm, Normalize, PowerNorm
 from matplotlib.figure import Figure
 from PIL import Image
 
-from cvrunner.report.figures.style import BLUE, panels, short
+from cvrunner.report.figures.style import BLUE, panels
 
-PANEL = 4.5  # inches
+PANEL, DPI = 3.2, 220  # inches, and pixels to the inch
 OPACITY = 0.6
 SQUARE = np.array([[0, 0], [1, 0], [1, 1], [0, 1]])
 
@@ -39,9 +39,9 @@ def attention_heat(attention: np.ndarray) -> Heat:
     return Heat("Attention", "times an even share", shares, "viridis", PowerNorm(0.5, 0, max(shares.max(), 2)))
 
 
-def evidence_heat(evidence: np.ndarray, of_class: str) -> Heat:
-    name, most = short(of_class), float(np.abs(evidence).max()) or 1
-    return Heat(f"Evidence for {name}", f"logit: above 0 is for {name}", evidence, "RdBu_r", CenteredNorm(0, most))
+def evidence_heat(evidence: np.ndarray, name: str) -> Heat:
+    most = float(np.abs(evidence).max()) or 1
+    return Heat(f"Evidence for {name}", "part of the logit", evidence, "RdBu_r", CenteredNorm(0, most))
 
 
 def draw_tiles(title: str, heats: list[Heat], corners: np.ndarray, side: float, slide: Backdrop | None) -> Figure:
