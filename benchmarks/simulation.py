@@ -1,193 +1,220 @@
-"""How often the paired comparisons mislead, on synthetic cohorts of BreakHis's shape.
+"""How often the paired comparisons mislead, and how often they find what is there.
 
-    python benchmarks/simulation.py [--runs 1000] [--attention-runs 100] [--scenario NAME]
+    python -m benchmarks.simulation FOLDER [--studies 1000] [--scenario NAME] [--real RUN]
 
-Each run draws a cohort, splits it with cvrunner's splitter, refits cheap learners for every member, and passes their
-logits through cvrunner's aggregation and comparisons. docs/statistics.md holds the table and explains its columns.
+Each study draws a cohort, and passes it through cvrunner's splitter, aggregation, refits and comparisons. FOLDER keeps
+the finished studies, so the command resumes. docs/statistics.md holds the table and explains its columns.
 """
 
 import argparse
 import time
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from joblib import Parallel, delayed
-from scipy.stats import t as student
-from statsmodels.stats.multitest import multipletests
+from scipy.special import stdtrit
 from statsmodels.stats.proportion import proportion_confint
+from threadpoolctl import threadpool_limits
 
+from benchmarks.simulated_cohorts import Cohort, Population, synthetic_cohort
 from cvrunner.aggregation.aggregators import fit_aggregators, score_held_out
-from cvrunner.aggregation.evidence import Bags
-from cvrunner.aggregation.fold_logits import FoldLogits
-from cvrunner.aggregation.rules import RULES, rules_named
+from cvrunner.aggregation.fold_logits import FoldLogits, Logits
+from cvrunner.aggregation.replicates import cheap_rules
+from cvrunner.aggregation.rules import rules_named, usual_methods
 from cvrunner.core.outcome import Outcome
-from cvrunner.evaluation.aligned import Predictions, per_patient
+from cvrunner.engine.refitting import RefitJob, replicates_table
+from cvrunner.evaluation.aligned import Predictions
+from cvrunner.evaluation.jackknife import FOLD_JACKKNIFE, GROUP_JACKKNIFE, Refits, replicate_scores
 from cvrunner.evaluation.paired import comparisons_table
 from cvrunner.models.fit import Examples
+from cvrunner.models.learners.probe_refits import refit_probe
 from cvrunner.report.results import standard_pairs
 from cvrunner.splits.cross_validation import CrossValidation
 from cvrunner.splits.members import fold_roles
 
-# Patients in each of the 16 benign and 54 malignant groups: 24 and 58 in all.
-GROUP_SIZES = ([3, 3, 2, 2, 2, 2] + [1] * 10, [3, 2, 2] + [1] * 51)
-# A quarter of BreakHis's 38 to 235 images a patient; their noise is a small part of a patient's score either way.
-IMAGES = (10, 59)
-MAGNIFICATION_NOISE = np.array([0.8, 1.0, 1.2, 1.6])
-FEATURES = 6
-FRESH_COPIES = 2
-WITHOUT_ATTENTION = [rule.name for rule in RULES if not rule.attends]
-TRAITS = {rule.name: rule.traits for rule in RULES}
-OUTCOME = Outcome()
+FOLDS, REPEATS = 5, 3
+STUDIES_A_FILE = 25
+NO_REFITS = "no refits"
+ROW = ["metric", "backbone", "method", "reference_backbone", "reference_method"]
 
 
 @dataclass(frozen=True)
 class Scenario:
-    signals: tuple[float, ...]  # for each learner, the distance between the classes in patient standard deviations
-    methods: list[str]
-    shared: float = 0.5  # of a patient's variance, with the others of its group
-    jitter: float = 0.1  # of each fit's coefficients, as a stand-in for the randomness of training
+    signals: tuple[float, ...] = ()  # of synthetic arms
+    real_arms: tuple[tuple[int, int], ...] = ()
+    every_rule: bool = False  # or only `mean`
+    classes: int = 2
+    # The noise of each fit's logits, as a share of their spread. It stands for fine-tuning, so nothing is refitted.
+    jitter: float = 0
 
     @property
-    def exchangeable(self) -> bool:
-        return len(set(self.signals)) == 1 and self.methods == ["mean"]
+    def outcome(self) -> Outcome:
+        return Outcome() if self.classes == 2 else Outcome(tuple("abc"), "multiclass")
+
+    @property
+    def metrics(self) -> list[str]:
+        return ["brier"] if self.every_rule else ["brier", "auroc"]
+
+    @property
+    def probe_c(self) -> float:
+        """The default, which suits thousands of features, would flatten the logits of six."""
+        return 0.01 if self.real_arms else 1
 
 
+ARMS, RULES = Scenario((2.5,) * 5 + (1.8,)), Scenario((2.5, 2.0), every_rule=True)
 SCENARIOS = {
-    "equal": Scenario((2.5,) * 6, ["mean"]),
-    "equal, weak": Scenario((1.0,) * 6, ["mean"]),
-    "equal, near-copies in groups": Scenario((2.5,) * 6, ["mean"], shared=0.95, jitter=0.5),
-    "one better": Scenario((2.0, 3.5), ["mean"]),
-    "rules": Scenario((2.5, 2.0), WITHOUT_ATTENTION),
-    "attention": Scenario((2.5, 2.0), ["mean", "platt", "attention", "attention_anchored"]),
+    "arms": ARMS,
+    "rules": RULES,
+    "three classes": Scenario((2.5,) * 3 + (1.8,), classes=3),
+    "noisy arms": replace(ARMS, jitter=0.4),
+    "noisy rules": replace(RULES, jitter=0.4),
+    "real arms": Scenario(real_arms=((0, 2048), (1, 512), (0, 128), (1, 8))),
+    "real rules": Scenario(real_arms=((0, 2048), (1, 512)), every_rule=True),
 }
 
 
-@dataclass(frozen=True)
-class Cohort:
-    patients: pd.DataFrame
-    bags: Bags
-    features: dict[str, np.ndarray]  # for each learner, (images, FEATURES)
+class Learners:
+    """Fits each member on the cohort. Its logits are of the cohort's images, and then of the fresh patients'."""
+
+    def __init__(self, scenario: Scenario, cohort: Cohort, fresh: Cohort, random: np.random.Generator) -> None:
+        self._scenario, self._cohort, self._random = scenario, cohort, random
+        self._features = {arm: np.vstack([own, fresh.features[arm]]) for arm, own in cohort.features.items()}
+        self._fitted: dict[bytes, Logits] = {}
+
+    def logits(self, train: np.ndarray) -> Logits:
+        if train.tobytes() not in self._fitted:
+            patient = self._cohort.bags.patient
+            examples = Examples.of(np.flatnonzero(train[patient]), patient, self._cohort.labels[patient])
+            self._fitted[train.tobytes()] = {arm: self._fit(x, examples) for arm, x in self._features.items()}
+        return {arm: self._jittered(z, self._features[arm]) for arm, z in self._fitted[train.tobytes()].items()}
+
+    def _fit(self, features: np.ndarray, train: Examples) -> np.ndarray:
+        c, outcome = self._scenario.probe_c, self._scenario.outcome
+        return refit_probe(features[train.rows], train.labels, train.weights[None], features, c, outcome)[0]
+
+    def _jittered(self, logits: np.ndarray, features: np.ndarray) -> np.ndarray:
+        if not self._scenario.jitter:
+            return logits
+        noise = features @ self._random.normal(size=(features.shape[1], logits.shape[1]))
+        return logits + self._scenario.jitter * logits.std() * (noise - noise.mean()) / noise.std()
 
 
-def draw_cohort(random: np.random.Generator, scenario: Scenario, copies: int = 1) -> Cohort:
-    sizes = [*GROUP_SIZES[0], *GROUP_SIZES[1]] * copies
-    group = np.repeat(np.arange(len(sizes)), sizes)
-    label = np.tile(np.repeat([0, 1], [len(each) for each in GROUP_SIZES]), copies)[group]
-    counts = random.triangular(IMAGES[0], IMAGES[0], IMAGES[1], len(group)).astype(int)
-    patient = np.repeat(np.arange(len(group)), counts)
-    magnification = np.arange(len(patient)) % len(MAGNIFICATION_NOISE)
+def one_study(scenario: Scenario, population: Population | None, seed: int) -> pd.DataFrame:
+    """Its comparisons under each test, beside the same differences on fresh patients."""
+    random, outcome = np.random.default_rng(seed), scenario.outcome
+    if population and scenario.real_arms:
+        cohort, fresh = population.two_cohorts(random, scenario.real_arms)
+    else:
+        cohort, fresh = (synthetic_cohort(random, scenario.signals, scenario.classes) for _ in range(2))
+    rules = cheap_rules(rules_named(usual_methods(outcome.kind) if scenario.every_rule else ["mean"]))
+    labels, groups, images = cohort.labels, cohort.patients["group"].to_numpy(), len(cohort.bags.patient)
+    splits = CrossValidation(FOLDS, REPEATS, FOLDS - 1, seed).split(cohort.patients, outcome)
+    learners, folds = Learners(scenario, cohort, fresh, random), [[] for _ in range(REPEATS)]
+    numbers, held_out, on_fresh = np.zeros((REPEATS, len(labels)), int), {}, []
+    for (repeat, number), roles in fold_roles(splits).items():
+        members = [learners.logits(member == "train") for member in roles]
+        logits = [{arm: z[:images] for arm, z in member.items()} for member in members]
+        fold = FoldLogits("cv", outcome, cohort.bags, labels, groups, roles, logits, rules, False, seed)
+        fitted = fit_aggregators(fold)
+        folds[repeat].append(fold)
+        numbers[repeat, fold.held_out] = number
+        for series, p in score_held_out(fold, fitted).items():
+            held_out.setdefault(series, np.zeros((*numbers.shape, outcome.width)))[repeat, fold.held_out] = p
+        if repeat == 0:
+            scores = [fitted.score(rules, fresh.bags, {arm: z[images:] for arm, z in each.items()}) for each in members]
+            p = np.mean([list(each.values()) for each in scores], axis=0)
+            on_fresh.append(replicate_scores(scenario.metrics, p, fresh.labels, numbers[0], outcome))
 
-    def patient_effect() -> np.ndarray:
-        of_group, own = random.normal(size=(len(sizes), FEATURES))[group], random.normal(size=(len(group), FEATURES))
-        return np.sqrt(scenario.shared) * of_group + np.sqrt(1 - scenario.shared) * own
+    features = {} if scenario.jitter else cohort.features
+    probe_c = [dict.fromkeys(features, scenario.probe_c)] * FOLDS
+    jobs = [RefitJob(repeat, own, probe_c, seed, scenario.metrics) for repeat, own in enumerate(folds)]
+    replicates = pd.concat([replicates_table(job, features) for job in jobs])
+    tests = {NO_REFITS: None} | {test: Refits.of(rows) for test, rows in replicates.groupby("test")}
 
-    # Half of a patient's effect is seen by every learner: a hard case is hard for all backbones.
-    common, features = patient_effect(), {}
-    for index, signal in enumerate(scenario.signals):
-        centres = (common + patient_effect()) / np.sqrt(2) + signal * (label[:, None] - 0.5) / np.sqrt(FEATURES)
-        noise = random.normal(size=(len(patient), FEATURES)) * MAGNIFICATION_NOISE[magnification, None]
-        features[f"learner{index}"] = centres[patient] + noise
-    table = pd.DataFrame({"patient": np.arange(len(group)), "group": group, "label": label})
-    return Cohort(table, Bags(patient, magnification, len(group), len(MAGNIFICATION_NOISE)), features)
-
-
-def fit_learner(random: np.random.Generator, features: np.ndarray, train: Examples, jitter: float) -> np.ndarray:
-    """Weighted least squares on ±2, with the product's loss weights; the intercept comes last."""
-    design = np.column_stack([features[train.rows], np.ones(len(train.rows))])
-    weighted = design.T * train.weights
-    theta = np.linalg.solve(weighted @ design, weighted @ (4.0 * train.labels - 2))
-    return theta + jitter * np.abs(theta[:-1]).mean() * random.normal(size=len(theta))
-
-
-def logits_of(cohort: Cohort, learners: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-    return {name: cohort.features[name] @ theta[:-1, None] + theta[-1] for name, theta in learners.items()}
-
-
-def one_run(scenario: Scenario, seed: int) -> pd.DataFrame:
-    """The Brier comparisons of one study, beside the same differences on fresh patients."""
-    random = np.random.default_rng(seed)
-    cohort, fresh = draw_cohort(random, scenario), draw_cohort(random, scenario, FRESH_COPIES)
-    labels, groups = (cohort.patients[column].to_numpy() for column in ("label", "group"))
-    patient = cohort.bags.patient
-    folds, held_out, on_fresh = np.zeros((3, len(labels)), int), {}, {}
-    rules, splits = rules_named(scenario.methods), CrossValidation(5, 3, 4, seed).split(cohort.patients, OUTCOME)
-    for (repeat, index), roles in fold_roles(splits).items():
-        members = []
-        for member in roles:
-            train = Examples.of(np.flatnonzero((member == "train")[patient]), patient, labels[patient])
-            members.append(
-                {name: fit_learner(random, x, train, scenario.jitter) for name, x in cohort.features.items()}
-            )
-        logits = [logits_of(cohort, member) for member in members]
-        fold = FoldLogits("cv", OUTCOME, cohort.bags, labels, groups, roles, logits, rules, False, seed)
-        aggregators = fit_aggregators(fold)
-        folds[repeat, fold.held_out] = index
-        for series, p in score_held_out(fold, aggregators).items():
-            held_out.setdefault(series, np.zeros(folds.shape))[repeat, fold.held_out] = p[:, 0]
-        if not scenario.exchangeable:
-            scores = [aggregators.score(rules, fresh.bags, logits_of(fresh, member)) for member in members]
-            for series in scores[0]:
-                p = np.mean([each[series][:, 0] for each in scores], axis=0)
-                on_fresh.setdefault(series, []).append(per_patient("brier", p, fresh.patients["label"].to_numpy()))
-
-    data = Predictions(np.arange(len(labels)), labels, groups, folds, held_out)
-    pairs = standard_pairs(list(held_out), "learner0", TRAITS)
-    of_one_fit = [series for series in held_out if TRAITS[series[1]].moves_with_its_fit]
-    table = comparisons_table(data, pairs, metrics=["brier"], of_one_fit=of_one_fit)
-    losses = {series: data.fold_means(per_patient("brier", p, labels)) for series, p in held_out.items()}
-    gaps = np.array([losses[method] - losses[reference] for method, reference in pairs])
-    naive_error = gaps.std(axis=1, ddof=1) / np.sqrt(gaps.shape[1])
-    naive = student(gaps.shape[1] - 1)
-    naive_p = 2 * naive.sf(np.abs(gaps.mean(axis=1)) / np.maximum(naive_error, 1e-300))
-    return table.assign(
-        run=seed,
-        fresh=[np.mean(on_fresh[a]) - np.mean(on_fresh[b]) if on_fresh else 0.0 for a, b in pairs],
-        naive_difference=gaps.mean(axis=1),
-        naive_half=naive.ppf(0.975) * naive_error,
-        naive_holm=multipletests(naive_p, method="holm")[1],
-        plain_holm=multipletests(np.maximum(table["p_patient"], table["p_fold"]), method="holm")[1],
+    data, traits = (
+        Predictions(cohort.patients, labels, groups, numbers, held_out, outcome),
+        {r.name: r.traits for r in rules},
+    )
+    pairs = standard_pairs(list(held_out), "arm0", traits)
+    of_one_fit = [series for series in held_out if traits[series[1]].moves_with_its_fit]
+    expected = dict(zip(held_out, np.mean(on_fresh, axis=0), strict=True))
+    fresh_gaps = np.transpose([expected[method] - expected[reference] for method, reference in pairs]).ravel()
+    kept = [*ROW, "difference", "low", "high", "p", "p_adjusted", "standard_error", "degrees_of_freedom"]
+    return pd.concat(
+        comparisons_table(data, pairs, (), scenario.metrics, of_one_fit, refits=refits)[kept].assign(
+            test=test, study=seed, fresh=fresh_gaps
+        )
+        for test, refits in tests.items()
     )
 
 
-def summarise(name: str, rows: pd.DataFrame) -> str:
-    scenario, runs = SCENARIOS[name], rows["run"].nunique()
-    pair = rows.groupby("run").cumcount()
-    # The expected difference on fresh patients; exactly 0 for exchangeable learners.
-    truth = rows["fresh"].groupby(pair).transform("mean")
-    covered = ((rows["low"] <= truth) & (truth <= rows["high"])).groupby(pair).mean()
-    naive_covered = ((rows["naive_difference"] - truth).abs() <= rows["naive_half"]).groupby(pair).mean()
-    cells = [name, f"{runs:,}", str(len(covered)), f"{covered.mean():.1%} ({covered.min():.1%})"]
-    cells.append(f"{naive_covered.mean():.1%}")
-    for column in ("p_holm", "plain_holm", "naive_holm"):
-        called = rows[column] < 0.05
-        if scenario.exchangeable:
-            wrong = called.groupby(rows["run"]).any().sum()
-            low, high = proportion_confint(wrong, runs, method="wilson")
-            cells.append(f"false {wrong / runs:.1%}" + (f" ({low:.1%} to {high:.1%})" if column == "p_holm" else ""))
-        else:
-            cells.append(f"power {(called & (rows['difference'] * truth > 0)).mean():.1%}")
-    return f"| {' | '.join(cells)} | {truth.abs().median():.3f} |"
+def summary(name: str, rows: pd.DataFrame) -> Iterator[str]:
+    scenario = SCENARIOS[name]
+    truth = rows.groupby(ROW)["fresh"].transform("mean")
+    equals = [f"arm{index}" for index, signal in enumerate(scenario.signals) if signal == scenario.signals[0]]
+    if not scenario.every_rule:
+        truth = truth.mask(rows["backbone"].isin(equals), 0)
+    half = stdtrit(rows["degrees_of_freedom"], 0.975) * rows["standard_error"]
+    rows = rows.assign(
+        truth=truth.abs(),
+        missed=(truth < rows["low"] - 1e-9) | (rows["high"] + 1e-9 < truth),
+        covered=(rows["difference"] - truth).abs() <= half + 1e-9,
+        found=(rows["p"] < 0.05) & (rows["difference"] * truth > 0),
+    )
+    # Power is of the last arm, or the mean over the rules that differ from their reference at all.
+    between = rows["method"] != "mean" if scenario.every_rule else rows["backbone"] == rows["backbone"].max()
+    for metric in scenario.metrics:
+        for test in (NO_REFITS, GROUP_JACKKNIFE, FOLD_JACKKNIFE):
+            own = rows[chosen := (rows["metric"] == metric) & (rows["test"] == test)]
+            if own.empty:
+                continue
+            studies, powered = own["study"].nunique(), rows[chosen & between & (rows["truth"] > 1e-9)]
+            cells = [
+                *(name, metric, f"{studies:,}", test),
+                _per_cent(own.groupby("study")["missed"].any().mean(), studies),
+                _per_cent(own.groupby(ROW)["covered"].mean().min(), studies),
+                _per_cent(powered["found"].mean(), studies),
+                f"{powered['truth'].median():.3f}",
+            ]
+            yield f"| {' | '.join(cells)} |"
+
+
+def _per_cent(share: float, studies: int) -> str:
+    low, high = proportion_confint(share * studies, studies, method="wilson")
+    return f"{100 * share:.1f} ({100 * low:.1f} to {100 * high:.1f})"
+
+
+def studies_of(name: str, count: int, population: Population | None, folder: Path) -> pd.DataFrame:
+    tables, offset = [], 1_000_000 * list(SCENARIOS).index(name)
+    for first in range(offset, offset + count, STUDIES_A_FILE):
+        if not (path := folder / f"{name} {first}.parquet").exists():
+            table = pd.concat(one_study(SCENARIOS[name], population, first + n) for n in range(STUDIES_A_FILE))
+            table.to_parquet(path.with_suffix(".partial"), index=False)
+            path.with_suffix(".partial").rename(path)
+        tables.append(pd.read_parquet(path))
+    return pd.concat(tables, ignore_index=True)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--runs", type=int, default=1000)
-    parser.add_argument("--attention-runs", type=int, default=100)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--studies", type=int, default=1000, help=f"rounded up to a multiple of {STUDIES_A_FILE}")
     parser.add_argument("--scenario", action="append", choices=SCENARIOS)
-    parser.add_argument("--jobs", type=int, default=-1)
+    parser.add_argument("--real", type=Path, help="a frozen run of two classes, with ResNet-50 and ResNet-18")
     options = parser.parse_args()
-    print(
-        "| scenario | runs | rows | coverage (worst row) | naive coverage | cvrunner | no allowance | naive | truth |"
-    )
-    print("|---" * 9 + "|")
-    started = time.time()
-    for name in options.scenario or SCENARIOS:
-        runs = options.attention_runs if name == "attention" else options.runs
-        first = 1_000_000 * list(SCENARIOS).index(name)
-        tables = Parallel(options.jobs)(delayed(one_run)(SCENARIOS[name], first + run) for run in range(runs))
-        print(summarise(name, pd.concat(tables, ignore_index=True)), flush=True)
-    print(f"\n{time.time() - started:.0f} s")
+    names = options.scenario or [name for name, each in SCENARIOS.items() if options.real or not each.real_arms]
+    if not options.real and any(SCENARIOS[name].real_arms for name in names):
+        parser.error("the real scenarios need --real")
+    population = options.real and Population.of_run(options.real)
+    options.folder.mkdir(parents=True, exist_ok=True)
+    print("| scenario | metric | studies | test | family-wise error | worst coverage | power | at a gap of |")
+    print("|---" * 8 + "|")
+    with threadpool_limits(1):
+        for name in names:
+            print(*summary(name, studies_of(name, options.studies, population, options.folder)), sep="\n", flush=True)
+    print(f"\n{time.process_time():.0f} CPU-seconds")
 
 
 if __name__ == "__main__":

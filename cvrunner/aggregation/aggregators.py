@@ -108,12 +108,15 @@ def _calibrated_and_ranked(fold: FoldLogits, bags: Bags, logits: Logits, labels:
     )
     weights = {name: fit_magnification_weights(bags.mean_by_magnification(p[name]), targets) for name in p}
 
-    def merit(name: str) -> tuple[float, float]:
-        means = bags.mean(p[name])
-        return outcome.macro_f1(labels, outcome.decisions(means)), outcome.auroc(labels, means)
-
-    ranked = sorted(lineup.candidates, key=merit, reverse=True) if lineup.selects else lineup.candidates
+    ranked = lineup.candidates
+    if lineup.selects:
+        ranked = sorted(ranked, key=lambda name: merit(bags.mean(p[name]), labels, outcome), reverse=True)
     return replace(fitted, magnification_weights=weights, primary=ranked[0], secondary=ranked[:2][-1])
+
+
+def merit(p: np.ndarray, labels: np.ndarray, outcome: Outcome) -> tuple[float, float]:
+    """By which a fold ranks its arms, from their patients' mean probabilities."""
+    return outcome.macro_f1(labels, outcome.decisions(p)), outcome.auroc(labels, p)
 
 
 def _fit_rules(fold: FoldLogits, fitted: Aggregators, pooled: Logits) -> dict[Series, Parameters]:

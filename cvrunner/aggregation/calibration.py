@@ -54,12 +54,23 @@ def fit_logistic(logits: np.ndarray, labels: np.ndarray, outcome: Outcome = BINA
 
 
 def apply_logistic(logits: np.ndarray, theta: np.ndarray, outcome: Outcome) -> np.ndarray:
-    """(patients, width) probabilities, under what `fit_logistic` gave."""
+    """(patients, width) probabilities, under what `fit_logistic` gave, or under one such row for each replicate."""
+    if theta.ndim == 2:
+        rows, width = theta.repeat(len(logits) // len(theta), axis=0), outcome.width
+        slopes = np.einsum("ij,ijk->ik", rows[:, width:], logits.reshape(len(logits), -1, width))
+        return outcome.probabilities(rows[:, :width] + slopes)
     return outcome.probabilities(_combined(logits, theta, outcome.width))
 
 
 def _combined(logits: np.ndarray, theta: np.ndarray, width: int) -> np.ndarray:
     return theta[:width] + theta[width:] @ logits.reshape(len(logits), -1, width)
+
+
+def shrinkage(predictors: int, slope_ridge: float, outcome: Outcome) -> tuple[np.ndarray, np.ndarray]:
+    """What the intercepts and the slopes are shrunk towards, and how strongly."""
+    # The intercepts of two classes would be -b / 2 and b / 2, so at twice the ridge they cost what b does.
+    ridge = [INTERCEPT_RIDGE * (1 if outcome.is_binary else 2)] * outcome.width + [slope_ridge] * predictors
+    return np.array([0] * outcome.width + [1 / predictors] * predictors), np.array(ridge)
 
 
 def _regress(
@@ -68,9 +79,7 @@ def _regress(
     width, targets = outcome.width, outcome.targets(labels)
     predictors = logits.reshape(len(logits), -1, width)
     count = predictors.shape[1]
-    centre = np.array([0] * width + [1 / count] * count)
-    # The intercepts of two classes would be -b / 2 and b / 2, so at twice the ridge they cost what b does.
-    ridge = np.array([INTERCEPT_RIDGE * (1 if outcome.is_binary else 2)] * width + [slope_ridge] * count)
+    centre, ridge = shrinkage(count, slope_ridge, outcome)
 
     def loss_and_gradient(theta: np.ndarray) -> tuple[float, np.ndarray]:
         z = _combined(logits, theta, width)

@@ -65,7 +65,7 @@ class Evidence:
 
     bags: Bags
     logit: np.ndarray
-    temperature: float
+    temperature: float | np.ndarray  # or (images, 1), where replicates lie side by side
     magnification_weights: np.ndarray  # (magnifications,), or one such row a patient
     secondary_logit: np.ndarray
     outcome: Outcome = field(default_factory=Outcome)

@@ -43,8 +43,13 @@ class FoldLogits:
     @cached_property
     def column_models(self) -> dict[str, list[ColumnModel]]:
         """Each member's, fitted on its training patients."""
+        return self.column_models_of(np.ones(len(self.labels), bool))
+
+    def column_models_of(self, patients: np.ndarray) -> dict[str, list[ColumnModel]]:
+        """The same, on those of them that are in a mask."""
+        trains = (self.roles == "train") & patients
         return {
-            name: [ColumnModel.fit(table[train], self.labels[train], self.outcome) for train in self.roles == "train"]
+            name: [ColumnModel.fit(table[train], self.labels[train], self.outcome) for train in trains]
             for name, table in self.columns.items()
         }
 

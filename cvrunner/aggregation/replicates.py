@@ -1,19 +1,27 @@
-"""A fold fitted again, for the jackknives."""
+"""A fold fitted again, for the jackknives.
+
+`held_out_again` gives what aggregators.py would on each of many replicates, in far less time. It lays them side by
+side as one large cohort, which the rules score as any other. The tests hold the two files to the same probabilities.
+"""
 
 from collections.abc import Collection, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from cvrunner.aggregation.aggregators import fit_aggregators
-from cvrunner.aggregation.fold_logits import FoldLogits
+from cvrunner.aggregation.aggregators import fit_aggregators, merit
+from cvrunner.aggregation.batched_calibration import fit_logistics, fit_temperatures, fit_weights_of_magnifications
+from cvrunner.aggregation.calibration import apply_logistic, fit_affine
+from cvrunner.aggregation.evidence import Bags, Evidence
+from cvrunner.aggregation.fold_logits import FoldLogits, Logits, column_logits
+from cvrunner.aggregation.lineup import columns_key
 from cvrunner.aggregation.rules.interface import Rule
-from cvrunner.core.series import Series
+from cvrunner.core.series import PAIR, SELECTED, Series
 
 
 def cheap_rules(rules: Sequence[Rule]) -> list[Rule]:
     """Those that can be fitted hundreds of times. An attention network cannot, and a user's rule is unknown."""
-    return [rule for rule in rules if not rule.attends and not rule.traits.is_users]
+    return [rule for rule in rules if rule.can_be_refitted]
 
 
 def series_of(fold: FoldLogits, arms: Collection[str]) -> list[Series]:
@@ -27,20 +35,150 @@ def series_of(fold: FoldLogits, arms: Collection[str]) -> list[Series]:
     ]
 
 
-def held_out_again(fold: FoldLogits, series: Sequence[Series]) -> np.ndarray:
-    """(series, held-out patients, width), as `score_held_out` gives them, but with all members in one pass."""
-    parts = [fold.part(fold.held_out, logits) for logits in fold.member_logits]
-    bags, members = parts[0][0], len(parts)
-    patient = (bags.patient + bags.patients * np.arange(members)[:, None]).ravel()
-    copies = replace(
-        bags, patient=patient, magnification=np.tile(bags.magnification, members), patients=members * bags.patients
-    )
-    logits = {name: np.concatenate([own[name] for _, own in parts]) for name in parts[0][1]}
-    scores = fit_aggregators(fold).score(fold.rules, copies, logits)
-    return np.array([scores[each] for each in series]).reshape(len(series), members, bags.patients, -1).mean(axis=1)
-
-
 def validated_again(fold: FoldLogits, series: Sequence[Series]) -> np.ndarray:
     """(series, validated patients, width), from their out-of-fold logits."""
     scores = fit_aggregators(fold).score(fold.rules, *fold.part(fold.validated, fold.out_of_fold()))
     return np.array([scores[each] for each in series])
+
+
+@dataclass(frozen=True)
+class Stacked:
+    """The same patients in each replicate. `bags` has them all; `logits` are (replicates, images of one, width)."""
+
+    bags: Bags
+    logits: Logits
+
+    def flat(self, key: str) -> np.ndarray:
+        return self.logits[key].reshape(len(self.bags.patient), -1)
+
+
+@dataclass(frozen=True)
+class Calibrations:
+    """Arrays of (arms, replicates, ...), and each replicate's positions of its primary and its secondary."""
+
+    fold: FoldLogits
+    temperatures: np.ndarray
+    intercepts: np.ndarray
+    magnification_weights: np.ndarray
+    primary: np.ndarray
+    secondary: np.ndarray
+
+    def evidence(self, names: Collection[str], part: Stacked) -> dict[str, Evidence]:
+        arms, replicates = list(self.fold.lineup.arms), np.arange(len(self.primary))
+        logits = np.array([part.logits[arm] for arm in arms]) / self.temperatures[..., None, None]
+        logits += self.intercepts[:, :, None]
+        images, patients, width = logits.shape[2], part.bags.patients // len(replicates), logits.shape[3]
+        secondary = logits[self.secondary, replicates].reshape(-1, width)
+        chosen = {arm: position for position, arm in enumerate(arms)}
+        positions = chosen | {PAIR: self.primary, SELECTED[0]: self.primary, SELECTED[1]: self.secondary}
+
+        def of(own: tuple) -> Evidence:
+            return Evidence(
+                part.bags,
+                logits[own].reshape(-1, width),
+                self.temperatures[own].repeat(images)[:, None],
+                self.magnification_weights[own].repeat(patients, axis=0),
+                secondary,
+                self.fold.outcome,
+                self.intercepts[own].repeat(images, axis=0),
+            )
+
+        return {name: of((positions[name], replicates)) for name in names}
+
+
+def held_out_again(
+    fold: FoldLogits, refitted: Sequence[Logits], kept: np.ndarray, series: Sequence[Series]
+) -> np.ndarray:
+    """(replicates, series, held-out patients, width), each fitted on its row of the (replicates, patients) mask `kept`.
+
+    `refitted` has, for each member, the (replicates, images outside its training set, width) logits of some arms.
+    """
+    validated, held_out = _parts(fold, _member_logits(fold, refitted, kept), len(kept))
+    outcome, labels, kept = fold.outcome, fold.labels[fold.validated], kept[:, fold.validated]
+    calibrations, rules = _calibrate(fold, validated, labels, kept), {rule.name: rule for rule in fold.rules}
+    fitted_on = {name for name, method in series if rules[method].refit or fold.lineup.combines(name)}
+    seen, new = calibrations.evidence(fitted_on, validated), calibrations.evidence({n for n, _ in series}, held_out)
+
+    def beside_columns(arm: str, p: np.ndarray, part: Stacked) -> np.ndarray:
+        return np.hstack([outcome.logits(p), part.bags.mean(part.flat(columns_key(arm)))])
+
+    scores = []
+    for name, method in series:
+        rule = rules[method]
+        fitted = rule.refit(seen[name], labels, kept) if rule.refit else {}
+        p = rule.apply(new[name], fitted).clip(0, 1)
+        if fold.lineup.combines(name):
+            both = beside_columns(name, rule.apply(seen[name], fitted).clip(0, 1), validated)
+            p = apply_logistic(beside_columns(name, p, held_out), fit_logistics(both, labels, kept, outcome), outcome)
+        scores.append(p.reshape(len(kept), len(fold.roles), -1, outcome.width).mean(axis=1))
+    return np.stack(scores, axis=1)
+
+
+def _member_logits(fold: FoldLogits, refitted: Sequence[Logits], kept: np.ndarray) -> list[Logits]:
+    """As `refitted`, for every arm: the columns are fitted again, and the other arms stay as they are."""
+    models = [fold.column_models_of(stays) for stays in kept] if fold.columns else []
+    members = []
+    for member, train in enumerate(fold.roles == "train"):
+        rows = ~train[fold.bags.patient]
+        stored = {arm: logits[rows] for arm, logits in fold.logits[member].items() if arm not in refitted[member]}
+        own = {arm: np.broadcast_to(logits, (len(kept), *logits.shape)) for arm, logits in stored.items()}
+        if columns := [column_logits(each, member, fold.columns, fold.lineup, fold.bags) for each in models]:
+            own |= {key: np.array([each[key][rows] for each in columns]) for key in columns[0]}
+        members.append(own | refitted[member])
+    return members
+
+
+def _parts(fold: FoldLogits, members: Sequence[Logits], replicates: int) -> tuple[Stacked, Stacked]:
+    """The validated patients with their out-of-fold logits, and the held-out ones once for each member."""
+    roles = [own[fold.bags.patient] for own in (fold.roles == "validation") + 2 * (fold.roles == "test")]
+    outside = [~train[fold.bags.patient] for train in fold.roles == "train"]
+
+    def stacked(role: int, order: np.ndarray | slice) -> Logits:
+        picks = [own[rows] == role for own, rows in zip(roles, outside, strict=True)]
+        return {
+            key: np.hstack([own[key][:, pick] for own, pick in zip(members, picks, strict=True)], dtype=float)[:, order]
+            for key in members[0]
+        }
+
+    by_image = np.argsort(np.concatenate([np.flatnonzero(own == 1) for own in roles]))
+    validated, held_out = (fold.part(mask, {})[0] for mask in (fold.validated, fold.held_out))
+    return (
+        Stacked(_copies(validated, replicates), stacked(1, by_image)),
+        Stacked(_copies(held_out, replicates * len(members)), stacked(2, slice(None))),
+    )
+
+
+def _copies(bags: Bags, count: int) -> Bags:
+    patient = (bags.patient + bags.patients * np.arange(count)[:, None]).ravel()
+    return replace(
+        bags, patient=patient, magnification=np.tile(bags.magnification, count), patients=count * bags.patients
+    )
+
+
+def _calibrate(fold: FoldLogits, part: Stacked, labels: np.ndarray, kept: np.ndarray) -> Calibrations:
+    outcome, arms, lineup = fold.outcome, list(fold.lineup.arms), fold.lineup
+    patient = part.bags.patient[: len(part.bags.patient) // len(kept)]
+    temperatures, intercepts = np.ones((len(arms), len(kept))), np.zeros((len(arms), len(kept), outcome.width))
+    weights, merits = [], {}
+    for position, arm in enumerate(arms):
+        logits = part.logits[arm]
+        if arm not in lineup.without_images and fold.affine:
+            for replicate, once in enumerate((kept / np.bincount(patient))[:, patient]):
+                place = position, replicate
+                temperatures[place], intercepts[place] = fit_affine(logits[replicate], labels[patient], once, outcome)
+        elif arm not in lineup.without_images:
+            temperatures[position] = fit_temperatures(logits, labels[patient], kept[:, patient], outcome)
+        calibrated = logits / temperatures[position, :, None, None] + intercepts[position, :, None]
+        p = outcome.probabilities(calibrated).reshape(-1, outcome.width)
+        means = part.bags.mean_by_magnification(p).reshape(*kept.shape, -1, outcome.width)
+        weights.append(fit_weights_of_magnifications(means, outcome.targets(labels), kept))
+        if lineup.selects:
+            means = part.bags.mean(p).reshape(*kept.shape, -1)
+            merits[position] = [merit(own[rows], labels[rows], outcome) for own, rows in zip(means, kept, strict=True)]
+
+    def ranked(replicate: int) -> list[int]:
+        candidates = list(map(arms.index, lineup.candidates))
+        return sorted(candidates, key=lambda arm: merits[arm][replicate], reverse=True) if merits else candidates
+
+    best = np.array([ranked(replicate)[:2] for replicate in range(len(kept))])
+    return Calibrations(fold, temperatures, intercepts, np.array(weights), best[:, 0], best[:, -1])

@@ -1,7 +1,7 @@
 """`cvrunner compare`: the paired statistics for predictions made anywhere."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import pandas as pd
@@ -16,6 +16,7 @@ from cvrunner.core.phrases import some
 from cvrunner.core.series import Series, find_series, series_name
 from cvrunner.evaluation.aligned import series_in
 from cvrunner.evaluation.class_columns import common_outcome, in_order_of
+from cvrunner.evaluation.jackknife import Refits
 from cvrunner.evaluation.paired import primary_metric_of
 from cvrunner.evaluation.pairing import groups_in_two_folds, paired_by_patient
 from cvrunner.evaluation.prediction_table import TableReading, read_predictions
@@ -46,11 +47,17 @@ class Compared:
     # Only a run can say what its methods are. A table's `mean` may be anything.
     of_one_fit: Collection[Series] = ()
     notes: Sequence[str] = ()
+    refits: Refits = field(default_factory=Refits)
+    blocks: tuple[str, int] | None = None  # of a run: what decides which patients its refits leave out together
 
     def under(self, name: str) -> "Compared":
         patients = self.patients.assign(backbone=f"{name}:" + self.patients["backbone"])
         of_one_fit = {(f"{name}:{backbone}", method) for backbone, method in self.of_one_fit}
-        return replace(self, patients=patients, of_one_fit=of_one_fit)
+        values = {
+            (test, (f"{name}:{backbone}", method), metric): own
+            for (test, (backbone, method), metric), own in self.refits.values.items()
+        }
+        return replace(self, patients=patients, of_one_fit=of_one_fit, refits=Refits(values))
 
 
 def compare(sources: Mapping[str, Sheet], reference: str, out: Path | None, config: Config) -> Results:
@@ -91,6 +98,8 @@ def compare(sources: Mapping[str, Sheet], reference: str, out: Path | None, conf
         bins=config.ece_bins,
         seed=config.seed,
         notes=notes,
+        of_runs=all(each.blocks for each in read.values()),
+        refits=_shared_refits(list(read.values())),
         sources={name: each.provenance for name, each in read.items()},
     )
     if out:
@@ -118,6 +127,15 @@ def _require_free(out: Path, sources: Sequence[Path]) -> None:
     output_store(out).require_free(COMPARISON_REPORT)
 
 
+def _shared_refits(read: Sequence[Compared]) -> Refits | None:
+    """Of the runs that left out the same patients as the first that has refits. None beside a table."""
+    refitted = [each for each in read if each.refits.values]
+    if not refitted or not all(each.blocks for each in read):
+        return None
+    alike = [each for each in refitted if each.blocks == refitted[0].blocks]
+    return Refits({key: own for each in alike for key, own in each.refits.values.items()})
+
+
 def _grouped(table: pd.DataFrame, group_by: str) -> pd.DataFrame:
     if group_by not in ("group", "patient"):
         raise InputError("--group-by is group or patient here: the statistics do not count sites.")
@@ -129,7 +147,8 @@ def _read(source: Sheet, config: Config) -> Compared:
         run = read_run(RunFolder(source))
         record, patients = run.record, run.patients("test")
         provenance = f"a {record.design} run with data fingerprint {record.data_fingerprint}"
-        return Compared(patients, record.outcome, provenance, record.synthetic, record.of_one_fit(series_in(patients)))
+        own = Compared(patients, record.outcome, provenance, record.synthetic, record.of_one_fit(series_in(patients)))
+        return replace(own, refits=run.refits or Refits(), blocks=(record.data_fingerprint, record.config.seed))
     reading = reading_of(config)
     columns = reading.columns | ({"fold": column_name(config.fold_column)} if config.fold_column else {})
     patients, outcome, notes = read_predictions(source, TableReading(columns, reading.labelling, reading.opening))

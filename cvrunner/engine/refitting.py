@@ -12,11 +12,11 @@ from cvrunner.cluster.node import Node
 from cvrunner.core.series import Series
 from cvrunner.engine.on_node import SharedFeatures
 from cvrunner.evaluation.jackknife import FOLD_JACKKNIFE, GROUP_JACKKNIFE, REPLICATE, blocks_of, replicate_scores
-from cvrunner.models.fit import Examples
 from cvrunner.models.learners.probe_refits import refit_probe
-from cvrunner.splits.members import UNUSED
 
 NOT_HELD_OUT = -1
+# So many are aggregated at once, which bounds the memory.
+MOST_LOGITS = 2_000_000
 
 
 @dataclass(frozen=True)
@@ -69,42 +69,36 @@ def _without_each_block(
     kept = blocks != np.arange(blocks.max() + 1)[:, None]
     probes = RefittedProbes(cohort, features, kept)
     outer = np.select([fold.held_out for fold in job.folds], list(range(len(job.folds))), NOT_HELD_OUT)
-    for block, stays in enumerate(kept):
-        p = np.empty((len(series), len(blocks), cohort.outcome.width))
+    size = len(kept) * len(cohort.bags.patient) * cohort.outcome.width * len(cohort.lineup.arms)
+    for some in np.array_split(np.arange(len(kept)), min(-(-size // MOST_LOGITS), len(kept))):
+        p = np.empty((len(some), len(series), len(blocks), cohort.outcome.width))
         for fold, probe_c in zip(job.folds, job.probe_c, strict=True):
-            logits = [
-                stored | {arm: probes.logits(arm, c, train, block) for arm, c in probe_c.items()}
-                for stored, train in zip(fold.logits, fold.roles == "train", strict=True)
-            ]
-            roles = np.where(stays | fold.held_out, fold.roles, UNUSED)
-            p[:, fold.held_out] = held_out_again(replace(fold, roles=roles, logits=logits), series)
-        scored = stays & (outer != NOT_HELD_OUT)
-        yield replicate_scores(job.metrics, p[:, scored], cohort.labels[scored], outer[scored], cohort.outcome)
+            trains = fold.roles == "train"
+            logits = [{arm: probes.logits(arm, c, train)[some] for arm, c in probe_c.items()} for train in trains]
+            p[:, :, fold.held_out] = held_out_again(fold, logits, kept[some], series)
+        for own, scored in zip(p, kept[some] & (outer != NOT_HELD_OUT), strict=True):
+            yield replicate_scores(job.metrics, own[:, scored], cohort.labels[scored], outer[scored], cohort.outcome)
 
 
 class RefittedProbes:
     """Fits a member once, when it is first asked for, under each row of the (blocks, patients) mask `kept`."""
 
     def __init__(self, cohort: FoldLogits, features: Mapping[str, np.ndarray], kept: np.ndarray) -> None:
-        self._patient, self._outcome, self._features, self._kept = cohort.bags.patient, cohort.outcome, features, kept
-        self._labels = cohort.labels[self._patient]
+        self._cohort, self._features, self._kept = cohort, features, kept
         self._fitted: dict[tuple[str, float, bytes], np.ndarray] = {}
 
-    def logits(self, arm: str, c: float, train: np.ndarray, block: int) -> np.ndarray:
-        """(images, width); NaN for the images of the training patients."""
-        seen, key = train[self._patient], (arm, c, train.tobytes())
-        if key not in self._fitted:
-            features, weights = self._features[arm], self._weights(seen)
-            self._fitted[key] = refit_probe(
-                features[seen], self._labels[seen], weights, features[~seen], c, self._outcome
-            )
-        logits = np.full((len(seen), self._outcome.width), np.nan, np.float32)
-        logits[~seen] = self._fitted[key][block]
-        return logits
+    def logits(self, arm: str, c: float, train: np.ndarray) -> np.ndarray:
+        """(blocks, images outside the training set, width)"""
+        if (key := (arm, c, train.tobytes())) not in self._fitted:
+            cohort, features, seen = self._cohort, self._features[arm], train[self._cohort.bags.patient]
+            patient = cohort.bags.patient[seen]
+            weights, labels = self._weights(train)[:, patient], cohort.labels[patient]
+            self._fitted[key] = refit_probe(features[seen], labels, weights, features[~seen], c, cohort.outcome)
+        return self._fitted[key]
 
-    def _weights(self, seen: np.ndarray) -> np.ndarray:
-        weights = np.zeros((len(self._kept), len(seen)), np.float32)
-        for own, stays in zip(weights, self._kept, strict=True):
-            if len(rows := np.flatnonzero(seen & stays[self._patient])):
-                own[rows] = Examples.of(rows, self._patient, self._labels).weights
-        return weights[:, seen]
+    def _weights(self, train: np.ndarray) -> np.ndarray:
+        """(blocks, patients): the loss weight of each of a patient's images, as `Examples.of` gives it."""
+        labels, images, trains = self._cohort.labels, self._cohort.bags.sizes[:, 0], self._kept & train
+        classmates = (trains @ np.eye(labels.max() + 1)[labels])[:, labels]
+        shares = trains / np.maximum(classmates, 1)
+        return shares / images * ((trains @ images) / np.maximum(shares.sum(axis=1), 1))[:, None]

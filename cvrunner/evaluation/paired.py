@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
-from statsmodels.stats.multitest import multipletests
 
 from cvrunner.core.errors import InputError
 from cvrunner.core.outcome import Outcome
@@ -134,9 +133,10 @@ def _family(tested: Sequence[Tested]) -> Family:
 
 
 def _holm(p_values: Sequence[float]) -> np.ndarray:
+    """statsmodels' version collects all garbage at each call, which took longer than the tests themselves."""
     p = np.array(p_values)
-    if (known := ~np.isnan(p)).any():
-        p[known] = multipletests(p[known], method="holm")[1]
+    order = np.argsort(p)[: np.count_nonzero(~np.isnan(p))]
+    p[order] = np.maximum.accumulate(p[order] * np.arange(len(order), 0, -1)).clip(max=1)
     return p
 
 

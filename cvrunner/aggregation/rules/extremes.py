@@ -35,6 +35,7 @@ def top_k(k: int) -> Rule:
         traits=Traits(f"mean of the {k} highest images", follows_temperature=True),
         apply=lambda e, fitted: _mean_of_top(e, fitted["k"][0]),
         fit=lambda _: {"k": np.array([k])},
+        refit=lambda *_: {"k": np.array([k])},
     )
 
 

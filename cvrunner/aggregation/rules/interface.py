@@ -47,3 +47,10 @@ class Rule:
     outcomes: tuple[Kind, ...] = EVERY_OUTCOME  # for which it has a meaning
     usual_for: tuple[Kind, ...] = EVERY_OUTCOME  # for which it runs when `methods` is not set
     module: str | None = None  # of a user's rule, which a worker may not be able to import
+    # `fit` for many replicates at once, from their evidence side by side, one set of labels, and a (replicates,
+    # patients) mask of those who count. A rule that has `fit` without it takes no part in the jackknives.
+    refit: Callable[[Evidence, np.ndarray, np.ndarray], Parameters] | None = None
+
+    @property
+    def can_be_refitted(self) -> bool:
+        return self.fit is _fits_nothing or self.refit is not None

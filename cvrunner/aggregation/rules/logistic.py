@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from cvrunner.aggregation.batched_calibration import fit_logistics
 from cvrunner.aggregation.calibration import apply_logistic, fit_logistic
 from cvrunner.aggregation.evidence import Evidence, Fitting, Parameters
 from cvrunner.aggregation.rules.interface import Rule, Traits
@@ -17,7 +18,10 @@ def _regression(name: str, traits: Traits, predictors: Callable[[Evidence], np.n
     def apply(e: Evidence, fitted: Parameters) -> np.ndarray:
         return apply_logistic(predictors(e), fitted["theta"], e.outcome)
 
-    return Rule(name, traits, apply, fit)
+    def refit(e: Evidence, labels: np.ndarray, kept: np.ndarray) -> Parameters:
+        return {"theta": fit_logistics(predictors(e), labels, kept, e.outcome)}
+
+    return Rule(name, traits, apply, fit, refit=refit)
 
 
 PLATT = _regression("platt", Traits("logistic regression on the mean logit"), lambda e: e.bags.mean(e.logit))

@@ -31,7 +31,7 @@ def refit_probe(
     classes = len(outcome.classes)
     logits = np.full((classes, len(weights), len(scored)), UNSEEN_LOGIT, np.float32)
     has_class = weights @ np.eye(classes)[labels] > 0
-    for present in np.unique(has_class, axis=0):
+    for present in {own.tobytes(): own for own in has_class}.values():
         these, known = np.flatnonzero((has_class == present).all(axis=1)), np.flatnonzero(present)
         own = np.zeros((len(known), len(these), len(scored)), np.float32)
         if len(known) > 1:

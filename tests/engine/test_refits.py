@@ -1,0 +1,123 @@
+import shutil
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import brier_score_loss, roc_auc_score
+
+import cvrunner
+from cvrunner.aggregation.aggregators import fit_aggregators, score_held_out
+from cvrunner.aggregation.evidence import Bags
+from cvrunner.aggregation.fold_logits import FoldLogits
+from cvrunner.aggregation.replicates import series_of
+from cvrunner.aggregation.rules import rules_named
+from cvrunner.cohort.synthetic import write_synthetic_cohort
+from cvrunner.core.outcome import Outcome
+from cvrunner.engine.refitting import RefitJob, are_nested, replicates_table
+from cvrunner.evaluation.jackknife import blocks_of
+from cvrunner.models.fit import Examples
+from cvrunner.splits.cross_validation import CrossValidation
+from cvrunner.splits.members import fold_roles
+from tests.studies import read_table, run_tiny
+
+BINARY = Outcome()
+UNITS = pd.DataFrame({"patient": np.arange(24), "group": np.arange(24) // 2, "label": np.arange(24) // 2 % 2})
+PATIENT = np.arange(72) // 3
+LABELS = UNITS["label"].to_numpy()
+FEATURES = np.random.default_rng(0).normal(LABELS[PATIENT, None] / 2, size=(72, 5))
+RULES = rules_named(["mean", "platt", "hierarchical"])
+
+
+def roles_of(inner_folds=2):
+    return list(fold_roles(CrossValidation(3, 1, inner_folds, 0).split(UNITS, BINARY)).values())
+
+
+def probe(train, stays):
+    """scikit-learn's, on features that are standardised over the whole training set."""
+    seen = FEATURES[train[PATIENT]]
+    scaled = (FEATURES - seen.mean(axis=0)) / seen.std(axis=0)
+    examples = Examples.of(np.flatnonzero((train & stays)[PATIENT]), PATIENT, LABELS[PATIENT])
+    fitted = LogisticRegression(C=0.1, tol=1e-8).fit(scaled[examples.rows], examples.labels, examples.weights)
+    return fitted.decision_function(scaled)[:, None]
+
+
+def fold_of(roles, stays):
+    """Of a cohort that has only the patients who stay."""
+    images = stays[PATIENT]
+    bags = Bags((np.cumsum(stays) - 1)[PATIENT[images]], (np.arange(72) % 2)[images], stays.sum(), 2)
+    logits = [{"net": probe(member == "train", stays)[images]} for member in roles]
+    groups = UNITS["group"].to_numpy()[stays]
+    return FoldLogits("cv", BINARY, bags, LABELS[stays], groups, roles[:, stays], logits, RULES, False, 0)
+
+
+@pytest.fixture(scope="module")
+def job():
+    folds = [fold_of(roles, np.ones(24, bool)) for roles in roles_of()]
+    return RefitJob(0, folds, [{"net": 0.1}] * 3, 7, ["brier", "auroc"])
+
+
+@pytest.fixture(scope="module")
+def replicates(job):
+    return replicates_table(job, {"net": FEATURES}).set_index(["test", "left_out", "method"]).sort_index()
+
+
+@pytest.mark.parametrize("block", [0, 5])
+def test_a_replicate_is_the_study_of_a_cohort_without_that_block(replicates, block):
+    stays = blocks_of(UNITS["group"].to_numpy(), 7) != block
+    folds = [fold_of(roles, stays) for roles in roles_of()]
+    scores = [score_held_out(fold, fit_aggregators(fold)) for fold in folds]
+    labels = np.concatenate([fold.labels[fold.held_out] for fold in folds])
+    for rule in RULES:
+        p = np.concatenate([own["net", rule.name] for own in scores])
+        ours = replicates.loc["group jackknife", block, rule.name]
+        assert ours["brier"] == pytest.approx(brier_score_loss(labels, p), abs=1e-4)
+        assert ours["auroc"] == pytest.approx(roc_auc_score(labels, p))
+
+
+def test_a_replicate_of_the_fold_jackknife_never_meets_its_fold(job, replicates):
+    held_out = job.folds[1].held_out
+    others = [replace(fold, labels=np.where(held_out, 1 - fold.labels, fold.labels)) for fold in job.folds]
+    changed = replicates_table(replace(job, folds=others, probe_c=[{}] * 3), {})
+    assert set(changed["test"]) == {"fold jackknife"}
+    gaps = changed.set_index(["left_out", "method"])["brier"] - replicates.loc["fold jackknife", "brier"]
+    assert (gaps.abs().groupby("left_out").max() > 0).tolist() == [True, False, True]
+
+
+def test_the_fold_jackknife_needs_the_other_folds_as_inner_folds():
+    assert are_nested(roles_of(2))
+    assert not are_nested(roles_of(3))
+
+
+def test_only_results_that_rest_on_probes_alone_are_refitted(job):
+    logits = [member | {"tuned": member["net"]} for member in job.folds[0].logits]
+    fold = replace(job.folds[0], logits=logits, rules=rules_named(["mean", "pair_mean"]), select=True)
+    assert series_of(fold, ["net"]) == [("net", "mean")]
+    assert series_of(fold, ["net", "tuned"]) == fold.lineup.series(fold.rules)
+
+
+def test_refits_are_added_to_a_finished_run_resume_and_can_be_turned_off(tmp_path):
+    cohort, out = tmp_path / "cohort", tmp_path / "run"
+    write_synthetic_cohort(cohort, patients=24, images_each=1, size=(40, 40))
+
+    def run(refits):
+        progress = run_tiny(cohort, out, frozen=True, refits=refits, examples=False)
+        tests = set(read_table(out / "report/comparisons.csv")["test"])
+        return len(progress.worked("fit")), len(progress.worked("refit")), tests
+
+    assert run(False) == (3, 0, {"paired t", "DeLong"})
+    patients = (out / "report/patients.csv").read_bytes()
+    assert run(True) == (0, 1, {"group jackknife"})
+    assert (out / "report/patients.csv").read_bytes() == patients
+    assert run(True) == (0, 0, {"group jackknife"})
+
+    twin = shutil.copytree(out, tmp_path / "twin")
+    across = cvrunner.compare([out, twin], "twin:mean").comparisons
+    own = cvrunner.load_run(out).comparisons
+    assert across.query("backbone == 'run:test_resnet' and method == 'platt'")["p"].tolist() == own["p"].tolist()
+    assert set(across["question"]) == {"procedure"}
+
+    next(out.glob("refits/*/replicates.parquet")).write_bytes(b"cut")
+    assert "group jackknife" not in set(cvrunner.load_run(out).comparisons["test"])
+    assert run(True) == (0, 1, {"group jackknife"})
