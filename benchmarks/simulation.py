@@ -63,11 +63,11 @@ class Scenario:
         return 0.01 if self.real_arms else 1
 
 
-ARMS, RULES = Scenario((2.5,) * 5 + (1.8,)), Scenario((2.5, 2.0), every_rule=True)
+ARMS, RULES = Scenario((2.5, 2.5, 2.5, 1.85)), Scenario((2.5, 2.0), every_rule=True)
 SCENARIOS = {
     "arms": ARMS,
     "rules": RULES,
-    "three classes": Scenario((2.5,) * 3 + (1.8,), classes=3),
+    "three classes": Scenario((2.5, 2.5, 2.5, 1.85), classes=3),
     "noisy arms": replace(ARMS, jitter=0.4),
     "noisy rules": replace(RULES, jitter=0.4),
     "real arms": Scenario(real_arms=((0, 2048), (1, 512), (0, 128), (1, 8))),
