@@ -63,7 +63,7 @@ def checklist(results: Results) -> dict[str, Table]:
 
 def _of_the_report(results: Results) -> list[Item]:
     stored, clinical = results.of_run.stored, results.clinical
-    arms = "Methods: the arms"
+    arms, errors = "Methods: the arms", "Decisions" + ("; the page's Errors" if stored.errors else "")
     has_columns = stored.columns is not None and len(set(stored.columns) - {"patient", "unit"}) > 0
     described = (
         "Dates, and columns that it lacks" if has_columns else "Age, sex and the like: give them with --patients"
@@ -96,7 +96,7 @@ def _of_the_report(results: Results) -> list[Item]:
         Item("Numbers in each part of the analysis", "21", "", "Participants; Partition"),
         Item("The model, for others to use", "22", "", "Provenance", "Access to the run folder, for cvrunner predict"),
         Item("Performance, with its uncertainty", "23a", "37, 38", "The summary; Comparisons; Decisions"),
-        Item("Where the model went wrong", "", "39", "Decisions", "What the errors have in common"),
+        Item("Where the model went wrong", "", "39", errors, "What the errors have in common"),
         Item("Limitations", "26", "40", "The summary's cautions", "Those of the data and the setting"),
         fairness,
         sites,

@@ -28,7 +28,7 @@ def tabular(table: Table) -> str:
     notes = table.notes
 
     def cell(content: Cell) -> str:
-        text = escape(content.text) + (f"$^{{{notes.index(content.note) + 1}}}$" if content.note else "")
+        text = escape(content.text) + (f"$^{{{notes[content.note]}}}$" if content.note else "")
         return rf"\shortstack[r]{{{text}\\{{\scriptsize {escape(content.interval)}}}}}" if content.interval else text
 
     def across(text: str) -> str:
@@ -44,5 +44,5 @@ def tabular(table: Table) -> str:
     for section, rows in table.sections:
         lines += [r"\midrule", *([across(rf"\textit{{{escape(section)}}}")] if section else [])]
         lines += [" & ".join(map(cell, cells)) + r" \\" for cells in rows]
-    lines += [r"\bottomrule", *(across(f"$^{{{n}}}$ {escape(note)}") for n, note in enumerate(notes, 1))]
+    lines += [r"\bottomrule", *(across(f"$^{{{mark}}}$ {escape(note)}") for note, mark in notes.items())]
     return "\n".join([*lines, r"\end{tabular}", ""])

@@ -20,6 +20,7 @@ from cvrunner.evaluation.paired import comparisons_table
 from cvrunner.report.clinical_results import ClinicalResults
 from cvrunner.report.concerns import Concern, concerns_of
 from cvrunner.report.names import Names
+from cvrunner.report.wording import capitalised
 from cvrunner.runs.stored import StoredRun
 
 FEATURED_METHODS = ("hierarchical", "platt", "attention", "attention_anchored")
@@ -46,6 +47,11 @@ class RunResults:
     def row_noun(self) -> str:
         """For a row of the cohort: image or bag."""
         return "bag" if any(arm.bags for arm in self.stored.record.arms.values()) else "image"
+
+    def in_its_words(self, text: str) -> str:
+        """cvrunner's own text, with this study's word for a magnification."""
+        noun = self.magnification_noun
+        return text.replace("magnification", noun).replace("Magnification", capitalised(noun))
 
     @property
     def sites_held_out(self) -> list[str]:

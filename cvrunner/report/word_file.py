@@ -112,7 +112,7 @@ def _table(document: Document, table: Table, number: str) -> None:
                 paragraph.alignment = WD_ALIGN_PARAGRAPH.RIGHT
             paragraph.add_run(_safe(cell.with_interval)).bold = bold or None
             if cell.note:
-                paragraph.add_run(str(notes.index(cell.note) + 1)).font.superscript = True
+                paragraph.add_run(notes[cell.note]).font.superscript = True
 
     add_row(list(map(Cell, table.columns)), bold=True)
     # python-docx has no setting that repeats the heading row on each page.
@@ -124,5 +124,5 @@ def _table(document: Document, table: Table, number: str) -> None:
             boxes[0].merge(boxes[-1])
         for cells in rows:
             add_row(cells)
-    for line in (table.caption, *(f"{n}: {note}." for n, note in enumerate(notes, 1)), ""):
+    for line in (table.caption, *(f"{mark}: {note}." for note, mark in notes.items()), ""):
         _paragraph(document, line, "Table Text")

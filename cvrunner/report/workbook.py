@@ -47,12 +47,12 @@ def _write_printed(sheet: Worksheet, table: Table, bold: Format, wrapped: Format
     for section, rows in table.sections:
         lines += [([section], bold)] if section else []
         for cells in rows:
-            marks = (f" [{notes.index(cell.note) + 1}]" if cell.note else "" for cell in cells)
+            marks = (f" [{notes[cell.note]}]" if cell.note else "" for cell in cells)
             lines.append(([cell.with_interval + mark for cell, mark in zip(cells, marks, strict=True)], wrapped))
     for column in range(len(table.columns)):
         longest = max(len(texts[column]) for texts, _ in lines if len(texts) == len(table.columns))
         sheet.set_column(column, column, min(longest, WIDEST_COLUMN) + 2)
-    below = [table.caption, *(f"[{n}] {note}" for n, note in enumerate(notes, 1))]
+    below = [table.caption, *(f"[{mark}] {note}" for note, mark in notes.items())]
     for row, (texts, style) in enumerate([([table.title], bold), *lines, *(([line], None) for line in below)]):
         for column, text in enumerate(texts):
             _write_text(sheet, row, column, text, style)

@@ -49,6 +49,7 @@ def hospitals(tmp_path_factory):
         "operating_point": {"sensitivity": 0.9},
         "prevalence": 0.1,
         "margin": 0.02,
+        "refits": False,
         "learning_curve": [0.5, 1],
         "primary_comparisons": [{"method": "both/mean", "reference": "frozen/mean"}],
         "labels": {"frozen": "Frozen <i>net</i>", "0": "healthy", "1": "ill", "frozn": "a slip"},

@@ -35,7 +35,7 @@ def scores(gap, labels=LABELS, seed=0):
         (200, 2, []),
         (200, 0, ["This is near chance: the AUROC's interval includes 0.5"]),
         (2000, 0.3, ["This is near chance: an AUROC of 0.5"]),
-        (6, 0.8, ["This could be chance"]),
+        (6, 0.3, ["This could be chance"]),
         (200, -2, ["This is worse than chance"]),
     ],
 )

@@ -21,7 +21,7 @@ def audit_findings(results: "Results") -> Iterator[Concern]:
             advice = "Say so in the paper, and test the model on patients for whom that does not hold."
         elif finding.check == "Patient columns":
             advice = ""  # it gives its own
-        yield Concern(finding.text, advice)
+        yield Concern(results.of_run.in_its_words(finding.text), advice)
 
 
 def late_declaration(results: "Results") -> Iterator[Concern]:

@@ -65,7 +65,7 @@ def aggregation(results: Results) -> list[str]:
 def method_in_words(results: Results, name: str) -> str:
     run = results.of_run
     description = run.stored.record.rules[name].description
-    return description.replace("image", run.row_noun).replace("magnification", run.magnification_noun)
+    return run.in_its_words(description.replace("image", run.row_noun))
 
 
 def _input(results: Results, name: str) -> list[str]:

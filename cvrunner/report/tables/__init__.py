@@ -1,6 +1,7 @@
 """The report's tables, by name. A table without rows is left out."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
 from cvrunner.report.results import Results
@@ -43,4 +44,11 @@ RUN_TABLES: Tables = {
 
 def all_tables(results: Results) -> dict[str, Table]:
     made = {name: make(results) for name, make in (PATIENT_TABLES | (RUN_TABLES if results.run else {})).items()}
-    return {name: table for name, table in made.items() if table and table.rows}
+    return {name: _with_noun(table, results.noun) for name, table in made.items() if table and table.rows}
+
+
+def _with_noun(table: Table, noun: str) -> Table:
+    """The statistics' notes call every unit a patient."""
+    for _, cells in table.rows:
+        cells[:] = (replace(cell, note=cell.note.replace("patient", noun)) if cell.note else cell for cell in cells)
+    return table

@@ -7,6 +7,7 @@ from cvrunner.report.results import Results
 from cvrunner.report.tables.text_table import Cell, Table, estimate, estimates
 from cvrunner.report.wording import capitalised, percent, rows_of
 
+MOST_SITES = 50
 TOO_SMALL = "too few groups of a class to judge"
 OVER_SITES = {"mean": "Mean of the sites", "spread": "Standard deviation, and range", "pooled": "All pooled"}
 
@@ -71,7 +72,10 @@ def sites(results: Results) -> Table | None:
     table.caption += " The mean gives each site the same weight, and its interval is over sites."
     for scope, name in OVER_SITES.items():
         table.add(name, "", "", *estimates(rows[rows["scope"] == scope], metrics), section="Over sites")
-    for name, own in rows[rows["scope"] == "site"].groupby("site", sort=False):
+    each = list(rows[rows["scope"] == "site"].groupby("site", sort=False))
+    if len(each) > MOST_SITES:
+        table.caption += f" These are the first {MOST_SITES} of {len(each):,} sites; sites.csv has them all."
+    for name, own in each[:MOST_SITES]:
         table.add(*_part(results, name, own), *estimates(own, metrics), section="Each site")
     return table
 
@@ -97,9 +101,9 @@ def learning_curve(results: Results) -> Table | None:
 
 
 def _of_parts(results: Results, rows: pd.DataFrame, part: str) -> tuple[Table, list[str]]:
-    metrics = list(rows["metric"].unique())
+    metrics = sorted(rows["metric"].unique(), key=lambda metric: metric != "auroc")
     table = Table(
-        f"{part}s, by {results.names.model(results.reference)}",
+        f"{results.names.model(results.reference)}, {part.lower()} by {part.lower()}",
         f"With 95 % intervals. By class: {' / '.join(results.classes)}.",
         [part, f"{results.noun.capitalize()}s", "By class", *(METRIC_NAMES[metric] for metric in metrics)],
     )

@@ -51,7 +51,7 @@ def audit(results: Results) -> Table:
     caption = "Checks, made before any training, for ways in which a model could score well without real skill."
     table = Table("Leakage audit", caption, ["Check", "Result"], 2)
     for finding in results.of_run.stored.record.audit:
-        table.add(finding.check, finding.text)
+        table.add(*map(results.of_run.in_its_words, (finding.check, finding.text)))
     return table
 
 

@@ -46,7 +46,7 @@ def classes(results: Results) -> Table | None:
         return None
     ordinal = results.outcome.kind == "ordinal"
     table = Table(
-        f"Each class, by {results.names.model(results.reference)}",
+        f"{results.names.model(results.reference)}, class by class",
         f"Each class against the rest, with 95 % intervals. A {results.noun} is given its likeliest class. "
         "Sensitivity is the share of the class that was found, and specificity that of the rest not mistaken for it.",
         ["Class", f"{results.noun.capitalize()}s", "AUROC", "Sensitivity", "Specificity"],

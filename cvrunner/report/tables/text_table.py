@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from itertools import groupby
+from string import ascii_lowercase
 
 import numpy as np
 import pandas as pd
@@ -36,8 +37,10 @@ class Table:
         return [(name, [cells for _, cells in rows]) for name, rows in groupby(self.rows, lambda row: row[0])]
 
     @property
-    def notes(self) -> list[str]:
-        return list(dict.fromkeys(cell.note for _, cells in self.rows for cell in cells if cell.note))
+    def notes(self) -> dict[str, str]:
+        """Each note's mark. A digit after a number would read as its power."""
+        notes = dict.fromkeys(cell.note for _, cells in self.rows for cell in cells if cell.note)
+        return {note: ascii_lowercase[n % 26] * (1 + n // 26) for n, note in enumerate(notes)}
 
 
 def estimate(value: float, low: float = np.nan, high: float = np.nan, note: str = "", digits: int = 3) -> Cell:
