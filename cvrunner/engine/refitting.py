@@ -40,7 +40,7 @@ def replicates_table(job: RefitJob, features: Mapping[str, np.ndarray]) -> pd.Da
         (GROUP_JACKKNIFE, refitted := series_of(folds[0], features), _without_each_block(job, features, refitted)),
         (FOLD_JACKKNIFE, every := folds[0].lineup.series(folds[0].rules), _without_each_fold(job, every)),
     ):
-        for left_out, own in enumerate(scores if series else ()):
+        for left_out, own in enumerate(scores if len(series) > 1 else ()):
             rows += [(test, job.repeat, left_out, *each, *values) for each, values in zip(series, own, strict=True)]
     return pd.DataFrame(rows, columns=[*REPLICATE, *job.metrics])
 
