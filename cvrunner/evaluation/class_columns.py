@@ -13,12 +13,12 @@ from cvrunner.core.errors import InputError
 from cvrunner.core.outcome import MAX_CLASSES, Kind, Outcome
 from cvrunner.core.phrases import counted, quoted, some
 
-PREFIX = "probability_"
+CLASS_COLUMN = re.compile(r"probability[_ ](.+)")
 
 
 def class_columns(header: Sequence[str]) -> list[str]:
     """None of them where there is only one."""
-    columns = [name for name in header if name.startswith(PREFIX) and name != PREFIX]
+    columns = [name for name in header if CLASS_COLUMN.fullmatch(name)]
     return columns if len(columns) > 1 else []
 
 
@@ -31,7 +31,7 @@ def label_words(table: pd.DataFrame, labelling: Labelling) -> LabelWords:
 
 
 def _class_of(column: str) -> str:
-    return label_word(column.removeprefix(PREFIX))
+    return label_word(CLASS_COLUMN.sub(r"\1", column))
 
 
 def of_several_classes(table: pd.DataFrame, labelling: Labelling, path: str) -> tuple[pd.DataFrame, Outcome, list[str]]:

@@ -176,7 +176,8 @@ IN_ORDER = {"outcome": "ordinal", "classes": ["none,mild", "Moderate", "severe"]
 
 
 def test_classes_go_by_their_names_in_any_order_of_columns(compared, tmp_path):
-    NAMED[NAMED.columns[::-1]].to_csv(tmp_path / "reversed.csv", index=False)
+    in_words = NAMED[NAMED.columns[::-1]].rename(columns=lambda name: name.replace("_", " ").title())
+    in_words.to_csv(tmp_path / "reversed.csv", index=False)
     results = compared(tmp_path / "reversed.csv", NAMED, reference="table:m0", **IN_ORDER)
     assert (results.outcome, results.primary_metric) == (GRADES, "rps")
     for source in ("table", "reversed"):
