@@ -1,4 +1,4 @@
-"""Memory and speed of `mil` on synthetic bags: `python benchmarks/bags.py [BAGS] [FOLDER]`.
+"""Memory and speed of `mil` on synthetic bags: python -m benchmarks.bags [BAGS] [FOLDER]
 
 1,000 bags need 21 GB in FOLDER, which is left as it was. Times are of one CPU thread, and the loops take turns.
 """

@@ -76,6 +76,7 @@ def explain(path: Path, question: Question, out: Path, progress: Progress) -> No
     keys = [member[arm] for fold in folds for member in fold.fits]
     members = [Trained(backbone, "fp32", record.outcome, folder.weights(key)) for key in keys]
     progress.say(f"Explaining {arm} with {counted(len(members), 'member')} that held patient {question.patient} out.")
+    drawn: Iterator[tuple[Figure, pd.DataFrame]]
     if record.arms[arm].bags:
         drawn = (_of_bag(run, arm, members, subject, question, progress) for subject in subjects)
     else:
@@ -100,7 +101,7 @@ def _subjects(
     run: StoredRun, question: Question, arm: str, folds: list[tuple[int, int]], words: Lettering
 ) -> list[Subject]:
     outcome, own = run.record.outcome, run.images[run.images["patient"] == question.patient]
-    if question.of_class not in (None, *outcome.classes):
+    if question.of_class and question.of_class not in outcome.classes:
         raise InputError(f"--class: there is no '{question.of_class}'. {nearest(question.of_class, outcome.classes)}")
     if (rows := own[own["image"].str.contains(question.image, regex=False)]).empty:
         raise InputError(f"--image: '{question.image}' is in none of the patient's names: {some(own['image'])}.")

@@ -1,5 +1,6 @@
 """Finds the bags of the patients that a finished run is to score."""
 
+import shutil
 from collections.abc import Mapping
 from os import PathLike
 from pathlib import Path
@@ -12,7 +13,7 @@ from cvrunner.core.errors import InputError
 from cvrunner.core.phrases import counted, some
 from cvrunner.core.progress import Progress
 from cvrunner.core.store import Store
-from cvrunner.engine.bag_intake import shared_bags, survey_bags
+from cvrunner.engine.bag_intake import copy_bytes, copy_name, shared_bags, survey_bags
 from cvrunner.models.learners import learner_named
 from cvrunner.runs.record import RunRecord
 from cvrunner.sources.bags.bag_store import BagStore
@@ -26,14 +27,14 @@ def new_folders(record: RunRecord, given: object) -> dict[str, Path]:
     if given and not own:
         raise InputError("--features: this run has no arm of feature files.")
     named: dict[str, Path] = {}
-    for arm, folder in _pairs(given, own):
+    for arm, text in _pairs(given, own):
         if arm is None and len(set(own.values())) > 1:
             raise InputError(f"The run has several folders of features. Give each as ARM=DIR, of: {some(own)}.")
         if (arm := arm or next(iter(own))) not in own:
             raise InputError(f"--features: the arms of feature files are {some(own)}, not '{arm}'.")
         if arm in named:
             raise InputError(f"--features names two folders for the arm {arm}.")
-        named[arm] = Path(folder).expanduser()
+        named[arm] = Path(text).expanduser()
     # Arms that shared a folder still do.
     moved = {own[arm]: folder for arm, folder in named.items()}
     return {arm: named.get(arm) or moved.get(folder, folder) for arm, folder in own.items()}
@@ -65,4 +66,12 @@ class NewBags:
     def arm(self, name: str) -> BagStore | np.ndarray:
         """As its fits read them, so that a bag gets the very logit that it would have got in the run."""
         learner, survey = learner_named(self._record.arms[name].learner), self.surveys[name]
-        return survey.means if learner.reads == "features" else shared_bags(learner, survey, self._inputs).open(HERE)
+        if learner.reads == "features":
+            return survey.means
+        needed, free = copy_bytes(learner, survey), shutil.disk_usage(self._inputs.root).free
+        if needed > free and not self._inputs.exists(copy_name(learner, survey)):
+            raise InputError(
+                f"A working copy of the bags needs {needed / 1e9:.1f} GB, but {self._inputs.root.parent} has "
+                f"{free / 1e9:.1f} GB free. Set TMPDIR to a larger disk, or score fewer patients at once."
+            )
+        return shared_bags(learner, survey, self._inputs).open(HERE)

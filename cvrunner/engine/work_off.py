@@ -59,7 +59,7 @@ def work_off(
         return
     reserve = Reserve(backlog.folder.scratch.inputs, reserve_bytes(backlog.plan))
     pixels, compiled, tasks = cache(pixels), speed_ups.arms_to_compile(backlog.fits), []
-    items = {}
+    items: dict[str, Any] = {}
     for arm in backlog.plan.arms:
         fits = [fit for fit in backlog.fits if fit.arm.name == arm.name]
         if not fits and not any(arm.name in refit.probes for refit in refits):

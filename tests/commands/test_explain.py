@@ -33,7 +33,7 @@ def explained(run, out, patient, **question):
 def of_bags(tmp_path_factory):
     root = tmp_path_factory.mktemp("bags")
     reading = write_cohort(root, LABELS, BAGS, as_stamp)
-    arms = [{"name": "mil", "learning_rate": 5e-3}, {"name": "mean", "learner": "probe"}]
+    arms = [{"name": "mil", "learning_rate": 5e-3, "epochs": 20}, {"name": "mean", "learner": "probe"}]
     run_bags(root / "run", features=root / "uni", arms=arms, **reading)
     return root
 

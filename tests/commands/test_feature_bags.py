@@ -170,7 +170,7 @@ def test_a_dry_run_estimates_the_cost(study, tmp_path, monkeypatch):
     monkeypatch.setattr("cvrunner.models.timing.LEAST_SECONDS", 0)
     flags = [*flags_of(study.reading), "--features", study.root / "uni", "--executor", "inline"]
     output = " ".join(invoke("cv", *flags, "--out", tmp_path, "--dry-run").output.split())
-    assert all(part in output for part in ("40 bags", "fits of uni", "20 epochs", "Time: about", "working copies"))
+    assert all(part in output for part in ("40 bags", "fits of uni", "30 epochs", "Time: about", "working copies"))
 
 
 def test_bags_with_columns_stand_beside_images_for_an_ordinal_outcome(cohort, tmp_path):

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from cvrunner.aggregation.lineup import Lineup
 from cvrunner.aggregation.rules import RULES
 from cvrunner.cohort.cohort import Cohort
 from cvrunner.core.outcome import Outcome
@@ -26,7 +27,7 @@ def plan_of(**settings):
     images = images.assign(magnification="40X", pixel_hash=images.index.astype(str))
     config, scheme = load_config(**settings | {"backbones": "resnet18"}), CrossValidation(5, 1, 4, 0)
     cohort = Cohort(Path(), images, Outcome())
-    study = Study("cv", config, cohort, scheme, arms_of(config), RULES, "resnet18", [])
+    study = Study("cv", config, cohort, scheme, arms_of(config), {}, Lineup(["resnet18"]), RULES, [], [])
     backbone = Backbone("net", {}, 224, [], [], 10**6, 1, "", False)
     return Plan(study, images, split_cohort(study, cohort), {"resnet18": backbone}, "fp32")
 

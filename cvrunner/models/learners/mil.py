@@ -22,7 +22,7 @@ class Mil(ByEpochs[BagStore]):
     reads = "bags"
     searchable = ("learning_rate", "weight_decay")
     # A fixed schedule scores no whole bag until its end, and leaves the validation patients to the calibration.
-    defaults: ClassVar[dict[str, object]] = {"epochs": 20, "batch_size": 8, "learning_rate": 2e-3, "schedule": "cosine"}
+    defaults: ClassVar[dict[str, object]] = {"epochs": 30, "batch_size": 8, "learning_rate": 2e-3, "schedule": "cosine"}
     uses = (
         *("epochs", "batch_size", "learning_rate", "weight_decay"),
         *("schedule", "plateau_patience", "stop_patience", "max_bag_size"),

@@ -84,6 +84,7 @@ def _canvas(title: str, heats: int, aspect: float, backdrop: Backdrop | None) ->
     figure.suptitle(title)
     for own in axes:
         own.set_axis_off()
+        own.set_anchor("S")  # as a colour bar leaves the others
         if backdrop:
             picture = backdrop.picture if own is axes[0] else backdrop.picture.convert("L").convert("RGB")
             own.imshow(picture, extent=(0, backdrop.size[0], backdrop.size[1], 0))
