@@ -5,7 +5,6 @@ import pandas as pd
 
 from cvrunner.evaluation.clinical.measure import proportion
 from cvrunner.evaluation.inference import ALPHA
-from cvrunner.evaluation.metrics import bin_of
 
 GRID = np.linspace(0, 1, 401)
 
@@ -27,9 +26,13 @@ def band(draws: np.ndarray) -> np.ndarray:
     return np.quantile(draws[~np.isnan(draws[:, 0])], [ALPHA / 2, 1 - ALPHA / 2], axis=0)
 
 
-def calibration_points(truth: np.ndarray, p: np.ndarray, groups: np.ndarray, bins: int) -> pd.DataFrame:
-    """One row a bin of equal width that holds a patient. `p` is (repeats, patients)."""
-    index = bin_of(p, bins)
+def bins_of_equal_size(p: np.ndarray, bins: int) -> np.ndarray:
+    """As far as ties allow. Bins of equal width would put every patient in one, where the outcome is rare."""
+    return np.searchsorted(np.quantile(p, np.arange(1, bins) / bins), p)
+
+
+def calibration_points(truth: np.ndarray, p: np.ndarray, groups: np.ndarray, index: np.ndarray) -> pd.DataFrame:
+    """One row a bin that holds a patient. `p` and the `index` of its bin are (repeats, patients)."""
     masks = (index == each for each in np.unique(index))
     rows = [(p[among].mean(), among.mean(), *proportion(truth, among, groups, "")[:3]) for among in masks]
     return pd.DataFrame(rows, columns=["stated", "share", "observed", "low", "high"])

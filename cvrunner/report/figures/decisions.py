@@ -36,7 +36,7 @@ def confusion_matrices(results: Results, words: Lettering) -> Drawing:
     side = min(1.5 + 0.35 * count, (width - 0.35 - 0.06 * max(map(len, names))) / len(shown) - 0.1)
     upright = 0.07 * (max(map(len, names)) + 1) * count > side
     height = side + 0.8 + (0.06 * max(map(len, names)) if upright else 0)
-    figure, (axes,) = panels(1, len(shown), height, width, sharey=True)
+    figure, (axes,) = panels(1, len(shown), height, width, sharey=True, gridspec_kw={"wspace": 0.06})
     for panel, series in zip(axes, shown, strict=True):
         called = calls(data, series, results.thresholds)[0]
         _draw_matrix(panel, confusion(data.labels, called, count).sum(axis=0).reshape(count, count))
@@ -96,7 +96,7 @@ def decision_curve(results: Results, words: Lettering) -> Drawing | str:
         most = question.answers(data.labels).mean()
         panel.set(xlim=(0, 1), ylim=(-0.2 * most, 1.25 * most))
         panel.locator_params(nbins=5 if len(questions) <= 6 else 2)
-        name = words.name(results.outcome.classes[question.labels[0]], 19 if len(questions) <= 16 else 12)
+        name = words.label(results.outcome.classes[question.labels[0]], 19 if len(questions) <= 16 else 12)
         panel.set_title(f"{name} or above" if len(question.labels) > 1 else name)
     label_outer_axes(axes, "Threshold probability" if len(questions) <= 16 else "Threshold", "Net benefit")
     legend_below(figure, lines, [*(words.model(series) for series in shown), "act on all", "act on none"])

@@ -34,7 +34,7 @@ def _method(words: Lettering, pair: Pair) -> str:
 
 def _patient(results: Results, words: Lettering, index: int) -> str:
     data = results.predictions
-    label = words.name(results.outcome.classes[data.labels[index]], 12)
+    label = words.label(results.outcome.classes[data.labels[index]], 12)
     return f"{words.text(data.patients[index], 20)} ({label})" if results.patient_ids else label
 
 
@@ -117,14 +117,14 @@ def decision_changes(results: Results, words: Lettering) -> Drawing | str:
     shown = wrong.iloc[:MOST_PATIENTS, [index for index, series in enumerate(wrong.columns) if series in kept]]
     shown = shown.iloc[np.argsort(results.predictions.labels[shown.index], kind="stable")].T
     names = [_patient(results, words, index) for index in shown.columns]
-    figure, ((axes,),) = panels(1, 1, 0.95 + 0.062 * max(map(len, names)) + ROW * max(len(shown), 3))
+    figure, ((axes,),) = panels(1, 1, 1.1 + 0.062 * max(map(len, names)) + ROW * max(len(shown), 3))
     edges = (np.arange(size + 1) - 0.5 for size in shown.shape[::-1])
     mesh = axes.pcolormesh(*edges, shown.to_numpy(), cmap="Oranges", vmin=0, vmax=1, edgecolors="white", linewidth=0.4)
     label_rows(axes, [words.series(series, most=25) for series in shown.index])
     axes.set_xticks(range(len(names)), names, rotation=90, fontsize=6.5)
     axes.set_xlabel(f"{results.noun.capitalize()}s, with their true class")
     figure.colorbar(
-        mesh, label="Share of repeats wrong", location="top", ticks=[0, 0.5, 1], shrink=0.4, aspect=25, pad=0.01
+        mesh, label="Share of repeats wrong", location="top", ticks=[0, 0.5, 1], shrink=0.4, aspect=25, pad=0.02
     )
     part = f" The {len(names)} most divided are shown" if len(names) < len(wrong) else " All are shown"
     part += f", for {len(shown)} of the methods" if len(shown) < wrong.shape[1] else ""

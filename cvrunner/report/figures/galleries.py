@@ -3,10 +3,10 @@
 import io
 
 import numpy as np
+import pandas as pd
 from matplotlib.axes import Axes
 from PIL import Image
 
-from cvrunner.core.units import unit_names
 from cvrunner.report.figures.lettering import Lettering, lettered
 from cvrunner.report.figures.style import MOST_MAGNIFICATIONS, Drawing, tiles
 from cvrunner.report.results import Results
@@ -46,7 +46,7 @@ def examples(results: Results, words: Lettering) -> Drawing | str:
     classes = results.outcome.classes
     names = names[: np.clip(MOST_EXAMPLES // len(classes), 1, MOST_MAGNIFICATIONS)]
     places = [(label, name) for label in range(len(classes)) for name in names]
-    titles = [words.name(classes[label], 19 if len(places) <= 8 else 16) for label, _ in places]
+    titles = [words.label(classes[label], 19 if len(places) <= 8 else 16) for label, _ in places]
     if stored.contrasted_magnifications:
         titles = [f"{title}\n{words.name(name, 16)}" for title, (_, name) in zip(titles, places, strict=True)]
     columns = len(places) if len(places) <= 6 else len(names) if len(names) > 3 else 6 if len(places) > 8 else 4
@@ -59,21 +59,25 @@ def examples(results: Results, words: Lettering) -> Drawing | str:
 @lettered
 def errors(results: Results, words: Lettering) -> Drawing | str:
     stored, data = results.of_run.stored, results.predictions
-    if not stored.errors:
+    pictured = pd.MultiIndex.from_frame(stored.images.iloc[list(stored.errors)][data.ids.columns])
+    found = pd.MultiIndex.from_frame(data.ids).get_indexer(pictured)
+    scored = {row: index for row, index in zip(stored.errors, found, strict=True) if index >= 0}
+    if not scored:
         if results.of_run.row_noun == "bag":
             return "Feature files have no images to show."
         return f"No image of a wrongly called {results.noun} was kept." if stored.examples else LEFT_OUT
     probabilities, titles = data.of_each_class(results.reference).mean(axis=0), []
-    classes = [words.name(name, 19) for name in results.outcome.classes]
-    for who in unit_names(stored.images.iloc[list(stored.errors)]):
-        index = np.flatnonzero(data.patients == who)[0]
+    classes = [words.label(name, 22) for name in results.outcome.classes]
+    form = "{role}: {name} ({p:.2f})" if max(map(len, classes)) <= 12 else "{role} ({p:.2f}):\n{name}"
+    for index in scored.values():
         p = probabilities[index]
-        title = f"true: {classes[data.labels[index]]}\ncalled: {classes[p.argmax()]}\nprobability {p.max():.2f}"
-        titles.append(f"{words.text(who, 22)}\n{title}" if results.patient_ids else title)
+        labels = {"true": data.labels[index], "called": p.argmax()}
+        lines = [form.format(role=role, name=classes[label], p=p[label]) for role, label in labels.items()]
+        titles.append("\n".join([words.text(data.patients[index], 22), *lines] if results.patient_ids else lines))
     kind = "synthetic image" if stored.record.synthetic else "image"
     caption = (
         f"The held-out {results.noun}s about which {results.names.model(results.reference)} was most confidently "
-        f"wrong, worst first, with one {kind} of each. The probability is that of the class that it was called, "
+        f"wrong, worst first, with one {kind} of each. In brackets is the probability of each class, "
         "averaged over any repeats. Look for a wrong label, or an artefact that they share."
     )
-    return _gallery(list(stored.errors.values()), titles, min(len(titles), 4), caption)
+    return _gallery([stored.errors[row] for row in scored], titles, min(len(titles), 4), caption)

@@ -27,7 +27,7 @@ class Row:
 
 def forest_plot(rows: Sequence[Row], titles: Sequence[str]) -> tuple[Figure, list[Axes]]:
     """A panel a title."""
-    figure, (axes,) = panels(1, len(titles), 0.75 + ROW * len(rows))
+    figure, (axes,) = panels(1, len(titles), 0.9 + ROW * len(rows), gridspec_kw={"wspace": 0.07})
     for y, row in enumerate(rows):
         for panel, (estimate, low, high) in zip(axes, row.intervals, strict=False):
             panel.plot([low, high], [y, y], color=row.colour, linewidth=1, solid_capstyle="butt")

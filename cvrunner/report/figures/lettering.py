@@ -21,7 +21,7 @@ FONT = "DejaVu Sans"  # comes with matplotlib
 @cache
 def family_for(character: str) -> str | None:
     """A font of this machine that has it. `Last Resort` has every character, as a box."""
-    installed = {font.name for font in fontManager.ttflist if font.style == "normal" and font.weight == 400}
+    installed = {font.name for font in fontManager.ttflist if font.style == "normal" and font.weight in range(300, 501)}
     for family in (FONT, *sorted(name for name in installed if not name.startswith(("Last Resort", ".")))):
         if get_font(findfont(FontProperties(family=[family]))).get_char_index(ord(character)):
             return family
@@ -33,6 +33,7 @@ class Lettering:
     """Of one figure. A name that no font can draw becomes a number, which the caption explains."""
 
     names: Names = field(default_factory=Names)
+    class_noun: str = "class"
     families: dict[str, None] = field(default_factory=dict)
     stand_ins: dict[str, str] = field(default_factory=dict)
 
@@ -53,6 +54,11 @@ class Lettering:
         """Of an arm, a method, a class or a column, as the config's `labels` print it."""
         return self.text(self.names.of(name), most)
 
+    def label(self, name: str, most: int = 28) -> str:
+        """Of a class, where a bare number would not read as one."""
+        shown = self.name(name, most)
+        return f"{self.class_noun} {shown}" if shown.isdigit() else shown
+
     def series(self, series: Series, separator: str = " / ", most: int = 28) -> str:
         parts = self.names.series(series, "\0").split("\0")
         return separator.join(self.text(part, most if len(parts) > 1 else 3 * most // 2) for part in parts)
@@ -66,7 +72,7 @@ class Lettering:
     def class_titles(self, names: Sequence[str], sizes: Sequence[int]) -> list[str]:
         """For a panel each, in the room that so many panels leave."""
         most = 24 if len(names) <= 3 else 19 if len(names) <= 16 else 12
-        shown = [self.name(name, most) for name in names]
+        shown = [self.label(name, most) for name in names]
         separator = ", " if max(map(len, shown)) <= most - 8 else "\n"
         return [f"{name}{separator}n = {size:,}" for name, size in zip(shown, sizes, strict=True)]
 
@@ -88,7 +94,8 @@ def lettered(draw: Callable[[Results, Lettering], Drawing | str]) -> Callable[[R
 
     @wraps(draw)
     def drawn(results: Results) -> Drawing | str:
-        drawing = draw(results, words := Lettering(results.names))
+        words = Lettering(results.names, "grade" if results.outcome.kind == "ordinal" else "class")
+        drawing = draw(results, words)
         if isinstance(drawing, str):
             return drawing
         words.set_fonts(drawing.figure)

@@ -44,7 +44,7 @@ def profiles(results: Results, words: Lettering) -> Drawing | str:
     means = means[[name for name in run.stored.magnifications if name in means][: 2 * MOST_MAGNIFICATIONS]]
     classes = means.groupby("label")
     columns = min(len(classes), 2 if len(classes) <= 4 else 3 if len(classes) <= 9 else 4)
-    figure, axes = tiles(len(classes), 0.85 if len(classes) <= 20 else 0.7, 0.4, columns)
+    figure, axes = tiles(len(classes), 0.85 if len(classes) <= 20 else 0.63, 0.4, columns)
     titles = words.class_titles([outcome.classes[label] for label in classes.groups], classes.size().tolist())
     for panel, (_, own), title in zip(axes, classes, titles, strict=True):
         _draw_class(panel, own, results.seed)

@@ -29,6 +29,7 @@ from cvrunner.report.wording import metric_of, number, with_interval
 
 BAND_DRAWS = 400
 MOST_LINES = 4
+POOLED = " The sites are pooled here, so see also the result of each site."
 BANDS = "Bands are pointwise 95 % intervals, from resampling groups."
 X_LABEL, Y_LABEL = "1 − specificity", "Sensitivity"
 
@@ -56,6 +57,10 @@ def _draw_roc(
     return axes.plot([0, *GRID], [0, *curves[0]], zorder=3 - style / 10, **look(style))[0]
 
 
+def _note(results: Results) -> str:
+    return BANDS + POOLED if results.run and results.run.sites_held_out else BANDS
+
+
 def _auroc(results: Results, series: Series, metric: str = "auroc") -> str:
     return with_interval(*metric_of(results, series, metric)[["estimate", "low", "high"]], 2)
 
@@ -76,21 +81,21 @@ def _of_two_classes(results: Results, words: Lettering) -> Drawing:
         called = calls(data, series, results.thresholds)
         point = (called[:, data.labels == label].mean() for label in (0, 1))
         axes.plot(*point, MARKERS[style], color=COLOURS[style], markeredgecolor="white", markersize=6, zorder=4)
-    unit_square(axes)
-    axes.set(xlabel=X_LABEL, ylabel=Y_LABEL, xticks=np.linspace(0, 1, 6), yticks=np.linspace(0, 1, 6))
+    unit_square(axes, 6)
+    axes.set(xlabel=X_LABEL, ylabel=Y_LABEL)
     names = [f"{words.model(series, most=24)}\nAUROC {_auroc(results, series)}" for series in shown]
     figure.legend(lines, names, loc="outside lower center")
     threshold = "a threshold of 0.5" if results.thresholds.empty else "the folds' thresholds"
     return Drawing(
         figure,
         f"Held-out {results.noun}s{over_repeats(results)}. The nearer a curve comes to the top left corner, the "
-        f"better; the dotted line is chance. A marker shows the decisions at {threshold}. {BANDS}",
+        f"better; the dotted line is chance. A marker shows the decisions at {threshold}. {_note(results)}",
     )
 
 
 def _of_each_class(results: Results, words: Lettering) -> Drawing:
     questions, shown, weights = _answerable(results), leading(results), _weights(results)
-    figure, axes = tiles(len(questions), 1.08, 0.7)
+    figure, axes = tiles(len(questions), 0.95 if len(questions) <= 6 else 1.08, 0.7)
     sizes = [question.answers(results.predictions.labels).sum() for question in questions]
     titles = words.class_titles([question.name for question in questions], sizes)
     for panel, question, title in zip(axes, questions, titles, strict=True):
@@ -104,7 +109,7 @@ def _of_each_class(results: Results, words: Lettering) -> Drawing:
     return Drawing(
         figure,
         f"Each class against the rest, on held-out {results.noun}s{over_repeats(results)}. The number is the AUROC of "
-        f"{results.names.model(shown[0])}, and the dotted line is chance. {BANDS}",
+        f"{results.names.model(shown[0])}, and the dotted line is chance. {_note(results)}",
     )
 
 

@@ -92,10 +92,11 @@ def look(style: int) -> dict[str, Any]:
     return {"color": COLOURS[style], "linestyle": DASHES[style], "linewidth": 1.2}
 
 
-def unit_square(axes: Axes) -> None:
+def unit_square(axes: Axes, ticks: int = 3, end: float = 1) -> None:
     """For two shares against each other, with the diagonal."""
-    axes.plot([0, 1], [0, 1], **GUIDE)
-    axes.set(xlim=(-0.03, 1.03), ylim=(-0.03, 1.03), xticks=[0, 0.5, 1], yticks=[0, 0.5, 1])
+    axes.plot([0, end], [0, end], **GUIDE)
+    limits, marks = (-0.03 * end, 1.03 * end), np.linspace(0, end, ticks)
+    axes.set(xlim=limits, ylim=limits, xticks=marks, yticks=marks)
 
 
 def label_rows(axes: Axes, labels: Sequence[str]) -> None:
