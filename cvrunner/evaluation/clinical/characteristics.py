@@ -8,14 +8,13 @@ import numpy as np
 import pandas as pd
 
 from cvrunner.cohort.blanks import MAY_BE_A_NAME, blanked
+from cvrunner.cohort.covariates import NUMBER, THOUSANDS, as_categories
 from cvrunner.core.natural_order import naturally_sorted
 from cvrunner.core.phrases import counted
 
 MISSING = "(missing)"
 MOST_CATEGORIES = 20
 MOST_CODES = 6  # numbers with no more values than this, such as a grade, are categories
-NUMBER = r"[-+]?(\d+([.,]\d*)?|[.,]\d+)([eE][-+]?\d+)?"
-THOUSANDS = r"[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d+)?"
 MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 DATE = (
     r"(?i)\d{1,4}[-/.]\d{1,2}[-/.]\d{2,4}|\d{4}\s?[-/.年]\d{1,2}[-/.月]\d|^(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d$"
@@ -35,16 +34,19 @@ class Characteristic:
 
     @cached_property
     def cells(self) -> pd.Series:
-        """Empty where the value is missing."""
-        return blanked(self.given.astype("str").fillna("").str.strip(), MAY_BE_A_NAME)
+        """Empty where the value is missing. Values that an arm would take for one get their commonest spelling."""
+        cells = blanked(self.given.astype("str").fillna("").str.strip(), MAY_BE_A_NAME)
+        words, spellings = as_categories(cells), cells.value_counts().index.to_series()
+        return words.map(spellings.groupby(as_categories(spellings)).first()).astype("str")
 
     @cached_property
     def numbers(self) -> pd.Series:
         """NaN where a cell is no number."""
-        text = self.cells.str.replace("−", "-")
+        text = self.cells.str.lower().str.replace("−", "-")
         with_commas = text[text.str.contains(",", regex=False)]
-        text = text.str.replace(",", "" if with_commas.str.fullmatch(THOUSANDS).all() else ".")
-        numbers = pd.to_numeric(text.where(text.str.fullmatch(NUMBER)), errors="coerce").astype(float)
+        thousands = len(with_commas) < (text != "").sum() and with_commas.str.fullmatch(THOUSANDS.pattern).all()
+        text = text.str.replace(",", "" if thousands else ".")
+        numbers = pd.to_numeric(text.where(text.str.fullmatch(NUMBER.pattern)), errors="coerce").astype(float)
         return numbers.where(np.isfinite(numbers))
 
     @cached_property

@@ -5,13 +5,13 @@ from collections.abc import Callable
 from cvrunner.report.figures import (
     decisions,
     differences,
+    fitted,
     galleries,
     learning,
     profiles,
     reliability,
     roc_curves,
     score_rows,
-    training,
     trials,
 )
 from cvrunner.report.figures.style import Drawing
@@ -40,9 +40,9 @@ OF_RUNS: Figures = {
     "examples": ("Example images", galleries.examples),
     "image_reliability": ("Image-level reliability", reliability.of_images),
     "profiles": ("Each {noun} by {magnification}", profiles.profiles),
-    "fold_parameters": ("What each fold calibrated", training.fold_parameters),
-    "attention": ("Attention by {magnification}", training.attention),
-    "training": ("Training curves", training.curves),
+    "fold_parameters": ("What each fold calibrated", fitted.fold_parameters),
+    "attention": ("Attention by {magnification}", fitted.attention),
+    "training": ("Training curves", fitted.curves),
 }
 OF_SEARCHES: Figures = {"trials": ("The trials of the search", trials.trials)}
 OF_PICTURES = ("examples", "errors")  # these show patients' images

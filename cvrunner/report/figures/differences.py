@@ -40,7 +40,7 @@ def _patient(results: Results, words: Lettering, index: int) -> str:
 
 def _forest_row(words: Lettering, row: pd.Series, digits: int) -> Row:
     interval = row[["difference", "low", "high"]].tolist()
-    text = f"{with_interval(*interval, digits)}  {row['verdict']}"
+    text = f"{with_interval(row['difference'], row['low'], row['high'], digits)}  {row['verdict']}"
     return Row(_method(words, pair_of(row)), [interval], text, *VERDICTS[row["verdict"]])
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import cache, wraps
 
 from matplotlib.figure import Figure
-from matplotlib.font_manager import FontProperties, findfont, fontManager, get_font
+from matplotlib.font_manager import fontManager, get_font
 from matplotlib.text import Text
 
 from cvrunner.core.phrases import printable
@@ -21,11 +21,10 @@ FONT = "DejaVu Sans"  # comes with matplotlib
 @cache
 def family_for(character: str) -> str | None:
     """A font of this machine that has it. `Last Resort` has every character, as a box."""
-    installed = {font.name for font in fontManager.ttflist if font.style == "normal" and font.weight in range(300, 501)}
-    for family in (FONT, *sorted(name for name in installed if not name.startswith(("Last Resort", ".")))):
-        if get_font(findfont(FontProperties(family=[family]))).get_char_index(ord(character)):
-            return family
-    return None
+    fonts = [font for font in fontManager.ttflist if font.style == "normal" and font.weight in range(300, 501)]
+    fonts = [font for font in fonts if not font.name.startswith(("Last Resort", "."))]
+    fonts.sort(key=lambda font: (font.name != FONT, abs(int(font.weight) - 400), font.name))
+    return next((font.name for font in fonts if get_font(font.fname).get_char_index(ord(character))), None)
 
 
 @dataclass

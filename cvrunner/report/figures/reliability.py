@@ -38,7 +38,7 @@ def _draw(axes: Axes, points: pd.DataFrame, style: int) -> Line2D:
     """A marker's area shows the share of its bin."""
     colour, sizes = COLOURS[style], 5 + 50 * points["share"]
     axes.vlines(points["stated"], points["low"], points["high"], colour, linewidth=0.8, alpha=0.45)
-    axes.plot(points["stated"], points["observed"], **look(style) | {"linewidth": 0.9})
+    axes.plot(points["stated"], points["observed"], **look(style))
     axes.scatter(points["stated"], points["observed"], sizes, colour, marker=MARKERS[style], clip_on=False, zorder=3)
     return Line2D([], [], marker=MARKERS[style], markersize=4, **look(style))
 

@@ -62,7 +62,8 @@ def _note(results: Results) -> str:
 
 
 def _auroc(results: Results, series: Series, metric: str = "auroc") -> str:
-    return with_interval(*metric_of(results, series, metric)[["estimate", "low", "high"]], 2)
+    row = metric_of(results, series, metric)
+    return with_interval(row["estimate"], row["low"], row["high"], 2)
 
 
 @lettered

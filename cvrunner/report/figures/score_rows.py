@@ -57,10 +57,9 @@ def _of_reference(results: Results, table: pd.DataFrame) -> pd.DataFrame:
 def _row(label: str, scores: pd.DataFrame, metrics: list[str]) -> Row:
     """Of one subgroup or site."""
     intervals = scores.set_index("metric").loc[metrics, ENDS].to_numpy().tolist()
-    small, text = bool(scores["too_small"].iloc[0]), with_interval(*intervals[0], 2)
-    row = Row(
-        f"{label} (n = {scores['patients'].iloc[0]:,})", intervals, "one class" if pd.isna(intervals[0][0]) else text
-    )
+    estimate, low, high = intervals[0]
+    small, text = bool(scores["too_small"].iloc[0]), with_interval(estimate, low, high, 2)
+    row = Row(f"{label} (n = {scores['patients'].iloc[0]:,})", intervals, "one class" if pd.isna(estimate) else text)
     return replace(row, colour=GREY, hollow=True) if small else row
 
 

@@ -36,6 +36,8 @@ def test_each_subgroup_has_its_counts_and_scikit_learns_scores_and_blanks_are_on
         ([*map(str, range(50, 80)), ">89", ">89"], {"< 60": 10, "60 to < 70": 10, "≥ 70": 10, ">89": 2}),
         ([f"{n},5" for n in range(9)], {"< 3.5": 3, "3.5 to < 6.5": 3, "≥ 6.5": 3}),
         (["0"] * 30 + list("1234567"), {"< 1": 30, "≥ 1": 7}),
+        (["Male", "male ", "Male", "MALE", "Female", "Female"], {"Female": 2, "Male": 4}),
+        ([*(f"{n}00" for n in range(4, 10)), "1,100", "1,200", "1,300"], {"< 700": 3, "700 to < 1100": 3, "≥ 1100": 3}),
         (["10", "2", "1"] * 3, {"1": 3, "2": 3, "10": 3}),
     ],
 )

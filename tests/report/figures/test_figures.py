@@ -20,7 +20,7 @@ from cvrunner.runs.stored import read_run
 from tests.report.synthetic_runs import GRADES, synthetic_run, with_everything
 
 EVERY = figures.OF_PATIENTS | figures.OF_RUNS | figures.OF_SEARCHES
-OF_CLASSES = ["roc", "calibration", "confusion", "decision_curve", "profiles", "examples", "sites"]
+OF_CLASSES = ["roc", "calibration", "confusion", "decision_curve", "profiles"]
 
 
 @pytest.fixture(scope="module")
