@@ -125,8 +125,20 @@ def _studied(results: Results) -> list[str]:
     ]
     if noun == "unit":
         sentences.append(f"A unit is one {' and '.join(record.config.unit)} of a patient.")
-    model = arm_in_words(results, record.primary)
-    return [*sentences, f"{capitalised(design_in_words(results))}.", f"The primary model is {model}."]
+    if run.row_noun == "bag":
+        sentences.append("A bag is a set of feature vectors, such as those of one slide's tiles.")
+    sentences += [
+        f"{capitalised(design_in_words(results))}.",
+        f"The primary model is {arm_in_words(results, record.primary)}.",
+    ]
+    if point := record.config.operating_point:
+        kind, value = point.target
+        aim = (
+            "the greatest sum of sensitivity and specificity" if kind == "youden" else f"a {kind} of {100 * value:g} %"
+        )
+        how = f"fixed at {value:g}" if kind == "threshold" else f"chosen for {aim}, without the held-out {noun}s"
+        sentences.append(f"The threshold for calling a {noun} {class_in_words(results, 1)} was {how}.")
+    return sentences
 
 
 def design_in_words(results: Results) -> str:

@@ -5,7 +5,7 @@ from dataclasses import replace
 import pandas as pd
 
 from cvrunner.core.phrases import counted
-from cvrunner.core.series import Series
+from cvrunner.core.series import PAIR, Series
 from cvrunner.core.versions import VERSION
 from cvrunner.evaluation.aligned import series_in
 from cvrunner.report import outline
@@ -70,15 +70,17 @@ def _design(own: Results) -> str:
 
 def _answer(new: Results, own: Results, chosen: Series, seen: int) -> Answer:
     measures, record = measures_of(new), own.of_run.stored.record
+    model = "a combination of two arms" if chosen[0] == PAIR else arm_in_words(own, chosen[0])
     task = [
-        f"A finished run scored {new.scored} ({class_counts(new, new.predictions.labels)}). Nothing was fitted on "
-        f"these data. The model is {arm_in_words(own, chosen[0]) if chosen[0] != 'pair' else 'of two arms'}."
+        f"The models of a finished run scored {new.scored} ({class_counts(new, new.predictions.labels)}), and were "
+        f"not trained again. The model shown is {model}."
     ]
     caveats = [*([SYNTHETIC] if record.synthetic else []), *near_chance(new, measures[0])]
     if seen:
         caveats.insert(0, f"{counted(seen, 'patient')} took part in training, so this is no external validation.")
     earlier = measures_of(own)
-    remarks = [f"In the run's own {_design(own)}, on {own.scored}: {', '.join(map(str, earlier))}."]
+    remarks = [f"In the run's own {_design(own)}, on {own.scored}:"]
+    remarks += [f"{each.title}: {each.printed(each.estimate)} ({each.interval or 'no interval'})" for each in earlier]
     if measures[0].high < earlier[0].estimate:
         remarks.append(
             f"The AUROC is lower here: its whole interval lies below the run's {number(earlier[0].estimate, 2)}. Look "

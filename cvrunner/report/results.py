@@ -235,10 +235,11 @@ def reduce_run(stored: StoredRun) -> Results:
     record, config = stored.record, stored.record.config
     held_out = stored.patients("test")
     series = series_in(held_out)
+    pairs = standard_pairs(series, record.primary, record.rules)
     return Results(
         held_out,
         reference=(record.primary, "mean"),
-        pairs=standard_pairs(series, record.primary, record.rules),
+        pairs=[pair for pair in pairs if pair[::-1] not in record.primary_comparisons],
         declared=record.primary_comparisons,
         of_one_fit=record.of_one_fit(series),
         outcome=record.outcome,

@@ -51,7 +51,7 @@ def hospitals(tmp_path_factory):
         "margin": 0.02,
         "refits": False,
         "learning_curve": [0.5, 1],
-        "primary_comparisons": [{"method": "both/mean", "reference": "frozen/mean"}],
+        "primary_comparisons": [{"method": "frozen/mean", "reference": "both/mean"}],
         "labels": {"frozen": "Frozen <i>net</i>", "0": "healthy", "1": "ill", "frozn": "a slip"},
     }
     run_tiny(write_cohort(root, rows, rows["label"]), root / "run", **settings)

@@ -109,6 +109,14 @@ def test_held_out_sites_lead_with_the_mean_of_their_own_aurocs(hospitals):
     assert any(f"average {mean:.3f}, and pooling them gives {pooled:.3f}" in each for each in results.warnings)
 
 
+def test_a_declared_comparison_is_not_explored_again_in_reverse(hospitals):
+    between_arms = results_in(hospitals).judged.query("method == 'mean'")
+    assert between_arms[["backbone", "reference_backbone", "family"]].to_numpy().tolist() == [
+        ["frozen", "both", "primary"],
+        ["clinical", "frozen", "exploratory"],
+    ]
+
+
 def test_sensitivity_is_at_each_folds_own_threshold(hospitals):
     results = results_in(hospitals)
     ill = results.held_out.merge(results.thresholds).query("backbone == 'frozen' and method == 'mean' and label == 1")

@@ -5,8 +5,7 @@ from cvrunner.core.units import units_of
 from cvrunner.core.versions import VERSION
 from cvrunner.report.results import Results
 from cvrunner.report.wording import listed
-
-NAMED_PACKAGES = ("python", "torch", "timm", "transformers", "scikit-learn")
+from cvrunner.runs.record import RunRecord
 
 
 def imported(results: Results) -> list[str]:
@@ -42,14 +41,8 @@ def cohort(results: Results) -> list[str]:
     if record.left_out:
         reasons = (f"{counted(each.images, run.row_noun)} because {each.reason}" for each in record.left_out)
         sentences.append(f"Beforehand we left out {listed(reasons)}.")
-    if record.config.orientation:
-        sentences.append(f"Volumes were cut into {record.config.orientation} slices, each of which was an image.")
-    if window := record.scale.window:
-        sentences.append(f"Stored values from {window[0]:.10g} to {window[1]:.10g} were scaled to 8 bits.")
-    elif ends := record.scale.percentiles:
-        sentences.append(f"Each image was scaled to 8 bits between its own percentiles {ends[0]:g} and {ends[1]:g}.")
-    elif record.scale.depth > 8:
-        sentences.append(f"Values of {record.scale.depth} bits were scaled linearly to 8.")
+    if record.has_pixels:
+        sentences += _pixels(record)
     if record.site_column and not run.sites_held_out:
         values = images[record.site_column].nunique()
         sentences.append(f"Patients with the same {record.site_column} ({values:,} values) were also kept together.")
@@ -58,6 +51,19 @@ def cohort(results: Results) -> list[str]:
         if record.config.duplicates == "join":
             checked += ", and the groups of any patients who shared identical ones were joined"
         sentences.append(f"{checked}.")
+    return sentences
+
+
+def _pixels(record: RunRecord) -> list[str]:
+    sentences, orientation = [], record.config.orientation
+    if orientation:
+        sentences.append(f"Volumes were cut into {orientation} slices, each of which was an image.")
+    if window := record.scale.window:
+        sentences.append(f"Stored values from {window[0]:.10g} to {window[1]:.10g} were scaled to 8 bits.")
+    elif ends := record.scale.percentiles:
+        sentences.append(f"Each image was scaled to 8 bits between its own percentiles {ends[0]:g} and {ends[1]:g}.")
+    elif record.scale.depth > 8:
+        sentences.append(f"Values of {record.scale.depth} bits were scaled linearly to 8.")
     return sentences
 
 
@@ -92,7 +98,10 @@ def design(results: Results) -> list[str]:
 
 def software(results: Results) -> list[str]:
     analysis = f"The analysis used cvrunner {VERSION}"
-    packages = results.run.stored.record.packages if results.run else {}
-    if named := [f"{name} {packages[name]}" for name in NAMED_PACKAGES if name in packages]:
-        return [f"{analysis}, and the training {listed(named)}."]
-    return [f"{analysis}."]
+    if not results.run:
+        return [f"{analysis}."]
+    record = results.run.stored.record
+    used = {"python", "scikit-learn", *(["torch"] if record.backbones else [])}
+    used |= {network.encoder for name, network in record.backbones.items() if not record.arms[name].bags}
+    named = [f"{name} {version}" for name, version in record.packages.items() if name in used]
+    return [f"{analysis}. The models were trained with {listed(named)}." if named else f"{analysis}."]

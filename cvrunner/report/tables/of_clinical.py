@@ -24,14 +24,14 @@ def operating_points(results: Results) -> Table | None:
         "others who are not. LR+ and LR− are the factors by which a positive and a negative call change the odds.",
         ["Model", *(METRIC_NAMES[metric] for metric in metrics)],
     )
-    if len(results.thresholds):
+    if len(results.thresholds) and results.run:
         table.caption += (
             f" The threshold is the mean and range over folds; no held-out {results.noun} helped to set it."
         )
     if results.prevalence:
         metrics += ["ppv_at_prevalence", "npv_at_prevalence"]
         table.columns += [f"{name} at {100 * results.prevalence:g} %" for name in ("PPV", "NPV")]
-        table.caption += " The last two columns are for that prevalence."
+        table.caption += " The last two columns are for the prevalence that the config states."
     for series in results.leading:
         table.add(results.names.model(series), *estimates(rows_of(rows, series), metrics, digits=2))
     return table
