@@ -29,17 +29,22 @@ class Answer:
     verdicts: Verdicts
 
     @property
-    def performance(self) -> str:
-        return f"{self.scored}: {', '.join(map(str, self.measures))}. Intervals are 95 %."
+    def paragraphs(self) -> list[str]:
+        performance = f"{self.scored}: {', '.join(map(str, self.measures))}. Intervals are 95 %."
+        return [" ".join(self.task), performance, *self.caveats, *self._verdicts]
 
     @property
-    def sentences(self) -> list[str]:
-        verdicts = [*map(str, self.verdicts.declared), *self.verdicts.remarks, *self.verdicts.how_to_declare]
-        return [" ".join(self.task), self.performance, *self.caveats, *verdicts]
+    def lines(self) -> list[str]:
+        measures = [f"{self.scored}, with 95 % intervals:", *(f"  {measure}" for measure in self.measures)]
+        return [*self.task, *measures, *self.caveats, *self._verdicts]
+
+    @property
+    def _verdicts(self) -> list[str]:
+        return [*map(str, self.verdicts.declared), *self.verdicts.remarks, *self.verdicts.how_to_declare]
 
 
 def answer(results: Results) -> list[str]:
-    return answer_of(results).sentences
+    return answer_of(results).lines
 
 
 def answer_of(results: Results) -> Answer:

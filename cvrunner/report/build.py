@@ -1,8 +1,12 @@
 """Writes a report folder."""
 
+import io
+from contextlib import suppress
 from dataclasses import replace
+from typing import Any
 
 import pandas as pd
+from PIL import Image
 
 from cvrunner.core.formats import table_files, table_names
 from cvrunner.core.store import Store
@@ -10,13 +14,13 @@ from cvrunner.evaluation.disagreements import decisions_wrong
 from cvrunner.report import figures
 from cvrunner.report.clinical_results import OF_A_RUN, OF_PREDICTIONS
 from cvrunner.report.contents import contents_of
+from cvrunner.report.excel_file import excel_file
 from cvrunner.report.figures.style import figure_names
 from cvrunner.report.latex import tabular
 from cvrunner.report.page import page_of
 from cvrunner.report.results import Results, as_published, reduce_run
 from cvrunner.report.tables import PATIENT_TABLES, RUN_TABLES
 from cvrunner.report.word_file import word_file
-from cvrunner.report.workbook import workbook
 from cvrunner.runs.folder import RunFolder
 from cvrunner.runs.stored import read_run
 
@@ -41,7 +45,8 @@ IN_RUN_FOLDER = [f"report/{name}" for name in RUN_REPORT]
 
 def report_run(folder: RunFolder, examples: bool = True, draw: bool = True) -> Results:
     stored = read_run(folder)
-    results = reduce_run(stored if examples else replace(stored, examples={}, errors={}))
+    pictures = (_undamaged(stored.examples), _undamaged(stored.errors)) if examples else ({}, {})
+    results = reduce_run(replace(stored, examples=pictures[0], errors=pictures[1]))
     write_report(results, folder.report, draw)
     return results
 
@@ -55,10 +60,19 @@ def write_report(results: Results, store: Store, draw: bool = True) -> None:
     for name in (name for name in PATIENT_TABLES | RUN_TABLES if name in contents.tables):
         files[f"latex/{name}.tex"] = tabular(contents.tables[name]).encode()
     if draw:
-        files |= {WORD_FILE: word_file(contents), WORKBOOK: workbook(contents.tables_in_order, data)}
+        files |= {WORD_FILE: word_file(contents), WORKBOOK: excel_file(contents.tables_in_order, data)}
     files[PAGE] = page_of(contents)
     store.remove(*(name for name in (RUN_REPORT if results.run else COMPARISON_REPORT) if name not in files))
     store.write_all(files)
+
+
+def _undamaged(pictures: dict[Any, bytes]) -> dict[Any, bytes]:
+    kept = {}
+    for place, content in pictures.items():
+        with suppress(OSError), Image.open(io.BytesIO(content)) as picture:
+            picture.load()
+            kept[place] = content
+    return kept
 
 
 def _data(results: Results) -> dict[str, pd.DataFrame]:

@@ -108,8 +108,8 @@ def _beside(new: Results, own: Results) -> Table:
     )
     table.add(f"{new.noun.capitalize()}s", f"{len(new.predictions.ids):,}", "", f"{len(own.predictions.ids):,}", "")
     for label, name in enumerate(new.classes):
-        here, there = (f"{(each.predictions.labels == label).sum():,}" for each in (new, own))
-        table.add(f"Of class {name}", here, "", there, "")
+        counts = [f"{(each.predictions.labels == label).sum():,}" for each in (new, own)]
+        table.add(f"Of class {name}", counts[0], "", counts[1], "")
     for here, there in zip(measures_of(new), measures_of(own), strict=True):
         cells = [(Cell(m.printed(m.estimate), m.interval), m.printed(m.no_skill)) for m in (here, there)]
         title = here.title if here.title == there.title else f"{here.title}, and the run's {there.name}"

@@ -28,8 +28,8 @@ def word_file(contents: Contents) -> bytes:
     _paragraph(document, answer.kind, "Subtitle")
 
     _paragraph(document, "Summary", "Heading 1")
-    for sentence in answer.sentences:
-        _paragraph(document, sentence)
+    for text in answer.paragraphs:
+        _paragraph(document, text)
     for concern in contents.concerns:
         _paragraph(document, str(concern), "List Bullet")
 

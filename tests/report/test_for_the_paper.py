@@ -10,12 +10,12 @@ from PIL import Image
 
 from cvrunner.report.checklist import checklist
 from cvrunner.report.contents import Drawn, contents_of
+from cvrunner.report.excel_file import excel_file
 from cvrunner.report.external import external_page
 from cvrunner.report.methods import methods_text
 from cvrunner.report.outline import Section, figures
 from cvrunner.report.tables.text_table import Table
 from cvrunner.report.word_file import word_file
-from cvrunner.report.workbook import workbook
 from tests.report.conftest import results_in
 from tests.studies import read_table
 
@@ -68,13 +68,13 @@ def test_the_checklist_has_every_item_once_and_claims_only_what_the_report_has(r
 
 
 def test_the_workbook_keeps_text_as_text_and_numbers_as_numbers(monkeypatch):
-    monkeypatch.setattr("cvrunner.report.workbook.MOST_ROWS", 6)
+    monkeypatch.setattr("cvrunner.report.excel_file.MOST_ROWS", 6)
     texts = ["007", "=1+1", "1e3", "https://example.org", "<r>M</r>", "{=A1}"]
     printed = Table("=title", "", ["=id"])
     for text in texts:
         printed.add(text)
     data = {"short": pd.DataFrame({"id": texts, "p": [0.25, None, *[1] * 4]}), "long": pd.DataFrame({"n": range(7)})}
-    book = openpyxl.load_workbook(io.BytesIO(workbook({"printed": printed}, data)))
+    book = openpyxl.load_workbook(io.BytesIO(excel_file({"printed": printed}, data)))
     assert book.sheetnames == ["contents", "printed", "short.csv"]
     for sheet in book.worksheets[1:]:
         assert [cell.value for cell in sheet["A"]][-6:] == texts

@@ -1,4 +1,5 @@
 import base64
+import json
 import os
 import re
 import shutil
@@ -19,6 +20,7 @@ from cvrunner.report.latex import escape, tabular
 from cvrunner.report.results import reduce_run
 from cvrunner.report.tables import all_tables
 from cvrunner.report.wording import difference_in_words
+from cvrunner.runs.record import FORMAT_VERSION
 from cvrunner.runs.stored import read_run
 from tests.report.synthetic_runs import AWKWARD, synthetic_run
 from tests.studies import invoke, read_table
@@ -103,7 +105,7 @@ def test_image_level_tables_match_scikit_learn(small):
     assert overall["mean_patient_accuracy"] == pytest.approx(correct.groupby("patient").mean().mean())
 
 
-def test_a_fixed_split_is_called_exploratory_and_can_leave_patient_images_out(tmp_path):
+def test_a_fixed_split_is_called_exploratory_and_can_leave_patient_images_out(tmp_path, blank_figures):
     folder = synthetic_run(tmp_path, 30, "fixed-split")
     report_run(folder)
     example = base64.b64encode((folder.report.path("figures/examples.png")).read_bytes()).decode()
@@ -123,10 +125,16 @@ def test_a_stored_run_opens_whole_without_ray_or_torch(tmp_path, name):
     """Never regenerate these runs: they stand for the folders that users hold."""
     run = shutil.copytree(STORED / name, tmp_path / "run")
     blocked = "import sys; sys.modules.update(ray=None, timm=None, accelerate=None)"
+    if name != "format-1-cv":  # drawing is slow, so one run stands for both
+        blocked += "; from cvrunner.report import figures; figures.OF_PATIENTS.clear()"
     script = f"{blocked}; from cvrunner.cli import app; app(standalone_mode=False); assert 'torch' not in sys.modules"
     subprocess.run([sys.executable, "-c", script, "report", run], check=True, capture_output=True)
     for table in (STORED / name).glob("report/*.csv"):
         then, now = read_table(table), read_table(run / "report" / table.name)
+        if table.name == "comparisons.csv":
+            # These now allow for the size of the family, which can only widen them.
+            assert not ((now["low"] > then["low"] + 1e-9) | (now["high"] < then["high"] - 1e-9)).any()
+            then = then.drop(columns=["low", "high", "detectable"])
         pd.testing.assert_frame_equal(now[then.columns], then)
     assert (run / "report/figures/examples.pdf").exists()
     assert invoke("status", run).output.startswith("complete")
@@ -142,13 +150,12 @@ def test_a_collapsed_attention_network_is_flagged(small, spread, flagged):
 
 
 def test_a_tiny_difference_is_not_written_as_zero():
-    assert (
-        difference_in_words({"difference": 3.8e-5, "low": -2.8e-4, "high": 3.61e-4}) == "0.00004 (−0.00028 to 0.00036)"
-    )
+    row = {"difference": 3.8e-5, "low": -2.8e-4, "high": 3.61e-4}
+    assert difference_in_words(row) == "0.00004 (−0.00028 to 0.00036)"
 
 
 def test_a_newer_format_is_refused(tmp_path):
-    (tmp_path / "run.json").write_text('{"format_version": 2}')
+    (tmp_path / "run.json").write_text(json.dumps({"format_version": FORMAT_VERSION + 1}))
     for command in ("report", "status"):
         result = invoke(command, tmp_path)
         assert (result.exit_code, "written by a newer cvrunner" in result.stderr) == (2, True)

@@ -57,12 +57,17 @@ def missing_refits(results: "Results") -> Iterator[Concern]:
 def unused_labels(results: "Results") -> Iterator[Concern]:
     stored = results.of_run.stored
     config, series = stored.record.config, results.predictions.probabilities
-    known = {*results.outcome.classes, *map(series_name, series), *(part for each in series for part in each)}
+    known: set[str | None] = {
+        *results.outcome.classes,
+        *map(series_name, series),
+        *(part for each in series for part in each),
+    }
     known |= {*stored.images, config.label_column, config.magnification_column, *config.subgroup}
     known |= {"0", "1"} if results.outcome.is_binary else set()
     known |= {*stored.magnifications, *results.of_run.sites_held_out}
     known |= {column for arm in stored.record.arms.values() for column in arm.columns}
-    if unused := set(results.labels) - known - set(() if stored.columns is None else stored.columns):
+    known |= set(() if stored.columns is None else stored.columns)
+    if unused := [key for key in results.labels if key not in known]:
         yield Concern(
             f"`labels` names {quoted(unused)}, which is no arm, method, class or column of this run.",
             "Check the spelling.",

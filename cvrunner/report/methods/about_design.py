@@ -5,7 +5,9 @@ from cvrunner.core.units import units_of
 from cvrunner.core.versions import VERSION
 from cvrunner.report.results import Results
 from cvrunner.report.wording import listed
-from cvrunner.runs.record import RunRecord
+from cvrunner.runs.stored import StoredRun
+
+SCAN = r"(?i)\.(?:dcm|nii|nii\.gz)(?:#|$)"
 
 
 def imported(results: Results) -> list[str]:
@@ -42,7 +44,7 @@ def cohort(results: Results) -> list[str]:
         reasons = (f"{counted(each.images, run.row_noun)} because {each.reason}" for each in record.left_out)
         sentences.append(f"Beforehand we left out {listed(reasons)}.")
     if record.has_pixels:
-        sentences += _pixels(record)
+        sentences += _pixels(run.stored)
     if record.site_column and not run.sites_held_out:
         values = images[record.site_column].nunique()
         sentences.append(f"Patients with the same {record.site_column} ({values:,} values) were also kept together.")
@@ -54,14 +56,21 @@ def cohort(results: Results) -> list[str]:
     return sentences
 
 
-def _pixels(record: RunRecord) -> list[str]:
-    sentences, orientation = [], record.config.orientation
-    if orientation:
-        sentences.append(f"Volumes were cut into {orientation} slices, each of which was an image.")
+def _pixels(stored: StoredRun) -> list[str]:
+    record, sentences = stored.record, []
+    # DICOM files need no suffix, but only they have a PatientID to audit.
+    has_scans = stored.images["image"].str.contains(SCAN).any() or any(f.check == "PatientID" for f in record.audit)
+    if has_scans:
+        plane = f"{record.config.orientation} " if record.config.orientation else ""
+        sentences.append(
+            f"DICOM and NIfTI values were rescaled as their headers state, and each {plane}slice was one image."
+        )
     if window := record.scale.window:
         sentences.append(f"Stored values from {window[0]:.10g} to {window[1]:.10g} were scaled to 8 bits.")
     elif ends := record.scale.percentiles:
         sentences.append(f"Each image was scaled to 8 bits between its own percentiles {ends[0]:g} and {ends[1]:g}.")
+    elif has_scans:
+        sentences.append("They were scaled to 8 bits by the header's lookup table or window, or else by their range.")
     elif record.scale.depth > 8:
         sentences.append(f"Values of {record.scale.depth} bits were scaled linearly to 8.")
     return sentences

@@ -16,7 +16,7 @@ MOST_ROWS = 50_000
 WIDEST_COLUMN = 60  # characters
 
 
-def workbook(printed: Mapping[str, Table], data: Mapping[str, pd.DataFrame]) -> bytes:
+def excel_file(printed: Mapping[str, Table], data: Mapping[str, pd.DataFrame]) -> bytes:
     """A sheet of `data` has the name of its CSV file."""
     with Workbook(file := io.BytesIO(), {"in_memory": True}) as book:
         # A fixed date gives the same tables the same bytes.
