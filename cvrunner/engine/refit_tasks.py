@@ -16,7 +16,7 @@ from cvrunner.engine.backlog import Backlog
 from cvrunner.engine.disk import Reserve
 from cvrunner.engine.fit_tasks import FROZEN_FIT_COST
 from cvrunner.engine.fold_tasks import FOLD_COST, fold_logits
-from cvrunner.engine.on_node import SharedFeatures
+from cvrunner.engine.on_node import SharedItems
 from cvrunner.engine.refitting import RefitJob, are_nested, refit
 from cvrunner.evaluation.paired import FEW_GROUPS, paired_metrics
 from cvrunner.plan.plan import PlannedFold
@@ -67,7 +67,7 @@ def _is_finished(pending: PendingRefit, backlog: Backlog) -> bool:
 def refit_task(
     pending: PendingRefit,
     backlog: Backlog,
-    features: Mapping[str, Callable[[], SharedFeatures]],
+    features: Mapping[str, Callable[[], SharedItems]],
     embeddings: frozenset[str],
     reserve: Reserve,
 ) -> Task:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import cast
 
 import numpy as np
 import pandas as pd
@@ -10,7 +11,7 @@ from cvrunner.aggregation.fold_logits import FoldLogits
 from cvrunner.aggregation.replicates import held_out_again, series_of, validated_again
 from cvrunner.cluster.node import Node
 from cvrunner.core.series import Series
-from cvrunner.engine.on_node import SharedFeatures
+from cvrunner.engine.on_node import SharedItems
 from cvrunner.evaluation.jackknife import FOLD_JACKKNIFE, GROUP_JACKKNIFE, REPLICATE, blocks_of, replicate_scores
 from cvrunner.models.learners.probe_refits import refit_probe
 
@@ -28,8 +29,8 @@ class RefitJob:
     metrics: Sequence[str]
 
 
-def refit(job: RefitJob, features: Mapping[str, SharedFeatures], node: Node) -> Iterator[pd.DataFrame]:
-    yield replicates_table(job, {arm: shared.open(node) for arm, shared in features.items()})
+def refit(job: RefitJob, features: Mapping[str, SharedItems], node: Node) -> Iterator[pd.DataFrame]:
+    yield replicates_table(job, {arm: cast(np.ndarray, shared.open(node)) for arm, shared in features.items()})
 
 
 def replicates_table(job: RefitJob, features: Mapping[str, np.ndarray]) -> pd.DataFrame:

@@ -43,7 +43,7 @@ def difference(data: Predictions, pair: Pair, metric: str) -> Difference:
     return Difference(d.mean(), d, over_patients(d, data.groups), over_folds(data.fold_means(gaps), data.fold_count))
 
 
-def exact(gaps: np.ndarray) -> np.ndarray:
+def exact(gaps: np.ndarray | float) -> np.ndarray:
     return np.where(np.abs(gaps) < ROUNDING, 0, gaps)
 
 

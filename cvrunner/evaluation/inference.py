@@ -69,7 +69,8 @@ def delong(placements: np.ndarray, labels: np.ndarray, groups: np.ndarray) -> Sp
     if len(totals) < 2:
         return None
     variance += 2 * count / (count - 1) * sum(first @ second for first, second in combinations(totals, 2))
-    return Spread(float(np.sqrt(max(variance, 0))), np.inf if count == len(labels) else count - 1, sum(totals))
+    freedom = np.inf if count == len(labels) else count - 1
+    return Spread(float(np.sqrt(max(variance, 0))), freedom, np.sum(totals, axis=0))
 
 
 def correlation_of(parts: np.ndarray) -> np.ndarray:
