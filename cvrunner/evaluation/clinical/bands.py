@@ -2,20 +2,26 @@
 
 import numpy as np
 import pandas as pd
+from scipy.sparse import csr_array
 
 from cvrunner.evaluation.clinical.measure import proportion
 from cvrunner.evaluation.inference import ALPHA
 
 GRID = np.linspace(0, 1, 401)
+MOST_STEPS = 2000  # thresholds of a curve; more could not be seen
 
 
 def sensitivities(truth: np.ndarray, p: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """(draws, GRID): the ROC curve under each column of (patients, draws) weights, averaged over the repeats of `p`."""
     curves = np.zeros((weights.shape[1], len(GRID)))
     for repeat in p:
-        level = np.unique(-repeat, return_inverse=True)[1] + 1  # level 0 calls nobody positive
-        for curve, own in zip(curves, weights.T, strict=True):
-            false, true = (np.bincount(level, own * side).cumsum() for side in (~truth, truth))
+        rank = np.unique(-repeat, return_inverse=True)[1]
+        step = 1 + rank * min(rank.max() + 1, MOST_STEPS) // (rank.max() + 1)  # step 0 calls nobody positive
+        places = step, np.arange(len(step))
+        called = (
+            (csr_array((side.astype(weights.dtype), places)) @ weights).cumsum(axis=0).T for side in (~truth, truth)
+        )
+        for curve, false, true in zip(curves, *called, strict=True):
             # A class that lies only in groups of several classes can miss a draw.
             curve += np.interp(GRID, false / false[-1], true / true[-1]) if false[-1] and true[-1] else np.nan
     return curves / len(p)

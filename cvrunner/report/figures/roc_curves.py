@@ -43,7 +43,7 @@ def _weights(results: Results) -> np.ndarray:
     """Column 0 weighs every patient once, and so gives the estimate."""
     data = results.predictions
     draws = bootstrap_weights(data.labels, data.groups, BAND_DRAWS, results.seed)
-    return np.asfortranarray(np.column_stack([np.ones(len(draws), draws.dtype), draws]))
+    return np.column_stack([np.ones(len(draws), draws.dtype), draws])
 
 
 def _draw_roc(

@@ -16,3 +16,9 @@ def test_the_curves_match_scikit_learn_with_ties_and_weights():
     np.testing.assert_allclose(
         points[["observed", "stated"]].T, calibration_curve(labels, p, n_bins=5, strategy="quantile")
     )
+
+
+def test_a_large_cohorts_curve_keeps_its_shape_with_fewer_steps():
+    labels, p = drawn(20_000)
+    curve = sensitivities(labels == 1, p[None], np.ones((len(p), 1)))[0]
+    assert curve[1:] == pytest.approx(np.interp(GRID, *roc_curve(labels, p)[:2])[1:], abs=0.002)
