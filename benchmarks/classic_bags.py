@@ -1,4 +1,4 @@
-"""Accuracy of `mil`, at its defaults, on the classic benchmarks: python -m benchmarks.classic_bags PATH
+"""Accuracy of `mil`, at its defaults, on the classic benchmarks: python -m benchmarks.classic_bags PATH [SEED]
 
 PATH holds musk1.csv.gz, musk2.csv.gz and elephant.csv.gz. Each row is an instance: its bag's label and id, then features.
 """
@@ -13,6 +13,7 @@ import pandas as pd
 import cvrunner
 
 SETTINGS = {"folds": 5, "repeats": 2, "methods": ["mean"], "executor": "inline", "figures": False, "quiet": True}
+SETTINGS |= {"seed": int(seed) for seed in sys.argv[2:3]}
 
 for name in ("musk1", "musk2", "elephant"):
     bags = [bag.to_numpy() for _, bag in pd.read_csv(Path(sys.argv[1], f"{name}.csv.gz"), header=None).groupby(1)]
