@@ -34,7 +34,7 @@ def _one_a_unit(cells: pd.Series, images: pd.DataFrame) -> pd.Series:
     torn = as_categories(cells).groupby(unit).nunique() > 1
     if not torn.any():
         return first
-    if not _are_numbers(as_categories(cells).dropna()).all():
+    if not are_numbers(as_categories(cells).dropna()).all():
         who = some(unit_names(units_of(images))[torn])
         raise InputError(
             f"`{cells.name}` must have one value for each {unit_columns(images)[-1]}, but differs within {who}."
@@ -49,7 +49,7 @@ def typed(table: pd.DataFrame, names: Sequence[str], categorical: Collection[str
         words = as_categories(table[name])
         if words.isna().all():
             raise InputError(f"The column `{name}` is blank for every patient.")
-        if name not in categorical and _are_numbers(words.dropna()).any():
+        if name not in categorical and are_numbers(words.dropna()).any():
             columns[name] = as_numbers(table[name], f" If these are categories, give the arm `categorical: [{name}]`.")
         elif (count := words.nunique()) > MAX_CATEGORIES:
             raise InputError(f"The column `{name}` has {count:,} categories; the limit is {MAX_CATEGORIES}.")
@@ -62,7 +62,7 @@ def as_numbers(cells: pd.Series, advice: str = "") -> pd.Series:
     """With a decimal point or comma."""
     words = as_categories(cells)
     given = words.dropna()
-    if len(others := given[~_are_numbers(given)]):
+    if len(others := given[~are_numbers(given)]):
         raise InputError(f"The column `{cells.name}` holds numbers, but also {quoted(others.unique())}.{advice}")
     with_comma = given[given.str.contains(",")]
     if 0 < len(with_comma) < len(given) and with_comma.str.fullmatch(THOUSANDS.pattern).all():
@@ -79,5 +79,5 @@ def as_categories(cells: pd.Series) -> pd.Series:
     return cells.map({cell: label_word(cell) for cell in cells.dropna().unique()}).astype("str")
 
 
-def _are_numbers(words: pd.Series) -> pd.Series:
+def are_numbers(words: pd.Series) -> pd.Series:
     return words.str.fullmatch(NUMBER.pattern)

@@ -1,6 +1,6 @@
 """Reads the patients that a finished run is to score, and finds those that it has seen."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache, partial
@@ -11,12 +11,14 @@ import pandas as pd
 
 from cvrunner.audit.duplicates import Look
 from cvrunner.cohort.cohort import NO_MAGNIFICATION, Cohort, bag_hash_column
+from cvrunner.cohort.covariates import are_numbers, as_categories
 from cvrunner.cohort.ids import alike_ids
 from cvrunner.cohort.reader import read_cohort
 from cvrunner.cohort.reading import COLUMN_ROLES, Reading
 from cvrunner.cohort.run_labels import RunLabels
+from cvrunner.cohort.sheets import column_name
 from cvrunner.core.errors import InputError
-from cvrunner.core.phrases import some
+from cvrunner.core.phrases import quoted, some
 from cvrunner.core.progress import Progress
 from cvrunner.core.store import Store
 from cvrunner.engine.decoded import decode_cohort
@@ -70,9 +72,25 @@ def read_new_patients(
         )
     if alike := alike_ids([*cohort.images["patient"], *run.images["patient"]], among=cohort.images["patient"]):
         cohort = replace(cohort, notes=[*cohort.notes, alike])
+    cohort = replace(cohort, notes=[*cohort.notes, *_new_categories(run, cohort, columns)])
     if "label" not in cohort.images:
         return replace(cohort, outcome=reading.labelling.classes(pd.Series([], dtype="str"))[1])
     return cohort
+
+
+def _new_categories(run: StoredRun, cohort: Cohort, columns: list[str]) -> Iterator[str]:
+    """`Male` is not the run's `M`. A column of numbers is checked when it is read."""
+    if run.columns is None or cohort.patient_columns is None:
+        return
+    codes = {column_name(name) for arm in run.record.config.arms for name in arm.categorical}
+    for name in columns:
+        known, given = (as_categories(table[name]).dropna() for table in (run.columns, cohort.patient_columns))
+        if (name in codes or not are_numbers(known).any()) and (new := set(given) - set(known)):
+            if new == set(given):
+                raise InputError(
+                    f"`{name}` has {quoted(new)}, but the run knows {quoted(set(known))}. Spell them alike."
+                )
+            yield f"The run never saw {quoted(new)} in `{name}`. Its regression takes that for none of its categories."
 
 
 def _under_either_root(read: Callable[[Reading], Cohort], reading: Reading) -> Cohort:

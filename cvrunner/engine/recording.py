@@ -25,6 +25,7 @@ def record_plan(plan: Plan, intake: Intake, hardware: dict[str, Any] | None, fol
         in_advance = previous.declared_before_training
     else:
         in_advance = not folder.has_folds()
+    root = plan.config.image_root
     software = {"cvrunner": VERSION, "python": platform.python_version()}
     networks = [plan.backbones[arm.name] for arm in plan.arms if not arm.has_bags]
     record = RunRecord(
@@ -33,7 +34,8 @@ def record_plan(plan: Plan, intake: Intake, hardware: dict[str, Any] | None, fol
         ),
         design=study.design,
         started=datetime.now(UTC).isoformat(timespec="seconds"),
-        config=plan.config,
+        # So that `predict` finds the images from any working directory
+        config=plan.config.model_copy(update={"image_root": root.absolute() if root else None}),
         data_fingerprint=plan.data,
         intake_fingerprint=intake.fingerprint,
         classes=cohort.outcome.classes,

@@ -1,6 +1,6 @@
 # Three arms on the 316-image sample of BreakHis. Fine-tuning is cut down to suit two CPU cores.
 folds: 5
-repeats: 2
+repeats: 1
 calibration: affine
 methods: [mean, hierarchical, platt]
 operating_point: {sensitivity: 0.9}

@@ -68,6 +68,16 @@ def test_predict_serves_every_arm(run, cohort, patients):
         cvrunner.predict(run, cohort, allow_seen=True)
 
 
+def test_predict_says_when_a_category_is_not_the_runs(run, cohort, patients, tmp_path, capsys):
+    table = pd.read_csv(patients)
+    table.replace({"F": "female", "M": "male"}).to_csv(tmp_path / "new.csv", index=False)
+    with pytest.raises(cvrunner.InputError, match="`sex` has 'female', 'male', but the run knows 'f', 'm'"):
+        cvrunner.predict(run, cohort, allow_seen=True, patients=tmp_path / "new.csv")
+    table.replace({"F": "X"}).to_csv(tmp_path / "new.csv", index=False)
+    cvrunner.predict(run, cohort, allow_seen=True, patients=tmp_path / "new.csv")
+    assert "The run never saw 'x' in `sex`" in capsys.readouterr().out
+
+
 def test_an_arm_equals_the_short_form_and_another_trains_only_itself(cohort, finished, patients):
     before = cvrunner.load_run(finished).patients
     assert not run_tiny(cohort, finished, **with_arms(TUNED, CLINICAL, patients=patients)).worked("fit")
@@ -78,12 +88,16 @@ def test_an_arm_equals_the_short_form_and_another_trains_only_itself(cohort, fin
     assert len(progress.worked("embedding")) == 1
 
 
-def test_columns_alone_make_a_study_and_one_that_gives_the_label_away_is_named(cohort, tmp_path):
+def test_columns_alone_make_a_study_and_one_that_gives_the_label_away_is_named(cohort, tmp_path, monkeypatch):
     table = read_cohort(cohort).images.assign(treated=lambda rows: rows["label"].map({0: "No", 1: "surgery"}))
-    settings = with_arms({"name": "leak", "columns": "treated"}, image_root=cohort)
+    monkeypatch.chdir(cohort.parent)
+    settings = with_arms({"name": "leak", "columns": "treated"}, image_root=cohort.name)
     run = cvrunner.cross_validate(table, tmp_path, **TINY | settings, quiet=True)
     assert any("gives the label away: `treated`, AUROC 1.00" in warning for warning in run.warnings)
     assert run.metrics.query("metric == 'accuracy'")["estimate"].tolist() == [1]
+    monkeypatch.chdir(tmp_path)  # predict remembers where the images are
+    predicted = cvrunner.predict(run, table, allow_seen=True).patients
+    assert predicted["decision"].tolist() == predicted["label"].tolist()
 
 
 def test_a_key_that_an_arm_ignores_gets_a_warning(cohort, patients):
