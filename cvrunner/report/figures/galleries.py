@@ -21,7 +21,7 @@ def _gallery(pictures: list[bytes | None], titles: list[str], columns: int, capt
         place: np.asarray(Image.open(io.BytesIO(own)).convert("RGB")) for place, own in enumerate(pictures) if own
     }
     shape = np.clip(np.median([own.shape[0] / own.shape[1] for own in pixels.values()]), 0.4, 1.3)
-    text = (0.12 + 0.125 * (1 + titles[0].count("\n"))) * -(-len(pictures) // columns)
+    text = (0.13 + 0.15 * (1 + titles[0].count("\n"))) * -(-len(pictures) // columns)
     figure, axes = tiles(len(pictures), shape * min(1, columns / 3), text, columns)
     for place, panel in enumerate(axes):
         if place in pixels:

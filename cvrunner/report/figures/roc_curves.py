@@ -54,7 +54,7 @@ def _draw_roc(
     each = [sensitivities(own.answers(data.labels), own.probabilities(data, series), weights) for own in questions]
     curves = np.mean(each, axis=0)
     axes.fill_between(GRID, *band(curves), color=COLOURS[style], alpha=0.1 if style else 0.18, linewidth=0)
-    return axes.plot([0, *GRID], [0, *curves[0]], zorder=3 - style / 10, **look(style))[0]
+    return axes.plot([0, *GRID], [0, *curves[0]], **look(style))[0]
 
 
 def _note(results: Results) -> str:
