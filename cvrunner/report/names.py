@@ -22,13 +22,6 @@ METRIC_NAMES = {
     "rps": "RPS",
     "quadratic_kappa": "Quadratic kappa",
     "mae": "MAE",
-    "calibration_slope": "Calibration slope",
-    "calibration_intercept": "Calibration intercept",
-    "threshold": "Threshold",
-    "ppv": "PPV",
-    "npv": "NPV",
-    "lr_positive": "LR+",
-    "lr_negative": "LR−",
 }
 IN_A_SENTENCE = {"brier": "Brier score", "rps": "ranked probability score", "accuracy": "accuracy", "nll": "log loss"}
 ZOOM = re.compile(r"[x×]?\s*\d+([.,]\d+)?\s*[x×]?", re.IGNORECASE)

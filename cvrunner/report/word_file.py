@@ -8,7 +8,7 @@ import docx
 from docx.document import Document
 from docx.enum.text import WD_ALIGN_PARAGRAPH
 from docx.oxml import OxmlElement
-from docx.shared import Inches, Pt
+from docx.shared import Inches, Pt, RGBColor
 from docx.text.paragraph import Paragraph
 
 from cvrunner.core.phrases import printable
@@ -17,6 +17,7 @@ from cvrunner.report.figures import OF_PICTURES
 from cvrunner.report.tables.text_table import Cell, Table
 
 TEXT_INCHES, TALLEST_INCHES = 6.5, 8
+MOST_ROOMY_COLUMNS = 7
 NOT_IN_XML = re.compile("[\ud800-\udfff\ufffe\uffff]")
 
 
@@ -30,6 +31,8 @@ def word_file(contents: Contents) -> bytes:
     _paragraph(document, "Summary", "Heading 1")
     for text in answer.paragraphs:
         _paragraph(document, text)
+    if contents.concerns:
+        _paragraph(document, "What to be careful of", "Heading 2")
     for concern in contents.concerns:
         _paragraph(document, str(concern), "List Bullet")
 
@@ -67,9 +70,12 @@ def _blank_document() -> Document:
     page = document.sections[0]
     page.left_margin = page.right_margin = Inches(1)
     document.core_properties.author, document.core_properties.comments = "cvrunner", ""
-    cells = document.styles.add_style("Table Text", document.styles["Normal"].type)
-    cells.base_style, cells.font.size = document.styles["Normal"], Pt(9)
-    cells.paragraph_format.space_after = Pt(1)
+    caption = document.styles["Caption"].font
+    caption.bold, caption.color.rgb = False, RGBColor(0, 0, 0)
+    for name, points in (("Table Text", 9), ("Table Text Small", 7)):
+        style = document.styles.add_style(name, document.styles["Normal"].type)
+        style.base_style, style.font.size, style.font.name = document.styles["Normal"], Pt(points), "Arial"
+        style.paragraph_format.space_after = Pt(1)
     return document
 
 
@@ -98,11 +104,10 @@ def _figure(document: Document, drawn: Drawn, number: int) -> None:
 
 def _table(document: Document, table: Table, number: str) -> None:
     _paragraph(document, f"{number}{table.title}", "Caption").paragraph_format.keep_with_next = True
-    grid, notes, style = (
-        document.add_table(0, len(table.columns), "Table Grid"),
-        table.notes,
-        document.styles["Table Text"],
-    )
+    grid, notes = document.add_table(0, len(table.columns), "Table Grid"), table.notes
+    style = document.styles["Table Text" if len(table.columns) <= MOST_ROOMY_COLUMNS else "Table Text Small"]
+    for column, inches in zip(grid.columns, _widths(table), strict=True):
+        column.width = Inches(inches)
 
     def add_row(cells: list[Cell], bold: bool = False) -> None:
         for column, (box, cell) in enumerate(zip(grid.add_row().cells, cells, strict=False)):
@@ -110,9 +115,11 @@ def _table(document: Document, table: Table, number: str) -> None:
             paragraph.style = style
             if column >= table.text_columns:
                 paragraph.alignment = WD_ALIGN_PARAGRAPH.RIGHT
-            paragraph.add_run(_safe(cell.with_interval)).bold = bold or None
+            paragraph.add_run(_safe(cell.text)).bold = bold or None
             if cell.note:
                 paragraph.add_run(notes[cell.note]).font.superscript = True
+            if cell.interval:
+                paragraph.add_run(f"\n({cell.interval})")
 
     add_row(list(map(Cell, table.columns)), bold=True)
     # python-docx has no setting that repeats the heading row on each page.
@@ -126,3 +133,15 @@ def _table(document: Document, table: Table, number: str) -> None:
             add_row(cells)
     for line in (table.caption, *(f"{mark}: {note}." for note, mark in notes.items()), ""):
         _paragraph(document, line, "Table Text")
+
+
+def _widths(table: Table) -> list[float]:
+    """In inches, by the length of each column's text. Long text wraps, so it counts only up to a point."""
+    lengths = []
+    for column, heading in enumerate(table.columns):
+        texts = [
+            *heading.split(),
+            *(text for _, row in table.rows for text in (row[column].text, row[column].interval)),
+        ]
+        lengths.append(8 + min(max(map(len, texts)), 30))
+    return [TEXT_INCHES * length / sum(lengths) for length in lengths]

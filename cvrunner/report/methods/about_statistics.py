@@ -15,10 +15,12 @@ def measures(results: Results) -> list[str]:
         sentences.append("Metrics were computed within each repeat and then averaged.")
     sentences += [
         intervals_text(results.outcome),
-        f"Calibration was shown by a curve and the expected calibration error in {results.bins} equal-width bins, and "
-        "by the slope and intercept of a logistic recalibration. Clinical utility was shown as net benefit.",
+        "Calibration was shown by a curve, by the slope and intercept of a logistic recalibration, and by the expected "
+        f"calibration error in {results.bins} equal-width bins. Clinical utility was shown as net benefit.",
         f"No skill means giving every {noun} the classes' shares.",
     ]
+    if results.outcome.is_binary:
+        sentences.append("Likelihood ratios have Simel's log interval.")
     if results.prevalence and results.outcome.is_binary:
         sentences.append(f"Predictive values are also given at a prevalence of {100 * results.prevalence:g} %.")
     if len(subgroups := results.clinical.subgroups):

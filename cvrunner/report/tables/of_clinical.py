@@ -3,10 +3,19 @@
 import pandas as pd
 
 from cvrunner.report.names import METRIC_NAMES, metric_name
-from cvrunner.report.results import Results
+from cvrunner.report.results import MOST_FEATURED, Results
 from cvrunner.report.tables.text_table import Cell, Table, estimate, estimates
 from cvrunner.report.wording import capitalised, percent, rows_of
 
+CALLS = {
+    "threshold": "Threshold",
+    "sensitivity": "Sensitivity",
+    "specificity": "Specificity",
+    "ppv": "Positive predictive value",
+    "npv": "Negative predictive value",
+    "lr_positive": "Likelihood ratio of a positive call",
+    "lr_negative": "Likelihood ratio of a negative call",
+}
 MOST_SITES = 50
 TOO_SMALL = "too few groups of a class to judge"
 OVER_SITES = {"mean": "Mean of the sites", "spread": "Standard deviation, and range", "pooled": "All pooled"}
@@ -16,24 +25,21 @@ def operating_points(results: Results) -> Table | None:
     """Several classes have theirs in the table of classes, and in the file."""
     if not results.outcome.is_binary:
         return None
-    rows, positive = results.clinical.operating_points, results.classes[1]
-    metrics = ["threshold", "sensitivity", "specificity", "ppv", "npv", "lr_positive", "lr_negative"]
+    rows, models = results.clinical.operating_points, results.leading[:MOST_FEATURED]
     table = Table(
         "Calls at the threshold",
-        f"With 95 % intervals. PPV is the share of {results.noun}s called {positive} who are, and NPV the share of the "
-        "others who are not. LR+ and LR− are the factors by which a positive and a negative call change the odds.",
-        ["Model", *(METRIC_NAMES[metric] for metric in metrics)],
+        f"With 95 % intervals. The positive predictive value is the share of {results.noun}s called "
+        f"{results.classes[1]} who are, and the negative one the share of the others who are not. A likelihood ratio "
+        "is the factor by which such a call changes the odds.",
+        ["Measure", *map(results.names.model, models)],
     )
-    if len(results.thresholds) and results.run:
-        table.caption += (
-            f" The threshold is the mean and range over folds; no held-out {results.noun} helped to set it."
-        )
+    measures = dict(CALLS)
     if results.prevalence:
-        metrics += ["ppv_at_prevalence", "npv_at_prevalence"]
-        table.columns += [f"{name} at {100 * results.prevalence:g} %" for name in ("PPV", "NPV")]
-        table.caption += " The last two columns are for the prevalence that the config states."
-    for series in results.leading:
-        table.add(results.names.model(series), *estimates(rows_of(rows, series), metrics, digits=2))
+        where = f"at a prevalence of {100 * results.prevalence:g} %"
+        measures |= {f"{metric}_at_prevalence": f"{CALLS[metric]}, {where}" for metric in ("ppv", "npv")}
+    columns = [estimates(rows_of(rows, series), list(measures), digits=2) for series in models]
+    for row in zip(measures.values(), *columns, strict=True):
+        table.add(*row)
     return table
 
 
