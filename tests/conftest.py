@@ -63,7 +63,7 @@ def pytest_runtest_setup():
 
 @pytest.fixture(scope="module")
 def blank_figures():
-    """For tests of which files are written: every figure but that of the example images is an empty page."""
+    """For tests of which files are written: every figure but those of patients' images is an empty page."""
     from matplotlib.figure import Figure
 
     from cvrunner.report import figures
@@ -71,6 +71,6 @@ def blank_figures():
 
     with pytest.MonkeyPatch.context() as patch:
         for registry in (figures.OF_PATIENTS, figures.OF_RUNS, figures.OF_SEARCHES):
-            for name in set(registry) - {"examples"}:
+            for name in set(registry) - set(figures.OF_PICTURES):
                 patch.setitem(registry, name, (registry[name][0], lambda _: Drawing(Figure((0.5, 0.5)), "")))
         yield

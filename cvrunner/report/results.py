@@ -214,10 +214,6 @@ class Results:
         """The comparisons that carry a verdict."""
         return self.comparisons[self.comparisons["metric"] == self.primary_metric]
 
-    @property
-    def brier(self) -> pd.DataFrame:
-        return self.judged
-
     @cached_property
     def clinical(self) -> ClinicalResults:
         return ClinicalResults(self)

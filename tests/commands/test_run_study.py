@@ -42,7 +42,7 @@ def test_a_declaration_made_after_results_is_marked(cohort, finished, tmp_path):
         run_tiny(cohort, out, frozen=True, **declared)
         results = reduce_run(read_run(RunFolder(out)))
         assert any("declared after" in warning for warning in results.warnings) == late
-        assert results.brier["family"].tolist() == ["primary"]
+        assert results.judged["family"].tolist() == ["primary"]
 
 
 def test_frozen_resnet50_learns_from_real_tissue(real_data, tmp_path):
@@ -105,5 +105,5 @@ def test_figures_can_be_left_out_and_drawn_later_and_no_examples_leaves_no_patie
     assert picture in page.read_bytes()
     run_tiny(cohort, finished, methods=["vote"], examples=False)
     assert picture not in page.read_bytes()
-    assert page.read_bytes().count(b"<img") == figures - 1
+    assert page.read_bytes().count(b"<img") == figures - 2
     assert not [*finished.rglob("examples.*"), *finished.rglob("*.jpg")]

@@ -76,7 +76,8 @@ def test_the_run_says_what_it_scored_and_left_out_and_keeps_the_patient_columns(
     assert "On 26 units of 13 held-out patients in 13 groups" in page
     assert '<td>the label is blank</td><td class="n">1</td><td class="n">1</td>' in page
     assert "never holds out 2 patients" in page
-    assert pd.read_parquet(run.path / "patient_columns.parquet").to_dict("list") == ages.to_dict("list")
+    kept = pd.read_parquet(run.path / "patient_columns.parquet").drop(columns="unit").drop_duplicates()
+    assert kept.to_dict("list") == ages.to_dict("list")
 
 
 def test_its_table_of_units_can_be_compared(run):

@@ -6,7 +6,7 @@ MEAN = Rule("mean", Traits("mean of the calibrated image probabilities"), lambda
 
 VOTE = Rule(
     "vote",
-    Traits("smoothed share of the images called positive"),
+    Traits("smoothed share of the images' votes"),
     lambda e, _: (
         (e.bags.sum(e.outcome.targets(e.outcome.decisions(e.p))) + 1 / len(e.outcome.classes)) / (e.bags.sizes + 1)
     ),
@@ -28,7 +28,7 @@ UNCALIBRATED = Rule(
 
 OF_LOGITS = Rule(
     "mean_logit",
-    Traits("sigmoid of the mean calibrated logit", follows_temperature=True),
+    Traits("the probability of the mean calibrated logit", follows_temperature=True),
     lambda e, _: e.outcome.probabilities(e.bags.mean(e.logit)),
 )
 
