@@ -103,8 +103,8 @@ def comparisons_table(
                 row = _row(each, metric, family) | {"family": name, "p_holm": p_holm, "verdict": ""}
                 if metric == judged:
                     row |= _answer(row, each.is_identical, margin, len(data.labels))
-                row["detectable"] = np.minimum(row["detectable"], metric_range(metric, data.outcome))
-                rows.append(row)
+                most = metric_range(metric, data.outcome)
+                rows.append(row | {name: np.clip(row[name], -most, most) for name in ("low", "high", "detectable")})
     return pd.DataFrame(rows, columns=COLUMNS).astype(dict.fromkeys(WHOLE_NUMBERS, "Int64"))
 
 

@@ -61,6 +61,7 @@ def test_the_patients_needed_are_those_of_a_paired_t_test():
     assert comparisons_table(data, PAIRS[:1])["patients_needed"].isna().all()
 
 
-def test_nothing_beyond_the_metrics_range_is_called_detectable():
+def test_no_interval_and_nothing_detectable_lies_beyond_the_metrics_range():
     table = comparisons_table(Predictions.of(predictions_table(6, 1, 2, signals=[1] * 6)), PAIRS)
-    assert table.query("metric != 'nll'")["detectable"].max() == 1
+    ends = table.query("metric != 'nll'")[["low", "high", "detectable"]]
+    assert ends.abs().max().tolist() == [1, 1, 1]
