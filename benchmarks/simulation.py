@@ -35,6 +35,7 @@ from cvrunner.splits.cross_validation import CrossValidation
 from cvrunner.splits.members import fold_roles
 
 FOLDS, REPEATS = 5, 3
+METRICS = ["brier", "auroc"]
 STUDIES_A_FILE = 25
 NO_REFITS = "no refits"
 ROW = ["metric", "backbone", "method", "reference_backbone", "reference_method"]
@@ -52,10 +53,6 @@ class Scenario:
     @property
     def outcome(self) -> Outcome:
         return Outcome() if self.classes == 2 else Outcome(tuple("abc"), "multiclass")
-
-    @property
-    def metrics(self) -> list[str]:
-        return ["brier"] if self.every_rule else ["brier", "auroc"]
 
     @property
     def probe_c(self) -> float:
@@ -125,11 +122,11 @@ def one_study(scenario: Scenario, population: Population | None, seed: int) -> p
         if repeat == 0:
             scores = [fitted.score(rules, fresh.bags, {arm: z[images:] for arm, z in each.items()}) for each in members]
             p = np.mean([list(each.values()) for each in scores], axis=0)
-            on_fresh.append(replicate_scores(scenario.metrics, p, fresh.labels, numbers[0], outcome))
+            on_fresh.append(replicate_scores(METRICS, p, fresh.labels, numbers[0], outcome))
 
     features = {} if scenario.jitter else cohort.features
     probe_c = [dict.fromkeys(features, scenario.probe_c)] * FOLDS
-    jobs = [RefitJob(repeat, own, probe_c, seed, scenario.metrics) for repeat, own in enumerate(folds)]
+    jobs = [RefitJob(repeat, own, probe_c, seed, METRICS) for repeat, own in enumerate(folds)]
     replicates = pd.concat([replicates_table(job, features) for job in jobs])
     tests = {NO_REFITS: None} | {test: Refits.of(rows) for test, rows in replicates.groupby("test")}
 
@@ -143,7 +140,7 @@ def one_study(scenario: Scenario, population: Population | None, seed: int) -> p
     fresh_gaps = np.transpose([expected[method] - expected[reference] for method, reference in pairs]).ravel()
     kept = [*ROW, "difference", "low", "high", "p", "p_adjusted", "standard_error", "degrees_of_freedom"]
     return pd.concat(
-        comparisons_table(data, pairs, (), scenario.metrics, of_one_fit, refits=refits)[kept].assign(
+        comparisons_table(data, pairs, (), METRICS, of_one_fit, refits=refits)[kept].assign(
             test=test, study=seed, fresh=fresh_gaps
         )
         for test, refits in tests.items()
@@ -165,7 +162,7 @@ def summary(name: str, rows: pd.DataFrame) -> Iterator[str]:
     )
     # Power is of the last arm, or the mean over the rules that differ from their reference at all.
     between = rows["method"] != "mean" if scenario.every_rule else rows["backbone"] == rows["backbone"].max()
-    for metric in scenario.metrics:
+    for metric in METRICS:
         for test in (NO_REFITS, GROUP_JACKKNIFE, FOLD_JACKKNIFE):
             own = rows[chosen := (rows["metric"] == metric) & (rows["test"] == test)]
             if own.empty:
