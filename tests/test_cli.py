@@ -30,7 +30,7 @@ def refusal(out, *arguments):
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
-        (["--folds", 7], "'benign' has 6 groups"),
+        (["--folds", 16], "16 folds need at least 16 groups"),
         (["--backbone", "resnet50.a1_in1"], "Did you mean 'resnet50.a1_in1k'?"),
         (["--backbone", "resnet18=nowhere.pth"], "no weights file nowhere.pth"),
         (["--backbone", "test_resnet"], "Two backbones have the same name"),
@@ -48,7 +48,7 @@ def test_a_wrong_flag_is_named(cohort, tmp_path, flags, message):
 def test_missing_images_are_explained(tmp_path):
     (tmp_path / "empty").mkdir()
     assert "CVRUNNER_DATA" in refusal(tmp_path / "out")
-    assert "WebP images under" in refusal(tmp_path / "out", "--data", tmp_path / "empty")
+    assert "reads PNG, JPEG, TIFF, BMP, WebP, DICOM, NIfTI." in refusal(tmp_path / "out", "--data", tmp_path / "empty")
     assert "inside the data folder" in refusal(tmp_path / "out", "--data", tmp_path)
 
 

@@ -64,7 +64,7 @@ def _list_folder(root: Path, reading: Reading, layouts: Sequence[Layout]) -> Lis
         if not reading.has_pixels:
             raise InputError(f"--data {root} is a folder. With --features, give a table that has a row for each slide.")
         seen = f" It holds {counted(len(others), 'other file')}: {some(others, 3)}." if others else ""
-        raise InputError(f"No {', or '.join(source.name for source in SOURCES)} images under {root}.{seen}")
+        raise InputError(f"No images under {root}: cvrunner reads {', '.join(each.name for each in SOURCES)}.{seen}")
     if 2 * sum(map(is_breakhis, images)) >= len(images):
         return list_breakhis(root, images)
     if reading.patient_pattern:

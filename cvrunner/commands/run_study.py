@@ -33,7 +33,7 @@ def run_study(study: Study, progress: Progress) -> Results:
         progress.say(line)
 
     status = StatusFile(folder, progress)
-    writes = [*IN_RUN_FOLDER, *thumbnail_names(study.cohort), *tracked_names(config)]
+    writes = [*IN_RUN_FOLDER, *thumbnail_names(study.cohort, folder), *tracked_names(config)]
     with (
         folder.claimed(writes),
         status.recording_the_end(),

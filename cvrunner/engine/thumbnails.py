@@ -10,7 +10,7 @@ from cvrunner.cohort.cohort import Cohort
 from cvrunner.core.natural_order import naturally_sorted
 from cvrunner.core.units import unit_columns
 from cvrunner.engine.intake import Intake
-from cvrunner.runs.folder import RunFolder, error_name, example_name
+from cvrunner.runs.folder import ERROR_NAME, RunFolder, error_name, example_name
 from cvrunner.runs.stored import StoredRun
 from cvrunner.sources.decoding import decode
 from cvrunner.sources.scaling import Scale
@@ -19,8 +19,10 @@ THUMBNAIL = (360, 360)
 MOST_ERRORS = 8
 
 
-def thumbnail_names(cohort: Cohort) -> list[str]:
-    return [f"examples/{name}" for name in _first_images(cohort)]
+def thumbnail_names(cohort: Cohort, folder: RunFolder) -> list[str]:
+    """The errors are not known before training, so any file that is named like one counts."""
+    errors = filter(ERROR_NAME.fullmatch, folder.examples.names())
+    return [f"examples/{name}" for name in (*_first_images(cohort), *errors)]
 
 
 def keep_thumbnails(intake: Intake, folder: RunFolder) -> None:

@@ -22,7 +22,7 @@ PngImagePlugin.MAX_TEXT_CHUNK = max(PngImagePlugin.MAX_TEXT_CHUNK, 64 << 20)
 
 
 class Pictures(Source):
-    name = "PNG, JPEG, TIFF, BMP or WebP"
+    name = "PNG, JPEG, TIFF, BMP, WebP"
     suffixes = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".webp")
     signature = rb"\x89PNG|\xff\xd8\xff|II[*+]\x00|MM\x00[*+]|BM....\x00{4}|RIFF....WEBP"
     version = 2

@@ -3,6 +3,7 @@
 import json
 import re
 import shutil
+from pathlib import Path
 
 import pandas as pd
 import pytest
@@ -11,6 +12,7 @@ import cvrunner
 from cvrunner.cohort.reader import read_cohort
 from tests.studies import TINY, invoke
 
+BEFORE_THE_LEDGER = Path(__file__).parents[1] / "stored/e2a1a12"
 MINE = b"three years of my work\n"
 NAMED_BY_A_HASH = re.compile(r"(fits|folds|searches|backbones|scratch)/.*[0-9a-f]{20}")
 
@@ -114,15 +116,26 @@ def test_predict_removes_its_own_stale_metrics_and_no_one_elses(commands, cohort
     assert (tmp_path / "pred-metrics.csv").read_bytes() == MINE
 
 
-@pytest.mark.parametrize("command", ["fixed-split", "dry-run", "audit", "compare", "predict"])
-def test_a_folder_from_before_the_ledger_is_cvrunners_own_unless_it_was_edited(commands, tmp_path, command):
-    arguments, written = commands[command]
-    old = shutil.copytree(written, tmp_path / "old", ignore=shutil.ignore_patterns(".cvrunner-files"))
+@pytest.mark.parametrize(
+    ("command", "stored", "table"),
+    [
+        ("report", "searched", "report/metrics.csv"),
+        ("dry-run", "dry-run", "splits.csv"),
+        ("audit", "audit", "audit.csv"),
+        ("compare", "compared", "patients.csv"),
+        ("predict", "predicted", "pred.csv"),
+    ],
+)
+def test_a_folder_from_before_the_ledger_is_cvrunners_own_unless_it_was_edited(
+    commands, tmp_path, command, stored, table
+):
+    arguments, old = commands[command][0], shutil.copytree(BEFORE_THE_LEDGER / stored, tmp_path / "old")
+    for path in list(old.glob("frozen*.csv")):
+        path.rename(path.with_name(path.name.replace("frozen", "pred")))
     edited = shutil.copytree(old, tmp_path / "edited")
     result = invoke(*arguments(old))
     assert result.exit_code == 0, result.output
 
-    table = min(edited.glob("*.csv"))
-    table.write_text(table.read_text().replace("\n", ",my note\n"))
+    (edited / table).write_text((edited / table).read_text().replace("\n", ",my note\n"))
     result = invoke(*arguments(edited))
-    assert (result.exit_code, table.name in result.stderr) == (2, True)
+    assert (result.exit_code, table in result.stderr) == (2, True)

@@ -19,7 +19,13 @@ from tests.studies import TINY, fix_two_folds, invoke, run_tiny
 def decoded(monkeypatch):
     """The name of each file that is opened as an image."""
     names, open_image = [], Image.open
-    monkeypatch.setattr(Image, "open", lambda file: names.append(file.name) or open_image(file))
+
+    def opening(file):
+        if hasattr(file, "name"):  # the report's thumbnails are opened from memory
+            names.append(file.name)
+        return open_image(file)
+
+    monkeypatch.setattr(Image, "open", opening)
     return names
 
 
