@@ -184,7 +184,7 @@ def _per_cent(share: float, studies: int) -> str:
 
 
 def studies_of(name: str, count: int, population: Population | None, folder: Path) -> pd.DataFrame:
-    tables, offset = [], 1_000_000 * list(SCENARIOS).index(name)
+    tables, offset = [], 10_000 * (1 + list(SCENARIOS).index(name))
     for first in range(offset, offset + count, STUDIES_A_FILE):
         if not (path := folder / f"{name} {first}.parquet").exists():
             table = pd.concat(one_study(SCENARIOS[name], population, first + n) for n in range(STUDIES_A_FILE))

@@ -1,7 +1,7 @@
 """Paired comparisons of methods, patient by patient."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -17,7 +17,8 @@ from cvrunner.evaluation.metrics import metric_range
 from cvrunner.evaluation.multiplicity import Family
 
 PAIRED_METRICS = ("brier", "nll", "accuracy", "auroc", "auroc_per_fold")
-LOWER_IS_BETTER = ("brier", "nll", "rps", "mae")
+PROPER_SCORES = ("brier", "nll", "rps")
+LOWER_IS_BETTER = (*PROPER_SCORES, "mae")
 FEW_GROUPS = 20
 # In cross-validation a patient is scored once and also trains the other folds. Both tests see only the first role;
 # if the second weighs no more, the standard error at most doubles. benchmarks/simulation.py shows that it can.
@@ -115,13 +116,27 @@ def _tested(
     question = FITTED_MODELS if imported or data.fold_count == 1 else PROCEDURE
     if not gap.tests:
         return Tested(pair, gap, "", question, [])
-    for test in (GROUP_JACKKNIFE, FOLD_JACKKNIFE):
-        if refits and data.fold_count > 1 and (spread := refits.spread(test, pair, metric)):
-            return Tested(pair, gap, test, question, [spread], allows_for_refits=True)
     if data.fold_count == 1 or share_their_fit(pair, of_one_fit):
-        return Tested(pair, gap, "DeLong" if metric == "auroc" else "paired t", question, gap.tests)
-    doubled = [Spread(REFIT_ALLOWANCE * test.error, test.freedom) for test in gap.tests]
-    return Tested(pair, gap, "doubled", question, doubled, allows_for_refits=True)
+        plain = Tested(pair, gap, "DeLong" if metric == "auroc" else "paired t", question, gap.tests)
+    else:
+        doubled = [Spread(REFIT_ALLOWANCE * test.error, test.freedom) for test in gap.tests]
+        plain = Tested(pair, gap, "doubled", question, doubled, allows_for_refits=True)
+    return _with_refits(plain, metric, refits) if refits and data.fold_count > 1 else plain
+
+
+def _with_refits(plain: Tested, metric: str, refits: Refits) -> Tested:
+    """benchmarks/simulation.py is the ground for these choices."""
+    if by_group := refits.spread(GROUP_JACKKNIFE, plain.pair, metric):
+        return replace(plain, test=GROUP_JACKKNIFE, spreads=[by_group], allows_for_refits=True)
+    by_fold = refits.spread(FOLD_JACKKNIFE, plain.pair, metric)
+    # Each of its replicates has one calibration, so two rules may rank and decide alike there and not in the study.
+    is_blind = metric not in PROPER_SCORES and plain.pair[0][0] == plain.pair[1][0]
+    if not by_fold or not by_fold.error or is_blind:
+        return plain
+    # A replicate rests on single fits, whose noise inflates it. The study averages that noise away.
+    if by_fold.half_width > max(spread.half_width for spread in plain.spreads):
+        return replace(plain, test=FOLD_JACKKNIFE)
+    return replace(plain, test=FOLD_JACKKNIFE, spreads=[by_fold], allows_for_refits=True)
 
 
 def _family(tested: Sequence[Tested]) -> Family:

@@ -66,3 +66,26 @@ def test_replicates_are_scored_as_the_study_is(table, outcome):
     expected = metrics_table(data, 5, 0, metrics).pivot(index="method", columns="metric", values="estimate")
     ours = replicate_scores(metrics, p, data.labels, data.folds[0], outcome)
     assert ours == pytest.approx(expected[list(metrics)].to_numpy())
+
+
+@pytest.mark.parametrize(
+    ("metric", "pair", "spread", "test", "is_the_jackknifes"),
+    [
+        ("brier", (M1, M0), 1e-3, "fold jackknife", True),
+        ("brier", (M1, M0), 0.5, "fold jackknife", False),
+        ("brier", (M1, M0), 0, "doubled", False),
+        ("auroc", (M1, M0), 1e-3, "doubled", False),
+        ("accuracy", (M1, M0), 1e-3, "doubled", False),
+        ("auroc", (("other", "m1"), M0), 1e-3, "fold jackknife", True),
+    ],
+)
+def test_the_fold_jackknife_is_capped_and_gives_way_where_it_is_blind(metric, pair, spread, test, is_the_jackknifes):
+    data = Predictions.of(predictions_table(30, 1, 5, 1))
+    data.probabilities[pair[0]] = data.probabilities[M1]
+    replicates = spread * np.array([[-1, 0, 0, 0, 1]])
+    values = {("fold jackknife", pair[0], metric): replicates, ("fold jackknife", M0, metric): 0 * replicates}
+    without, row = (
+        comparisons_table(data, [pair], metrics=[metric], refits=refits).iloc[0] for refits in (None, Refits(values))
+    )
+    expected = spread * np.sqrt(4 / 5 * 2) if is_the_jackknifes else without["standard_error"]
+    assert (row["test"], row["standard_error"]) == (test, pytest.approx(expected))
