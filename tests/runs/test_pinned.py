@@ -1,4 +1,4 @@
-"""Runs that commit e2a1a12 wrote keep their names, resume and predict as they did."""
+"""Runs that earlier releases wrote keep their names, resume and predict as they did."""
 
 import json
 import shutil
@@ -64,3 +64,14 @@ def test_a_stored_run_predicts_the_same(name):
 def test_every_file_that_it_wrote_counts_as_cvrunners_own(name):
     store = (output_store if name in ("audit", "compared", "predicted") else run_store)(PINNED / name)
     assert store.owned(store.names()) == store.names() != []
+
+
+def test_a_run_of_format_2_reports_and_predicts_the_same():
+    stored = PINNED.parent / "format-2"
+    cvrunner.predict(stored / "run", stored / "new.csv", "predicted.csv", quiet=True)
+    pd.testing.assert_frame_equal(read_table("predicted.csv"), read_table(stored / "predicted.csv"), atol=1e-4)
+    run = cvrunner.load_run(shutil.copytree(stored / "run", "run"))
+    assert len(run.patients) == len(read_table(stored / "run/report/patients.csv"))
+    for name, table in (("metrics", run.metrics), ("comparisons", run.comparisons)):
+        then = read_table(stored / f"run/report/{name}.csv")[["metric", "low", "high"]]
+        pd.testing.assert_frame_equal(table[then.columns], then, atol=1e-6)
