@@ -87,7 +87,7 @@ def calibration(results: Results, words: Lettering) -> Drawing:
     if binary:
         names = [f"{words.model(series, most=24)}\n{_line(results, series, questions[0].name)}" for series in shown]
         figure.legend(lines, names, loc="outside lower center")
-        return Drawing(figure, f"{caption} A slope below 1 shows probabilities that are too extreme.")
+        return Drawing(figure, f"{caption} Probabilities are too extreme at a slope below 1, and too timid above it.")
     sizes = [question.answers(data.labels).sum() for question in questions]
     for panel, title in zip(axes, words.class_titles([own.name for own in questions], sizes), strict=True):
         panel.set_title(title)
