@@ -30,7 +30,10 @@ QUESTIONS = {
     "fitted models": "how these fitted models differ on new patients, and not how they would differ if trained anew",
 }
 ADJUSTMENTS = {
-    "max-T": "Intervals and p-values were adjusted within each family of comparisons by the single-step max-T method.",
+    "max-T": (
+        "Intervals and p-values were adjusted within each family of comparisons by the single-step max-T method, and "
+        "by Bonferroni's for any test whose correlation with the others was unknown."
+    ),
     "Bonferroni": "Intervals and p-values were adjusted within each family of comparisons by Bonferroni's method.",
     "none": "",
 }

@@ -50,9 +50,11 @@ class BagFeed:
     def predict(self, network: GatedAttention, rows: np.ndarray) -> np.ndarray:
         """(rows, width) logits of whole bags. Each is scored alone, so none depends on another."""
         network.eval()
-        logits = []
-        for row, size in zip(rows.tolist(), self.bags.index.sizes[rows].tolist(), strict=True):
+        # Made once: a small tensor kept for each bag can keep the allocator from reusing the large blocks around it.
+        logits = torch.empty((len(rows), network.head.out_features), device=self.device)
+        for place, row in enumerate(rows.tolist()):
+            size = int(self.bags.index.sizes[row])
             blocks = (Stretch(row, start, min(self._at_once, size - start)) for start in range(0, size, self._at_once))
             attention, of_instances = network.of_whole_bag(self.instances([block]) for block in blocks)
-            logits.append(attention @ of_instances)
-        return torch.stack(logits).cpu().numpy()
+            logits[place] = attention @ of_instances
+        return logits.cpu().numpy()
