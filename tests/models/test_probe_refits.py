@@ -37,3 +37,12 @@ def test_a_weighting_that_lacks_classes_is_fitted_as_a_probe_would_be(classes):
     for rows, logits in zip(weights > 0, ours, strict=True):
         slopes, intercepts = fit_regression(scaled[:40][rows], labels[rows], None, 0.1, OUTCOMES[classes])
         assert logits == pytest.approx(scaled[40:] @ slopes + intercepts, abs=0.01)
+
+
+def test_batches_of_weightings_and_of_rows_change_no_logit(monkeypatch):
+    features, _, labels, weights = problem(120, 8, 4)
+    arguments = features[:120], labels, weights, features[120:], 1, OUTCOMES[4]
+    at_once = refit_probe(*arguments)
+    monkeypatch.setattr("cvrunner.models.learners.probe_refits.MOST_LOGITS", 1)
+    monkeypatch.setattr("cvrunner.models.learners.probe_refits.MOST_ROWS", 50)
+    assert refit_probe(*arguments) == pytest.approx(at_once, abs=0.01)

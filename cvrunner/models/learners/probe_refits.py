@@ -18,6 +18,8 @@ MOST_STEPS = 100
 NEW_HESSIAN_AT = (0, 3, 15, 40)
 # Of a matrix's trace, added to its diagonal so that rounding cannot make it indefinite
 JITTER = 1e-7
+# So many logits are fitted at once, and so many rows enter the Hessian at once, which bounds the memory.
+MOST_LOGITS, MOST_ROWS = 2_000_000, 8192
 
 
 def refit_probe(
@@ -36,7 +38,9 @@ def refit_probe(
         own = np.zeros((len(known), len(these), len(scored)), np.float32)
         if len(known) > 1:
             targets = labels == (known[1:] if len(known) == 2 else known)[:, None]
-            fitted = _times(_minimise(seen, targets, weights[these].astype(np.float32), 1 / c), scored.T)
+            batches = np.array_split(these, min(-(-targets.size * len(these) // MOST_LOGITS), len(these)))
+            theta = [_minimise(seen, targets, weights[batch].astype(np.float32), 1 / c) for batch in batches]
+            fitted = _times(np.concatenate(theta, axis=1), scored.T)
             own = fitted if len(known) > 2 else np.concatenate([-fitted, fitted]) / 2
         logits[np.ix_(known, these)] = own
     return np.moveaxis(np.diff(logits, axis=0) if outcome.is_binary else logits, 0, -1)
@@ -45,18 +49,24 @@ def refit_probe(
 def _designs(seen: np.ndarray, scored: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Standardised, with no more columns than there are seen rows, and a last one of ones."""
     centre = seen.mean(axis=0, dtype=np.float64).astype(np.float32)
-    seen, scored = (np.subtract(each, centre, dtype=np.float32) for each in (seen, scored))
+    designs = _with_ones(seen), _with_ones(scored)
+    seen, scored = (each[:, :-1] for each in designs)
+    seen -= centre
+    scored -= centre
     scale = np.sqrt(np.einsum("ij,ij->j", seen, seen) / len(seen))
     scale[scale == 0] = 1
     seen /= scale
     scored /= scale
-    if len(seen) < seen.shape[1]:
-        # The slopes lie in the span of the seen rows, and the penalty is the same in any orthonormal basis of it.
-        products = (seen @ seen.T).astype(np.float64)
-        root = cholesky(products + (JITTER * products.trace() + JITTER) * np.eye(len(seen)), lower=True)
-        seen, scored = root, solve_triangular(root, seen @ scored.T, lower=True).T
-    seen, scored = (np.hstack([each, np.ones((len(each), 1), bool)], dtype=np.float32) for each in (seen, scored))
-    return seen, scored
+    if len(seen) >= seen.shape[1]:
+        return designs
+    # The slopes lie in the span of the seen rows, and the penalty is the same in any orthonormal basis of it.
+    products = (seen @ seen.T).astype(np.float64)
+    root = cholesky(products + (JITTER * products.trace() + JITTER) * np.eye(len(seen)), lower=True)
+    return _with_ones(root), _with_ones(solve_triangular(root, seen @ scored.T, lower=True).T)
+
+
+def _with_ones(columns: np.ndarray) -> np.ndarray:
+    return np.hstack([columns, np.ones((len(columns), 1), bool)], dtype=np.float32)
 
 
 def _minimise(design: np.ndarray, targets: np.ndarray, weights: np.ndarray, ridge: float) -> np.ndarray:
@@ -91,8 +101,10 @@ def _minimise(design: np.ndarray, targets: np.ndarray, weights: np.ndarray, ridg
 
 
 def _factored_hessian(design: np.ndarray, curvatures: np.ndarray, penalty: np.ndarray) -> tuple[np.ndarray, bool]:
-    weighted = design * np.sqrt(curvatures)[:, None]
-    hessian = weighted.T @ weighted
+    hessian = np.zeros((len(penalty), len(penalty)), np.float32)
+    for rows in (slice(start, start + MOST_ROWS) for start in range(0, len(design), MOST_ROWS)):
+        weighted = design[rows] * np.sqrt(curvatures[rows])[:, None]
+        hessian += weighted.T @ weighted
     hessian[np.diag_indices_from(hessian)] += penalty + 10 * JITTER * (hessian.trace() + 1)
     return cho_factor(hessian.T, overwrite_a=True, check_finite=False)
 
