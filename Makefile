@@ -17,8 +17,9 @@ else
 	$(BIN)/cvrunner demo --out "$(or $(OUT),results/demo)"
 endif
 
+# In the order of the files, so that the slow ones in tests/cluster start early.
 test: install
-	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
 lint: install
 	$(BIN)/ruff check .

@@ -132,8 +132,10 @@ def test_a_stored_run_opens_whole_without_ray_or_torch(tmp_path, name):
     for table in (STORED / name).glob("report/*.csv"):
         then, now = read_table(table), read_table(run / "report" / table.name)
         if table.name == "comparisons.csv":
-            # These now allow for the size of the family, which can only widen them.
-            assert not ((now["low"] > then["low"] + 1e-9) | (now["high"] < then["high"] - 1e-9)).any()
+            # These now allow for the size of the family, which can only widen them within the metric's range.
+            most = np.where(then["metric"] == "nll", -np.log(1e-6), 1)
+            assert not (now["low"] > np.maximum(then["low"], -most) + 1e-9).any()
+            assert not (now["high"] < np.minimum(then["high"], most) - 1e-9).any()
             then = then.drop(columns=["low", "high", "detectable"])
         pd.testing.assert_frame_equal(now[then.columns], then)
     assert (run / "report/figures/examples.pdf").exists()
