@@ -2,12 +2,12 @@ import signal
 
 from tests.studies import start_python
 
-# With the signal masked, nothing wakes the main thread, as nothing does in a call into a Ray that has gone.
+# With this handler, nothing interrupts the main thread, as nothing does in a call into a Ray that has gone.
 DEAF = """
 import signal, time
 from cvrunner.cli.stopping import stopping_in_time
 with stopping_in_time(lambda: print("last words", flush=True), grace=0.1):
-    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+    signal.signal(signal.SIGTERM, lambda *_: None)
     print("waiting", flush=True)
     time.sleep(120)
 """
