@@ -18,3 +18,5 @@ def test_init_writes_a_config_whose_commented_keys_are_valid_too(tmp_path, alter
     path.write_text(re.sub(r"(?m)^# (?=[a-z_]+:|  -)", "", text))
     uncommented = load_config(path)
     assert (uncommented.outcome, len(uncommented.primary_comparisons), len(uncommented.arms)) == (outcome, 1, 3)
+    if outcome == "binary":
+        assert uncommented.positive == ["tumour"]
