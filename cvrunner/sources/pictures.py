@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib import import_module
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -31,8 +32,8 @@ class Pictures(Source):
     def picture(self, path: Path) -> Image.Image:
         with _reading(path) as file, _opened(file) as opened:
             is_plain_png = opened.format == "PNG" and opened.mode == "RGB" and "transparency" not in opened.info
-            if is_plain_png and not _may_be_turned(content := path.read_bytes()):
-                # The same pixels as Pillow's, sooner
+            # imagecodecs gives the same pixels as Pillow, sooner. It is large, so an offline machine may lack it.
+            if is_plain_png and find_spec("imagecodecs") and not _may_be_turned(content := path.read_bytes()):
                 return Image.fromarray(import_module("imagecodecs").spng_decode(content))
             picture = ImageOps.exif_transpose(opened)
             # Only that tag makes a TIFF's fourth channel alpha.
