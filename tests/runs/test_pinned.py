@@ -1,4 +1,7 @@
-"""Runs that earlier releases wrote keep their names, resume and predict as they did."""
+"""Runs that earlier releases wrote keep their names, resume and predict as they did.
+
+These tests use only the public API and the run folder's files, so that no change to the modules can weaken them.
+"""
 
 import json
 import shutil
@@ -8,19 +11,31 @@ import pandas as pd
 import pytest
 
 import cvrunner
-from cvrunner.runs.ownership import output_store, run_store
-from tests.studies import read_table
 
 PINNED = Path(__file__).parents[1] / "stored/e2a1a12"
 COMMANDS = {"frozen": cvrunner.cross_validate, "tuned": cvrunner.fixed_split, "searched": cvrunner.fixed_split}
+WORK = "fits", "searches", "folds", "refits"
 # Another kind of CPU rounds differently, and training carries that on.
 TOLERANCE = 2e-3
+
+FORMAT_2 = PINNED.parent / "1c1b4aa"
+# For each run of format 2: its command, and the config keys that `predict` needs to read `new.csv`.
+FORMAT_2_RUNS = {
+    "binary": (cvrunner.cross_validate, {}),
+    "multiclass": (cvrunner.cross_validate, {"label_column": "subtype"}),
+    "ordinal": (cvrunner.cross_validate, {"label_column": "grade"}),
+    "bags": (cvrunner.fixed_split, {"image_column": "slide"}),
+}
 
 
 @pytest.fixture(autouse=True)
 def beside_the_weights(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     shutil.copy(next(PINNED.glob("frozen/backbones/*")), "start.safetensors")
+
+
+def read_table(path):
+    return pd.read_csv(path, keep_default_na=False, na_values=[""])
 
 
 def repeat_command(name, out):
@@ -30,7 +45,7 @@ def repeat_command(name, out):
 
 
 def finished_work(run):
-    paths = (path for kind in ("fits", "searches", "folds") for path in Path(run).glob(f"{kind}/*/*"))
+    paths = (path for kind in WORK for path in Path(run).glob(f"{kind}/*/*"))
     return {path.relative_to(run): (path.stat().st_mtime_ns, path.read_bytes()) for path in paths}
 
 
@@ -60,12 +75,6 @@ def test_a_stored_run_predicts_the_same(name):
         pd.testing.assert_frame_equal(read_table(file), read_table(PINNED / "predicted" / file), atol=1e-4)
 
 
-@pytest.mark.parametrize("name", ["audit", "compared", "dry-run", "predicted", *COMMANDS])
-def test_every_file_that_it_wrote_counts_as_cvrunners_own(name):
-    store = (output_store if name in ("audit", "compared", "predicted") else run_store)(PINNED / name)
-    assert store.owned(store.names()) == store.names() != []
-
-
 def test_a_run_of_format_2_reports_and_predicts_the_same():
     stored = PINNED.parent / "format-2"
     cvrunner.predict(stored / "run", stored / "new.csv", "predicted.csv", quiet=True)
@@ -75,3 +84,79 @@ def test_a_run_of_format_2_reports_and_predicts_the_same():
     for name, table in (("metrics", run.metrics), ("comparisons", run.comparisons)):
         then = read_table(stored / f"run/report/{name}.csv")[["metric", "low", "high"]]
         pd.testing.assert_frame_equal(table[then.columns], then, atol=1e-6)
+
+
+@pytest.fixture(params=FORMAT_2_RUNS)
+def stored(request, tmp_path):
+    """Returns a stored run of format 2. Its inputs, and a copy of it under the same name, are in the working folder."""
+    shutil.copytree(FORMAT_2 / "inputs", tmp_path, dirs_exist_ok=True)
+    shutil.copytree(FORMAT_2 / request.param, request.param)
+    return FORMAT_2 / request.param
+
+
+def resume(name):
+    command, _ = FORMAT_2_RUNS[name]
+    return command(out=name, config=f"{name}.yaml", executor="inline", figures=False, quiet=True)
+
+
+def planned_folds(run):
+    return json.loads(Path(run, "run.json").read_text())["folds"]
+
+
+def assert_same_table(path, stored_path, atol):
+    """A later release may add columns, so only the stored ones are compared."""
+    then = read_table(stored_path)
+    pd.testing.assert_frame_equal(read_table(path)[then.columns], then, atol=atol, obj=str(path))
+
+
+@pytest.mark.parametrize("name", ["binary", "multiclass", "ordinal"])
+def test_the_stored_runs_of_format_2_hold_both_jackknives(name):
+    assert {"group jackknife", "fold jackknife"} <= set(read_table(FORMAT_2 / name / "report/comparisons.csv")["test"])
+
+
+def test_a_run_of_format_2_resumes_with_nothing_retrained(stored):
+    before = finished_work(stored.name)
+    shutil.rmtree(f"{stored.name}/report")
+    run = resume(stored.name)
+    assert finished_work(stored.name) == before
+    for table in stored.glob("report/*.csv"):
+        assert_same_table(run.path / "report" / table.name, table, atol=1e-6)
+
+
+def test_a_run_of_format_2_opens_without_its_inputs(stored, monkeypatch):
+    monkeypatch.chdir(stored.name)
+    run = cvrunner.load_run(".")
+    for name in ("patients", "metrics", "comparisons"):
+        getattr(run, name).to_csv(f"{name}.csv", index=False)
+        assert_same_table(f"{name}.csv", stored / f"report/{name}.csv", atol=1e-6)
+
+
+def test_a_run_of_format_2_predicts_the_same(stored):
+    _, reading = FORMAT_2_RUNS[stored.name]
+    cvrunner.predict(stored.name, "new.csv", f"{stored.name}.csv", quiet=True, **reading)
+    for ending in (".csv", "-images.csv", "-metrics.csv"):
+        assert_same_table(stored.name + ending, FORMAT_2 / "predicted" / (stored.name + ending), atol=1e-4)
+
+
+def test_an_unfinished_run_of_format_2_keeps_its_keys_and_seeds(stored):
+    """Each arm loses one fit and its search, and the run loses every fold and refit."""
+    run, first = Path(stored.name), planned_folds(stored)[0]
+    lost = {f"fits/{key}" for key in first["fits"][0].values()}
+    lost |= {f"searches/{key}" for key in first["searches"].values()}
+    for folder in (*lost, "folds", "report", *(["refits"] if (run / "refits").exists() else [])):
+        shutil.rmtree(run / folder)
+    kept = finished_work(run)
+
+    resume(stored.name)
+
+    after = finished_work(run)
+    assert after.keys() == finished_work(stored).keys()
+    assert {path: after[path] for path in kept} == kept
+    for path in (path for path in after if path.name in ("logits.parquet", "patients.parquet")):
+        pd.testing.assert_frame_equal(
+            pd.read_parquet(run / path), pd.read_parquet(stored / path), atol=TOLERANCE, obj=str(path)
+        )
+    # Rounding can move a patient across a threshold or past another, so only a smooth metric is compared.
+    now, then = (read_table(folder / "report/comparisons.csv").query("metric == 'brier'") for folder in (run, stored))
+    columns = ["backbone", "method", "test", "difference", "standard_error"]
+    pd.testing.assert_frame_equal(now[columns], then[columns], atol=TOLERANCE)
