@@ -10,7 +10,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 from cvrunner.cluster.node import SharedFile
-from cvrunner.cluster.ray_connection import LOOPBACK_ONLY, NO_REPORTS, connected, environment
+from cvrunner.cluster.ray_connection import LOOPBACK_ONLY, NO_USAGE_STATS, patch_environment, ray_session
 from cvrunner.cluster.resources import Request
 from cvrunner.cluster.tasks import Task
 from cvrunner.core.progress import Progress, TaskState
@@ -59,11 +59,11 @@ def stand_in(name, request, cost, epochs, seconds, after=()):
 
 
 def slot_use(gpus, folder):
-    with environment(NO_REPORTS | LOOPBACK_ONLY):
+    with patch_environment(NO_USAGE_STATS | LOOPBACK_ONLY):
         import ray
 
         ray.init("local", num_cpus=gpus + 1, num_gpus=gpus, include_dashboard=False, logging_level="ERROR")
-    from cvrunner.cluster.ray_executor import Limits, ray_executor
+    from cvrunner.cluster.ray_executor import ExecutorOptions, ray_executor
 
     costs, epochs = np.repeat(EPOCH_COSTS, 60), np.random.default_rng(0).integers(*EPOCHS, 120, endpoint=True)
     seconds = costs * SECONDS_A_PLAN * gpus / (costs @ epochs)
@@ -78,7 +78,7 @@ def slot_use(gpus, folder):
     fits = [stand_in(f"fit {n}", Request(1, 1), costs[n], epochs[n], seconds[n], ready) for n in range(120)]
     members = [[fit.name for fit in fits[4 * n :][:4] + fits[60 + 4 * n :][:4]] for n in range(15)]
     folds = [stand_in(f"fold {n}", Request(), 0.1, 1, 0.05, after) for n, after in enumerate(members)]
-    with ray_executor(folder, Limits(False, None, 0, 600), Progress(), lambda: None) as executor:
+    with ray_executor(folder, ExecutorOptions(False, None, 0, 600), Progress(), lambda: None) as executor:
         executor.run(warm + fits + folds)
     ray.shutdown()
     took = max(ENDS[fit.name] for fit in fits) - max(ENDS[name] for name in ready)
@@ -92,7 +92,7 @@ def slot_use(gpus, folder):
 
 def fixed_cost(architecture, folder):
     """All of a fit that is not an epoch or its last predictions, from submission to its weights on disk."""
-    from cvrunner.cluster.ray_executor import Limits, ray_executor
+    from cvrunner.cluster.ray_executor import ExecutorOptions, ray_executor
 
     fit, pixels, weights = small_fit(folder, architecture, 224, 8, best_precision(False), epochs=1)
     fit = replace(fit, scored=fit.stop.rows)
@@ -105,7 +105,7 @@ def fixed_cost(architecture, folder):
             results.append(event.history[0]["seconds"])
 
     costs, work = [], partial(train, FineTune(), fit, *files)
-    with ray_executor(folder, Limits(False, None, 0, 600), Progress(), lambda: None) as executor:
+    with ray_executor(folder, ExecutorOptions(False, None, 0, 600), Progress(), lambda: None) as executor:
         for _ in range(4):
             started = time.monotonic()
             executor.run([Task("fit", status := TaskState("", "fit"), Request(), lambda: work, receive)])
@@ -117,6 +117,6 @@ def fixed_cost(architecture, folder):
 with TemporaryDirectory() as temporary:
     for count in (8, 32):
         slot_use(count, Path(temporary))
-    with connected(None):
+    with ray_session(None):
         for name in ("resnet18", "resnet50", "swin_small_patch4_window7_224"):
             fixed_cost(name, Path(temporary))

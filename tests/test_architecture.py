@@ -19,7 +19,7 @@ def test_only_the_store_replaces_or_deletes_files():
             if (name in harmful and not of_a_table) or (name == "open" and {"w", "wb"} & set(modes)):
                 found.add(path.relative_to(package).as_posix())
     # The others write only into temporary folders of their own.
-    assert found == {"core/store.py", "cluster/ray_files.py", "cohort/synthetic.py"}
+    assert found == {"core/store.py", "cluster/file_server.py", "cohort/synthetic.py"}
 
 
 ROOT = Path(__file__).parents[1]

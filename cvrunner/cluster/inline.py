@@ -4,10 +4,9 @@ import traceback
 from collections.abc import Callable, Sequence
 from contextlib import closing
 
-from cvrunner.cluster.node import Node, perform
+from cvrunner.cluster.node import Node, run_work
 from cvrunner.cluster.resources import Resources, local_resources
-from cvrunner.cluster.task_queue import TaskQueue
-from cvrunner.cluster.tasks import Task
+from cvrunner.cluster.tasks import Task, TaskQueue
 from cvrunner.core.errors import TaskError
 from cvrunner.core.progress import Progress
 
@@ -27,7 +26,7 @@ class InlineExecutor:
 
     def _run_one(self, task: Task, queue: TaskQueue) -> None:
         node = Node("inline", ["0"] if task.request.gpus else [])
-        with closing(perform(task.work(), task.request, node)) as events:
+        with closing(run_work(task.work(), task.request, node)) as events:
             while True:
                 # Only the work's own errors fail the task. One in storing its result ends the run, as under Ray.
                 try:

@@ -15,10 +15,10 @@ from typing import Any
 from threadpoolctl import threadpool_limits
 
 from cvrunner.cluster.resources import Request
-from cvrunner.core.cards import card_fault
 from cvrunner.core.errors import TaskError
+from cvrunner.core.gpus import gpu_fault
 
-Place = dict[str, Any]  # where and when something was computed; it goes into fit.json
+ExecutionInfo = dict[str, Any]  # where and when something was computed; it goes into fit.json
 
 
 @dataclass(frozen=True)
@@ -30,39 +30,39 @@ class SharedFile:
 @dataclass
 class Node:
     name: str
-    cards: list[str]  # that this task was given
+    gpu_ids: list[str]  # that this task was given
     fetched: list[str] = field(default_factory=list)  # the files that it had to copy from the driver
 
     @property
-    def gpu(self) -> bool:
+    def has_gpu(self) -> bool:
         import torch
 
-        return bool(self.cards) and torch.cuda.is_available()
+        return bool(self.gpu_ids) and torch.cuda.is_available()
 
     def file(self, shared: SharedFile) -> Path:
         return shared.path
 
 
-def perform(
+def run_work(
     work: Callable[[Node], Iterator[Any]], request: Request, node: Node
-) -> Generator[tuple[Any, Place], None, None]:
+) -> Generator[tuple[Any, ExecutionInfo], None, None]:
     """Yields (event, where it happened), beginning with an event of None. It leaves the process as it found it."""
     import torch
 
-    if node.cards and (fault := card_fault()):
+    if node.gpu_ids and (fault := gpu_fault()):
         raise TaskError(f"On {socket.gethostname()}: {fault}")
     place = {
         "host": socket.gethostname(),
         "node": node.name,
         "pid": os.getpid(),
-        "gpus": node.cards,
-        "device": torch.cuda.get_device_name() if node.gpu else "cpu",
+        "gpus": node.gpu_ids,
+        "device": torch.cuda.get_device_name() if node.has_gpu else "cpu",
         "threads": request.cpus,
         "started": time.time(),
         "fetched": node.fetched,
     }
     yield None, place
-    threads, cards = torch.get_num_threads(), [torch.cuda.current_device()] if node.gpu else []
+    threads, cards = torch.get_num_threads(), [torch.cuda.current_device()] if node.has_gpu else []
     torch.set_num_threads(request.cpus)
     try:
         with threadpool_limits(request.cpus), torch.random.fork_rng(cards):
@@ -70,7 +70,7 @@ def perform(
                 yield event, place | {"ended": time.time()}
     finally:
         torch.set_num_threads(threads)
-        if node.gpu:
+        if node.has_gpu:
             release_memory()
 
 

@@ -21,7 +21,7 @@ NOWHERE = "http://127.0.0.1:9"
 LONGEST_TEMP_PATH = 24
 # Only checkpoints and results pass through the object store. Ray's default of 30 % would be taken from the fits.
 STORE_SHARE, MOST_STORE_BYTES = 0.1, 2e9
-NO_REPORTS = {
+NO_USAGE_STATS = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_USAGE_STATS_REPORT_URL": f"{NOWHERE}/",
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # would upload the working directory
@@ -58,7 +58,7 @@ def caller_has_ray() -> bool:
 
 
 @contextmanager
-def environment(values: dict[str, str]) -> Iterator[None]:
+def patch_environment(values: dict[str, str]) -> Iterator[None]:
     before = {name: os.environ[name] for name in values if name in os.environ}
     os.environ.update(values)
     try:
@@ -81,10 +81,10 @@ def _own_sigterm() -> Iterator[None]:
 
 
 @contextmanager
-def connected(address: str | None) -> Iterator[None]:
+def ray_session(address: str | None) -> Iterator[None]:
     """A Ray that the caller started is used as it is, and left running."""
     global _private
-    with environment(NO_REPORTS | ({} if address else LOOPBACK_ONLY | HUGE_PAGES)), _own_sigterm():
+    with patch_environment(NO_USAGE_STATS | ({} if address else LOOPBACK_ONLY | HUGE_PAGES)), _own_sigterm():
         import ray  # reads the environment as it is imported
 
         ours = not ray.is_initialized()
@@ -118,7 +118,7 @@ def _start() -> None:
 
     keep_to_loopback()
     resources = local_resources()
-    with environment(short_temp_folder(sys.platform, tempfile.gettempdir())):
+    with patch_environment(short_temp_folder(sys.platform, tempfile.gettempdir())):
         ray.init(
             address="local",
             num_cpus=int(resources["CPU"]),

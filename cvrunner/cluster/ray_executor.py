@@ -13,14 +13,12 @@ from typing import Any
 import ray
 from ray.exceptions import OutOfMemoryError, RayError, RayTaskError
 
-from cvrunner.cluster.crowding import Crowding
-from cvrunner.cluster.ray_cards import Cards
-from cvrunner.cluster.ray_files import Courier, clear_node_cache
+from cvrunner.cluster.file_server import FileServer, clear_node_cache
+from cvrunner.cluster.ray_gpu_pool import Cards
 from cvrunner.cluster.ray_worker import NO_CARDS, Driver, on_node, packed, perform_on_worker
-from cvrunner.cluster.resources import Request, Resources, describe_nodes
-from cvrunner.cluster.task_queue import TaskQueue
-from cvrunner.cluster.tasks import Task
-from cvrunner.core.errors import CardFull, RunError, TaskError
+from cvrunner.cluster.resources import OomBackoff, Request, Resources, describe_nodes
+from cvrunner.cluster.tasks import Task, TaskQueue
+from cvrunner.core.errors import GpuOutOfMemory, RunError, TaskError
 from cvrunner.core.fingerprint import fingerprint
 from cvrunner.core.phrases import counted, duration
 from cvrunner.core.progress import Progress
@@ -38,7 +36,7 @@ _clear_node_cache = ray.remote(num_cpus=0, max_retries=0)(clear_node_cache)
 
 
 @dataclass(frozen=True)
-class Limits:
+class ExecutorOptions:
     attached: bool  # to a cluster that may grow
     concurrent_fits: int | None
     retries: int
@@ -55,7 +53,9 @@ class Flight:
 
 
 @contextmanager
-def ray_executor(inputs: Path, limits: Limits, progress: Progress, tick: Callable[[], None]) -> Iterator["RayExecutor"]:
+def ray_executor(
+    inputs: Path, limits: ExecutorOptions, progress: Progress, tick: Callable[[], None]
+) -> Iterator["RayExecutor"]:
     """`inputs` is the folder of the driver's files that tasks may ask for."""
     executor = RayExecutor(inputs, limits, progress, tick)
     try:
@@ -73,17 +73,19 @@ def _close(executor: "RayExecutor") -> None:
 
 
 class RayExecutor:
-    def __init__(self, inputs: Path, limits: Limits, progress: Progress, tick: Callable[[], None]) -> None:
+    def __init__(self, inputs: Path, limits: ExecutorOptions, progress: Progress, tick: Callable[[], None]) -> None:
         self._limits, self._progress, self._tick = limits, progress, tick
         here = ray.get_runtime_context().get_node_id()
-        courier: Any = None
+        file_server: Any = None
         if limits.attached or len(self.nodes()) > 1:
-            courier = ray.remote(Courier).options(num_cpus=0, max_restarts=-1, max_task_retries=3, **on_node(here))
-            courier = courier.remote(inputs)
-        self._driver = Driver(here, fingerprint(str(inputs)), courier)
+            file_server = ray.remote(FileServer).options(
+                num_cpus=0, max_restarts=-1, max_task_retries=3, **on_node(here)
+            )
+            file_server = file_server.remote(inputs)
+        self._driver = Driver(here, fingerprint(str(inputs)), file_server)
         self._queue = TaskQueue([], progress.changed)
         self._flying: dict[Any, Flight] = {}
-        self._cards, self._crowding = Cards(), Crowding()
+        self._cards, self._crowding = Cards(), OomBackoff()
         self._false_starts: Counter[str] = Counter()
         self._visited: set[str] = set()
 
@@ -137,7 +139,7 @@ class RayExecutor:
         self._cards.provide(without_worker, {requests[task.request] for task in self._queue.waiting})
 
     def _start(self, task: Task, request: Request, nodes: list[Resources]) -> Any:
-        arguments = packed(task.work(), task.carries), request, self._driver
+        arguments = packed(task.work(), task.pickle_by_value), request, self._driver
         if request.gpus:
             return self._cards.submit(request, task.name, *arguments)
         options = NO_CARDS if self._limits.attached or any(node.get("GPU") for node in nodes) else {}
@@ -174,13 +176,13 @@ class RayExecutor:
 
     def _makes_room(self, flight: Flight, cause: BaseException) -> bool:
         """Whether the task ran out of memory beside others, of which there will now be fewer."""
-        if isinstance(cause, CardFull):
-            return self._crowding.ease_card(flight.request)
+        if isinstance(cause, GpuOutOfMemory):
+            return self._crowding.back_off_gpu(flight.request)
         if not isinstance(cause, OutOfMemoryError) or not flight.node:
             return False
         node: Resources = next((each["Resources"] for each in ray.nodes() if each["NodeID"] == flight.node), {})
         others = sum(other.node == flight.node for other in self._flying.values())
-        return self._crowding.ease_node(flight.request, node, 1 + others)
+        return self._crowding.back_off_node(flight.request, node, 1 + others)
 
     def _handle(self, flight: Flight, error: RayError) -> None:
         task, cause = flight.task, error.cause if isinstance(error, RayTaskError) else error
@@ -215,5 +217,5 @@ class RayExecutor:
         others = (self._visited & alive) - {self._driver.node}
         if clearing := [_clear_node_cache.options(**on_node(node)).remote(node, self._driver.run) for node in others]:
             ray.wait(clearing, num_returns=len(clearing), timeout=CLEAN_UP_SECONDS if self._flying else 60)
-        if self._driver.courier:
-            ray.kill(self._driver.courier)
+        if self._driver.file_server:
+            ray.kill(self._driver.file_server)

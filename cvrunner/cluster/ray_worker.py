@@ -12,8 +12,8 @@ import ray
 from ray import cloudpickle
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from cvrunner.cluster.node import Node, Place, perform
-from cvrunner.cluster.ray_files import RemoteNode, node_cache
+from cvrunner.cluster.file_server import RemoteNode, node_cache
+from cvrunner.cluster.node import ExecutionInfo, Node, run_work
 from cvrunner.cluster.resources import Request
 from cvrunner.cluster.tasks import Work
 
@@ -31,7 +31,7 @@ def on_node(node: str) -> dict[str, Any]:
 class Driver:
     node: str
     run: str
-    courier: Any
+    file_server: Any
 
 
 _has_worked = False
@@ -62,14 +62,14 @@ def _unpacked(work: bytes) -> Work:
         gc.enable()
 
 
-def perform_on_worker(work: bytes, request: Request, driver: Driver) -> Iterator[tuple[Any, Place]]:
+def perform_on_worker(work: bytes, request: Request, driver: Driver) -> Iterator[tuple[Any, ExecutionInfo]]:
     context = ray.get_runtime_context()
     here, gpus = context.get_node_id(), context.get_accelerator_ids()["GPU"]
 
     def read(path: Path, offset: int) -> bytes:
-        return ray.get(driver.courier.read.remote(path, offset))
+        return ray.get(driver.file_server.read.remote(path, offset))
 
     node = Node(here, gpus)
     if here != driver.node:
         node = RemoteNode(here, gpus, cache=node_cache(here, driver.run), read=read)
-    yield from perform(_unpacked(work), request, node)
+    yield from run_work(_unpacked(work), request, node)

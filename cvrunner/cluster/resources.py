@@ -3,7 +3,7 @@
 import math
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from cvrunner.core.phrases import counted
 
@@ -20,7 +20,7 @@ class Request:
     memory: int = 0  # bytes; asked for only where it is what limits a node
 
     @property
-    def a_card(self) -> int:
+    def tasks_per_gpu(self) -> int:
         """How many such tasks share one card."""
         return int(1 / self.gpus + 1e-9)
 
@@ -28,7 +28,7 @@ class Request:
         """How many such tasks the nodes hold at once."""
 
         def on(node: Resources) -> int:
-            by_gpu = int(node.get("GPU", 0)) * self.a_card if self.gpus else math.inf
+            by_gpu = int(node.get("GPU", 0)) * self.tasks_per_gpu if self.gpus else math.inf
             by_memory = node.get("memory", math.inf) // self.memory if self.memory else math.inf
             return int(min(node.get("CPU", 0) // self.cpus, by_gpu, by_memory))
 
@@ -39,7 +39,7 @@ class Request:
         return " and ".join(filter(None, [counted(self.cpus, "CPU"), gpus, memory]))
 
 
-def card_share(fits: int) -> float:
+def gpu_fraction(fits: int) -> float:
     """Rounded down to Ray's resolution, so that the shares never sum to more than a card."""
     return 10_000 // fits / 10_000
 
@@ -67,3 +67,26 @@ def local_resources() -> dict[str, float]:
 
     cpus = joblib.cpu_count()
     return {"CPU": min(cpus, int(os.environ.get("SLURM_CPUS_ON_NODE", cpus))), "GPU": torch.cuda.device_count()}
+
+
+class OomBackoff:
+    def __init__(self) -> None:
+        self._eased: dict[Request, Request] = {}
+
+    def request(self, asked: Request) -> Request:
+        """What a task that asks for this is to get."""
+        while asked in self._eased:
+            asked = self._eased[asked]
+        return asked
+
+    def back_off_node(self, held: Request, node: Resources, tasks: int) -> bool:
+        """`tasks` ran on the node when one of them, with `held`, was killed. Whether fewer will run from now on."""
+        fewer = min(tasks, held.slots([node])) - 1
+        if held not in self._eased and fewer > 0 and node.get("memory"):
+            self._eased[held] = replace(held, memory=int(node["memory"] / (fewer + 0.5)))
+        return held in self._eased
+
+    def back_off_gpu(self, held: Request) -> bool:
+        if held not in self._eased and 0 < held.gpus <= 0.5:
+            self._eased[held] = replace(held, gpus=gpu_fraction(held.tasks_per_gpu - 1))
+        return held in self._eased

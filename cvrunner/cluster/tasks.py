@@ -4,9 +4,10 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from cvrunner.cluster.node import Node, Place
+from cvrunner.cluster.node import ExecutionInfo, Node
 from cvrunner.cluster.resources import Request, Resources
-from cvrunner.core.progress import TaskState
+from cvrunner.core.errors import TaskError
+from cvrunner.core.progress import Stage, TaskState
 
 Work = Callable[[Node], Iterator[Any]]
 
@@ -19,11 +20,11 @@ class Task:
     status: TaskState
     request: Request
     work: Callable[[], Work]  # called at each attempt, so that a retry starts from the newest checkpoint
-    receive: Callable[[Any, Place], None]  # each thing that the work yields, and from where
+    receive: Callable[[Any, ExecutionInfo], None]  # each thing that the work yields, and from where
     after: frozenset[str] = frozenset()  # the names of other tasks
     needs_node: Callable[[], bool] = lambda: True  # asked once, when the tasks before it have ended
-    instead: Callable[[], None] = lambda: None  # what to do if it needs none; may raise TaskError
-    carries: frozenset[str] = frozenset()  # modules that a node may lack, whose code travels with the work
+    run_on_driver: Callable[[], None] = lambda: None  # what to do if it needs none; may raise TaskError
+    pickle_by_value: frozenset[str] = frozenset()  # modules that a node may lack, whose code travels with the work
 
     @classmethod
     def on_driver(cls, name: str, status: TaskState, action: Callable[[], None], after: frozenset[str]) -> "Task":
@@ -36,3 +37,59 @@ class Executor(Protocol):
 
     def nodes(self) -> list[Resources]:
         """What there is to run on, at this moment."""
+
+
+class TaskQueue:
+    """Longest first, and each after the tasks that it names. `changed` hears of every new state."""
+
+    def __init__(self, tasks: Sequence[Task], changed: Callable[[TaskState], None]) -> None:
+        self.waiting = sorted(tasks, key=lambda task: -task.status.cost)
+        self._blocked, self._changed = set(tasks), changed
+        self._statuses = {task.name: task.status for task in tasks}
+
+    def ready(self) -> list[Task]:
+        """The waiting tasks whose turn has come, after ending those that need no node."""
+        while self._unblock():
+            pass
+        return [task for task in self.waiting if task not in self._blocked]
+
+    def take(self, task: Task) -> None:
+        self.waiting.remove(task)
+
+    def put_back(self, task: Task) -> None:
+        self.waiting.insert(0, task)
+        self.mark(task, "waiting")
+
+    def mark(self, task: Task, state: Stage) -> None:
+        task.status.state = state
+        self._changed(task.status)
+
+    def fail(self, task: Task, error: BaseException) -> None:
+        task.status.error = str(error) if isinstance(error, TaskError) else f"{type(error).__name__}: {error}"
+        self.mark(task, "failed")
+
+    def _unblock(self) -> int:
+        """Goes through the blocked tasks once, and returns how many of them it ended."""
+        before = len(self.waiting)
+        for task in [task for task in self.waiting if task in self._blocked]:
+            earlier = (self._statuses[name] for name in task.after)
+            blocker = next((each for each in earlier if not each.lets_others_follow), None)
+            if blocker and blocker.state in ("waiting", "running"):
+                continue
+            self._blocked.remove(task)
+            if blocker:
+                self.take(task)
+                self.mark(task, "skipped")
+            elif not task.needs_node():
+                self.take(task)
+                self._end_on_driver(task)
+        return before - len(self.waiting)
+
+    def _end_on_driver(self, task: Task) -> None:
+        try:
+            task.run_on_driver()
+        except TaskError as error:
+            self.fail(task, error)
+        else:
+            task.status.cost = 0
+            self.mark(task, "done")

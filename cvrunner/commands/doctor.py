@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from importlib.util import find_spec
 from pathlib import Path
 
-from cvrunner.cluster.node import Node, perform
-from cvrunner.cluster.node_facts import node_facts
-from cvrunner.cluster.ray_connection import cluster_address, connected
+from cvrunner.cluster.node import Node, run_work
+from cvrunner.cluster.node_info import node_info
+from cvrunner.cluster.ray_connection import cluster_address, ray_session
 from cvrunner.cluster.resources import Request, local_resources
 from cvrunner.core.errors import InputError
 from cvrunner.engine.diagnosis import Check, node_checks, run_folder_checks
@@ -31,23 +31,23 @@ def doctor(config: Config) -> dict[str, list[Check]]:
 
 
 def _nodes(address: str | None) -> Iterator[tuple[str, list[Check]]]:
-    with connected(cluster_address(address)):
-        from cvrunner.cluster.ray_survey import survey  # only now is Ray's environment set
+    with ray_session(cluster_address(address)):
+        from cvrunner.cluster.ray_inspection import inspect_nodes  # only now is Ray's patch_environment set
 
-        nodes = survey(try_training, SURVEY_SECONDS)
-    here = node_facts().versions
+        nodes = inspect_nodes(try_training, SURVEY_SECONDS)
+    here = node_info().versions
     for number, node in enumerate(sorted(nodes, key=lambda each: (not each.is_driver, each.address)), 1):
-        name = f"{number}. {getattr(node.facts, 'host', node.address)}"
-        yield name, list(node_checks(node.facts, node.answers, node.resources, here))
-    if not any(node.answers for node in nodes):
+        name = f"{number}. {getattr(node.info, 'host', node.address)}"
+        yield name, list(node_checks(node.info, node.results, node.resources, here))
+    if not any(node.results for node in nodes):
         yield "cluster", [NO_WORKER]
 
 
 def _this_machine() -> Iterator[tuple[str, list[Check]]]:
     """With the one card that an inline study would use."""
-    facts, resources = node_facts(), local_resources()
+    facts, resources = node_info(), local_resources()
     try:
-        *_, (answer, _) = perform(try_training, Request(), Node("inline", ["0"] if resources["GPU"] else []))
+        *_, (answer, _) = run_work(try_training, Request(), Node("inline", ["0"] if resources["GPU"] else []))
     except Exception as error:  # any of them is a finding
         answer = error
     yield facts.host, list(node_checks(facts, [answer], resources, facts.versions))

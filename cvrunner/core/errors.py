@@ -22,5 +22,5 @@ class TaskError(RuntimeError):
     """A task that would fail in the same way if it were tried again. The message says what to change."""
 
 
-class CardFull(TaskError):
-    """A task ran out of its card's memory. With fewer beside it, it may not."""
+class GpuOutOfMemory(TaskError):
+    """A task ran out of GPU memory. It may succeed if fewer tasks share the GPU."""

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from functools import partial
 
-from cvrunner.cluster.resources import card_share
+from cvrunner.cluster.resources import gpu_fraction
 from cvrunner.core.phrases import counted
 from cvrunner.core.progress import Progress
 from cvrunner.engine.machines import Machines
@@ -46,9 +46,9 @@ def admit(footprint: Footprint, pack: bool, machines: Machines, progress: Progre
     """Narrows what each fit asks for. The threads stay, because they decide a fit's rounding."""
     request = machines.request()
     if footprint.card_size:
-        sharing = min(fits_a_card(footprint), MOST_FITS_A_CARD if pack else request.a_card)
-        if pack or sharing < request.a_card:
-            request = replace(request, gpus=card_share(sharing))
+        sharing = min(fits_a_card(footprint), MOST_FITS_A_CARD if pack else request.tasks_per_gpu)
+        if pack or sharing < request.tasks_per_gpu:
+            request = replace(request, gpus=gpu_fraction(sharing))
             progress.say(f"Each card holds {counted(sharing, 'fit')} of {footprint.card_memory / 1e9:.1f} GB.")
     nodes = [node for node in machines.nodes() if request.slots([node]) and node.get("memory")]
     most = max((node["memory"] for node in nodes), default=footprint.memory)

@@ -6,7 +6,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, Literal
 
-from cvrunner.cluster.node_facts import PACKAGES, NodeFacts, free_bytes_if_writable, nearest_existing
+from cvrunner.cluster.node_info import PACKAGES, NodeInfo, free_bytes_if_writable, nearest_existing
 from cvrunner.cluster.resources import Resources
 from cvrunner.core.errors import TaskError
 from cvrunner.core.locks import hold, is_held, is_leased
@@ -80,18 +80,16 @@ def _versions(there: Mapping[str, str], here: Mapping[str, str]) -> Check:
     return Check("versions", result, "fault" if breaks else "warning", PINNED)
 
 
-def _cards(facts: NodeFacts, offered: int) -> Iterator[Check]:
+def _cards(facts: NodeInfo, offered: int) -> Iterator[Check]:
     if facts.driver_error:
         yield Check("driver", facts.driver_error, "warning", "Reinstall the NVIDIA driver, or reboot.")
-    elif facts.cards and not offered:
+    elif facts.gpus and not offered:
         advice = (
             "If fits should use it: install a CUDA wheel of torch, and check CUDA_VISIBLE_DEVICES and Ray's --num-gpus."
         )
-        yield Check(
-            "driver", f"{facts.cards[0].driver}, but the {facts.cards[0].name} is not offered", "warning", advice
-        )
-    elif facts.cards:
-        yield Check("driver", f"{facts.cards[0].driver}, with {counted(len(facts.cards), 'card')}")
+        yield Check("driver", f"{facts.gpus[0].driver}, but the {facts.gpus[0].name} is not offered", "warning", advice)
+    elif facts.gpus:
+        yield Check("driver", f"{facts.gpus[0].driver}, with {counted(len(facts.gpus), 'card')}")
 
 
 def _step(answer: Any, on_card: bool) -> Check:

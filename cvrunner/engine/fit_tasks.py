@@ -3,7 +3,7 @@
 from dataclasses import replace
 from functools import partial
 
-from cvrunner.cluster.node import Place
+from cvrunner.cluster.node import ExecutionInfo
 from cvrunner.cluster.tasks import Task, Work
 from cvrunner.core.progress import TaskState
 from cvrunner.engine.attempts import Attempts
@@ -19,7 +19,7 @@ def fit_task(fit: PlannedFit, attempts: Attempts, reserve: Reserve, after: froze
     backlog, plan = attempts.backlog, attempts.backlog.plan
     status = TaskState(fit.title, "fit", _cost(fit, plan), epochs=fit.arm.epochs)
 
-    def receive(event: EpochEnd | FitResult, place: Place) -> None:
+    def receive(event: EpochEnd | FitResult, place: ExecutionInfo) -> None:
         if isinstance(event, EpochEnd):
             status.epoch = event.epoch
             attempts.on_epoch(fit.key, event.history)

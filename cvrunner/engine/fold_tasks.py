@@ -7,7 +7,7 @@ import pandas as pd
 
 from cvrunner.aggregation.fold_logits import FoldLogits
 from cvrunner.aggregation.fold_result import FoldResult
-from cvrunner.cluster.node import Place
+from cvrunner.cluster.node import ExecutionInfo
 from cvrunner.cluster.resources import Request
 from cvrunner.cluster.tasks import Task, Work
 from cvrunner.core.progress import TaskState
@@ -47,7 +47,7 @@ def fold_task(fold: PlannedFold, backlog: Backlog, reserve: Reserve) -> Task:
     def attempt() -> Work:
         return partial(aggregate, fold_logits(fold, backlog))
 
-    def receive(result: FoldResult, _: Place) -> None:
+    def receive(result: FoldResult, _: ExecutionInfo) -> None:
         fitted_on = backlog.logits_fingerprint(fold)
         reserve.save(partial(backlog.folder.save_fold, fold.name, result, plan.units, fitted_on))
 
@@ -59,5 +59,5 @@ def fold_task(fold: PlannedFold, backlog: Backlog, reserve: Reserve) -> Task:
         attempt,
         receive,
         fold.fit_keys & backlog.fit_keys,
-        carries=plan.study.users_modules,
+        pickle_by_value=plan.study.users_modules,
     )

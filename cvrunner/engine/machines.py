@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from cvrunner.cluster.inline import InlineExecutor
-from cvrunner.cluster.ray_connection import caller_has_ray, cluster_address, connected
-from cvrunner.cluster.resources import Request, Resources, card_share, describe_nodes, fit_request, local_resources
+from cvrunner.cluster.ray_connection import caller_has_ray, cluster_address, ray_session
+from cvrunner.cluster.resources import Request, Resources, describe_nodes, fit_request, gpu_fraction, local_resources
 from cvrunner.cluster.tasks import Executor, Task, Work
 from cvrunner.core.errors import InputError, RunError
 from cvrunner.core.progress import Progress, TaskState
@@ -47,10 +47,15 @@ def open_executor(config: Config, inputs: Path, progress: Progress, tick: Callab
         progress.say("Using the Ray that this program started.")
     else:
         progress.say(f"Joining the Ray cluster at {address}." if address else "Starting Ray on this machine.")
-    with connected(address):
-        from cvrunner.cluster.ray_executor import Limits, ray_executor  # only now is Ray's environment set
+    with ray_session(address):
+        from cvrunner.cluster.ray_executor import (  # only now is Ray's patch_environment set
+            ExecutorOptions,
+            ray_executor,
+        )
 
-        limits = Limits(borrowed or bool(address), config.max_concurrent_fits, config.retries, 60 * config.wait_minutes)
+        limits = ExecutorOptions(
+            borrowed or bool(address), config.max_concurrent_fits, config.retries, 60 * config.wait_minutes
+        )
         with ray_executor(inputs, limits, progress, tick) as executor:
             yield executor
 
@@ -95,7 +100,7 @@ class Machines(ExitStack):
     def small_request(self) -> Request:
         """Of a fit on bags. Unless the user says otherwise, it takes one thread and shares its card."""
         config, gpus = self._config, self.request().gpus
-        shared = card_share(SMALL_FITS_A_CARD) if gpus else 0
+        shared = gpu_fraction(SMALL_FITS_A_CARD) if gpus else 0
         return Request(config.cpus_per_fit or 1, shared if config.gpus_per_fit is None else config.gpus_per_fit)
 
     def ask_for(self, request: Request) -> None:

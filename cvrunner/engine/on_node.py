@@ -62,8 +62,8 @@ def inspect_hardware(node: Node) -> Iterator[dict[str, object]]:
     from cvrunner.models.device import best_precision, cpu_abilities
 
     yield {
-        "precision": best_precision(node.gpu),
-        "gpu": torch.cuda.get_device_name() if node.gpu else None,
+        "precision": best_precision(node.has_gpu),
+        "gpu": torch.cuda.get_device_name() if node.has_gpu else None,
         "cpu": cpu_abilities().get("cpu_name", platform.machine()),
         "cores": os.cpu_count(),
     }
@@ -72,19 +72,19 @@ def inspect_hardware(node: Node) -> Iterator[dict[str, object]]:
 def measure_steps(job: FitJob, trains: bool, node: Node) -> Iterator["Timing"]:
     from cvrunner.models.timing import time_steps
 
-    yield time_steps(job, trains, node.gpu)
+    yield time_steps(job, trains, node.has_gpu)
 
 
 def measure_bag_steps(job: FitJob, instances: float, node: Node) -> Iterator["Timing"]:
     from cvrunner.models.timing import time_bags
 
-    yield time_bags(job, instances, node.gpu)
+    yield time_bags(job, instances, node.has_gpu)
 
 
 def measure_memory(job: FitJob, node: Node) -> Iterator["Footprint"]:
     from cvrunner.models.footprint import measure_footprint
 
-    yield measure_footprint(job, node.gpu)
+    yield measure_footprint(job, node.has_gpu)
 
 
 def try_training(node: Node) -> Iterator[dict[str, object]]:
@@ -92,14 +92,14 @@ def try_training(node: Node) -> Iterator[dict[str, object]]:
     from cvrunner.models.noise import trial_loss
 
     (hardware,) = inspect_hardware(node)
-    device = f"{hardware['gpu']} (card {', '.join(node.cards)})" if node.gpu else hardware["cpu"]
-    yield hardware | {"device": device, "loss": trial_loss(str(hardware["precision"]), node.gpu)}
+    device = f"{hardware['gpu']} (card {', '.join(node.gpu_ids)})" if node.has_gpu else hardware["cpu"]
+    yield hardware | {"device": device, "loss": trial_loss(str(hardware["precision"]), node.has_gpu)}
 
 
 def train(
     learner: "Learner", job: FitJob, items: SharedItems, start: SharedFile | None, node: Node
 ) -> Iterator[EpochEnd | FitResult]:
-    yield from learner.fit(job, items.open(node), node.file(start).read_bytes() if start else None, node.gpu)
+    yield from learner.fit(job, items.open(node), node.file(start).read_bytes() if start else None, node.has_gpu)
 
 
 def predict_again(
@@ -109,7 +109,7 @@ def predict_again(
     assert earlier.weights and job.scored is not None
     opened, trained = items.open(node), Trained(job.backbone, job.precision, job.outcome, earlier.weights)
     logits = np.full((len(opened), job.outcome.width), np.nan, np.float32)
-    logits[job.scored] = learner.predict(trained, opened, job.scored, node.gpu)
+    logits[job.scored] = learner.predict(trained, opened, job.scored, node.has_gpu)
     yield replace(earlier, logits=logits)
 
 
@@ -118,7 +118,7 @@ def embed_rows(
 ) -> Iterator[np.ndarray]:
     from cvrunner.models.embedding import embed
 
-    yield embed(backbone, precision, rows, pixels.open(node), node.file(weights).read_bytes(), node.gpu)
+    yield embed(backbone, precision, rows, pixels.open(node), node.file(weights).read_bytes(), node.has_gpu)
 
 
 def aggregate(fold: FoldLogits, node: Node) -> Iterator[FoldResult]:

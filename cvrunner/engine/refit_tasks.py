@@ -8,7 +8,7 @@ from itertools import groupby
 import pandas as pd
 
 from cvrunner.aggregation.replicates import cheap_rules
-from cvrunner.cluster.node import Place
+from cvrunner.cluster.node import ExecutionInfo
 from cvrunner.cluster.resources import Request
 from cvrunner.cluster.tasks import Task, Work
 from cvrunner.core.progress import TaskState
@@ -85,7 +85,7 @@ def refit_task(
         job = RefitJob(pending.repeat, folds, strengths, plan.config.seed, paired_metrics(plan.outcome))
         return partial(refit, job, {name: features[name]() for name in pending.probes})
 
-    def receive(table: pd.DataFrame, _: Place) -> None:
+    def receive(table: pd.DataFrame, _: ExecutionInfo) -> None:
         reserve.save(partial(save_replicates, backlog.folder, pending.repeat, pending.fold_names, table))
 
     fits = {member[name] for fold in pending.folds for member in fold.fits for name in pending.probes}

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from cvrunner.aggregation.evidence import Bags
-from cvrunner.cluster.node import Place
+from cvrunner.cluster.node import ExecutionInfo
 from cvrunner.cluster.tasks import Task
 from cvrunner.core.errors import TaskError
 from cvrunner.core.progress import TaskState
@@ -57,13 +57,13 @@ class Searching:
             partial(self._receive, trial, rung),
             after,
             needs_node=lambda: trial in self._survivors(rung) and self._score(trial, rung) is None,
-            instead=partial(self._drop_checkpoint_if_stopped, trial, rung),
+            run_on_driver=partial(self._drop_checkpoint_if_stopped, trial, rung),
         )
 
     def _name(self, trial: int) -> str:
         return f"{self._key}-{trial}"
 
-    def _receive(self, trial: int, rung: int, event: EpochEnd | FitResult, _: Place) -> None:
+    def _receive(self, trial: int, rung: int, event: EpochEnd | FitResult, _: ExecutionInfo) -> None:
         if isinstance(event, EpochEnd):
             self._attempts.keep_checkpoint(self._name(trial), event)
             return

@@ -9,7 +9,7 @@ from functools import partial
 
 import numpy as np
 
-from cvrunner.cluster.node import Node, Place, SharedFile
+from cvrunner.cluster.node import ExecutionInfo, Node, SharedFile
 from cvrunner.cluster.resources import Request, Resources
 from cvrunner.cluster.tasks import Task
 from cvrunner.core.errors import InputError, TaskError
@@ -63,7 +63,7 @@ def embed_slide(job: SlideJob, node: Node) -> Iterator[TissueFound | np.ndarray]
             weights = node.file(job.weights).read_bytes()
             with closing(tile_chunks(slide, tiles, job.backbone.image_size, job.threads)) as chunks:
                 parts = ((np.arange(len(chunk)), chunk) for chunk in chunks)
-                yield from embed_each(job.backbone, job.settings.precision, parts, weights, node.gpu)
+                yield from embed_each(job.backbone, job.settings.precision, parts, weights, node.has_gpu)
     except InputError as error:
         raise TaskError(str(error)) from None
 
@@ -91,7 +91,7 @@ class SlideTask(ExitStack):
         name = f"{job.slide.name}-{job.settings.key(job.slide)}"
         self.task = Task(name, self.status, request, lambda: partial(embed_slide, job), self._receive)
 
-    def _receive(self, event: TissueFound | np.ndarray, place: Place) -> None:
+    def _receive(self, event: TissueFound | np.ndarray, place: ExecutionInfo) -> None:
         if isinstance(event, TissueFound):
             self._begin(event)
             return

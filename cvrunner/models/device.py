@@ -10,8 +10,8 @@ from accelerate import Accelerator
 from accelerate.utils import patch_environment
 from torch import Tensor
 
-from cvrunner.core.cards import card_fault
-from cvrunner.core.errors import CardFull, InputError, TaskError
+from cvrunner.core.errors import GpuOutOfMemory, InputError, TaskError
+from cvrunner.core.gpus import gpu_fault
 from cvrunner.models.accelerate_private import own_accelerate_state
 
 # Under srun or mpirun, accelerate would take a fit for one rank of a distributed job, and wait for the others.
@@ -24,7 +24,7 @@ def cpu_abilities() -> Mapping[str, Any]:
 
 def has_card() -> bool:
     """For a command that works in its own process. A card that torch sees but cannot use is an error."""
-    if torch.cuda.device_count() and (fault := card_fault()):
+    if torch.cuda.device_count() and (fault := gpu_fault()):
         raise InputError(f"{fault} Or hide the card, with CUDA_VISIBLE_DEVICES set to nothing.")
     return torch.cuda.is_available()
 
@@ -50,7 +50,7 @@ def accelerated(gpu: bool, precision: str, cudnn_benchmark: bool = False) -> Ite
         try:
             yield accelerator
         except torch.OutOfMemoryError:
-            raise CardFull("The GPU ran out of memory. Lower --batch-size or --image-size.") from None
+            raise GpuOutOfMemory("The GPU ran out of memory. Lower --batch-size or --image-size.") from None
         finally:
             torch.backends.cudnn.benchmark = callers
             accelerator.free_memory()

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from cvrunner.core.errors import CardFull
+from cvrunner.core.errors import GpuOutOfMemory
 from cvrunner.models.backbone import Backbone
 from cvrunner.models.device import send
 from cvrunner.sources.pixel_cache import PixelCache
@@ -70,7 +70,7 @@ class ResidentFeed(Feed):
         count, (height, width) = len(self.pixels), self.pixels.index.stored.max(axis=0)
         needed = 3 * count * (height * width + self.size**2)
         if self.device.type == "cuda" and needed > MOST_FOR_IMAGES * torch.cuda.mem_get_info()[0]:
-            raise CardFull(f"The images need {needed / 1e9:.1f} GB of the card. Set `images_on_gpu: false`.")
+            raise GpuOutOfMemory(f"The images need {needed / 1e9:.1f} GB of the card. Set `images_on_gpu: false`.")
         canvases = torch.zeros((count, height, width, 3), dtype=torch.uint8, device=self.device)
         crops = torch.empty((count, self.size, self.size, 3), dtype=torch.uint8, device=self.device)
         for start in range(0, count, UPLOAD_BATCH):

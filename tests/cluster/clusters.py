@@ -4,7 +4,7 @@ from contextlib import contextmanager, suppress
 
 import psutil
 
-from cvrunner.cluster.ray_connection import LOOPBACK_ONLY, NO_REPORTS, environment
+from cvrunner.cluster.ray_connection import LOOPBACK_ONLY, NO_USAGE_STATS, patch_environment
 
 STORE = 80 * 2**20
 
@@ -13,7 +13,7 @@ STORE = 80 * 2**20
 def cluster_of(cache):
     """Starts with a head that runs no task, like the one in cluster.yaml."""
     quick_to_notice = {"health_check_initial_delay_ms": 0, "health_check_period_ms": 1000}
-    with environment(NO_REPORTS | LOOPBACK_ONLY | {"CVRUNNER_NODE_CACHE": str(cache)}):
+    with patch_environment(NO_USAGE_STATS | LOOPBACK_ONLY | {"CVRUNNER_NODE_CACHE": str(cache)}):
         from ray.cluster_utils import Cluster
 
         from cvrunner.cluster.ray_private import keep_to_loopback

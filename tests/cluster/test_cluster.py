@@ -12,10 +12,10 @@ import psutil
 import pytest
 
 import cvrunner
-from cvrunner.cluster.ray_connection import connected, environment
+from cvrunner.cluster.ray_connection import patch_environment, ray_session
 from cvrunner.cluster.resources import Request
 from cvrunner.cluster.tasks import Task
-from cvrunner.core.errors import CardFull, RunError
+from cvrunner.core.errors import GpuOutOfMemory, RunError
 from cvrunner.core.progress import TaskState
 from tests.cluster.clusters import add_worker, cluster_of, end, remove_worker, still_running
 from tests.cluster.drivers import OLD_DRIVER, stand_in_driver
@@ -84,7 +84,7 @@ def test_doctor_tries_every_card_of_every_node(cluster, workers, tmp_path, monke
     monkeypatch.setattr("cvrunner.commands.doctor.SURVEY_SECONDS", 200)
     assert "workers (cluster): Nothing could be tried" in invoke("doctor", "--address", cluster.address).output
     workers(1, 0)
-    with environment({"PATH": stand_in_driver(tmp_path, OLD_DRIVER)}):
+    with patch_environment({"PATH": stand_in_driver(tmp_path, OLD_DRIVER)}):
         workers(1, 2)
     result = invoke("doctor", "--address", cluster.address, "--out", tmp_path)
     steps = sorted(
@@ -206,7 +206,7 @@ def test_a_killed_driver_and_a_truncated_checkpoint_lose_nothing(cohort, cluster
 
     import ray
 
-    with connected(cluster.address):  # as a program that has a Ray of its own
+    with ray_session(cluster.address):  # as a program that has a Ray of its own
         for folder in (out, damaged):
             cvrunner.cross_validate(cohort, folder, **TINY | SETTINGS)
             assert ray.is_initialized()
@@ -260,7 +260,7 @@ def test_a_full_card_is_shared_by_fewer_and_a_task_without_one_sees_none(cluster
     def on_card(node):
         if not (tmp_path / "was full").exists():
             (tmp_path / "was full").touch()
-            raise CardFull("The GPU ran out of memory.")
+            raise GpuOutOfMemory("The GPU ran out of memory.")
         yield os.environ["CUDA_VISIBLE_DEVICES"]
 
     def on_cpu(node):
@@ -272,10 +272,10 @@ def test_a_full_card_is_shared_by_fewer_and_a_task_without_one_sees_none(cluster
         Task(kind, TaskState(kind, kind), request, lambda work=work: work, lambda mask, _: masks.append(mask))
         for kind, (request, work) in works.items()
     ]
-    with connected(cluster.address):
-        from cvrunner.cluster.ray_executor import Limits, ray_executor
+    with ray_session(cluster.address):
+        from cvrunner.cluster.ray_executor import ExecutorOptions, ray_executor
 
-        with ray_executor(tmp_path, Limits(True, None, 0, 120), progress, lambda: None) as executor:
+        with ray_executor(tmp_path, ExecutorOptions(True, None, 0, 120), progress, lambda: None) as executor:
             executor.run(tasks)
     assert sorted(masks) == ["", "0"]
     assert progress.lines == ["Trying fit again, with fewer at once: it ran out of memory."]

@@ -14,7 +14,7 @@ import psutil
 import pytest
 
 import cvrunner
-from cvrunner.cluster.ray_connection import connected
+from cvrunner.cluster.ray_connection import ray_session
 from cvrunner.cluster.resources import Request
 from cvrunner.cluster.tasks import Task
 from cvrunner.core.errors import RunError
@@ -35,7 +35,7 @@ from tests.studies import (
 @pytest.fixture(scope="module", autouse=True)
 def private_ray():
     """One for all of these runs, so that its workers stay warm."""
-    with connected(None):
+    with ray_session(None):
         yield
 
 
@@ -161,7 +161,7 @@ def test_after_running_out_of_memory_tasks_go_on_with_fewer_at_once(on_ray, tmp_
     """The error is the one that Ray's memory monitor gives, raised by the task: real pressure would hit other tests."""
     from ray.exceptions import OutOfMemoryError
 
-    from cvrunner.cluster.ray_executor import Limits, ray_executor
+    from cvrunner.cluster.ray_executor import ExecutorOptions, ray_executor
 
     def work(name, node):
         while not (tmp_path / "killed").exists():
@@ -181,7 +181,7 @@ def test_after_running_out_of_memory_tasks_go_on_with_fewer_at_once(on_ray, tmp_
         Task(name, TaskState(name, "fit"), Request(), lambda name=name: partial(work, name), spans.__setitem__)
         for name in "abcd"
     ]
-    with ray_executor(tmp_path, Limits(False, None, 0, 60), progress, lambda: None) as executor:
+    with ray_executor(tmp_path, ExecutorOptions(False, None, 0, 60), progress, lambda: None) as executor:
         executor.run(tasks)
     assert [task.status.state for task in tasks] == ["done"] * 4
     assert progress.lines == ["Trying a again, with fewer at once: it ran out of memory."]

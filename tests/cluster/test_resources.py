@@ -1,7 +1,6 @@
 import pytest
 
-from cvrunner.cluster.crowding import Crowding
-from cvrunner.cluster.resources import Request, fit_request
+from cvrunner.cluster.resources import OomBackoff, Request, fit_request
 
 
 @pytest.mark.parametrize(
@@ -21,10 +20,10 @@ def test_what_a_fit_asks_for(nodes, fits, asked, expected, slots):
 
 
 def test_each_lack_of_memory_lets_one_task_fewer_share_until_one_is_alone():
-    node, crowding, slots = {"CPU": 4, "GPU": 1, "memory": 10e9}, Crowding(), []
-    while crowding.ease_node(held := crowding.request(Request()), node, 3):
-        assert crowding.ease_node(held, node, 1)  # another victim of the same crowd changes nothing more
-        slots.append(crowding.request(Request()).slots([node]))
-    while crowding.ease_card(crowding.request(Request(1, 0.25))):
-        slots.append(crowding.request(Request(1, 0.25)).slots([node]))
+    node, backoff, slots = {"CPU": 4, "GPU": 1, "memory": 10e9}, OomBackoff(), []
+    while backoff.back_off_node(held := backoff.request(Request()), node, 3):
+        assert backoff.back_off_node(held, node, 1)  # another victim of the same crowd changes nothing more
+        slots.append(backoff.request(Request()).slots([node]))
+    while backoff.back_off_gpu(backoff.request(Request(1, 0.25))):
+        slots.append(backoff.request(Request(1, 0.25)).slots([node]))
     assert slots == [2, 1, 3, 2, 1]

@@ -2,8 +2,8 @@ from dataclasses import replace
 
 import pytest
 
-from cvrunner.cluster.node_facts import node_facts
-from cvrunner.core.cards import Card, card_fault
+from cvrunner.cluster.node_info import node_info
+from cvrunner.core.gpus import Gpu, gpu_fault
 from cvrunner.engine.diagnosis import node_checks
 from tests.cluster.drivers import OLD_DRIVER, stand_in_driver
 from tests.studies import invoke, run_tiny
@@ -27,12 +27,12 @@ STEP = {"device": "L4 (card 0)", "precision": "bf16", "loss": 0.7, "gpu": "L4"}
         ({"memory": 4e9, "scratch_free": 1e8}, STEP, {"memory": "warning", "scratch disk": "fault"}),
         ({"scratch_error": "Read-only file system"}, STEP, {"scratch disk": "fault"}),
         ({}, TimeoutError(), {"training step": "warning"}),
-        ({"cards": []}, STEP | {"gpu": None}, {"training step": "fault"}),
+        ({"gpus": []}, STEP | {"gpu": None}, {"training step": "fault"}),
     ],
 )
 def test_each_finding_is_judged_and_comes_with_advice(changes, step, expected):
-    healthy = {"versions": HERE, "cards": [Card("L4", "580.65", 8.9)], "memory": 30e9, "scratch_free": 1e11}
-    checks = list(node_checks(replace(node_facts(), **healthy | changes), [step], {"CPU": 8, "GPU": 1}, HERE))
+    healthy = {"versions": HERE, "gpus": [Gpu("L4", "580.65", 8.9)], "memory": 30e9, "scratch_free": 1e11}
+    checks = list(node_checks(replace(node_info(), **healthy | changes), [step], {"CPU": 8, "GPU": 1}, HERE))
     assert {check.name: check.state for check in checks if check.state != "ok"} == expected
     assert all(check.advice for check in checks if check.state != "ok")
 
@@ -53,9 +53,9 @@ def under_an_old_driver(tmp_path, monkeypatch):
     for name, value in (("device_count", 1), ("is_available", False)):
         monkeypatch.setattr(f"torch.cuda.{name}", lambda value=value: value)
     monkeypatch.setattr("torch.version.cuda", "13.0")
-    card_fault.cache_clear()
+    gpu_fault.cache_clear()
     yield
-    card_fault.cache_clear()
+    gpu_fault.cache_clear()
 
 
 def test_a_fit_that_holds_a_card_never_trains_on_the_cpu_instead(cohort, tmp_path, under_an_old_driver):

@@ -13,7 +13,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import cvrunner
-from cvrunner.cluster.ray_files import Courier, RemoteNode
+from cvrunner.cluster.file_server import FileServer, RemoteNode
 from cvrunner.cluster.resources import Request
 from cvrunner.cohort.reader import read_cohort
 from cvrunner.core.progress import Progress
@@ -83,9 +83,10 @@ def test_another_folder_trains_only_its_own_arm_wherever_it_stands(study, tmp_pa
 
 
 def test_a_node_without_a_shared_disk_gets_each_file_once(study, tmp_path, monkeypatch):
-    courier = Courier(tmp_path / "run/scratch/inputs")
+    file_server = FileServer(tmp_path / "run/scratch/inputs")
     monkeypatch.setattr(
-        "cvrunner.cluster.inline.Node", lambda *given: RemoteNode(*given, cache=tmp_path / "node", read=courier.read)
+        "cvrunner.cluster.inline.Node",
+        lambda *given: RemoteNode(*given, cache=tmp_path / "node", read=file_server.read),
     )
     run_bags(tmp_path / "run", "fixed-split", arms=study.arms, **study.reading)
     assert [len(facts["fetched"]) for facts in fit_facts(tmp_path / "run").values()] == [1, 1, 1]

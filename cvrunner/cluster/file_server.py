@@ -8,12 +8,12 @@ from pathlib import Path
 from filelock import FileLock
 
 from cvrunner.cluster.node import Node, SharedFile
-from cvrunner.cluster.node_facts import node_cache_root
+from cvrunner.cluster.node_info import node_cache_root
 
 CHUNK_BYTES = 16 << 20
 
 
-class Courier:
+class FileServer:
     """An actor beside the driver. Chunks keep a file of any size within a small object store."""
 
     def __init__(self, root: Path) -> None:

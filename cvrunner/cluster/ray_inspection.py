@@ -7,8 +7,8 @@ from typing import Any
 import ray
 from ray.exceptions import GetTimeoutError, RayError, RayTaskError
 
-from cvrunner.cluster.node_facts import node_facts
-from cvrunner.cluster.ray_cards import card_worker
+from cvrunner.cluster.node_info import node_info
+from cvrunner.cluster.ray_gpu_pool import card_worker
 from cvrunner.cluster.ray_worker import NO_CARDS, Driver, on_node, packed, perform_on_worker
 from cvrunner.cluster.resources import Request, Resources
 from cvrunner.cluster.tasks import Work
@@ -21,16 +21,16 @@ class Surveyed:
     address: str
     resources: Resources
     is_driver: bool
-    facts: Any = None
-    answers: list[Any] = field(default_factory=list)  # one a card, or one of its CPU; none if it runs no tasks
+    info: Any = None
+    results: list[Any] = field(default_factory=list)  # one a card, or one of its CPU; none if it runs no tasks
 
 
-def survey(work: Work, seconds: float) -> list[Surveyed]:
+def inspect_nodes(work: Work, seconds: float) -> list[Surveyed]:
     deadline, here = time.monotonic() + seconds, ray.get_runtime_context().get_node_id()
     asked, workers = [], []
     for node in (node for node in ray.nodes() if node["Alive"]):
         name, resources = node["NodeID"], node["Resources"]
-        facts = ray.remote(node_facts).options(num_cpus=0, max_retries=0, **on_node(name)).remote()
+        facts = ray.remote(node_info).options(num_cpus=0, max_retries=0, **on_node(name)).remote()
         # Each worker keeps its card until all have answered, so no card answers twice.
         own = [card_worker(Request(0, 1), **on_node(name)) for _ in range(int(resources.get("GPU", 0)))]
         arguments = packed(work), Request(), Driver(name, "", None)
@@ -42,8 +42,8 @@ def survey(work: Work, seconds: float) -> list[Surveyed]:
         workers += own
     try:
         for surveyed, facts, streams in asked:
-            surveyed.facts = _answer(facts, deadline)
-            surveyed.answers = [_last_event(stream, deadline) for stream in streams]
+            surveyed.info = _answer(facts, deadline)
+            surveyed.results = [_last_event(stream, deadline) for stream in streams]
     finally:
         for worker in workers:
             ray.kill(worker)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from shutil import disk_usage
 
-from cvrunner.core.cards import Card, installed_cards
+from cvrunner.core.gpus import Gpu, installed_gpus
 from cvrunner.core.versions import installed_versions
 
 # What a worker imports
@@ -19,10 +19,10 @@ PACKAGES = (
 
 
 @dataclass(frozen=True)
-class NodeFacts:
+class NodeInfo:
     host: str
     versions: dict[str, str]
-    cards: list[Card]
+    gpus: list[Gpu]
     driver_error: str
     memory: float  # free bytes
     scratch: str
@@ -34,12 +34,12 @@ def node_cache_root() -> Path:
     return Path(os.environ.get("CVRUNNER_NODE_CACHE") or tempfile.gettempdir())
 
 
-def node_facts() -> NodeFacts:
+def node_info() -> NodeInfo:
     import psutil  # Ray brings one along
 
     cards, driver_error, scratch, free, scratch_error = [], "", node_cache_root(), 0, ""
     try:
-        cards = installed_cards()
+        cards = installed_gpus()
     except OSError as error:
         driver_error = str(error)
     try:
@@ -48,7 +48,7 @@ def node_facts() -> NodeFacts:
         scratch_error = error.strerror or str(error)
     versions = {"python": platform.python_version(), **installed_versions(PACKAGES)}
     memory = psutil.virtual_memory().available
-    return NodeFacts(socket.gethostname(), versions, cards, driver_error, memory, str(scratch), free, scratch_error)
+    return NodeInfo(socket.gethostname(), versions, cards, driver_error, memory, str(scratch), free, scratch_error)
 
 
 def nearest_existing(folder: Path) -> Path:

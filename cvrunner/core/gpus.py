@@ -13,7 +13,7 @@ BUILDS = (("cu130", 13, 7.5, 12.9), ("cu126", 12, 5.0, 9.9))
 
 
 @dataclass(frozen=True)
-class Card:
+class Gpu:
     name: str
     driver: str
     capability: float  # 0 where the driver is too old to say
@@ -27,7 +27,7 @@ class TorchBuild:
     starts: bool
 
 
-def installed_cards() -> list[Card]:
+def installed_gpus() -> list[Gpu]:
     """As the driver sees them, whatever torch does. Raises OSError if the driver is there but does not answer."""
     if not (program := shutil.which("nvidia-smi")):
         return []
@@ -35,7 +35,7 @@ def installed_cards() -> list[Card]:
         command = [program, f"--query-gpu={fields}", "--format=csv,noheader"]
         if not (answer := subprocess.run(command, capture_output=True, text=True, check=False)).returncode:
             rows = ([*line.split(", "), "0"] for line in answer.stdout.splitlines())
-            return [Card(row[0], row[1], float(row[2]) if row[2][:1].isdigit() else 0) for row in rows]
+            return [Gpu(row[0], row[1], float(row[2]) if row[2][:1].isdigit() else 0) for row in rows]
     raise OSError(f"nvidia-smi fails: {' '.join((answer.stdout + answer.stderr).split())}")
 
 
@@ -46,23 +46,23 @@ def torch_build() -> TorchBuild:
 
 
 @cache
-def card_fault() -> str:
+def gpu_fault() -> str:
     """Why this process cannot train on the card that it was given. Empty if it can, or if the machine has none."""
     import torch
 
     try:
-        cards = installed_cards()
+        cards = installed_gpus()
     except OSError as error:
         return (
             "" if torch.cuda.is_available() else f"The NVIDIA driver does not answer ({error}). Reinstall it or reboot."
         )
     if cards and torch.cuda.is_available():  # a machine's cards may differ
         major, minor = torch.cuda.get_device_capability()
-        cards = [Card(torch.cuda.get_device_name(), cards[0].driver, major + minor / 10)]
-    return fault_of(cards[0], torch_build()) if cards else ""
+        cards = [Gpu(torch.cuda.get_device_name(), cards[0].driver, major + minor / 10)]
+    return describe_incompatibility(cards[0], torch_build()) if cards else ""
 
 
-def fault_of(card: Card, build: TorchBuild) -> str:
+def describe_incompatibility(card: Gpu, build: TorchBuild) -> str:
     driver = int(card.driver.partition(".")[0])
     compiled = [int("".join(filter(str.isdigit, name))) / 10 for name in build.architectures]
     if not build.cuda:
@@ -79,7 +79,7 @@ def fault_of(card: Card, build: TorchBuild) -> str:
     return f"{fault} {_remedy(card, build)}"
 
 
-def _remedy(card: Card, build: TorchBuild) -> str:
+def _remedy(card: Gpu, build: TorchBuild) -> str:
     driver, release = int(card.driver.partition(".")[0]), build.version.partition("+")[0]
     fitting = [(tag, cuda) for tag, cuda, oldest, newest in BUILDS if oldest <= (card.capability or 7.5) <= newest]
     if not fitting:
