@@ -32,7 +32,7 @@ def doctor(config: Config) -> dict[str, list[Check]]:
 
 def _nodes(address: str | None) -> Iterator[tuple[str, list[Check]]]:
     with ray_session(cluster_address(address)):
-        from cvrunner.cluster.ray_inspection import inspect_nodes  # only now is Ray's patch_environment set
+        from cvrunner.cluster.ray_inspection import inspect_nodes  # only now is Ray's environment set
 
         nodes = inspect_nodes(try_training, SURVEY_SECONDS)
     here = node_info().versions

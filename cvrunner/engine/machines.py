@@ -48,7 +48,7 @@ def open_executor(config: Config, inputs: Path, progress: Progress, tick: Callab
     else:
         progress.say(f"Joining the Ray cluster at {address}." if address else "Starting Ray on this machine.")
     with ray_session(address):
-        from cvrunner.cluster.ray_executor import (  # only now is Ray's patch_environment set
+        from cvrunner.cluster.ray_executor import (  # only now is Ray's environment set
             ExecutorOptions,
             ray_executor,
         )
