@@ -6,7 +6,7 @@ import torch
 from sklearn.metrics import roc_auc_score
 
 from cvrunner.cluster.node import release_memory
-from cvrunner.core.cards import card_fault
+from cvrunner.core.gpus import gpu_fault
 from cvrunner.models.device import accelerated, best_precision
 from cvrunner.models.embedding import embed
 from cvrunner.models.footprint import measure_footprint
@@ -15,11 +15,11 @@ from cvrunner.models.noise import trial_loss
 from cvrunner.models.trainer import Trainer
 from tests.models.fits import fine_tune, small_fit
 
-pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA card")]
+pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA GPU")]
 
 
 @pytest.mark.parametrize("precision", ["fp32", "fp16", "auto"])
-def test_a_fit_learns_and_resumes_on_the_card(tmp_path, monkeypatch, precision):
+def test_a_fit_learns_and_resumes_on_the_gpu(tmp_path, monkeypatch, precision):
     monkeypatch.setattr(by_epochs, "WORK_PER_CHECKPOINT", 0)
     precision = best_precision(True) if precision == "auto" else precision
     fit, pixels, weights = small_fit(tmp_path, precision=precision, epochs=10)
@@ -29,7 +29,7 @@ def test_a_fit_learns_and_resumes_on_the_card(tmp_path, monkeypatch, precision):
 
 
 @pytest.mark.parametrize("precision", ["fp16", "auto"])
-def test_no_step_waits_for_the_card(tmp_path, precision):
+def test_no_step_waits_for_the_gpu(tmp_path, precision):
     precision = best_precision(True) if precision == "auto" else precision
     with accelerated(True, precision) as accelerator:
         trainer = Trainer(*small_fit(tmp_path, precision=precision), accelerator)
@@ -42,10 +42,10 @@ def test_no_step_waits_for_the_card(tmp_path, precision):
     assert loss.isfinite()
 
 
-def test_the_card_and_the_cpu_embed_alike(tmp_path):
+def test_the_gpu_and_the_cpu_embed_alike(tmp_path):
     fit, pixels, weights = small_fit(tmp_path)
-    on_cpu, on_card = (embed(fit.backbone, "fp32", np.arange(9), pixels, weights, gpu) for gpu in (False, True))
-    np.testing.assert_allclose(on_card, on_cpu, atol=1e-2)
+    on_cpu, on_gpu = (embed(fit.backbone, "fp32", np.arange(9), pixels, weights, gpu) for gpu in (False, True))
+    np.testing.assert_allclose(on_gpu, on_cpu, atol=1e-2)
 
 
 def test_memory_returns_to_its_level_between_fits(tmp_path):
@@ -58,7 +58,7 @@ def test_memory_returns_to_its_level_between_fits(tmp_path):
 
 
 @pytest.mark.parametrize("option", ["compile", "images_on_gpu", "cudnn_benchmark"])
-def test_each_optional_speed_up_learns_and_never_waits_for_the_card(tmp_path, option):
+def test_each_optional_speed_up_learns_and_never_waits_for_the_gpu(tmp_path, option):
     fit, pixels, weights = small_fit(tmp_path, precision=best_precision(True), epochs=10)
     fit = replace(fit, **{option: True})
     for _ in range(2):  # the second fit meets what the first left behind
@@ -84,5 +84,5 @@ def test_the_measured_memory_covers_a_whole_fit(tmp_path, compiled):
     assert 16 * fit.backbone.parameters < torch.cuda.max_memory_reserved() < measured.card_memory < measured.card_size
 
 
-def test_doctor_finds_the_card_usable():
-    assert (card_fault(), trial_loss(best_precision(True), True) > 0) == ("", True)
+def test_doctor_finds_the_gpu_usable():
+    assert (gpu_fault(), trial_loss(best_precision(True), True) > 0) == ("", True)
