@@ -22,8 +22,8 @@ from cvrunner.models.device import accelerated
 from cvrunner.models.fit import Examples, FitJob
 from cvrunner.models.gated_attention import GatedAttention
 from cvrunner.models.recipe import Recipe
+from cvrunner.sources.bags.bag_manifest import BagManifest
 from cvrunner.sources.bags.bag_store import BagStore, write_bags
-from cvrunner.sources.bags.bag_survey import Survey
 
 INSTANCES, WIDTH = 5000, 1024
 RECIPE = Recipe(20, 8, 2e-3, 1e-4, "cosine", 2, 5, 1, 0, 0, 0)
@@ -70,7 +70,7 @@ def plain_epoch(paths: list[Path], cap: int) -> None:
 def milliseconds_a_bag(folder: Path, paths: list[Path]) -> pd.DataFrame:
     started, rows = time.process_time(), np.arange(len(paths))
     with (folder / "store").open("wb") as file:
-        store = BagStore(folder / "store", write_bags(file, Survey.of(paths)))
+        store = BagStore(folder / "store", write_bags(file, BagManifest.of(paths)))
     print(f"Checking and storing, once a command: {1e3 * (time.process_time() - started) / len(paths):.0f} ms a bag")
     job = FitJob(bag_backbone(WIDTH), RECIPE, "fp32", 0, Examples.of(rows, rows, rows % 2), None, False)
     with accelerated(False, "fp32") as accelerator:

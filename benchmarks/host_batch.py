@@ -15,14 +15,14 @@ from PIL import Image
 from cvrunner.models.augment import augment
 from cvrunner.models.backbone import Backbone
 from cvrunner.models.feed import Feed
-from cvrunner.sources.pixel_cache import PixelCache, shrink, write_pixels
+from cvrunner.sources.pixel_cache import PixelCache, resize_image, write_pixels
 
 IMAGES, BATCH, ROUNDS = 2000, 32, 300
 
 torch.set_num_threads(1)
 with TemporaryDirectory() as folder:
     with Path(folder, "images").open("wb") as file:
-        index = write_pixels(file, [shrink(Image.effect_noise((700, 460), 60).convert("RGB"), 224, 0.8)] * IMAGES)
+        index = write_pixels(file, [resize_image(Image.effect_noise((700, 460), 60).convert("RGB"), 224, 0.8)] * IMAGES)
     pixels, random = PixelCache(Path(folder, "images"), index), np.random.default_rng(0)
     feed = Feed(pixels, Backbone("", {}, 224, [0.5] * 3, [0.5] * 3, 0, 0, "", False), torch.device("cpu"))
     # As torch's pool of pinned memory hands out a block that is mapped already

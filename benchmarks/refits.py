@@ -6,29 +6,28 @@ import numpy as np
 import pandas as pd
 from threadpoolctl import threadpool_limits
 
-from cvrunner.aggregation.evidence import Bags
 from cvrunner.aggregation.fold_logits import FoldLogits
-from cvrunner.aggregation.replicates import cheap_rules
+from cvrunner.aggregation.image_predictions import PatientIndex
+from cvrunner.aggregation.refits import RefitJob, cheap_rules, replicates_table
 from cvrunner.aggregation.rules import rules_named, usual_methods
-from cvrunner.core.outcome import Outcome
-from cvrunner.engine.refitting import RefitJob, replicates_table
 from cvrunner.evaluation.paired import PAIRED_METRICS
 from cvrunner.models.fit import Examples
 from cvrunner.models.learners.probe import fit_probe
 from cvrunner.splits.cross_validation import CrossValidation
 from cvrunner.splits.members import fold_roles
+from cvrunner.targets.binary import Binary
 
 PATIENTS, IMAGES, FEATURES, FACTORS, PROBE_C = 82, 7909, 2048, 200, 0.01
 
-random, outcome, everyone = np.random.default_rng(0), Outcome(), np.arange(PATIENTS)
+random, target, everyone = np.random.default_rng(0), Binary(), np.arange(PATIENTS)
 labels, patient = (everyone % 10 >= 3).astype(int), np.arange(IMAGES) % PATIENTS
-bags = Bags(patient, random.integers(4, size=IMAGES), PATIENTS, 4)
+bags = PatientIndex(patient, random.integers(4, size=IMAGES), PATIENTS, 4)
 # As in a network's features, a few factors explain most, and a patient's images are alike.
 factors = random.normal(random.normal(labels[:, None] / 2, size=(PATIENTS, FACTORS))[patient])
 loadings = random.normal(size=(FACTORS, FEATURES)) / np.sqrt(np.arange(1, FACTORS + 1))[:, None]
 features = random.normal(factors @ loadings).clip(0).astype(np.float32)
 units = pd.DataFrame({"patient": everyone, "group": everyone, "label": labels})
-splits, rules = CrossValidation(5, 1, 4, 0).split(units, outcome), cheap_rules(rules_named(usual_methods("binary")))
+splits, rules = CrossValidation(5, 1, 4, 0).split(units, target), cheap_rules(rules_named(usual_methods("binary")))
 
 with threadpool_limits(1):
     started, fits, folds = time.process_time(), {}, []
@@ -36,9 +35,9 @@ with threadpool_limits(1):
         for train in roles == "train":
             if train.tobytes() not in fits:
                 examples = Examples.of(np.flatnonzero(train[patient]), patient, labels[patient])
-                fits[train.tobytes()] = {"net": fit_probe(features, examples, PROBE_C, outcome).logits}
+                fits[train.tobytes()] = {"net": fit_probe(features, examples, PROBE_C, target).logits}
         logits = [fits[train.tobytes()] for train in roles == "train"]
-        folds.append(FoldLogits("cv", outcome, bags, labels, everyone, roles, logits, rules, False, 0))
+        folds.append(FoldLogits("cv", target, bags, labels, everyone, roles, logits, rules, False, 0))
     print(f"{len(fits)} probes: {time.process_time() - started:.1f} CPU-seconds")
     started = time.process_time()
     replicates_table(RefitJob(0, folds, [{"net": PROBE_C}] * len(folds), 0, PAIRED_METRICS), {"net": features})

@@ -101,7 +101,7 @@ def fixed_cost(architecture, folder):
 
     def receive(event, _):
         if isinstance(event, FitResult):
-            RunFolder(folder).save_fit("0" * 20, event, np.arange(8), fit.outcome)
+            RunFolder(folder).save_fit("0" * 20, event, np.arange(8), fit.target)
             results.append(event.history[0]["seconds"])
 
     costs, work = [], partial(train, FineTune(), fit, *files)

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from cvrunner.aggregation.evidence import Bags
+from cvrunner.aggregation.image_predictions import PatientIndex
 from cvrunner.runs.embedding_cache import EmbeddingCache
 from cvrunner.runs.folder import RunFolder
 
@@ -25,7 +25,7 @@ FEATURES = 6
 @dataclass(frozen=True)
 class Cohort:
     patients: pd.DataFrame
-    bags: Bags
+    bags: PatientIndex
     features: dict[str, np.ndarray]  # for each arm, (images, features)
 
     @property
@@ -52,7 +52,7 @@ def synthetic_cohort(random: np.random.Generator, signals: tuple[float, ...], cl
         noise = random.normal(size=(len(patient), FEATURES)) * MAGNIFICATION_NOISE[magnification, None]
         features[f"arm{index}"] = (centres[patient] + noise).astype(np.float32)
     table = pd.DataFrame({"patient": np.arange(PATIENTS), "group": group, "label": label})
-    return Cohort(table, Bags(patient, magnification, PATIENTS, len(MAGNIFICATION_NOISE)), features)
+    return Cohort(table, PatientIndex(patient, magnification, PATIENTS, len(MAGNIFICATION_NOISE)), features)
 
 
 @dataclass(frozen=True)
@@ -80,7 +80,7 @@ class Population:
 
     def _cohort(self, chosen: np.ndarray, arms: tuple[tuple[int, int], ...]) -> Cohort:
         rows, everyone = np.flatnonzero(np.isin(self.patient, chosen)), np.arange(PATIENTS)
-        bags = Bags(np.searchsorted(chosen, self.patient[rows]), np.zeros(len(rows), int), PATIENTS, 1)
+        bags = PatientIndex(np.searchsorted(chosen, self.patient[rows]), np.zeros(len(rows), int), PATIENTS, 1)
         features = {f"arm{index}": self.embeddings[arm][rows, :count] for index, (arm, count) in enumerate(arms)}
         return Cohort(
             pd.DataFrame({"patient": everyone, "group": everyone, "label": self.labels[chosen]}), bags, features

@@ -19,20 +19,21 @@ from statsmodels.stats.proportion import proportion_confint
 from threadpoolctl import threadpool_limits
 
 from benchmarks.simulated_cohorts import Cohort, Population, synthetic_cohort
-from cvrunner.aggregation.aggregators import fit_aggregators, score_held_out
 from cvrunner.aggregation.fold_logits import FoldLogits, Logits
-from cvrunner.aggregation.replicates import cheap_rules
+from cvrunner.aggregation.fold_predictor import fit_aggregators, score_held_out
+from cvrunner.aggregation.refits import RefitJob, cheap_rules, replicates_table
 from cvrunner.aggregation.rules import rules_named, usual_methods
-from cvrunner.core.outcome import Outcome
-from cvrunner.engine.refitting import RefitJob, replicates_table
 from cvrunner.evaluation.aligned import Predictions
-from cvrunner.evaluation.jackknife import FOLD_JACKKNIFE, GROUP_JACKKNIFE, Refits, replicate_scores
 from cvrunner.evaluation.paired import comparisons_table
+from cvrunner.evaluation.refits import FOLD_JACKKNIFE, GROUP_JACKKNIFE, Refits, replicate_scores
 from cvrunner.models.fit import Examples
-from cvrunner.models.learners.probe_refits import refit_probe
 from cvrunner.report.results import standard_pairs
 from cvrunner.splits.cross_validation import CrossValidation
 from cvrunner.splits.members import fold_roles
+from cvrunner.targets.batched_linear import refit_probe
+from cvrunner.targets.binary import Binary
+from cvrunner.targets.interface import Target
+from cvrunner.targets.multiclass import Multiclass
 
 FOLDS, REPEATS = 5, 3
 METRICS = ["brier", "auroc"]
@@ -51,8 +52,8 @@ class Scenario:
     jitter: float = 0
 
     @property
-    def outcome(self) -> Outcome:
-        return Outcome() if self.classes == 2 else Outcome(tuple("abc"), "multiclass")
+    def target(self) -> Target:
+        return Binary() if self.classes == 2 else Multiclass(tuple("abc"))
 
     @property
     def probe_c(self) -> float:
@@ -88,8 +89,8 @@ class Learners:
         return {arm: self._jittered(z, self._features[arm]) for arm, z in self._fitted[train.tobytes()].items()}
 
     def _fit(self, features: np.ndarray, train: Examples) -> np.ndarray:
-        c, outcome = self._scenario.probe_c, self._scenario.outcome
-        return refit_probe(features[train.rows], train.labels, train.weights[None], features, c, outcome)[0]
+        c, target = self._scenario.probe_c, self._scenario.target
+        return refit_probe(features[train.rows], train.labels, train.weights[None], features, c, target)[0]
 
     def _jittered(self, logits: np.ndarray, features: np.ndarray) -> np.ndarray:
         if not self._scenario.jitter:
@@ -100,29 +101,29 @@ class Learners:
 
 def one_study(scenario: Scenario, population: Population | None, seed: int) -> pd.DataFrame:
     """Its comparisons under each test, beside the same differences on fresh patients."""
-    random, outcome = np.random.default_rng(seed), scenario.outcome
+    random, target = np.random.default_rng(seed), scenario.target
     if population and scenario.real_arms:
         cohort, fresh = population.two_cohorts(random, scenario.real_arms)
     else:
         cohort, fresh = (synthetic_cohort(random, scenario.signals, scenario.classes) for _ in range(2))
-    rules = cheap_rules(rules_named(usual_methods(outcome.kind) if scenario.every_rule else ["mean"]))
+    rules = cheap_rules(rules_named(usual_methods(target.kind) if scenario.every_rule else ["mean"]))
     labels, groups, images = cohort.labels, cohort.patients["group"].to_numpy(), len(cohort.bags.patient)
-    splits = CrossValidation(FOLDS, REPEATS, FOLDS - 1, seed).split(cohort.patients, outcome)
+    splits = CrossValidation(FOLDS, REPEATS, FOLDS - 1, seed).split(cohort.patients, target)
     learners, folds = Learners(scenario, cohort, fresh, random), [[] for _ in range(REPEATS)]
     numbers, held_out, on_fresh = np.zeros((REPEATS, len(labels)), int), {}, []
     for (repeat, number), roles in fold_roles(splits).items():
         members = [learners.logits(member == "train") for member in roles]
         logits = [{arm: z[:images] for arm, z in member.items()} for member in members]
-        fold = FoldLogits("cv", outcome, cohort.bags, labels, groups, roles, logits, rules, False, seed)
+        fold = FoldLogits("cv", target, cohort.bags, labels, groups, roles, logits, rules, False, seed)
         fitted = fit_aggregators(fold)
         folds[repeat].append(fold)
         numbers[repeat, fold.held_out] = number
         for series, p in score_held_out(fold, fitted).items():
-            held_out.setdefault(series, np.zeros((*numbers.shape, outcome.width)))[repeat, fold.held_out] = p
+            held_out.setdefault(series, np.zeros((*numbers.shape, target.width)))[repeat, fold.held_out] = p
         if repeat == 0:
             scores = [fitted.score(rules, fresh.bags, {arm: z[images:] for arm, z in each.items()}) for each in members]
             p = np.mean([list(each.values()) for each in scores], axis=0)
-            on_fresh.append(replicate_scores(METRICS, p, fresh.labels, numbers[0], outcome))
+            on_fresh.append(replicate_scores(METRICS, p, fresh.labels, numbers[0], target))
 
     features = {} if scenario.jitter else cohort.features
     probe_c = [dict.fromkeys(features, scenario.probe_c)] * FOLDS
@@ -131,16 +132,16 @@ def one_study(scenario: Scenario, population: Population | None, seed: int) -> p
     tests = {NO_REFITS: None} | {test: Refits.of(rows) for test, rows in replicates.groupby("test")}
 
     data, traits = (
-        Predictions(cohort.patients, labels, groups, numbers, held_out, outcome),
+        Predictions(cohort.patients, labels, groups, numbers, held_out, target),
         {r.name: r.traits for r in rules},
     )
     pairs = standard_pairs(list(held_out), "arm0", traits)
-    of_one_fit = [series for series in held_out if traits[series[1]].moves_with_its_fit]
+    sharing_a_fit = [series for series in held_out if traits[series[1]].moves_with_its_fit]
     expected = dict(zip(held_out, np.mean(on_fresh, axis=0), strict=True))
     fresh_gaps = np.transpose([expected[method] - expected[reference] for method, reference in pairs]).ravel()
     kept = [*ROW, "difference", "low", "high", "p", "p_adjusted", "standard_error", "degrees_of_freedom"]
     return pd.concat(
-        comparisons_table(data, pairs, (), METRICS, of_one_fit, refits=refits)[kept].assign(
+        comparisons_table(data, pairs, (), METRICS, sharing_a_fit, refits=refits)[kept].assign(
             test=test, study=seed, fresh=fresh_gaps
         )
         for test, refits in tests.items()

@@ -1,1 +1,1 @@
-../cvrunner/plan/presets/confirmatory.yaml
+../cvrunner/config/presets/confirmatory.yaml

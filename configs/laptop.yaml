@@ -1,1 +1,1 @@
-../cvrunner/plan/presets/laptop.yaml
+../cvrunner/config/presets/laptop.yaml

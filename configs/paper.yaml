@@ -1,1 +1,1 @@
-../cvrunner/plan/presets/paper.yaml
+../cvrunner/config/presets/paper.yaml

@@ -1,1 +1,1 @@
-../cvrunner/plan/presets/search.yaml
+../cvrunner/config/presets/search.yaml

@@ -10,7 +10,8 @@ from cvrunner.core.errors import InputError, RunError
 from cvrunner.core.versions import VERSION
 
 if TYPE_CHECKING:
-    from cvrunner.api import Rule, compare, cross_validate, fixed_split, load_run, predict
+    from cvrunner.aggregation.rules.users_rules import Rule
+    from cvrunner.api import compare, cross_validate, fixed_split, load_run, predict
 
 __version__ = VERSION
 __all__ = ["InputError", "Rule", "RunError", "compare", "cross_validate", "fixed_split", "load_run", "predict"]

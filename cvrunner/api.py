@@ -7,13 +7,14 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import pandas as pd
 
-from cvrunner.aggregation.rules.users_rules import UsersRule, checked
+from cvrunner.aggregation.rules.users_rules import Rule as Rule
+from cvrunner.aggregation.rules.users_rules import checked
 from cvrunner.commands import compare as comparing
-from cvrunner.core.design import Design
+from cvrunner.config.fields import as_list
+from cvrunner.config.loading import load_config
+from cvrunner.core.model_ids import Design
 from cvrunner.core.phrases import printable
-from cvrunner.plan.config_file import load_config
 from cvrunner.plan.data import configured_cohort
-from cvrunner.plan.settings import as_list
 from cvrunner.report.answer import answer
 from cvrunner.report.build import PAGE
 from cvrunner.report.results import Results, reduce_run
@@ -24,7 +25,6 @@ from cvrunner.runs.stored import read_run
 if TYPE_CHECKING:
     from cvrunner.commands.predict import Prediction
 
-Rule = UsersRule
 Location = str | PathLike[str]
 Data: TypeAlias = Location | pd.DataFrame
 
@@ -127,11 +127,11 @@ def predict(
 
     `rules` are the run's own `Rule`s, unless they are installed.
     """
-    from cvrunner.commands.predict import Wishes, predict  # imports torch
+    from cvrunner.commands.predict import PredictOptions, predict  # imports torch
 
-    wishes = Wishes(as_list(methods), list(map(checked, as_list(rules))), allow_seen, trust_remote_code)
+    options = PredictOptions(as_list(methods), list(map(checked, as_list(rules))), allow_seen, trust_remote_code)
     file = _path(out) if out else None
-    return predict(_path(run), _data(data), file, wishes, settings, Display(console(quiet)))
+    return predict(_path(run), _data(data), file, options, settings, Display(console(quiet)))
 
 
 def _run(design: Design, data: Data | None, config: Location | None, quiet: bool, settings: dict[str, Any]) -> Run:

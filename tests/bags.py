@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 import torch
 
+from cvrunner.sources.bags.bag_manifest import BagManifest
 from cvrunner.sources.bags.bag_store import BagStore, write_bags
-from cvrunner.sources.bags.bag_survey import Survey
 
 SIDE = 256
 
@@ -94,6 +94,6 @@ def run_bags(out, design="cv", report=False, **settings):
 
 
 def store_of(folder, bags):
-    survey = Survey.of([as_npy(folder, row, bag) for row, bag in enumerate(bags)])
+    survey = BagManifest.of([as_npy(folder, row, bag) for row, bag in enumerate(bags)])
     with (folder / "store").open("wb") as file:
         return BagStore(folder / "store", write_bags(file, survey))

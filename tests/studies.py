@@ -19,13 +19,13 @@ import cvrunner
 from cvrunner.cli import app
 from cvrunner.cohort.reader import read_cohort
 from cvrunner.commands.run_study import run_study
-from cvrunner.core.outcome import Outcome
+from cvrunner.config.loading import load_config
 from cvrunner.core.progress import Progress
-from cvrunner.plan.config_file import load_config
 from cvrunner.plan.study import prepare
 from cvrunner.runs.folder import RunFolder
 from cvrunner.runs.stored import read_run
 from cvrunner.splits.cross_validation import CrossValidation
+from cvrunner.targets.binary import Binary
 
 TINY = {
     "backbones": ["test_resnet"],
@@ -89,7 +89,7 @@ def registered(registry, entry):
 
 def fix_two_folds(cohort, patch):
     """Every run now has the same two folds of three, whatever its labels. Returns the first's held-out patients."""
-    folds = CrossValidation(3, 1, 2, 0).split(read_cohort(cohort).units, Outcome()).query("fold < 2")
+    folds = CrossValidation(3, 1, 2, 0).split(read_cohort(cohort).units, Binary()).query("fold < 2")
     patch.setattr(CrossValidation, "split", lambda *_: folds)
     return set(folds.query("fold == 0 and role == 'test'")["patient"])
 

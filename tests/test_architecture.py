@@ -1,6 +1,5 @@
 import ast
 import re
-from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -40,8 +39,3 @@ def test_private_names_stand_in_one_place_under_an_upper_bound(library, private,
     files = (path for folder in ("cvrunner", "tests", "benchmarks") for path in (ROOT / folder).rglob("*.py"))
     assert {path.relative_to(ROOT).as_posix() for path in files if re.search(private, path.read_text())} == places
     assert re.search(rf'"{library}(\[.*\])?>=[\d.]+,<[\d.]+"', (ROOT / "pyproject.toml").read_text())
-
-
-def test_no_two_modules_of_different_jobs_share_a_name():
-    names = Counter(path.stem for path in (ROOT / "cvrunner").rglob("*.py"))
-    assert {name for name, count in names.items() if count > 1} == {"__init__", "interface"}

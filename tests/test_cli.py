@@ -10,7 +10,7 @@ import pytest
 
 from cvrunner.cohort.reader import read_cohort
 from cvrunner.commands.compare import compare
-from cvrunner.plan.config_file import load_config
+from cvrunner.config.loading import load_config
 from cvrunner.report.terminal import console, show_results
 from cvrunner.runs.folder import RunFolder
 from tests.evaluation.tables import predictions_table

@@ -8,7 +8,7 @@ from safetensors.numpy import load, save
 
 import cvrunner
 from cvrunner.aggregation.rules import RULES
-from cvrunner.aggregation.rules.interface import Rule, Traits
+from cvrunner.aggregation.rules.interface import Aggregator, Traits
 from cvrunner.models.backbone import BackboneChoice
 from cvrunner.models.encoders import ENCODERS
 from cvrunner.models.encoders.interface import Encoder, Loaded
@@ -28,7 +28,9 @@ def assert_predicts_its_test_patients(run, data):
 
 
 def test_a_rule(cohort, tmp_path):
-    rms = Rule("rms", Traits("root mean square of the image probabilities"), lambda e, _: e.bags.mean(e.p**2) ** 0.5)
+    rms = Aggregator(
+        "rms", Traits("root mean square of the image probabilities"), lambda e, _: e.index.mean(e.p**2) ** 0.5
+    )
     with registered(RULES, rms):
         run = cvrunner.fixed_split(cohort, tmp_path, **TINY | {"frozen": True, "methods": ["rms"]})
         assert_predicts_its_test_patients(run, cohort)
@@ -85,7 +87,7 @@ class NearestMean(Learner):
 
     def fit(self, job, items, start, gpu):
         means = [items[job.train.rows[job.train.labels == label]].mean(axis=0) for label in (0, 1)]
-        trained = Trained(job.backbone, job.precision, job.outcome, save({"means": np.array(means)}))
+        trained = Trained(job.backbone, job.precision, job.target, save({"means": np.array(means)}))
         yield FitResult(self.predict(trained, items, np.arange(len(items)), gpu), trained.weights)
 
     def predict(self, trained, items, rows, gpu):

@@ -56,7 +56,7 @@ def make_job(
     cohort = read_cohort(data)
     patient = pd.Index(cohort.units["patient"]).get_indexer(cohort.images["patient"])
     labels, random = cohort.images["label"].to_numpy(), np.random.default_rng(0)
-    folds = fold_roles(CrossValidation(5, 3, 4, 42).split(cohort.units, cohort.outcome))
+    folds = fold_roles(CrossValidation(5, 3, 4, 42).split(cohort.units, cohort.target))
     members = np.concatenate(list(folds.values()))
 
     def fit(seed: int, most: int | None) -> Fit:

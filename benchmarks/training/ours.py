@@ -13,6 +13,7 @@ import numpy as np
 from benchmarks.training.job import GPU, SIZE, Fit, Job, Measured
 from cvrunner.cluster.node import SharedFile
 from cvrunner.cluster.tasks import Task
+from cvrunner.config.loading import load_config
 from cvrunner.core.progress import Progress, TaskState
 from cvrunner.engine.machines import Machines, open_executor
 from cvrunner.engine.on_node import SharedPixels, train
@@ -21,9 +22,8 @@ from cvrunner.models.device import best_precision
 from cvrunner.models.fit import FitJob, FitResult
 from cvrunner.models.learners.finetune import FineTune
 from cvrunner.models.networks import choose_backbone, fetch
-from cvrunner.plan.config_file import load_config
 from cvrunner.sources.decoding import decode_all
-from cvrunner.sources.pixel_cache import shrink, write_pixels
+from cvrunner.sources.pixel_cache import resize_image, write_pixels
 from cvrunner.sources.scaling import Scale
 
 SPEED_UPS = ("compile", "images_on_gpu", "cudnn_benchmark")
@@ -83,7 +83,7 @@ def measure(
 
 def _write_inputs(job: Job, folder: Path) -> tuple[Backbone, tuple[SharedPixels, SharedFile]]:
     with (folder / "images").open("wb") as file:
-        index = write_pixels(file, decode_all(job.paths, Scale(8), lambda picture: shrink(picture, SIZE, 0.8)))
+        index = write_pixels(file, decode_all(job.paths, Scale(8), lambda picture: resize_image(picture, SIZE, 0.8)))
     backbone, weights = fetch(choose_backbone(job.backbone), SIZE, job.pretrained, 0)
     (folder / "weights").write_bytes(weights)
     return backbone, (

@@ -12,9 +12,9 @@ from torch.utils.data import DataLoader, Dataset
 from torchvision import transforms
 
 from benchmarks.training.job import BATCH, GPU, SIZE, Fit, Job, Measured
-from cvrunner.core.outcome import Outcome
 from cvrunner.models.epoch_loop import validation_scores
 from cvrunner.models.fit import Examples
+from cvrunner.targets.binary import Binary
 
 TO_INPUT = [transforms.ToTensor(), transforms.Normalize((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))]
 TRAINING = transforms.Compose(
@@ -75,7 +75,7 @@ def train(job: Job, fit: Fit, epochs: int, workers: int | None = None) -> list[d
             optimiser.step()
             total += loss.item() * len(labels)
         facts = {"train_seconds": time.time() - started, "train_loss": total / len(fit.train.rows)}
-        facts |= validation_scores(logits_of(network, validation).numpy()[:, None], fit.validation, Outcome())
+        facts |= validation_scores(logits_of(network, validation).numpy()[:, None], fit.validation, Binary())
         if all(facts["validation_macro_f1"] > earlier["validation_macro_f1"] for earlier in history):
             best = copy.deepcopy(network.state_dict())
         schedule.step(facts["validation_macro_f1"])

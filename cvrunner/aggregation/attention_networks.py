@@ -5,29 +5,29 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits
 
-from cvrunner.aggregation.calibration import fit_logistic
-from cvrunner.aggregation.evidence import Evidence, Fitting, Labelled, Parameters
+from cvrunner.aggregation.image_predictions import Fitting, ImagePredictions, Labelled, Parameters
+from cvrunner.targets.calibration import fit_logistic
 
 HIDDEN, ATTENTION_HIDDEN, DROPOUT = 64, 32, 0.10
 LEARNING_RATE, WEIGHT_DECAY, EPOCHS, PATIENCE = 1e-3, 1e-4, 200, 30
 
 
-def features(e: Evidence) -> np.ndarray:
+def features(e: ImagePredictions) -> np.ndarray:
     """(images, 5 + magnifications)"""
-    spread = np.nanstd(e.bags.mean_by_magnification(e.p), axis=1)
-    one_hot = np.eye(e.bags.magnifications)[e.bags.magnification]
+    spread = np.nanstd(e.index.mean_by_magnification(e.p), axis=1)
+    one_hot = np.eye(e.index.magnifications)[e.index.magnification]
     disagreement = np.abs(e.p - e.secondary_p)
-    return np.column_stack([e.p, e.entropy, e.confidence, one_hot, spread[e.bags.patient], disagreement])
+    return np.column_stack([e.p, e.entropy, e.confidence, one_hot, spread[e.index.patient], disagreement])
 
 
 class Batch:
     """All of a set's patients at once."""
 
-    def __init__(self, evidence: Evidence) -> None:
+    def __init__(self, evidence: ImagePredictions) -> None:
         self.features = torch.tensor(features(evidence), dtype=torch.float32)
         self.logit = torch.tensor(evidence.logit[:, 0], dtype=torch.float64)
-        self.patient = torch.tensor(evidence.bags.patient)
-        self.patients = evidence.bags.patients
+        self.patient = torch.tensor(evidence.index.patient)
+        self.patients = evidence.index.patients
 
     def sum(self, values: Tensor) -> Tensor:
         return values.new_zeros(self.patients, *values.shape[1:]).index_add(0, self.patient, values)
@@ -73,7 +73,7 @@ class Attention(nn.Module):
         train, stop = Batch(fitting.train.evidence), Batch(fitting.stop.evidence)
         labels = torch.tensor(fitting.train.labels, dtype=torch.float64)
         torch.manual_seed(fitting.seed)
-        network = cls(fitting.train.evidence.bags.magnifications)
+        network = cls(fitting.train.evidence.index.magnifications)
         loss_weights = torch.tensor(network.begin(fitting))
         optimiser = torch.optim.Adam(network.parameters(), LEARNING_RATE, weight_decay=WEIGHT_DECAY)
         best, best_merit, best_epoch = {}, -np.inf, 0
@@ -93,12 +93,12 @@ class Attention(nn.Module):
 
     @classmethod
     @torch.no_grad()
-    def apply_fitted(cls, evidence: Evidence, fitted: Parameters) -> tuple[np.ndarray, np.ndarray]:
+    def apply_fitted(cls, evidence: ImagePredictions, fitted: Parameters) -> tuple[np.ndarray, np.ndarray]:
         """Patient probabilities and image weights."""
-        network = cls(evidence.bags.magnifications).eval()
+        network = cls(evidence.index.magnifications).eval()
         network.load_state_dict({key: torch.tensor(fitted[key]) for key in network.state_dict()})
         logits, weights = network(Batch(evidence))
-        return evidence.outcome.probabilities(logits.numpy()[:, None]), weights.numpy()
+        return evidence.target.probabilities(logits.numpy()[:, None]), weights.numpy()
 
 
 class StudyAttention(Attention):
@@ -115,8 +115,8 @@ class StudyAttention(Attention):
         return len(labels) / (2 * np.bincount(labels)[labels])
 
     def merit(self, logits: np.ndarray, stop: Labelled) -> float:
-        outcome = stop.evidence.outcome
-        return outcome.macro_f1(stop.labels, outcome.decisions_of_logits(logits[:, None]))
+        target = stop.evidence.target
+        return target.macro_f1(stop.labels, target.decisions_of_logits(logits[:, None]))
 
 
 class AnchoredAttention(Attention):
@@ -131,7 +131,7 @@ class AnchoredAttention(Attention):
 
     def begin(self, fitting: Fitting) -> np.ndarray:
         e, labels = fitting.out_of_fold.evidence, fitting.out_of_fold.labels
-        self.theta.data = torch.tensor(fit_logistic(e.bags.mean(e.logit), labels))
+        self.theta.data = torch.tensor(fit_logistic(e.index.mean(e.logit), labels))
         nn.init.zeros_(self.weigh.weight)
         nn.init.zeros_(self.weigh.bias)
         return np.ones(len(fitting.train.labels))

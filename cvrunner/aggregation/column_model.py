@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from cvrunner.core.outcome import Outcome
-from cvrunner.core.regression import fit_regression
+from cvrunner.targets.interface import Target
+from cvrunner.targets.linear import fit_regression
 
 COLUMNS_C = 1.0
 
@@ -30,14 +30,14 @@ class ColumnModel:
         )
 
     @classmethod
-    def fit(cls, table: pd.DataFrame, labels: np.ndarray, outcome: Outcome) -> "ColumnModel":
+    def fit(cls, table: pd.DataFrame, labels: np.ndarray, target: Target) -> "ColumnModel":
         model = cls.of_encoding(table)
         values = model.encoded(table)
         # Only numbers are scaled: scaled too, a rare category would escape the penalty.
         scale, centre = np.ones(values.shape[1]), values.mean(axis=0)
         numbers = values[:, : len(model.medians)]
         scale[: len(model.medians)] = np.where(np.ptp(numbers, axis=0) > 0, numbers.std(axis=0), np.inf)
-        slopes, intercepts = fit_regression((values - centre) / scale, labels, None, COLUMNS_C, outcome)
+        slopes, intercepts = fit_regression((values - centre) / scale, labels, None, COLUMNS_C, target)
         slopes /= scale[:, None]
         return replace(model, slopes=slopes.tolist(), intercepts=(intercepts - centre @ slopes).tolist())
 

@@ -5,16 +5,16 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from cvrunner.aggregation.aggregators import Aggregators, fit_aggregators, score_held_out, score_validation
 from cvrunner.aggregation.fold_logits import FoldLogits
-from cvrunner.core.series import Series
+from cvrunner.aggregation.fold_predictor import FoldPredictor, fit_aggregators, score_held_out, score_validation
+from cvrunner.core.model_ids import ModelId
 
 
 @dataclass(frozen=True)
 class FoldResult:
     """`patient` and `image` are row numbers in the cohort."""
 
-    aggregators: Aggregators
+    aggregators: FoldPredictor
     patients: pd.DataFrame  # role, patient, backbone, method, probability
     images: pd.DataFrame  # member, role, backbone, image, logit, probability, and a column an attention rule
 
@@ -33,19 +33,24 @@ def run_fold(fold: FoldLogits) -> FoldResult:
     return FoldResult(aggregators, pd.concat(patients, ignore_index=True), pd.concat(images, ignore_index=True))
 
 
-def _patient_rows(fold: FoldLogits, role: str, scores: dict[Series, np.ndarray]) -> list[pd.DataFrame]:
+def _patient_rows(fold: FoldLogits, role: str, scores: dict[ModelId, np.ndarray]) -> list[pd.DataFrame]:
     who = {"role": role, "patient": np.flatnonzero(fold.roles[0] == role)}
     return [
-        pd.DataFrame({**who, "backbone": backbone, "method": method, **fold.outcome.columns("probability", p)})
+        pd.DataFrame({**who, "backbone": backbone, "method": method, **fold.target.columns("probability", p)})
         for (backbone, method), p in scores.items()
     ]
 
 
-def _image_rows(fold: FoldLogits, aggregators: Aggregators, member: int, role: str, backbone: str) -> pd.DataFrame:
+def _image_rows(fold: FoldLogits, aggregators: FoldPredictor, member: int, role: str, backbone: str) -> pd.DataFrame:
     patients = fold.roles[member] == role
-    bags, logits = fold.part(patients, fold.member_logits[member])
-    evidence = aggregators.evidence(backbone, bags, logits)
+    index, logits = fold.part(patients, fold.member_logits[member])
+    evidence = aggregators.evidence(backbone, index, logits)
     attention = aggregators.attention(fold.rules, evidence) if backbone == aggregators.primary else {}
-    place = {"member": member, "role": role, "backbone": backbone, "image": np.flatnonzero(patients[fold.bags.patient])}
-    predicted = fold.outcome.columns("logit", logits[backbone]) | fold.outcome.columns("probability", evidence.p)
+    place = {
+        "member": member,
+        "role": role,
+        "backbone": backbone,
+        "image": np.flatnonzero(patients[fold.index.patient]),
+    }
+    predicted = fold.target.columns("logit", logits[backbone]) | fold.target.columns("probability", evidence.p)
     return pd.DataFrame({**place, **predicted, **attention})

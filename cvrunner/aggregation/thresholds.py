@@ -2,15 +2,15 @@
 
 import numpy as np
 
-from cvrunner.core.outcome import THRESHOLD
+from cvrunner.targets.binary import THRESHOLD
 
-Target = tuple[str, float]  # sensitivity, specificity, youden or threshold; and its value
+ThresholdCriterion = tuple[str, float]  # sensitivity, specificity, youden or threshold; and its value
 ROUNDING = 1e-12
 
 
-def choose_threshold(target: Target, p: np.ndarray, labels: np.ndarray) -> float:
+def choose_threshold(criterion: ThresholdCriterion, p: np.ndarray, labels: np.ndarray) -> float:
     """Midway between two patients, so that rounding moves neither across it. 0.5 if a class is absent."""
-    kind, value = target
+    kind, value = criterion
     if kind == "threshold":
         return value
     if labels.min() == labels.max():

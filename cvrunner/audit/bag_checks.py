@@ -8,10 +8,10 @@ import pandas as pd
 from cvrunner.audit.checks import Audit, across_groups, id_finding, shared_finding
 from cvrunner.audit.shortcuts import of_images, table_findings
 from cvrunner.cohort.cohort import Cohort, bag_hash_column, bag_size_column
-from cvrunner.sources.bags.bag_survey import Survey
+from cvrunner.sources.bags.bag_manifest import BagManifest
 
 
-def audit_bags(cohort: Cohort, surveys: Mapping[str, Survey], join: bool, of_pixels: Audit | None = None) -> Audit:
+def audit_bags(cohort: Cohort, surveys: Mapping[str, BagManifest], join: bool, of_pixels: Audit | None = None) -> Audit:
     """`surveys` has each arm's. Without pixels, the first arm's hashes stand in `pixel_hash`."""
     cohort = of_pixels.cohort if of_pixels else cohort.having(pixel_hash=next(iter(surveys.values())).hashes)
     for arm, survey in surveys.items():
@@ -33,7 +33,7 @@ def audit_bags(cohort: Cohort, surveys: Mapping[str, Survey], join: bool, of_pix
     return Audit(cohort, [*of_pixels.findings, *findings], pd.concat([of_pixels.duplicates, pairs], ignore_index=True))
 
 
-def _shared_bags(images: pd.DataFrame, survey: Survey) -> pd.DataFrame:
+def _shared_bags(images: pd.DataFrame, survey: BagManifest) -> pd.DataFrame:
     """As `shared_images` gives them: each copy, beside the first bag of its content."""
     kinds = ["blank" if bag.is_blank else "identical" for bag in survey.bags]
     bags = images[["image", "patient"]].assign(kind=kinds)

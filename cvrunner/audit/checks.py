@@ -4,13 +4,13 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from cvrunner.audit.duplicates import Look, shared_images
+from cvrunner.audit.duplicates import ImageSummary, shared_images
 from cvrunner.audit.finding import Finding
 from cvrunner.audit.patient_ids import shared_patient_ids
 from cvrunner.audit.shortcuts import shortcut_findings
 from cvrunner.cohort.cohort import Cohort
 from cvrunner.cohort.ids import alike_ids, rounded_ids
-from cvrunner.core.phrases import counted, some
+from cvrunner.core.phrases import counted, truncated_list
 from cvrunner.core.units import unit_names
 
 
@@ -21,9 +21,9 @@ class Audit:
     duplicates: pd.DataFrame
 
 
-def audit_cohort(cohort: Cohort, looks: list[Look], join: bool) -> Audit:
-    cohort = cohort.having(pixel_hash=[look.pixel_hash for look in looks])
-    pairs = shared_images(cohort.images, looks)
+def audit_cohort(cohort: Cohort, summaries: list[ImageSummary], join: bool) -> Audit:
+    cohort = cohort.having(pixel_hash=[summary.pixel_hash for summary in summaries])
+    pairs = shared_images(cohort.images, summaries)
     identical, blank, near = (pairs[pairs["kind"] == kind] for kind in ("identical", "blank", "near"))
     apart = across_groups(identical, cohort)
     if join and apart:
@@ -45,7 +45,7 @@ def audit_cohort(cohort: Cohort, looks: list[Look], join: bool) -> Audit:
             else "They share a group already.",
         ),
         id_finding(cohort),
-        *shortcut_findings(cohort, looks),
+        *shortcut_findings(cohort, summaries),
     ]
     if patient_ids := shared_patient_ids(cohort):
         findings.append(Finding("PatientID", *patient_ids))
@@ -61,7 +61,7 @@ def shared_finding(check: str, pairs: pd.DataFrame, noun: str, outcome: str) -> 
     if pairs.empty:
         return Finding(check, False, "None across patients.")
     counts = pairs.value_counts(["patient", "other_patient"])
-    who = some((f"{one} and {other} ({count:,})" for (one, other), count in counts.items()), 5, "; ")
+    who = truncated_list((f"{one} and {other} ({count:,})" for (one, other), count in counts.items()), 5, "; ")
     found = f"Patients share {counted(len(pairs), noun)}: {who}."
     return Finding(check, True, f"{found} {outcome} duplicates.csv lists the files.")
 

@@ -21,7 +21,7 @@ WEIGHTS = np.hypot(*np.mgrid[:FREQUENCIES, :FREQUENCIES])
 
 
 @dataclass(frozen=True)
-class Look:
+class ImageSummary:
     """What the audit keeps of a decoded image."""
 
     pixel_hash: str
@@ -34,7 +34,7 @@ class Look:
         return not self.signature.any()
 
     @classmethod
-    def of(cls, picture: Image.Image) -> "Look":
+    def of(cls, picture: Image.Image) -> "ImageSummary":
         grey = np.asarray(picture.convert("L").convert("F").resize((THUMBNAIL,) * 2, Image.Resampling.BILINEAR))
         signature = (dctn(grey, norm="ortho")[:FREQUENCIES, :FREQUENCIES] * WEIGHTS).ravel()
         scale = np.linalg.norm(signature) if grey.std() > LEAST_CONTRAST else np.inf
@@ -42,10 +42,10 @@ class Look:
         return cls(pixel_hash(picture), picture.size, (signature / scale).astype(np.float16), flattened)
 
 
-def shared_images(images: pd.DataFrame, looks: list[Look]) -> pd.DataFrame:
+def shared_images(images: pd.DataFrame, summaries: list[ImageSummary]) -> pd.DataFrame:
     """Across patients: kind (identical, blank or near), image, patient, other_image, other_patient, similarity."""
     patient, content = pd.factorize(images["patient"])[0], pd.factorize(images["pixel_hash"])[0]
-    signatures = np.array([look.signature for look in looks], np.float32)
+    signatures = np.array([summary.signature for summary in summaries], np.float32)
     first = np.unique(content, return_index=True)[1][content]
     copies = np.flatnonzero(patient != patient[first])
     # One image stands for each patient's copies of it.

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from sklearn.model_selection import RepeatedStratifiedKFold
 
-from cvrunner.aggregation.evidence import Bags
+from cvrunner.aggregation.image_predictions import PatientIndex
 from cvrunner.cohort.cohort import Cohort
 from cvrunner.core.units import unit_numbers
 from cvrunner.models.fit import Examples
@@ -24,23 +24,23 @@ def folds_of_images(cohort: Cohort, scheme: CrossValidation) -> dict[str, list[n
     folds = {"image": list(by_image)}
     for block in units.filter(["patient", "group", "site"]):
         blocks = units[["patient", "label"]].assign(group=units[block])
-        folds[block] = [outer[unit] for outer in scheme.outer_folds(blocks, cohort.outcome)]
+        folds[block] = [outer[unit] for outer in scheme.outer_folds(blocks, cohort.target)]
     return folds
 
 
 def split_scores(cohort: Cohort, folds: dict[str, list[np.ndarray]], features: np.ndarray, c: float) -> pd.DataFrame:
     """split_by, repeat, image_auroc, patient_auroc"""
     patient, labels = unit_numbers(cohort.images), cohort.images["label"].to_numpy()
-    outcome, bags = cohort.outcome, Bags(patient, np.zeros_like(patient), patient.max() + 1, 1)
+    target, bags = cohort.target, PatientIndex(patient, np.zeros_like(patient), patient.max() + 1, 1)
     patient_labels = labels[np.unique(patient, return_index=True)[1]]
 
     def rows() -> Iterator[tuple[str, int, float, float]]:
         for unit, repeats in folds.items():
             for repeat, fold in enumerate(repeats):
-                p = np.empty((len(labels), outcome.width))
+                p = np.empty((len(labels), target.width))
                 for held_out in (fold == each for each in np.unique(fold)):
                     train = Examples.of(np.flatnonzero(~held_out), patient, labels)
-                    p[held_out] = outcome.probabilities(fit_probe(features, train, c, outcome).logits[held_out])
-                yield unit, repeat, outcome.auroc(labels, p), outcome.auroc(patient_labels, bags.mean(p))
+                    p[held_out] = target.probabilities(fit_probe(features, train, c, target).logits[held_out])
+                yield unit, repeat, target.auroc(labels, p), target.auroc(patient_labels, bags.mean(p))
 
     return pd.DataFrame(rows(), columns=["split_by", "repeat", "image_auroc", "patient_auroc"])

@@ -5,7 +5,7 @@ from pathlib import Path
 import pandas as pd
 
 from cvrunner.cohort.cohort import Cohort
-from cvrunner.core.phrases import counted, some
+from cvrunner.core.phrases import counted, truncated_list
 from cvrunner.sources.decoding import map_files, scans_among
 from cvrunner.sources.dicom import Dicom
 from cvrunner.sources.slice_names import file_of
@@ -32,7 +32,7 @@ def shared_patient_ids(cohort: Cohort) -> tuple[bool, str] | None:
     shared = [own for _, own in rows[rows.duplicated("header", keep=False)].groupby("header")]
     if not shared:
         return False, "No two patients' DICOM files share one."
-    who = some((some(own["patient"], 5) for own in shared), 5, "; ")
+    who = truncated_list((truncated_list(own["patient"], 5) for own in shared), 5, "; ")
     advice = (
         "If they are one person, give them one id or one group, or splits will leak. "
         "An anonymiser may also have given everyone the same."

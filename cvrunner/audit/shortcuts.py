@@ -11,16 +11,16 @@ from sklearn.preprocessing import scale
 from sklearn.utils.class_weight import compute_sample_weight
 
 from cvrunner.aggregation.column_model import ColumnModel
-from cvrunner.audit.duplicates import Look
+from cvrunner.audit.duplicates import ImageSummary
 from cvrunner.audit.finding import Finding
 from cvrunner.cohort.cohort import Cohort
 from cvrunner.cohort.covariates import typed
 from cvrunner.core.errors import InputError
-from cvrunner.core.outcome import Outcome
-from cvrunner.core.phrases import counted, some
-from cvrunner.core.regression import fit_regression
+from cvrunner.core.phrases import counted, truncated_list
 from cvrunner.core.units import unit_columns, unit_noun, unit_numbers, units_of
 from cvrunner.evaluation.inference import auroc_interval
+from cvrunner.targets.interface import Target
+from cvrunner.targets.linear import fit_regression
 
 FOLDS, COMMON_SIZES, MOST_COLUMNS = 5, 12, 200
 GIVES_AWAY = 0.95
@@ -37,8 +37,8 @@ class Score:
         return f"AUROC {self.auroc:.2f} ({self.low:.2f} to {self.high:.2f})"
 
 
-def shortcut_findings(cohort: Cohort, looks: list[Look]) -> Iterator[Finding]:
-    yield of_images("Image size", _size_features(looks), cohort)
+def shortcut_findings(cohort: Cohort, summaries: list[ImageSummary]) -> Iterator[Finding]:
+    yield of_images("Image size", _size_features(summaries), cohort)
     yield from table_findings(cohort)
 
 
@@ -52,8 +52,8 @@ def table_findings(cohort: Cohort) -> Iterator[Finding]:
         yield _of_columns(cohort.patient_columns.drop(columns=unit_columns(images)), cohort)
 
 
-def _size_features(looks: list[Look]) -> pd.DataFrame:
-    sizes = pd.Series([look.size for look in looks])
+def _size_features(summaries: list[ImageSummary]) -> pd.DataFrame:
+    sizes = pd.Series([summary.size for summary in summaries])
     common = {str(size): sizes == size for size in sizes.value_counts().index[:COMMON_SIZES]}
     return pd.DataFrame(np.log(sizes.tolist()), columns=["width", "height"]).assign(**common)
 
@@ -63,7 +63,7 @@ def of_images(check: str, features: pd.DataFrame, cohort: Cohort) -> Finding:
     noun, means = unit_noun(cohort.images), features.astype(float).groupby(unit_numbers(cohort.images)).mean().round(9)
     if (means.nunique() == 1).all():
         return Finding(check, False, f"The same for every {noun}.")
-    if not (score := _held_out_score(means.to_numpy(), units_of(cohort.images), cohort.outcome)):
+    if not (score := _held_out_score(means.to_numpy(), units_of(cohort.images), cohort.target)):
         return Finding(check, False, TOO_FEW, checked=False)
     if score.low > 0.5:
         return Finding(
@@ -77,19 +77,20 @@ def _of_columns(table: pd.DataFrame, cohort: Cohort) -> Finding:
     for name in table.columns[:MOST_COLUMNS]:
         if (column := _usable(table, name)) is not None:
             values = ColumnModel.of_encoding(column).encoded(column)
-            if not (score := _held_out_score(values, units, cohort.outcome)):
+            if not (score := _held_out_score(values, units, cohort.target)):
                 return Finding(check, False, TOO_FEW, checked=False)
             scores[name] = score
     ranked = sorted(scores.items(), key=lambda item: -item[1].auroc)
     sentences = []
     if giving := [f"`{name}`, {score}" for name, score in ranked if score.auroc >= GIVES_AWAY]:
         sentences.append(
-            f"A column gives the label away: {some(giving, 5, '; ')}. If it was recorded with or after the diagnosis, "
+            f"A column gives the label away: {truncated_list(giving, 5, '; ')}. If it was recorded with or "
+            f"after the diagnosis, "
             "no arm should use it."
         )
     if telling := [f"`{name}`, {score}" for name, score in ranked if score.auroc < GIVES_AWAY and score.low > 0.5]:
         sentences.append(
-            f"A column predicts the label by itself: {some(telling, 5, '; ')}. An arm with those "
+            f"A column predicts the label by itself: {truncated_list(telling, 5, '; ')}. An arm with those "
             "`columns` shows whether "
             "the images add to it."
         )
@@ -97,7 +98,7 @@ def _of_columns(table: pd.DataFrame, cohort: Cohort) -> Finding:
         sentences.append(f"No sign that any of {counted(len(scores), 'column')} predicts the label.")
     if others := [f"`{name}`" for name in table if name not in scores]:
         sentences.append(
-            f"Not checked, as blank, of too many categories or past the first {MOST_COLUMNS}: {some(others)}."
+            f"Not checked, as blank, of too many categories or past the first {MOST_COLUMNS}: {truncated_list(others)}."
         )
     return Finding(check, bool(giving or telling), " ".join(sentences) or "There are none.", checked=bool(scores))
 
@@ -109,7 +110,7 @@ def _usable(table: pd.DataFrame, name: str) -> pd.DataFrame | None:
     return None
 
 
-def _held_out_score(values: np.ndarray, units: pd.DataFrame, outcome: Outcome) -> Score | None:
+def _held_out_score(values: np.ndarray, units: pd.DataFrame, target: Target) -> Score | None:
     """Of a regression, in groups that it has not seen. Rare classes are left out; None if too few are left."""
     counts = units.groupby("label")["group"].nunique()
     if len(counts := counts[counts >= FOLDS]) < 2:
@@ -120,11 +121,11 @@ def _held_out_score(values: np.ndarray, units: pd.DataFrame, outcome: Outcome) -
         units["label"].to_numpy()[common],
         pd.factorize(units["group"])[0][common],
     )
-    p = np.zeros((len(labels), outcome.width))
+    p = np.zeros((len(labels), target.width))
     for train, test in GroupKFold(FOLDS, shuffle=True, random_state=0).split(values, groups=groups):
         weights = compute_sample_weight("balanced", labels[train])
-        slopes, intercepts = fit_regression(values[train], labels[train], weights, 1, outcome)
+        slopes, intercepts = fit_regression(values[train], labels[train], weights, 1, target)
         # Rounded, so that what is constant ranks nobody.
-        p[test] = outcome.probabilities(values[test] @ slopes + intercepts).round(9)
-    area = outcome.auroc(labels, p)
+        p[test] = target.probabilities(values[test] @ slopes + intercepts).round(9)
+    area = target.auroc(labels, p)
     return Score(area, *auroc_interval(area, int(counts.sum() - counts.min()), int(counts.min())))

@@ -24,14 +24,14 @@ from cvrunner.cli.flags import (
     with_flags,
 )
 from cvrunner.cli.stopping import STOPPED, STOPPED_STATUS, stopping_in_time
-from cvrunner.core.design import Design
 from cvrunner.core.errors import InputError, RunError
+from cvrunner.core.model_ids import Design
 from cvrunner.core.phrases import printable
 from cvrunner.core.versions import VERSION
 
 if TYPE_CHECKING:
     from cvrunner.cohort.cohort import Cohort
-    from cvrunner.plan.config import Config
+    from cvrunner.config.config import Config
     from cvrunner.report.results import Results
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
@@ -145,7 +145,7 @@ def predict(
     **settings: Any,
 ) -> None:
     """Score new patients with a finished run. For research, not for diagnosis."""
-    from cvrunner.plan.config import only_one
+    from cvrunner.config.config import only_one
 
     settings |= {"features": features} if features else {}
     with exit_status():
@@ -219,7 +219,7 @@ def status(run: RunArgument) -> None:
 
 
 def _config(config: Path | None = None, **overrides: Any) -> "Config":
-    from cvrunner.plan.config_file import load_config
+    from cvrunner.config.loading import load_config
 
     return load_config(config, **overrides)
 

@@ -39,7 +39,7 @@ def embed(
     """Cut whole slides into tiles of tissue, and write their features for --features, CLAM or TRIDENT."""
     from cvrunner.cli import exit_status  # which imports this file
     from cvrunner.commands.embed import EmbedOptions, embed
-    from cvrunner.plan.config_file import load_config
+    from cvrunner.config.loading import load_config
     from cvrunner.report.terminal import Display, console
 
     with exit_status(), stopping_in_time(lambda: None), Display(console()) as display:

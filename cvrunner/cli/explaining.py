@@ -20,9 +20,9 @@ def explain(
 ) -> None:
     """Draw where the models that held a patient out looked. For research, not for diagnosis."""
     from cvrunner.cli import exit_status
-    from cvrunner.commands.explain import Question, explain
+    from cvrunner.commands.explain import ExplainOptions, explain
     from cvrunner.report.terminal import Display, console
 
-    question = Question(patient, arm, of_class, image, slides, features, image_root, trust_remote_code)
+    options = ExplainOptions(patient, arm, of_class, image, slides, features, image_root, trust_remote_code)
     with exit_status():
-        explain(run, question, out, Display(console()))
+        explain(run, options, out, Display(console()))

@@ -10,7 +10,7 @@ import pandas as pd
 from cvrunner.cohort.listing import Listing
 from cvrunner.cohort.synthetic import MARKER
 from cvrunner.core.errors import InputError
-from cvrunner.core.phrases import bullets, counted, some
+from cvrunner.core.phrases import bullets, counted, truncated_list
 from cvrunner.sources.decoding import decode, pixel_hash
 from cvrunner.sources.scaling import Scale
 
@@ -38,13 +38,15 @@ def list_breakhis(root: Path, paths: list[Path]) -> Listing:
     images = pd.DataFrame([_describe(name, copies[name][0].relative_to(root)) for name in sorted(copies)])
     labels = images.groupby("patient")["label"].nunique()
     if (labels > 1).any():
-        raise InputError(f"These patients have both benign and malignant file names: {some(labels.index[labels > 1])}.")
+        raise InputError(
+            f"These patients have both benign and malignant file names: {truncated_list(labels.index[labels > 1])}."
+        )
 
     notes = []
     if extra := sum(len(own) - 1 for own in copies.values()):
         notes.append(f"{counted(extra, 'file')} had the name and pixels of another; each image is used once.")
     if others:
-        notes.append(f"Left out {counted(len(others), 'image')} not named like {EXAMPLE}: {some(others)}.")
+        notes.append(f"Left out {counted(len(others), 'image')} not named like {EXAMPLE}: {truncated_list(others)}.")
     table = images.set_axis(images["image"].tolist())
     return Listing(table, root, str(root), notes, is_settled=True, synthetic=(root / MARKER).exists())
 

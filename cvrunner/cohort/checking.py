@@ -15,9 +15,10 @@ from cvrunner.cohort.labels import label_word
 from cvrunner.cohort.listing import Listing, at
 from cvrunner.cohort.reading import OF_AN_IMAGE, Reading
 from cvrunner.core.errors import InputError
-from cvrunner.core.outcome import Outcome
-from cvrunner.core.phrases import bullets, counted, quoted, some
+from cvrunner.core.phrases import bullets, counted, quoted, truncated_list
 from cvrunner.core.units import unit_columns, unit_names
+from cvrunner.targets.binary import Binary
+from cvrunner.targets.interface import Target
 
 MAX_MAGNIFICATIONS = 64
 MOST_OF_A_KIND = 500  # lines of one kind of problem
@@ -36,16 +37,17 @@ def cohort_of(listing: Listing, reading: Reading) -> Cohort:
         words = reading.labelling.words(listing.table["label"])
         listing = replace(listing, table=listing.table.assign(label=words.of_row)).without(words.reasons)
 
-    listing, file_problems = _with_files(listing) if reading.has_pixels else (listing, [])
+    listing, file_problems = _with_files(listing) if reading.has_image_files else (listing, [])
     problems = [*_blank_cells(listing, reading), *file_problems]
     table = _with_units(listing.table, reading)
     if not listing.is_settled:
         problems += _capped(list(_repeated_files(table, listing)))
-    outcome, labels = Outcome(), pd.Series()
+    target: Target = Binary()
+    labels = pd.Series()
     if words and len(given := table["label"][table["label"] != ""]):
         try:
             reading.labelling.require_named_labels(words)
-            labels, outcome = reading.labelling.classes(given)
+            labels, target = reading.labelling.classes(given)
         except InputError as error:
             problems.append(str(error))
     for key in ("group", reading.site_key):
@@ -63,7 +65,7 @@ def cohort_of(listing: Listing, reading: Reading) -> Cohort:
     columns = of_each_unit(images, images[list(keys)].rename(columns=keys), listing.patient_columns)
     images = images.drop(columns=list(keys))
     known = words.known if words else []
-    return Cohort(listing.root, images, outcome, listing.synthetic, notes, known, None, listing.left_out, columns)
+    return Cohort(listing.root, images, target, listing.synthetic, notes, known, None, listing.left_out, columns)
 
 
 def _with_blanks(table: pd.DataFrame, reading: Reading) -> pd.DataFrame:
@@ -118,14 +120,14 @@ def _with_files(listing: Listing) -> tuple[Listing, list[str]]:
         first = f"{at([missing[0]])}: {cells[missing[0]]}"
         problems = [f"none of the {counted(len(found), 'file')} is under {listing.root} ({first}). See --image-root"]
     problems += _capped(
-        [f"{at([row])}: {cells[row]} could be any of {some(own)}" for row, own in found.items() if own[1:]]
+        [f"{at([row])}: {cells[row]} could be any of {truncated_list(own)}" for row, own in found.items() if own[1:]]
     )
     paths = [next(iter(found.get(row, ())), cell) for row, cell in cells.items()]
     notes = listing.notes
     if converted := finder.converted:
         notes = [
             *notes,
-            f"For {counted(len(converted), 'file')}, a picture of that name was used: {some(converted, 3)}.",
+            f"For {counted(len(converted), 'file')}, a picture of that name was used: {truncated_list(converted, 3)}.",
         ]
     return replace(listing, table=listing.table.assign(image=paths), notes=notes), problems
 
@@ -157,7 +159,7 @@ def _conflicts(table: pd.DataFrame, values: pd.Series, ids: list[str]) -> Iterat
     for _, own in torn.groupby(ids):
         cells = own[values.name]
         shown = (f"'{cell}' ({at(places.index.tolist())})" for cell, places in cells.groupby(cells))
-        yield f"{ids[-1]} {unit_names(own[ids]).iloc[0]} has more than one `{values.name}`: {some(shown)}"
+        yield f"{ids[-1]} {unit_names(own[ids]).iloc[0]} has more than one `{values.name}`: {truncated_list(shown)}"
 
 
 def _past_limits(table: pd.DataFrame) -> Iterator[str]:

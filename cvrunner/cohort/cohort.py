@@ -13,9 +13,9 @@ from cvrunner.cohort.left_out import LeftOut
 from cvrunner.core.errors import InputError
 from cvrunner.core.fingerprint import fingerprint
 from cvrunner.core.natural_order import naturally_sorted
-from cvrunner.core.outcome import Outcome
-from cvrunner.core.phrases import counted, some
+from cvrunner.core.phrases import counted, truncated_list
 from cvrunner.core.units import unit_noun, unit_numbers, units_of
+from cvrunner.targets.interface import Target
 
 MAX_IMAGES = 1_000_000
 MAX_UNITS = 250_000
@@ -33,14 +33,14 @@ class Cohort:
 
     root: Path
     images: pd.DataFrame
-    outcome: Outcome
+    target: Target
     synthetic: bool = False
     notes: list[str] = field(default_factory=list)
     label_words: list[str] = field(default_factory=list)  # as a table or its folders spell them
     site_column: str | None = None  # of `images`
     left_out: list[LeftOut] = field(default_factory=list)
     patient_columns: pd.DataFrame | None = None  # of --patients, arms and subgroups: one row a unit, as text
-    has_pixels: bool = True  # False where `image` holds only the ids of feature bags
+    has_image_files: bool = True  # False where `image` holds only the ids of feature bags
 
     @property
     def units(self) -> pd.DataFrame:
@@ -59,7 +59,7 @@ class Cohort:
 
     @property
     def row_noun(self) -> str:
-        return "image" if self.has_pixels else "bag"
+        return "image" if self.has_image_files else "bag"
 
     @property
     def paths(self) -> list[Path]:
@@ -72,10 +72,8 @@ class Cohort:
         images, units = self.images, units_of(self.images)
         scored, positive, sites = counted(len(units), unit_noun(units)), "", ""
         if "label" in images:
-            scored += f" ({self.outcome.counts(units['label'])})"
-            positive = (
-                f"; positive class: {self.outcome.positive}" if self.outcome.is_binary else f"; {self.outcome.kind}"
-            )
+            scored += f" ({self.target.counts(units['label'])})"
+            positive = f"; {self.target.summary}"
         if "unit" in images:
             scored += f" of {counted(units['patient'].nunique(), 'patient')}"
         if self.site_column:
@@ -84,7 +82,7 @@ class Cohort:
         return [
             f"Cohort: {counted(len(images), noun)}, {scored} in "
             f"{counted(units['group'].nunique(), 'group')}{sites}{positive}; "
-            f"magnifications: {some(naturally_sorted(images['magnification']))}",
+            f"magnifications: {truncated_list(naturally_sorted(images['magnification']))}",
             *(f"Note: {note}" for note in self.notes),
         ]
 

@@ -8,7 +8,7 @@ import pandas as pd
 
 from cvrunner.cohort.labels import label_word
 from cvrunner.core.errors import InputError
-from cvrunner.core.phrases import quoted, some
+from cvrunner.core.phrases import quoted, truncated_list
 from cvrunner.core.units import unit_columns, unit_names, unit_numbers, units_of
 
 MAX_CATEGORIES = 100
@@ -35,7 +35,7 @@ def _one_a_unit(cells: pd.Series, images: pd.DataFrame) -> pd.Series:
     if not torn.any():
         return first
     if not are_numbers(as_categories(cells).dropna()).all():
-        who = some(unit_names(units_of(images))[torn])
+        who = truncated_list(unit_names(units_of(images))[torn])
         raise InputError(
             f"`{cells.name}` must have one value for each {unit_columns(images)[-1]}, but differs within {who}."
         )

@@ -9,7 +9,7 @@ import pandas as pd
 
 from cvrunner.cohort.cohort import MAX_IMAGES
 from cvrunner.core.errors import InputError
-from cvrunner.core.phrases import bullets, counted, some
+from cvrunner.core.phrases import bullets, counted, truncated_list
 from cvrunner.sources import source_in_a_folder
 from cvrunner.sources.scan import Scans
 
@@ -61,7 +61,7 @@ def table_of_paths(root: Path, images: list[Path], labelled: bool, may_lack: boo
     if loose:
         raise InputError(
             f"With --patient-pattern, an image's first folder under {root} is its label, unless --patients gives the "
-            f"labels. These lie in no folder: {some(loose, 3)}."
+            f"labels. These lie in no folder: {truncated_list(loose, 3)}."
         )
     return table.assign(label=[path.parts[0] for path in images])
 
@@ -81,7 +81,7 @@ def table_of_layout(
         return cells.set_axis(layout, axis=1).assign(image=names)
     expected = " or ".join("/".join([*layout, "image"]) for layout in dict.fromkeys(layouts))
     seen = [
-        f"{counted(len(paths), 'image')} under {counted(depth, 'level')} of folders: {some(paths, 3)}"
+        f"{counted(len(paths), 'image')} under {counted(depth, 'level')} of folders: {truncated_list(paths, 3)}"
         for depth, paths in sorted(by_depth.items())
     ]
     heading = (

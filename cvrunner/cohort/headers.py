@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 
 from cvrunner.cohort.sheets import NoHeader, Opening, ReadSheet, Sheet, column_name, read_sheet, sheet_name
 from cvrunner.core.errors import InputError
-from cvrunner.core.phrases import nearest, some
+from cvrunner.core.phrases import nearest, truncated_list
 
 # For each role that has a flag, what its column tends to be called, the likeliest first.
 LIKELY_NAMES = {
@@ -65,7 +65,7 @@ def missing_columns(source: Sheet, required: Mapping[str, str], error: NoHeader)
         else:
             advice.append(f"--{role}-column names the {role} column.")
     proposal = [f"Try: {' '.join(flags)}"] if flags else []
-    found = some((column_name(cell)[:LONGEST_NAME] for cell in header), 20) or "nothing"
+    found = truncated_list((column_name(cell)[:LONGEST_NAME] for cell in header), 20) or "nothing"
     opening = (
         f"{sheet_name(source)} needs a header row with {', '.join(dict.fromkeys(required.values()))}. "
         f"It lacks {', '.join(missing.values())}; found: {found}.{error.advice}"

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 
 import pandas as pd
 
-from cvrunner.core.phrases import counted, quoted, some
+from cvrunner.core.phrases import counted, quoted, truncated_list
 
 ROUNDED = r"\d[.,]\d{1,5}[eE]\+\d\d"  # a spreadsheet's display of a long number
 FEW_GROUPS, PATIENTS_A_GROUP = 4, 4
@@ -31,7 +31,8 @@ def alike_ids(*columns: Iterable[str], among: Iterable[str] | None = None) -> st
     if not alike:
         return ""
     return (
-        f"These ids differ only in case, spacing or zeros, and were kept apart: {some(sorted(alike), 10, '; ')}. "
+        f"These ids differ only in case, spacing or zeros, and were kept apart: "
+        f"{truncated_list(sorted(alike), 10, '; ')}. "
         "If they mean the same, spell them alike."
     )
 
@@ -39,7 +40,7 @@ def alike_ids(*columns: Iterable[str], among: Iterable[str] | None = None) -> st
 def rounded_ids(patients: pd.Series) -> str:
     if not len(rounded := patients[patients.str.fullmatch(ROUNDED)].unique()):
         return ""
-    return f"A spreadsheet seems to have rounded these ids, which can merge patients: {some(rounded)}."
+    return f"A spreadsheet seems to have rounded these ids, which can merge patients: {truncated_list(rounded)}."
 
 
 def doubtful_groups(rows: pd.DataFrame) -> str:

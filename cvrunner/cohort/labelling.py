@@ -12,8 +12,10 @@ from cvrunner.cohort.labels import label_word, named_labels, read_labels, requir
 from cvrunner.cohort.many_classes import named_classes, read_classes
 from cvrunner.cohort.run_labels import RunLabels
 from cvrunner.core.errors import InputError
-from cvrunner.core.outcome import Kind, Outcome
 from cvrunner.core.phrases import quoted
+from cvrunner.targets import DEFAULT_KIND, target_type
+from cvrunner.targets.binary import Binary
+from cvrunner.targets.interface import Target
 
 LIKELY_SEPARATORS = "|;,/+&\n"
 AROUND_A_LISTED_LABEL = "[]{}'\" "  # as in ['effusion', 'mass']
@@ -38,7 +40,7 @@ class Labelling:
     label_separator: str | None = None
     blank_labels: str = "error"
     run: RunLabels | None = None  # of the run that is to score these patients
-    outcome: Kind = "binary"
+    kind: str = DEFAULT_KIND  # the config's `outcome`
     order: Sequence[str] = ()  # the config's `classes`
 
     def words(self, cells: pd.Series) -> LabelWords:
@@ -74,19 +76,19 @@ class Labelling:
                 known.update(words)
         return LabelWords(cells.map(deciding).astype("str"), cells.map(reasons), sorted(known), sorted(blanks))
 
-    def classes(self, words: pd.Series) -> tuple[pd.Series, Outcome]:
+    def classes(self, words: pd.Series) -> tuple[pd.Series, Target]:
         """Each label as the position of its class, and what they mean. No word may be empty."""
         if self.run:
             return self.run.read(words, self.positive, self.negative)
-        if self.outcome != "binary":
-            return read_classes(words, self.outcome, self.order)
+        if "classes" in target_type(self.kind).label_keys:
+            return read_classes(words, self.kind, self.order)
         positive = self.positive
         if self.label_separator and len(present := set(named_labels(positive, set(words))) & set(words)):
             positive = sorted(present)  # another may only ever stand beside these
-        labels, outcome = read_labels(words, positive, self.negative)
+        labels, target = read_labels(words, positive, self.negative)
         if self.label_separator and not self.negative and words[labels == 0].nunique() > 1:
-            outcome = Outcome((f"no {outcome.positive}", outcome.positive))
-        return labels, outcome
+            target = Binary((f"no {target.classes[1]}", target.classes[1]))
+        return labels, target
 
     def require_named_labels(self, words: LabelWords) -> None:
         if self.label_separator and not self.run and words.known:

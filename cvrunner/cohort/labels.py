@@ -7,8 +7,9 @@ from collections.abc import Collection, Sequence
 import pandas as pd
 
 from cvrunner.core.errors import InputError
-from cvrunner.core.outcome import Outcome
-from cvrunner.core.phrases import nearest, quoted, some
+from cvrunner.core.phrases import nearest, quoted, truncated_list
+from cvrunner.targets.binary import Binary
+from cvrunner.targets.interface import Target
 
 EVIDENT_CLASSES = [
     *(("benign", "malignant"), ("negative", "positive")),
@@ -35,7 +36,7 @@ def require_labels(flag: str, wanted: Collection[str], valid: Collection[str]) -
             raise InputError(f"{flag}: there is no label '{word}'. {nearest(word, valid)}")
 
 
-def read_labels(words: pd.Series, positive: Sequence[str], negative: Sequence[str] = ()) -> tuple[pd.Series, Outcome]:
+def read_labels(words: pd.Series, positive: Sequence[str], negative: Sequence[str] = ()) -> tuple[pd.Series, Target]:
     """Labels as 0 or 1, and what they mean."""
     found = sorted(words.unique())
     wanted = named_labels(positive, found)
@@ -45,14 +46,16 @@ def read_labels(words: pd.Series, positive: Sequence[str], negative: Sequence[st
     if set(found) <= set(SIDE) and sides in ({0}, {1}):
         names = next(pair for pair in EVIDENT_CLASSES if set(pair) & {*found, *wanted})
         if sides == {0}:
-            return 1 - words.map(SIDE), Outcome(names).reversed()
-        return words.map(SIDE), Outcome(names if names == EVIDENT_CLASSES[0] else EVIDENT_CLASSES[1])
+            return 1 - words.map(SIDE), Binary(names).reversed()
+        return words.map(SIDE), Binary(names if names == EVIDENT_CLASSES[0] else EVIDENT_CLASSES[1])
     if not wanted:
         apart = " Or keep them all apart, with --outcome multiclass or --outcome ordinal." if len(found) > 2 else ""
         raise InputError(f"The labels are {with_rows(words)}. Say which count as positive, with --positive.{apart}")
     require_labels("--positive", wanted, found)
     others = [word for word in found if word not in wanted]
-    return words.isin(wanted).astype(int), Outcome((some(others, 8, " or ") or "other", some(wanted, 8, " or ")))
+    return words.isin(wanted).astype(int), Binary(
+        (truncated_list(others, 8, " or ") or "other", truncated_list(wanted, 8, " or "))
+    )
 
 
 def _beside_the_negative(words: pd.Series, wanted: list[str], unwanted: list[str]) -> list[str]:
@@ -75,4 +78,6 @@ def _beside_the_negative(words: pd.Series, wanted: list[str], unwanted: list[str
 
 def with_rows(words: pd.Series) -> str:
     first = words.drop_duplicates().sort_values()
-    return some(f"'{word}' (row {row})" if isinstance(row, int) else f"'{word}'" for row, word in first.items())
+    return truncated_list(
+        f"'{word}' (row {row})" if isinstance(row, int) else f"'{word}'" for row, word in first.items()
+    )

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from cvrunner.core.phrases import counted, some
+from cvrunner.core.phrases import counted, truncated_list
 
 
 @dataclass(frozen=True)
@@ -22,6 +22,6 @@ def account_for(patients: pd.Series, reasons: pd.Series, noun: str = "image") ->
     for reason, own in patients[gone].groupby(reasons[gone]):
         whole = own[lost[own.index]]
         counts.append(LeftOut(str(reason), len(own), len(whole)))
-        who = f" That is all of {counted(len(whole), 'patient')}: {some(whole)}." if len(whole) else ""
+        who = f" That is all of {counted(len(whole), 'patient')}: {truncated_list(whole)}." if len(whole) else ""
         notes.append(f"Left out {counted(len(own), noun)}, because {reason}.{who}")
     return counts, notes

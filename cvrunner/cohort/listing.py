@@ -11,7 +11,7 @@ import pandas as pd
 from cvrunner.cohort.left_out import LeftOut, account_for
 from cvrunner.cohort.reading import COLUMN_ROLES
 from cvrunner.core.errors import InputError
-from cvrunner.core.phrases import counted, some
+from cvrunner.core.phrases import counted, truncated_list
 
 
 @dataclass(frozen=True)
@@ -44,15 +44,19 @@ class Listing:
         unnamed = [number for number in range(1, search.groups + 1) if number not in search.groupindex.values()]
         groups = {"patient": next(iter(unnamed), 0)} | dict(search.groupindex)
         if unknown := set(groups) - set(COLUMN_ROLES[1:]):
-            raise InputError(f"--patient-pattern: a group is named {some(unknown)}, not {', '.join(COLUMN_ROLES[1:])}.")
+            raise InputError(
+                f"--patient-pattern: a group is named {truncated_list(unknown)}, not {', '.join(COLUMN_ROLES[1:])}."
+            )
         found = {role: [(match and match[group]) or "" for match in matches] for role, group in groups.items()}
         if failed := [path for path, patient in zip(paths, found["patient"], strict=True) if path and not patient]:
-            raise InputError(f"--patient-pattern finds no id in {counted(len(failed), 'path')}: {some(failed, 5)}.")
+            raise InputError(
+                f"--patient-pattern finds no id in {counted(len(failed), 'path')}: {truncated_list(failed, 5)}."
+            )
         return replace(self, table=self.table.assign(**found))
 
 
 def at(places: Sequence[object]) -> str:
     """Some of a listing's rows, in a message."""
     if isinstance(places[0], str):
-        return some(places)
-    return f"{'row' if len(places) == 1 else 'rows'} {some(places)}"
+        return truncated_list(places)
+    return f"{'row' if len(places) == 1 else 'rows'} {truncated_list(places)}"

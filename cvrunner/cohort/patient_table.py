@@ -13,7 +13,7 @@ from cvrunner.cohort.listing import Listing, at
 from cvrunner.cohort.reading import OF_AN_IMAGE, Reading
 from cvrunner.cohort.sheets import NoHeader, ReadSheet, read_sheet
 from cvrunner.core.errors import InputError
-from cvrunner.core.phrases import bullets, counted, some
+from cvrunner.core.phrases import bullets, counted, truncated_list
 
 
 def read_patient_table(reading: Reading, listed: Collection[str]) -> ReadSheet:
@@ -46,8 +46,9 @@ def joined(listing: Listing, sheet: ReadSheet, reading: Reading) -> Listing:
     partnered = table["patient"].isin(rows.index)
     if not partnered.any():
         raise InputError(
-            f"No patient of {listing.name} is in {name}. The first has {some(table['patient'].unique(), 3)}, and the "
-            f"second {some(rows.index, 3)}. See --patient-column and --patient-pattern."
+            f"No patient of {listing.name} is in {name}. The first has "
+            f"{truncated_list(table['patient'].unique(), 3)}, and the "
+            f"second {truncated_list(rows.index, 3)}. See --patient-column and --patient-pattern."
         )
     columns = {key: column for key, column in reading.wanted.items() if column in rows and key not in OF_AN_IMAGE}
     given = {key: table["patient"].map(rows[column]).fillna("").astype("str") for key, column in columns.items()}
@@ -56,7 +57,7 @@ def joined(listing: Listing, sheet: ReadSheet, reading: Reading) -> Listing:
     notes = [*listing.notes, *sheet.notes]
     unlisted = table.loc[~partnered & (table["patient"] != ""), "patient"].unique()
     if len(imageless := rows.index.difference(table["patient"])):
-        notes.append(f"{name} has {counted(len(imageless), 'patient')} without an image: {some(imageless)}.")
+        notes.append(f"{name} has {counted(len(imageless), 'patient')} without an image: {truncated_list(imageless)}.")
     if alike := alike_ids([*unlisted, *imageless]):
         notes.append(alike)
     others = sheet.cells.drop(columns=["patient", reading.wanted["label"]], errors="ignore")
@@ -71,7 +72,9 @@ def joined(listing: Listing, sheet: ReadSheet, reading: Reading) -> Listing:
     if "label" in listing.joined:
         return listing.without(table["patient"].isin(unlisted).map({True: f"{name} lacks the patient", False: ""}))
     if len(unlisted):
-        notes.append(f"{name} lacks {counted(len(unlisted), 'patient')}, whose images stay: {some(unlisted)}.")
+        notes.append(
+            f"{name} lacks {counted(len(unlisted), 'patient')}, whose images stay: {truncated_list(unlisted)}."
+        )
     return listing
 
 
@@ -80,7 +83,8 @@ def _require_one_row_a_patient(cells: pd.DataFrame, path: str) -> None:
     problems = [f"{at(ids.index[ids == ''].tolist())}: the patient is blank"] if (ids == "").any() else []
     for patient, own in list(cells[ids.duplicated(keep=False) & (ids != "")].groupby("patient"))[:20]:
         problems.append(
-            f"patient {patient} has {at(own.index.tolist())}, which differ in {some(own.columns[own.nunique() > 1])}"
+            f"patient {patient} has {at(own.index.tolist())}, which differ in "
+            f"{truncated_list(own.columns[own.nunique() > 1])}"
         )
     if problems:
         raise InputError(bullets(f"{path} must have one row a patient:", problems))
@@ -91,6 +95,6 @@ def _merged(own: pd.Series, given: pd.Series, table: pd.DataFrame, name: str) ->
     first, second = blanked(own), blanked(given)
     differ = (first != "") & (second != "") & (first.map(label_word) != second.map(label_word))
     if differ.any():
-        who = some(table.loc[differ, "patient"].unique())
+        who = truncated_list(table.loc[differ, "patient"].unique())
         raise InputError(f"The images and {name} disagree on the `{own.name}` of these patients: {who}.")
     return own.mask((first == "") & (given != ""), given)

@@ -18,7 +18,7 @@ from cvrunner.cohort.sheets import Sheet, sheet_name
 from cvrunner.cohort.slices import with_slices
 from cvrunner.cohort.synthetic import MARKER
 from cvrunner.core.errors import InputError
-from cvrunner.core.phrases import counted, nearest, some
+from cvrunner.core.phrases import counted, nearest, truncated_list
 from cvrunner.sources import SOURCES
 
 AS_IT_IS = Reading()
@@ -43,7 +43,9 @@ def read_cohort(data: Sheet, reading: Reading = AS_IT_IS, layouts: Sequence[Layo
         listing = joined(listing, read_patient_table(reading, listing.table.columns), reading)
     _require_named_columns(listing, reading)
     cohort = cohort_of(listing, reading)
-    cohort = with_slices(cohort, reading.orientation) if reading.has_pixels else replace(cohort, has_pixels=False)
+    cohort = (
+        with_slices(cohort, reading.orientation) if reading.has_image_files else replace(cohort, has_image_files=False)
+    )
     return cohort.grouped_by(reading.site_key) if reading.site_key else cohort
 
 
@@ -61,9 +63,9 @@ def _list_table(source: Sheet, reading: Reading) -> Listing:
 def _list_folder(root: Path, reading: Reading, layouts: Sequence[Layout]) -> Listing:
     images, others = list_files(root)
     if not images:
-        if not reading.has_pixels:
+        if not reading.has_image_files:
             raise InputError(f"--data {root} is a folder. With --features, give a table that has a row for each slide.")
-        seen = f" It holds {counted(len(others), 'other file')}: {some(others, 3)}." if others else ""
+        seen = f" It holds {counted(len(others), 'other file')}: {truncated_list(others, 3)}." if others else ""
         raise InputError(f"No images under {root}: cvrunner reads {', '.join(each.name for each in SOURCES)}.{seen}")
     if 2 * sum(map(is_breakhis, images)) >= len(images):
         return list_breakhis(root, images)
@@ -75,7 +77,7 @@ def _list_folder(root: Path, reading: Reading, layouts: Sequence[Layout]) -> Lis
         table = table_of_layout(root, images, [*UNLABELLED, *layouts], known)
     else:
         table = table_of_layout(root, images, layouts)
-    notes = [f"Left out {counted(len(others), 'file')} of other types: {some(others, 5)}."] if others else []
+    notes = [f"Left out {counted(len(others), 'file')} of other types: {truncated_list(others, 5)}."] if others else []
     return Listing(table, root, str(root), notes)
 
 

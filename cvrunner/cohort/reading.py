@@ -36,7 +36,7 @@ class Reading:
     leave_one_out: str | None = None
     covariates: Sequence[str] = ()  # the other columns that arms and subgroups name
     orientation: str | None = None
-    has_pixels: bool = True  # False where `image` holds only the ids of feature bags
+    has_image_files: bool = True  # False where `image` holds only the ids of feature bags
     may_lack: Sequence[str] = ()  # roles that need no column, even if `columns` names one
 
     def key_of(self, name: str) -> str:

@@ -8,31 +8,32 @@ import pandas as pd
 from cvrunner.cohort.labels import SIDE, label_word, named_labels, read_labels, require_labels
 from cvrunner.cohort.many_classes import positions
 from cvrunner.core.errors import InputError
-from cvrunner.core.outcome import Outcome
 from cvrunner.core.phrases import quoted
+from cvrunner.targets.binary import Binary
+from cvrunner.targets.interface import Target
 
 
 @dataclass(frozen=True)
 class RunLabels:
     sides: dict[str, int]  # each word of the run's cohort, to its label
-    outcome: Outcome
+    target: Target
     by_name: bool = False  # whether each class is one word, as under --outcome
 
     @classmethod
     def of(
-        cls, words: Sequence[str], positive: Sequence[str], outcome: Outcome, negative: Sequence[str] = ()
+        cls, words: Sequence[str], positive: Sequence[str], target: Target, negative: Sequence[str] = ()
     ) -> "RunLabels":
         """All are the run's. Without words, its files' names gave the classes."""
         if not words:
-            return cls({name: label for label, name in enumerate(outcome.classes)}, outcome)
+            return cls({name: label for label, name in enumerate(target.classes)}, target)
         words = list(map(label_word, words))
         # Where a cell lists several labels, a third may have stood beside a positive one.
         labels, _ = read_labels(pd.Series(words, dtype="str"), positive, () if positive else negative)
-        return cls(dict(zip(words, labels.tolist(), strict=True)), outcome)
+        return cls(dict(zip(words, labels.tolist(), strict=True)), target)
 
     @classmethod
-    def of_classes(cls, outcome: Outcome) -> "RunLabels":
-        return cls({label_word(name): label for label, name in enumerate(outcome.classes)}, outcome, by_name=True)
+    def of_classes(cls, target: Target) -> "RunLabels":
+        return cls({label_word(name): label for label, name in enumerate(target.classes)}, target, by_name=True)
 
     def positive_words(self, named: set[str]) -> set[str]:
         """The words for the run's positive class, given those that the new table's --positive names."""
@@ -40,14 +41,12 @@ class RunLabels:
             return set()
         return {word for word, side in self.sides.items() if side} | (named - set(self.sides))
 
-    def read(
-        self, words: pd.Series, positive: Sequence[str], negative: Sequence[str] = ()
-    ) -> tuple[pd.Series, Outcome]:
+    def read(self, words: pd.Series, positive: Sequence[str], negative: Sequence[str] = ()) -> tuple[pd.Series, Target]:
         """Labels as 0 or 1, and the run's outcome. That is reversed if `positive` names the run's negative class."""
         if self.by_name:
             if positive or negative:
                 raise InputError("This run's classes go by their names, so it takes neither --positive nor --negative.")
-            return positions(words, self.outcome, "The run"), self.outcome
+            return positions(words, self.target, "The run"), self.target
         found, sides = set(words), self._with_evident_words()
         wanted = named_labels(positive, found | set(sides))
         require_labels("--positive", wanted, found | set(sides))
@@ -68,10 +67,10 @@ class RunLabels:
         if unknown := found - set(sides):
             raise InputError(
                 f"The run never saw the labels {quoted(unknown)}; it knows {quoted(self.sides)}. Spell them as the "
-                f"run's are, or say with --positive which of the table's own words means '{self.outcome.positive}'."
+                f"run's are, or say with --positive which of the table's own words means '{self.target.classes[1]}'."
             )
         labels = words.map(sides)
-        return (1 - labels, self.outcome.reversed()) if reverse else (labels, self.outcome)
+        return (1 - labels, Binary(self.target.classes).reversed()) if reverse else (labels, self.target)
 
     def _with_evident_words(self) -> dict[str, int]:
         """A run on benign and malignant also knows 0 and 1, no and yes, and so on."""

@@ -8,7 +8,7 @@ import pandas as pd
 
 from cvrunner.cohort.cohort import MAX_IMAGES, Cohort
 from cvrunner.core.errors import InputError
-from cvrunner.core.phrases import counted, some
+from cvrunner.core.phrases import counted, truncated_list
 from cvrunner.core.units import unit_columns
 from cvrunner.sources.decoding import map_files, scans_among
 from cvrunner.sources.slice_names import FRAME, Slices
@@ -44,7 +44,9 @@ def _require_each_once(images: pd.DataFrame) -> None:
     of_two_patients = images.groupby("image")["patient"].transform("nunique") > 1
     repeated = images["image"][of_two_patients | images.duplicated(["image", *unit_columns(images)])]
     if len(repeated):
-        raise InputError(f"These slices are listed both alone and with their whole file: {some(repeated.unique())}.")
+        raise InputError(
+            f"These slices are listed both alone and with their whole file: {truncated_list(repeated.unique())}."
+        )
 
 
 def _note(files: list[Slices]) -> str:

@@ -9,6 +9,7 @@ import pandas as pd
 from cvrunner.audit.checks import Audit
 from cvrunner.audit.leak import folds_of_images, split_scores
 from cvrunner.cohort.cohort import Cohort
+from cvrunner.config.config import Config
 from cvrunner.core.errors import InputError
 from cvrunner.core.formats import table_files, table_names
 from cvrunner.core.progress import Progress
@@ -19,7 +20,6 @@ from cvrunner.engine.intake import Intake, inspect_cohort
 from cvrunner.models.device import best_precision, has_card
 from cvrunner.models.embedding import embed
 from cvrunner.models.networks import choose_backbone, fetch
-from cvrunner.plan.config import Config
 from cvrunner.report.figures.split_scores import scores_by_split
 from cvrunner.report.figures.style import figure_files, figure_names, styled
 from cvrunner.runs.folder import RunFolder
@@ -42,7 +42,7 @@ def audit(config: Config, cohort: Cohort, out: Path, scores: bool, progress: Pro
         _write_checks(inspect_cohort(cohort, config, progress).audit, store, progress)
         return
 
-    if cohort.has_pixels:
+    if cohort.has_image_files:
         intake, name, features = _embedded(config, cohort, store, progress)
     else:
         intake = inspect_cohort(cohort, config, progress)

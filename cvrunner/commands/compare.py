@@ -8,25 +8,24 @@ import pandas as pd
 
 from cvrunner.cohort.ids import alike_ids, doubtful_groups
 from cvrunner.cohort.sheets import Sheet, column_name
+from cvrunner.config.config import Config
 from cvrunner.core.errors import InputError
 from cvrunner.core.fingerprint import bytes_fingerprint, file_fingerprint
 from cvrunner.core.formats import as_csv
-from cvrunner.core.outcome import Outcome
-from cvrunner.core.phrases import some
-from cvrunner.core.series import Series, find_series, series_name
-from cvrunner.evaluation.aligned import series_in
-from cvrunner.evaluation.class_columns import common_outcome, in_order_of
-from cvrunner.evaluation.jackknife import Refits
-from cvrunner.evaluation.paired import primary_metric_of
+from cvrunner.core.model_ids import ModelId, find_model, model_name
+from cvrunner.core.phrases import truncated_list
+from cvrunner.evaluation.aligned import model_ids_in
+from cvrunner.evaluation.class_columns import common_target, in_order_of
 from cvrunner.evaluation.pairing import groups_in_two_folds, paired_by_patient
 from cvrunner.evaluation.prediction_table import TableReading, read_predictions
-from cvrunner.plan.config import Config
+from cvrunner.evaluation.refits import Refits
 from cvrunner.plan.data import reading_of
 from cvrunner.report.build import COMPARISON_REPORT, write_report
 from cvrunner.report.results import Results
 from cvrunner.runs.folder import RunFolder
 from cvrunner.runs.ownership import output_store
 from cvrunner.runs.stored import read_run
+from cvrunner.targets.interface import Target
 
 # The config keys that compare takes
 KEYS = (
@@ -41,28 +40,28 @@ class Compared:
     """One table or run."""
 
     patients: pd.DataFrame
-    outcome: Outcome
+    target: Target
     provenance: str
     synthetic: bool = False
     # Only a run can say what its methods are. A table's `mean` may be anything.
-    of_one_fit: Collection[Series] = ()
+    sharing_a_fit: Collection[ModelId] = ()
     notes: Sequence[str] = ()
     refits: Refits = field(default_factory=Refits)
     blocks: tuple[str, int] | None = None  # of a run: what decides which patients its refits leave out together
 
     def under(self, name: str) -> "Compared":
         patients = self.patients.assign(backbone=f"{name}:" + self.patients["backbone"])
-        of_one_fit = {(f"{name}:{backbone}", method) for backbone, method in self.of_one_fit}
+        sharing_a_fit = {(f"{name}:{backbone}", method) for backbone, method in self.sharing_a_fit}
         values = {
             (test, (f"{name}:{backbone}", method), metric): own
             for (test, (backbone, method), metric), own in self.refits.values.items()
         }
-        return replace(self, patients=patients, of_one_fit=of_one_fit, refits=Refits(values))
+        return replace(self, patients=patients, sharing_a_fit=sharing_a_fit, refits=Refits(values))
 
 
 def compare(sources: Mapping[str, Sheet], reference: str, out: Path | None, config: Config) -> Results:
     if unknown := config.model_fields_set - {*KEYS, "data"}:
-        raise InputError(f"compare does not take {some(sorted(unknown))}; it takes {', '.join(KEYS)}.")
+        raise InputError(f"compare does not take {truncated_list(sorted(unknown))}; it takes {', '.join(KEYS)}.")
     if not sources:
         raise InputError("There is nothing to compare.")
     if out:
@@ -73,27 +72,29 @@ def compare(sources: Mapping[str, Sheet], reference: str, out: Path | None, conf
         read = {name: each.under(name) for name, each in read.items()}
     else:
         reference = reference.removeprefix(f"{next(iter(read))}:")
-    outcome = common_outcome({name: each.outcome for name, each in read.items()}, config.outcome, config.classes)
-    tables = [in_order_of(outcome, each.patients, each.outcome) for each in read.values()]
+    target = common_target({name: each.target for name, each in read.items()}, config.outcome, config.classes)
+    tables = [in_order_of(target, each.patients, each.target) for each in read.values()]
     table = pd.concat(tables, ignore_index=True).astype({"repeat": "str", "fold": "str"})
-    table = paired_by_patient(_grouped(table, config.group_by), outcome)
+    table = paired_by_patient(_grouped(table, config.group_by), target)
 
-    series = series_in(table)
+    series = model_ids_in(table)
     if len(series) < 2:
-        raise InputError(f"There is only one method, {series_name(series[0])}; a comparison needs two.")
+        raise InputError(f"There is only one method, {model_name(series[0])}; a comparison needs two.")
     notes = [f"The images of {name} are synthetic." for name, each in read.items() if each.synthetic]
     notes += [note for each in read.values() for note in each.notes]
     notes += filter(None, [alike_ids(table["patient"].unique(), table["group"].unique()), doubtful_groups(table)])
     if cut := groups_in_two_folds(table):
-        notes.append(f"These groups lie in more than one fold of a repeat, so the predictions may leak: {some(cut)}.")
-    chosen = find_series(reference, series)
+        notes.append(
+            f"These groups lie in more than one fold of a repeat, so the predictions may leak: {truncated_list(cut)}."
+        )
+    chosen = find_model(reference, series)
     results = Results(
         table,
         reference=chosen,
         pairs=[(each, chosen) for each in series if each != chosen],
-        of_one_fit={own for each in read.values() for own in each.of_one_fit},
-        outcome=outcome,
-        primary_metric=primary_metric_of(outcome, config.primary_metric),
+        sharing_a_fit={own for each in read.values() for own in each.sharing_a_fit},
+        target=target,
+        primary_metric=target.primary_metric(config.primary_metric),
         margin=config.margin,
         bins=config.ece_bins,
         seed=config.seed,
@@ -115,7 +116,7 @@ def named(sources: Sequence[Sheet]) -> dict[str, Sheet]:
         names = ["/".join(own[-depth:]).replace(":", "") for own in parts]
         if len(set(names)) == len(names):
             return dict(zip(names, sources, strict=True))
-    raise InputError(f"Each source needs a name of its own: {some(paths)}.")
+    raise InputError(f"Each source needs a name of its own: {truncated_list(paths)}.")
 
 
 def _require_free(out: Path, sources: Sequence[Path]) -> None:
@@ -147,10 +148,12 @@ def _read(source: Sheet, config: Config) -> Compared:
         run = read_run(RunFolder(source))
         record, patients = run.record, run.patients("test")
         provenance = f"a {record.design} run with data fingerprint {record.data_fingerprint}"
-        own = Compared(patients, record.outcome, provenance, record.synthetic, record.of_one_fit(series_in(patients)))
+        own = Compared(
+            patients, record.target, provenance, record.synthetic, record.sharing_a_fit(model_ids_in(patients))
+        )
         return replace(own, refits=run.refits or Refits(), blocks=(record.data_fingerprint, record.config.seed))
     reading = reading_of(config)
     columns = reading.columns | ({"fold": column_name(config.fold_column)} if config.fold_column else {})
-    patients, outcome, notes = read_predictions(source, TableReading(columns, reading.labelling, reading.opening))
+    patients, target, notes = read_predictions(source, TableReading(columns, reading.labelling, reading.opening))
     digest = file_fingerprint(source) if isinstance(source, Path) else bytes_fingerprint(as_csv(patients))
-    return Compared(patients, outcome, f"a table with fingerprint {digest}", notes=notes)
+    return Compared(patients, target, f"a table with fingerprint {digest}", notes=notes)

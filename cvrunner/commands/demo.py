@@ -7,8 +7,8 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from cvrunner.cohort.synthetic import write_synthetic_cohort
-from cvrunner.plan.config import Config
-from cvrunner.plan.config_file import load_config
+from cvrunner.config.config import Config
+from cvrunner.config.loading import load_config
 
 DEMO: dict[str, Any] = {
     "backbones": ["test_resnet", "test_convnext"],

@@ -8,10 +8,10 @@ from cvrunner.cluster.node import Node, run_work
 from cvrunner.cluster.node_info import node_info
 from cvrunner.cluster.ray_connection import cluster_address, ray_session
 from cvrunner.cluster.resources import Request, local_resources
+from cvrunner.config.config import Config
 from cvrunner.core.errors import InputError
 from cvrunner.engine.diagnosis import Check, node_checks, run_folder_checks
 from cvrunner.engine.on_node import try_training
-from cvrunner.plan.config import Config
 
 SURVEY_SECONDS = 50
 NO_WORKER = Check(

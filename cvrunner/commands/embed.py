@@ -8,16 +8,16 @@ from pathlib import Path
 import pandas as pd
 
 from cvrunner.cluster.node import SharedFile
+from cvrunner.config.config import Config
 from cvrunner.core.errors import InputError, RunError
-from cvrunner.core.extras import require
 from cvrunner.core.phrases import bullets, counted
 from cvrunner.core.progress import Progress
+from cvrunner.core.versions import require
 from cvrunner.engine.decoded import temporary_inputs
 from cvrunner.engine.machines import Machines, open_executor, require_local_room
 from cvrunner.engine.slide_tasks import SlideJob, SlideTask, with_readers
 from cvrunner.models.backbone import Backbone, BackboneChoice
 from cvrunner.models.networks import choose_backbone, fetch
-from cvrunner.plan.config import Config
 from cvrunner.plan.data import reading_of
 from cvrunner.runs.folder import RunFolder
 from cvrunner.runs.ownership import output_store

@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 from cvrunner.core.errors import InputError
 from cvrunner.core.fingerprint import fingerprint
 from cvrunner.core.formats import as_csv
-from cvrunner.core.phrases import counted, nearest, some
+from cvrunner.core.phrases import counted, nearest, truncated_list
 from cvrunner.core.progress import Progress
 from cvrunner.engine.explanation import Crop, explain_bag, explain_images, folds_holding_out
 from cvrunner.engine.originals import original_bag, original_picture, slide_overview
@@ -40,7 +40,7 @@ LONGEST_SIDE, IMAGES_AT_ONCE = 1024, 32
 
 
 @dataclass(frozen=True)
-class Question:
+class ExplainOptions:
     """The flags of the same names explain these."""
 
     patient: str
@@ -54,7 +54,7 @@ class Question:
 
 
 @dataclass(frozen=True)
-class Subject:
+class ExplainedImage:
     """One image or bag."""
 
     row: pd.Series  # of the run's images
@@ -63,24 +63,24 @@ class Subject:
     class_name: str
 
 
-def explain(path: Path, question: Question, out: Path, progress: Progress) -> None:
+def explain(path: Path, options: ExplainOptions, out: Path, progress: Progress) -> None:
     run = read_run(folder := RunFolder(path))
-    record, arm = run.record, _arm(run, question.arm)
-    folds = folds_holding_out(run, folder, question.patient, arm)
-    subjects = _subjects(run, question, arm, [(fold.repeat, fold.fold) for fold in folds], words := Lettering())
-    store = output_store(out) / _file_name(question.patient) / _file_name(arm)
+    record, arm = run.record, _arm(run, options.arm)
+    folds = folds_holding_out(run, folder, options.patient, arm)
+    subjects = _subjects(run, options, arm, [(fold.repeat, fold.fold) for fold in folds], words := Lettering())
+    store = output_store(out) / _file_name(options.patient) / _file_name(arm)
     stems = [_file_name(subject.row["image"]) for subject in subjects]
     store.require_free(f"{stem}.{suffix}" for stem in stems for suffix in ("png", "csv"))
 
-    backbone = record.backbones[arm].trusted() if question.trust_remote_code else record.backbones[arm]
+    backbone = record.backbones[arm].trusted() if options.trust_remote_code else record.backbones[arm]
     keys = [member[arm] for fold in folds for member in fold.fits]
-    members = [Trained(backbone, "fp32", record.outcome, folder.weights(key)) for key in keys]
-    progress.say(f"Explaining {arm} with {counted(len(members), 'member')} that held patient {question.patient} out.")
+    members = [Trained(backbone, "fp32", record.target, folder.weights(key)) for key in keys]
+    progress.say(f"Explaining {arm} with {counted(len(members), 'member')} that held patient {options.patient} out.")
     drawn: Iterator[tuple[Figure, pd.DataFrame]]
     if record.arms[arm].bags:
-        drawn = (_of_bag(run, arm, members, subject, question, progress) for subject in subjects)
+        drawn = (_of_bag(run, arm, members, subject, options, progress) for subject in subjects)
     else:
-        drawn = _of_images(run, folder, arm, members, subjects, question)
+        drawn = _of_images(run, folder, arm, members, subjects, options)
     with styled():
         for stem, (figure, table) in zip(stems, drawn, strict=True):
             words.set_fonts(figure)
@@ -93,35 +93,35 @@ def _arm(run: StoredRun, name: str | None) -> str:
     if not (arms := list(run.record.backbones)):
         raise InputError("No arm of this run reads images or bags, so there is nothing to draw.")
     if name and name not in arms:
-        raise InputError(f"--arm: the arms that read images or bags are {some(arms)}, not '{name}'.")
+        raise InputError(f"--arm: the arms that read images or bags are {truncated_list(arms)}, not '{name}'.")
     return name or (run.record.primary if run.record.primary in arms else arms[0])
 
 
 def _subjects(
-    run: StoredRun, question: Question, arm: str, folds: list[tuple[int, int]], words: Lettering
-) -> list[Subject]:
-    outcome, own = run.record.outcome, run.images[run.images["patient"] == question.patient]
-    if question.of_class and question.of_class not in outcome.classes:
-        raise InputError(f"--class: there is no '{question.of_class}'. {nearest(question.of_class, outcome.classes)}")
-    if (rows := own[own["image"].str.contains(question.image, regex=False)]).empty:
-        raise InputError(f"--image: '{question.image}' is in none of the patient's names: {some(own['image'])}.")
+    run: StoredRun, options: ExplainOptions, arm: str, folds: list[tuple[int, int]], words: Lettering
+) -> list[ExplainedImage]:
+    target, own = run.record.target, run.images[run.images["patient"] == options.patient]
+    if options.of_class and options.of_class not in target.classes:
+        raise InputError(f"--class: there is no '{options.of_class}'. {nearest(options.of_class, target.classes)}")
+    if (rows := own[own["image"].str.contains(options.image, regex=False)]).empty:
+        raise InputError(
+            f"--image: '{options.image}' is in none of the patient's names: {truncated_list(own['image'])}."
+        )
     predicted = run.image_predictions
     predicted = predicted[predicted["image"].isin(rows.index) & (predicted["backbone"] == arm)]
     predicted = predicted[predicted.set_index(["repeat", "fold"]).index.isin(folds)]
     subjects = []
     for name, copies in rows.groupby("image"):  # an image may show several units
-        p = outcome.of_each_class(outcome.values(predicted[predicted["image"] == copies.index[0]], "probability")).mean(
-            0
-        )
-        usual = 1 if outcome.is_binary else int(p.argmax())
-        label = outcome.classes.index(question.of_class) if question.of_class else usual
-        drawn = words.text(outcome.classes[label])
-        truth = some(words.text(outcome.classes[each]) for each in copies["label"].unique())
+        p = target.of_each_class(target.values(predicted[predicted["image"] == copies.index[0]], "probability")).mean(0)
+        usual = 1 if target.is_binary else int(p.argmax())
+        label = target.classes.index(options.of_class) if options.of_class else usual
+        drawn = words.text(target.classes[label])
+        truth = truncated_list(words.text(target.classes[each]) for each in copies["label"].unique())
         title = (
-            f"Patient {words.text(question.patient)}: {words.text(name, 60)}\n"
+            f"Patient {words.text(options.patient)}: {words.text(name, 60)}\n"
             f"Label: {truth}. Held-out probability of {drawn} by {words.text(arm)}: {p[label]:.2f}"
         )
-        subjects.append(Subject(copies.iloc[0], title, label, drawn))
+        subjects.append(ExplainedImage(copies.iloc[0], title, label, drawn))
     return subjects
 
 
@@ -131,9 +131,14 @@ def _for_class(logits: np.ndarray, label: int) -> np.ndarray:
 
 
 def _of_bag(
-    run: StoredRun, arm: str, members: list[Trained], subject: Subject, question: Question, progress: Progress
+    run: StoredRun,
+    arm: str,
+    members: list[Trained],
+    subject: ExplainedImage,
+    options: ExplainOptions,
+    progress: Progress,
 ) -> tuple[Figure, pd.DataFrame]:
-    path, bag = original_bag(run.record, arm, subject.row, question.features)
+    path, bag = original_bag(run.record, arm, subject.row, options.features)
     instances = explain_bag(learner_named(run.record.arms[arm].learner), members, bag)
     table = pd.DataFrame({"instance": range(len(bag))})
     heats = [evidence_heat(_for_class(instances.logits.T, subject.label), subject.class_name)]
@@ -147,7 +152,7 @@ def _of_bag(
         progress.say(f"Note: {path} has no coordinates, so its instances are drawn in a row.")
         return draw_instances(subject.title, heats), table
     try:
-        slide = Backdrop(*slide_overview(run.record, path, subject.row["image"], places, question.slides))
+        slide = Backdrop(*slide_overview(run.record, path, subject.row["image"], places, options.slides))
     except InputError as error:
         slide = None
         progress.say(f"Note: the tiles are drawn without their slide. {error}")
@@ -155,7 +160,12 @@ def _of_bag(
 
 
 def _of_images(
-    run: StoredRun, folder: RunFolder, arm: str, members: list[Trained], subjects: list[Subject], question: Question
+    run: StoredRun,
+    folder: RunFolder,
+    arm: str,
+    members: list[Trained],
+    subjects: list[ExplainedImage],
+    options: ExplainOptions,
 ) -> Iterator[tuple[Figure, pd.DataFrame]]:
     record, backbone, frozen_weights = run.record, members[0].backbone, None
     learner = learner_named(record.arms[arm].learner)
@@ -166,7 +176,7 @@ def _of_images(
     for start in range(0, len(subjects), IMAGES_AT_ONCE):
         batch, crops, backdrops = subjects[start : start + IMAGES_AT_ONCE], [], []
         for subject in batch:
-            picture = original_picture(record, subject.row, question.image_root)
+            picture = original_picture(record, subject.row, options.image_root)
             crops.append(Crop.of(picture, *pixel_shape(record.settings_of(arm), record.arms[arm].frozen)))
             backdrops.append(Backdrop(picture, picture.size))
             picture.thumbnail((LONGEST_SIDE, LONGEST_SIDE))

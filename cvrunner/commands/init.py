@@ -3,8 +3,8 @@
 import shlex
 from pathlib import Path
 
+from cvrunner.config.loading import PRESETS
 from cvrunner.core.errors import InputError
-from cvrunner.plan.config_file import PRESETS
 
 
 def write_starter(file: Path) -> None:

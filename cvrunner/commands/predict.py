@@ -8,24 +8,25 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from cvrunner.aggregation.rules.users_rules import UsersRule
+from cvrunner.aggregation.ensemble import score_patients
+from cvrunner.aggregation.rules.users_rules import Rule
+from cvrunner.config.config import Config
 from cvrunner.core.errors import InputError
 from cvrunner.core.formats import as_csv
-from cvrunner.core.outcome import Outcome
-from cvrunner.core.phrases import bullets, counted, some
+from cvrunner.core.model_ids import find_model
+from cvrunner.core.phrases import bullets, counted, truncated_list
 from cvrunner.core.progress import Progress
-from cvrunner.core.series import find_series
 from cvrunner.engine.decoded import temporary_inputs
 from cvrunner.engine.new_bags import NewBags
 from cvrunner.engine.new_patients import NewImages, read_new_patients, seen_patients
-from cvrunner.engine.scoring import Rows, fitted_members, folds_with_weights, score_patients, stored_rules
-from cvrunner.evaluation.aligned import Predictions, series_in
+from cvrunner.engine.scoring import Rows, fitted_members, folds_with_weights, stored_rules
+from cvrunner.evaluation.aligned import Predictions, model_ids_in
 from cvrunner.evaluation.metrics import metrics_table
-from cvrunner.plan.config import Config
 from cvrunner.report.external import external_page
 from cvrunner.runs.folder import RunFolder
 from cvrunner.runs.ownership import output_store
 from cvrunner.runs.stored import read_run
+from cvrunner.targets.interface import Target
 
 
 @dataclass(frozen=True)
@@ -38,26 +39,31 @@ class Prediction:
 
 
 @dataclass(frozen=True)
-class Wishes:
+class PredictOptions:
     """The arguments of `cvrunner.predict` explain these."""
 
     methods: Sequence[str] = ()
-    rules: Sequence[UsersRule] = ()
+    rules: Sequence[Rule] = ()
     allow_seen: bool = False
     trust_remote_code: bool = False
 
 
 def predict(
-    path: Path, data: Path | pd.DataFrame, out: Path | None, wishes: Wishes, reading: dict[str, Any], progress: Progress
+    path: Path,
+    data: Path | pd.DataFrame,
+    out: Path | None,
+    options: PredictOptions,
+    reading: dict[str, Any],
+    progress: Progress,
 ) -> Prediction:
     folder = RunFolder(path)
     run = read_run(folder)
-    record, series = run.record, series_in(run.probabilities)
-    named = [find_series(text, series, record.primary) for text in wishes.methods]
+    record, series = run.record, model_ids_in(run.probabilities)
+    named = [find_model(text, series, record.primary) for text in options.methods]
     wanted = [each for each in series if each in named] or series
     # Ours cost little, and some give the images' attention. A user's rule is needed only if it is wanted.
     series = [each for each in series if each in wanted or not record.rules[each[1]].is_users]
-    rules = stored_rules(record, list(dict.fromkeys(method for _, method in series)), wishes.rules)
+    rules = stored_rules(record, list(dict.fromkeys(method for _, method in series)), options.rules)
     folds = folds_with_weights(record, folder)
 
     cohort = read_new_patients(
@@ -72,38 +78,38 @@ def predict(
 
     with temporary_inputs() as inputs:
         bags = NewBags(cohort, record, reading.get("features"), inputs, progress)
-        pixels = NewImages(cohort, record, inputs, progress) if record.has_pixels else None
-        known = seen_patients(run, folds, cohort, pixels.looks if pixels else [], bags.surveys)
-        seen = _allowed(known, wishes.allow_seen)
+        pixels = NewImages(cohort, record, inputs, progress) if record.has_image_files else None
+        known = seen_patients(run, folds, cohort, pixels.summaries if pixels else [], bags.surveys)
+        seen = _allowed(known, options.allow_seen)
 
         def rows(arm: str) -> Rows:
             return pixels.arm(arm) if pixels and arm not in bags.surveys else bags.arm(arm)
 
         progress.say(f"Scoring with {counted(sum(len(fold.fits) for fold in folds), 'member')}.")
-        members = fitted_members(record, folder, folds, series, rows, wishes.trust_remote_code)
-        patients, images = score_patients(run, members, rules, cohort)
+        members = fitted_members(record, folder, folds, series, rows, options.trust_remote_code)
+        patients, images = score_patients(record.target, record.arm_set, run.magnifications, members, rules, cohort)
 
     patients = patients[[each in wanted for each in zip(patients["backbone"], patients["method"], strict=True)]]
     patients = patients.reset_index(drop=True)
-    if wishes.allow_seen:
+    if options.allow_seen:
         patients["seen"] = patients["patient"].isin(seen)
     warning = (
         f"{counted(len(seen), 'patient')} took part in training, so this is no external validation" if seen else ""
     )
     if warning:
         progress.say(f"Warning: {warning}.")
-    metrics = _metrics(patients, cohort.outcome, record.config, warning)
-    prediction = Prediction(_with_class_names(patients, cohort.outcome), images, metrics)
+    metrics = _metrics(patients, cohort.target, record.config, warning)
+    prediction = Prediction(_with_class_names(patients, cohort.target), images, metrics)
     if out:
         page = external_page(run, patients, len(seen), draw=record.config.figures) if metrics is not None else None
         _write(prediction, page, out, progress)
     return prediction
 
 
-def _with_class_names(patients: pd.DataFrame, outcome: Outcome) -> pd.DataFrame:
+def _with_class_names(patients: pd.DataFrame, target: Target) -> pd.DataFrame:
     """Two classes stay 0 and 1."""
-    named = [] if outcome.is_binary else patients.columns.intersection(["label", "decision"])
-    return patients.assign(**{name: np.array(outcome.classes)[patients[name]] for name in named})
+    named = [] if target.is_binary else patients.columns.intersection(["label", "decision"])
+    return patients.assign(**{name: np.array(target.classes)[patients[name]] for name in named})
 
 
 def _file_names(out: Path) -> list[str]:
@@ -124,14 +130,14 @@ def _require_free(out: Path, labelled: bool, data: Path | pd.DataFrame, folder: 
 def _allowed(seen: dict[str, set[str]], allow_seen: bool) -> set[str]:
     if seen and not allow_seen:
         heading = "The run was trained on these patients. Leave them out, or score them anyway with --allow-seen:"
-        raise InputError(bullets(heading, (f"{reason}: {some(sorted(who))}" for reason, who in seen.items())))
+        raise InputError(bullets(heading, (f"{reason}: {truncated_list(sorted(who))}" for reason, who in seen.items())))
     return set().union(*seen.values())
 
 
-def _metrics(patients: pd.DataFrame, outcome: Outcome, config: Config, warning: str) -> pd.DataFrame | None:
+def _metrics(patients: pd.DataFrame, target: Target, config: Config, warning: str) -> pd.DataFrame | None:
     if "label" not in patients:
         return None
-    metrics = metrics_table(Predictions.of(patients.assign(repeat=0, fold=0), outcome), config.ece_bins, config.seed)
+    metrics = metrics_table(Predictions.of(patients.assign(repeat=0, fold=0), target), config.ece_bins, config.seed)
     metrics = metrics[metrics["metric"] != "auroc_per_fold"].reset_index(drop=True)
     return metrics.assign(note=warning) if warning else metrics
 

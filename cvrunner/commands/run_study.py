@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from cvrunner.core.phrases import counted, some
+from cvrunner.core.phrases import counted, truncated_list
 from cvrunner.core.progress import Progress
 from cvrunner.engine.backlog import Backlog, plan_at_its_precision
 from cvrunner.engine.intake import bags_of, pixels_of, take_in
@@ -18,7 +18,7 @@ from cvrunner.plan.plan import Plan, count_fits
 from cvrunner.plan.study import Study
 from cvrunner.report.build import IN_RUN_FOLDER, report_run
 from cvrunner.report.patient_pictures import remove_patient_pictures
-from cvrunner.report.results import Results
+from cvrunner.report.results import Results, reduce_run
 from cvrunner.report.tracking import Tracking, require_trackers, tracked_names, tracking
 from cvrunner.runs.folder import RunFolder
 from cvrunner.runs.status_file import StatusFile
@@ -43,9 +43,12 @@ def run_study(study: Study, progress: Progress) -> Results:
         for key in _train(study, folder, progress, status, tracked).fits:
             folder.scratch.drop_checkpoint(key)
         folder.scratch.inputs.clear()  # the report may need their room
-        if config.examples and study.cohort.has_pixels:
+        if config.examples and study.cohort.has_image_files:
             keep_errors(read_run(folder), study.cohort, folder)
 
+        if not config.report:
+            folder.report.clear()  # an earlier command's report must not pass for this one's
+            return reduce_run(read_run(folder))
         progress.say("Writing the report.")
         return report_run(folder, draw=config.figures)
 
@@ -70,10 +73,12 @@ def _train(study: Study, folder: RunFolder, progress: Progress, status: StatusFi
         hardware = make_room(backlog, machines, speed_ups, progress)
         record = record_plan(plan, intake, hardware, folder)
         keep_frozen_backbones(plan, folder)
-        if config.examples and study.cohort.has_pixels:
+        if config.examples and study.cohort.has_image_files:
             keep_thumbnails(intake, folder)
         elif left := remove_patient_pictures(folder):
-            progress.say(f"Warning: these files were changed by hand, and may still show patients: {some(left)}.")
+            progress.say(
+                f"Warning: these files were changed by hand, and may still show patients: {truncated_list(left)}."
+            )
 
         tracked.begin(plan.config, {key: fit.title for key, fit in plan.fits.items()}, record.identity)
         pixels = partial(pixels_of, intake, study, folder, progress)

@@ -21,7 +21,7 @@ def nearest(word: str, valid: Iterable[str]) -> str:
     return f"Did you mean '{spellings[get_close_matches(word.lower(), spellings, n=1, cutoff=0)[0]]}'?"
 
 
-def some(names: Iterable[object], most: int = 10, separator: str = ", ") -> str:
+def truncated_list(names: Iterable[object], most: int = 10, separator: str = ", ") -> str:
     """The first few names, and how many more there are."""
     listed = [str(name).replace("\n", r"\n") for name in names]
     more = f" and {len(listed) - most:,} more" if len(listed) > most else ""
@@ -29,7 +29,7 @@ def some(names: Iterable[object], most: int = 10, separator: str = ", ") -> str:
 
 
 def quoted(words: Iterable[str]) -> str:
-    return some(f"'{word}'" for word in sorted(words))
+    return truncated_list(f"'{word}'" for word in sorted(words))
 
 
 def bullets(heading: str, lines: Iterable[str]) -> str:

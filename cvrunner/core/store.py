@@ -17,7 +17,7 @@ from typing import BinaryIO, Self
 
 from cvrunner.core.errors import InputError
 from cvrunner.core.fingerprint import bytes_fingerprint, file_fingerprint, stream_fingerprint
-from cvrunner.core.phrases import some
+from cvrunner.core.phrases import truncated_list
 
 LEDGER = ".cvrunner-files"
 LEDGER_HEADING = b"# The files that cvrunner wrote here, and may therefore replace. It leaves all others alone."
@@ -79,7 +79,8 @@ class Store:
             in_the_way.add(self.root / LEDGER)
         if in_the_way:
             raise InputError(
-                f"cvrunner would overwrite what it did not write, or what was changed since: {some(sorted(in_the_way))}"
+                f"cvrunner would overwrite what it did not write, or what was changed since: "
+                f"{truncated_list(sorted(in_the_way))}"
                 ". Move that away, or choose another --out."
             )
 

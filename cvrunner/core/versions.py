@@ -3,6 +3,9 @@
 from collections.abc import Iterable
 from contextlib import suppress
 from importlib.metadata import PackageNotFoundError, version
+from importlib.util import find_spec
+
+from cvrunner.core.errors import InputError
 
 VERSION = "0.1.0"
 
@@ -14,3 +17,9 @@ def installed_versions(packages: Iterable[str]) -> dict[str, str]:
         with suppress(PackageNotFoundError):
             versions[name] = version(name)
     return versions
+
+
+def require(module: str, extra: str, purpose: str) -> None:
+    """`purpose` begins a sentence, as in "Reading DICOM"."""
+    if not find_spec(module):
+        raise InputError(f"{purpose} needs {module}. In cvrunner's folder, run: pip install '.[{extra}]'")

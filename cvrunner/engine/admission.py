@@ -8,8 +8,8 @@ from cvrunner.core.phrases import counted
 from cvrunner.core.progress import Progress
 from cvrunner.engine.machines import Machines
 from cvrunner.engine.on_node import measure_memory
+from cvrunner.models.dummy_training import job_without_images
 from cvrunner.models.footprint import Footprint
-from cvrunner.models.noise import job_without_images
 from cvrunner.plan.arms import Arm
 from cvrunner.plan.plan import Plan
 from cvrunner.sources.pixel_cache import cache_bytes

@@ -36,7 +36,7 @@ class Attempts:
             train=plan.examples(arm, fit.train),
             stop=plan.examples(arm, fit.stop) if fit.stop.any() else None,
             keep_weights=fit.keep_weights,
-            outcome=plan.outcome,
+            target=plan.target,
             scored=plan.rows(fit.scored),
             compile=self.compile,
             images_on_gpu=plan.config.images_on_gpu and bool(self.request.gpus),

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from cvrunner.config.config import Config
 from cvrunner.core.fingerprint import bytes_fingerprint, fingerprint
 from cvrunner.core.progress import TaskState
 from cvrunner.engine.machines import Machines
-from cvrunner.plan.config import Config
 from cvrunner.plan.plan import Plan, PlannedFit, PlannedFold
 from cvrunner.runs.folder import RunFolder
 
@@ -49,7 +49,7 @@ class Backlog:
 
     def logits(self, key: str) -> np.ndarray:
         """(images, width); NaN for an image that the fit does not score."""
-        logits = np.full((len(self.plan.images), self.plan.outcome.width), np.nan, np.float32)
+        logits = np.full((len(self.plan.images), self.plan.target.width), np.nan, np.float32)
         logits[self.plan.rows(self.plan.fits[key].scored)] = self._logits[key]
         return logits
 
@@ -60,7 +60,7 @@ class Backlog:
         if not self.stored_facts(fit):
             return None
         hashes = self.plan.hashes(fit.arm).iloc[self.plan.rows(fit.scored)]
-        return self.folder.logits(fit.key, hashes, self.plan.outcome)
+        return self.folder.logits(fit.key, hashes, self.plan.target)
 
     def _is_finished(self, fold: PlannedFold) -> bool:
         if any(rule.traits.is_users for rule in self.plan.study.rules):  # nothing shows whether its code has changed

@@ -9,24 +9,24 @@ import pandas as pd
 from cvrunner.cluster.node import SharedFile
 from cvrunner.core.errors import InputError
 from cvrunner.core.fingerprint import fingerprint
-from cvrunner.core.phrases import counted, some
+from cvrunner.core.phrases import counted, truncated_list
 from cvrunner.core.progress import Progress
 from cvrunner.core.store import Store
 from cvrunner.engine.on_node import SharedBags, SharedFeatures
 from cvrunner.models.learners.interface import Learner
 from cvrunner.sources.bags.bag_folder import BagFolder
+from cvrunner.sources.bags.bag_manifest import BagManifest
 from cvrunner.sources.bags.bag_store import BagIndex, write_bags
-from cvrunner.sources.bags.bag_survey import Survey
 
 
-def survey_bags(names: pd.Series, folders: Mapping[str, Path], progress: Progress) -> dict[str, Survey]:
+def survey_bags(names: pd.Series, folders: Mapping[str, Path], progress: Progress) -> dict[str, BagManifest]:
     """Of each arm. `names` is the cohort's `image` column. One error names every bad bag of every folder."""
     found = {folder: _find(names, BagFolder(folder)) for folder in folders.values()}
     surveys, errors = {}, []
     for folder, (paths, problems) in found.items():
         progress.say(f"Checking {counted(len(set(paths)), 'bag')} in {folder}.")
         try:
-            surveys[folder] = Survey.of(paths, problems)
+            surveys[folder] = BagManifest.of(paths, problems)
         except InputError as error:
             errors.append(str(error))
     if errors:
@@ -43,23 +43,25 @@ def _find(names: pd.Series, folder: BagFolder) -> tuple[list[Path], list[str]]:
             "See --features and --image-column."
         )
     problems = [f"{folder.root} has no bag of {name}" for name, files in found.items() if not files]
-    problems += [f"{name} could be any of {some(files)} in {folder.root}" for name, files in found.items() if files[1:]]
+    problems += [
+        f"{name} could be any of {truncated_list(files)} in {folder.root}" for name, files in found.items() if files[1:]
+    ]
     files = pd.Series({name: own[0] for name, own in found.items() if len(own) == 1}, dtype="str")
     for file, sharing in files[files.duplicated(keep=False)].groupby(files):
-        problems.append(f"{folder.root / file} is the bag of more than one row: {some(sharing.index)}")
+        problems.append(f"{folder.root / file} is the bag of more than one row: {truncated_list(sharing.index)}")
     return [folder.root / file for file in names.map(files).dropna()], problems
 
 
-def copy_bytes(learner: Learner, survey: Survey) -> int:
+def copy_bytes(learner: Learner, survey: BagManifest) -> int:
     """Of what `shared_bags` writes."""
     return BagIndex.of(survey).total_bytes if learner.reads == "bags" else 4 * survey.width * len(survey.bags)
 
 
-def copy_name(learner: Learner, survey: Survey) -> str:
+def copy_name(learner: Learner, survey: BagManifest) -> str:
     return f"features-{fingerprint(learner.reads, survey.hashes)}"
 
 
-def shared_bags(learner: Learner, survey: Survey, inputs: Store) -> SharedBags | SharedFeatures:
+def shared_bags(learner: Learner, survey: BagManifest, inputs: Store) -> SharedBags | SharedFeatures:
     """The whole bags or their means, as the learner reads them. Arms on one folder share the file."""
     name = copy_name(learner, survey)
     if not inputs.exists(name):

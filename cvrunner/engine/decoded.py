@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from cvrunner.audit.duplicates import Look
+from cvrunner.audit.duplicates import ImageSummary
 from cvrunner.cluster.node import SharedFile
 from cvrunner.cohort.cohort import Cohort
 from cvrunner.core.fingerprint import fingerprint
@@ -14,20 +14,20 @@ from cvrunner.core.store import Store
 from cvrunner.engine.on_node import SharedPixels
 from cvrunner.plan.arms import PixelShape
 from cvrunner.sources.decoding import decode_all
-from cvrunner.sources.pixel_cache import PixelCache, PixelIndex, Shrunk, shrink, write_pixels
+from cvrunner.sources.pixel_cache import PixelCache, PixelIndex, ResizedImage, resize_image, write_pixels
 from cvrunner.sources.scaling import Scale
 
 
 @dataclass(frozen=True)
 class Decoded:
-    looks: list[Look]
+    summaries: list[ImageSummary]
     file: SharedFile
     index: PixelIndex
     shape: PixelShape
 
     @property
     def pixel_hashes(self) -> list[str]:
-        return [look.pixel_hash for look in self.looks]
+        return [summary.pixel_hash for summary in self.summaries]
 
     @property
     def shared(self) -> SharedPixels:
@@ -38,18 +38,20 @@ class Decoded:
 
 
 def decode_cohort(cohort: Cohort, scale: Scale, shape: PixelShape, inputs: Store) -> Decoded:
-    looks = []
+    summaries = []
 
-    def shrunk() -> Iterator[Shrunk]:
-        for look, image in decode_all(cohort.paths, scale, lambda whole: (Look.of(whole), shrink(whole, *shape))):
-            looks.append(look)
+    def shrunk() -> Iterator[ResizedImage]:
+        for summary, image in decode_all(
+            cohort.paths, scale, lambda whole: (ImageSummary.of(whole), resize_image(whole, *shape))
+        ):
+            summaries.append(summary)
             yield image
 
     file_name = f"images-{fingerprint(shape)}"
     with inputs.writing(file_name) as file:
         index = write_pixels(file, shrunk())
-    content_name = f"images-{fingerprint([look.pixel_hash for look in looks], shape)}"
-    return Decoded(looks, SharedFile(content_name, inputs.path(file_name)), index, shape)
+    content_name = f"images-{fingerprint([summary.pixel_hash for summary in summaries], shape)}"
+    return Decoded(summaries, SharedFile(content_name, inputs.path(file_name)), index, shape)
 
 
 @contextmanager

@@ -10,7 +10,7 @@ from cvrunner.cluster.node_info import PACKAGES, NodeInfo, free_bytes_if_writabl
 from cvrunner.cluster.resources import Resources
 from cvrunner.core.errors import TaskError
 from cvrunner.core.locks import hold, is_held, is_leased
-from cvrunner.core.phrases import counted, some
+from cvrunner.core.phrases import counted, truncated_list
 
 # Work and results cross between nodes as pickles of these, so their first two numbers must agree.
 MUST_AGREE = ("python", "ray", "torch", "timm", "numpy", "pandas")
@@ -65,7 +65,7 @@ def run_folder_checks(out: Path) -> Iterator[Check]:
 
 def _versions(there: Mapping[str, str], here: Mapping[str, str]) -> Check:
     if missing := [name for name in PACKAGES if name in here and name not in there]:
-        return Check("versions", f"lacks {some(missing)}", "fault", PINNED)
+        return Check("versions", f"lacks {truncated_list(missing)}", "fault", PINNED)
     # A wheel's CUDA may differ from node to node.
     own, ours = (
         {name: version.partition("+")[0].split(".") for name, version in each.items()} for each in (there, here)
@@ -76,7 +76,7 @@ def _versions(there: Mapping[str, str], here: Mapping[str, str]) -> Check:
             "versions", ", ".join(f"{name} {there[name]}" for name in ("python", "torch", "ray") if name in there)
         )
     breaks = any(name in MUST_AGREE and own[name][:2] != ours[name][:2] for name in differing)
-    result = some(f"{name} {there[name]} (the driver has {here[name]})" for name in differing)
+    result = truncated_list(f"{name} {there[name]} (the driver has {here[name]})" for name in differing)
     return Check("versions", result, "fault" if breaks else "warning", PINNED)
 
 

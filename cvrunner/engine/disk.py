@@ -29,7 +29,7 @@ def _weight_bytes(plan: Plan, fit: PlannedFit) -> int:
 
 
 def _fold_bytes(plan: Plan) -> int:
-    return 2 * FOLD_ROW * len(plan.images) * len(plan.study.lineup.arms) * plan.outcome.width
+    return 2 * FOLD_ROW * len(plan.images) * len(plan.study.arm_set.arms) * plan.target.width
 
 
 def reserve_bytes(plan: Plan) -> int:
@@ -41,7 +41,7 @@ def reserve_bytes(plan: Plan) -> int:
 def plan_bytes(plan: Plan, fits: list[PlannedFit], at_once: int) -> float:
     """What the unfinished `fits`, their checkpoints, the folds and the report will write."""
     images = len(plan.images)
-    results = sum(LOGIT * images * plan.outcome.width + fit.keep_weights * _weight_bytes(plan, fit) for fit in fits)
+    results = sum(LOGIT * images * plan.target.width + fit.keep_weights * _weight_bytes(plan, fit) for fit in fits)
     # A checkpoint is four sets of weights, and one more is written before the last is replaced.
     checkpoints = 4 * max((_weight_bytes(plan, fit) for fit in fits), default=0) * (min(at_once, len(fits)) + 1)
     # The trials of the searches under way wait at their rungs, each with a checkpoint.

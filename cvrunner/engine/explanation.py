@@ -21,7 +21,7 @@ from cvrunner.models.networks import build, with_head
 from cvrunner.runs.folder import RunFolder
 from cvrunner.runs.record import FoldRecord
 from cvrunner.runs.stored import StoredRun
-from cvrunner.sources.pixel_cache import PixelCache, shrink, write_pixels
+from cvrunner.sources.pixel_cache import PixelCache, resize_image, write_pixels
 
 Extent = tuple[float, float, float, float]  # left, right, bottom and top, in a picture's pixels
 
@@ -69,7 +69,7 @@ class Crop:
 
     @classmethod
     def of(cls, picture: Image.Image, image_size: int, least_crop_area: float) -> "Crop":
-        index = write_pixels(file := io.BytesIO(), [shrink(picture, image_size, least_crop_area)])
+        index = write_pixels(file := io.BytesIO(), [resize_image(picture, image_size, least_crop_area)])
         corner = np.round((index.stored[0] - image_size) / 2) + (index.resized[0] - index.stored[0]) / 2
         (top, left), (bottom, right) = np.array([corner, corner + image_size]) * index.original[0] / index.resized[0]
         return cls(PixelCache(file.getvalue(), index), (left, right, bottom, top))
@@ -90,7 +90,7 @@ def explain_images(
         with torch.no_grad():
             slopes = torch.from_numpy(_slopes(learner, members, network(image(crops[0]))[0].numpy()))
         return np.stack([activation_maps(network, image(crop), lambda features: features @ slopes) for crop in crops])
-    network, maps = with_head(build(backbone, None), backbone, members[0].outcome), []
+    network, maps = with_head(build(backbone, None), backbone, members[0].target), []
     for member in members:
         network.load_state_dict(load(member.weights))
         maps.append([activation_maps(network, image(crop)) for crop in crops])

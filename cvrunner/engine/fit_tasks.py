@@ -29,7 +29,7 @@ def fit_task(fit: PlannedFit, attempts: Attempts, reserve: Reserve, after: froze
         backlog.add_logits(fit, event.logits)
         facts = {"backbone": fit.arm.name, "searched": backlog.winner_for(fit), **place, **event.facts}
         result = replace(event, facts=facts)
-        reserve.save(partial(backlog.folder.save_fit, fit.key, result, plan.hashes(fit.arm), plan.outcome))
+        reserve.save(partial(backlog.folder.save_fit, fit.key, result, plan.hashes(fit.arm), plan.target))
 
     def attempt() -> Work:
         return attempts.work(fit, backlog.winner_for(fit), fit.key)

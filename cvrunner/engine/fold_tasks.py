@@ -25,8 +25,8 @@ def fold_logits(fold: PlannedFold, backlog: Backlog) -> FoldLogits:
     plan, config = backlog.plan, backlog.plan.config
     return FoldLogits(
         design=plan.study.design,
-        outcome=plan.outcome,
-        bags=plan.bags,
+        target=plan.target,
+        index=plan.patient_index,
         labels=plan.units["label"].to_numpy(),
         groups=pd.factorize(plan.units["group"])[0],
         roles=fold.roles,
@@ -34,10 +34,10 @@ def fold_logits(fold: PlannedFold, backlog: Backlog) -> FoldLogits:
         rules=plan.study.rules,
         select=config.select == "validation",
         seed=int(np.random.SeedSequence([config.seed, fold.repeat, fold.fold]).generate_state(1)[0]),
-        arms=plan.study.lineup.arms,
+        arms=plan.study.arm_set.arms,
         columns=plan.study.columns,
         affine=config.calibration == "affine",
-        operating_point=config.operating_point.target if config.operating_point else None,
+        operating_point=config.operating_point.criterion if config.operating_point else None,
     )
 
 

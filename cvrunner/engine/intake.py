@@ -6,24 +6,24 @@ from functools import partial
 
 from cvrunner.audit.bag_checks import audit_bags
 from cvrunner.audit.checks import Audit, audit_cohort
-from cvrunner.audit.duplicates import Look
+from cvrunner.audit.duplicates import ImageSummary
 from cvrunner.audit.finding import Finding
 from cvrunner.cohort.cohort import Cohort, data_fingerprint
+from cvrunner.config.config import Config
 from cvrunner.core.errors import InputError
 from cvrunner.core.fingerprint import bytes_fingerprint, fingerprint
 from cvrunner.core.formats import as_csv
-from cvrunner.core.phrases import counted, some
+from cvrunner.core.phrases import counted, truncated_list
 from cvrunner.core.progress import Progress
 from cvrunner.engine.bag_intake import copy_bytes, copy_name, shared_bags, survey_bags
 from cvrunner.engine.decoded import Decoded, decode_cohort
 from cvrunner.engine.disk import require_space
 from cvrunner.engine.on_node import SharedItems, SharedPixels
 from cvrunner.plan.arms import Arm, PixelShape
-from cvrunner.plan.config import Config
 from cvrunner.plan.feature_folders import feature_folders
 from cvrunner.plan.study import Study
 from cvrunner.runs.folder import RunFolder
-from cvrunner.sources.bags.bag_survey import Survey
+from cvrunner.sources.bags.bag_manifest import BagManifest
 from cvrunner.sources.decoding import decode_all, files_fingerprint
 from cvrunner.sources.depth import Depths
 from cvrunner.sources.pixel_cache import cache_bytes
@@ -39,7 +39,7 @@ class Intake:
     scale: Scale
     fingerprint: str = ""  # of all that it follows from
     decoded: Decoded | None = None  # if the pixels were kept
-    surveys: Mapping[str, Survey] = field(default_factory=dict)  # of each arm that reads bags
+    surveys: Mapping[str, BagManifest] = field(default_factory=dict)  # of each arm that reads bags
 
     @property
     def cohort(self) -> Cohort:
@@ -54,9 +54,9 @@ def inspect_cohort(cohort: Cohort, config: Config, progress: Progress, keep: Kee
     return _inspect(cohort, config, survey_bags(cohort.images["image"], feature_folders(config), progress), keep)
 
 
-def _inspect(cohort: Cohort, config: Config, surveys: Mapping[str, Survey], keep: Keep | None) -> Intake:
+def _inspect(cohort: Cohort, config: Config, surveys: Mapping[str, BagManifest], keep: Keep | None) -> Intake:
     join = config.duplicates == "join"
-    if not cohort.has_pixels:
+    if not cohort.has_image_files:
         return Intake(audit_bags(cohort, surveys, join), Scale(), surveys=surveys)
     intake = _inspect_pixels(cohort, config, keep)
     return (
@@ -69,24 +69,28 @@ def _inspect_pixels(cohort: Cohort, config: Config, keep: Keep | None) -> Intake
     depths = Depths.of(cohort.paths) if not stated or stated.is_by_depth else None
     scale = stated or Scale(depths.of_cohort if depths else 8)
     decoded = keep(scale) if keep else None
-    looks = decoded.looks if decoded else list(decode_all(cohort.paths, scale, Look.of))
+    summaries = decoded.summaries if decoded else list(decode_all(cohort.paths, scale, ImageSummary.of))
     if depths and depths.peak.any():
         cohort = cohort.having(bit_depth=depths.needed)
-    audit = audit_cohort(cohort, looks, config.duplicates == "join")
-    findings = [*audit.findings, *scaling_findings(cohort, looks, depths, scale)]
+    audit = audit_cohort(cohort, summaries, config.duplicates == "join")
+    findings = [*audit.findings, *scaling_findings(cohort, summaries, depths, scale)]
     return Intake(replace(audit, findings=findings), scale, decoded=decoded)
 
 
-def scaling_findings(cohort: Cohort, looks: list[Look], depths: Depths | None, scale: Scale) -> Iterator[Finding]:
+def scaling_findings(
+    cohort: Cohort, summaries: list[ImageSummary], depths: Depths | None, scale: Scale
+) -> Iterator[Finding]:
     """On the images that lose something as they become 8-bit."""
     names = cohort.images["image"]
     if depths and len(clipped := names[depths.peak > scale.depth]):
-        which = f"{counted(len(clipped), 'image')}: {some(clipped, 5)}"
+        which = f"{counted(len(clipped), 'image')}: {truncated_list(clipped, 5)}"
         yield Finding("Bit depth", True, f"Values above {scale.depth} bits were read as white in {which}.")
-    if len(flat := names[[look.flattened for look in looks]]):
+    if len(flat := names[[summary.flattened for summary in summaries]]):
         advice = f"To keep their contrast, {CHOOSE_A_SCALE}." if scale.is_by_depth else "Check `intensity`."
         yield Finding(
-            "Contrast", True, f"Scaling leaves {counted(len(flat), 'image')} nearly flat: {some(flat)}. {advice}"
+            "Contrast",
+            True,
+            f"Scaling leaves {counted(len(flat), 'image')} nearly flat: {truncated_list(flat)}. {advice}",
         )
 
 
@@ -94,7 +98,7 @@ def take_in(study: Study, folder: RunFolder, progress: Progress) -> Intake:
     """Decodes the images only if they, their table or the settings for them differ from the folder's run."""
     config = study.config
     surveys = survey_bags(study.cohort.images["image"], feature_folders(config), progress)
-    if not study.cohort.has_pixels:
+    if not study.cohort.has_image_files:
         return _inspect(study.cohort, config, surveys, None)
     tables = [
         bytes_fingerprint(as_csv(each))
@@ -104,7 +108,7 @@ def take_in(study: Study, folder: RunFolder, progress: Progress) -> Intake:
     settings = (
         INTAKE_VERSION,
         config.duplicates,
-        study.cohort.outcome.classes,
+        study.cohort.target.classes,
         study.cohort.site_column,
         config.intensity and config.intensity.model_dump(),
     )

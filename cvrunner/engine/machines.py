@@ -10,10 +10,10 @@ from cvrunner.cluster.inline import InlineExecutor
 from cvrunner.cluster.ray_connection import caller_has_ray, cluster_address, ray_session
 from cvrunner.cluster.resources import Request, Resources, describe_nodes, fit_request, gpu_fraction, local_resources
 from cvrunner.cluster.tasks import Executor, Task, Work
+from cvrunner.config.config import Config
 from cvrunner.core.errors import InputError, RunError
 from cvrunner.core.progress import Progress, TaskState
 from cvrunner.engine.on_node import inspect_hardware
-from cvrunner.plan.config import Config
 
 SMALL_FITS_A_CARD = 4
 

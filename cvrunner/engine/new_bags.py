@@ -10,7 +10,7 @@ import numpy as np
 from cvrunner.cluster.node import Node
 from cvrunner.cohort.cohort import Cohort
 from cvrunner.core.errors import InputError
-from cvrunner.core.phrases import counted, some
+from cvrunner.core.phrases import counted, truncated_list
 from cvrunner.core.progress import Progress
 from cvrunner.core.store import Store
 from cvrunner.engine.bag_intake import copy_bytes, copy_name, shared_bags, survey_bags
@@ -29,9 +29,11 @@ def new_folders(record: RunRecord, given: object) -> dict[str, Path]:
     named: dict[str, Path] = {}
     for arm, text in _pairs(given, own):
         if arm is None and len(set(own.values())) > 1:
-            raise InputError(f"The run has several folders of features. Give each as ARM=DIR, of: {some(own)}.")
+            raise InputError(
+                f"The run has several folders of features. Give each as ARM=DIR, of: {truncated_list(own)}."
+            )
         if (arm := arm or next(iter(own))) not in own:
-            raise InputError(f"--features: the arms of feature files are {some(own)}, not '{arm}'.")
+            raise InputError(f"--features: the arms of feature files are {truncated_list(own)}, not '{arm}'.")
         if arm in named:
             raise InputError(f"--features names two folders for the arm {arm}.")
         named[arm] = Path(text).expanduser()

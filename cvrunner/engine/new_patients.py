@@ -9,7 +9,7 @@ from typing import Any
 
 import pandas as pd
 
-from cvrunner.audit.duplicates import Look
+from cvrunner.audit.duplicates import ImageSummary
 from cvrunner.cohort.cohort import NO_MAGNIFICATION, Cohort, bag_hash_column
 from cvrunner.cohort.covariates import are_numbers, as_categories
 from cvrunner.cohort.ids import alike_ids
@@ -17,20 +17,21 @@ from cvrunner.cohort.reader import read_cohort
 from cvrunner.cohort.reading import COLUMN_ROLES, Reading
 from cvrunner.cohort.run_labels import RunLabels
 from cvrunner.cohort.sheets import column_name
+from cvrunner.config.loading import load_config
 from cvrunner.core.errors import InputError
-from cvrunner.core.phrases import quoted, some
+from cvrunner.core.phrases import quoted, truncated_list
 from cvrunner.core.progress import Progress
 from cvrunner.core.store import Store
 from cvrunner.engine.decoded import decode_cohort
 from cvrunner.engine.intake import scaling_findings
 from cvrunner.plan.arms import pixel_shape
-from cvrunner.plan.config_file import load_config
 from cvrunner.plan.data import reading_of
 from cvrunner.runs.record import FoldRecord, RunRecord
 from cvrunner.runs.stored import StoredRun
-from cvrunner.sources.bags.bag_survey import Survey
+from cvrunner.sources.bags.bag_manifest import BagManifest
 from cvrunner.sources.depth import Depths
 from cvrunner.sources.pixel_cache import PixelCache
+from cvrunner.targets import target_type
 
 # These are the run's unless they are given. The others describe only the new files, or their own words for the classes.
 INHERITED_KEYS = (
@@ -46,7 +47,9 @@ def read_new_patients(
 ) -> Cohort:
     """As the run's table was read, unless `settings` say otherwise. It must have these `columns`."""
     if unknown := set(settings) - set(READING_KEYS):
-        raise InputError(f"predict does not take {some(sorted(unknown))}; it takes {', '.join(READING_KEYS)}.")
+        raise InputError(
+            f"predict does not take {truncated_list(sorted(unknown))}; it takes {', '.join(READING_KEYS)}."
+        )
     record = run.record
     given = {key: value for key, value in settings.items() if value is not None and key != "features"}
     inherited = {key: getattr(record.config, key) for key in INHERITED_KEYS}
@@ -54,27 +57,28 @@ def read_new_patients(
         del inherited["patient_pattern"]
     reading = reading_of(load_config(data=data if isinstance(data, Path) else Path(), **inherited | given))
     run_labels = (
-        RunLabels.of(record.label_words, record.config.positive, record.outcome, record.config.negative)
-        if record.config.outcome == "binary"
-        else RunLabels.of_classes(record.outcome)
+        RunLabels.of(record.label_words, record.config.positive, record.target, record.config.negative)
+        if "positive" in target_type(record.config.outcome).label_keys
+        else RunLabels.of_classes(record.target)
     )
     # New patients need not have a label or a group, whatever the run's table called those columns.
     reading = replace(
         reading, labelling=replace(reading.labelling, run=run_labels), may_lack=("label", "group"), covariates=columns
     )
-    reading = replace(reading, has_pixels=record.has_pixels)
+    reading = replace(reading, has_image_files=record.has_image_files)
     levels = ("patient",) if run.magnifications == [NO_MAGNIFICATION] else ("patient", "magnification")
     read = partial(read_cohort, data, layouts=[levels, ("label", *levels)])
     cohort = read(reading) if "image_root" in given else _under_either_root(read, reading)
     if new := set(cohort.images["magnification"]) - set(run.magnifications):
         raise InputError(
-            f"The run knows the magnifications {some(run.magnifications)}, but the new images have {some(sorted(new))}."
+            f"The run knows the magnifications {truncated_list(run.magnifications)}, but the new images have "
+            f"{truncated_list(sorted(new))}."
         )
     if alike := alike_ids([*cohort.images["patient"], *run.images["patient"]], among=cohort.images["patient"]):
         cohort = replace(cohort, notes=[*cohort.notes, alike])
     cohort = replace(cohort, notes=[*cohort.notes, *_new_categories(run, cohort, columns)])
     if "label" not in cohort.images:
-        return replace(cohort, outcome=reading.labelling.classes(pd.Series([], dtype="str"))[1])
+        return replace(cohort, target=reading.labelling.classes(pd.Series([], dtype="str"))[1])
     return cohort
 
 
@@ -121,8 +125,8 @@ class NewImages:
             for name in record.backbones
             if not record.arms[name].bags
         }
-        self.looks = self._decoded(next(iter(self._shapes.values()), pixel_shape(record.config, True))).looks
-        for finding in scaling_findings(cohort, self.looks, depths, scale):
+        self.summaries = self._decoded(next(iter(self._shapes.values()), pixel_shape(record.config, True))).summaries
+        for finding in scaling_findings(cohort, self.summaries, depths, scale):
             progress.say(f"Note: {finding.text}")
 
     def arm(self, name: str) -> PixelCache:
@@ -130,7 +134,11 @@ class NewImages:
 
 
 def seen_patients(
-    run: StoredRun, folds: list[FoldRecord], cohort: Cohort, looks: list[Look], surveys: Mapping[str, Survey]
+    run: StoredRun,
+    folds: list[FoldRecord],
+    cohort: Cohort,
+    summaries: list[ImageSummary],
+    surveys: Mapping[str, BagManifest],
 ) -> dict[str, set[str]]:
     """Those who trained or calibrated a member, by the first reason that applies to each."""
     splits = run.splits[run.splits["repeat"].isin([fold.repeat for fold in folds])]
@@ -142,8 +150,10 @@ def seen_patients(
         "by id": images["patient"].isin(trained["patient"]),
         "by their group": images["group"].isin(groups),
     }
-    if looks:
-        matches["by an image's pixels"] = [look.pixel_hash in pixels and not look.is_blank for look in looks]
+    if summaries:
+        matches["by an image's pixels"] = [
+            summary.pixel_hash in pixels and not summary.is_blank for summary in summaries
+        ]
     for arm, survey in surveys.items():
         known = set(trained[bag_hash_column(arm)])
         matches[f"by a bag of {arm}"] = [bag.content_hash in known and not bag.is_blank for bag in survey.bags]

@@ -89,7 +89,7 @@ def measure_memory(job: FitJob, node: Node) -> Iterator["Footprint"]:
 
 def try_training(node: Node) -> Iterator[dict[str, object]]:
     """The hardware, and the loss of real steps on it."""
-    from cvrunner.models.noise import trial_loss
+    from cvrunner.models.dummy_training import trial_loss
 
     (hardware,) = inspect_hardware(node)
     device = f"{hardware['gpu']} (card {', '.join(node.gpu_ids)})" if node.has_gpu else hardware["cpu"]
@@ -107,8 +107,8 @@ def predict_again(
 ) -> Iterator[FitResult]:
     """For a finished fit that has not seen all of the images that it must score."""
     assert earlier.weights and job.scored is not None
-    opened, trained = items.open(node), Trained(job.backbone, job.precision, job.outcome, earlier.weights)
-    logits = np.full((len(opened), job.outcome.width), np.nan, np.float32)
+    opened, trained = items.open(node), Trained(job.backbone, job.precision, job.target, earlier.weights)
+    logits = np.full((len(opened), job.target.width), np.nan, np.float32)
     logits[job.scored] = learner.predict(trained, opened, job.scored, node.has_gpu)
     yield replace(earlier, logits=logits)
 

@@ -14,7 +14,7 @@ from cvrunner.slides.slide import Slide
 from cvrunner.slides.slide_list import find_slide
 from cvrunner.sources.bags.bag_file import TilePlaces, read_bag
 from cvrunner.sources.bags.bag_folder import BagFolder, slide_name
-from cvrunner.sources.bags.bag_survey import bag_hash
+from cvrunner.sources.bags.bag_manifest import bag_hash
 from cvrunner.sources.decoding import decode, pixel_hash
 from cvrunner.sources.slice_names import file_of
 

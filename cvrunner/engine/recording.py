@@ -5,12 +5,12 @@ from dataclasses import asdict
 from datetime import UTC, datetime
 from typing import Any
 
+from cvrunner.config.training import Training
 from cvrunner.core.fingerprint import fingerprint
 from cvrunner.core.versions import VERSION, installed_versions
 from cvrunner.engine.intake import Intake
 from cvrunner.plan.plan import Plan
 from cvrunner.plan.study import Study
-from cvrunner.plan.training import Training
 from cvrunner.runs.folder import RunFolder
 from cvrunner.runs.record import ArmRecord, FindingRecord, FoldRecord, RunRecord
 
@@ -38,8 +38,8 @@ def record_plan(plan: Plan, intake: Intake, hardware: dict[str, Any] | None, fol
         config=plan.config.model_copy(update={"image_root": root.absolute() if root else None}),
         data_fingerprint=plan.data,
         intake_fingerprint=intake.fingerprint,
-        classes=cohort.outcome.classes,
-        kind=cohort.outcome.kind,
+        classes=cohort.target.classes,
+        kind=cohort.target.kind,
         label_words=cohort.label_words,
         site_column=cohort.site_column,
         synthetic=cohort.synthetic,
@@ -48,10 +48,10 @@ def record_plan(plan: Plan, intake: Intake, hardware: dict[str, Any] | None, fol
         left_out=cohort.left_out,
         audit=[FindingRecord(**asdict(finding)) for finding in intake.audit.findings],
         backbones=plan.backbones,
-        arms={name: _arm_record(study, name) for name in study.lineup.arms},
+        arms={name: _arm_record(study, name) for name in study.arm_set.arms},
         rules={rule.name: rule.traits for rule in study.rules},
         precision=plan.precision,
-        primary=study.lineup.primary,
+        primary=study.arm_set.primary,
         primary_comparisons=study.declared,
         declared_before_training=in_advance,
         folds=[FoldRecord.model_validate(fold, from_attributes=True) for fold in plan.folds],

@@ -1,14 +1,16 @@
 """The tasks that fit each repeat again without parts of the cohort, for the standard errors of its comparisons."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import groupby
+from typing import cast
 
+import numpy as np
 import pandas as pd
 
-from cvrunner.aggregation.replicates import cheap_rules
-from cvrunner.cluster.node import ExecutionInfo
+from cvrunner.aggregation.refits import RefitJob, are_nested, cheap_rules, replicates_table
+from cvrunner.cluster.node import ExecutionInfo, Node
 from cvrunner.cluster.resources import Request
 from cvrunner.cluster.tasks import Task, Work
 from cvrunner.core.progress import TaskState
@@ -17,8 +19,7 @@ from cvrunner.engine.disk import Reserve
 from cvrunner.engine.fit_tasks import FROZEN_FIT_COST
 from cvrunner.engine.fold_tasks import FOLD_COST, fold_logits
 from cvrunner.engine.on_node import SharedItems
-from cvrunner.engine.refitting import RefitJob, are_nested, refit
-from cvrunner.evaluation.paired import FEW_GROUPS, paired_metrics
+from cvrunner.evaluation.paired import FEW_GROUPS
 from cvrunner.plan.plan import PlannedFold
 from cvrunner.runs.refits import refit_name, save_replicates, stored_replicates
 
@@ -40,14 +41,14 @@ class PendingRefit:
 def pending_refits(backlog: Backlog) -> list[PendingRefit]:
     """None for a study that has nothing to compare, or too few groups for a jackknife."""
     plan = backlog.plan
-    series = plan.study.lineup.series(cheap_rules(plan.study.rules))
+    series = plan.study.arm_set.series(cheap_rules(plan.study.rules))
     if not plan.config.refits or plan.study.design != "cv" or len(series) < 2:
         return []
     if plan.units["group"].nunique() < FEW_GROUPS:
         return []
     probes = [arm.name for arm in plan.arms if arm.learner.name == "probe"]
     repeats = [PendingRefit(repeat, list(own), probes) for repeat, own in groupby(plan.folds, lambda fold: fold.repeat)]
-    has_cheap_arms = probes or plan.study.lineup.without_images
+    has_cheap_arms = probes or plan.study.arm_set.without_images
     return [
         each
         for each in repeats
@@ -82,7 +83,7 @@ def refit_task(
     def attempt() -> Work:
         folds = [replace(fold_logits(fold, backlog), rules=cheap_rules(plan.study.rules)) for fold in pending.folds]
         strengths = list(map(probe_c, pending.folds))
-        job = RefitJob(pending.repeat, folds, strengths, plan.config.seed, paired_metrics(plan.outcome))
+        job = RefitJob(pending.repeat, folds, strengths, plan.config.seed, plan.target.paired_metrics)
         return partial(refit, job, {name: features[name]() for name in pending.probes})
 
     def receive(table: pd.DataFrame, _: ExecutionInfo) -> None:
@@ -94,3 +95,7 @@ def refit_task(
     )
     after = embeddings | {fold.name for fold in backlog.folds if fold.name in pending.fold_names}
     return Task(refit_name(pending.repeat, pending.fold_names), status, Request(), attempt, receive, after)
+
+
+def refit(job: RefitJob, features: Mapping[str, SharedItems], node: Node) -> Iterator[pd.DataFrame]:
+    yield replicates_table(job, {arm: cast(np.ndarray, shared.open(node)) for arm, shared in features.items()})

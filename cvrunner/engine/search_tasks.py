@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from cvrunner.aggregation.evidence import Bags
+from cvrunner.aggregation.image_predictions import PatientIndex
 from cvrunner.cluster.node import ExecutionInfo
 from cvrunner.cluster.tasks import Task
 from cvrunner.core.errors import TaskError
@@ -74,10 +74,10 @@ class Searching:
     def _nll(self, logits: np.ndarray) -> float:
         """Of the uncalibrated mean probability of each patient who judges the trials."""
         plan, rows = self._plan, self._plan.examples(self._fit.arm, self._fit.scored).rows
-        patients, patient = np.unique(plan.bags.patient[rows], return_inverse=True)
-        bags = Bags(patient, np.zeros_like(patient), len(patients), 1)
-        p = bags.mean(plan.outcome.probabilities(logits[rows].astype(np.float64)))
-        return float(per_patient("nll", p, plan.units["label"].to_numpy()[patients], plan.outcome).mean())
+        patients, patient = np.unique(plan.patient_index.patient[rows], return_inverse=True)
+        bags = PatientIndex(patient, np.zeros_like(patient), len(patients), 1)
+        p = bags.mean(plan.target.probabilities(logits[rows].astype(np.float64)))
+        return float(per_patient("nll", p, plan.units["label"].to_numpy()[patients], plan.target).mean())
 
     def _score(self, trial: int, rung: int) -> Score | None:
         """A trial that stopped early by itself keeps its last score."""

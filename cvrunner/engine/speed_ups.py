@@ -6,7 +6,7 @@ from cvrunner.core.progress import Progress
 from cvrunner.engine.estimate import repays_compiling
 from cvrunner.engine.machines import Machines
 from cvrunner.engine.on_node import measure_bag_steps, measure_steps
-from cvrunner.models.noise import job_without_images
+from cvrunner.models.dummy_training import job_without_images
 from cvrunner.models.timing import Timing
 from cvrunner.plan.plan import Plan, PlannedFit
 

@@ -4,7 +4,7 @@ import pandas as pd
 
 from cvrunner.cohort.cohort import bag_hash_column
 from cvrunner.core.errors import InputError
-from cvrunner.core.phrases import counted, some
+from cvrunner.core.phrases import counted, truncated_list
 from cvrunner.core.progress import Progress
 from cvrunner.engine.intake import Intake
 from cvrunner.plan.study import Study, split_cohort
@@ -28,10 +28,12 @@ def _require_same_cohort(intake: Intake, folder: RunFolder) -> list[str]:
         return []
     old, new = ({*zip(each["patient"], each["label"], strict=True)} for each in (stored, images))
     # Other bags are another extractor's view of the same slides.
-    has_pixels = intake.cohort.has_pixels and record.has_pixels
-    changed = int((~images["pixel_hash"].isin(stored["pixel_hash"])).sum()) if has_pixels else 0
+    has_image_files = intake.cohort.has_image_files and record.has_image_files
+    changed = int((~images["pixel_hash"].isin(stored["pixel_hash"])).sum()) if has_image_files else 0
     if old != new:
-        reason = f"these patients are new, missing or relabelled: {some(sorted({who for who, _ in old ^ new}), 5)}"
+        reason = (
+            f"these patients are new, missing or relabelled: {truncated_list(sorted({who for who, _ in old ^ new}), 5)}"
+        )
     elif 2 * changed > len(images):
         reason = f"{changed:,} of the {len(images):,} images have other pixels"
         if record.scale != intake.scale:
@@ -58,7 +60,8 @@ def _require_depth_from_training(intake: Intake, splits: pd.DataFrame) -> None:
         deepest = images.loc[images["bit_depth"] == depth, "image"]
         raise InputError(
             f"The images that use {depth} bits are all held out in one fold, whose other images use {lower.min()}: "
-            f"{some(deepest, 5)}. They would set the scale of images that it trains on. State the depth in the "
+            f"{truncated_list(deepest, 5)}. They would set the scale of images that it trains on. State the "
+            f"depth in the "
             f"config: `intensity: {{depth: {lower.min()}}}` reads brighter values as white, and "
             f"`intensity: {{depth: {depth}}}` keeps them."
         )

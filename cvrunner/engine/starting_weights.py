@@ -10,7 +10,7 @@ from cvrunner.models.networks import fetch
 from cvrunner.plan.plan import Plan
 from cvrunner.plan.study import Study
 from cvrunner.runs.folder import RunFolder
-from cvrunner.sources.bags.bag_survey import Survey
+from cvrunner.sources.bags.bag_manifest import BagManifest
 
 
 def fetch_backbones(study: Study, folder: RunFolder, progress: Progress) -> dict[str, Backbone]:
@@ -27,7 +27,7 @@ def fetch_backbones(study: Study, folder: RunFolder, progress: Progress) -> dict
     return backbones
 
 
-def bag_backbones(study: Study, surveys: Mapping[str, Survey]) -> dict[str, Backbone]:
+def bag_backbones(study: Study, surveys: Mapping[str, BagManifest]) -> dict[str, Backbone]:
     return {
         arm.name: bag_backbone(survey.width, survey.sizes.clip(max=arm.recipe.max_bag_size).mean())
         for arm in study.arms

@@ -49,17 +49,17 @@ def keep_errors(run: StoredRun, cohort: Cohort, folder: RunFolder) -> None:
 
 def worst_images(run: StoredRun) -> list[int]:
     """For each unit that the primary's `mean` gets most confidently wrong, the row of its most misleading image."""
-    outcome, ids, names = run.record.outcome, unit_columns(run.images), run.record.outcome.column_names("probability")
+    target, ids, names = run.record.target, unit_columns(run.images), run.record.target.column_names("probability")
     own = run.patients("test").query("backbone == @run.record.primary and method == 'mean'")
     units = own.groupby([*ids, "label"])[names].mean().reset_index()
-    p, labels = outcome.values(units, "probability"), units["label"].to_numpy()
-    units["right"] = outcome.of_each_class(p)[np.arange(len(p)), labels]
-    wrong = units[outcome.decisions(p) != labels].nsmallest(MOST_ERRORS, "right")
+    p, labels = target.values(units, "probability"), units["label"].to_numpy()
+    units["right"] = target.of_each_class(p)[np.arange(len(p)), labels]
+    wrong = units[target.decisions(p) != labels].nsmallest(MOST_ERRORS, "right")
 
     scored = run.image_predictions.query("role == 'test'")
     scored = scored.merge(run.temperatures.query("rank == 'primary'")[["repeat", "fold", "backbone"]])
     images = scored.groupby("image")[names].mean().join(run.images[[*ids, "label"]])
-    images["right"] = outcome.of_each_class(outcome.values(images, "probability"))[
+    images["right"] = target.of_each_class(target.values(images, "probability"))[
         np.arange(len(images)), images["label"]
     ]
     worst = images.groupby(ids)["right"].idxmin().to_frame("row")
@@ -78,5 +78,5 @@ def _first_images(cohort: Cohort) -> dict[str, Path]:
     return {
         example_name(row.label, magnifications.index(row.magnification)): cohort.root / row.image
         for row in cohort.images.drop_duplicates(["label", "magnification"]).itertuples()
-        if cohort.has_pixels
+        if cohort.has_image_files
     }

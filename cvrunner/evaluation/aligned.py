@@ -6,42 +6,43 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from cvrunner.core.outcome import Outcome
-from cvrunner.core.series import Series
+from cvrunner.core.model_ids import ModelId
 from cvrunner.core.units import unit_columns, unit_names, unit_numbers
+from cvrunner.targets.binary import Binary
+from cvrunner.targets.interface import Target
 
 NLL_CLIP = 1e-6
 # `unit` is there only where the label belongs to a part of a patient.
 PATIENT_COLUMNS = ["repeat", "fold", "patient", "unit", "group", "label", "backbone", "method", "probability"]
-BINARY = Outcome()
+BINARY = Binary()
 
 
-def patient_columns(outcome: Outcome) -> list[str]:
-    return [*PATIENT_COLUMNS[:-1], *outcome.column_names("probability")]
+def patient_columns(target: Target) -> list[str]:
+    return [*PATIENT_COLUMNS[:-1], *target.column_names("probability")]
 
 
-def series_in(table: pd.DataFrame) -> list[Series]:
+def model_ids_in(table: pd.DataFrame) -> list[ModelId]:
     return list(table[["backbone", "method"]].drop_duplicates().itertuples(index=False, name=None))
 
 
-def per_patient(metric: str, p: np.ndarray, labels: np.ndarray, outcome: Outcome | None = None) -> np.ndarray:
+def per_patient(metric: str, p: np.ndarray, labels: np.ndarray, target: Target | None = None) -> np.ndarray:
     """Each patient's term of `brier`, `nll`, `rps`, `mae` or `accuracy`.
 
     `p` is (..., patients, width). Without an outcome it is (..., patients), of the second of two classes.
     """
-    if outcome is None:
-        p, outcome = p[..., None], BINARY
+    if target is None:
+        p, target = p[..., None], BINARY
     if metric == "brier":
         # Half the sum over all classes, so that it lies between 0 and 1 for any number of them.
-        squares = ((p - outcome.targets(labels)) ** 2).sum(axis=-1)
-        return squares if outcome.is_binary else squares / 2
+        squares = ((p - target.encode(labels)) ** 2).sum(axis=-1)
+        return squares if target.is_binary else squares / 2
     if metric == "nll":
-        of_the_truth = outcome.of_each_class(p)[..., np.arange(len(labels)), labels]
+        of_the_truth = target.of_each_class(p)[..., np.arange(len(labels)), labels]
         return -np.log(np.clip(of_the_truth, NLL_CLIP, 1 - NLL_CLIP))
     if metric == "rps":
-        reached = labels[:, None] >= np.arange(1, len(outcome.classes))
-        return ((from_each_grade(outcome.of_each_class(p)) - reached) ** 2).mean(axis=-1)
-    steps = np.abs(outcome.decisions(p) - labels)
+        reached = labels[:, None] >= np.arange(1, len(target.classes))
+        return ((from_each_grade(target.of_each_class(p)) - reached) ** 2).mean(axis=-1)
+    steps = np.abs(target.decisions(p) - labels)
     return {"mae": steps, "accuracy": steps == 0}[metric].astype(float)
 
 
@@ -59,27 +60,27 @@ class Predictions:
     groups: np.ndarray  # numbers from 0
     folds: np.ndarray  # (repeats, patients)
     probabilities: dict[
-        Series, np.ndarray
+        ModelId, np.ndarray
     ]  # (repeats, patients) of the positive class, or (repeats, patients, classes)
-    outcome: Outcome = BINARY
+    target: Target = BINARY
 
     @classmethod
-    def of(cls, table: pd.DataFrame, outcome: Outcome = BINARY) -> "Predictions":
+    def of(cls, table: pd.DataFrame, target: Target = BINARY) -> "Predictions":
         """From a table of `patient_columns` in which every method covers the same patients, folds and repeats."""
         patient = unit_numbers(table)
         repeat, repeats = pd.factorize(table["repeat"], sort=True)
         first = np.unique(patient, return_index=True)[1]
         folds = np.zeros((len(repeats), len(first)), int)
         folds[repeat, patient] = pd.factorize(table["fold"], sort=True)[0]
-        probability, probabilities = outcome.values(table, "probability"), {}
+        probability, probabilities = target.values(table, "probability"), {}
         rows_of = table.groupby(["backbone", "method"], sort=False).indices
         for series, rows in sorted(rows_of.items(), key=lambda item: item[1][0]):
-            own = np.full((*folds.shape, outcome.width), np.nan)
+            own = np.full((*folds.shape, target.width), np.nan)
             own[repeat[rows], patient[rows]] = probability[rows]
-            probabilities[series] = own[..., 0] if outcome.is_binary else own
+            probabilities[series] = own[..., 0] if target.is_binary else own
         groups = pd.factorize(table["group"].iloc[first], sort=True)[0]
         ids = table[unit_columns(table)].iloc[first].reset_index(drop=True)
-        return cls(ids, table["label"].to_numpy(int)[first], groups, folds, probabilities, outcome)
+        return cls(ids, table["label"].to_numpy(int)[first], groups, folds, probabilities, target)
 
     def subset(self, kept: np.ndarray) -> "Predictions":
         """`kept` is a mask of patients."""
@@ -92,21 +93,21 @@ class Predictions:
             probabilities={series: p[:, kept] for series, p in self.probabilities.items()},
         )
 
-    def values(self, series: Series) -> np.ndarray:
+    def values(self, series: ModelId) -> np.ndarray:
         """(repeats, patients, width), as the outcome takes them."""
-        return self.probabilities[series].reshape(*self.folds.shape, self.outcome.width)
+        return self.probabilities[series].reshape(*self.folds.shape, self.target.width)
 
-    def of_each_class(self, series: Series) -> np.ndarray:
+    def of_each_class(self, series: ModelId) -> np.ndarray:
         """(repeats, patients, classes), even for two."""
-        return self.outcome.of_each_class(self.values(series))
+        return self.target.of_each_class(self.values(series))
 
-    def decisions(self, series: Series) -> np.ndarray:
+    def decisions(self, series: ModelId) -> np.ndarray:
         """(repeats, patients)"""
-        return self.outcome.decisions(self.values(series))
+        return self.target.decisions(self.values(series))
 
-    def per_patient(self, metric: str, series: Series) -> np.ndarray:
+    def per_patient(self, metric: str, series: ModelId) -> np.ndarray:
         """(repeats, patients)"""
-        return per_patient(metric, self.values(series), self.labels, self.outcome)
+        return per_patient(metric, self.values(series), self.labels, self.target)
 
     @cached_property
     def patients(self) -> np.ndarray:
@@ -141,8 +142,8 @@ class Predictions:
     def fold_means(self, values: np.ndarray) -> np.ndarray:
         return np.array([values[repeat, rows].mean() for repeat, rows in self.cells])
 
-    def fold_aurocs(self, series: Series) -> np.ndarray:
+    def fold_aurocs(self, series: ModelId) -> np.ndarray:
         p = self.values(series)
         return np.array(
-            [self.outcome.auroc(self.labels[rows], p[repeat, rows]) for repeat, rows in self.two_class_cells]
+            [self.target.auroc(self.labels[rows], p[repeat, rows]) for repeat, rows in self.two_class_cells]
         )

@@ -10,8 +10,10 @@ import pandas as pd
 from cvrunner.cohort.labelling import Labelling, LabelWords
 from cvrunner.cohort.labels import label_word
 from cvrunner.core.errors import InputError
-from cvrunner.core.outcome import MAX_CLASSES, Kind, Outcome
-from cvrunner.core.phrases import counted, quoted, some
+from cvrunner.core.phrases import counted, quoted, truncated_list
+from cvrunner.targets import make_target
+from cvrunner.targets.interface import MAX_CLASSES, Target
+from cvrunner.targets.multiclass import Multiclass
 
 CLASS_COLUMN = re.compile(r"probability[_ ](.+)")
 
@@ -34,27 +36,27 @@ def _class_of(column: str) -> str:
     return label_word(CLASS_COLUMN.sub(r"\1", column))
 
 
-def of_several_classes(table: pd.DataFrame, labelling: Labelling, path: str) -> tuple[pd.DataFrame, Outcome, list[str]]:
+def of_several_classes(table: pd.DataFrame, labelling: Labelling, path: str) -> tuple[pd.DataFrame, Target, list[str]]:
     """The table with its labels as positions and its columns as the outcome names them, that outcome, and notes."""
     columns = class_columns(list(table))
     classes = list(map(_class_of, columns))
     if len(classes) > MAX_CLASSES:
         raise InputError(f"{path} has {len(classes)} columns of probabilities; the limit is {MAX_CLASSES} classes.")
     if twice := [name for name, word in zip(columns, classes, strict=True) if classes.count(word) > 1]:
-        raise InputError(f"{path} has several columns for one class: {some(twice)}.")
+        raise InputError(f"{path} has several columns for one class: {truncated_list(twice)}.")
     if unknown := set(table["label"]) - set(classes):
         raise InputError(f"{path} has the labels {quoted(unknown)}, but probabilities only of {quoted(classes)}.")
     p, labels = table[columns].to_numpy(), table["label"].map(classes.index).to_numpy(int)
     notes = _other_decisions(table, p, classes, path)
     if len(classes) == 2:
-        sides, outcome = labelling.classes(pd.Series(classes, columns))
+        sides, target = labelling.classes(pd.Series(classes, columns))
         if sides.nunique() == 1:
             raise InputError(f"{path}: one of {quoted(classes)} must be positive, and one negative.")
-        return table.assign(label=sides.to_numpy()[labels], probability=table[sides.idxmax()]), outcome, notes
+        return table.assign(label=sides.to_numpy()[labels], probability=table[sides.idxmax()]), target, notes
     if labelling.positive or labelling.negative:
         raise InputError(f"--positive and --negative are for two classes; {path} has probabilities of {len(classes)}.")
-    outcome = Outcome(tuple(classes), "multiclass")
-    return table.drop(columns=columns).assign(label=labels, **outcome.columns("probability", p)), outcome, notes
+    target = Multiclass(tuple(classes))
+    return table.drop(columns=columns).assign(label=labels, **target.columns("probability", p)), target, notes
 
 
 def _other_decisions(table: pd.DataFrame, p: np.ndarray, classes: Sequence[str], path: str) -> list[str]:
@@ -69,25 +71,25 @@ def _other_decisions(table: pd.DataFrame, p: np.ndarray, classes: Sequence[str],
     return []
 
 
-def common_outcome(outcomes: Mapping[str, Outcome], kind: Kind, order: Sequence[str]) -> Outcome:
+def common_target(targets: Mapping[str, Target], kind: str, order: Sequence[str]) -> Target:
     """Of all the sources, by their names. `kind` and `order` are what the user asked for; binary is no request."""
-    first = next(iter(outcomes.values()))
-    if all(outcome.is_binary for outcome in outcomes.values()):
+    first = next(iter(targets.values()))
+    if all(target.is_binary for target in targets.values()):
         return first
-    if len({frozenset(map(label_word, outcome.classes)) for outcome in outcomes.values()}) > 1:
-        each = "; ".join(f"{name} has {quoted(outcome.classes)}" for name, outcome in outcomes.items())
+    if len({frozenset(map(label_word, target.classes)) for target in targets.values()}) > 1:
+        each = "; ".join(f"{name} has {quoted(target.classes)}" for name, target in targets.items())
         raise InputError(f"The sources differ in their classes: {each}.")
-    graded = [outcome for outcome in outcomes.values() if outcome.kind == "ordinal"]
+    graded = [target for target in targets.values() if target.kind == "ordinal"]
     if kind == "binary":
         kind = "ordinal" if graded else "multiclass"
     if order:
-        return Outcome(_as_ordered(first.classes, order), kind)
+        return make_target(kind, _as_ordered(first.classes, order))
     if kind == "multiclass":
-        return Outcome(first.classes, kind)
-    if len({outcome.classes for outcome in graded}) == 1:
+        return make_target(kind, first.classes)
+    if len({target.classes for target in graded}) == 1:
         return graded[0]
     if not graded and all(re.fullmatch(r"-?\d+(\.\d+)?", name) for name in first.classes):
-        return Outcome(tuple(sorted(first.classes, key=float)), kind)
+        return make_target(kind, tuple(sorted(first.classes, key=float)))
     raise InputError(f"Give the order of {quoted(first.classes)} with --classes, from the lowest to the highest.")
 
 
@@ -99,12 +101,12 @@ def _as_ordered(classes: Sequence[str], order: Sequence[str]) -> tuple[str, ...]
     return tuple(by_word[label_word(word)] for word in words)
 
 
-def in_order_of(outcome: Outcome, table: pd.DataFrame, own: Outcome) -> pd.DataFrame:
+def in_order_of(target: Target, table: pd.DataFrame, own: Target) -> pd.DataFrame:
     """A table of the outcome `own`, whose classes may be in another order."""
-    if outcome.is_binary:
+    if target.is_binary:
         return table
-    words = [label_word(name) for name in outcome.classes]
+    words = [label_word(name) for name in target.classes]
     position = np.array([words.index(label_word(name)) for name in own.classes])
-    names = np.array(outcome.column_names("probability"))[position].tolist()
+    names = np.array(target.column_names("probability"))[position].tolist()
     table = table.rename(columns=dict(zip(own.column_names("probability"), names, strict=True)))
     return table.assign(label=position[table["label"]])

@@ -1,7 +1,7 @@
 """Sentences for a paper's methods, by the values that comparisons.csv holds."""
 
-from cvrunner.core.outcome import Outcome
 from cvrunner.evaluation.metrics import BOOTSTRAP_DRAWS
+from cvrunner.targets.interface import Target
 
 TESTS = {
     "group jackknife": (
@@ -39,14 +39,14 @@ ADJUSTMENTS = {
 }
 
 
-def intervals_text(outcome: Outcome) -> str:
+def intervals_text(target: Target) -> str:
     """Of metrics.csv."""
     text = (
         "The 95 % intervals count groups: Wilson's for proportions, a score interval for AUROC, t "
         "intervals for losses, "
         f"and percentiles of {BOOTSTRAP_DRAWS:,} resamples of groups within class for the other metrics."
     )
-    if outcome.is_binary:
+    if target.is_binary:
         return text
     return (
         f"{text} AUROC is the mean over classes, each against the rest, and its interval combines theirs with their "

@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cvrunner.core.outcome import Outcome
-from cvrunner.core.scores import placements
-from cvrunner.core.series import Pair
+from cvrunner.core.model_ids import Pair
 from cvrunner.evaluation.aligned import Predictions
-from cvrunner.evaluation.inference import Spread, delong, over_folds, over_patients
+from cvrunner.evaluation.inference import StandardError, delong, over_folds, over_patients
+from cvrunner.targets.interface import Target
+from cvrunner.targets.scores import placements
 
 # Two formulas for one value differ by rounding; without this, that noise would be tested.
 ROUNDING = 1e-12
@@ -18,11 +18,11 @@ ROUNDING = 1e-12
 class Difference:
     estimate: float
     each_patient: np.ndarray | None
-    patient_test: Spread | None
-    fold_test: Spread | None
+    patient_test: StandardError | None
+    fold_test: StandardError | None
 
     @property
-    def tests(self) -> list[Spread]:
+    def tests(self) -> list[StandardError]:
         return [test for test in (self.patient_test, self.fold_test) if test]
 
 
@@ -34,7 +34,7 @@ def difference(data: Predictions, pair: Pair, metric: str) -> Difference:
     if metric == "auroc":
         if not np.ptp(data.labels):
             return Difference(np.nan, None, None, None)
-        own, other = (np.mean([_placed(data.labels, p, data.outcome) for p in data.values(s)], axis=0) for s in pair)
+        own, other = (np.mean([_placed(data.labels, p, data.target) for p in data.values(s)], axis=0) for s in pair)
         d = exact(own - other)
         estimate = sum(d[data.labels == label].mean() for label in np.unique(data.labels)) / 2
         return Difference(float(exact(estimate)), d, delong(d, data.labels, data.groups), None)
@@ -47,9 +47,9 @@ def exact(gaps: np.ndarray | float) -> np.ndarray:
     return np.where(np.abs(gaps) < ROUNDING, 0, gaps)
 
 
-def _placed(labels: np.ndarray, p: np.ndarray, outcome: Outcome) -> np.ndarray:
+def _placed(labels: np.ndarray, p: np.ndarray, target: Target) -> np.ndarray:
     """Placements for the mean AUROC over classes, weighted so that the means of the classes add up to twice it."""
-    if outcome.is_binary:
+    if target.is_binary:
         return placements(labels, p[:, 0])
     sizes, terms = np.bincount(labels), []
     for label in np.flatnonzero(sizes):

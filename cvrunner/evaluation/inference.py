@@ -14,48 +14,50 @@ Z = float(ndtri(1 - ALPHA / 2))
 
 
 @dataclass(frozen=True)
-class Spread:
+class StandardError:
     """A standard error and its t distribution; infinite degrees of freedom give the normal."""
 
     error: float
-    freedom: float
+    df: float
     # Independent terms of the estimate, one a group or block. They tell how two estimates move together.
     parts: np.ndarray | None = field(default=None, compare=False, repr=False)
 
     def p(self, estimate: float) -> float:
         if self.error == 0:
             return float(estimate == 0)
-        return float(2 * stdtr(self.freedom, -abs(estimate) / self.error))
+        return float(2 * stdtr(self.df, -abs(estimate) / self.error))
 
     @property
     def half_width(self) -> float:
         return self.half_width_at(ALPHA)
 
     def half_width_at(self, level: float) -> float:
-        return float(stdtrit(self.freedom, 1 - level / 2) * self.error)
+        return float(stdtrit(self.df, 1 - level / 2) * self.error)
 
     def detectable(self, level: float) -> float:
         """The true difference that a test at this level would find in 80 % of studies."""
-        return self.half_width_at(level) + float(stdtrit(self.freedom, POWER) * self.error)
+        return self.half_width_at(level) + float(stdtrit(self.df, POWER) * self.error)
 
 
-def over_patients(values: np.ndarray, groups: np.ndarray) -> Spread | None:
+def over_patients(values: np.ndarray, groups: np.ndarray) -> StandardError | None:
     """Of the mean of one value a patient, clustered by group."""
     totals = np.bincount(groups, values - values.mean())
     count = len(totals)
     if count < 2:
         return None
-    return Spread(float(np.sqrt(count / (count - 1) * np.sum(totals**2)) / len(values)), count - 1, totals)
+    return StandardError(float(np.sqrt(count / (count - 1) * np.sum(totals**2)) / len(values)), count - 1, totals)
 
 
-def over_folds(fold_means: np.ndarray, folds: float) -> Spread | None:
+def over_folds(fold_means: np.ndarray, folds: float) -> StandardError | None:
     """Nadeau and Bengio's correction for training sets that overlap."""
     if folds <= 1 or len(fold_means) < 2:
         return None
-    return Spread(float(fold_means.std(ddof=1) * np.sqrt(1 / len(fold_means) + 1 / (folds - 1))), len(fold_means) - 1)
+    return StandardError(
+        float(fold_means.std(ddof=1) * np.sqrt(1 / len(fold_means) + 1 / (folds - 1))), len(fold_means) - 1
+    )
 
 
-def delong(placements: np.ndarray, labels: np.ndarray, groups: np.ndarray) -> Spread | None:
+def delong(placements: np.ndarray, labels: np.ndarray, groups: np.ndarray) -> StandardError | None:
     """Of an AUROC, or of a difference of two. Obuchowski's clustered form, which is DeLong's for groups of one."""
     count = groups.max() + 1
     totals, variance = [], 0.0
@@ -69,8 +71,8 @@ def delong(placements: np.ndarray, labels: np.ndarray, groups: np.ndarray) -> Sp
     if len(totals) < 2:
         return None
     variance += 2 * count / (count - 1) * sum(first @ second for first, second in combinations(totals, 2))
-    freedom = np.inf if count == len(labels) else count - 1
-    return Spread(float(np.sqrt(max(variance, 0))), freedom, np.sum(totals, axis=0))
+    df = np.inf if count == len(labels) else count - 1
+    return StandardError(float(np.sqrt(max(variance, 0))), df, np.sum(totals, axis=0))
 
 
 def correlation_of(parts: np.ndarray) -> np.ndarray:

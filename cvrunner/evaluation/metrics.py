@@ -10,9 +10,7 @@ import pandas as pd
 from scipy.sparse import csr_array
 from statsmodels.stats.proportion import proportion_confint
 
-from cvrunner.core.outcome import Outcome
-from cvrunner.core.scores import balanced_accuracy_of, macro_f1_of, placements, quadratic_kappa_of
-from cvrunner.core.series import Series
+from cvrunner.core.model_ids import ModelId
 from cvrunner.evaluation.aligned import NLL_CLIP, Predictions, from_each_grade
 from cvrunner.evaluation.inference import (
     ALPHA,
@@ -23,6 +21,8 @@ from cvrunner.evaluation.inference import (
     over_folds,
     over_patients,
 )
+from cvrunner.targets.interface import Target
+from cvrunner.targets.scores import balanced_accuracy_of, macro_f1_of, placements, quadratic_kappa_of
 
 # Of two classes
 METRICS = [
@@ -36,25 +36,25 @@ BOOTSTRAP_DRAWS = 2000
 Row = tuple[str, float, float, float, str]  # metric, estimate, low, high, note
 
 
-def metric_names(outcome: Outcome) -> list[str]:
-    if outcome.is_binary:
+def metric_names(target: Target) -> list[str]:
+    if target.is_binary:
         return METRICS
     names = [name for name in METRICS if name not in ("sensitivity", "specificity", "auprc")]
-    if outcome.kind == "ordinal":
-        names += [*ORDINAL_METRICS, *outcome.column_names("auroc_from")[1:]]
-    return [*names, *outcome.column_names("recall"), *outcome.column_names("auroc")]
+    if target.kind == "ordinal":
+        names += [*ORDINAL_METRICS, *target.column_names("auroc_from")[1:]]
+    return [*names, *target.column_names("recall"), *target.column_names("auroc")]
 
 
-def metric_range(metric: str, outcome: Outcome) -> float:
+def metric_range(metric: str, target: Target) -> float:
     """The largest value of a paired metric. The least is 0."""
-    return {"nll": float(-np.log(NLL_CLIP)), "mae": len(outcome.classes) - 1}.get(metric, 1)
+    return {"nll": float(-np.log(NLL_CLIP)), "mae": len(target.classes) - 1}.get(metric, 1)
 
 
 def metrics_table(
     predictions: Predictions, bins: int, seed: int, metrics: Collection[str] | None = None
 ) -> pd.DataFrame:
     """An undefined metric has no estimate, and its `note` says why. `metrics` picks some of the outcome's."""
-    names = [name for name in metric_names(predictions.outcome) if metrics is None or name in metrics]
+    names = [name for name in metric_names(predictions.target) if metrics is None or name in metrics]
     count = BOOTSTRAP_DRAWS if set(names) & set(RESAMPLED) else 1
     draws = bootstrap_weights(predictions.labels, predictions.groups, count, seed)
     # Column 0 weighs every patient once, and so gives the estimate.
@@ -77,20 +77,20 @@ def _undefined(metric: str, reason: str) -> Row:
     return metric, np.nan, np.nan, np.nan, reason
 
 
-def _one_class(metric: str, outcome: Outcome) -> Row:
-    return _undefined(metric, f"needs patients of {'both' if outcome.is_binary else 'two'} classes")
+def _one_class(metric: str, target: Target) -> Row:
+    return _undefined(metric, f"needs patients of {'both' if target.is_binary else 'two'} classes")
 
 
 def _left_out_classes(data: Predictions) -> str:
     """The note of a mean over classes."""
-    classes = len(data.outcome.classes)
+    classes = len(data.target.classes)
     lacking = classes - len(np.unique(data.labels))
     return f"no patient has {lacking} of the {classes} classes" if lacking else ""
 
 
-def _proportions(data: Predictions, series: Series) -> Iterator[Row]:
-    correct, binary = data.per_patient("accuracy", series), data.outcome.is_binary
-    recalls = ("specificity", "sensitivity") if binary else data.outcome.column_names("recall")
+def _proportions(data: Predictions, series: ModelId) -> Iterator[Row]:
+    correct, binary = data.per_patient("accuracy", series), data.target.is_binary
+    recalls = ("specificity", "sensitivity") if binary else data.target.column_names("recall")
     subsets = {"accuracy": data.labels >= 0} | {metric: data.labels == label for label, metric in enumerate(recalls)}
     absent = {"specificity": "no negative patient", "sensitivity": "no positive patient"}
     for metric, patients in subsets.items():
@@ -122,13 +122,13 @@ class _Ranking:
         return auroc_interval(self.auroc, *self.groups)
 
 
-def _aurocs(data: Predictions, series: Series) -> Iterator[Row]:
-    outcome, p = data.outcome, data.of_each_class(series)
-    of_classes = {} if outcome.is_binary else dict(enumerate(outcome.column_names("auroc")))
+def _aurocs(data: Predictions, series: ModelId) -> Iterator[Row]:
+    target, p = data.target, data.of_each_class(series)
+    of_classes = {} if target.is_binary else dict(enumerate(target.column_names("auroc")))
     if not np.ptp(data.labels):
-        yield from (_one_class(metric, outcome) for metric in ("auroc", "auroc_per_fold", *of_classes.values()))
+        yield from (_one_class(metric, target) for metric in ("auroc", "auroc_per_fold", *of_classes.values()))
         return
-    ranked = [1] if outcome.is_binary else np.unique(data.labels).tolist()
+    ranked = [1] if target.is_binary else np.unique(data.labels).tolist()
     rankings = {label: _Ranking.of(data, data.labels == label, p[..., label]) for label in ranked}
     for label, metric in of_classes.items():
         own = rankings.get(label)
@@ -141,7 +141,7 @@ def _aurocs(data: Predictions, series: Series) -> Iterator[Row]:
     if data.fold_count == 1:
         yield _undefined("auroc_per_fold", "there are no folds")
     elif not data.two_class_cells:
-        yield _undefined("auroc_per_fold", f"no fold holds {'both' if outcome.is_binary else 'two'} classes")
+        yield _undefined("auroc_per_fold", f"no fold holds {'both' if target.is_binary else 'two'} classes")
     else:
         mean, lacking = data.fold_aurocs(series).mean(), len(data.cells) - len(data.two_class_cells)
         note = f"leaves out {lacking} of {len(data.cells)} folds, which hold one class" if lacking else ""
@@ -149,11 +149,11 @@ def _aurocs(data: Predictions, series: Series) -> Iterator[Row]:
         yield "auroc_per_fold", mean, *interval_of_a_mean([mean] * len(each), intervals, correlation), note
 
 
-def _aurocs_at_cuts(data: Predictions, series: Series) -> Iterator[Row]:
-    if data.outcome.kind != "ordinal":
+def _aurocs_at_cuts(data: Predictions, series: ModelId) -> Iterator[Row]:
+    if data.target.kind != "ordinal":
         return
     scores = from_each_grade(data.of_each_class(series))
-    for cut, metric in enumerate(data.outcome.column_names("auroc_from")[1:]):
+    for cut, metric in enumerate(data.target.column_names("auroc_from")[1:]):
         if data.labels.min() <= cut < data.labels.max():
             ranking = _Ranking.of(data, data.labels > cut, scores[..., cut])
             yield metric, ranking.auroc, *ranking.interval, ""
@@ -161,24 +161,24 @@ def _aurocs_at_cuts(data: Predictions, series: Series) -> Iterator[Row]:
             yield _undefined(metric, "needs patients on both sides of this cut")
 
 
-def _losses(data: Predictions, series: Series, names: Collection[str]) -> Iterator[Row]:
+def _losses(data: Predictions, series: ModelId, names: Collection[str]) -> Iterator[Row]:
     for metric in ("brier", "nll", "rps", "mae"):
         if metric not in names:
             continue
         losses = data.per_patient(metric, series)
         spreads = over_patients(losses.mean(axis=0), data.groups), over_folds(data.fold_means(losses), data.fold_count)
         half, mean = max((spread.half_width for spread in spreads if spread), default=np.nan), losses.mean()
-        most = np.inf if metric == "nll" else metric_range(metric, data.outcome)
+        most = np.inf if metric == "nll" else metric_range(metric, data.target)
         low, high = np.clip([mean - half, mean + half], 0, most)
         yield metric, mean, low, high, "an interval needs two groups" if np.isnan(half) else ""
 
 
 def _resampled(
-    data: Predictions, series: Series, names: Collection[str], weights: np.ndarray, bins: int
+    data: Predictions, series: ModelId, names: Collection[str], weights: np.ndarray, bins: int
 ) -> Iterator[Row]:
-    labels, outcome, repeats = data.labels, data.outcome, data.values(series)
-    counts = [_weighted_counts(labels, called, len(outcome.classes), weights) for called in data.decisions(series)]
-    calibration = [stated_and_observed(p, labels, outcome) for p in repeats]
+    labels, target, repeats = data.labels, data.target, data.values(series)
+    counts = [_weighted_counts(labels, called, len(target.classes), weights) for called in data.decisions(series)]
+    calibration = [stated_and_observed(p, labels, target) for p in repeats]
     scores: dict[str, Callable[[int], np.ndarray]] = {
         "balanced_accuracy": lambda repeat: balanced_accuracy_of(counts[repeat]),
         "macro_f1": lambda repeat: macro_f1_of(counts[repeat]),
@@ -190,7 +190,7 @@ def _resampled(
         if metric not in names:
             continue
         if metric != "ece" and not np.ptp(labels):
-            yield _one_class(metric, outcome)
+            yield _one_class(metric, target)
         elif metric == "ece" and any(np.ptp(bin_of(stated, bins)) == 0 for stated, _ in calibration):
             yield _undefined(metric, "one bin holds every patient")
         else:
@@ -209,11 +209,11 @@ def _weighted_counts(labels: np.ndarray, called: np.ndarray, classes: int, weigh
     return (csr_array((np.ones(len(labels), weights.dtype), places), (classes**2, len(labels))) @ weights).T
 
 
-def stated_and_observed(p: np.ndarray, labels: np.ndarray, outcome: Outcome) -> tuple[np.ndarray, np.ndarray]:
+def stated_and_observed(p: np.ndarray, labels: np.ndarray, target: Target) -> tuple[np.ndarray, np.ndarray]:
     """What ECE compares: the probability of the positive class, or else of the likeliest, and whether it was true."""
-    if outcome.is_binary:
+    if target.is_binary:
         return p[:, 0], labels
-    return p.max(axis=1), (outcome.decisions(p) == labels).astype(int)
+    return p.max(axis=1), (target.decisions(p) == labels).astype(int)
 
 
 def bin_of(p: np.ndarray, bins: int) -> np.ndarray:

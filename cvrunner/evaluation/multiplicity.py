@@ -8,18 +8,18 @@ import numpy as np
 from scipy.optimize import brentq
 from scipy.special import chdtr, stdtrit
 
-from cvrunner.evaluation.inference import ALPHA, Spread, correlation_of
+from cvrunner.evaluation.inference import ALPHA, StandardError, correlation_of
 
 DRAWS = 10_000
 # A t with this many degrees of freedom stands in for the normal.
-MOST_FREEDOM = 2000
+MAX_DF = 2000
 
 
 @dataclass(frozen=True)
 class Family:
     """Single-step max-T over the tests whose correlation is known, and Bonferroni's correction for the others."""
 
-    correlated: Sequence[Spread] = ()  # with the same parts and degrees of freedom
+    correlated: Sequence[StandardError] = ()  # with the same parts and degrees of freedom
     others: int = 0
 
     @property
@@ -36,10 +36,10 @@ class Family:
         """How often the least p of the family is at most this, when nothing differs."""
         if len(self.correlated) < 2 or not 0 < p < 1:
             return float(np.minimum(self.size * p, 1))
-        freedom = min(self.correlated[0].freedom, MOST_FREEDOM)
+        df = min(self.correlated[0].df, MAX_DF)
         reached = max(p, 1 / DRAWS)
         # The denominator of t is integrated out, which keeps small p-values smooth.
-        tail = chdtr(freedom, freedom * (self._largest_normals / stdtrit(freedom, reached / 2)) ** 2).mean()
+        tail = chdtr(df, df * (self._largest_normals / stdtrit(df, reached / 2)) ** 2).mean()
         independent_tests = np.clip(tail / reached, 1, len(self.correlated))
         return float(min((independent_tests + self.others) * p, 1))
 

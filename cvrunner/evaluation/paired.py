@@ -6,15 +6,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from cvrunner.core.errors import InputError
-from cvrunner.core.outcome import Outcome
-from cvrunner.core.series import Pair, Series
+from cvrunner.core.model_ids import ModelId, Pair
 from cvrunner.evaluation.aligned import Predictions
 from cvrunner.evaluation.gaps import Difference, difference
-from cvrunner.evaluation.inference import Spread
-from cvrunner.evaluation.jackknife import FOLD_JACKKNIFE, GROUP_JACKKNIFE, Refits
+from cvrunner.evaluation.inference import StandardError
 from cvrunner.evaluation.metrics import metric_range
 from cvrunner.evaluation.multiplicity import Family
+from cvrunner.evaluation.refits import FOLD_JACKKNIFE, GROUP_JACKKNIFE, Refits
 
 PAIRED_METRICS = ("brier", "nll", "accuracy", "auroc", "auroc_per_fold")
 PROPER_SCORES = ("brier", "nll", "rps")
@@ -33,24 +31,9 @@ COLUMNS = [
 WHOLE_NUMBERS = ("better", "worse", "tied", "patients_needed")
 
 
-def paired_metrics(outcome: Outcome) -> tuple[str, ...]:
-    return ("rps", "mae", *PAIRED_METRICS) if outcome.kind == "ordinal" else PAIRED_METRICS
-
-
-def default_primary_metric(outcome: Outcome) -> str:
-    return "rps" if outcome.kind == "ordinal" else "brier"
-
-
-def primary_metric_of(outcome: Outcome, asked: str | None) -> str:
-    """What the verdicts rest on."""
-    if asked and asked not in paired_metrics(outcome):
-        raise InputError(f"`primary_metric: {asked}` needs grades in order; see --outcome ordinal.")
-    return asked or default_primary_metric(outcome)
-
-
-def share_their_fit(pair: Pair, of_one_fit: Collection[Series]) -> bool:
+def share_their_fit(pair: Pair, sharing_a_fit: Collection[ModelId]) -> bool:
     """Whether both are known to be rules over one backbone, between which the luck of its training cancels."""
-    return pair[0][0] == pair[1][0] and all(series in of_one_fit for series in pair)
+    return pair[0][0] == pair[1][0] and all(series in sharing_a_fit for series in pair)
 
 
 @dataclass(frozen=True)
@@ -61,7 +44,7 @@ class Tested:
     gap: Difference
     test: str
     question: str
-    spreads: Sequence[Spread]
+    spreads: Sequence[StandardError]
     allows_for_refits: bool = False
 
     @property
@@ -78,7 +61,7 @@ def comparisons_table(
     pairs: Sequence[Pair],
     declared: Collection[Pair] = (),
     metrics: Sequence[str] | None = None,
-    of_one_fit: Collection[Series] = (),
+    sharing_a_fit: Collection[ModelId] = (),
     *,
     primary_metric: str | None = None,
     margin: float | None = None,
@@ -93,33 +76,38 @@ def comparisons_table(
     families = {"all": list(pairs)}
     if declared:
         families = {"primary": list(declared), "exploratory": [pair for pair in pairs if pair not in declared]}
-    rows, judged = [], primary_metric_of(data.outcome, primary_metric)
-    for metric in metrics or paired_metrics(data.outcome):
+    rows, judged = [], data.target.primary_metric(primary_metric)
+    for metric in metrics or data.target.paired_metrics:
         if metric == "auroc_per_fold" and data.fold_count == 1:
             continue
         for name, members in families.items():
-            tested = [_tested(data, pair, metric, of_one_fit, refits, imported) for pair in members]
+            tested = [_tested(data, pair, metric, sharing_a_fit, refits, imported) for pair in members]
             family = _family(tested)
             for each, p_holm in zip(tested, _holm([each.p for each in tested]), strict=True):
                 row = _row(each, metric, family) | {"family": name, "p_holm": p_holm, "verdict": ""}
                 if metric == judged:
                     row |= _answer(row, each.is_identical, margin, len(data.labels))
-                most = metric_range(metric, data.outcome)
+                most = metric_range(metric, data.target)
                 rows.append(row | {name: np.clip(row[name], -most, most) for name in ("low", "high", "detectable")})
     return pd.DataFrame(rows, columns=COLUMNS).astype(dict.fromkeys(WHOLE_NUMBERS, "Int64"))
 
 
 def _tested(
-    data: Predictions, pair: Pair, metric: str, of_one_fit: Collection[Series], refits: Refits | None, imported: bool
+    data: Predictions,
+    pair: Pair,
+    metric: str,
+    sharing_a_fit: Collection[ModelId],
+    refits: Refits | None,
+    imported: bool,
 ) -> Tested:
     gap = difference(data, pair, metric)
     question = FITTED_MODELS if imported or data.fold_count == 1 else PROCEDURE
     if not gap.tests:
         return Tested(pair, gap, "", question, [])
-    if data.fold_count == 1 or share_their_fit(pair, of_one_fit):
+    if data.fold_count == 1 or share_their_fit(pair, sharing_a_fit):
         plain = Tested(pair, gap, "DeLong" if metric == "auroc" else "paired t", question, gap.tests)
     else:
-        doubled = [Spread(REFIT_ALLOWANCE * test.error, test.freedom) for test in gap.tests]
+        doubled = [StandardError(REFIT_ALLOWANCE * test.error, test.df) for test in gap.tests]
         plain = Tested(pair, gap, "doubled", question, doubled, allows_for_refits=True)
     return _with_refits(plain, metric, refits) if refits and data.fold_count > 1 else plain
 
@@ -157,7 +145,7 @@ def _holm(p_values: Sequence[float]) -> np.ndarray:
 
 def _row(tested: Tested, metric: str, family: Family) -> dict:
     gap, pair = tested.gap, tested.pair
-    unknown = Spread(np.nan, np.nan)
+    unknown = StandardError(np.nan, np.nan)
     widest = max(tested.spreads, key=lambda spread: spread.half_width_at(family.level), default=unknown)
     half = widest.half_width_at(family.level)
     row: dict = dict(zip(COLUMNS, (*pair[0], *pair[1], metric), strict=False)) | {
@@ -173,7 +161,7 @@ def _row(tested: Tested, metric: str, family: Family) -> dict:
         "test": tested.test,
         "question": tested.question,
         "standard_error": widest.error,
-        "degrees_of_freedom": widest.freedom,
+        "degrees_of_freedom": widest.df,
         "detectable": max((spread.detectable(family.level) for spread in tested.spreads), default=np.nan),
         "note": "" if tested.spreads else "too few groups of a class for this test",
     }

@@ -6,19 +6,19 @@ import pandas as pd
 
 from cvrunner.cohort.ids import alike_ids
 from cvrunner.core.errors import InputError
-from cvrunner.core.outcome import Outcome
-from cvrunner.core.phrases import bullets, some
-from cvrunner.core.series import series_name
+from cvrunner.core.model_ids import model_name
+from cvrunner.core.phrases import bullets, truncated_list
 from cvrunner.core.units import unit_names, unit_numbers
-from cvrunner.evaluation.aligned import patient_columns, series_in
+from cvrunner.evaluation.aligned import model_ids_in, patient_columns
+from cvrunner.targets.interface import Target
 
 MAX_PATIENTS, MAX_METHODS, MAX_REPEATS = 50_000, 150, 100
 SERIES = ["backbone", "method"]
 
 
-def paired_by_patient(table: pd.DataFrame, outcome: Outcome) -> pd.DataFrame:
-    table = _with_units_or_without(table).filter(patient_columns(outcome))
-    sizes = unit_numbers(table).max() + 1, len(series_in(table)), table["repeat"].nunique()
+def paired_by_patient(table: pd.DataFrame, target: Target) -> pd.DataFrame:
+    table = _with_units_or_without(table).filter(patient_columns(target))
+    sizes = unit_numbers(table).max() + 1, len(model_ids_in(table)), table["repeat"].nunique()
     for what, size, most in zip(
         ("patients", "methods", "repeats"), sizes, (MAX_PATIENTS, MAX_METHODS, MAX_REPEATS), strict=True
     ):
@@ -38,8 +38,10 @@ def _with_units_or_without(table: pd.DataFrame) -> pd.DataFrame:
     """A `unit` that tells no two rows of a patient apart may be a hospital's, and need not be in every source."""
     if "unit" not in table or (table.groupby("patient")["unit"].nunique() <= 1).all():
         return table.drop(columns="unit", errors="ignore")
-    if lacking := series_in(table[table["unit"].isna()]):
-        raise InputError(f"Some methods score units, and these have no `unit`: {some(map(series_name, lacking))}.")
+    if lacking := model_ids_in(table[table["unit"].isna()]):
+        raise InputError(
+            f"Some methods score units, and these have no `unit`: {truncated_list(map(model_name, lacking))}."
+        )
     return table
 
 
@@ -47,16 +49,16 @@ def _misalignments(table: pd.DataFrame) -> Iterator[str]:
     table = table.assign(scored=unit_numbers(table), name=unit_names(table))
     for column, keys in (("label", ["scored"]), ("group", ["patient"]), ("fold", ["scored", "repeat"])):
         if (torn := table.groupby(keys)[column].transform("nunique") > 1).any():
-            yield f"the rows disagree on the {column} of {some(table['name'][torn].unique())}"
+            yield f"the rows disagree on the {column} of {truncated_list(table['name'][torn].unique())}"
     repeated = table.duplicated([*SERIES, "repeat", "scored"])
     for series, own in table[repeated].groupby(SERIES, sort=False):
-        yield f"{series_name(series)} has a repeated row for {some(own['name'].unique())}"
+        yield f"{model_name(series)} has a repeated row for {truncated_list(own['name'].unique())}"
     names, repeats = table.groupby("scored")["name"].first(), table["repeat"].nunique()
     for series, own in table[~repeated].groupby(SERIES, sort=False):
         if len(own) < len(names) * repeats:
             rows = own["scored"].value_counts().reindex(names.index, fill_value=0)
             where = f", in some of the {repeats} repeats" if repeats > 1 else ""
-            yield f"{series_name(series)} lacks {some(names[rows < repeats])}{where}"
+            yield f"{model_name(series)} lacks {truncated_list(names[rows < repeats])}{where}"
 
 
 def groups_in_two_folds(table: pd.DataFrame) -> list[str]:

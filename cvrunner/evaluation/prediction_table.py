@@ -12,10 +12,10 @@ from cvrunner.cohort.labelling import Labelling
 from cvrunner.cohort.left_out import account_for
 from cvrunner.cohort.sheets import NoHeader, Opening, Sheet, read_sheet, sheet_name, whole_numbers
 from cvrunner.core.errors import InputError
-from cvrunner.core.outcome import Outcome
-from cvrunner.core.phrases import bullets, quoted, some
+from cvrunner.core.phrases import bullets, quoted, truncated_list
 from cvrunner.evaluation.aligned import patient_columns
 from cvrunner.evaluation.class_columns import class_columns, label_words, of_several_classes
+from cvrunner.targets.interface import Target
 
 REQUIRED = ("patient", "label", "method", "probability")
 OPTIONAL = ("backbone", "repeat", "fold", "group", "unit")
@@ -32,7 +32,7 @@ class TableReading:
     opening: Opening = field(default_factory=Opening)
 
 
-def read_predictions(source: Sheet, reading: TableReading) -> tuple[pd.DataFrame, Outcome, list[str]]:
+def read_predictions(source: Sheet, reading: TableReading) -> tuple[pd.DataFrame, Target, list[str]]:
     """`patient_columns`, what the labels mean, and notes. Several classes are in the order of their columns."""
     table, notes = _cells(source, reading)
     words = label_words(table, reading.labelling)
@@ -53,20 +53,20 @@ def read_predictions(source: Sheet, reading: TableReading) -> tuple[pd.DataFrame
         trained = table["fold"].str.lower().str.fullmatch(NOT_HELD_OUT)
         faults[f"the fold {quoted(table['fold'][trained].unique())} means training data, not held out,"] = trained
     who = table["patient"].replace("", "a patient") + " (row " + table.index.astype("str") + ")"
-    if problems := [f"{fault} for {some(who[rows])}" for fault, rows in faults.items() if rows.any()]:
+    if problems := [f"{fault} for {truncated_list(who[rows])}" for fault, rows in faults.items() if rows.any()]:
         raise InputError(bullets(f"{sheet_name(source)} cannot be compared:", problems))
 
     reading.labelling.require_named_labels(words)
     defaults = {"repeat": "0", "fold": "0", "backbone": "", "group": None}
     table = table.assign(**probabilities, **{name: value for name, value in defaults.items() if name not in table})
     if len(columns) > 1:
-        table, outcome, more = of_several_classes(table, reading.labelling, sheet_name(source))
-        return table.filter(patient_columns(outcome)), outcome, notes + more
-    labels, outcome = reading.labelling.classes(table["label"])
-    if not outcome.is_binary:
-        wanted = some(outcome.column_names("probability"))
+        table, target, more = of_several_classes(table, reading.labelling, sheet_name(source))
+        return table.filter(patient_columns(target)), target, notes + more
+    labels, target = reading.labelling.classes(table["label"])
+    if not target.is_binary:
+        wanted = truncated_list(target.column_names("probability"))
         raise InputError(f"{sheet_name(source)} has one `probability`, but its classes need a column each: {wanted}.")
-    return table.assign(label=labels).filter(patient_columns(outcome)), outcome, notes
+    return table.assign(label=labels).filter(patient_columns(target)), target, notes
 
 
 def _probability(cells: pd.Series) -> pd.Series:
@@ -122,7 +122,8 @@ def _fold_column(header: list[str], path: str) -> dict[str, str]:
         return {"fold": sure[0]}
     if sure or possible:
         raise InputError(
-            f"{path}: the folds may be in {some(sure or possible)}. Name their column with --fold-column, or give "
+            f"{path}: the folds may be in {truncated_list(sure or possible)}. Name their column with "
+            f"--fold-column, or give "
             f"--fold-column {NO_FOLDS} if these predictions are of one test set."
         )
     return {}

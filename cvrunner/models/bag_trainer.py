@@ -20,7 +20,7 @@ LEAST_SPREAD = 1e-6
 class BagTrainer(EpochLoop):
     def __init__(self, job: FitJob, bags: BagStore, accelerator: Accelerator) -> None:
         torch.manual_seed(job.seed)
-        network = GatedAttention(bags.index.width, job.outcome.width).to(accelerator.device)
+        network = GatedAttention(bags.index.width, job.target.width).to(accelerator.device)
         super().__init__(job, len(bags), network, accelerator)
         self.feed = BagFeed(bags, accelerator.device)
         if not job.checkpoint:
@@ -44,7 +44,7 @@ class BagTrainer(EpochLoop):
         random = self.seeded(epoch)
         order = random.permutation(len(train.rows))
         samples = feed.samples(train.rows[order], recipe.max_bag_size, random)
-        targets = send(self.job.outcome.targets(train.labels[order]).astype(np.float32), feed.device)
+        targets = send(self.job.target.encode(train.labels[order]).astype(np.float32), feed.device)
         weights = send(train.weights[order, None].astype(np.float32), feed.device)
 
         self.network.train()

@@ -9,7 +9,7 @@ from cvrunner.core.errors import TaskError
 from cvrunner.models.backbone import Backbone
 from cvrunner.models.device import accelerated
 from cvrunner.models.feed import Feed
-from cvrunner.models.folding import folded
+from cvrunner.models.fuse_batch_norm import folded
 from cvrunner.models.networks import build
 from cvrunner.sources.pixel_cache import PixelCache
 

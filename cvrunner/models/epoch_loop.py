@@ -10,16 +10,16 @@ import torch
 from accelerate import Accelerator
 from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy
 
-from cvrunner.core.outcome import Outcome
 from cvrunner.models.fit import Examples, FitJob, History, require_finite
 from cvrunner.models.schedule import kept_epoch, learning_rate
+from cvrunner.targets.interface import Target
 
 
-def validation_scores(logits: np.ndarray, stop: Examples, outcome: Outcome) -> dict[str, float]:
+def validation_scores(logits: np.ndarray, stop: Examples, target: Target) -> dict[str, float]:
     return {
-        "validation_loss": float(np.mean(stop.weights * outcome.cross_entropy(logits, stop.labels))),
-        "validation_macro_f1": outcome.macro_f1(stop.labels, outcome.decisions_of_logits(logits)),
-        "validation_auroc": outcome.auroc(stop.labels, logits if outcome.is_binary else outcome.probabilities(logits)),
+        "validation_loss": float(np.mean(stop.weights * target.cross_entropy(logits, stop.labels))),
+        "validation_macro_f1": target.macro_f1(stop.labels, target.decisions_of_logits(logits)),
+        "validation_auroc": target.auroc(stop.labels, logits if target.is_binary else target.probabilities(logits)),
     }
 
 
@@ -54,7 +54,7 @@ class EpochLoop(ABC):
         logits = None
         if stop := self.job.stop:
             logits = self.logits(stop.rows)
-            facts |= validation_scores(logits, stop, self.job.outcome)
+            facts |= validation_scores(logits, stop, self.job.target)
         self.history.append(facts | {"seconds": time.monotonic() - started})
         if kept_epoch(self.history) == epoch:
             self.best = {key: value.clone() for key, value in self.network.state_dict().items()}
@@ -81,7 +81,7 @@ class EpochLoop(ABC):
 
     def final_logits(self) -> np.ndarray:
         """(rows, width); NaN where none is needed."""
-        logits = np.full((self._rows, self.job.outcome.width), np.nan, np.float32)
+        logits = np.full((self._rows, self.job.target.width), np.nan, np.float32)
         if self.job.stop and self.best_logits is not None:
             logits[self.job.stop.rows] = self.best_logits
         rows = np.arange(len(logits)) if self.job.scored is None else self.job.scored

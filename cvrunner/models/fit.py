@@ -5,9 +5,10 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from cvrunner.core.errors import TaskError
-from cvrunner.core.outcome import Outcome
 from cvrunner.models.backbone import Backbone
 from cvrunner.models.recipe import Recipe
+from cvrunner.targets.binary import Binary
+from cvrunner.targets.interface import Target
 
 History = list[dict[str, float]]  # one entry an epoch
 
@@ -42,7 +43,7 @@ class FitJob:
     train: Examples
     stop: Examples | None  # None where nothing stops early
     keep_weights: bool
-    outcome: Outcome = field(default_factory=Outcome)
+    target: Target = field(default_factory=Binary)
     scored: np.ndarray | None = None  # the rows that need a logit; None for all
     compile: bool = False
     images_on_gpu: bool = False
@@ -57,7 +58,7 @@ class Trained:
 
     backbone: Backbone
     precision: str
-    outcome: Outcome
+    target: Target
     weights: bytes
 
 

@@ -6,8 +6,8 @@ import psutil
 import torch
 
 from cvrunner.models.device import accelerated
+from cvrunner.models.dummy_training import noise_trainer
 from cvrunner.models.fit import FitJob
-from cvrunner.models.noise import noise_trainer
 from cvrunner.models.trainer import Trainer
 
 # A CPU's activations grow in step with the batch, so the smallest batch tells what a whole one needs.

@@ -11,12 +11,12 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from cvrunner.core.errors import InputError
 from cvrunner.core.fingerprint import bytes_fingerprint
-from cvrunner.core.outcome import Outcome
 from cvrunner.models.backbone import POOLINGS, Backbone, BackboneChoice, BackboneOptions, TrustedBackbone
 from cvrunner.models.encoders import ENCODERS
 from cvrunner.models.encoders.interface import Encoder, Loaded, with_linear_head
 from cvrunner.models.encoders.pooling import Pooled, usual_pooling
 from cvrunner.models.encoders.snapshots import gate_advice
+from cvrunner.targets.interface import Target
 
 
 def choose_backbone(text: str, options: BackboneOptions | None = None) -> BackboneChoice:
@@ -67,9 +67,9 @@ def build(backbone: Backbone, weights: bytes | None) -> torch.nn.Module:
     return network
 
 
-def with_head(network: torch.nn.Module, backbone: Backbone, outcome: Outcome) -> torch.nn.Module:
+def with_head(network: torch.nn.Module, backbone: Backbone, target: Target) -> torch.nn.Module:
     add_head = with_linear_head if backbone.pooling else _encoder(backbone.encoder).with_head
-    return add_head(network, backbone.image_size, outcome.width)
+    return add_head(network, backbone.image_size, target.width)
 
 
 def serialise(network: torch.nn.Module) -> bytes:

@@ -8,8 +8,8 @@ import numpy as np
 
 from cvrunner.models.bag_trainer import BagTrainer
 from cvrunner.models.device import accelerated
+from cvrunner.models.dummy_training import noise_trainer
 from cvrunner.models.fit import Examples, FitJob
-from cvrunner.models.noise import noise_trainer
 from cvrunner.sources.bags.bag_store import BagIndex, BagStore
 
 LEAST_SECONDS = 1

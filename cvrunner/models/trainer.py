@@ -18,7 +18,7 @@ class Trainer(EpochLoop):
     def __init__(self, job: FitJob, pixels: PixelCache, weights: bytes | None, accelerator: Accelerator) -> None:
         network = build(job.backbone, weights)
         torch.manual_seed(job.seed)
-        network = with_head(network, job.backbone, job.outcome)
+        network = with_head(network, job.backbone, job.target)
         network.to(accelerator.device).to(memory_format=torch.channels_last)
         super().__init__(job, len(pixels), network, accelerator)
         self.pixels = pixels
@@ -32,7 +32,7 @@ class Trainer(EpochLoop):
         rows = train.rows[order]
         draws = draw(random, self.pixels.index.original[rows], self.job.recipe)
         numbers = send(coefficients(draws, self.pixels.index, rows), device)
-        targets = send(self.job.outcome.targets(train.labels[order]).astype(np.float32), device)
+        targets = send(self.job.target.encode(train.labels[order]).astype(np.float32), device)
         weights = send(train.weights[order, None].astype(np.float32), device)
 
         self.network.train()

@@ -2,16 +2,16 @@
 
 from collections.abc import Sequence
 
+from cvrunner.config.config import Config
+from cvrunner.config.training import ArmSettings, Search, Training
 from cvrunner.core.errors import InputError
-from cvrunner.core.phrases import some
+from cvrunner.core.phrases import truncated_list
 from cvrunner.models.learners import learner_named
 from cvrunner.models.learners.interface import Learner
 from cvrunner.models.networks import choose_backbone
 from cvrunner.models.recipe import Recipe
 from cvrunner.plan.arms import Arm
-from cvrunner.plan.config import Config
 from cvrunner.plan.feature_folders import feature_folders
-from cvrunner.plan.training import ArmSettings, Search, Training
 
 # The keys that only some learners read
 OF_LEARNERS = {*Recipe.__dataclass_fields__, "augmentation_strength"}
@@ -83,8 +83,8 @@ def ignored_keys(config: Config, arms: Sequence[Arm]) -> list[str]:
         learner = learners.get(own.name)
         if keys := unread(list(own.overrides), [learner]) if learner else list(own.overrides):
             why = f"its learner is {learner.name}" if learner else "it has only columns"
-            warnings.append(f"The arm {own.name} ignores {some(keys)}: {why}.")
+            warnings.append(f"The arm {own.name} ignores {truncated_list(keys)}: {why}.")
     shared = [key for key, field in Training.model_fields.items() if getattr(config, key) != field.default]
     if keys := unread(shared, list(learners.values())):
-        warnings.append(f"No arm's learner reads {some(keys)}.")
+        warnings.append(f"No arm's learner reads {truncated_list(keys)}.")
     return warnings

@@ -4,11 +4,11 @@ from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any, Self
 
+from cvrunner.config.config import Config
+from cvrunner.config.training import Search, Training
 from cvrunner.models.backbone import BackboneChoice
 from cvrunner.models.learners.interface import Learner
 from cvrunner.models.recipe import Recipe
-from cvrunner.plan.config import Config
-from cvrunner.plan.training import Search, Training
 
 PixelShape = tuple[int, float]  # the side of the network's input, and the least area of a crop
 

@@ -9,8 +9,8 @@ from cvrunner.cohort.labelling import Labelling
 from cvrunner.cohort.reader import read_cohort
 from cvrunner.cohort.reading import COLUMN_ROLES, PatientTable, Reading
 from cvrunner.cohort.sheets import Opening, column_name, is_workbook
+from cvrunner.config.config import Config
 from cvrunner.core.errors import InputError
-from cvrunner.plan.config import Config
 from cvrunner.plan.feature_folders import reads_pixels
 
 
@@ -41,7 +41,7 @@ def reading_of(config: Config) -> Reading:
         leave_one_out=config.leave_one_out and column_name(config.leave_one_out),
         covariates=list(dict.fromkeys(map(column_name, covariates))),
         orientation=config.orientation,
-        has_pixels=reads_pixels(config),
+        has_image_files=reads_pixels(config),
     )
 
 

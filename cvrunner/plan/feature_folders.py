@@ -4,8 +4,8 @@ import os
 import re
 from pathlib import Path
 
+from cvrunner.config.config import Config
 from cvrunner.core.errors import InputError
-from cvrunner.plan.config import Config
 from cvrunner.sources.bags.bag_folder import CLAM_FOLDERS
 
 

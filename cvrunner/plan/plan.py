@@ -8,16 +8,16 @@ import numpy as np
 import pandas as pd
 
 from cvrunner.aggregation import AGGREGATION_VERSION
-from cvrunner.aggregation.evidence import Bags
+from cvrunner.aggregation.image_predictions import PatientIndex
 from cvrunner.cohort.cohort import bag_hash_column, bag_size_column, data_fingerprint
-from cvrunner.core.design import Design
+from cvrunner.config.config import Config
 from cvrunner.core.fingerprint import fingerprint
+from cvrunner.core.model_ids import Design
 from cvrunner.core.natural_order import natural_value, naturally_sorted
 from cvrunner.core.units import units_of
 from cvrunner.models.backbone import Backbone
 from cvrunner.models.fit import Examples
 from cvrunner.plan.arms import Arm
-from cvrunner.plan.config import Config
 from cvrunner.plan.study import Study
 from cvrunner.splits.members import fold_roles
 from cvrunner.splits.shares import with_share
@@ -115,11 +115,11 @@ class Plan:
         self, study: Study, images: pd.DataFrame, splits: pd.DataFrame, backbones: dict[str, Backbone], precision: str
     ) -> None:
         """`images` is the audited cohort's, with pixel_hash. `backbones` has each arm's, by its name."""
-        self.study, self.arms, self.outcome = study, study.arms, study.cohort.outcome
+        self.study, self.arms, self.target = study, study.arms, study.cohort.target
         self.config = as_split(study.config, study.design, splits)
         self.images, self.splits, self.backbones, self.precision = images, splits, backbones, precision
         self.units, self.magnifications = units_of(images), naturally_sorted(images["magnification"])
-        self.bags = Bags.of(images, self.magnifications)
+        self.patient_index = PatientIndex.of(images, self.magnifications)
         self.data = data_fingerprint(images)
         self._labels = images["label"].to_numpy()
         contents = {name: self._contents_by(name) for name in set(map(_hash_column, self.arms))}
@@ -138,7 +138,7 @@ class Plan:
     def _contents_by(self, hashes: str) -> Contents:
         by_content = self.images.sort_values(["patient", hashes])
         order = by_content.index.to_numpy()
-        of_units = by_content[hashes].groupby(self.bags.patient[order]).agg(list)
+        of_units = by_content[hashes].groupby(self.patient_index.patient[order]).agg(list)
         each_unit = zip(self.units["patient"], self.units["label"].tolist(), of_units, strict=True)
         units = self.units.assign(content=[fingerprint(*unit) for unit in each_unit])
         return Contents(order, units.sort_values(["patient", "content"])["content"])
@@ -184,7 +184,7 @@ class Plan:
         rules = [
             rule.name if rule.traits.version == 1 else (rule.name, rule.traits.version) for rule in self.study.rules
         ]
-        settings = [AGGREGATION_VERSION, self.study.lineup.arms, rules, self.config.select, self.config.seed]
+        settings = [AGGREGATION_VERSION, self.study.arm_set.arms, rules, self.config.select, self.config.seed]
         if len(set(map(natural_value, self.magnifications))) < len(self.magnifications):
             settings.append(self.magnifications)  # a stored fold may hold S1 and S01 in the other order
         if "unit" in self.units:
@@ -194,14 +194,14 @@ class Plan:
             "columns": {name: table.to_json(double_precision=15) for name, table in self.study.columns.items()},
             "classes": self._classes(),
             "affine": config.calibration == "affine",
-            "operating_point": config.operating_point and config.operating_point.target,
+            "operating_point": config.operating_point and config.operating_point.criterion,
             "top_k": "top_k" in config.methods and config.top_k,
         }
         return settings + [each for each in if_any.items() if each[1]]
 
     def _classes(self) -> list[object]:
         """Several name the columns of what is stored. Two stay out, as in the keys of stored runs."""
-        return [] if self.outcome.is_binary else [self.outcome.classes]
+        return [] if self.target.is_binary else [self.target.classes]
 
     def _key(self, arm: Arm, train: np.ndarray, judges: np.ndarray, *search: object) -> str:
         network = self.backbones[arm.name].key(self.precision_of(arm))
@@ -233,10 +233,10 @@ class Plan:
 
     def examples(self, arm: Arm, patients: np.ndarray) -> Examples:
         rows = self._contents[arm.name].rows
-        return Examples.of(rows[patients[self.bags.patient[rows]]], self.bags.patient, self._labels)
+        return Examples.of(rows[patients[self.patient_index.patient[rows]]], self.patient_index.patient, self._labels)
 
     def rows(self, patients: np.ndarray) -> np.ndarray:
-        return np.flatnonzero(patients[self.bags.patient])
+        return np.flatnonzero(patients[self.patient_index.patient])
 
     def image_count(self, patients: np.ndarray) -> int:
         return len(self.rows(patients))

@@ -4,21 +4,18 @@ from dataclasses import dataclass, replace
 
 import pandas as pd
 
-from cvrunner.aggregation.lineup import Lineup
+from cvrunner.aggregation.arm_set import ArmSet
 from cvrunner.aggregation.rules import rules_named, usual_methods
-from cvrunner.aggregation.rules.interface import Rule
+from cvrunner.aggregation.rules.interface import Aggregator
 from cvrunner.cohort.cohort import Cohort
 from cvrunner.cohort.covariates import typed
 from cvrunner.cohort.sheets import column_name
-from cvrunner.core.design import Design
+from cvrunner.config.config import Config
 from cvrunner.core.errors import InputError
-from cvrunner.core.outcome import Outcome
-from cvrunner.core.phrases import some
-from cvrunner.core.series import Pair, Series, find_series
-from cvrunner.evaluation.paired import primary_metric_of
+from cvrunner.core.model_ids import Design, ModelId, Pair, find_model
+from cvrunner.core.phrases import truncated_list
 from cvrunner.plan.arm_settings import arms_of, ignored_keys
 from cvrunner.plan.arms import Arm
-from cvrunner.plan.config import Config
 from cvrunner.plan.data import configured_cohort, opening_of
 from cvrunner.splits.cross_validation import CrossValidation
 from cvrunner.splits.fixed_split import FixedSplit
@@ -26,7 +23,8 @@ from cvrunner.splits.leave_one_out import LeaveOneOut
 from cvrunner.splits.members import Scheme
 from cvrunner.splits.own import OwnSplits
 from cvrunner.splits.own.files import SplitFiles
-from cvrunner.splits.own.matching import Names
+from cvrunner.splits.own.matching import IdColumns
+from cvrunner.targets.interface import Target
 
 
 @dataclass(frozen=True)
@@ -39,8 +37,8 @@ class Study:
     scheme: Scheme
     arms: list[Arm]  # those that have images
     columns: dict[str, pd.DataFrame]  # of the arms that have them; one row a unit
-    lineup: Lineup  # of all arms
-    rules: list[Rule]
+    arm_set: ArmSet  # of all arms
+    rules: list[Aggregator]
     declared: list[Pair]
     warnings: list[str]  # about the settings
 
@@ -56,24 +54,24 @@ def prepare(design: Design, config: Config, cohort: Cohort | None = None) -> Stu
     cohort = cohort or configured_cohort(config, config.out_path)
     scheme = _scheme(design, config, cohort)
     try:
-        cohort = replace(cohort, notes=[*cohort.notes, *scheme.check(cohort.units, cohort.outcome)])
+        cohort = replace(cohort, notes=[*cohort.notes, *scheme.check(cohort.units, cohort.target)])
     except InputError as error:
         raise InputError("\n".join([str(error), *cohort.notes])) from None
-    _require_keys_of_outcome(config, cohort.outcome)
-    arms, rules, columns = arms_of(config), _rules(config, cohort.outcome), _columns(config, cohort)
+    _require_keys_of_outcome(config, cohort.target)
+    arms, rules, columns = arms_of(config), _rules(config, cohort.target), _columns(config, cohort)
     with_images = [arm.name for arm in arms]
     names = [arm.name for arm in config.arms] or with_images
     without_images = [name for name in names if name not in with_images]
-    lineup = Lineup(names, list(columns), without_images, config.select == "validation")
-    declared = _declared_pairs(config, lineup.series(rules), lineup.primary)
+    arm_set = ArmSet(names, list(columns), without_images, config.select == "validation")
+    declared = _declared_pairs(config, arm_set.series(rules), arm_set.primary)
     config = config.model_copy(update={"methods": [rule.name for rule in rules]})
-    return Study(design, config, cohort, scheme, arms, columns, lineup, rules, declared, ignored_keys(config, arms))
+    return Study(design, config, cohort, scheme, arms, columns, arm_set, rules, declared, ignored_keys(config, arms))
 
 
 def split_cohort(study: Study, audited: Cohort) -> pd.DataFrame:
     """After the audit, because only the pixels can show that two groups must be joined."""
     try:
-        return study.scheme.split(audited.units, audited.outcome)
+        return study.scheme.split(audited.units, audited.target)
     except InputError as error:
         if audited.units.equals(study.cohort.units):
             raise
@@ -92,23 +90,23 @@ def _scheme(design: Design, config: Config, cohort: Cohort) -> Scheme:
         fold_column = config.fold_column and column_name(config.fold_column)
         files = SplitFiles(config.splits, fold_column, opening_of(config, "splits_sheet"))
         patient, image = (column_name(getattr(config, f"{role}_column") or role) for role in ("patient", "image"))
-        names = Names(cohort.images, patient, image, list(map(column_name, config.unit)))
+        names = IdColumns(cohort.images, patient, image, list(map(column_name, config.unit)))
         return OwnSplits(files, names, design, config.inner_folds, fixed)
     return CrossValidation(config.folds, config.repeats, config.inner_folds, config.seed) if design == "cv" else fixed
 
 
-def _require_keys_of_outcome(config: Config, outcome: Outcome) -> None:
+def _require_keys_of_outcome(config: Config, target: Target) -> None:
     for key in ("operating_point", "prevalence"):
-        if getattr(config, key) and not outcome.is_binary:
-            raise InputError(f"`{key}` is for two classes, and this outcome has {len(outcome.classes)}.")
-    primary_metric_of(outcome, config.primary_metric)
+        if getattr(config, key) and key not in target.analysis_keys:
+            raise InputError(f"`{key}` is for two classes, and this outcome has {len(target.classes)}.")
+    target.primary_metric(config.primary_metric)
 
 
-def _rules(config: Config, outcome: Outcome) -> list[Rule]:
-    ours = config.methods if "methods" in config.model_fields_set else usual_methods(outcome.kind)
+def _rules(config: Config, target: Target) -> list[Aggregator]:
+    ours = config.methods if "methods" in config.model_fields_set else usual_methods(type(target))
     rules = rules_named(list(dict.fromkeys([*ours, *(rule.name for rule in config.rules)])), config.rules, config.top_k)
-    if unsuited := [rule.name for rule in rules if outcome.kind not in rule.outcomes]:
-        raise InputError(f"These methods have no meaning with --outcome {outcome.kind}: {some(unsuited)}.")
+    if unsuited := [rule.name for rule in rules if not isinstance(target, rule.suits)]:
+        raise InputError(f"These methods have no meaning with --outcome {target.kind}: {truncated_list(unsuited)}.")
     return rules
 
 
@@ -124,10 +122,10 @@ def _columns(config: Config, cohort: Cohort) -> dict[str, pd.DataFrame]:
     }
 
 
-def _declared_pairs(config: Config, series: list[Series], primary: str) -> list[Pair]:
+def _declared_pairs(config: Config, series: list[ModelId], primary: str) -> list[Pair]:
     pairs: list[Pair] = []
     for comparison in config.primary_comparisons:
-        pair = find_series(comparison.method, series, primary), find_series(comparison.reference, series, primary)
+        pair = find_model(comparison.method, series, primary), find_model(comparison.reference, series, primary)
         if pair[0] == pair[1] or pair in pairs or pair[::-1] in pairs:
             raise InputError(f"primary_comparisons: {comparison.method} against {comparison.reference} adds nothing.")
         pairs.append(pair)

@@ -4,13 +4,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cvrunner.core.outcome import Outcome
-from cvrunner.core.phrases import counted, some
+from cvrunner.core.phrases import counted, truncated_list
 from cvrunner.core.units import units_of
 from cvrunner.report.measures import Measure, class_in_words, measures_of
 from cvrunner.report.results import Results
 from cvrunner.report.verdicts import Verdicts, verdicts_of
 from cvrunner.report.wording import capitalised, listed, number
+from cvrunner.targets.binary import Binary
 
 SYNTHETIC = "These data are synthetic: the numbers say nothing about real patients."
 KINDS = {"cv": "Cross-validation report", "fixed-split": "Fixed-split report (exploratory)"}
@@ -59,12 +59,12 @@ def answer_of(results: Results) -> Answer:
 
 
 def title_of(results: Results) -> str:
-    outcome, column = results.outcome, results.run and results.run.stored.record.config.label_column
-    if column and results.classes == Outcome().classes:
+    target, column = results.target, results.run and results.run.stored.record.config.label_column
+    if column and results.classes == Binary().classes:
         return f"Predicting {results.names.of(column)}"
-    if outcome.is_binary:
+    if target.is_binary:
         return f"Telling {class_in_words(results, 1)} from {class_in_words(results, 0)}"
-    classes = f"{len(outcome.classes)} {'ordered ' if outcome.kind == 'ordinal' else ''}classes"
+    classes = f"{len(target.classes)} {'ordered ' if target.kind == 'ordinal' else ''}classes"
     return f"Predicting {results.names.of(column)}, in {classes}" if column else f"Telling {classes} apart"
 
 
@@ -77,7 +77,7 @@ def class_counts(results: Results, labels: np.ndarray) -> str:
     """As in `3 benign, 5 malignant`."""
     counts = np.bincount(labels, minlength=len(results.classes))
     names = (name if name[:1].isalpha() else f"in class {name}" for name in results.classes)
-    return some((f"{count:,} {name}" for count, name in zip(counts, names, strict=True)), 8)
+    return truncated_list((f"{count:,} {name}" for count, name in zip(counts, names, strict=True)), 8)
 
 
 def near_chance(results: Results, auroc: Measure) -> list[str]:
@@ -99,7 +99,7 @@ def arm_in_words(results: Results, name: str) -> str:
     if name not in record.arms:
         return f"whichever arm did best on each fold's training {results.noun}s"
     arm = record.arms[name]
-    columns = some(map(results.names.of, arm.columns), 6)
+    columns = truncated_list(map(results.names.of, arm.columns), 6)
     if name not in record.backbones:
         return f"a logistic regression on {columns}"
     if arm.bags:
@@ -137,7 +137,7 @@ def _studied(results: Results) -> list[str]:
         f"The primary model is {arm_in_words(results, record.primary)}.",
     ]
     if point := record.config.operating_point:
-        kind, value = point.target
+        kind, value = point.criterion
         aim = (
             "the greatest sum of sensitivity and specificity" if kind == "youden" else f"a {kind} of {100 * value:g} %"
         )

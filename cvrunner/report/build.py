@@ -85,6 +85,6 @@ def _data(results: Results) -> dict[str, pd.DataFrame]:
         optional |= {"calibration": run.calibration, "image_metrics": run.image_metrics, "members": run.members}
         optional |= {"magnification_weights": run.stored.magnification_weights, "trials": run.stored.trials}
         if run.validation:
-            optional["validation/patients"] = as_published(run.stored.patients("validation"), results.outcome)
+            optional["validation/patients"] = as_published(run.stored.patients("validation"), results.target)
             optional["validation/metrics"], optional["validation/image_metrics"] = run.validation
     return tables | {name: rows for name, rows in optional.items() if not rows.empty}

@@ -41,8 +41,8 @@ class ClinicalResults:
     def cohort(self) -> pd.DataFrame:
         if not (run := self.results.run):
             return pd.DataFrame()
-        stored, outcome = run.stored, self.results.outcome
-        return clinical.cohort_table(stored.images, outcome, stored.columns, stored.record.site_column, run.row_noun)
+        stored, target = run.stored, self.results.target
+        return clinical.cohort_table(stored.images, target, stored.columns, stored.record.site_column, run.row_noun)
 
     @cached_property
     def subgroups(self) -> pd.DataFrame:
@@ -64,7 +64,7 @@ class ClinicalResults:
     def learning_curve(self) -> pd.DataFrame:
         if not (run := self.results.run) or run.stored.curve.empty:
             return pd.DataFrame()
-        return clinical.learning_curve_table(run.stored.curve, self.results.outcome, self.results.primary_metric)
+        return clinical.learning_curve_table(run.stored.curve, self.results.target, self.results.primary_metric)
 
     def without_skill(self, metric: str) -> float:
         """What giving everyone the classes' shares would score. NaN for a metric that has no such value."""

@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import pandas as pd
 
+from cvrunner.core.model_ids import PAIR, ModelId
 from cvrunner.core.phrases import counted
-from cvrunner.core.series import PAIR, Series
 from cvrunner.core.versions import VERSION
-from cvrunner.evaluation.aligned import series_in
+from cvrunner.evaluation.aligned import model_ids_in
 from cvrunner.report import outline
 from cvrunner.report.answer import SYNTHETIC, Answer, arm_in_words, class_counts, near_chance, scored_by, title_of
 from cvrunner.report.concerns import Concern
@@ -31,7 +31,7 @@ def external_page(run: StoredRun, patients: pd.DataFrame, seen: int = 0, draw: b
 
     `seen` counts those of them who took part in training.
     """
-    series = series_in(patients)
+    series = model_ids_in(patients)
     chosen = primary if (primary := (run.record.primary, "mean")) in series else series[0]
     own = reduce_run(run)
     own = replace(own, held_out=rows_of(own.held_out, chosen), reference=chosen, pairs=[], declared=[])
@@ -68,7 +68,7 @@ def _design(own: Results) -> str:
     return "cross-validation" if own.of_run.stored.record.design == "cv" else "test set"
 
 
-def _answer(new: Results, own: Results, chosen: Series, seen: int) -> Answer:
+def _answer(new: Results, own: Results, chosen: ModelId, seen: int) -> Answer:
     measures, record = measures_of(new), own.of_run.stored.record
     model = "a combination of two arms" if chosen[0] == PAIR else arm_in_words(own, chosen[0])
     task = [

@@ -60,11 +60,11 @@ class Measure:
 
 def measures_of(results: Results) -> list[Measure]:
     """The AUROC comes first."""
-    plain = {"binary": [], "multiclass": ["accuracy"], "ordinal": ["quadratic_kappa"]}[results.outcome.kind]
-    if not results.outcome.is_binary:
+    plain = {"binary": [], "multiclass": ["accuracy"], "ordinal": ["quadratic_kappa"]}[results.target.kind]
+    if not results.target.is_binary:
         plain.append("balanced_accuracy")
     plain += [results.proper_score, *(["accuracy"] if results.primary_metric == "accuracy" else [])]
-    decisions = _sensitivity_and_specificity(results) if results.outcome.is_binary else []
+    decisions = _sensitivity_and_specificity(results) if results.target.is_binary else []
     return [_auroc(results), *decisions, *(_plain(results, metric) for metric in dict.fromkeys(plain))]
 
 
@@ -87,7 +87,7 @@ def _plain(results: Results, metric: str) -> Measure:
 def _auroc(results: Results) -> Measure:
     noun = results.noun
     meaning = f"How often a {noun} of one class gets a higher probability of it than the others, averaged over classes."
-    if results.outcome.is_binary:
+    if results.target.is_binary:
         negative, positive = (class_in_words(results, label) for label in (0, 1))
         meaning = f"Area under the ROC curve: how often {positive} scores above {negative}, in a pair of {noun}s."
     if (mean := results.clinical.over_sites("mean")) is not None:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 
-from cvrunner.core.series import Pair, Series, series_name
+from cvrunner.core.model_ids import ModelId, Pair, model_name
 
 METRIC_NAMES = {
     "accuracy": "Accuracy",
@@ -43,22 +43,22 @@ class Names:
 
     arm = method = of
 
-    def series(self, series: Series, separator: str = " / ") -> str:
-        if (whole := series_name(series)) in self.labels:
+    def series(self, series: ModelId, separator: str = " / ") -> str:
+        if (whole := model_name(series)) in self.labels:
             return self.labels[whole]
         arm, method = map(self.of, series)
         return f"{arm}{separator}{method}" if arm and not arm.endswith(":") else arm + method
 
-    def model(self, series: Series) -> str:
+    def model(self, series: ModelId) -> str:
         """For a sentence, where an arm's name alone stands for its plain mean."""
         arm, method = series
-        if method == "mean" and arm and not arm.endswith(":") and series_name(series) not in self.labels:
+        if method == "mean" and arm and not arm.endswith(":") and model_name(series) not in self.labels:
             return self.of(arm)
         return self.series(series, "/")
 
     def pair(self, pair: Pair) -> str:
         method, reference = pair
-        if method[0] == reference[0] and series_name(reference) not in self.labels:
+        if method[0] == reference[0] and model_name(reference) not in self.labels:
             return f"{self.series(method, '/')} against {self.of(reference[1])}"
         name = self.model if method[1] == reference[1] else partial(self.series, separator="/")
         return f"{name(method)} against {name(reference)}"

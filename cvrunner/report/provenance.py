@@ -2,9 +2,9 @@
 
 from typing import Any
 
+from cvrunner.config.config import shown_settings
 from cvrunner.core.phrases import counted
 from cvrunner.core.versions import VERSION
-from cvrunner.plan.config import shown_settings
 from cvrunner.report.results import Results
 
 

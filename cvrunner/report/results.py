@@ -8,20 +8,21 @@ import numpy as np
 import pandas as pd
 
 from cvrunner.aggregation.rules.interface import Traits
-from cvrunner.core.outcome import Outcome
+from cvrunner.core.model_ids import PAIR, ModelId, Pair
 from cvrunner.core.phrases import counted
-from cvrunner.core.series import PAIR, Pair, Series
 from cvrunner.core.units import unit_noun
-from cvrunner.evaluation.aligned import Predictions, series_in
+from cvrunner.evaluation.aligned import Predictions, model_ids_in
 from cvrunner.evaluation.image_level import calibration_table, ensemble, image_metrics_table, member_scores
-from cvrunner.evaluation.jackknife import Refits
 from cvrunner.evaluation.metrics import metrics_table
 from cvrunner.evaluation.paired import comparisons_table
+from cvrunner.evaluation.refits import Refits
 from cvrunner.report.clinical_results import ClinicalResults
 from cvrunner.report.concerns import Concern, concerns_of
 from cvrunner.report.names import Names
 from cvrunner.report.wording import capitalised
 from cvrunner.runs.stored import StoredRun
+from cvrunner.targets.binary import Binary
+from cvrunner.targets.interface import Target
 
 FEATURED_METHODS = ("hierarchical", "platt", "attention", "attention_anchored")
 MOST_FEATURED = 6
@@ -67,7 +68,7 @@ class RunResults:
         if not self.has_images:
             return pd.DataFrame()
         record = self.stored.record
-        return calibration_table(self.held_out_images, self.stored.temperatures, record.config.ece_bins, record.outcome)
+        return calibration_table(self.held_out_images, self.stored.temperatures, record.config.ece_bins, record.target)
 
     @cached_property
     def image_metrics(self) -> pd.DataFrame:
@@ -77,7 +78,7 @@ class RunResults:
     def members(self) -> pd.DataFrame:
         if not self.has_images:
             return pd.DataFrame()
-        return member_scores(self._image_predictions, self.stored.images, self.stored.record.outcome)
+        return member_scores(self._image_predictions, self.stored.images, self.stored.record.target)
 
     @cached_property
     def validation(self) -> tuple[pd.DataFrame, pd.DataFrame] | None:
@@ -85,7 +86,7 @@ class RunResults:
         record = self.stored.record
         if record.design != "fixed-split":
             return None
-        data = Predictions.of(self.stored.patients("validation"), record.outcome)
+        data = Predictions.of(self.stored.patients("validation"), record.target)
         metrics = metrics_table(data, record.config.ece_bins, record.config.seed)
         return metrics, self._image_metrics(self._images("validation"))
 
@@ -97,21 +98,21 @@ class RunResults:
     def _images(self, role: str) -> pd.DataFrame:
         if not self.has_images:
             return pd.DataFrame()
-        return ensemble(self._image_predictions, self.stored.images, role, self.stored.record.outcome)
+        return ensemble(self._image_predictions, self.stored.images, role, self.stored.record.target)
 
     def _image_metrics(self, scored: pd.DataFrame) -> pd.DataFrame:
         record = self.stored.record
-        return image_metrics_table(scored, record.config.ece_bins, record.outcome) if len(scored) else pd.DataFrame()
+        return image_metrics_table(scored, record.config.ece_bins, record.target) if len(scored) else pd.DataFrame()
 
 
 @dataclass(frozen=True)
 class Results:
     held_out: pd.DataFrame  # `label` is the position of a class
-    reference: Series  # of a run, its primary model
+    reference: ModelId  # of a run, its primary model
     pairs: list[Pair]
     declared: list[Pair] = field(default_factory=list)
-    of_one_fit: Collection[Series] = ()  # see `comparisons_table`
-    outcome: Outcome = field(default_factory=Outcome)
+    sharing_a_fit: Collection[ModelId] = ()  # see `comparisons_table`
+    target: Target = field(default_factory=Binary)
     primary_metric: str = "brier"
     margin: float | None = None
     thresholds: pd.DataFrame = field(default_factory=pd.DataFrame)  # see `StoredRun`
@@ -139,13 +140,13 @@ class Results:
     @cached_property
     def names(self) -> Names:
         # Labels such as 0 and 1 have become the classes negative and positive, but users know them as they wrote them.
-        numbered = enumerate(self.outcome.classes if self.outcome == Outcome() else ())
+        numbered = enumerate(self.target.classes if self.target == Binary() else ())
         return Names({name: self.labels[str(n)] for n, name in numbered if str(n) in self.labels} | dict(self.labels))
 
     @property
     def classes(self) -> tuple[str, ...]:
         """As they are printed."""
-        return tuple(map(self.names.of, self.outcome.classes))
+        return tuple(map(self.names.of, self.target.classes))
 
     @property
     def noun(self) -> str:
@@ -164,10 +165,10 @@ class Results:
         """The one that stands for the quality of the probabilities."""
         if self.primary_metric in ("brier", "nll", "rps"):
             return self.primary_metric
-        return "rps" if self.outcome.kind == "ordinal" else "brier"
+        return "rps" if self.target.kind == "ordinal" else "brier"
 
     @cached_property
-    def leading(self) -> list[Series]:
+    def leading(self) -> list[ModelId]:
         """The reference, those of the declared comparisons, and one of every other arm or source."""
         wanted = [self.reference, *(each for pair in self.declared for each in pair)]
         in_order = sorted(self.predictions.probabilities, key=lambda series: series[1] != "mean")
@@ -177,7 +178,7 @@ class Results:
         return list(dict.fromkeys(wanted))
 
     @cached_property
-    def featured(self) -> list[Series]:
+    def featured(self) -> list[ModelId]:
         """The few methods that a figure has room for; chosen by name, never by score."""
         series, wanted = list(self.predictions.probabilities), list(self.leading)
         if self.run:
@@ -186,11 +187,11 @@ class Results:
 
     @cached_property
     def patients(self) -> pd.DataFrame:
-        return as_published(self.held_out, self.outcome)
+        return as_published(self.held_out, self.target)
 
     @cached_property
     def predictions(self) -> Predictions:
-        return Predictions.of(self.held_out, self.outcome)
+        return Predictions.of(self.held_out, self.target)
 
     @cached_property
     def metrics(self) -> pd.DataFrame:
@@ -202,7 +203,7 @@ class Results:
             self.predictions,
             self.pairs,
             self.declared,
-            of_one_fit=self.of_one_fit,
+            sharing_a_fit=self.sharing_a_fit,
             primary_metric=self.primary_metric,
             margin=self.margin,
             refits=self.run.stored.refits if self.run else self.refits,
@@ -230,15 +231,15 @@ class Results:
 def reduce_run(stored: StoredRun) -> Results:
     record, config = stored.record, stored.record.config
     held_out = stored.patients("test")
-    series = series_in(held_out)
+    series = model_ids_in(held_out)
     pairs = standard_pairs(series, record.primary, record.rules)
     return Results(
         held_out,
         reference=(record.primary, "mean"),
         pairs=[pair for pair in pairs if pair[::-1] not in record.primary_comparisons],
         declared=record.primary_comparisons,
-        of_one_fit=record.of_one_fit(series),
-        outcome=record.outcome,
+        sharing_a_fit=record.sharing_a_fit(series),
+        target=record.target,
         primary_metric=record.primary_metric,
         margin=config.margin,
         thresholds=stored.thresholds,
@@ -252,18 +253,18 @@ def reduce_run(stored: StoredRun) -> Results:
     )
 
 
-def as_published(patients: pd.DataFrame, outcome: Outcome) -> pd.DataFrame:
+def as_published(patients: pd.DataFrame, target: Target) -> pd.DataFrame:
     """As users get the table: several classes go by their names, and the likeliest is `predicted`."""
-    if outcome.is_binary:
+    if target.is_binary:
         return patients
-    classes = np.array(outcome.classes)
+    classes = np.array(target.classes)
     table = patients.assign(label=classes[patients["label"]])
-    predicted = outcome.decisions(outcome.values(table, "probability"))
+    predicted = target.decisions(target.values(table, "probability"))
     table.insert(list(table).index("method") + 1, "predicted", classes[predicted])
     return table
 
 
-def standard_pairs(series: Sequence[Series], primary: str, rules: Mapping[str, Traits]) -> list[Pair]:
+def standard_pairs(series: Sequence[ModelId], primary: str, rules: Mapping[str, Traits]) -> list[Pair]:
     """Each method against its backbone's `mean`, learned ones against `platt`, and backbones against the primary."""
     pairs = [((b, m), (primary if b == PAIR else b, "mean")) for b, m in series if m != "mean"]
     if (primary, "platt") in series:

@@ -13,7 +13,7 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
-from cvrunner.core.phrases import counted, printable, some
+from cvrunner.core.phrases import counted, printable, truncated_list
 from cvrunner.core.progress import Progress, TaskState
 from cvrunner.report.answer import answer
 from cvrunner.report.build import PAGE
@@ -74,7 +74,7 @@ def show_results(results: Results, folder: Path, output: Console) -> None:
     """`folder` holds the report."""
     metrics, names = results.metrics.set_index(["backbone", "method", "metric"]).sort_index(), results.names
     verdicts = results.judged.drop_duplicates(["backbone", "method"]).set_index(["backbone", "method"])
-    decided = "quadratic_kappa" if results.outcome.kind == "ordinal" else "accuracy"
+    decided = "quadratic_kappa" if results.target.kind == "ordinal" else "accuracy"
     for arm, methods in results.metrics.groupby("backbone", sort=False)["method"]:
         title = Text(printable(names.arm(arm)), "bold")
         table = Table(title=title, title_justify="left", box=box.SIMPLE_HEAD, pad_edge=False)
@@ -118,6 +118,6 @@ def show_checks(rows: Sequence[tuple[str, str, str, str, str]], output: Console)
             advice[state, name, remedy].append(place)
     output.print(table, soft_wrap=False)
     for (state, name, remedy), places in sorted(advice.items()):
-        output.print(printable(f"{state.capitalize()}, {name} ({some(dict.fromkeys(places), 4)}): {remedy}"))
+        output.print(printable(f"{state.capitalize()}, {name} ({truncated_list(dict.fromkeys(places), 4)}): {remedy}"))
     faults = sum(row[2] == "fault" for row in rows)
     output.print(f"A study would fail: {counted(faults, 'fault')}." if faults else "No fault was found.")

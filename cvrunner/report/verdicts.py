@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 
 import pandas as pd
 
-from cvrunner.core.phrases import counted, some
-from cvrunner.core.series import series_name
+from cvrunner.core.model_ids import model_name
+from cvrunner.core.phrases import counted, truncated_list
 from cvrunner.evaluation.paired import LOWER_IS_BETTER
 from cvrunner.report.names import metric_name
 from cvrunner.report.results import Results
@@ -98,7 +98,7 @@ def _exploratory(results: Results, rows: pd.DataFrame) -> list[str]:
             for _, row in rows[rows["verdict"] == word].sort_values("p_adjusted", kind="stable").iterrows()
         ]
         if found:
-            sentences.append(f"{word.capitalize()}: {some(found, MOST_NAMED, '; ')}.")
+            sentences.append(f"{word.capitalize()}: {truncated_list(found, MOST_NAMED, '; ')}.")
     return sentences
 
 
@@ -122,7 +122,7 @@ def _limits(results: Results, rows: pd.DataFrame) -> list[str]:
 def _declaration(results: Results) -> list[str]:
     """Its pair is chosen by name. One chosen by its score would invite the very mistake that declaring prevents."""
     between_arms = [pair for pair in results.pairs if pair[0][1] == "mean"]
-    method, reference = (_as_yaml(series_name(series)) for series in (between_arms or results.pairs)[0])
+    method, reference = (_as_yaml(model_name(series)) for series in (between_arms or results.pairs)[0])
     return ["primary_comparisons:", f"  - {{method: {method}, reference: {reference}}}"]
 
 

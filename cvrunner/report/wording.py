@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from cvrunner.core.series import Pair, Series
+from cvrunner.core.model_ids import ModelId, Pair
 
 if TYPE_CHECKING:
     from cvrunner.report.results import Results
@@ -57,10 +57,10 @@ def pair_of(row: pd.Series) -> Pair:
     return (row["backbone"], row["method"]), (row["reference_backbone"], row["reference_method"])
 
 
-def rows_of(table: pd.DataFrame, series: Series) -> pd.DataFrame:
+def rows_of(table: pd.DataFrame, series: ModelId) -> pd.DataFrame:
     return table[(table["backbone"] == series[0]) & (table["method"] == series[1])]
 
 
-def metric_of(results: "Results", series: Series, metric: str) -> pd.Series:
+def metric_of(results: "Results", series: ModelId, metric: str) -> pd.Series:
     own = rows_of(results.metrics, series)
     return own[own["metric"] == metric].iloc[0]

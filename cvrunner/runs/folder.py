@@ -11,23 +11,23 @@ import numpy as np
 import pandas as pd
 from pydantic import ValidationError
 
-from cvrunner.aggregation.aggregators import Aggregators
+from cvrunner.aggregation.fold_predictor import FoldPredictor
 from cvrunner.aggregation.fold_result import FoldResult
+from cvrunner.aggregation.serialisation import packed, unpacked
 from cvrunner.cohort.cohort import Cohort
+from cvrunner.config.config import STORED, explain
+from cvrunner.core.checksums import CHECKSUM_FILE, is_intact, read_verified, write_with_checksums
 from cvrunner.core.errors import InputError
 from cvrunner.core.formats import as_json, as_parquet, from_json, from_parquet, table_files
-from cvrunner.core.outcome import Outcome
-from cvrunner.core.seals import SEAL, intact, read_sealed, write_sealed
-from cvrunner.core.series import Series
+from cvrunner.core.model_ids import ModelId
 from cvrunner.core.store import Store
 from cvrunner.core.units import unit_columns
 from cvrunner.models.fit import FitResult
-from cvrunner.plan.config import STORED, explain
-from cvrunner.runs.fitted_files import packed, unpacked
 from cvrunner.runs.ownership import PATIENT_COLUMNS_FILE, PLAN_FILES, claim_run_folder, run_store
 from cvrunner.runs.record import FORMAT_VERSION, RunRecord
 from cvrunner.runs.scratch import Scratch
 from cvrunner.runs.upgrade import upgraded
+from cvrunner.targets.interface import Target
 
 WEIGHTS = "weights.safetensors"
 ERROR_NAME = re.compile(r"errors/\d-(\d+)\.jpg")
@@ -127,7 +127,7 @@ class RunFolder:
 
     def has_started(self, key: str) -> bool:
         """Of a fit or a search."""
-        finished = any(self.store.exists(f"{kind}/{key}/{SEAL}") for kind in ("fits", "searches"))
+        finished = any(self.store.exists(f"{kind}/{key}/{CHECKSUM_FILE}") for kind in ("fits", "searches"))
         return finished or self.scratch.has_started(key)
 
     def has_folds(self) -> bool:
@@ -138,26 +138,26 @@ class RunFolder:
     def _fit(self, key: str) -> Store:
         return self.store / f"fits/{key}"
 
-    def save_fit(self, key: str, result: FitResult, pixel_hashes: pd.Series, outcome: Outcome) -> None:
-        logits = pd.DataFrame({"pixel_hash": pixel_hashes, **outcome.columns("logit", result.logits)})
+    def save_fit(self, key: str, result: FitResult, pixel_hashes: pd.Series, target: Target) -> None:
+        logits = pd.DataFrame({"pixel_hash": pixel_hashes, **target.columns("logit", result.logits)})
         logits = logits.dropna().drop_duplicates("pixel_hash")
         files = {"logits.parquet": as_parquet(logits), "fit.json": as_json({**result.facts, "history": result.history})}
-        write_sealed(self._fit(key), files | ({WEIGHTS: result.weights} if result.weights else {}))
+        write_with_checksums(self._fit(key), files | ({WEIGHTS: result.weights} if result.weights else {}))
         self.scratch.drop_checkpoint(key)
 
-    def logits(self, key: str, pixel_hashes: pd.Series, outcome: Outcome) -> np.ndarray | None:
+    def logits(self, key: str, pixel_hashes: pd.Series, target: Target) -> np.ndarray | None:
         """(images, width); None unless the fit has predicted each of these images."""
-        table = from_parquet(read_sealed(self._fit(key), "logits.parquet"))
+        table = from_parquet(read_verified(self._fit(key), "logits.parquet"))
         if table is None:
             return None
-        found = outcome.values(table.set_index("pixel_hash").reindex(pixel_hashes), "logit")
+        found = target.values(table.set_index("pixel_hash").reindex(pixel_hashes), "logit")
         return None if np.isnan(found).any() else found
 
     def fit_facts(self, key: str) -> dict[str, Any] | None:
-        return from_json(read_sealed(self._fit(key), "fit.json"))
+        return from_json(read_verified(self._fit(key), "fit.json"))
 
     def has_weights(self, key: str) -> bool:
-        return intact(self._fit(key), WEIGHTS)
+        return is_intact(self._fit(key), WEIGHTS)
 
     def weights(self, key: str) -> bytes:
         return self._fit(key).read(WEIGHTS) or b""
@@ -165,12 +165,12 @@ class RunFolder:
     # Searches
 
     def save_search(self, key: str, search: dict[str, Any]) -> None:
-        write_sealed(self.store / f"searches/{key}", {"search.json": as_json(search)})
+        write_with_checksums(self.store / f"searches/{key}", {"search.json": as_json(search)})
         self.scratch.drop_search_scores(key)
 
     def search(self, key: str) -> dict[str, Any] | None:
         """Its trials and the number of its winner; None until it has one."""
-        return from_json(read_sealed(self.store / f"searches/{key}", "search.json"))
+        return from_json(read_verified(self.store / f"searches/{key}", "search.json"))
 
     def winner(self, key: str) -> dict[str, float] | None:
         search = self.search(key)
@@ -198,16 +198,16 @@ class RunFolder:
         rows = result.patients["patient"]
         named = result.patients.assign(**{name: units[name].to_numpy()[rows] for name in unit_columns(units)})
         contents = as_parquet(named), as_parquet(result.images), arrays, as_json(facts | {"logits": logits})
-        write_sealed(self._fold(name), dict(zip(FOLD_FILES, contents, strict=True)))
+        write_with_checksums(self._fold(name), dict(zip(FOLD_FILES, contents, strict=True)))
 
     def fold_facts(self, name: str) -> dict[str, Any] | None:
         """None unless the fold is whole."""
-        return from_json(self._fold(name).read("fold.json")) if intact(self._fold(name), *FOLD_FILES) else None
+        return from_json(self._fold(name).read("fold.json")) if is_intact(self._fold(name), *FOLD_FILES) else None
 
-    def aggregators(self, name: str, series: list[Series], outcome: Outcome) -> Aggregators:
+    def aggregators(self, name: str, series: list[ModelId], target: Target) -> FoldPredictor:
         """Of a fold that is whole, for these series."""
         fold = self._fold(name)
-        return unpacked(from_json(fold.read("fold.json")), fold.read("aggregators.safetensors") or b"", series, outcome)
+        return unpacked(from_json(fold.read("fold.json")), fold.read("aggregators.safetensors") or b"", series, target)
 
     def fold_tables(self, name: str) -> tuple[pd.DataFrame, pd.DataFrame]:
         """The patient probabilities and image predictions of a fold that is whole."""

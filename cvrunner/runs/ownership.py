@@ -7,7 +7,7 @@ from pathlib import Path
 from cvrunner.core.errors import InputError
 from cvrunner.core.fingerprint import ANY_FINGERPRINT as KEY
 from cvrunner.core.formats import table_names
-from cvrunner.core.phrases import some
+from cvrunner.core.phrases import truncated_list
 from cvrunner.core.store import Store
 from cvrunner.runs.unlisted import unlisted_files
 
@@ -46,7 +46,7 @@ def claim_run_folder(store: Store, writes: Iterable[str]) -> None:
         _adopt_what_was_cut_short(store)
     elif taken := [name for name in FOLDERS if store.exists(name)]:
         held = [f"{name}/{file}" for name in taken for file in (store / name).names()[:3]] or taken
-        raise InputError(f"{store.root} is not a run folder, but holds {some(held)}. Choose another --out.")
+        raise InputError(f"{store.root} is not a run folder, but holds {truncated_list(held)}. Choose another --out.")
     store.require_free([*PLAN_FILES, *table_names("duplicates"), "status.json", LOCK, *writes])
 
 

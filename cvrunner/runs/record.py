@@ -5,18 +5,17 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict
 
-from cvrunner.aggregation.lineup import Lineup
+from cvrunner.aggregation.arm_set import ArmSet
 from cvrunner.aggregation.rules.interface import Traits
 from cvrunner.cohort.left_out import LeftOut
 from cvrunner.cohort.sheets import column_name
-from cvrunner.core.design import Design
-from cvrunner.core.outcome import Kind, Outcome
-from cvrunner.core.series import Pair, Series
-from cvrunner.evaluation.paired import primary_metric_of
+from cvrunner.config.config import Config
+from cvrunner.config.training import Training
+from cvrunner.core.model_ids import Design, ModelId, Pair
 from cvrunner.models.backbone import Backbone
-from cvrunner.plan.config import Config
-from cvrunner.plan.training import Training
 from cvrunner.sources.scaling import Scale
+from cvrunner.targets import DEFAULT_KIND, make_target
+from cvrunner.targets.interface import Target
 
 FORMAT_VERSION = 2
 
@@ -63,7 +62,7 @@ class RunRecord(Recorded):
     data_fingerprint: str
     intake_fingerprint: str = ""  # while this stays the same, the images need not be decoded to be known
     classes: tuple[str, ...]
-    kind: Kind = "binary"
+    kind: str = DEFAULT_KIND
     label_words: list[str] = []
     site_column: str | None = None
     synthetic: bool
@@ -84,24 +83,39 @@ class RunRecord(Recorded):
     hardware: dict[str, Any]
 
     @property
-    def outcome(self) -> Outcome:
-        return Outcome(self.classes, self.kind)
+    def target(self) -> Target:
+        return make_target(self.kind, self.classes)
 
     @property
     def primary_metric(self) -> str:
         """What the verdicts rest on."""
-        return primary_metric_of(self.outcome, self.config.primary_metric)
+        return self.target.primary_metric(self.config.primary_metric)
 
     @property
-    def lineup(self) -> Lineup:
+    def arm_set(self) -> ArmSet:
         with_columns = [name for name, arm in self.arms.items() if arm.columns]
         without_images = [name for name in self.arms if name not in self.backbones]
-        return Lineup(list(self.arms), with_columns, without_images, self.config.select == "validation")
+        return ArmSet(list(self.arms), with_columns, without_images, self.config.select == "validation")
 
     @property
-    def has_pixels(self) -> bool:
+    def has_image_files(self) -> bool:
         """False where its rows were only the ids of feature bags."""
         return {self.arms[name].bags for name in self.backbones} != {True}
+
+    @property
+    def trained_arms(self) -> list[str]:
+        """These arms train a model on the cohort's rows. The others have only columns."""
+        return list(self.backbones)
+
+    @property
+    def row_noun(self) -> str:
+        """The report calls a row of the cohort by this word, such as image or bag."""
+        return "bag" if any(arm.bags for arm in self.arms.values()) else "image"
+
+    @property
+    def row_definition(self) -> str:
+        """This sentence explains `row_noun`. It is empty where the word needs none."""
+        return "A bag is a set of feature vectors, such as those of one slide's tiles." * (self.row_noun == "bag")
 
     def settings_of(self, arm: str) -> Training:
         """What it trained with: its own keys, the config's, and the defaults of its learner and its model."""
@@ -122,6 +136,6 @@ class RunRecord(Recorded):
         by_site = column_name(self.config.group_by) not in ("group", "patient", group_column, patient_column)
         return by_site and not self.site_column
 
-    def of_one_fit(self, series: Iterable[Series]) -> set[Series]:
+    def sharing_a_fit(self, series: Iterable[ModelId]) -> set[ModelId]:
         """Those whose rule declared that it moves with its arm's fit."""
         return {(backbone, method) for backbone, method in series if self.rules[method].moves_with_its_fit}

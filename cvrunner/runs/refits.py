@@ -5,10 +5,10 @@ from itertools import groupby
 
 import pandas as pd
 
+from cvrunner.core.checksums import read_verified, write_with_checksums
 from cvrunner.core.fingerprint import fingerprint
 from cvrunner.core.formats import as_json, as_parquet, from_json, from_parquet
-from cvrunner.core.seals import read_sealed, write_sealed
-from cvrunner.evaluation.jackknife import Refits
+from cvrunner.evaluation.refits import Refits
 from cvrunner.runs.folder import RunFolder
 from cvrunner.runs.record import RunRecord
 
@@ -25,15 +25,15 @@ def refit_name(repeat: int, folds: Sequence[str]) -> str:
 def save_replicates(folder: RunFolder, repeat: int, folds: Sequence[str], table: pd.DataFrame) -> None:
     """After those folds are stored."""
     files = {TABLE: as_parquet(table), FACTS: as_json(_fitted_on(folder, folds))}
-    write_sealed(folder.store / f"refits/{refit_name(repeat, folds)}", files)
+    write_with_checksums(folder.store / f"refits/{refit_name(repeat, folds)}", files)
 
 
 def stored_replicates(folder: RunFolder, repeat: int, folds: Sequence[str]) -> pd.DataFrame | None:
     """None unless they are whole, and belong to the logits that those folds now rest on."""
     store = folder.store / f"refits/{refit_name(repeat, folds)}"
-    if from_json(read_sealed(store, FACTS)) != _fitted_on(folder, folds):
+    if from_json(read_verified(store, FACTS)) != _fitted_on(folder, folds):
         return None
-    return from_parquet(read_sealed(store, TABLE))
+    return from_parquet(read_verified(store, TABLE))
 
 
 def read_refits(folder: RunFolder, record: RunRecord) -> Refits | None:

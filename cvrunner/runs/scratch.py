@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 from filelock import Timeout
 
+from cvrunner.core.checksums import CHECKSUM_FILE, read_verified, write_with_checksums
 from cvrunner.core.errors import InputError
 from cvrunner.core.formats import as_json, from_json
 from cvrunner.core.locks import hold, is_held
-from cvrunner.core.seals import SEAL, read_sealed, write_sealed
 from cvrunner.core.store import Store
 
 
@@ -37,10 +37,10 @@ class Scratch:
     # Unfinished fits and searches
 
     def save_checkpoint(self, key: str, checkpoint: bytes) -> None:
-        write_sealed(self.store / f"checkpoints/{key}", {"state.pt": checkpoint})
+        write_with_checksums(self.store / f"checkpoints/{key}", {"state.pt": checkpoint})
 
     def checkpoint(self, key: str) -> bytes | None:
-        return read_sealed(self.store / f"checkpoints/{key}", "state.pt")
+        return read_verified(self.store / f"checkpoints/{key}", "state.pt")
 
     def drop_checkpoint(self, key: str) -> None:
         (self.store / f"checkpoints/{key}").clear()
@@ -55,4 +55,4 @@ class Scratch:
         self.store.remove(f"searches/{key}.json")
 
     def has_started(self, key: str) -> bool:
-        return self.store.exists(f"checkpoints/{key}/{SEAL}") or self.store.exists(f"searches/{key}.json")
+        return self.store.exists(f"checkpoints/{key}/{CHECKSUM_FILE}") or self.store.exists(f"searches/{key}.json")

@@ -10,15 +10,15 @@ import pandas as pd
 from cvrunner.cohort.cohort import data_fingerprint
 from cvrunner.core.errors import InputError
 from cvrunner.core.natural_order import naturally_sorted
-from cvrunner.core.outcome import Outcome
-from cvrunner.core.phrases import some
+from cvrunner.core.phrases import truncated_list
 from cvrunner.core.units import unit_columns, units_of
 from cvrunner.evaluation.aligned import PATIENT_COLUMNS
-from cvrunner.evaluation.jackknife import Refits
+from cvrunner.evaluation.refits import Refits
 from cvrunner.runs.folder import ERROR_NAME, RunFolder, example_name
 from cvrunner.runs.record import FoldRecord, RunRecord
 from cvrunner.runs.refits import read_refits
 from cvrunner.runs.upgrade import with_sites_not_called_unit
+from cvrunner.targets.interface import Target
 
 
 @dataclass(frozen=True)
@@ -65,7 +65,7 @@ class StoredRun:
 
     def patients(self, role: str) -> pd.DataFrame:
         """`label` is the position of a class, and the probabilities are the outcome's `column_names`."""
-        columns = [*PATIENT_COLUMNS[:-1], *self.record.outcome.column_names("probability")]
+        columns = [*PATIENT_COLUMNS[:-1], *self.record.target.column_names("probability")]
         return self.probabilities[self.probabilities["role"] == role].filter(columns).reset_index(drop=True)
 
 
@@ -92,7 +92,7 @@ def read_run(folder: RunFolder) -> StoredRun:
         splits,
         stacked(lambda fold, _: tables[fold.name][0]).merge(units, on=unit_columns(units), how="left"),
         stacked(lambda fold, _: tables[fold.name][1]),
-        stacked(lambda _, facts: _calibration(facts, record.outcome)),
+        stacked(lambda _, facts: _calibration(facts, record.target)),
         stacked(lambda _, facts: _weights(facts, magnifications)),
         {key: facts for key in keys if (facts := folder.fit_facts(key))},
         _examples(folder, len(record.classes), magnifications),
@@ -115,16 +115,17 @@ def _require_complete(folder: RunFolder, folds: list[tuple[FoldRecord, Any]]) ->
     lacking = [fold for fold, facts in folds if not facts or not all(map(folder.search, fold.searches.values()))]
     if missing := dict.fromkeys(f"repeat {fold.repeat} fold {fold.fold}" for fold in lacking):
         raise InputError(
-            f"{folder.path} is not complete: {some(missing, 5)} unfinished or damaged. Repeat the run's command."
+            f"{folder.path} is not complete: {truncated_list(missing, 5)} unfinished or damaged. Repeat the "
+            f"run's command."
         )
 
 
-def _calibration(facts: dict[str, Any], outcome: Outcome) -> Iterator[dict[str, Any]]:
+def _calibration(facts: dict[str, Any], target: Target) -> Iterator[dict[str, Any]]:
     ranks, intercepts = {facts["secondary"]: "secondary", facts["primary"]: "primary"}, facts.get("intercepts")
     for arm, temperature in facts["temperatures"].items():
         row = {"backbone": arm, "temperature": temperature, "rank": ranks.get(arm, "")}
         yield row | (
-            outcome.columns("intercept", np.array(intercepts.get(arm, [0.0] * outcome.width))) if intercepts else {}
+            target.columns("intercept", np.array(intercepts.get(arm, [0.0] * target.width))) if intercepts else {}
         )
 
 
@@ -163,5 +164,5 @@ def _errors(folder: RunFolder) -> dict[int, bytes]:
 def _trials(search: Any) -> Iterator[dict[str, Any]]:
     for number, trial in enumerate(search["trials"]):
         epochs, nll = trial["rungs"][-1] if trial["rungs"] else (0, float("nan"))
-        outcome = {"state": trial["state"], "winner": number == search["winner"], "error": trial["error"]}
-        yield {"trial": number, **trial["settings"], "epochs": epochs, "nll": nll, **outcome}
+        target = {"state": trial["state"], "winner": number == search["winner"], "error": trial["error"]}
+        yield {"trial": number, **trial["settings"], "epochs": epochs, "nll": nll, **target}

@@ -10,7 +10,7 @@ from typing import Self
 from PIL import Image
 
 from cvrunner.core.errors import InputError
-from cvrunner.core.extras import require
+from cvrunner.core.versions import require
 from cvrunner.sources.raster import on_white
 
 # A slide in DICOM is several files, so a table must name one of them.

@@ -15,7 +15,7 @@ from cvrunner.cohort.image_paths import EXTENSION, FileFinder
 from cvrunner.cohort.reading import Reading
 from cvrunner.cohort.sheets import NoHeader, Sheet, read_sheet, sheet_name
 from cvrunner.core.errors import InputError
-from cvrunner.core.phrases import bullets, counted, some
+from cvrunner.core.phrases import bullets, counted, truncated_list
 from cvrunner.slides.slide import COARSEST, FINEST, SLIDE_SUFFIXES
 
 MAX_SLIDES, MOST_NAMED = 100_000, 500
@@ -87,7 +87,7 @@ def _of_table(table: Sheet, reading: Reading) -> list[ListedSlide]:
         elif not found:
             problems.append(f"row {row}: there is no slide {cell} under {root}")
         elif found[1:]:
-            problems.append(f"row {row}: {cell} could be any of {some(found)}")
+            problems.append(f"row {row}: {cell} could be any of {truncated_list(found)}")
         elif stated[row] and not FINEST <= scales[row] <= COARSEST:
             problems.append(f"row {row}: `mpp` is '{stated[row]}', not from {FINEST} to {COARSEST} microns a pixel")
         else:
@@ -104,7 +104,7 @@ def _clashes(slides: list[ListedSlide]) -> Iterator[str]:
         by_name[unicodedata.normalize("NFC", slide.name).casefold()].append(slide)  # as some file systems see it
     for first, *others in by_name.values():
         if len(paths := dict.fromkeys(slide.path for slide in (first, *others))) > 1:
-            yield f"{some(paths, 5)} would share the feature file {first.name}.h5; rename all but one"
+            yield f"{truncated_list(paths, 5)} would share the feature file {first.name}.h5; rename all but one"
         elif others:
             yield f"{first.path} is listed with more than one `mpp`"
 

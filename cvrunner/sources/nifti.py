@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.recfunctions import structured_to_unstructured
 
-from cvrunner.core.extras import require
+from cvrunner.core.versions import require
 from cvrunner.sources.interface import Values
 from cvrunner.sources.raster import Unreadable, require_few_pixels
 from cvrunner.sources.scaling import stretched

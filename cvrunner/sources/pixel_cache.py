@@ -24,13 +24,13 @@ def cache_bytes(images: int, image_size: int) -> float:
 
 
 @dataclass(frozen=True)
-class Shrunk:
+class ResizedImage:
     pixels: np.ndarray  # (height, width, 3)
     original: tuple[int, int]  # height and width in the file
     resized: tuple[int, int]  # after resizing, before the ends were trimmed
 
 
-def shrink(picture: Image.Image, image_size: int, min_crop_area: float) -> Shrunk:
+def resize_image(picture: Image.Image, image_size: int, min_crop_area: float) -> ResizedImage:
     """Resizes the short side as the evaluation transform does, and trims the ends that no crop can reach."""
     short = short_side(image_size)
     height, width = (int(short * side / min(picture.size)) for side in (picture.height, picture.width))
@@ -44,7 +44,7 @@ def shrink(picture: Image.Image, image_size: int, min_crop_area: float) -> Shrun
         across, down = picture.width / width, picture.height / height
         box = (left * across, top * down, (width - left) * across, (height - top) * down)
     pixels = np.asarray(picture.resize((kept_width, kept_height), Image.Resampling.BILINEAR, box))
-    return Shrunk(pixels, (picture.height, picture.width), (height, width))
+    return ResizedImage(pixels, (picture.height, picture.width), (height, width))
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,7 @@ class PixelIndex:
         return np.concatenate([[0], np.cumsum(3 * self.stored.prod(axis=1))])
 
 
-def write_pixels(file: BinaryIO, images: Iterable[Shrunk]) -> PixelIndex:
+def write_pixels(file: BinaryIO, images: Iterable[ResizedImage]) -> PixelIndex:
     shapes = []
     for image in images:
         file.write(image.pixels.tobytes())

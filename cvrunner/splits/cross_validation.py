@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 from sklearn.model_selection import StratifiedGroupKFold
 
-from cvrunner.core.outcome import Outcome
 from cvrunner.splits.members import NEVER_HELD_OUT, TEST, Member, block_column, members_table, require_blocks
+from cvrunner.targets.interface import Target
 
 
 @dataclass(frozen=True)
@@ -20,21 +20,19 @@ class CrossValidation:
     inner_folds: int
     seed: int
 
-    def check(self, units: pd.DataFrame, outcome: Outcome) -> list[str]:
-        return require_blocks(units, outcome, self.folds, f"{self.folds} folds need", "Use fewer --folds.")
+    def check(self, units: pd.DataFrame, target: Target) -> list[str]:
+        return require_blocks(units, target, self.folds, f"{self.folds} folds need", "Use fewer --folds.")
 
-    def split(self, units: pd.DataFrame, outcome: Outcome) -> pd.DataFrame:
-        return nested(units, outcome, self.outer_folds(units, outcome), self.inner_folds, self.seed)
+    def split(self, units: pd.DataFrame, target: Target) -> pd.DataFrame:
+        return nested(units, target, self.outer_folds(units, target), self.inner_folds, self.seed)
 
-    def outer_folds(self, units: pd.DataFrame, outcome: Outcome) -> list[np.ndarray]:
+    def outer_folds(self, units: pd.DataFrame, target: Target) -> list[np.ndarray]:
         """Each unit's fold, in each repeat."""
-        self.check(units, outcome)
+        self.check(units, target)
         return [_deal(units, self.folds, [self.seed, repeat]) for repeat in range(self.repeats)]
 
 
-def nested(
-    units: pd.DataFrame, outcome: Outcome, repeats: list[np.ndarray], inner_folds: int, seed: int
-) -> pd.DataFrame:
+def nested(units: pd.DataFrame, target: Target, repeats: list[np.ndarray], inner_folds: int, seed: int) -> pd.DataFrame:
     """Gives each outer fold its members. Those who are never held out train every member, and validate none."""
     tables, folds = [], 1 + max(outer.max() for outer in repeats)
     for repeat, outer in enumerate(repeats):
@@ -43,17 +41,17 @@ def nested(
                 tables += _members(outer == fold, outer - (outer > fold), (repeat, fold), inner_folds)
             else:
                 need = f"Once a fold is held out, {inner_folds} inner folds need"
-                tables += inner_members(units, outcome, outer, (repeat, fold), inner_folds, seed, need)
+                tables += inner_members(units, target, outer, (repeat, fold), inner_folds, seed, need)
     return members_table(units, tables)
 
 
 def inner_members(
-    units: pd.DataFrame, outcome: Outcome, outer: np.ndarray, place: tuple[int, int], count: int, seed: int, need: str
+    units: pd.DataFrame, target: Target, outer: np.ndarray, place: tuple[int, int], count: int, seed: int, need: str
 ) -> list[Member]:
     """Deals the training units of the fold at `place`, its repeat and number, into inner folds."""
     repeat, fold = place
     dealt, inner = (outer != fold) & (outer != NEVER_HELD_OUT), np.full(len(units), -1)
-    require_blocks(units[dealt], outcome, count, need, "Use fewer --inner-folds.", least=2)
+    require_blocks(units[dealt], target, count, need, "Use fewer --inner-folds.", least=2)
     inner[dealt] = _deal(units[dealt], count, [seed, repeat, fold + 1])
     return _members(outer == fold, inner, place, count)
 

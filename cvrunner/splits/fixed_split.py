@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from cvrunner.core.outcome import Outcome
 from cvrunner.splits.members import block_column, members_table, require_blocks
+from cvrunner.targets.interface import Target
 
 SHUFFLES = 200
 
@@ -20,17 +20,17 @@ class FixedSplit:
     validation_fraction: float
     seed: int
 
-    def check(self, units: pd.DataFrame, outcome: Outcome) -> list[str]:
-        return require_blocks(units, outcome, 3, "Train, validation and test sets need", "")
+    def check(self, units: pd.DataFrame, target: Target) -> list[str]:
+        return require_blocks(units, target, 3, "Train, validation and test sets need", "")
 
-    def split(self, units: pd.DataFrame, outcome: Outcome) -> pd.DataFrame:
-        self.check(units, outcome)
+    def split(self, units: pd.DataFrame, target: Target) -> pd.DataFrame:
+        self.check(units, target)
         roles = self._fill(units, lambda count: _role_counts(count, self.train_fraction, self.validation_fraction))
         return members_table(units, [((0, 0, 0), roles)])
 
-    def with_validation(self, units: pd.DataFrame, outcome: Outcome) -> np.ndarray:
+    def with_validation(self, units: pd.DataFrame, target: Target) -> np.ndarray:
         """Parts a training set into train and validation, in the proportion of their fractions."""
-        require_blocks(units, outcome, 2, "To part the training set into train and validation needs", "")
+        require_blocks(units, target, 2, "To part the training set into train and validation needs", "")
         share = self.validation_fraction / (self.train_fraction + self.validation_fraction)
 
         def counts(count: int) -> tuple[int, int]:

@@ -7,10 +7,10 @@ import pandas as pd
 
 from cvrunner.core.errors import InputError
 from cvrunner.core.natural_order import naturally_sorted
-from cvrunner.core.outcome import Outcome
-from cvrunner.core.phrases import counted, some
+from cvrunner.core.phrases import counted, truncated_list
 from cvrunner.splits.cross_validation import inner_members
 from cvrunner.splits.members import members_table
+from cvrunner.targets.interface import Target
 
 MAX_SITES = 100
 
@@ -22,23 +22,23 @@ class LeaveOneOut:
     inner_folds: int
     seed: int
 
-    def check(self, units: pd.DataFrame, outcome: Outcome) -> list[str]:
+    def check(self, units: pd.DataFrame, target: Target) -> list[str]:
         if not 2 <= (sites := units["site"].nunique()) <= MAX_SITES:
             raise InputError(
                 f"--leave-one-out needs 2 to {MAX_SITES} sites, and there is {counted(sites, 'site')}. "
                 "Sites that share "
                 "a group count as one."
             )
-        self.split(units, outcome)
+        self.split(units, target)
         classes = units.groupby("site")["label"].nunique()
         if lacking := naturally_sorted(classes.index[classes == 1]):
-            return [f"These sites have patients of one class, and so no AUROC of their own: {some(lacking)}."]
+            return [f"These sites have patients of one class, and so no AUROC of their own: {truncated_list(lacking)}."]
         return []
 
-    def split(self, units: pd.DataFrame, outcome: Outcome) -> pd.DataFrame:
+    def split(self, units: pd.DataFrame, target: Target) -> pd.DataFrame:
         members, by_group = [], units.drop(columns="site")
         for fold, site in enumerate(naturally_sorted(units["site"])):
             outer = np.where(units["site"] == site, fold, fold + 1)
             need = f"Without the site '{site}', {self.inner_folds} inner folds need"
-            members += inner_members(by_group, outcome, outer, (0, fold), self.inner_folds, self.seed, need)
+            members += inner_members(by_group, target, outer, (0, fold), self.inner_folds, self.seed, need)
         return members_table(units, members)

@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 
 from cvrunner.core.errors import InputError
-from cvrunner.core.outcome import Outcome
-from cvrunner.core.phrases import counted, some
+from cvrunner.core.phrases import counted, truncated_list
+from cvrunner.targets.interface import Target
 
 ROLES = np.array(["train", "validation", "test"])
 TRAIN, VALIDATION, TEST = range(3)
@@ -25,10 +25,10 @@ Member = tuple[tuple[int, int, int], np.ndarray]  # its repeat, fold and inner f
 class Scheme(Protocol):
     """A way to split. It knows nothing of models, and never cuts a group or a site."""
 
-    def check(self, units: pd.DataFrame, outcome: Outcome) -> list[str]:
+    def check(self, units: pd.DataFrame, target: Target) -> list[str]:
         """Refuses what joining groups could not mend, so it can be asked before the images are decoded. Gives notes."""
 
-    def split(self, units: pd.DataFrame, outcome: Outcome) -> pd.DataFrame: ...
+    def split(self, units: pd.DataFrame, target: Target) -> pd.DataFrame: ...
 
 
 def block_column(units: pd.DataFrame) -> str:
@@ -37,17 +37,16 @@ def block_column(units: pd.DataFrame) -> str:
 
 
 def require_blocks(
-    units: pd.DataFrame, outcome: Outcome, needed: int, need: str, advice: str, least: int = LEAST_BLOCKS
+    units: pd.DataFrame, target: Target, needed: int, need: str, advice: str, least: int = LEAST_BLOCKS
 ) -> list[str]:
     """For `needed` parts. Two classes must have `least` blocks each; the others may be rarer, and get a note."""
     block, least = block_column(units), min(needed, least)
-    found = units.groupby("label")[block].nunique().reindex(range(len(outcome.classes)), fill_value=0)
+    found = units.groupby("label")[block].nunique().reindex(range(len(target.classes)), fill_value=0)
     if found.nlargest(2).min() < least:
         label = found.nlargest(2).index[-1]
         patients = units.loc[units["label"] == label, "patient"].nunique()
-        which = "each class" if outcome.is_binary else "two classes"
         raise InputError(
-            f"{need} at least {least} {block}s of {which}, but '{outcome.classes[label]}' has "
+            f"{need} at least {least} {block}s of {target.required_classes}, but '{target.classes[label]}' has "
             f"{counted(found[label], block)}. "
             + (f"These hold {patients:,} patients." if patients >= least else "This cohort is too small.")
         )
@@ -56,10 +55,11 @@ def require_blocks(
             f"{need} at least {needed} {block}s, and as many patients of one class; there are {total:,}. {advice}"
         )
     if rare := [
-        f"'{outcome.classes[label]}' has {counted(count, block)}" for label, count in found.items() if count < needed
+        f"'{target.classes[label]}' has {counted(count, block)}" for label, count in found.items() if count < needed
     ]:
         return [
-            f"Some classes have fewer {block}s than the {needed} parts of the split: {some(rare)}. Some fits never see "
+            f"Some classes have fewer {block}s than the {needed} parts of the split: {truncated_list(rare)}. "
+            f"Some fits never see "
             "such a class, and some test sets lack it, so its results mean little. Consider joining it with another."
         ]
     return []

@@ -10,25 +10,27 @@ from scipy.special import logit, softmax
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss
 
-from cvrunner.aggregation.calibration import fit_affine, fit_temperature
-from cvrunner.aggregation.evidence import Bags, Evidence, Fitting, Labelled
+from cvrunner.aggregation.image_predictions import Fitting, ImagePredictions, Labelled, PatientIndex
 from cvrunner.aggregation.rules import RULES, rules_named
-from cvrunner.core.outcome import Outcome
-from cvrunner.core.regression import fit_regression
+from cvrunner.targets.binary import Binary
+from cvrunner.targets.calibration import fit_affine, fit_temperature
+from cvrunner.targets.interface import Target
+from cvrunner.targets.linear import fit_regression
+from cvrunner.targets.ordinal import Ordinal
 
-GRADES = Outcome(("0", "1", "2"), "ordinal")
+GRADES = Ordinal(("0", "1", "2"))
 
 
-class TwoBySoftmax(Outcome):
+class TwoBySoftmax(Target):
     """Two classes, through the formulas for several."""
 
     def __post_init__(self):
         pass
 
 
-def evidence(logits, patient, outcome, other=None):
-    bags = Bags(np.array(patient), np.arange(len(patient)) % 2, max(patient) + 1, 2)
-    return Evidence(bags, logits, 1.7, np.array([0.3, 0.8]), logits if other is None else other, outcome)
+def evidence(logits, patient, target, other=None):
+    index = PatientIndex(np.array(patient), np.arange(len(patient)) % 2, max(patient) + 1, 2)
+    return ImagePredictions(index, logits, 1.7, np.array([0.3, 0.8]), logits if other is None else other, target)
 
 
 def scores(rule, e, labels=None):
@@ -36,18 +38,18 @@ def scores(rule, e, labels=None):
     return rule.apply(e, rule.fit(Fitting(known, known, known, 0)))
 
 
-@pytest.mark.parametrize("rule", [rule for rule in RULES if "ordinal" in rule.outcomes], ids=lambda rule: rule.name)
+@pytest.mark.parametrize("rule", [rule for rule in RULES if isinstance(GRADES, rule.suits)], ids=lambda rule: rule.name)
 def test_with_two_classes_each_formula_equals_the_binary_one(rule):
     random = np.random.default_rng(0)
     (own, other), patient, labels = random.normal(0, 2, (2, 60, 1)), np.arange(60) // 5, random.integers(2, size=12)
-    binary = evidence(own, patient, Outcome(), other)
+    binary = evidence(own, patient, Binary(), other)
     spread = {"logit": own * [-0.5, 0.5], "secondary_logit": other * [-0.5, 0.5]}
-    general = replace(binary, **spread, outcome=TwoBySoftmax(("a", "b"), "ordinal"))
+    general = replace(binary, **spread, target=TwoBySoftmax(("a", "b"), "ordinal"))
     np.testing.assert_allclose(scores(rule, general, labels)[:, 1:], scores(rule, binary, labels), atol=1e-6)
 
 
 def test_the_rules_of_extremes_by_hand():
-    e = evidence(logit(np.array([[0.2], [0.9], [0.4], [0.5], [0.1]])), [0, 1, 0, 0, 0], Outcome())
+    e = evidence(logit(np.array([[0.2], [0.9], [0.4], [0.5], [0.1]])), [0, 1, 0, 0, 0], Binary())
     top, two, any_one = (scores(rule, e)[:, 0] for rule in rules_named(["max", "top_k", "noisy_or"], k=2))
     assert [*top, *two, *any_one] == pytest.approx([0.5, 0.9, 0.45, 0.9, 1 - 0.8 * 0.6 * 0.5 * 0.9, 0.9])
 
@@ -77,7 +79,7 @@ def test_affine_calibration_is_a_weighted_logistic_regression():
     labels, weights = (random.random(4000) < 0.2).astype(int), random.uniform(0.5, 2, 4000)
     logits = (3 * (labels + random.normal(size=4000)))[:, None]
     outside = LogisticRegression(C=np.inf, tol=1e-8).fit(logits, labels, weights)
-    temperature, intercept = fit_affine(logits, labels, weights, Outcome())
+    temperature, intercept = fit_affine(logits, labels, weights, Binary())
     assert [1 / temperature, *intercept] == pytest.approx([*outside.coef_[0], *outside.intercept_], rel=2e-3)
 
 

@@ -4,47 +4,52 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from cvrunner.aggregation.aggregators import fit_aggregators, score_held_out
-from cvrunner.aggregation.evidence import Bags
 from cvrunner.aggregation.fold_logits import FoldLogits
-from cvrunner.aggregation.replicates import cheap_rules, held_out_again
+from cvrunner.aggregation.fold_predictor import fit_aggregators, score_held_out
+from cvrunner.aggregation.image_predictions import PatientIndex
+from cvrunner.aggregation.refits import cheap_rules
+from cvrunner.aggregation.replicates import held_out_again
 from cvrunner.aggregation.rules import RULES
-from cvrunner.core.outcome import Outcome
+from cvrunner.targets.binary import Binary
+from cvrunner.targets.ordinal import Ordinal
 
 PATIENTS, REPLICATES = 36, 3
-GRADES = Outcome(("0", "1", "2"), "ordinal")
+GRADES = Ordinal(("0", "1", "2"))
 
 
 @pytest.mark.parametrize(
-    ("outcome", "signal", "options"),
+    ("target", "signal", "options"),
     [
-        (Outcome(), 1, {}),
-        (Outcome(), 1, {"select": True, "affine": True}),
-        (Outcome(), 30, {}),
-        (Outcome(), -1, {}),
+        (Binary(), 1, {}),
+        (Binary(), 1, {"select": True, "affine": True}),
+        (Binary(), 30, {}),
+        (Binary(), -1, {}),
         (GRADES, 1, {"select": True}),
         (GRADES, 1, {"columns": ["b", "age"]}),
     ],
 )
-def test_replicates_at_once_are_the_folds_fitted_one_by_one(outcome, signal, options):
+def test_replicates_at_once_are_the_folds_fitted_one_by_one(target, signal, options):
     """The signals of 30 and -1 take the temperature to its bounds."""
     random, everyone = np.random.default_rng(0), np.arange(PATIENTS)
     patient = random.permutation(np.r_[everyone, random.integers(PATIENTS, size=90)])
-    bags, labels = Bags(patient, random.integers(3, size=len(patient)), PATIENTS, 3), everyone % len(outcome.classes)
+    index, labels = (
+        PatientIndex(patient, random.integers(3, size=len(patient)), PATIENTS, 3),
+        everyone % len(target.classes),
+    )
     part = everyone // 8  # the last always trains
     roles = np.array([np.select([part == 0, part == k], ["test", "validation"], "train") for k in (1, 2, 3)])
-    shape = 3, REPLICATES, len(patient), outcome.width
-    logits = {arm: random.normal(signal * (outcome.targets(labels)[patient] - 0.5), size=shape) for arm in "abc"}
+    shape = 3, REPLICATES, len(patient), target.width
+    logits = {arm: random.normal(signal * (target.encode(labels)[patient] - 0.5), size=shape) for arm in "abc"}
     logits["c"][:] = logits["c"][:, :1]  # is not refitted
     columns = {name: pd.DataFrame({"age": random.normal(labels)}) for name in options.get("columns", [])}
     rules, kept = cheap_rules(RULES), random.random((REPLICATES, PATIENTS)) > 0.15
 
     def fold_of(replicate):
         members = [{arm: own[member, replicate] for arm, own in logits.items()} for member in range(3)]
-        fold = FoldLogits("cv", outcome, bags, labels, everyone, roles, members, rules, False, 0)
+        fold = FoldLogits("cv", target, index, labels, everyone, roles, members, rules, False, 0)
         return replace(fold, **options | {"columns": columns, "arms": list(logits | columns)})
 
-    series = fold_of(0).lineup.series(rules)
+    series = fold_of(0).arm_set.series(rules)
     refitted = [{arm: logits[arm][k][:, roles[k, patient] != "train"] for arm in "ab"} for k in range(3)]
     for replicate, ours in enumerate(held_out_again(fold_of(0), refitted, kept, series)):
         fold = replace(fold_of(replicate), roles=np.where(kept[replicate] | (part == 0), roles, "unused"))

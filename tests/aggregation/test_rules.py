@@ -5,14 +5,14 @@ from scipy.stats import entropy
 from sklearn.metrics import brier_score_loss
 
 from cvrunner.aggregation.attention_networks import StudyAttention, features
-from cvrunner.aggregation.evidence import Bags, Evidence, Fitting, Labelled
+from cvrunner.aggregation.image_predictions import Fitting, ImagePredictions, Labelled, PatientIndex
 from cvrunner.aggregation.rules import RULES
 
 NAMED = {rule.name: rule for rule in RULES}
 # One patient: two images at magnification 0, one at 2, none at 1.
 P, SECONDARY = np.array([0.9, 0.6, 0.2]), np.array([0.5, 0.5, 0.8])
-WORKED = Evidence(
-    Bags(np.zeros(3, int), np.array([0, 0, 2]), 1, 3),
+WORKED = ImagePredictions(
+    PatientIndex(np.zeros(3, int), np.array([0, 0, 2]), 1, 3),
     logit(P)[:, None],
     2.0,
     np.array([0.6, 0.9, 0.2]),
@@ -56,7 +56,8 @@ def sample(seed, patients=40, blind=False):
         z = np.where(magnification == 0, 6 * labels[patient] - 3, random.normal(0, 3, len(z)))
     z = z[:, None]
     return Labelled(
-        Evidence(Bags(patient, magnification, patients, 4), z, 1.5, random.uniform(0.1, 1, 4), z / 2), labels
+        ImagePredictions(PatientIndex(patient, magnification, patients, 4), z, 1.5, random.uniform(0.1, 1, 4), z / 2),
+        labels,
     )
 
 
@@ -67,9 +68,9 @@ def test_a_patients_score_depends_on_neither_image_order_nor_other_patients(name
     scores = NAMED[name].apply(e, fitted)
     assert ((scores > 0) & (scores < 1)).all()
     for patient in range(5):
-        rows = np.random.default_rng(patient).permutation(np.flatnonzero(e.bags.patient == patient))
-        bags = Bags(np.zeros(len(rows), int), e.bags.magnification[rows], 1, 4)
-        alone = Evidence(bags, e.logit[rows], e.temperature, e.magnification_weights, e.secondary_logit[rows])
+        rows = np.random.default_rng(patient).permutation(np.flatnonzero(e.index.patient == patient))
+        index = PatientIndex(np.zeros(len(rows), int), e.index.magnification[rows], 1, 4)
+        alone = ImagePredictions(index, e.logit[rows], e.temperature, e.magnification_weights, e.secondary_logit[rows])
         assert NAMED[name].apply(alone, fitted) == pytest.approx(scores[[patient]], abs=1e-6)
 
 
@@ -79,7 +80,7 @@ def test_anchored_attention_learns_where_to_look():
     platt, anchored = (brier_score_loss(fresh.labels, NAMED[n].apply(fresh.evidence, fitted[n])[:, 0]) for n in fitted)
     assert anchored < platt / 2
     weights = NAMED["attention_anchored"].attends(fresh.evidence, fitted["attention_anchored"])
-    assert weights[fresh.evidence.bags.magnification == 0].sum() / 200 > 0.6
+    assert weights[fresh.evidence.index.magnification == 0].sum() / 200 > 0.6
 
 
 def test_anchored_attention_is_platt_when_no_epoch_helps():

@@ -12,8 +12,8 @@ def test_each_target_picks_its_point_of_scikit_learns_curve(seed):
     p = (random.random(30) + 0.4 * labels).clip(0, 1).round(1)
     false, true, _ = roc_curve(labels, p, drop_intermediate=False)
 
-    def reached(*target):
-        called = p >= choose_threshold(target, p, labels)
+    def reached(*criterion):
+        called = p >= choose_threshold(criterion, p, labels)
         return called[labels == 1].mean(), 1 - called[labels == 0].mean()
 
     assert reached("sensitivity", 0.8) == pytest.approx((true[true >= 0.8][0], 1 - false[true >= 0.8][0]))

@@ -8,13 +8,13 @@ import pytest
 from PIL import Image
 
 from cvrunner.audit.checks import audit_cohort
-from cvrunner.audit.duplicates import Look, shared_images
+from cvrunner.audit.duplicates import ImageSummary, shared_images
 from cvrunner.cohort.cohort import Cohort
 from cvrunner.cohort.reader import read_cohort
 from cvrunner.cohort.reading import Reading
-from cvrunner.core.outcome import Outcome
 from cvrunner.sources.decoding import decode_all
 from cvrunner.sources.scaling import Scale
+from cvrunner.targets.binary import Binary
 
 LABELS = np.arange(40) % 2
 
@@ -27,8 +27,8 @@ def audited(pictures=None, join=True, **columns):
     """40 patients of one image each. Returns the audit, and the text of each check that found something."""
     names = [f"p{n:02}" for n in range(40)]
     images = {"image": names, "patient": names, "group": names, "label": LABELS, "magnification": "40X"} | columns
-    looks = [Look.of((pictures or {}).get(n) or noise(n)) for n in range(40)]
-    audit = audit_cohort(Cohort(Path(), pd.DataFrame(images), Outcome()), looks, join)
+    summaries = [ImageSummary.of((pictures or {}).get(n) or noise(n)) for n in range(40)]
+    audit = audit_cohort(Cohort(Path(), pd.DataFrame(images), Binary()), summaries, join)
     return audit, {finding.check: finding.text for finding in audit.findings if finding.found}
 
 
@@ -75,8 +75,8 @@ def test_planted_copies_are_found_among_thousands_that_look_alike():
     random = np.random.default_rng(0)
     signatures = random.normal(size=(4000, 256)) + 2 * random.normal(size=256)
     signatures[-50:] = signatures[:50] + random.normal(0, 0.2, (50, 256))
-    looks = [Look(str(n), (1, 1), own / np.linalg.norm(own)) for n, own in enumerate(signatures)]
-    pairs = shared_images(pd.DataFrame(dict.fromkeys(("image", "patient", "pixel_hash"), range(4000))), looks)
+    summaries = [ImageSummary(str(n), (1, 1), own / np.linalg.norm(own)) for n, own in enumerate(signatures)]
+    pairs = shared_images(pd.DataFrame(dict.fromkeys(("image", "patient", "pixel_hash"), range(4000))), summaries)
     assert pairs[["image", "other_image"]].to_numpy().tolist() == [[n, 3950 + n] for n in range(50)]
 
 
@@ -92,7 +92,7 @@ def test_real_tissue_has_no_false_duplicate_and_hides_no_planted_one(real_data, 
     (data / "SOB_B_F-99-4-40-001.jpg").write_bytes(buffer.getvalue())
 
     cohort = read_cohort(data, Reading(group_by="patient"))
-    audit = audit_cohort(cohort, list(decode_all(cohort.paths, Scale(8), Look.of)), True)
+    audit = audit_cohort(cohort, list(decode_all(cohort.paths, Scale(8), ImageSummary.of)), True)
     assert audit.duplicates[["kind", "patient", "other_patient"]].to_numpy().tolist() == [
         ["identical", "DC-14-13412", "LC-14-13412"],
         ["near", "F-99-1", "F-99-2"],

@@ -55,12 +55,12 @@ def workers(cluster):
 class Watching(Transcript):
     """Calls `look` whenever the executor polls."""
 
-    def __init__(self, look):
+    def __init__(self, summary):
         super().__init__()
-        self.look = look
+        self.summary = summary
 
     def changed(self, task=None):
-        self.look()
+        self.summary()
 
 
 def checkpoints(out):

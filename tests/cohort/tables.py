@@ -3,7 +3,7 @@
 import pandas as pd
 
 from cvrunner.cohort.reader import read_cohort
-from cvrunner.plan.config_file import load_config
+from cvrunner.config.loading import load_config
 from cvrunner.plan.data import reading_of
 
 CLEAN = pd.DataFrame(

@@ -20,7 +20,7 @@ def test_a_word_for_a_missing_value_is_no_class_group_or_site(read, cell):
     with pytest.raises(InputError, match="row 4: `label` is blank"):
         read(table, positive="tumour")
     cohort = read(table, positive="tumour", blank_labels="exclude")
-    assert (cohort.outcome.classes, cohort.left_out) == (("normal", "tumour"), [LeftOut("the label is blank", 1, 1)])
+    assert (cohort.target.classes, cohort.left_out) == (("normal", "tumour"), [LeftOut("the label is blank", 1, 1)])
     for column in ("group", "site"):
         with pytest.raises(InputError, match=f"row 4: `{column}` is blank"):
             read(CLEAN.assign(**{column: ["a", "a", cell, "b", "c", "c"]}), group_by=column)
@@ -29,7 +29,7 @@ def test_a_word_for_a_missing_value_is_no_class_group_or_site(read, cell):
 
 def test_a_word_that_is_named_as_a_class_is_not_missing(read):
     assert read(labelled("unknown", "known"), negative="Unknown").images.to_dict("list") == EXPECTED
-    assert read(labelled("None", "severe"), positive="severe").outcome.classes == ("none", "severe")
+    assert read(labelled("None", "severe"), positive="severe").target.classes == ("none", "severe")
     three = with_labels("severe", "severe", "none", "severe", "mild", "mild")
     with pytest.raises(InputError, match="unless a flag names them as a class: 'none'"):
         read(three, positive="severe")
@@ -78,7 +78,7 @@ def test_several_labels_in_a_cell_need_their_separator(read, separator):
     with pytest.raises(InputError, match=rf'\(row 3\) holds .*`label_separator: "\{separator}"`'):
         read(table, positive="Effusion")
     cohort = read(table, positive="Effusion", label_separator=separator)
-    assert (cohort.images.to_dict("list"), cohort.outcome.classes) == (EXPECTED, ("no effusion", "effusion"))
+    assert (cohort.images.to_dict("list"), cohort.target.classes) == (EXPECTED, ("no effusion", "effusion"))
     assert len(read(table, positive="Effusion", label_separator=separator, exclude="hernia").images) == 5
     with pytest.raises(InputError, match="no label 'efusion'"):
         read(table, positive=["mass", "efusion"], label_separator=separator)

@@ -56,14 +56,14 @@ def test_the_positive_class_is_asked_for_unless_it_is_evident(read):
     with pytest.raises(InputError, match="Did you mean 'tumour'"):
         read(labelled("normal", "tumour"), positive=["tumor"])
     cohort = read(labelled("normal", "Tumour"), positive=["TUMOUR"])
-    assert (cohort.outcome.classes, cohort.images.to_dict("list")) == (("normal", "tumour"), EXPECTED)
+    assert (cohort.target.classes, cohort.images.to_dict("list")) == (("normal", "tumour"), EXPECTED)
     assert read(CLEAN, positive=["0"]).images["label"].tolist() == [0, 0, 1, 0, 1, 1]
 
 
 @pytest.mark.parametrize("positive", [["ductal", "Lobular"], ["ductal, lobular"]])
 def test_several_classes_can_count_as_positive(read, positive):
     cohort = read(CLEAN.assign(label=["ductal", "lobular", "cyst", "ductal", "normal", "normal"]), positive=positive)
-    assert (cohort.outcome.classes, cohort.images.to_dict("list")) == (
+    assert (cohort.target.classes, cohort.images.to_dict("list")) == (
         ("cyst or normal", "ductal or lobular"),
         EXPECTED,
     )

@@ -3,11 +3,11 @@ import pytest
 
 from cvrunner.cohort.run_labels import RunLabels
 from cvrunner.core.errors import InputError
-from cvrunner.core.outcome import Outcome
+from cvrunner.targets.binary import Binary
 
-OWN_WORDS = RunLabels.of(["cyst", "normal", "tumour"], ["tumour"], Outcome(("cyst or normal", "tumour")))
-BREAKHIS = RunLabels.of([], [], Outcome(("benign", "malignant")))
-TURNED = RunLabels.of([], ["benign"], Outcome(("malignant", "benign")))
+OWN_WORDS = RunLabels.of(["cyst", "normal", "tumour"], ["tumour"], Binary(("cyst or normal", "tumour")))
+BREAKHIS = RunLabels.of([], [], Binary(("benign", "malignant")))
+TURNED = RunLabels.of([], ["benign"], Binary(("malignant", "benign")))
 
 
 @pytest.mark.parametrize(
@@ -24,8 +24,8 @@ TURNED = RunLabels.of([], ["benign"], Outcome(("malignant", "benign")))
     ],
 )
 def test_new_labels_mean_what_the_runs_did(run, words, positive, labels, of):
-    read, outcome = run.read(pd.Series(words.split()), positive)
-    assert (read.tolist(), outcome.positive) == (labels, of)
+    read, target = run.read(pd.Series(words.split()), positive)
+    assert (read.tolist(), target.positive) == (labels, of)
 
 
 @pytest.mark.parametrize(

@@ -89,7 +89,7 @@ def test_the_encoding_can_be_named_and_is_asked_for(read, encoding, words):
         (root / name).touch()
     content = content.to_csv(index=False).encode(encoding)
     cohort = read(content, encoding=encoding, positive=words[1])
-    assert (cohort.outcome.classes, cohort.images["label"].tolist()) == (words, EXPECTED["label"])
+    assert (cohort.target.classes, cohort.images["label"].tolist()) == (words, EXPECTED["label"])
     with pytest.raises(InputError, match="set `encoding`"):
         read(content, positive=words[1])
 

@@ -9,7 +9,7 @@ from cvrunner.cohort.folders import list_files
 from cvrunner.cohort.image_paths import FileFinder
 from cvrunner.cohort.reader import read_cohort
 from cvrunner.cohort.reading import Reading
-from cvrunner.core import extras
+from cvrunner.core import versions as extras
 from cvrunner.core.errors import InputError
 from cvrunner.core.fingerprint import file_fingerprint, fingerprint
 from cvrunner.core.versions import installed_versions

@@ -8,7 +8,7 @@ import pytest
 
 import cvrunner
 from cvrunner.cohort.reader import read_cohort
-from cvrunner.plan.config_file import load_config
+from cvrunner.config.loading import load_config
 from cvrunner.plan.study import prepare
 from cvrunner.runs.folder import RunFolder
 from cvrunner.runs.stored import read_run

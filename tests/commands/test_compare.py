@@ -5,9 +5,9 @@ import pandas as pd
 import pytest
 
 from cvrunner.commands import compare as comparison
+from cvrunner.config.loading import load_config
 from cvrunner.core.errors import InputError
 from cvrunner.evaluation.prediction_table import REQUIRED
-from cvrunner.plan.config_file import load_config
 from tests.evaluation.tables import GRADES, graded_table, predictions_table
 from tests.studies import invoke, read_table
 
@@ -179,7 +179,7 @@ def test_classes_go_by_their_names_in_any_order_of_columns(compared, tmp_path):
     in_words = NAMED[NAMED.columns[::-1]].rename(columns=lambda name: name.replace("_", " ").title())
     in_words.to_csv(tmp_path / "reversed.csv", index=False)
     results = compared(tmp_path / "reversed.csv", NAMED, reference="table:m0", **IN_ORDER)
-    assert (results.outcome, results.primary_metric) == (GRADES, "rps")
+    assert (results.target, results.primary_metric) == (GRADES, "rps")
     for source in ("table", "reversed"):
         own = results.held_out[results.held_out["backbone"] == f"{source}:net"]
         assert own["label"].tolist() == GRADED["label"].tolist()
@@ -189,7 +189,7 @@ def test_classes_go_by_their_names_in_any_order_of_columns(compared, tmp_path):
 def test_the_published_table_of_several_classes_is_read_back(compared):
     first = compared(NAMED)
     again = compared(first.patients)
-    assert again.outcome.kind == "multiclass"
+    assert again.target.kind == "multiclass"
     assert not [note for note in again.notes if "predicted" in note]
     pd.testing.assert_frame_equal(again.patients, first.patients)
     assert "`predicted` is not the likeliest class" in " ".join(compared(NAMED.assign(predicted="mild")).notes)

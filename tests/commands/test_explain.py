@@ -10,7 +10,7 @@ import timm
 import torch
 from PIL import Image
 
-from cvrunner.commands.explain import Question, explain
+from cvrunner.commands.explain import Dichotomy, explain
 from cvrunner.core.errors import InputError
 from cvrunner.models.activation_map import activation_maps
 from cvrunner.runs.folder import RunFolder
@@ -25,7 +25,7 @@ BAGS = planted_bags(LABELS, sizes=(30, 31), share=0.1)  # the first 3 of 30
 
 def explained(run, out, patient, **question):
     """The table of the patient's first picture, and what was said."""
-    explain(run, Question(patient, **question), out, progress := Transcript())
+    explain(run, Dichotomy(patient, **question), out, progress := Transcript())
     return pd.read_csv(sorted(out.rglob("*.csv"))[0]), " ".join(progress.lines)
 
 

@@ -16,9 +16,9 @@ import cvrunner
 from cvrunner.cluster.file_server import FileServer, RemoteNode
 from cvrunner.cluster.resources import Request
 from cvrunner.cohort.reader import read_cohort
+from cvrunner.config.loading import load_config
 from cvrunner.core.progress import Progress
 from cvrunner.engine.machines import Machines
-from cvrunner.plan.config_file import load_config
 from cvrunner.runs.folder import RunFolder
 from cvrunner.runs.stored import read_run
 from tests.bags import as_clam, as_npy, as_stamp, as_trident, planted_bags, run_bags, write_cohort

@@ -8,7 +8,7 @@ from sklearn.metrics import roc_auc_score
 
 import cvrunner
 from cvrunner.cohort.reader import read_cohort
-from cvrunner.commands.predict import Wishes, predict
+from cvrunner.commands.predict import PredictOptions, predict
 from cvrunner.core.errors import InputError
 from cvrunner.report.results import reduce_run
 from cvrunner.runs.folder import RunFolder
@@ -82,7 +82,7 @@ def test_a_run_that_keeps_no_weights_cannot_predict_until_it_is_repeated_with_th
     assert all(map(RunFolder(tmp_path).has_weights, fit_facts(tmp_path)))
     assert patients_csv(tmp_path) == before
     progress = Transcript()
-    predict(tmp_path, cohort, None, Wishes(allow_seen=True), {}, progress)
+    predict(tmp_path, cohort, None, PredictOptions(allow_seen=True), {}, progress)
     assert "Scoring with 12 members." in progress.lines
 
 

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import pytest
 
 from cvrunner.cluster.resources import Request
+from cvrunner.config.loading import load_config
 from cvrunner.engine.admission import admit
 from cvrunner.engine.machines import Machines
 from cvrunner.models.footprint import Footprint, measure_footprint
-from cvrunner.plan.config_file import load_config
 from tests.models.fits import small_fit
 from tests.studies import Transcript
 

@@ -97,7 +97,7 @@ def test_a_full_disk_loses_no_finished_fit(cohort, original, tmp_path, monkeypat
 
 
 def test_a_corrected_rule_redoes_the_folds_and_no_fit(cohort, finished):
-    corrected = replace(PLATT, traits=replace(PLATT.traits, version=2), apply=lambda e, _: e.bags.mean(e.p) / 2)
+    corrected = replace(PLATT, traits=replace(PLATT.traits, version=2), apply=lambda e, _: e.index.mean(e.p) / 2)
     with registered(RULES, corrected):
         with pytest.raises(InputError, match="These methods have changed since the run fitted them: platt"):
             cvrunner.predict(finished, cohort, allow_seen=True)

@@ -6,19 +6,19 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from cvrunner.aggregation.lineup import Lineup
+from cvrunner.aggregation.arm_set import ArmSet
 from cvrunner.aggregation.rules import RULES
 from cvrunner.cohort.cohort import Cohort
-from cvrunner.core.outcome import Outcome
+from cvrunner.config.loading import load_config
 from cvrunner.engine.estimate import describe_cost, makespan, repays_compiling, trial_epochs
 from cvrunner.models.backbone import Backbone
 from cvrunner.models.footprint import Footprint
 from cvrunner.models.timing import Timing
 from cvrunner.plan.arm_settings import arms_of
-from cvrunner.plan.config_file import load_config
 from cvrunner.plan.plan import Plan
 from cvrunner.plan.study import Study, split_cohort
 from cvrunner.splits.cross_validation import CrossValidation
+from cvrunner.targets.binary import Binary
 
 
 def plan_of(**settings):
@@ -26,8 +26,8 @@ def plan_of(**settings):
     images = pd.DataFrame({"patient": patient.astype(str), "group": patient.astype(str), "label": patient % 2})
     images = images.assign(magnification="40X", pixel_hash=images.index.astype(str))
     config, scheme = load_config(**settings | {"backbones": "resnet18"}), CrossValidation(5, 1, 4, 0)
-    cohort = Cohort(Path(), images, Outcome())
-    study = Study("cv", config, cohort, scheme, arms_of(config), {}, Lineup(["resnet18"]), RULES, [], [])
+    cohort = Cohort(Path(), images, Binary())
+    study = Study("cv", config, cohort, scheme, arms_of(config), {}, ArmSet(["resnet18"]), RULES, [], [])
     backbone = Backbone("net", {}, 224, [], [], 10**6, 1, "", False)
     return Plan(study, images, split_cohort(study, cohort), {"resnet18": backbone}, "fp32")
 

@@ -5,11 +5,11 @@ import pytest
 from PIL import Image
 from sklearn.metrics import roc_auc_score
 
-from cvrunner.core.outcome import Outcome
 from cvrunner.report.results import reduce_run
 from cvrunner.runs.folder import RunFolder
 from cvrunner.runs.stored import read_run
 from cvrunner.splits.cross_validation import CrossValidation
+from cvrunner.targets.binary import Binary
 from tests.bags import planted_bags, run_bags, write_cohort
 from tests.studies import Quantile, clinical_table, copy_with_other_patients, fix_two_folds, run_tiny
 
@@ -65,9 +65,9 @@ def test_distinct_patients_with_random_labels_score_at_chance(tmp_path):
     random = np.random.default_rng(0)
     (tmp_path / "data").mkdir()
     for patient, label in enumerate(random.permutation(80) % 2):
-        look = random.integers(30, 226, (3, 3, 3)).repeat(12, 0).repeat(12, 1)
+        summary = random.integers(30, 226, (3, 3, 3)).repeat(12, 0).repeat(12, 1)
         for image in range(3):
-            picture = Image.fromarray((look + random.integers(-9, 10, look.shape)).astype(np.uint8))
+            picture = Image.fromarray((summary + random.integers(-9, 10, summary.shape)).astype(np.uint8))
             picture.save(tmp_path / f"data/SOB_{'BM'[label]}_A-00-{patient}-40-{image}.png")
     run_tiny(tmp_path / "data", tmp_path / "run", frozen=True, probe_c=100, backbones=["resnet18"], methods=LEARNED)
 
@@ -78,7 +78,7 @@ def test_distinct_patients_with_random_labels_score_at_chance(tmp_path):
     stored = results.run.stored
     key = stored.record.folds[0].fits[0]["resnet18"]
     seen = stored.images["patient"].isin(stored.splits.query("fold == 0 and inner == 0 and role == 'train'")["patient"])
-    logits = RunFolder(tmp_path / "run").logits(key, stored.images["pixel_hash"], Outcome())
+    logits = RunFolder(tmp_path / "run").logits(key, stored.images["pixel_hash"], Binary())
     assert roc_auc_score(stored.images["label"][seen], logits[seen]) > 0.99
 
 

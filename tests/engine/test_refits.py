@@ -8,21 +8,21 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import brier_score_loss, roc_auc_score
 
 import cvrunner
-from cvrunner.aggregation.aggregators import fit_aggregators, score_held_out
-from cvrunner.aggregation.evidence import Bags
 from cvrunner.aggregation.fold_logits import FoldLogits
+from cvrunner.aggregation.fold_predictor import fit_aggregators, score_held_out
+from cvrunner.aggregation.image_predictions import PatientIndex
+from cvrunner.aggregation.refits import RefitJob, are_nested, replicates_table
 from cvrunner.aggregation.replicates import series_of
 from cvrunner.aggregation.rules import rules_named
 from cvrunner.cohort.synthetic import write_synthetic_cohort
-from cvrunner.core.outcome import Outcome
-from cvrunner.engine.refitting import RefitJob, are_nested, replicates_table
-from cvrunner.evaluation.jackknife import blocks_of
+from cvrunner.evaluation.refits import blocks_of
 from cvrunner.models.fit import Examples
 from cvrunner.splits.cross_validation import CrossValidation
 from cvrunner.splits.members import fold_roles
+from cvrunner.targets.binary import Binary
 from tests.studies import read_table, run_tiny
 
-BINARY = Outcome()
+BINARY = Binary()
 UNITS = pd.DataFrame({"patient": np.arange(24), "group": np.arange(24) // 2, "label": np.arange(24) // 2 % 2})
 PATIENT = np.arange(72) // 3
 LABELS = UNITS["label"].to_numpy()
@@ -46,7 +46,7 @@ def probe(train, stays):
 def fold_of(roles, stays):
     """Of a cohort that has only the patients who stay."""
     images = stays[PATIENT]
-    bags = Bags((np.cumsum(stays) - 1)[PATIENT[images]], (np.arange(72) % 2)[images], stays.sum(), 2)
+    bags = PatientIndex((np.cumsum(stays) - 1)[PATIENT[images]], (np.arange(72) % 2)[images], stays.sum(), 2)
     logits = [{"net": probe(member == "train", stays)[images]} for member in roles]
     groups = UNITS["group"].to_numpy()[stays]
     return FoldLogits("cv", BINARY, bags, LABELS[stays], groups, roles[:, stays], logits, RULES, False, 0)
@@ -94,7 +94,7 @@ def test_only_results_that_rest_on_probes_alone_are_refitted(job):
     logits = [member | {"tuned": member["net"]} for member in job.folds[0].logits]
     fold = replace(job.folds[0], logits=logits, rules=rules_named(["mean", "pair_mean"]), select=True)
     assert series_of(fold, ["net"]) == [("net", "mean")]
-    assert series_of(fold, ["net", "tuned"]) == fold.lineup.series(fold.rules)
+    assert series_of(fold, ["net", "tuned"]) == fold.arm_set.series(fold.rules)
 
 
 def test_refits_are_added_to_a_finished_run_resume_and_can_be_turned_off(tmp_path):

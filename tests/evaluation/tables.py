@@ -2,9 +2,9 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit, softmax
 
-from cvrunner.core.outcome import Outcome
+from cvrunner.targets.ordinal import Ordinal
 
-GRADES = Outcome(("none", "mild", "moderate", "severe"), "ordinal")
+GRADES = Ordinal(("none", "mild", "moderate", "severe"))
 
 
 def predictions_table(patients=60, repeats=3, folds=5, group_size=2, signals=(2.0, 1.0), seed=0, decimals=2):
@@ -23,11 +23,11 @@ def predictions_table(patients=60, repeats=3, folds=5, group_size=2, signals=(2.
     return pd.concat(rows, ignore_index=True)
 
 
-def graded_table(patients=96, repeats=2, folds=3, group_size=2, signals=(1.0, 0.3), seed=0, outcome=GRADES):
+def graded_table(patients=96, repeats=2, folds=3, group_size=2, signals=(1.0, 0.3), seed=0, target=GRADES):
     """The same for several classes, of unequal sizes; a group may hold several."""
-    random, grades = np.random.default_rng(seed), np.arange(len(outcome.classes))
+    random, grades = np.random.default_rng(seed), np.arange(len(target.classes))
     table = predictions_table(patients, repeats, folds, group_size, signals, seed).drop(columns="probability")
     label = np.resize(np.r_[grades, 0, 0, 1], patients)[table["patient"].str[1:].astype(int)]
     signal = np.array(signals)[table["method"].str[1:].astype(int)]
     logits = random.normal(-signal[:, None] * np.abs(grades - label[:, None]))
-    return table.assign(label=label, **outcome.columns("probability", softmax(logits, axis=1)))
+    return table.assign(label=label, **target.columns("probability", softmax(logits, axis=1)))

@@ -3,7 +3,7 @@ import pytest
 from scipy import stats
 
 from cvrunner.evaluation.aligned import Predictions
-from cvrunner.evaluation.inference import Spread
+from cvrunner.evaluation.inference import StandardError
 from cvrunner.evaluation.multiplicity import Family
 from cvrunner.evaluation.paired import comparisons_table, verdict_of
 from tests.evaluation.tables import predictions_table
@@ -15,12 +15,12 @@ PAIRS = [(("net", f"m{index}"), ("net", "m0")) for index in range(1, 6)]
 def test_max_t_gives_dunnetts_critical_values(others, critical):
     """Of his two-sided table, at 20 degrees of freedom."""
     against_a_control = np.eye(others + 1)[1:] - np.eye(others + 1)[0]
-    family = Family([Spread(1, 20, parts) for parts in against_a_control])
+    family = Family([StandardError(1, 20, parts) for parts in against_a_control])
     assert stats.t(20).isf(family.level / 2) == pytest.approx(critical, abs=0.02)
 
 
 def test_copies_of_a_test_cost_nothing_and_unknown_ones_cost_their_number():
-    assert Family([Spread(1, 20, np.arange(5.0))] * 9).level == pytest.approx(0.05, abs=0.002)
+    assert Family([StandardError(1, 20, np.arange(5.0))] * 9).level == pytest.approx(0.05, abs=0.002)
     assert Family(others=9).adjusted(0.002) == pytest.approx(0.018)
 
 

@@ -5,10 +5,10 @@ from scipy import stats
 from statsmodels.regression.linear_model import OLS
 from statsmodels.stats.power import TTestPower
 
-from cvrunner.core.scores import placements
 from cvrunner.evaluation.aligned import Predictions
-from cvrunner.evaluation.inference import Spread, delong
+from cvrunner.evaluation.inference import StandardError, delong
 from cvrunner.evaluation.paired import comparisons_table
+from cvrunner.targets.scores import placements
 from tests.evaluation.tables import predictions_table
 
 
@@ -42,7 +42,7 @@ def test_both_tests_match_outside_values_and_the_more_cautious_counts(seed):
     halved_t = 2 * stats.t(19).sf(abs(patients.tvalues[0]) / 2), 2 * folds.sf(d.mean() + abs(d.mean()) / 2)
     assert row["p"] == row["p_refit"] == pytest.approx(max(halved_t))
 
-    same_fit = comparisons_table(Predictions.of(table), against_m0(1), of_one_fit=against_m0(1)[0]).iloc[0]
+    same_fit = comparisons_table(Predictions.of(table), against_m0(1), sharing_a_fit=against_m0(1)[0]).iloc[0]
     assert same_fit["p"] == max(row["p_patient"], row["p_fold"])
     assert same_fit["high"] == pytest.approx(d.mean() + half)
     assert (row["better"], row["worse"]) == ((d < 0).sum(), (d > 0).sum())
@@ -57,7 +57,7 @@ def test_without_folds_or_groups_it_is_the_paired_t_test():
 
 
 def test_the_detectable_difference_has_80_percent_power_at_its_level():
-    effect = Spread(1 / np.sqrt(70), 69).detectable(0.05 / 26)
+    effect = StandardError(1 / np.sqrt(70), 69).detectable(0.05 / 26)
     assert TTestPower().power(effect, 70, 0.05 / 26) == pytest.approx(0.8, abs=0.01)
 
 

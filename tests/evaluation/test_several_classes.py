@@ -6,12 +6,13 @@ import pytest
 from scipy.special import softmax
 from sklearn import metrics as sk
 
-from cvrunner.core.outcome import Outcome
 from cvrunner.evaluation.aligned import Predictions, per_patient
 from cvrunner.evaluation.gaps import difference
 from cvrunner.evaluation.image_level import calibration_table, ensemble, image_metrics_table, member_scores
 from cvrunner.evaluation.metrics import metric_names, metrics_table
 from cvrunner.evaluation.paired import comparisons_table
+from cvrunner.targets.binary import Binary
+from cvrunner.targets.multiclass import Multiclass
 from tests.evaluation.tables import GRADES, graded_table
 
 PAIR = ("net", "m1"), ("net", "m0")
@@ -58,19 +59,19 @@ def test_the_ranked_probability_score_of_a_worked_example():
 def test_differences_are_those_of_the_metrics_and_grades_are_judged_by_their_ranks():
     data = Predictions.of(graded_table(), GRADES)
     estimates = metrics_table(data, 5, 0).pivot(index="metric", columns="method", values="estimate")
-    table = comparisons_table(data, [PAIR], of_one_fit=PAIR).set_index("metric")
+    table = comparisons_table(data, [PAIR], sharing_a_fit=PAIR).set_index("metric")
     assert table["difference"].to_dict() == pytest.approx((estimates["m1"] - estimates["m0"])[table.index].to_dict())
     assert table["verdict"][table["verdict"] != ""].to_dict() == {"rps": "worse"}
 
 
 def test_the_mean_auroc_has_the_spread_and_the_coverage_that_it_claims():
-    random, outcome = np.random.default_rng(0), Outcome(("a", "b", "c"), "multiclass")
+    random, target = np.random.default_rng(0), Multiclass(("a", "b", "c"))
     labels, groups = np.repeat([0, 1, 2], [40, 24, 12]), np.arange(76) // 2
     gaps, metrics = [], []
     for _ in range(300):
         logits = np.eye(3)[labels] + random.normal(size=(2, 38, 3))[:, groups] + random.normal(0, 0.3, (2, 76, 3))
         p = dict(zip(PAIR, softmax(logits, axis=-1)[:, None], strict=True))
-        data = Predictions(groups, labels, groups, np.zeros((1, 76), int), p, outcome)
+        data = Predictions(groups, labels, groups, np.zeros((1, 76), int), p, target)
         gaps.append(difference(data, PAIR, "auroc"))
         metrics.append(metrics_table(replace(data, probabilities={PAIR[0]: p[PAIR[0]]}), 5, 0, ["auroc"]))
     claimed = np.mean([gap.patient_test.error**2 for gap in gaps])
@@ -90,12 +91,12 @@ def test_a_class_that_nobody_has_is_left_out_and_named():
     assert comparisons_table(Predictions.of(table, GRADES), [PAIR])["p_adjusted"].notna().all()
 
 
-@pytest.mark.parametrize("outcome", [GRADES, Outcome()])
-def test_a_fold_of_one_class_gives_no_nan(outcome):
+@pytest.mark.parametrize("target", [GRADES, Binary()])
+def test_a_fold_of_one_class_gives_no_nan(target):
     table = graded_table()
-    if outcome.is_binary:
+    if target.is_binary:
         table = table.assign(label=table["label"].clip(upper=1), probability=1 - table["probability_none"])
-    data = Predictions.of(table.assign(fold=table["fold"].mask(table["patient"] == "p00000", 9)), outcome)
+    data = Predictions.of(table.assign(fold=table["fold"].mask(table["patient"] == "p00000", 9)), target)
     assert metrics_table(data, 5, 0)[["estimate", "low", "high"]].notna().all(axis=None)
     assert comparisons_table(data, [PAIR])[["difference", "low", "high", "p_adjusted"]].notna().all(axis=None)
     alone = metrics_table(data.subset(data.patients == "p00000"), 5, 0)

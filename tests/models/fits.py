@@ -9,7 +9,7 @@ from cvrunner.models.fit import Examples, FitJob
 from cvrunner.models.learners.finetune import FineTune
 from cvrunner.models.networks import choose_backbone, fetch
 from cvrunner.models.recipe import Recipe
-from cvrunner.sources.pixel_cache import PixelCache, shrink, write_pixels
+from cvrunner.sources.pixel_cache import PixelCache, resize_image, write_pixels
 
 STUDY = Recipe(30, 32, 1e-4, 1e-4, "plateau", 2, 5, 0.8, 0.5, 15, 0.1)
 
@@ -19,7 +19,7 @@ fine_tune = FineTune().fit
 
 def cache_of(folder, pictures, size):
     with (folder / "images").open("wb") as file:
-        index = write_pixels(file, (shrink(picture, size, STUDY.min_crop_area) for picture in pictures))
+        index = write_pixels(file, (resize_image(picture, size, STUDY.min_crop_area) for picture in pictures))
     return PixelCache(folder / "images", index)
 
 

@@ -32,7 +32,7 @@ def test_a_fit_learns_and_keeps_its_best_epoch(tmp_path):
         torch.tensor(logits), torch.tensor(fit.stop.labels).float()
     )
     assert best["validation_loss"] == pytest.approx(loss.item(), rel=1e-5)
-    trained = Trained(fit.backbone, fit.precision, fit.outcome, result.weights)
+    trained = Trained(fit.backbone, fit.precision, fit.target, result.weights)
     again = FineTune().predict(trained, pixels, np.arange(len(pixels)), False)
     np.testing.assert_array_equal(again, result.logits)
 

@@ -8,10 +8,10 @@ from sklearn.metrics import roc_auc_score
 from cvrunner.cluster.node import release_memory
 from cvrunner.core.gpus import gpu_fault
 from cvrunner.models.device import accelerated, best_precision
+from cvrunner.models.dummy_training import trial_loss
 from cvrunner.models.embedding import embed
 from cvrunner.models.footprint import measure_footprint
 from cvrunner.models.learners import by_epochs
-from cvrunner.models.noise import trial_loss
 from cvrunner.models.trainer import Trainer
 from tests.models.fits import fine_tune, small_fit
 

@@ -7,11 +7,12 @@ from safetensors.numpy import load
 from scipy.special import expit, softmax
 from sklearn.metrics import roc_auc_score
 
-from cvrunner.core.outcome import Outcome
 from cvrunner.models import bag_feed, gated_attention
 from cvrunner.models.bag_backbone import bag_backbone
 from cvrunner.models.fit import Examples, FitJob, Trained
 from cvrunner.models.learners.mil import Mil
+from cvrunner.targets.binary import Binary
+from cvrunner.targets.multiclass import Multiclass
 from tests.bags import planted_bags, store_of
 from tests.models.fits import STUDY
 
@@ -19,10 +20,10 @@ LABELS = np.arange(24) % 2
 BAGS = planted_bags(LABELS, sizes=(5, 40), share=0.2)
 
 
-def job_of(labels, train, stop=None, outcome=None, **settings):
+def job_of(labels, train, stop=None, target=None, **settings):
     recipe = replace(STUDY, **Mil.defaults | settings)
     train, stop = (rows and Examples.of(np.array(rows), np.arange(len(labels)), labels) for rows in (train, stop))
-    return FitJob(bag_backbone(16), recipe, "fp32", 1, train, stop, True, outcome or Outcome())
+    return FitJob(bag_backbone(16), recipe, "fp32", 1, train, stop, True, target or Binary())
 
 
 def result_of(job, store):
@@ -43,7 +44,7 @@ def test_a_whole_bag_is_scored_by_the_papers_formula_whatever_the_cap(store, mon
         v, u = np.split(h @ w["gates.weight"].T + w["gates.bias"], 2, axis=1)
         a = softmax(np.tanh(v) * expit(u) @ w["score.weight"][0])
         assert logit == pytest.approx(w["head.weight"] @ (a @ h) + w["head.bias"], abs=1e-5)
-    trained = Trained(job.backbone, "fp32", job.outcome, result.weights)
+    trained = Trained(job.backbone, "fp32", job.target, result.weights)
     assert np.array_equal(Mil().predict(trained, store, np.array([20, 3]), False), result.logits[[20, 3]])
     assert sum(value.size for name, value in w.items() if "." in name) == job.backbone.parameters
 
@@ -72,9 +73,9 @@ def test_a_paused_fit_carries_on_bit_for_bit(store):
 
 
 def test_it_learns_several_classes_though_one_is_never_seen(tmp_path):
-    labels, outcome = np.arange(60) % 3, Outcome(tuple("abcd"), "multiclass")
+    labels, target = np.arange(60) % 3, Multiclass(tuple("abcd"))
     store = store_of(tmp_path, planted_bags(labels, sizes=(10, 20), share=0.2))
-    logits = result_of(job_of(labels, range(45), outcome=outcome), store).logits[45:]
+    logits = result_of(job_of(labels, range(45), target=target), store).logits[45:]
     assert logits.shape == (15, 4)
     assert (logits.argmax(axis=1) == labels[45:]).mean() > 0.9
 

@@ -4,9 +4,9 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from cvrunner.core.outcome import Outcome
 from cvrunner.models.fit import Examples
 from cvrunner.models.learners.probe import fit_probe
+from cvrunner.targets.binary import Binary
 
 
 def test_the_probe_is_a_weighted_logistic_regression_on_standardised_features():
@@ -16,6 +16,6 @@ def test_the_probe_is_a_weighted_logistic_regression_on_standardised_features():
     train = Examples.of(np.arange(80), patients, patients % 2)
     expected = make_pipeline(StandardScaler(), LogisticRegression(C=0.01))
     expected.fit(features[:80], train.labels, logisticregression__sample_weight=train.weights)
-    assert fit_probe(features, train, 0.01, Outcome()).logits[:, 0] == pytest.approx(
+    assert fit_probe(features, train, 0.01, Binary()).logits[:, 0] == pytest.approx(
         expected.decision_function(features), abs=1e-3
     )

@@ -3,7 +3,7 @@
 import pandas as pd
 import pytest
 
-from cvrunner.plan.config_file import load_config
+from cvrunner.config.loading import load_config
 from cvrunner.plan.plan import count_fits
 from cvrunner.plan.study import prepare, split_cohort
 

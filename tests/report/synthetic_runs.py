@@ -7,28 +7,29 @@ import numpy as np
 import pandas as pd
 from PIL import Image
 
-from cvrunner.aggregation.evidence import Bags
 from cvrunner.aggregation.fold_logits import FoldLogits
 from cvrunner.aggregation.fold_result import run_fold
+from cvrunner.aggregation.image_predictions import PatientIndex
 from cvrunner.aggregation.rules import rules_named, usual_methods
 from cvrunner.cohort.cohort import Cohort, data_fingerprint
-from cvrunner.core.outcome import Outcome
+from cvrunner.config.config import STUDY_BACKBONES
+from cvrunner.config.loading import load_config
 from cvrunner.core.units import units_of
 from cvrunner.models.backbone import Backbone
 from cvrunner.models.fit import FitResult
-from cvrunner.plan.config import STUDY_BACKBONES
-from cvrunner.plan.config_file import load_config
 from cvrunner.runs.folder import RunFolder, example_name
 from cvrunner.runs.record import RunRecord
 from cvrunner.runs.upgrade import FINE_TUNED
 from cvrunner.splits.cross_validation import CrossValidation
 from cvrunner.splits.fixed_split import FixedSplit
 from cvrunner.splits.members import fold_roles
+from cvrunner.targets.binary import Binary
+from cvrunner.targets.ordinal import Ordinal
 
 AWKWARD = ["<b>x</b>", "$a_b$", "50%_&", "=1+1", "007", "7", "1e3", "NA"]
 MAGNIFICATIONS = np.array(["40X", "100X", "200X", "400X"])
-OUTCOME = Outcome(("benign", "malignant"))
-GRADES = Outcome(("none", "doubtful", "mild", "moderate", "severe"), "ordinal")
+TARGET = Binary(("benign", "malignant"))
+GRADES = Ordinal(("none", "doubtful", "mild", "moderate", "severe"))
 
 
 def synthetic_run(
@@ -40,13 +41,13 @@ def synthetic_run(
     repeats=2,
     inner_folds=2,
     magnifications=4,
-    outcome=OUTCOME,
+    target=TARGET,
     methods=None,
 ):
-    rules = rules_named(methods or usual_methods(outcome.kind))
+    rules = rules_named(methods or usual_methods(target.kind))
     random, folder, backbones = np.random.default_rng(0), RunFolder(path), STUDY_BACKBONES[:2]
     names = np.sort([*AWKWARD, *(f"DC-14-{n:05}AB" for n in range(patients - len(AWKWARD)))])
-    patient, labels = np.repeat(np.arange(patients), images_each), np.arange(patients) % len(outcome.classes)
+    patient, labels = np.repeat(np.arange(patients), images_each), np.arange(patients) % len(target.classes)
     magnification = random.integers(magnifications, size=len(patient))
     images = pd.DataFrame({"patient": names[patient], "group": names[patient], "label": labels[patient]})
     images = images.assign(
@@ -54,8 +55,8 @@ def synthetic_run(
     )
     who = units_of(images)
     scheme = CrossValidation(folds, repeats, inner_folds, 0) if design == "cv" else FixedSplit(0.7, 0.15, 0)
-    splits = scheme.split(who, outcome)
-    centres = {name: random.normal(3 * outcome.targets(labels) - 1.5, 1.5)[patient] for name in backbones}
+    splits = scheme.split(who, target)
+    centres = {name: random.normal(3 * target.encode(labels) - 1.5, 1.5)[patient] for name in backbones}
     planned = []
     for (repeat, fold), roles in fold_roles(splits).items():
         logits = [{name: random.normal(centres[name], 2) for name in backbones} for _ in roles]
@@ -68,27 +69,25 @@ def synthetic_run(
                     for n, v in enumerate(curve, 1)
                 ]
                 facts = {"kept_epoch": 6, "device": "cpu", "threads": 1, "started": 0, "ended": 1}
-                folder.save_fit(key, FitResult(own[name], None, history, facts), images["pixel_hash"], outcome)
-        bags = Bags(patient, magnification, patients, magnifications)
-        result = run_fold(
-            FoldLogits(design, outcome, bags, labels, np.arange(patients), roles, logits, rules, False, 0)
-        )
+                folder.save_fit(key, FitResult(own[name], None, history, facts), images["pixel_hash"], target)
+        bags = PatientIndex(patient, magnification, patients, magnifications)
+        result = run_fold(FoldLogits(design, target, bags, labels, np.arange(patients), roles, logits, rules, False, 0))
         folder.save_fold(f"r{repeat}-f{fold}", result, who, "")
         planned.append({"name": f"r{repeat}-f{fold}", "repeat": repeat, "fold": fold, "fits": keys})
     record = RunRecord(
         **{"identity": "", "design": design, "started": "", "synthetic": True, "notes": [], "bit_depth": 8},
         **{"precision": "fp32", "primary": backbones[0], "primary_comparisons": [], "declared_before_training": True},
         **{"folds": planned, "packages": {}, "hardware": {}},
-        classes=outcome.classes,
-        kind=outcome.kind,
+        classes=target.classes,
+        kind=target.kind,
         config=load_config(folds=folds, repeats=repeats, inner_folds=inner_folds),
         data_fingerprint=data_fingerprint(images),
         backbones={name: Backbone(name, {}, 224, [], [], 2 * 10**7, 1, "0", False) for name in backbones},
         arms=dict.fromkeys(backbones, FINE_TUNED),
         rules={rule.name: rule.traits for rule in rules},
     )
-    folder.write_plan(record, Cohort(path, images, outcome), splits, pd.DataFrame())
-    for label, position in np.ndindex(len(outcome.classes), magnifications):
+    folder.write_plan(record, Cohort(path, images, target), splits, pd.DataFrame())
+    for label, position in np.ndindex(len(target.classes), magnifications):
         Image.effect_noise((90, 60), 40).convert("RGB").save(picture := io.BytesIO(), "JPEG")
         folder.examples.write(example_name(label, position), picture.getvalue())
     return folder
@@ -104,11 +103,11 @@ def with_everything(stored, **settings):
     columns = who.assign(age=random.integers(40, 90, len(who)).astype(str), sex=random.choice(["F", "M", ""], len(who)))
     thresholds = held_out[["repeat", "fold", "backbone", "method"]].drop_duplicates().assign(threshold=0.4)
 
-    logits = record.outcome.logits(record.outcome.values(means := held_out.query("method == 'mean'"), "probability"))
+    logits = record.target.logits(record.target.values(means := held_out.query("method == 'mean'"), "probability"))
     curve = []
     for share in (0.25, 0.5, 1):
-        p = record.outcome.probabilities(random.normal(logits, 2 * (1 - share)))
-        curve.append(means.assign(**record.outcome.columns("probability", p), share=share, training_groups=40 * share))
+        p = record.target.probabilities(random.normal(logits, 2 * (1 - share)))
+        curve.append(means.assign(**record.target.columns("probability", p), share=share, training_groups=40 * share))
 
     space = {"learning_rate": {"loguniform": [1e-5, 1e-2]}, "weight_decay": {"uniform": [0, 0.1]}}
     trials = pd.DataFrame({"learning_rate": 10 ** random.uniform(-5, -2, 8), "weight_decay": random.random(8) / 10})
@@ -128,7 +127,7 @@ def with_everything(stored, **settings):
         record=record.model_copy(update=changed),
         images=stored.images.assign(site=stored.images["patient"].map(sites)),
         columns=columns,
-        thresholds=thresholds if record.outcome.is_binary else stored.thresholds,
+        thresholds=thresholds if record.target.is_binary else stored.thresholds,
         curve=pd.concat(curve, ignore_index=True),
         errors=dict.fromkeys(stored.images.drop_duplicates("patient").index[:6], next(iter(stored.examples.values()))),
         trials=trials,

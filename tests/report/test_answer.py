@@ -6,7 +6,7 @@ import pytest
 import yaml
 from sklearn.metrics import cohen_kappa_score, roc_auc_score
 
-from cvrunner.plan.config_file import load_config
+from cvrunner.config.loading import load_config
 from cvrunner.report.answer import answer, answer_of
 from cvrunner.report.names import Names
 from cvrunner.report.results import Results

@@ -1,10 +1,10 @@
-from cvrunner.aggregation.lineup import Lineup
+from cvrunner.aggregation.arm_set import ArmSet
 from cvrunner.aggregation.rules import rules_named, usual_methods
 from cvrunner.evaluation.paired import share_their_fit
 from cvrunner.report.results import standard_pairs
 
 RULES = rules_named(usual_methods("binary"))
-SERIES, TRAITS = Lineup(["a", "b"]).series(RULES), {rule.name: rule.traits for rule in RULES}
+SERIES, TRAITS = ArmSet(["a", "b"]).series(RULES), {rule.name: rule.traits for rule in RULES}
 
 
 def test_two_backbones_give_26_rows():
@@ -17,8 +17,8 @@ def test_two_backbones_give_26_rows():
 
 def test_which_comparisons_get_the_refit_allowance():
     pairs = standard_pairs(SERIES, "a", TRAITS)
-    of_one_fit = [series for series in SERIES if TRAITS[series[1]].moves_with_its_fit]
-    allowed = {pair[0] for pair in pairs if not share_their_fit(pair, of_one_fit)}
+    sharing_a_fit = [series for series in SERIES if TRAITS[series[1]].moves_with_its_fit]
+    allowed = {pair[0] for pair in pairs if not share_their_fit(pair, sharing_a_fit)}
     assert allowed == {
         *((backbone, name) for backbone in "ab" for name in ("mean_uncalibrated", "mean_logit")),
         *(("pair", name) for name in ("attention", "attention_anchored", "pair_mean", "stack")),

@@ -9,8 +9,8 @@ import torch
 from cvrunner.core.errors import InputError
 from cvrunner.sources.bags.bag_file import read_bag, read_places
 from cvrunner.sources.bags.bag_folder import BagFolder
-from cvrunner.sources.bags.bag_store import Stretch, write_bags
-from cvrunner.sources.bags.bag_survey import Survey
+from cvrunner.sources.bags.bag_manifest import BagManifest
+from cvrunner.sources.bags.bag_store import InstanceRange, write_bags
 from tests.bags import SIDE, as_clam, as_npy, as_slideflow, as_stamp, as_trident, grid, store_of, write_h5
 
 BAG = np.random.default_rng(0).normal(size=(23, 6)).astype(np.float16)
@@ -23,7 +23,7 @@ def test_each_tools_layout_gives_the_same_bag_and_the_same_tiles(tmp_path, write
     for cell in (SLIDE, f"{SLIDE}.svs", f"{SLIDE.lower()}.NDPI", f"{SLIDE}.h5", rf"D:\slides\{SLIDE}.svs"):
         assert [tmp_path / "f" / name for name in BagFolder(tmp_path / "f").find(cell)] == [path]
     assert np.array_equal(read_bag(path), BAG)
-    assert len(set(Survey.of([path, as_npy(tmp_path, "copy", BAG.astype(np.float64))]).hashes)) == 1
+    assert len(set(BagManifest.of([path, as_npy(tmp_path, "copy", BAG.astype(np.float64))]).hashes)) == 1
     places = read_places(path, len(BAG))
     pixels = 2 if places.unit == "µm" else 1
     assert np.array_equal(places.corners * pixels, grid(len(BAG)))
@@ -76,7 +76,7 @@ def test_one_error_names_every_bad_bag_and_no_code_runs(tmp_path):
     as_npy(tmp_path, "objects", np.array([MakesAFolder(tmp_path / "ran")]))
     torch.save(MakesAFolder(tmp_path / "ran"), tmp_path / "code.pt")
     with pytest.raises(InputError) as error:
-        Survey.of([*sorted(tmp_path.iterdir()), tmp_path / "gone.npy"])
+        BagManifest.of([*sorted(tmp_path.iterdir()), tmp_path / "gone.npy"])
     heading, *lines = str(error.value).replace(f"  - {tmp_path}/", "").splitlines()
     causes = dict(line.split(": ", 1) for line in lines)
     expected = {
@@ -95,14 +95,16 @@ def test_the_store_holds_each_instance_once_and_any_stretch_is_spread_over_the_b
     bags = [np.arange(2000.0).reshape(-1, 2), np.full((1, 2), 0.1), -np.arange(10.0).reshape(-1, 2)]
     store = store_of(tmp_path, bags)
     for row, bag in enumerate(bags):
-        stored = store.read([Stretch(row, len(bag) // 2, len(bag))])
+        stored = store.read([InstanceRange(row, len(bag) // 2, len(bag))])
         assert sorted(stored.tolist()) == sorted(bag.astype(np.float32).tolist())
-    assert np.histogram(store.read([Stretch(0, 950, 100)])[:, 0], 4, (0, 2000))[0].min() > 12
-    assert np.allclose(Survey.of([tmp_path / f"{row}.npy" for row in range(3)]).means, [bag.mean(0) for bag in bags])
+    assert np.histogram(store.read([InstanceRange(0, 950, 100)])[:, 0], 4, (0, 2000))[0].min() > 12
+    assert np.allclose(
+        BagManifest.of([tmp_path / f"{row}.npy" for row in range(3)]).means, [bag.mean(0) for bag in bags]
+    )
 
 
 def test_a_bag_that_changes_after_its_survey_is_refused(tmp_path):
-    survey = Survey.of([as_npy(tmp_path, "a", BAG)])
+    survey = BagManifest.of([as_npy(tmp_path, "a", BAG)])
     as_npy(tmp_path, "a", -BAG)
     with (tmp_path / "store").open("wb") as file, pytest.raises(InputError, match="changed"):
         write_bags(file, survey)

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import tifffile
 
-from cvrunner.audit.duplicates import Look
+from cvrunner.audit.duplicates import ImageSummary
 from cvrunner.core.errors import InputError
 from cvrunner.sources.decoding import decode
 from cvrunner.sources.scaling import Scale
@@ -57,4 +57,4 @@ def test_values_without_a_depth_ask_for_a_scale(scaled):
     ],
 )
 def test_an_image_that_scaling_leaves_nearly_flat_is_known(scaled, values, scale, flat):
-    assert Look.of(scaled(values, "uint16", **scale)).flattened == flat
+    assert ImageSummary.of(scaled(values, "uint16", **scale)).flattened == flat

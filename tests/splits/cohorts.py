@@ -1,9 +1,9 @@
 import numpy as np
 import pandas as pd
 
-from cvrunner.core.outcome import Outcome
+from cvrunner.targets.binary import Binary
 
-OUTCOME = Outcome(("benign", "malignant"))
+TARGET = Binary(("benign", "malignant"))
 
 
 def patients(benign, malignant, seed=None):

@@ -7,7 +7,7 @@ import pytest
 from cvrunner.core.errors import InputError
 from cvrunner.splits.cross_validation import CrossValidation
 from cvrunner.splits.members import fold_roles
-from tests.splits.cohorts import OUTCOME, patients
+from tests.splits.cohorts import TARGET, patients
 
 
 @pytest.mark.parametrize("seed", range(12))
@@ -15,7 +15,7 @@ def test_cross_validation_never_cuts_a_group_and_holds_each_patient_out_once(see
     random = np.random.default_rng(seed)
     cohort = patients(*random.integers(10, 30, 2), seed)
     folds, inner = (int(n) for n in random.integers(2, 5, 2))
-    splits = CrossValidation(folds, 2, inner, seed).split(cohort, OUTCOME)
+    splits = CrossValidation(folds, 2, inner, seed).split(cohort, TARGET)
 
     assert (splits.groupby(["repeat", "fold", "inner", "group"])["role"].nunique() == 1).all()
     assert (splits.groupby(["repeat", "fold", "inner", "role"])["label"].nunique() == 2).all()
@@ -30,18 +30,18 @@ def test_cross_validation_never_cuts_a_group_and_holds_each_patient_out_once(see
 
 
 def test_inner_folds_are_the_other_outer_folds_where_the_counts_allow():
-    roles = fold_roles(CrossValidation(4, 1, 3, 0).split(patients(12, 20), OUTCOME))
+    roles = fold_roles(CrossValidation(4, 1, 3, 0).split(patients(12, 20), TARGET))
     outer = {tuple(members[0] == "test") for members in roles.values()}
     assert {tuple(member == "validation") for members in roles.values() for member in members} == outer
 
 
 def test_more_repeats_keep_the_earlier_ones():
-    few, many = (CrossValidation(3, repeats, 4, 1).split(patients(12, 20), OUTCOME) for repeats in (1, 3))
+    few, many = (CrossValidation(3, repeats, 4, 1).split(patients(12, 20), TARGET) for repeats in (1, 3))
     pd.testing.assert_frame_equal(few, many[many["repeat"] == 0])
 
 
 def test_repeats_share_fold_mates_only_by_chance():
-    splits = CrossValidation(5, 4, 4, 42).split(patients(24, 58), OUTCOME).query("role == 'test' and inner == 0")
+    splits = CrossValidation(5, 4, 4, 42).split(patients(24, 58), TARGET).query("role == 'test' and inner == 0")
     mates = [
         {pair for _, fold in repeat.groupby("fold") for pair in combinations(fold["patient"], 2)}
         for _, repeat in splits.groupby("repeat")
@@ -51,14 +51,14 @@ def test_repeats_share_fold_mates_only_by_chance():
 
 def test_too_few_groups_are_refused_with_the_numbers():
     with pytest.raises(InputError, match="5 folds need at least 3 groups of each class, but 'benign' has 2 groups"):
-        CrossValidation(5, 1, 4, 0).split(patients(2, 20), OUTCOME)
+        CrossValidation(5, 1, 4, 0).split(patients(2, 20), TARGET)
     with pytest.raises(InputError, match=r"9 folds need at least 9 groups.* there are 8. Use fewer --folds"):
-        CrossValidation(9, 1, 4, 0).split(patients(4, 4), OUTCOME)
+        CrossValidation(9, 1, 4, 0).split(patients(4, 4), TARGET)
     with pytest.raises(InputError, match=r"4 inner folds need .* 'benign' has 1 group"):
-        CrossValidation(2, 1, 4, 0).split(patients(3, 20), OUTCOME)
+        CrossValidation(2, 1, 4, 0).split(patients(3, 20), TARGET)
 
 
 def test_a_class_with_fewer_groups_than_folds_gets_a_note_and_is_spread_over_them():
     scheme, units = CrossValidation(5, 1, 4, 0), patients(3, 20)
-    assert "'benign' has 3 groups" in scheme.check(units, OUTCOME)[0]
-    assert scheme.split(units, OUTCOME).query("role == 'test' and label == 0")["fold"].nunique() == 3
+    assert "'benign' has 3 groups" in scheme.check(units, TARGET)[0]
+    assert scheme.split(units, TARGET).query("role == 'test' and label == 0")["fold"].nunique() == 3

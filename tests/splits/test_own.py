@@ -10,12 +10,12 @@ from sklearn.model_selection import PredefinedSplit
 
 from cvrunner.core.errors import InputError
 from cvrunner.core.formats import as_csv
-from cvrunner.core.outcome import Outcome
 from cvrunner.splits.cross_validation import CrossValidation
 from cvrunner.splits.fixed_split import FixedSplit
 from cvrunner.splits.own import OwnSplits
 from cvrunner.splits.own.files import SplitFiles
-from cvrunner.splits.own.matching import Names
+from cvrunner.splits.own.matching import IdColumns
+from cvrunner.targets.binary import Binary
 
 NAMES = sorted(["007", "7", "1e3", "NA", "=1", *(f"p{n:02}" for n in range(19))])
 PATIENTS = pd.DataFrame({"patient": NAMES, "group": [f"g{n // 2}" for n in range(24)], "label": np.arange(24) % 2})
@@ -25,7 +25,7 @@ SLIDES = pd.DataFrame(
 FOLD = np.repeat([0, 1, 2], 8)
 FOLDS = pd.DataFrame({"Patient": NAMES, "Fold": np.array(["fold 1", "Fold 2", "fold 10"])[FOLD]})
 ROLE = np.repeat(["train", "validation", "test"], [12, 4, 8])
-EARLIER = CrossValidation(3, 2, 3, 0).split(PATIENTS, Outcome())
+EARLIER = CrossValidation(3, 2, 3, 0).split(PATIENTS, Binary())
 WHO = PATIENTS[["patient"]]
 
 
@@ -36,7 +36,7 @@ def scheme(tmp_path):
         for name, content in (files if isinstance(files, dict) else {"splits.csv": files}).items():
             (tmp_path / name).write_bytes(as_csv(content) if isinstance(content, pd.DataFrame) else content.encode())
         path = tmp_path if isinstance(files, dict) else tmp_path / "splits.csv"
-        names = Names(SLIDES.assign(image="wsi/" + SLIDES["slide"] + ".svs"))
+        names = IdColumns(SLIDES.assign(image="wsi/" + SLIDES["slide"] + ".svs"))
         return OwnSplits(SplitFiles([path], **options), names, design, 2, FixedSplit(0.6, 0.2, 1))
 
     return scheme
@@ -44,7 +44,7 @@ def scheme(tmp_path):
 
 @pytest.fixture
 def read(scheme):
-    return lambda *arguments, **options: scheme(*arguments, **options).split(PATIENTS, Outcome())
+    return lambda *arguments, **options: scheme(*arguments, **options).split(PATIENTS, Binary())
 
 
 def held_out_in(splits):
@@ -70,7 +70,7 @@ def roles_in(fold):
 
 
 def test_an_earlier_runs_splits_come_back_as_they_were(read):
-    fixed = FixedSplit(0.5, 0.25, 0).split(PATIENTS, Outcome())
+    fixed = FixedSplit(0.5, 0.25, 0).split(PATIENTS, Binary())
     pd.testing.assert_frame_equal(read(EARLIER.sample(frac=1, random_state=0)), EARLIER)
     pd.testing.assert_frame_equal(read(fixed, "fixed-split"), fixed)
 
@@ -139,10 +139,10 @@ def test_every_form_of_one_split_gives_the_same_roles(read, form):
 @pytest.mark.parametrize("cells", [("train", "test"), ("train", "val"), (-1, 0)])
 def test_a_split_in_two_gets_its_validation_groups_from_the_training_set(scheme, cells):
     own = scheme(WHO.assign(split=np.where(ROLE == "test", cells[1], cells[0])), "fixed-split")
-    splits = own.split(PATIENTS, Outcome())
+    splits = own.split(PATIENTS, Binary())
     assert ((splits["role"] == "test") == (ROLE == "test")).all()
     assert (splits.groupby("group")["role"].nunique() == 1).all()
-    assert "4 patients of its training set became one" in own.check(PATIENTS, Outcome())[-1]
+    assert "4 patients of its training set became one" in own.check(PATIENTS, Binary())[-1]
 
 
 @pytest.mark.parametrize("folds", [[0, 1, 2, -1], [0, -1, 1, -1]])
@@ -168,7 +168,7 @@ def test_repeats_may_be_columns_or_follow_one_another(read):
 
 def test_what_the_file_has_beyond_the_cohort_or_the_run_uses_is_noted(scheme):
     table = pd.concat([WHO.assign(fold=FOLD, split=ROLE), pd.DataFrame([{"patient": "x", "fold": 0, "split": "test"}])])
-    assert scheme(table).check(PATIENTS, Outcome()) == [
+    assert scheme(table).check(PATIENTS, Binary()) == [
         "The splits follow the column `fold`, and not split. See --fold-column.",
         "splits.csv names 1 id that the cohort lacks: x.",
     ]

@@ -3,13 +3,13 @@
 from collections.abc import Iterable, Sequence
 
 from cvrunner.aggregation.rules import attention, extremes, logistic, magnifications, means
-from cvrunner.aggregation.rules.interface import Rule
-from cvrunner.aggregation.rules.users_rules import UsersRule, as_rule, installed_names, installed_rule
+from cvrunner.aggregation.rules.interface import Aggregator
+from cvrunner.aggregation.rules.users_rules import Rule, as_rule, installed_names, installed_rule
 from cvrunner.core.errors import InputError
-from cvrunner.core.outcome import Kind
 from cvrunner.core.phrases import nearest
+from cvrunner.targets.interface import Target
 
-RULES: list[Rule] = [
+RULES: list[Aggregator] = [
     means.MEAN,
     means.VOTE,
     means.CONFIDENCE,
@@ -30,11 +30,11 @@ RULES: list[Rule] = [
 ]
 
 
-def usual_methods(kind: Kind) -> list[str]:
-    return [rule.name for rule in RULES if kind in rule.outcomes and kind in rule.usual_for]
+def usual_methods(kind: type[Target]) -> list[str]:
+    return [rule.name for rule in RULES if issubclass(kind, rule.suits) and issubclass(kind, rule.usual_for)]
 
 
-def rules_named(names: Iterable[str], own: Sequence[UsersRule] = (), k: int = extremes.USUAL_K) -> list[Rule]:
+def rules_named(names: Iterable[str], own: Sequence[Rule] = (), k: int = extremes.USUAL_K) -> list[Aggregator]:
     """From ours, the caller's `own`, and those installed. An installed one is imported only if it is named."""
     known = {rule.name: rule for rule in RULES} | {"top_k": extremes.top_k(k)}
     for rule in own:

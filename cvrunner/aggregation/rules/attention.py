@@ -2,23 +2,24 @@
 
 from typing import Any
 
-from cvrunner.aggregation.rules.interface import Rule, Traits
+from cvrunner.aggregation.rules.interface import Aggregator, Traits
+from cvrunner.targets.binary import Binary
 
 
-def _attention(name: str, description: str, anchored: bool) -> Rule:
+def _attention(name: str, description: str, anchored: bool) -> Aggregator:
     def network() -> Any:
         # Imported on use, so that settings can be checked and runs opened without torch.
         from cvrunner.aggregation.attention_networks import AnchoredAttention, StudyAttention
 
         return AnchoredAttention if anchored else StudyAttention
 
-    return Rule(
+    return Aggregator(
         name,
         Traits(description, uses="primary", must_beat_platt=True),
         apply=lambda e, fitted: network().apply_fitted(e, fitted)[0],
         fit=lambda fitting: network().fit(fitting),
         attends=lambda e, fitted: network().apply_fitted(e, fitted)[1],
-        outcomes=("binary",),
+        suits=(Binary,),
     )
 
 

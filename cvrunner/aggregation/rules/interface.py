@@ -2,14 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal, get_args
+from typing import Literal
 
 import numpy as np
 
-from cvrunner.aggregation.evidence import Evidence, Fitting, Parameters
-from cvrunner.core.outcome import Kind
+from cvrunner.aggregation.image_predictions import Fitting, ImagePredictions, Parameters
+from cvrunner.targets.interface import Target
 
-EVERY_OUTCOME: tuple[Kind, ...] = get_args(Kind)
+EVERY_TARGET: tuple[type[Target], ...] = (Target,)
 
 
 @dataclass(frozen=True)
@@ -36,20 +36,22 @@ def _fits_nothing(fitting: Fitting) -> Parameters:
 
 
 @dataclass(frozen=True)
-class Rule:
+class Aggregator:
     """A fold's task carries its rules to the worker, which looks none up by name."""
 
     name: str
     traits: Traits
-    apply: Callable[[Evidence, Parameters], np.ndarray]  # (patients, width) probabilities
+    apply: Callable[[ImagePredictions, Parameters], np.ndarray]  # (patients, width) probabilities
     fit: Callable[[Fitting], Parameters] = _fits_nothing
-    attends: Callable[[Evidence, Parameters], np.ndarray] | None = None  # each image's share of its patient's score
-    outcomes: tuple[Kind, ...] = EVERY_OUTCOME  # for which it has a meaning
-    usual_for: tuple[Kind, ...] = EVERY_OUTCOME  # for which it runs when `methods` is not set
+    attends: Callable[[ImagePredictions, Parameters], np.ndarray] | None = (
+        None  # each image's share of its patient's score
+    )
+    suits: tuple[type[Target], ...] = EVERY_TARGET  # for which it has a meaning
+    usual_for: tuple[type[Target], ...] = EVERY_TARGET  # for which it runs when `methods` is not set
     module: str | None = None  # of a user's rule, which a worker may not be able to import
     # `fit` for many replicates at once, from their evidence side by side, one set of labels, and a (replicates,
     # patients) mask of those who count. A rule that has `fit` without it takes no part in the jackknives.
-    refit: Callable[[Evidence, np.ndarray, np.ndarray], Parameters] | None = None
+    refit: Callable[[ImagePredictions, np.ndarray, np.ndarray], Parameters] | None = None
 
     @property
     def can_be_refitted(self) -> bool:

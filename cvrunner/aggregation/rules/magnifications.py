@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from cvrunner.aggregation.rules.interface import Rule, Traits
+from cvrunner.aggregation.rules.interface import Aggregator, Traits
 
 
 def _across(means: np.ndarray, weights: np.ndarray) -> np.ndarray:
@@ -11,20 +11,20 @@ def _across(means: np.ndarray, weights: np.ndarray) -> np.ndarray:
     return np.nansum(means * weights, axis=1) / np.sum(~np.isnan(means) * weights, axis=1)
 
 
-EQUAL = Rule(
+EQUAL = Aggregator(
     "magnification_equal",
     Traits("mean over magnifications of each one's mean"),
-    lambda e, _: _across(e.bags.mean_by_magnification(e.p), np.ones(e.bags.magnifications)),
+    lambda e, _: _across(e.index.mean_by_magnification(e.p), np.ones(e.index.magnifications)),
 )
 
-RELIABILITY = Rule(
+RELIABILITY = Aggregator(
     "magnification_reliability",
     Traits("magnification means weighted by their Brier skill"),
-    lambda e, _: _across(e.bags.mean_by_magnification(e.p), e.magnification_weights),
+    lambda e, _: _across(e.index.mean_by_magnification(e.p), e.magnification_weights),
 )
 
-HIERARCHICAL = Rule(
+HIERARCHICAL = Aggregator(
     "hierarchical",
     Traits("entropy weights within a magnification, Brier skill across them"),
-    lambda e, _: _across(e.bags.mean_by_magnification(e.p, e.certainty), e.magnification_weights),
+    lambda e, _: _across(e.index.mean_by_magnification(e.p, e.certainty), e.magnification_weights),
 )

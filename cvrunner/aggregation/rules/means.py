@@ -1,37 +1,39 @@
 """Rules that average a patient's images, and fit nothing."""
 
-from cvrunner.aggregation.rules.interface import Rule, Traits
+from cvrunner.aggregation.rules.interface import Aggregator, Traits
 
-MEAN = Rule("mean", Traits("mean of the calibrated image probabilities"), lambda e, _: e.bags.mean(e.p))
+MEAN = Aggregator("mean", Traits("mean of the calibrated image probabilities"), lambda e, _: e.index.mean(e.p))
 
-VOTE = Rule(
+VOTE = Aggregator(
     "vote",
     Traits("smoothed share of the images' votes"),
     lambda e, _: (
-        (e.bags.sum(e.outcome.targets(e.outcome.decisions(e.p))) + 1 / len(e.outcome.classes)) / (e.bags.sizes + 1)
+        (e.index.sum(e.target.encode(e.target.decisions(e.p))) + 1 / len(e.target.classes)) / (e.index.sizes + 1)
     ),
 )
 
-CONFIDENCE = Rule(
-    "confidence", Traits("mean weighted by each image's confidence"), lambda e, _: e.bags.mean(e.p, e.confidence)
+CONFIDENCE = Aggregator(
+    "confidence", Traits("mean weighted by each image's confidence"), lambda e, _: e.index.mean(e.p, e.confidence)
 )
 
-ENTROPY = Rule(
-    "entropy", Traits("mean weighted by one minus each image's entropy"), lambda e, _: e.bags.mean(e.p, e.certainty)
+ENTROPY = Aggregator(
+    "entropy", Traits("mean weighted by one minus each image's entropy"), lambda e, _: e.index.mean(e.p, e.certainty)
 )
 
-UNCALIBRATED = Rule(
+UNCALIBRATED = Aggregator(
     "mean_uncalibrated",
     Traits("mean without the temperature", follows_temperature=True),
-    lambda e, _: e.bags.mean(e.outcome.probabilities((e.logit - e.intercept) * e.temperature)),
+    lambda e, _: e.index.mean(e.target.probabilities((e.logit - e.intercept) * e.temperature)),
 )
 
-OF_LOGITS = Rule(
+OF_LOGITS = Aggregator(
     "mean_logit",
     Traits("the probability of the mean calibrated logit", follows_temperature=True),
-    lambda e, _: e.outcome.probabilities(e.bags.mean(e.logit)),
+    lambda e, _: e.target.probabilities(e.index.mean(e.logit)),
 )
 
-OF_PAIR = Rule(
-    "pair_mean", Traits("mean of both backbones' means", uses="pair"), lambda e, _: e.bags.mean(e.p + e.secondary_p) / 2
+OF_PAIR = Aggregator(
+    "pair_mean",
+    Traits("mean of both backbones' means", uses="pair"),
+    lambda e, _: e.index.mean(e.p + e.secondary_p) / 2,
 )

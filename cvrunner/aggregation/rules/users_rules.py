@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from cvrunner.aggregation.evidence import Evidence, Fitting, Parameters
-from cvrunner.aggregation.rules.interface import Rule, Traits
+from cvrunner.aggregation.image_predictions import Fitting, ImagePredictions, Parameters
+from cvrunner.aggregation.rules.interface import Aggregator, Traits
 from cvrunner.core.errors import InputError, TaskError
 
 ENTRY_POINTS = "cvrunner.rules"
@@ -28,7 +28,7 @@ class Images:
     magnification: np.ndarray  # text
 
 
-class UsersRule(ABC):
+class Rule(ABC):
     """`cvrunner.Rule`. A subclass sets `name`, and writes `score`; and `fit`, if it learns anything."""
 
     name: str
@@ -48,7 +48,7 @@ def installed_names() -> list[str]:
     return sorted(entry_points(group=ENTRY_POINTS).names)
 
 
-def installed_rule(name: str) -> UsersRule:
+def installed_rule(name: str) -> Rule:
     try:
         rule = checked(entry_points(group=ENTRY_POINTS)[name].load())
     except Exception as error:  # importing it runs its author's code
@@ -59,10 +59,10 @@ def installed_rule(name: str) -> UsersRule:
 
 
 def is_rule(given: Any) -> bool:
-    return isinstance(given, UsersRule) or (isinstance(given, type) and issubclass(given, UsersRule))
+    return isinstance(given, Rule) or (isinstance(given, type) and issubclass(given, Rule))
 
 
-def checked(given: Any) -> UsersRule:
+def checked(given: Any) -> Rule:
     """Of a rule, or of its class."""
     if not is_rule(given):
         raise InputError(f"A rule is a subclass of cvrunner.Rule, not {given!r}.")
@@ -72,7 +72,7 @@ def checked(given: Any) -> UsersRule:
     return rule
 
 
-def as_rule(own: UsersRule) -> Rule:
+def as_rule(own: Rule) -> Aggregator:
     """Each call gets a copy, so that nothing which one fold leaves on the rule can reach another."""
 
     def fit(fitting: Fitting) -> Parameters:
@@ -87,26 +87,26 @@ def as_rule(own: UsersRule) -> Rule:
                 )
         return fitted
 
-    def apply(e: Evidence, fitted: Parameters) -> np.ndarray:
+    def apply(e: ImagePredictions, fitted: Parameters) -> np.ndarray:
         rule = copy.deepcopy(own)
         return np.array([_probabilities(rule.score(images, fitted), e, own.name) for images in _patients(e)])
 
     # Nothing is known of its code, so its tests are the cautious ones.
     traits = Traits(own.description, own.version, follows_temperature=True, is_users=True)
-    return Rule(own.name, traits, apply, fit, module=type(own).__module__)
+    return Aggregator(own.name, traits, apply, fit, module=type(own).__module__)
 
 
-def _patients(e: Evidence) -> list[Images]:
-    p, logit = (each[:, 0] if e.outcome.is_binary else each for each in (e.p, e.logit))
-    magnification = np.array(e.bags.names)[e.bags.magnification]
-    rows = np.split(np.argsort(e.bags.patient, kind="stable"), np.cumsum(e.bags.sizes)[:-1])
+def _patients(e: ImagePredictions) -> list[Images]:
+    p, logit = (each[:, 0] if e.target.is_binary else each for each in (e.p, e.logit))
+    magnification = np.array(e.index.names)[e.index.magnification]
+    rows = np.split(np.argsort(e.index.patient, kind="stable"), np.cumsum(e.index.sizes)[:-1])
     return [Images(p[own], logit[own], magnification[own]) for own in rows]
 
 
-def _probabilities(score: Any, e: Evidence, name: str) -> np.ndarray:
+def _probabilities(score: Any, e: ImagePredictions, name: str) -> np.ndarray:
     p = np.asarray(score, float).ravel()
-    in_range = len(p) == e.outcome.width and ((p >= 0) & (p <= 1)).all()
-    if not in_range or abs(e.outcome.of_each_class(p).sum() - 1) > SUM_TOLERANCE:
-        wanted = "one number from 0 to 1" if e.outcome.is_binary else f"{e.outcome.width} numbers that sum to 1"
+    in_range = len(p) == e.target.width and ((p >= 0) & (p <= 1)).all()
+    if not in_range or abs(e.target.of_each_class(p).sum() - 1) > SUM_TOLERANCE:
+        wanted = "one number from 0 to 1" if e.target.is_binary else f"{e.target.width} numbers that sum to 1"
         raise TaskError(f"The rule {name} must score a patient with {wanted}, but gave {str(score)[:80]}.")
     return p

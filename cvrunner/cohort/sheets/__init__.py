@@ -13,7 +13,7 @@ from cvrunner.cohort.sheets.frames import FrameGrid, ParquetGrid
 from cvrunner.cohort.sheets.grid import Grid, refusing
 from cvrunner.cohort.sheets.workbook import WORKBOOK_SUFFIXES, sheet_grids
 from cvrunner.core.errors import InputError
-from cvrunner.core.phrases import nearest, some
+from cvrunner.core.phrases import nearest, truncated_list
 
 Sheet: TypeAlias = Path | pd.DataFrame
 # Given a row's cells as column names: the names to read, or nothing if that row is no header.
@@ -72,7 +72,7 @@ def read_sheet(source: Sheet, choose: Choice, opening: Opening, others: bool = F
         grid, row, header = _find_header(source, choose, opening)
         names = list(dict.fromkeys(choose(header)))
         if twice := [name for name in names if header.count(name) > 1]:
-            raise InputError(f"{path} has two columns called {some(twice)}.")
+            raise InputError(f"{path} has two columns called {truncated_list(twice)}.")
         positions = {name: header.index(name) for name in names}
         for position, name in enumerate(header if others else ()):
             if name not in names:
@@ -126,7 +126,7 @@ def _find_header(source: Sheet, choose: Choice, opening: Opening) -> tuple[Grid,
         if first := next(((grid, row, header) for row, header in enumerate(headers) if choose(header)), None):
             fitting.append(first)
     if len(fitting) > 1 and is_workbook(source):
-        titles = some(f"'{grid.title}'" for grid, _, _ in fitting)
+        titles = truncated_list(f"'{grid.title}'" for grid, _, _ in fitting)
         raise InputError(f"{path} has several sheets with these columns: {titles}. Choose by {opening.sheet_setting}.")
     if fitting:
         # A wrong separator leaves a row in one piece.
@@ -135,5 +135,5 @@ def _find_header(source: Sheet, choose: Choice, opening: Opening) -> tuple[Grid,
         raise InputError(fault)
     advice = "".join({f" {grid.doubt}" for grid in shown if grid.doubt})
     if hidden := [f"'{grid.title}'" for grid in grids if grid.hidden and grid not in shown]:
-        advice += f" Its hidden sheets are read only by {opening.sheet_setting}: {some(hidden)}."
+        advice += f" Its hidden sheets are read only by {opening.sheet_setting}: {truncated_list(hidden)}."
     raise NoHeader(f"{path} has no header row.", [row for grid in shown for row in grid.top], advice)

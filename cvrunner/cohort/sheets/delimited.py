@@ -12,7 +12,7 @@ from charset_normalizer import from_bytes
 
 from cvrunner.cohort.sheets.grid import HEADER_WITHIN, Grid, require_bytes, require_size, table_of_rows
 from cvrunner.core.errors import InputError
-from cvrunner.core.phrases import some
+from cvrunner.core.phrases import truncated_list
 
 SEPARATORS = ",;\t|"
 USUAL_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
@@ -69,7 +69,7 @@ class TextGrid(Grid):
         self._require_no_row_inside_a_cell(table, positions)
         if spilled:
             raise InputError(
-                f"{self._path}: rows {some(spilled)} have more cells than the header. "
+                f"{self._path}: rows {truncated_list(spilled)} have more cells than the header. "
                 "Quote values that hold the separator."
             )
         return table

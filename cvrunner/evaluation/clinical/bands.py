@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 from scipy.sparse import csr_array
 
-from cvrunner.evaluation.clinical.measure import proportion
+from cvrunner.evaluation.clinical.estimate import proportion
 from cvrunner.evaluation.inference import ALPHA
 
 GRID = np.linspace(0, 1, 401)

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from cvrunner.cohort.sheets import column_name
-from cvrunner.core.series import Series
+from cvrunner.core.model_ids import ModelId
 from cvrunner.evaluation.aligned import Predictions
 from cvrunner.evaluation.clinical.characteristics import characteristic
 from cvrunner.evaluation.clinical.parts import Parts, part_columns
@@ -18,7 +18,7 @@ def subgroups_table(
     data: Predictions,
     columns: pd.DataFrame | None,
     names: Sequence[str],
-    series: Sequence[Series],
+    series: Sequence[ModelId],
     thresholds: pd.DataFrame | None = None,
 ) -> pd.DataFrame:
     """Every scored patient is in one subgroup of each column, even one whose value is missing."""
@@ -30,4 +30,4 @@ def subgroups_table(
         for subgroup in subgroups.drop_duplicates().sort_values():
             place = {"column": name, "subgroup": subgroup}
             rows += [place | row for row in parts.scores(np.asarray(subgroups == subgroup))]
-    return pd.DataFrame(rows, columns=["column", "subgroup", *part_columns(data.outcome)])
+    return pd.DataFrame(rows, columns=["column", "subgroup", *part_columns(data.target)])

@@ -6,7 +6,7 @@ from scipy.optimize import minimize
 from scipy.special import expit, logit
 
 from cvrunner.evaluation.aligned import NLL_CLIP, Predictions
-from cvrunner.evaluation.clinical.measure import MEASURE_COLUMNS, Measure, mean_by_group
+from cvrunner.evaluation.clinical.estimate import ESTIMATE_COLUMNS, Estimate, mean_by_group
 from cvrunner.evaluation.clinical.questions import each_class
 
 LEAST_LOGIT_RANGE = 1e-6  # less is rounding
@@ -16,21 +16,23 @@ def calibration_lines_table(data: Predictions) -> pd.DataFrame:
     """Each is fitted within a repeat, then averaged. A calibrated method has a slope of 1 and an intercept of 0."""
     rows = []
     for series in data.probabilities:
-        for question in each_class(data.outcome):
+        for question in each_class(data.target):
             truth = question.answers(data.labels)
             logits = logit(question.probabilities(data, series).clip(NLL_CLIP, 1 - NLL_CLIP))
             for metric, measure in {"calibration_slope": _slope, "calibration_intercept": _intercept}.items():
                 lacking = truth.all() or not truth.any()
-                own = Measure(note="needs patients of both classes") if lacking else measure(truth, logits, data.groups)
+                own = (
+                    Estimate(note="needs patients of both classes") if lacking else measure(truth, logits, data.groups)
+                )
                 rows.append((*series, question.name, metric, *own))
-    return pd.DataFrame(rows, columns=["backbone", "method", "class", *MEASURE_COLUMNS])
+    return pd.DataFrame(rows, columns=["backbone", "method", "class", *ESTIMATE_COLUMNS])
 
 
-def _slope(truth: np.ndarray, logits: np.ndarray, groups: np.ndarray) -> Measure:
+def _slope(truth: np.ndarray, logits: np.ndarray, groups: np.ndarray) -> Estimate:
     if np.ptp(logits, axis=1).min() < LEAST_LOGIT_RANGE:
-        return Measure(note="every patient has the same probability")
+        return Estimate(note="every patient has the same probability")
     if any(own[truth].min() >= own[~truth].max() or own[truth].max() <= own[~truth].min() for own in logits):
-        return Measure(note="the classes do not overlap in a repeat, so the slope is infinite")
+        return Estimate(note="the classes do not overlap in a repeat, so the slope is infinite")
     terms = []
     for own in logits:
         design = np.column_stack([np.ones(len(own)), (own - own.mean()) / own.std()])
@@ -38,7 +40,7 @@ def _slope(truth: np.ndarray, logits: np.ndarray, groups: np.ndarray) -> Measure
     return mean_by_group(np.mean(terms, axis=0), groups)
 
 
-def _intercept(truth: np.ndarray, logits: np.ndarray, groups: np.ndarray) -> Measure:
+def _intercept(truth: np.ndarray, logits: np.ndarray, groups: np.ndarray) -> Estimate:
     """With the slope held at 1, which makes it the calibration in the large."""
     terms = [_pseudo_values(truth, np.ones((len(own), 1)), own)[:, 0] for own in logits]
     return mean_by_group(np.mean(terms, axis=0), groups)

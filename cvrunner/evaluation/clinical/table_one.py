@@ -6,10 +6,10 @@ import numpy as np
 import pandas as pd
 
 from cvrunner.core.natural_order import naturally_sorted
-from cvrunner.core.outcome import Outcome
 from cvrunner.core.units import unit_columns, unit_noun, unit_numbers, units_of
 from cvrunner.evaluation.clinical.characteristics import MOST_CATEGORIES, Characteristic, characteristic
 from cvrunner.evaluation.clinical.parts import count_columns
+from cvrunner.targets.interface import Target
 
 MEDIAN = "median (quartiles)"
 NOT_LISTED = "(not listed: its values could name a patient)"
@@ -20,7 +20,7 @@ Line = tuple[str, str, Callable[[np.ndarray], str]]
 
 def cohort_table(
     images: pd.DataFrame,
-    outcome: Outcome,
+    target: Target,
     columns: pd.DataFrame | None = None,
     site_column: str | None = None,
     row_noun: str = "image",
@@ -35,9 +35,9 @@ def cohort_table(
         for name in columns.columns.difference([*unit_columns(images), site_column], sort=False):
             lines += _described(characteristic(units, columns, name))
     labels = units["label"].to_numpy()
-    masks = [labels >= 0, *(labels == label for label in range(len(outcome.classes)))]
+    masks = [labels >= 0, *(labels == label for label in range(len(target.classes)))]
     rows = [(name, level, *map(cell, masks)) for name, level, cell in lines]
-    return pd.DataFrame(rows, columns=["characteristic", "level", "all", *count_columns(outcome)])
+    return pd.DataFrame(rows, columns=["characteristic", "level", "all", *count_columns(target)])
 
 
 def _sizes(images: pd.DataFrame, units: pd.DataFrame, rows: str) -> Iterator[Line]:

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from cvrunner.core.errors import InputError
-from cvrunner.core.phrases import some
+from cvrunner.core.phrases import truncated_list
 
 # Of several copies of a network, that under the earliest of these is taken. Running averages of the weights come first.
 PREFERRED = ("state_dict_ema", "model_ema", "ema", "teacher", "state_dict", "model", "model_state_dict")
@@ -39,7 +39,7 @@ class Match:
 
     def described(self, source: str) -> str:
         under = [f"under {self.prefix.rstrip('.')}"] if self.prefix else []
-        without = [f"without {some(self.left_out, 4)}"] if self.left_out else []
+        without = [f"without {truncated_list(self.left_out, 4)}"] if self.left_out else []
         return ", ".join([source, *under, *without])
 
 
@@ -57,13 +57,15 @@ def load_strictly(network: Any, tensors: dict[str, Tensor], source: str, part: s
     rivals = [each for each in matches if not each.fault_count and each.rank == best.rank and _differ(each, best)]
     if rivals:
         names = sorted(each.prefix.rstrip(".") for each in (best, *rivals))
-        raise InputError(f"{source} holds several networks: {some(names)}. Choose one, as in {source}#{names[-1]}.")
+        raise InputError(
+            f"{source} holds several networks: {truncated_list(names)}. Choose one, as in {source}#{names[-1]}."
+        )
     network.load_state_dict(best.state)
     return best
 
 
 def require_fit(source: str, faults: dict[str, list[str]]) -> None:
-    if said := "; ".join(f"{kind} {some(sorted(names), 3)}" for kind, names in faults.items() if names):
+    if said := "; ".join(f"{kind} {truncated_list(sorted(names), 3)}" for kind, names in faults.items() if names):
         raise InputError(f"{source} is for another architecture, or needs other `model_arguments`: {said}.")
 
 

@@ -7,7 +7,7 @@ import torch
 from timm import is_model as is_timms_name
 
 from cvrunner.core.errors import InputError
-from cvrunner.core.extras import require
+from cvrunner.core.versions import require
 from cvrunner.models.backbone import BackboneChoice
 from cvrunner.models.encoders.interface import Encoder, Loaded
 from cvrunner.models.encoders.short_names import published_as

@@ -29,7 +29,7 @@ class FineTune(ByEpochs[PixelCache]):
 
     def predict(self, trained: Trained, items: PixelCache, rows: np.ndarray, gpu: bool) -> np.ndarray:
         with accelerated(gpu, trained.precision) as accelerator:
-            network = with_head(build(trained.backbone, None), trained.backbone, trained.outcome)
+            network = with_head(build(trained.backbone, None), trained.backbone, trained.target)
             network.load_state_dict(load(trained.weights))
             network = accelerator.prepare(network.to(memory_format=torch.channels_last))
             logits = Feed(items, trained.backbone, accelerator.device).predict(network, rows)

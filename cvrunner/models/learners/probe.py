@@ -5,12 +5,12 @@ from collections.abc import Iterator
 import numpy as np
 from safetensors.numpy import load, save
 
-from cvrunner.core.outcome import MAX_CLASSES, Outcome
-from cvrunner.core.regression import fit_regression
 from cvrunner.models.backbone import Backbone
 from cvrunner.models.fit import Examples, FitJob, FitResult, Trained
 from cvrunner.models.learners.interface import Learner
 from cvrunner.models.recipe import Recipe
+from cvrunner.targets.interface import MAX_CLASSES, Target
+from cvrunner.targets.linear import fit_regression
 
 MOST_FEATURES = 2048
 
@@ -22,7 +22,7 @@ class Probe(Learner[np.ndarray]):
     uses = searchable = ("probe_c",)
 
     def fit(self, job: FitJob, items: np.ndarray, start: bytes | None, gpu: bool) -> Iterator[FitResult]:
-        yield fit_probe(items, job.train, job.recipe.probe_c, job.outcome)
+        yield fit_probe(items, job.train, job.recipe.probe_c, job.target)
 
     def predict(self, trained: Trained, items: np.ndarray, rows: np.ndarray, gpu: bool) -> np.ndarray:
         return _logits(items, trained.weights)[rows]
@@ -35,15 +35,15 @@ class Probe(Learner[np.ndarray]):
         return 8 * MOST_FEATURES * MAX_CLASSES
 
 
-def fit_probe(features: np.ndarray, train: Examples, c: float, outcome: Outcome) -> FitResult:
+def fit_probe(features: np.ndarray, train: Examples, c: float, target: Target) -> FitResult:
     from sklearn.preprocessing import StandardScaler  # a worker that only fine-tunes is spared its import
 
     seen = features[train.rows].astype(np.float64)
     scaler = StandardScaler(copy=False).fit(seen)
-    slopes, intercepts = fit_regression(scaler.transform(seen), train.labels, train.weights, c, outcome)
+    slopes, intercepts = fit_regression(scaler.transform(seen), train.labels, train.weights, c, target)
     weight = np.ascontiguousarray(slopes.T / scaler.scale_)
     bias = intercepts - [own @ scaler.mean_ for own in weight]
-    coefficients = save({"weight": weight[0] if outcome.is_binary else weight, "bias": bias})
+    coefficients = save({"weight": weight[0] if target.is_binary else weight, "bias": bias})
     return FitResult(_logits(features, coefficients), coefficients)
 
 

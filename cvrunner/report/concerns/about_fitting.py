@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
-from cvrunner.aggregation.calibration import TEMPERATURE_BOUNDS
-from cvrunner.core.phrases import some
+from cvrunner.core.phrases import truncated_list
 from cvrunner.core.units import unit_columns
 from cvrunner.evaluation.aligned import per_patient
 from cvrunner.report.concerns.concern import Concern
 from cvrunner.report.wording import number
 from cvrunner.runs.record import ArmRecord
+from cvrunner.targets.calibration import TEMPERATURE_BOUNDS
 
 if TYPE_CHECKING:
     from cvrunner.report.results import Results
@@ -24,12 +24,12 @@ VISIBLE_HARM = 0.001
 
 
 def harmful_calibration(results: "Results") -> Iterator[Concern]:
-    run, outcome, harmed = results.of_run, results.outcome, []
-    stages = [*outcome.column_names("before"), *outcome.column_names("after")]
+    run, target, harmed = results.of_run, results.target, []
+    stages = [*target.column_names("before"), *target.column_names("after")]
     for arm, images in _by_arm(run.held_out_images):
         means = images.groupby(["repeat", *unit_columns(images), "label"], as_index=False)[stages].mean()
         before, after = (
-            per_patient("brier", outcome.values(means, stage), means["label"].to_numpy(), outcome).mean()
+            per_patient("brier", target.values(means, stage), means["label"].to_numpy(), target).mean()
             for stage in ("before", "after")
         )
         if after - before >= VISIBLE_HARM:
@@ -40,7 +40,8 @@ def harmful_calibration(results: "Results") -> Iterator[Concern]:
         if run.stored.record.config.calibration == "affine":
             advice = f"There may be too few {results.noun}s to fit it. Report both scores."
         yield Concern(
-            f"Calibration made the Brier score worse: {some(harmed, 4, '; ')}. That is the step which rescales a "
+            f"Calibration made the Brier score worse: {truncated_list(harmed, 4, '; ')}. That is the step which "
+            f"rescales a "
             "model's probabilities.",
             advice,
         )
@@ -60,7 +61,7 @@ def flat_members(results: "Results") -> Iterator[Concern]:
     for advice, counts in by_advice.items():
         yield Concern(
             f"Some fitted models did no better than a constant prediction on their validation {run.row_noun}s: "
-            f"{some(counts, 6, '; ')}. `members.csv` lists them.",
+            f"{truncated_list(counts, 6, '; ')}. `members.csv` lists them.",
             advice,
         )
 
@@ -78,7 +79,7 @@ def failed_trials(results: "Results") -> Iterator[Concern]:
     if not trials.empty and len(failed := trials[trials["state"] == "failed"]):
         names = (f"{t.backbone} repeat {t.repeat} fold {t.fold} trial {t.trial}" for t in failed.itertuples())
         yield Concern(
-            f"{len(failed):,} of {len(trials):,} trials failed ({some(names, 3)}). "
+            f"{len(failed):,} of {len(trials):,} trials failed ({truncated_list(names, 3)}). "
             f"The first: {failed['error'].iloc[0].rstrip('.')}.",
             "Narrow the search's ranges.",
         )
@@ -97,7 +98,7 @@ def bounded_temperatures(results: "Results") -> Iterator[Concern]:
 
 
 def collapsed_attention(results: "Results") -> Iterator[Concern]:
-    if not results.outcome.is_binary:
+    if not results.target.is_binary:
         return
     attention = results.held_out.query("method == 'attention'")["probability"]
     if len(attention) and (attention - 0.5).abs().quantile(0.9) < COLLAPSED_WITHIN:

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
+from cvrunner.core.model_ids import model_name
 from cvrunner.core.phrases import quoted
-from cvrunner.core.series import series_name
 from cvrunner.evaluation.paired import FEW_GROUPS
 from cvrunner.report.concerns.concern import Concern
 
@@ -58,12 +58,12 @@ def unused_labels(results: "Results") -> Iterator[Concern]:
     stored = results.of_run.stored
     config, series = stored.record.config, results.predictions.probabilities
     known: set[str | None] = {
-        *results.outcome.classes,
-        *map(series_name, series),
+        *results.target.classes,
+        *map(model_name, series),
         *(part for each in series for part in each),
     }
     known |= {*stored.images, config.label_column, config.magnification_column, *config.subgroup}
-    known |= {"0", "1"} if results.outcome.is_binary else set()
+    known |= {"0", "1"} if results.target.is_binary else set()
     known |= {*stored.magnifications, *results.of_run.sites_held_out}
     known |= {column for arm in stored.record.arms.values() for column in arm.columns}
     known |= set(() if stored.columns is None else stored.columns)

@@ -3,7 +3,6 @@
 import numpy as np
 from matplotlib.axes import Axes
 
-from cvrunner.core.scores import confusion
 from cvrunner.evaluation.clinical.net_benefit import decision_curve_table
 from cvrunner.evaluation.clinical.questions import calls, each_decision
 from cvrunner.report.figures.chosen_series import leading, over_repeats
@@ -18,20 +17,21 @@ from cvrunner.report.figures.style import (
     label_outer_axes,
     label_rows,
     legend_below,
-    look,
     panels,
+    summary,
     tiles,
 )
 from cvrunner.report.results import Results
+from cvrunner.targets.scores import confusion
 
 MOST_CLASSES_WITH_SHARES = 6
 
 
 @lettered
 def confusion_matrices(results: Results, words: Lettering) -> Drawing:
-    data, count = results.predictions, len(results.outcome.classes)
+    data, count = results.predictions, len(results.target.classes)
     shown = leading(results)[: 3 if count <= 3 else 2 if count <= 6 else 1]
-    names = [words.name(name, 20 if len(shown) == 1 else 14) for name in results.outcome.classes]
+    names = [words.name(name, 20 if len(shown) == 1 else 14) for name in results.target.classes]
     width = COLUMN if len(shown) == 1 and count <= 3 else WIDTH
     side = min(1.5 + 0.35 * count, (width - 0.35 - 0.06 * max(map(len, names))) / len(shown) - 0.1)
     upright = 0.07 * (max(map(len, names)) + 1) * count > side
@@ -45,7 +45,7 @@ def confusion_matrices(results: Results, words: Lettering) -> Drawing:
         panel.set(title=words.model(series, "\n", 20), xlabel="Predicted class")
     axes[0].set_ylabel("True class")
     rule = "the likeliest class"
-    if results.outcome.is_binary:
+    if results.target.is_binary:
         rule = "a threshold of 0.5" if results.thresholds.empty else "the threshold of the fold that held it out"
     repeats = len(data.folds)
     first = f" These are the first of {repeats} repeats; the tables average all of them." if repeats > 1 else ""
@@ -71,7 +71,7 @@ def _draw_matrix(axes: Axes, counts: np.ndarray) -> None:
 @lettered
 def decision_curve(results: Results, words: Lettering) -> Drawing | str:
     data, shown = results.predictions, leading(results)
-    questions = [own for own in each_decision(results.outcome) if 0 < own.answers(data.labels).mean() < 1]
+    questions = [own for own in each_decision(results.target) if 0 < own.answers(data.labels).mean() < 1]
     if not questions:
         return f"A decision curve needs {results.noun}s of two classes."
     curves = dict(iter(decision_curve_table(data, shown).groupby(["backbone", "method", "class"])))
@@ -90,13 +90,13 @@ def decision_curve(results: Results, words: Lettering) -> Drawing | str:
                 alpha=0.1 if style else 0.18,
                 linewidth=0,
             )
-            lines += panel.plot(own["threshold"], own["net_benefit"], zorder=3, **look(style))
+            lines += panel.plot(own["threshold"], own["net_benefit"], zorder=3, **summary(style))
         lines += panel.plot(own["threshold"], own["treat_all"], color=GREY, linewidth=1)
         lines.append(panel.axhline(0, color="black", linewidth=0.7))
         most = question.answers(data.labels).mean()
         panel.set(xlim=(0, 1), ylim=(-0.2 * most, 1.25 * most))
         panel.locator_params(nbins=5 if len(questions) <= 6 else 2)
-        name = words.label(results.outcome.classes[question.labels[0]], 19 if len(questions) <= 16 else 12)
+        name = words.label(results.target.classes[question.labels[0]], 19 if len(questions) <= 16 else 12)
         panel.set_title(f"{name} or above" if len(question.labels) > 1 else name)
     label_outer_axes(axes, "Threshold probability" if len(questions) <= 16 else "Threshold", "Net benefit")
     legend_below(figure, lines, [*(words.model(series) for series in shown), "act on all", "act on none"])

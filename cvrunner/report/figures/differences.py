@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.ticker import MaxNLocator
 
-from cvrunner.core.series import Pair
+from cvrunner.core.model_ids import Pair
 from cvrunner.evaluation.disagreements import decisions_wrong, drivers
 from cvrunner.evaluation.paired import LOWER_IS_BETTER, difference
 from cvrunner.report.figures.interval_rows import MOST_ROWS, Row, forest_plot
@@ -34,7 +34,7 @@ def _method(words: Lettering, pair: Pair) -> str:
 
 def _patient(results: Results, words: Lettering, index: int) -> str:
     data = results.predictions
-    label = words.label(results.outcome.classes[data.labels[index]], 12)
+    label = words.label(results.target.classes[data.labels[index]], 12)
     return f"{words.text(data.patients[index], 20)} ({label})" if results.patient_ids else label
 
 
@@ -128,7 +128,7 @@ def decision_changes(results: Results, words: Lettering) -> Drawing | str:
     )
     part = f" The {len(names)} most divided are shown" if len(names) < len(wrong) else " All are shown"
     part += f", for {len(shown)} of the methods" if len(shown) < wrong.shape[1] else ""
-    rule = "a threshold of 0.5" if results.outcome.is_binary else "the likeliest class"
+    rule = "a threshold of 0.5" if results.target.is_binary else "the likeliest class"
     return Drawing(
         figure,
         f"By {rule}, {len(wrong):,} of {len(results.predictions.labels):,} {results.noun}s are called differently by "

@@ -43,7 +43,7 @@ def examples(results: Results, words: Lettering) -> Drawing | str:
     names = [name for name in stored.magnifications if any(name == each for _, each in stored.examples)]
     if not names:
         return "Feature files have no images to show." if run.row_noun == "bag" else LEFT_OUT
-    classes = results.outcome.classes
+    classes = results.target.classes
     names = names[: np.clip(MOST_EXAMPLES // len(classes), 1, MOST_MAGNIFICATIONS)]
     places = [(label, name) for label in range(len(classes)) for name in names]
     titles = [words.label(classes[label], 19 if len(places) <= 8 else 16) for label, _ in places]
@@ -67,7 +67,7 @@ def errors(results: Results, words: Lettering) -> Drawing | str:
             return "Feature files have no images to show."
         return f"No image of a wrongly called {results.noun} was kept." if stored.examples else LEFT_OUT
     probabilities, titles = data.of_each_class(results.reference).mean(axis=0), []
-    classes = [words.label(name, 22) for name in results.outcome.classes]
+    classes = [words.label(name, 22) for name in results.target.classes]
     form = "{role}: {name} ({p:.2f})" if max(map(len, classes)) <= 12 else "{role} ({p:.2f}):\n{name}"
     for index in scored.values():
         p = probabilities[index]

@@ -5,7 +5,7 @@ import numpy as np
 from cvrunner.evaluation.paired import LOWER_IS_BETTER
 from cvrunner.report.figures.chosen_series import main_series
 from cvrunner.report.figures.lettering import Lettering, lettered
-from cvrunner.report.figures.style import COLOURS, MARKERS, Drawing, legend_below, look, panels
+from cvrunner.report.figures.style import COLOURS, MARKERS, Drawing, legend_below, panels, summary
 from cvrunner.report.names import METRIC_NAMES
 from cvrunner.report.results import Results
 
@@ -25,7 +25,7 @@ def learning_curve(results: Results, words: Lettering) -> Drawing:
             # Side by side, so that the bars do not hide each other
             x = own["training_groups"] + (style - (len(shown) - 1) / 2) * 0.015 * sizes.max()
             panel.vlines(x, own["low"], own["high"], COLOURS[style], linewidth=0.9, alpha=0.6)
-            lines += panel.plot(x, own["estimate"], marker=MARKERS[style], markersize=4, **look(style))
+            lines += panel.plot(x, own["estimate"], marker=MARKERS[style], markersize=4, **summary(style))
         better = "lower" if metric in LOWER_IS_BETTER else "higher"
         panel.set(xlabel="Training groups in a fold", ylabel=f"{METRIC_NAMES[metric]} ({better} is better)")
         panel.set_xlim(0, 1.1 * sizes.max())

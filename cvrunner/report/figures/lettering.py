@@ -9,8 +9,8 @@ from matplotlib.figure import Figure
 from matplotlib.font_manager import fontManager, get_font
 from matplotlib.text import Text
 
+from cvrunner.core.model_ids import ModelId
 from cvrunner.core.phrases import printable
-from cvrunner.core.series import Series
 from cvrunner.report.figures.style import Drawing
 from cvrunner.report.names import Names
 from cvrunner.report.results import Results
@@ -58,11 +58,11 @@ class Lettering:
         shown = self.name(name, most)
         return f"{self.class_noun} {shown}" if shown.isdigit() else shown
 
-    def series(self, series: Series, separator: str = " / ", most: int = 28) -> str:
+    def series(self, series: ModelId, separator: str = " / ", most: int = 28) -> str:
         parts = self.names.series(series, "\0").split("\0")
         return separator.join(self.text(part, most if len(parts) > 1 else 3 * most // 2) for part in parts)
 
-    def model(self, series: Series, separator: str = " / ", most: int = 28) -> str:
+    def model(self, series: ModelId, separator: str = " / ", most: int = 28) -> str:
         """As `series`, but an arm's name alone stands for its plain mean."""
         if self.names.model(series) == self.names.of(series[0]):
             return self.name(series[0], 3 * most // 2)
@@ -93,7 +93,7 @@ def lettered(draw: Callable[[Results, Lettering], Drawing | str]) -> Callable[[R
 
     @wraps(draw)
     def drawn(results: Results) -> Drawing | str:
-        words = Lettering(results.names, "grade" if results.outcome.kind == "ordinal" else "class")
+        words = Lettering(results.names, "grade" if results.target.kind == "ordinal" else "class")
         drawing = draw(results, words)
         if isinstance(drawing, str):
             return drawing

@@ -30,7 +30,7 @@ def one_magnification(results: Results) -> str:
 
 @lettered
 def profiles(results: Results, words: Lettering) -> Drawing | str:
-    run, outcome = results.of_run, results.outcome
+    run, target = results.of_run, results.target
     if not run.stored.contrasted_magnifications:
         return one_magnification(results)
     if run.held_out_images.empty:
@@ -38,14 +38,14 @@ def profiles(results: Results, words: Lettering) -> Drawing | str:
     rows = run.held_out_images.merge(run.stored.temperatures.query("rank == 'primary'")[FOLD])
     if rows.empty:
         return "The primary arm does not look at images."
-    of_the_truth = outcome.of_each_class(outcome.values(rows, "after"))[np.arange(len(rows)), rows["label"]]
+    of_the_truth = target.of_each_class(target.values(rows, "after"))[np.arange(len(rows)), rows["label"]]
     rows = rows.assign(p=of_the_truth, who=unit_numbers(rows))
     means = rows.pivot_table("p", ["label", "who"], "magnification")
     means = means[[name for name in run.stored.magnifications if name in means][: 2 * MOST_MAGNIFICATIONS]]
     classes = means.groupby("label")
     columns = min(len(classes), 2 if len(classes) <= 4 else 3 if len(classes) <= 9 else 4)
     figure, axes = tiles(len(classes), 0.85 if len(classes) <= 20 else 0.63, 0.4, columns)
-    titles = words.class_titles([outcome.classes[label] for label in classes.groups], classes.size().tolist())
+    titles = words.class_titles([target.classes[label] for label in classes.groups], classes.size().tolist())
     for panel, (_, own), title in zip(axes, classes, titles, strict=True):
         _draw_class(panel, own, results.seed)
         label_columns(panel, [words.name(name, 10) for name in own], WIDTH / columns - 0.5)

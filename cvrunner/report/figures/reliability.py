@@ -5,7 +5,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
-from cvrunner.core.series import Series
+from cvrunner.core.model_ids import ModelId
 from cvrunner.evaluation.clinical.bands import bins_of_equal_size, calibration_points
 from cvrunner.evaluation.clinical.questions import each_class
 from cvrunner.evaluation.metrics import bin_of, stated_and_observed
@@ -18,8 +18,8 @@ from cvrunner.report.figures.style import (
     Drawing,
     label_outer_axes,
     legend_below,
-    look,
     panels,
+    summary,
     tiles,
     unit_square,
 )
@@ -38,25 +38,25 @@ def _draw(axes: Axes, points: pd.DataFrame, style: int) -> Line2D:
     """A marker's area shows the share of its bin."""
     colour, sizes = COLOURS[style], 5 + 50 * points["share"]
     axes.vlines(points["stated"], points["low"], points["high"], colour, linewidth=0.8, alpha=0.45)
-    axes.plot(points["stated"], points["observed"], **look(style))
+    axes.plot(points["stated"], points["observed"], **summary(style))
     axes.scatter(points["stated"], points["observed"], sizes, colour, marker=MARKERS[style], clip_on=False, zorder=3)
-    return Line2D([], [], marker=MARKERS[style], markersize=4, **look(style))
+    return Line2D([], [], marker=MARKERS[style], markersize=4, **summary(style))
 
 
 def _as_for_ece(results: Results, repeats: np.ndarray, labels: np.ndarray, groups: np.ndarray) -> pd.DataFrame:
     """The points that the calibration error sums over. `repeats` is (repeats, rows, width)."""
-    stated, observed = np.stack([stated_and_observed(p, labels, results.outcome) for p in repeats], axis=1)
+    stated, observed = np.stack([stated_and_observed(p, labels, results.target) for p in repeats], axis=1)
     return calibration_points(observed == 1, stated, groups, bin_of(stated, results.bins))
 
 
 def _bins_of_ece(results: Results, noun: str) -> str:
     return (
         f"Each marker is one of the {results.bins} bins of equal width that ECE uses, and its area shows its share of "
-        f"the {noun}s.{'' if results.outcome.is_binary else OF_THE_LIKELIEST} {BARS}"
+        f"the {noun}s.{'' if results.target.is_binary else OF_THE_LIKELIEST} {BARS}"
     )
 
 
-def _line(results: Results, series: Series, name: str) -> str:
+def _line(results: Results, series: ModelId, name: str) -> str:
     table = results.clinical.calibration_lines
     own = table[(table["backbone"] == series[0]) & (table["method"] == series[1]) & (table["class"] == name)]
     estimates = own.set_index("metric")["estimate"]
@@ -65,8 +65,8 @@ def _line(results: Results, series: Series, name: str) -> str:
 
 @lettered
 def calibration(results: Results, words: Lettering) -> Drawing:
-    data, shown, binary = results.predictions, leading(results), results.outcome.is_binary
-    questions = [own for own in each_class(results.outcome) if binary or own.labels[0] in data.labels]
+    data, shown, binary = results.predictions, leading(results), results.target.is_binary
+    questions = [own for own in each_class(results.target) if binary or own.labels[0] in data.labels]
     bins = int(np.clip(data.group_count // GROUPS_A_BIN, 3, 10 if binary else 6))
     if binary:
         figure, (axes,) = panels(1, 1, 3.3 + 0.27 * len(shown), COLUMN)
@@ -119,7 +119,7 @@ def of_images(results: Results, words: Lettering) -> Drawing | str:
         unit_square(panel)
         lines = []
         for style, stage in ((1, "before"), (0, "after")):
-            p = results.outcome.values(own, stage)[None]
+            p = results.target.values(own, stage)[None]
             lines.append(_draw(panel, _as_for_ece(results, p, own["label"].to_numpy(), groups[own["image"]]), style))
         panel.set_title(words.name(backbone, 24))
     label_outer_axes(axes, X_LABEL, Y_LABEL)

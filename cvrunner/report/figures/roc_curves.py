@@ -5,9 +5,9 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from sklearn.metrics import precision_recall_curve
 
-from cvrunner.core.series import Series
+from cvrunner.core.model_ids import ModelId
 from cvrunner.evaluation.clinical.bands import GRID, band, sensitivities
-from cvrunner.evaluation.clinical.questions import Question, calls, each_class
+from cvrunner.evaluation.clinical.questions import Dichotomy, calls, each_class
 from cvrunner.evaluation.inference import bootstrap_weights
 from cvrunner.report.figures.chosen_series import leading, main_series, over_repeats
 from cvrunner.report.figures.lettering import Lettering, lettered
@@ -19,8 +19,8 @@ from cvrunner.report.figures.style import (
     Drawing,
     label_outer_axes,
     legend_below,
-    look,
     panels,
+    summary,
     tiles,
     unit_square,
 )
@@ -34,9 +34,9 @@ BANDS = "Bands are pointwise 95 % intervals, from resampling groups."
 X_LABEL, Y_LABEL = "1 − specificity", "Sensitivity"
 
 
-def _answerable(results: Results) -> list[Question]:
+def _answerable(results: Results) -> list[Dichotomy]:
     labels = results.predictions.labels
-    return [question for question in each_class(results.outcome) if 0 < question.answers(labels).mean() < 1]
+    return [question for question in each_class(results.target) if 0 < question.answers(labels).mean() < 1]
 
 
 def _weights(results: Results) -> np.ndarray:
@@ -47,21 +47,21 @@ def _weights(results: Results) -> np.ndarray:
 
 
 def _draw_roc(
-    axes: Axes, results: Results, series: Series, questions: list[Question], weights: np.ndarray, style: int
+    axes: Axes, results: Results, series: ModelId, questions: list[Dichotomy], weights: np.ndarray, style: int
 ) -> Line2D:
     """The mean of the questions' curves."""
     data = results.predictions
     each = [sensitivities(own.answers(data.labels), own.probabilities(data, series), weights) for own in questions]
     curves = np.mean(each, axis=0)
     axes.fill_between(GRID, *band(curves), color=COLOURS[style], alpha=0.1 if style else 0.18, linewidth=0)
-    return axes.plot([0, *GRID], [0, *curves[0]], **look(style))[0]
+    return axes.plot([0, *GRID], [0, *curves[0]], **summary(style))[0]
 
 
 def _note(results: Results) -> str:
     return BANDS + POOLED if results.run and results.run.sites_held_out else BANDS
 
 
-def _auroc(results: Results, series: Series, metric: str = "auroc") -> str:
+def _auroc(results: Results, series: ModelId, metric: str = "auroc") -> str:
     row = metric_of(results, series, metric)
     return with_interval(row["estimate"], row["low"], row["high"], 2)
 
@@ -70,7 +70,7 @@ def _auroc(results: Results, series: Series, metric: str = "auroc") -> str:
 def roc(results: Results, words: Lettering) -> Drawing | str:
     if not _answerable(results):
         return f"A ROC curve needs {results.noun}s of two classes."
-    return _of_two_classes(results, words) if results.outcome.is_binary else _of_each_class(results, words)
+    return _of_two_classes(results, words) if results.target.is_binary else _of_each_class(results, words)
 
 
 def _of_two_classes(results: Results, words: Lettering) -> Drawing:
@@ -127,7 +127,7 @@ def curves(results: Results, words: Lettering) -> Drawing | str:
         own = [shown[index] for index in row]
         lines = [_draw_roc(left, results, series, questions, weights, style) for style, series in enumerate(own)]
         for style, series in enumerate(own):
-            right.plot(GRID, _precisions(results, series, questions), **look(style))
+            right.plot(GRID, _precisions(results, series, questions), **summary(style))
         unit_square(left)
         right.axhline(np.mean([question.answers(data.labels).mean() for question in questions]), **GUIDE)
         left.set(xlabel=X_LABEL, ylabel=Y_LABEL)
@@ -135,16 +135,16 @@ def curves(results: Results, words: Lettering) -> Drawing | str:
         right.set(xticks=[0, 0.5, 1], yticks=[0, 0.5, 1])
         names = [f"{words.series(series, chr(10), 24)}\n{_areas(results, series)}" for series in own]
         right.legend(lines, names, loc="center left", bbox_to_anchor=(1, 0.5), fontsize=7, labelspacing=0.7)
-    means = "" if results.outcome.is_binary else " Each curve is the mean over the classes, each against the rest."
+    means = "" if results.target.is_binary else " Each curve is the mean over the classes, each against the rest."
     return Drawing(figure, f"Held-out {results.noun}s{over_repeats(results)}.{means} Dotted lines are chance. {BANDS}")
 
 
-def _areas(results: Results, series: Series) -> str:
-    metrics = ("auroc", "auprc") if results.outcome.is_binary else ("auroc",)
+def _areas(results: Results, series: ModelId) -> str:
+    metrics = ("auroc", "auprc") if results.target.is_binary else ("auroc",)
     return ", ".join(f"{name.upper()} {number(metric_of(results, series, name)['estimate'], 2)}" for name in metrics)
 
 
-def _precisions(results: Results, series: Series, questions: list[Question]) -> np.ndarray:
+def _precisions(results: Results, series: ModelId, questions: list[Dichotomy]) -> np.ndarray:
     """At each recall of GRID."""
     data, curves = results.predictions, []
     for question in questions:

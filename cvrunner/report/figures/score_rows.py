@@ -28,7 +28,7 @@ TOO_SMALL = f"A hollow grey marker is too small to judge: it lacks two classes o
 def methods(results: Results, words: Lettering) -> Drawing:
     every, table = list(results.predictions.probabilities), results.metrics.set_index(["backbone", "method", "metric"])
     kept = list(dict.fromkeys([*main_series(results), *every]))[: MOST_ROWS - 5]
-    last = "quadratic_kappa" if results.outcome.kind == "ordinal" else "balanced_accuracy"
+    last = "quadratic_kappa" if results.target.kind == "ordinal" else "balanced_accuracy"
     defined = set(results.metrics.dropna(subset="estimate")["metric"])
     metrics = [name for name in dict.fromkeys([results.primary_metric, "auroc", last]) if name in defined] or ["brier"]
     rows = []
@@ -72,7 +72,7 @@ def _frame(axes: list[Axes], metrics: list[str], guides: Row) -> None:
 
 @lettered
 def subgroups(results: Results, words: Lettering) -> Drawing:
-    table, metrics = _of_reference(results, results.clinical.subgroups), OF_PARTS[results.outcome.kind]
+    table, metrics = _of_reference(results, results.clinical.subgroups), OF_PARTS[results.target.kind]
     rows = []
     for column, of_column in table.groupby("column", sort=False):
         rows.append(Row(words.name(column)))
@@ -93,7 +93,7 @@ def subgroups(results: Results, words: Lettering) -> Drawing:
 
 @lettered
 def sites(results: Results, words: Lettering) -> Drawing:
-    table, metrics = _of_reference(results, results.clinical.sites), OF_PARTS[results.outcome.kind]
+    table, metrics = _of_reference(results, results.clinical.sites), OF_PARTS[results.target.kind]
     scopes = dict(iter(table.groupby("scope")))
     sizes = scopes["site"].groupby("site", sort=False)["patients"].first()
     shown = scopes["site"][scopes["site"]["site"].isin(sizes.nlargest(MOST_ROWS).index)]

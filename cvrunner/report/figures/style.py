@@ -87,7 +87,7 @@ def tiles(
     return figure, list(axes.flat[:count])
 
 
-def look(style: int) -> dict[str, Any]:
+def summary(style: int) -> dict[str, Any]:
     """Of the line of a figure's first method, its second, and so on."""
     return {"color": COLOURS[style], "linestyle": DASHES[style], "linewidth": 1.2}
 

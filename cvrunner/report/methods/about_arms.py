@@ -2,9 +2,9 @@
 
 from collections import defaultdict
 
+from cvrunner.config.training import Training
 from cvrunner.core.phrases import counted
 from cvrunner.models.bag_backbone import ATTENTION, DROPOUT, HIDDEN
-from cvrunner.plan.training import Training
 from cvrunner.report.results import Results
 from cvrunner.report.wording import listed
 from cvrunner.sources.pixel_cache import short_side
@@ -102,7 +102,7 @@ def _training(results: Results, name: str) -> list[str]:
         if arm.bags:
             return [f"An {probe} was fitted on each bag's mean vector, standardised, and {weighted}."]
         return [f"Weights were frozen, and an {probe} was fitted on the standardised features, {weighted}."]
-    loss = f"The loss was {'binary ' if results.outcome.is_binary else ''}cross-entropy, {weighted}."
+    loss = f"The loss was {'binary ' if results.target.is_binary else ''}cross-entropy, {weighted}."
     if arm.learner == "finetune":
         return [f"All weights were fine-tuned. {_optimiser(config, 'image')}", loss, *_augmentation(config)]
     if arm.learner == "mil":

@@ -33,7 +33,7 @@ def cohort(results: Results) -> list[str]:
         f"The cohort held {counted(len(images), kind)} of {len(units):,} {results.noun}s ({classes}){of_patients} in "
         f"{units['group'].nunique():,} groups; no split cut a group."
     ]
-    if results.outcome.kind == "ordinal":
+    if results.target.kind == "ordinal":
         sentences.append("The classes were ordered as listed.")
     if "unit" in units:
         sentences.append(
@@ -43,7 +43,7 @@ def cohort(results: Results) -> list[str]:
     if record.left_out:
         reasons = (f"{counted(each.images, run.row_noun)} because {each.reason}" for each in record.left_out)
         sentences.append(f"Beforehand we left out {listed(reasons)}.")
-    if record.has_pixels:
+    if record.has_image_files:
         sentences += _pixels(run.stored)
     if record.site_column and not run.sites_held_out:
         values = images[record.site_column].nunique()

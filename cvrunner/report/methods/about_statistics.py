@@ -9,19 +9,19 @@ from cvrunner.report.wording import listed
 
 def measures(results: Results) -> list[str]:
     noun, sentences = results.noun, [_decision(results)]
-    if results.outcome.kind == "ordinal":
+    if results.target.kind == "ordinal":
         sentences.append("The ranked probability score is the mean of the Brier scores at the cuts between classes.")
     if len(results.predictions.folds) > 1:
         sentences.append("Metrics were computed within each repeat and then averaged.")
     sentences += [
-        intervals_text(results.outcome),
+        intervals_text(results.target),
         "Calibration was shown by a curve, by the slope and intercept of a logistic recalibration, and by the expected "
         f"calibration error in {results.bins} equal-width bins. Clinical utility was shown as net benefit.",
         f"No skill means giving every {noun} the classes' shares.",
     ]
-    if results.outcome.is_binary:
+    if results.target.is_binary:
         sentences.append("Likelihood ratios have Simel's log interval.")
-    if results.prevalence and results.outcome.is_binary:
+    if results.prevalence and results.target.is_binary:
         sentences.append(f"Predictive values are also given at a prevalence of {100 * results.prevalence:g} %.")
     if len(subgroups := results.clinical.subgroups):
         columns = listed(map(results.names.of, subgroups["column"].unique()))
@@ -58,13 +58,13 @@ def comparisons(results: Results) -> list[str]:
 
 def _decision(results: Results) -> str:
     noun = results.noun
-    if not results.outcome.is_binary:
+    if not results.target.is_binary:
         return f"A {noun} was given its likeliest class."
     called = f"A {noun} was called {results.classes[1]} at a probability of"
     point = results.run.stored.record.config.operating_point if results.run else None
     if not point:
         return f"{called} 0.5 or more."
-    kind, value = point.target
+    kind, value = point.criterion
     others = "Accuracy and F1 use a threshold of 0.5."
     if kind == "threshold":
         return f"{called} {value:g} or more, which the config fixed. {others}"

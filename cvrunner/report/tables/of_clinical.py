@@ -23,7 +23,7 @@ OVER_SITES = {"mean": "Mean of the sites", "spread": "Standard deviation, and ra
 
 def operating_points(results: Results) -> Table | None:
     """Several classes have theirs in the table of classes, and in the file."""
-    if not results.outcome.is_binary:
+    if not results.target.is_binary:
         return None
     rows, models = results.clinical.operating_points, results.leading[:MOST_FEATURED]
     table = Table(
@@ -49,12 +49,12 @@ def calibration_lines(results: Results) -> Table:
         "Calibration slope and intercept",
         "With 95 % intervals. A slope of 1 and an intercept of 0 are ideal. A slope below 1 means that the "
         "probabilities are too extreme, and an intercept above 0 that they are too low.",
-        ["Model" if results.outcome.is_binary else "Class", "Slope", "Intercept"],
+        ["Model" if results.target.is_binary else "Class", "Slope", "Intercept"],
     )
     for series in results.leading:
         model = results.names.model(series)
         for name, own in rows_of(results.clinical.calibration_lines, series).groupby("class", sort=False):
-            first, section = (model, "") if results.outcome.is_binary else (results.names.of(name), model)
+            first, section = (model, "") if results.target.is_binary else (results.names.of(name), model)
             table.add(first, *estimates(own, metrics, digits=2), section=section)
     return table
 
@@ -118,7 +118,7 @@ def _of_parts(results: Results, rows: pd.DataFrame, part: str) -> tuple[Table, l
 
 def _part(results: Results, name: str, rows: pd.DataFrame) -> list[object]:
     row = rows.iloc[0]
-    classes = " / ".join(f"{row[f'label_{each}']:,.0f}" for each in results.outcome.classes)
+    classes = " / ".join(f"{row[f'label_{each}']:,.0f}" for each in results.target.classes)
     return [
         Cell(results.names.of(name), note=TOO_SMALL if row["too_small"] else ""),
         f"{row['patients']:,.0f}",

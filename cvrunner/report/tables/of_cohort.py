@@ -27,7 +27,7 @@ def counts(results: Results) -> Table:
     shown = run.stored.contrasted_magnifications[:MOST_MAGNIFICATIONS] if run else []
     of_images = [f"{run.row_noun.capitalize()}s", *map(results.names.of, shown)] if run else []
     caption = "A group is a set of patients who may be alike, such as one person under two ids. No split cuts one."
-    if results.outcome.is_binary:
+    if results.target.is_binary:
         caption += f" The positive class is {results.classes[1]}."
     if "unit" in rows:
         caption += " A patient with units of several classes counts in each of their rows."

@@ -25,7 +25,7 @@ TERMS = {
 
 def models(results: Results) -> Table:
     of_kind = {"binary": ["sensitivity", "specificity"], "multiclass": ["balanced_accuracy"]}
-    decided = of_kind.get(results.outcome.kind, ["balanced_accuracy", "quadratic_kappa"])
+    decided = of_kind.get(results.target.kind, ["balanced_accuracy", "quadratic_kappa"])
     metrics = ["auroc", *decided, results.proper_score]
     title = "Each model's results" + (", pooled over sites" if results.run and results.run.sites_held_out else "")
     caption = (
@@ -34,7 +34,7 @@ def models(results: Results) -> Table:
     table = Table(title, caption, ["Model", *(METRIC_NAMES[metric] for metric in metrics)])
     for series in (results.leading if results.run else list(results.predictions.probabilities))[:MOST_MODELS]:
         rows = rows_of(results.metrics, series)
-        if results.outcome.is_binary:  # these are at the chosen threshold, and replace those at 0.5
+        if results.target.is_binary:  # these are at the chosen threshold, and replace those at 0.5
             rows = pd.concat([rows, rows_of(results.clinical.operating_points, series)])
         table.add(results.names.model(series), *estimates(rows, metrics))
     table.add("No skill", *_no_skill(results, metrics))
@@ -42,9 +42,9 @@ def models(results: Results) -> Table:
 
 
 def classes(results: Results) -> Table | None:
-    if results.outcome.is_binary:
+    if results.target.is_binary:
         return None
-    ordinal = results.outcome.kind == "ordinal"
+    ordinal = results.target.kind == "ordinal"
     table = Table(
         f"{results.names.model(results.reference)}, class by class",
         f"Each class against the rest, with 95 % intervals. A {results.noun} is given its likeliest class. "
@@ -53,7 +53,7 @@ def classes(results: Results) -> Table | None:
     )
     table.columns += ["AUROC, this class or above"] if ordinal else []
     metrics, points = (rows_of(t, results.reference) for t in (results.metrics, results.clinical.operating_points))
-    for label, name in enumerate(results.outcome.classes):
+    for label, name in enumerate(results.target.classes):
         table.add(
             results.classes[label],
             f"{(results.predictions.labels == label).sum():,}",
@@ -71,7 +71,7 @@ def probabilities(results: Results) -> Table:
 
 
 def decisions(results: Results) -> Table:
-    how = "at a threshold of 0.5" if results.outcome.is_binary else "for the likeliest class"
+    how = "at a threshold of 0.5" if results.target.is_binary else "for the likeliest class"
     return _of_every_method(f"{results.noun.capitalize()} decisions {how}", results.metrics, DECISIONS, results)
 
 

@@ -6,11 +6,11 @@ from contextlib import contextmanager, suppress
 
 import pandas as pd
 
+from cvrunner.config.config import Config
 from cvrunner.core.errors import RunError
-from cvrunner.core.extras import require
 from cvrunner.core.progress import Progress
+from cvrunner.core.versions import require
 from cvrunner.models.fit import History
-from cvrunner.plan.config import Config
 from cvrunner.report.tracking.interface import METRICS, Points, Tracker, safe_name
 from cvrunner.report.tracking.to_mlflow import DATABASE, MLflow
 from cvrunner.report.tracking.to_tensorboard import TensorBoard

@@ -5,7 +5,7 @@ import time
 from functools import cached_property
 from typing import Any
 
-from cvrunner.plan.config import Config, shown_settings
+from cvrunner.config.config import Config, shown_settings
 from cvrunner.report.tracking.interface import METRICS, Points, Tracker
 from cvrunner.runs.folder import RunFolder
 

@@ -13,8 +13,8 @@ import numpy as np
 import torch
 
 from cvrunner.core.errors import InputError
-from cvrunner.core.extras import require
-from cvrunner.core.phrases import counted, some
+from cvrunner.core.phrases import counted, truncated_list
+from cvrunner.core.versions import require
 
 FEATURE_NAMES = ("features", "feats")
 MAX_WIDTH, MAX_VALUES = 32_768, 1 << 30
@@ -101,7 +101,7 @@ def _features_in(content: Any) -> Any:
     for name in FEATURE_NAMES:
         if name in content:
             return content[name]
-    raise InputError(f"it has neither `features` nor `feats`, but only: {some(content.keys()) or 'nothing'}")
+    raise InputError(f"it has neither `features` nor `feats`, but only: {truncated_list(content.keys()) or 'nothing'}")
 
 
 def _shape_of(stored: Any) -> tuple[int, int]:

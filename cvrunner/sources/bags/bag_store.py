@@ -14,7 +14,7 @@ import numpy as np
 
 from cvrunner.core.errors import InputError
 from cvrunner.sources.bags.bag_file import read_bag
-from cvrunner.sources.bags.bag_survey import Survey, bag_hash, in_order
+from cvrunner.sources.bags.bag_manifest import BagManifest, bag_hash, in_order
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ class BagIndex:
     dtype: str
 
     @classmethod
-    def of(cls, survey: Survey) -> Self:
+    def of(cls, survey: BagManifest) -> Self:
         return cls(survey.sizes, survey.width, "float16" if all(bag.is_half for bag in survey.bags) else "float32")
 
     @property
@@ -37,7 +37,7 @@ class BagIndex:
 
 
 @dataclass(frozen=True)
-class Stretch:
+class InstanceRange:
     """Some of one bag's instances. At the bag's end it carries on from the beginning."""
 
     row: int
@@ -45,7 +45,7 @@ class Stretch:
     count: int
 
 
-def write_bags(file: BinaryIO, survey: Survey) -> BagIndex:
+def write_bags(file: BinaryIO, survey: BagManifest) -> BagIndex:
     index, surveyed = BagIndex.of(survey), dict(zip(survey.paths, survey.hashes, strict=True))
 
     def shuffled(path: Path) -> np.ndarray:
@@ -68,13 +68,13 @@ class BagStore:
     def __len__(self) -> int:
         return len(self.index.sizes)
 
-    def read(self, stretches: Sequence[Stretch], out: np.ndarray | None = None) -> np.ndarray:
+    def read(self, ranges: Sequence[InstanceRange], out: np.ndarray | None = None) -> np.ndarray:
         """(instances, width): the stretches, one after another."""
         if out is None:
-            out = np.empty((sum(each.count for each in stretches), self.index.width), self.index.dtype)
+            out = np.empty((sum(each.count for each in ranges), self.index.width), self.index.dtype)
         filled = 0
         with self._source.open("rb") if isinstance(self._source, Path) else io.BytesIO(self._source) as file:
-            for each in stretches:
+            for each in ranges:
                 to_the_end = min(each.count, int(self.index.sizes[each.row]) - each.start)
                 for start, count in ((each.start, to_the_end), (0, each.count - to_the_end)):
                     file.seek((self._firsts[each.row] + start) * self.index.instance_bytes)

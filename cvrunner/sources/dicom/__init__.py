@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from cvrunner.core.extras import require
+from cvrunner.core.versions import require
 from cvrunner.sources.scan import Scan, Scans
 from cvrunner.sources.slice_names import Slices
 

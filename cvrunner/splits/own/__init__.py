@@ -7,36 +7,36 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from cvrunner.core.design import Design
 from cvrunner.core.errors import InputError
-from cvrunner.core.outcome import Outcome
-from cvrunner.core.phrases import counted, some
+from cvrunner.core.model_ids import Design
+from cvrunner.core.phrases import counted, truncated_list
 from cvrunner.splits.cross_validation import nested
 from cvrunner.splits.fixed_split import FixedSplit
 from cvrunner.splits.members import NEVER_HELD_OUT, TEST, TRAIN, VALIDATION, members_table
 from cvrunner.splits.own.files import SplitFiles
-from cvrunner.splits.own.matching import Names, matched, role_grid
+from cvrunner.splits.own.matching import IdColumns, matched, role_grid
+from cvrunner.targets.interface import Target
 
 
 @dataclass(frozen=True)
 class OwnSplits:
     files: SplitFiles
-    names: Names
+    names: IdColumns
     design: Design
     inner_folds: int
     fixed: FixedSplit  # finds the validation patients where the file has none
 
-    def check(self, units: pd.DataFrame, outcome: Outcome) -> list[str]:
-        return self._members(units, outcome)[1]
+    def check(self, units: pd.DataFrame, target: Target) -> list[str]:
+        return self._members(units, target)[1]
 
-    def split(self, units: pd.DataFrame, outcome: Outcome) -> pd.DataFrame:
-        return self._members(units, outcome)[0]
+    def split(self, units: pd.DataFrame, target: Target) -> pd.DataFrame:
+        return self._members(units, target)[0]
 
     @cached_property
     def _read(self) -> tuple[pd.DataFrame, list[str]]:
         return self.files.entries(self.design, self.names)
 
-    def _members(self, units: pd.DataFrame, outcome: Outcome) -> tuple[pd.DataFrame, list[str]]:
+    def _members(self, units: pd.DataFrame, target: Target) -> tuple[pd.DataFrame, list[str]]:
         entries, notes = self._read
         name, notes = self.files.name, list(notes)
         if not (entries["role"] == TEST).any() and (entries["role"] == VALIDATION).any():
@@ -54,7 +54,7 @@ class OwnSplits:
         if self.design == "fixed-split":
             roles = _one_split(grid, name)
             if VALIDATION not in roles:
-                roles[roles == TRAIN] = self.fixed.with_validation(units[roles == TRAIN], outcome)
+                roles[roles == TRAIN] = self.fixed.with_validation(units[roles == TRAIN], target)
                 chosen = counted(units.loc[roles == VALIDATION, "patient"].nunique(), "patient")
                 notes.append(f"{name} has no validation set, so {chosen} of its training set became one.")
             return members_table(units, [((0, 0, 0), roles)]), notes
@@ -63,10 +63,11 @@ class OwnSplits:
             _require_cross_validation(grid, name)
             table = members_table(units, list(zip(grid.index, grid.to_numpy(), strict=True)))
         else:
-            table = nested(units, outcome, _outer_folds(grid, name), self.inner_folds, self.fixed.seed)
+            table = nested(units, target, _outer_folds(grid, name), self.inner_folds, self.fixed.seed)
         if len(only_train := grid.columns[(grid == TRAIN).all()].unique()):
             notes.append(
-                f"{name} never holds out {counted(len(only_train), 'patient')}, who only train: {some(only_train)}."
+                f"{name} never holds out {counted(len(only_train), 'patient')}, who only train: "
+                f"{truncated_list(only_train)}."
             )
         return table, notes
 
@@ -97,7 +98,7 @@ def _outer_folds(grid: pd.DataFrame, name: str) -> list[np.ndarray]:
         again = grid.columns[(grid == TEST).groupby("repeat").sum().max() > 1].unique()
         if len(again):
             raise InputError(
-                f"The splits in {name} are not folds: their test sets overlap, as in {some(again, 5)}. "
+                f"The splits in {name} are not folds: their test sets overlap, as in {truncated_list(again, 5)}. "
                 "Cross-validation holds out each patient once a repeat. Run fixed-split on each split instead."
             )
         raise InputError(f"{name}: every repeat needs the same patients and number of folds, and at least two folds.")
@@ -115,5 +116,5 @@ def _require_cross_validation(grid: pd.DataFrame, name: str) -> None:
     if faulty.any():
         raise InputError(
             f"{name}: in each repeat a patient must be held out from every member of one fold, and validate one "
-            f"member of each other fold. These are not: {some(grid.columns[faulty].unique())}."
+            f"member of each other fold. These are not: {truncated_list(grid.columns[faulty].unique())}."
         )

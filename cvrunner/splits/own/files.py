@@ -10,13 +10,13 @@ import pandas as pd
 
 from cvrunner.cohort.sheets import NoHeader, Opening, read_list, read_sheet
 from cvrunner.cohort.sheets.grid import refusing, require_bytes
-from cvrunner.core.design import Design
 from cvrunner.core.errors import InputError
+from cvrunner.core.model_ids import Design
 from cvrunner.core.natural_order import naturally_sorted
-from cvrunner.core.phrases import some
+from cvrunner.core.phrases import truncated_list
 from cvrunner.splits.members import TEST
 from cvrunner.splits.own.layouts import MOST_OF_EACH, PLACES, Layouts, entries_of
-from cvrunner.splits.own.matching import Names
+from cvrunner.splits.own.matching import IdColumns
 from cvrunner.splits.own.words import ROLE_WORDS, role_of
 
 SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".parquet", ".json")
@@ -35,7 +35,7 @@ class SplitFiles:
         more = f" and {len(self.paths) - 1} more" if len(self.paths) > 1 else ""
         return f"{self.paths[0].name or self.paths[0]}{more}"
 
-    def entries(self, design: Design, names: Names) -> tuple[pd.DataFrame, list[str]]:
+    def entries(self, design: Design, names: IdColumns) -> tuple[pd.DataFrame, list[str]]:
         """One row an id and a split: repeat, fold and inner, each counted from 0; id, its column, where, and role."""
         paths, tables, notes = self._files(), [], []
         for path in paths:
@@ -73,10 +73,10 @@ class SplitFiles:
         if not 0 < len(files) <= MOST_FILES:
             raise InputError(f"--splits: {self.name} holds {len(files):,} tables; it takes 1 to {MOST_FILES:,}.")
         if len({_words(path) for path in files}) < len(files):
-            raise InputError(f"--splits: each file needs a name of its own: {some(files)}.")
+            raise InputError(f"--splits: each file needs a name of its own: {truncated_list(files)}.")
         return files
 
-    def _entries_of(self, path: Path, design: Design, names: Names, alone: bool) -> tuple[pd.DataFrame, list[str]]:
+    def _entries_of(self, path: Path, design: Design, names: IdColumns, alone: bool) -> tuple[pd.DataFrame, list[str]]:
         if path.suffix.lower() == ".json":
             return _json_entries(path), []
         layouts = Layouts(str(path), design, names.columns, self.fold_column)

@@ -8,9 +8,9 @@ import pandas as pd
 from cvrunner.cohort.blanks import blanked
 from cvrunner.cohort.headers import FOLD_COLUMN, plain
 from cvrunner.cohort.sheets import NoHeader, whole_numbers
-from cvrunner.core.design import Design
 from cvrunner.core.errors import InputError
-from cvrunner.core.phrases import quoted, some
+from cvrunner.core.model_ids import Design
+from cvrunner.core.phrases import quoted, truncated_list
 from cvrunner.splits.members import ROLES, TEST, TRAIN
 from cvrunner.splits.own.words import ID_COLUMNS, ONE_FOLDS_COLUMN, ROLE_COLUMNS, role_of
 
@@ -50,7 +50,10 @@ class Layouts:
         return [ids, *values, *(name for name in ("repeat", "inner") if name in header)] if values else []
 
     def refusal(self, error: NoHeader) -> InputError:
-        found = some(filter(None, error.closest(lambda name: self.id_column([name]) is not None)), 20) or "nothing"
+        found = (
+            truncated_list(filter(None, error.closest(lambda name: self.id_column([name]) is not None)), 20)
+            or "nothing"
+        )
         needed = self.fold_column or ("fold" if self.design == "cv" else "role")
         return InputError(
             f"{self.path} needs a header row with patient and {needed}, or with train and test; found: {found}. "
@@ -81,7 +84,7 @@ class Layouts:
 
     def _require_filled(self, cells: pd.Series, what: str, advice: str = "") -> pd.Series:
         if len(rows := cells.index[cells == ""]):
-            raise InputError(f"{self.path}: {what} is blank in row {some(rows)}.{advice}")
+            raise InputError(f"{self.path}: {what} is blank in row {truncated_list(rows)}.{advice}")
         return cells
 
     def _a_row_a_split(self, ids: pd.Series, values: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
@@ -98,12 +101,18 @@ class Layouts:
         used = role if role and (self.design == "fixed-split" or not fold) else fold
         assert used
         unused = [name for name in values if name != used]
-        notes = [f"The splits follow the column `{used}`, and not {some(unused)}. See --fold-column."] if unused else []
+        notes = (
+            [f"The splits follow the column `{used}`, and not {truncated_list(unused)}. See --fold-column."]
+            if unused
+            else []
+        )
         return (self._roles if used == role else self._folds)(ids, values[used]), notes
 
     def _one_of(self, names: list[str], usual: str) -> str | None:
         if len(names) > 1 and usual not in names:
-            raise InputError(f"{self.path}: any of {some(names)} may give the {usual}. Name one with --fold-column.")
+            raise InputError(
+                f"{self.path}: any of {truncated_list(names)} may give the {usual}. Name one with --fold-column."
+            )
         return usual if usual in names else next(iter(names), None)
 
     def _roles(self, ids: pd.Series, cells: pd.Series) -> pd.DataFrame:
@@ -112,7 +121,7 @@ class Layouts:
         if (unknown := roles.isna()).any():
             raise InputError(
                 f"{self.path}: `{cells.name}` must be {', '.join(ROLES)}, not {quoted(cells[unknown].unique())}; "
-                f"see row {some(cells.index[unknown])}."
+                f"see row {truncated_list(cells.index[unknown])}."
             )
         return entries_of(ids, str(ids.name), roles.astype(int))
 
@@ -125,7 +134,7 @@ class Layouts:
         if odd := {word for word in folds - numbered if numbered or word.startswith("-") or role_of(word) is not None}:
             raise InputError(
                 f"{self.path}: `{cells.name}` has {quoted(odd)} beside its folds "
-                f"(row {some(cells.index[cells.isin(odd)])}). "
+                f"(row {truncated_list(cells.index[cells.isin(odd)])}). "
                 "Each patient needs a fold, or -1 to only train. Take a separate test set out of the cohort, and "
                 "score it with `cvrunner predict`."
             )
@@ -142,7 +151,7 @@ class Layouts:
             # The mark that each patient has once is the one that holds it out.
             held_out = next((each for each in (marks, ~marks) if (each.sum(axis=1) <= 1).all()), None)
             if held_out is None:
-                raise InputError(f"{self.path}: each patient must be marked in just one of {some(values)}.")
+                raise InputError(f"{self.path}: each patient must be marked in just one of {truncated_list(values)}.")
             values = held_out.map({True: "test", False: "train"}.__getitem__)
         if all(_are_roles(values[name]) for name in values):
             return pd.concat(self._roles(ids, values[name]).assign(fold=name) for name in values)

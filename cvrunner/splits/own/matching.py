@@ -13,7 +13,7 @@ from cvrunner.cohort.ids import alike_ids
 from cvrunner.cohort.image_paths import EXTENSION
 from cvrunner.cohort.sheets import whole_numbers
 from cvrunner.core.errors import InputError
-from cvrunner.core.phrases import bullets, counted, some
+from cvrunner.core.phrases import bullets, counted, truncated_list
 from cvrunner.sources.slice_names import split_name
 from cvrunner.splits.members import ROLES, TRAIN, block_column
 from cvrunner.splits.own.layouts import PLACES
@@ -23,7 +23,7 @@ MOST_SHOWN = 20
 
 
 @dataclass(frozen=True)
-class Names:
+class IdColumns:
     """All that a split file may call a cohort's patients."""
 
     images: pd.DataFrame
@@ -70,13 +70,15 @@ def _file_names(paths: pd.Series) -> pd.Series:
     return paths.map({path: EXTENSION.sub("", EXTENSION.sub("", path)) for path in paths.unique()}).astype("str")
 
 
-def matched(entries: pd.DataFrame, names: Names, name: str) -> tuple[pd.DataFrame, list[str]]:
+def matched(entries: pd.DataFrame, names: IdColumns, name: str) -> tuple[pd.DataFrame, list[str]]:
     """With each entry's `patient`, and a note on the ids that have none."""
     found = [names.patients(own["id"], str(column)) for column, own in entries.groupby("column")]
     entries = entries.assign(patient=pd.concat(found))
     if not len(strangers := entries.loc[entries["patient"].isna(), "id"].unique()):
         return entries, []
-    return entries, [f"{name} names {counted(len(strangers), 'id')} that the cohort lacks: {some(strangers, 5)}."]
+    return entries, [
+        f"{name} names {counted(len(strangers), 'id')} that the cohort lacks: {truncated_list(strangers, 5)}."
+    ]
 
 
 def role_grid(entries: pd.DataFrame, units: pd.DataFrame, name: str) -> pd.DataFrame:
@@ -92,10 +94,12 @@ def role_grid(entries: pd.DataFrame, units: pd.DataFrame, name: str) -> pd.DataF
     listed = known.drop_duplicates([*within, "patient"])["patient"].value_counts().reindex(blocks.index)
     problems = list(_cuts(known, within, block, once))
     if len(absent := listed.index[listed != entries.groupby(within).ngroups]):
-        problems.append(f"these patients of the cohort are missing, everywhere or in places: {some(absent)}")
+        problems.append(f"these patients of the cohort are missing, everywhere or in places: {truncated_list(absent)}")
     if problems:
         problems += (
-            [f"these {len(strangers):,} ids are not in the cohort: {some(strangers, 5)}"] if len(strangers) else []
+            [f"these {len(strangers):,} ids are not in the cohort: {truncated_list(strangers, 5)}"]
+            if len(strangers)
+            else []
         )
         problems += filter(None, [alike_ids([*absent, *strangers])])
         raise InputError(bullets(f"The splits in {name} cannot be used:", problems))
@@ -107,15 +111,15 @@ def _cuts(known: pd.DataFrame, within: list[str], block: str, once: bool) -> Ite
     torn = known[known.groupby([*within, "patient"])["side"].transform("nunique") > 1]
     if once:
         for patient, rows in list(torn.groupby("patient"))[:MOST_SHOWN]:
-            yield f"patient {patient} is cut: it has more than one fold ({some(rows['where'], 6)})"
+            yield f"patient {patient} is cut: it has more than one fold ({truncated_list(rows['where'], 6)})"
     elif len(torn):
         roles = torn.groupby([*within, "patient"])["role"].agg(frozenset).reset_index()
         for one, other in ((0, 2), (0, 1), (1, 2)):
             if len(who := roles.loc[roles["role"].map({one, other}.issubset), "patient"].unique()):
                 are = "patient is" if len(who) == 1 else "patients are"
-                yield f"{len(who):,} {are} in both {ROLES[one]} and {ROLES[other]}: {some(who, MOST_SHOWN)}"
+                yield f"{len(who):,} {are} in both {ROLES[one]} and {ROLES[other]}: {truncated_list(who, MOST_SHOWN)}"
     whole = known[~known["patient"].isin(torn["patient"])]
     cut = whole[whole.groupby([*within, block])["side"].transform("nunique") > 1]
     for name, rows in list(cut.groupby(block))[:MOST_SHOWN]:
-        shown = some(rows.drop_duplicates([*within, "side"])["where"], 6)
+        shown = truncated_list(rows.drop_duplicates([*within, "side"])["where"], 6)
         yield f"{block} {name} is cut: it has more than one {'fold' if once else 'role'} ({shown})"

@@ -4,31 +4,32 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit, softmax
 
-from cvrunner.core.outcome import Outcome
 from cvrunner.evaluation.aligned import Predictions
+from cvrunner.targets.binary import Binary
+from cvrunner.targets.ordinal import Ordinal
 
 NET = ("net", "mean")
-BINARY, GRADES = Outcome(), Outcome(("mild", "moderate", "severe"), "ordinal")
+BINARY, GRADES = Binary(), Ordinal(("mild", "moderate", "severe"))
 
 
-def table_of(labels, p, groups=None, outcome=BINARY, fold=0, repeat=0):
+def table_of(labels, p, groups=None, target=BINARY, fold=0, repeat=0):
     patients = [f"p{n:05}" for n in range(len(labels))]
     who = {"repeat": repeat, "fold": fold, "patient": patients, "group": patients if groups is None else groups}
-    probabilities = outcome.columns("probability", np.reshape(p, (len(labels), -1)))
+    probabilities = target.columns("probability", np.reshape(p, (len(labels), -1)))
     return pd.DataFrame({**who, "label": labels, "backbone": NET[0], "method": NET[1], **probabilities})
 
 
-def data_of(labels, p, groups=None, outcome=BINARY):
-    return Predictions.of(table_of(labels, p, groups, outcome), outcome)
+def data_of(labels, p, groups=None, target=BINARY):
+    return Predictions.of(table_of(labels, p, groups, target), target)
 
 
-def drawn(patients, outcome=BINARY, seed=0):
+def drawn(patients, target=BINARY, seed=0):
     """Labels, and probabilities with some skill."""
     random = np.random.default_rng(seed)
-    labels = random.integers(len(outcome.classes), size=patients)
-    if outcome.is_binary:
+    labels = random.integers(len(target.classes), size=patients)
+    if target.is_binary:
         return labels, expit(random.normal(1.5 * labels - 0.5, 1.3))
-    return labels, softmax(random.normal(1.5 * outcome.targets(labels), 1), axis=1)
+    return labels, softmax(random.normal(1.5 * target.encode(labels), 1), axis=1)
 
 
 def ends(table, **where):

@@ -7,17 +7,17 @@ from cvrunner.evaluation.clinical import sites_table
 from tests.evaluation.clinical.scored import BINARY, GRADES, NET, data_of, drawn, ends
 
 
-def by_site(labels, p, sites, outcome=BINARY):
-    data = data_of(labels, p, outcome=outcome)
+def by_site(labels, p, sites, target=BINARY):
+    data = data_of(labels, p, target=target)
     return sites_table(data, data.ids.assign(hospital=sites).loc[data.ids.index.repeat(2)], "hospital", [NET])
 
 
-@pytest.mark.parametrize("outcome", [BINARY, GRADES])
-def test_sites_their_mean_spread_and_gap_match_scikit_learn_and_leave_out_a_site_of_one_class(outcome):
-    (labels, p), sites = drawn(160, outcome), np.repeat(["A", "B", "C", "D"], 40)
+@pytest.mark.parametrize("target", [BINARY, GRADES])
+def test_sites_their_mean_spread_and_gap_match_scikit_learn_and_leave_out_a_site_of_one_class(target):
+    (labels, p), sites = drawn(160, target), np.repeat(["A", "B", "C", "D"], 40)
     labels[sites == "D"] = 1
     labels[sites == "C"] = labels[sites == "C"][::-1]
-    table = by_site(labels, p, sites, outcome)
+    table = by_site(labels, p, sites, target)
     own = [roc_auc_score(labels[sites == site], p[sites == site], multi_class="ovr") for site in "ABC"]
     pooled, aurocs = roc_auc_score(labels, p, multi_class="ovr"), table.query("metric == 'auroc'")
 

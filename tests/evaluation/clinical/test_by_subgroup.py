@@ -53,7 +53,7 @@ def test_a_column_of_names_is_not_listed():
 
 def test_several_classes_and_a_subgroup_of_one_patient():
     labels, p = drawn(61, GRADES)
-    data = data_of(labels, p, outcome=GRADES)
+    data = data_of(labels, p, target=GRADES)
     table = subgroups_table(data, data.ids.assign(side=["left"] * 60 + ["right"]), ["side"], [NET])
     macro = roc_auc_score(labels[:60], p[:60], multi_class="ovr")
     assert ends(table, subgroup="left", metric="auroc")[0] == pytest.approx(macro)

@@ -20,7 +20,7 @@ def test_the_decision_curve_matches_dcurves():
 
 def test_grades_are_judged_at_each_cut():
     labels, p = drawn(60, GRADES)
-    curve = decision_curve_table(data_of(labels, p, outcome=GRADES), [NET])
+    curve = decision_curve_table(data_of(labels, p, target=GRADES), [NET])
     assert curve["class"].unique().tolist() == ["≥ moderate", "≥ severe"]
     binary = decision_curve_table(data_of((labels >= 1).astype(int), 1 - p[:, 0]), [NET])
     assert curve["net_benefit"][:99].tolist() == pytest.approx(binary["net_benefit"].tolist())

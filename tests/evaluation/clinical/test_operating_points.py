@@ -49,7 +49,7 @@ def test_each_patient_is_called_at_the_threshold_of_its_own_fold_and_repeat():
 
 def test_each_of_several_classes_is_taken_against_the_rest():
     labels, p = drawn(90, GRADES)
-    table = operating_points_table(data_of(labels, p, outcome=GRADES)).pivot(
+    table = operating_points_table(data_of(labels, p, target=GRADES)).pivot(
         index="class", columns="metric", values="estimate"
     )
     assert table["sensitivity"].tolist() == pytest.approx(recall_score(labels, p.argmax(axis=1), average=None))

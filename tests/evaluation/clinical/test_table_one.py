@@ -2,10 +2,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from cvrunner.core.outcome import Outcome
 from cvrunner.evaluation.clinical import cohort_table
+from cvrunner.targets.binary import Binary
 
-OUTCOME = Outcome(("well", "ill"))
+TARGET = Binary(("well", "ill"))
 WHO = pd.DataFrame({"patient": [f"p{n:02}" for n in range(12)]})
 
 
@@ -13,7 +13,7 @@ def table_one(**columns):
     """Twelve patients, four of them ill, with two units each."""
     units = WHO.assign(group=WHO["patient"], label=np.arange(12) // 8, site=list("AB") * 6)
     images = pd.concat([units.assign(unit=side, magnification="all") for side in ("left", "right")], ignore_index=True)
-    table = cohort_table(images, OUTCOME, images[["patient", "unit"]].merge(WHO.assign(**columns)), "site")
+    table = cohort_table(images, TARGET, images[["patient", "unit"]].merge(WHO.assign(**columns)), "site")
     return table.set_index(["characteristic", "level"])
 
 

@@ -8,8 +8,8 @@ import torch
 from safetensors.torch import save_file
 
 from cvrunner.core.errors import InputError
-from cvrunner.core.outcome import Outcome
 from cvrunner.models.networks import build, choose_backbone, with_head
+from cvrunner.targets.multiclass import Multiclass
 from tests.models.encoders.hubs import cached_repository, features, fetched, images, save_timm, shaken
 
 IMAGENET_MEAN = [0.485, 0.456, 0.406]
@@ -117,7 +117,7 @@ def test_a_network_that_returns_tokens_or_a_map_is_pooled(name, pooling, width):
     backbone, weights = fetched(name, pretrained=False, arguments={"global_pool": ""})
     network = build(backbone, weights)
     assert (backbone.pooling, network(images()).shape) == (pooling, (2, width))
-    assert with_head(network, backbone, Outcome(("a", "b", "c"), "multiclass"))(images()).shape == (2, 3)
+    assert with_head(network, backbone, Multiclass(("a", "b", "c")))(images()).shape == (2, 3)
 
 
 @pytest.mark.parametrize(

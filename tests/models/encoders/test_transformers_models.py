@@ -210,14 +210,14 @@ def test_a_run_predicts_once_the_model_is_gone(cohort, tmp_path, frozen):
 
 
 def test_without_the_library_the_extra_is_named(monkeypatch):
-    monkeypatch.setattr("cvrunner.core.extras.find_spec", lambda _: None)
+    monkeypatch.setattr("cvrunner.core.versions.find_spec", lambda _: None)
     with pytest.raises(InputError, match=r"pip install '.\[transformers\]'"):
         choose_backbone("hf:facebook/dinov2-small")
 
 
 def test_training_a_network_of_timm_does_not_import_transformers():
     script = (
-        "import sys, cvrunner.models.embedding, cvrunner.models.noise as noise; noise.trial_loss('fp32', False); "
+        "import sys, cvrunner.models.embedding, cvrunner.models.dummy_training as d; d.trial_loss('fp32', False); "
         "sys.exit('transformers' in sys.modules)"
     )
     subprocess.run([sys.executable, "-c", script], check=True)

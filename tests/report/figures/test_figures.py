@@ -28,7 +28,7 @@ def studies(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("cvrunner.aggregation.attention_networks.EPOCHS", 5)
         binary = synthetic_run(tmp_path_factory.mktemp("binary"), 82)
-    ordinal = synthetic_run(tmp_path_factory.mktemp("ordinal"), 60, outcome=GRADES, methods=["mean"])
+    ordinal = synthetic_run(tmp_path_factory.mktemp("ordinal"), 60, target=GRADES, methods=["mean"])
     return {
         "binary": reduce_run(with_everything(read_run(binary))),
         "ordinal": reduce_run(with_everything(read_run(ordinal))),
@@ -106,7 +106,7 @@ def test_the_files_have_a_journals_resolution(studies, name, dpi):
 def test_a_confusion_matrix_counts_whole_patients_at_the_folds_thresholds(studies, study):
     results = studies[study]
     rows = results.held_out.query("repeat == 0 and backbone == @results.reference[0] and method == 'mean'")
-    p = results.outcome.values(rows, "probability")
+    p = results.target.values(rows, "probability")
     expected = confusion_matrix(rows["label"], p[:, 0] >= 0.4 if study == "binary" else p.argmax(axis=1))
     cells = drawn("confusion", results).figure.axes[0].texts
     assert [int(cell.get_text().split()[0]) for cell in cells] == expected.ravel().tolist()

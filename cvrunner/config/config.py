@@ -1,0 +1,264 @@
+"""Every setting of a run, in one model that rejects unknown keys."""
+
+import codecs
+import re
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, Field, StringConstraints, ValidationInfo, field_validator, model_validator
+
+from cvrunner.aggregation.rules import RULES, usual_methods
+from cvrunner.aggregation.rules.users_rules import checked, installed_names, is_rule
+from cvrunner.config.fields import AnyCase, AsText, HomePath, OneOrMore, Settings, Words, as_list, located
+from cvrunner.config.sections import DeclaredComparison, Intensity, OperatingPoint
+from cvrunner.config.training import MAX_COLUMNS, ArmSettings, Normalisation, Range, Search, Training
+from cvrunner.core.errors import InputError
+from cvrunner.core.model_ids import Design
+from cvrunner.core.phrases import nearest
+from cvrunner.targets import DEFAULT_KIND, target_type
+
+STUDY_BACKBONES = [
+    "swin_small_patch4_window7_224.ms_in1k",
+    "resnet50.a1_in1k",
+    "efficientnet_b0.ra_in1k",
+    "densenet121.ra_in1k",
+]
+
+MAX_ARMS = 16
+STORED = {"stored": True}  # the validation context of a run's own config
+
+
+class Config(Training):
+    """docs/configuration.md explains each key."""
+
+    # Cohort
+    data: HomePath | None = None
+    out: HomePath | None = None
+    group_by: Annotated[str, AnyCase] = "group"
+    sheet: Annotated[str | None, AsText] = None
+    encoding: str | None = None
+    patients: HomePath | None = None
+    patients_id_column: Annotated[str | None, AsText] = None
+    patients_sheet: Annotated[str | None, AsText] = None
+    patient_pattern: Annotated[str, StringConstraints(strip_whitespace=False)] | None = None
+    unit: Words = []
+    positive: Words = []
+    negative: Words = []
+    exclude: Words = []
+    label_separator: Annotated[str, StringConstraints(strip_whitespace=False, min_length=1)] | None = None
+    blank_labels: Annotated[Literal["error", "exclude"], AnyCase] = "error"
+    image_root: HomePath | None = None
+    image_column: Annotated[str | None, AsText] = None
+    patient_column: Annotated[str | None, AsText] = None
+    label_column: Annotated[str | None, AsText] = None
+    magnification_column: Annotated[str | None, AsText] = None
+    group_column: Annotated[str | None, AsText] = None
+    duplicates: Annotated[Literal["join", "report"], AnyCase] = "join"
+    intensity: Intensity | None = None
+    orientation: Annotated[Literal["axial", "coronal", "sagittal"] | None, AnyCase] = None
+    outcome: Annotated[str, AnyCase, AfterValidator(lambda kind: target_type(kind).kind)] = DEFAULT_KIND
+    classes: Words = []
+
+    # Splits
+    splits: Annotated[list[HomePath], OneOrMore] = []
+    splits_sheet: Annotated[str | None, AsText] = None
+    fold_column: Annotated[str | None, AsText] = None
+    leave_one_out: Annotated[str | None, AsText] = None
+    seed: int = Field(42, ge=0, lt=2**32)
+    folds: int = Field(5, ge=2, le=100)
+    repeats: int = Field(3, ge=1, le=100)
+    inner_folds: int = Field(4, ge=2, le=100)
+    train_fraction: float = Field(0.70, gt=0, lt=1)
+    validation_fraction: float = Field(0.15, gt=0, lt=1)
+
+    # Arms
+    backbones: Annotated[list[str], OneOrMore] = Field(default_factory=list, max_length=MAX_ARMS)
+    arms: Annotated[list[ArmSettings], OneOrMore] = Field(default_factory=list, max_length=MAX_ARMS)
+    select: Annotated[Literal["listed", "validation"], AnyCase] = "listed"
+    learning_curve: Annotated[list[Annotated[float, Field(gt=0, le=1)]], OneOrMore] = Field([], max_length=20)
+
+    # Analysis
+    rules: Annotated[list[Annotated[Any, AfterValidator(checked)]], OneOrMore] = Field([], exclude=True)  # from Python
+    methods: Annotated[list[Annotated[str, AnyCase]], OneOrMore] = Field(
+        default_factory=lambda: usual_methods(target_type(DEFAULT_KIND))
+    )
+    top_k: int = Field(3, ge=1)
+    calibration: Annotated[Literal["temperature", "affine"], AnyCase] = "temperature"
+    operating_point: OperatingPoint | None = None
+    prevalence: float | None = Field(None, gt=0, lt=1)
+    subgroup: Words = Field([], max_length=MAX_COLUMNS)
+    primary_metric: Annotated[str | None, AnyCase] = None  # the target checks it
+    margin: float | None = Field(None, gt=0, lt=1)
+    refits: bool = True
+    primary_comparisons: Annotated[list[DeclaredComparison], OneOrMore] = []
+    ece_bins: int = Field(5, ge=2, le=100)
+
+    # What the run folder keeps
+    keep_weights: Annotated[Literal["first_repeat", "all", "none"], AnyCase] = "first_repeat"
+    examples: bool = True
+    report: bool = True
+    figures: bool = True
+    patient_ids: bool = False
+    labels: dict[Annotated[str, AsText], Annotated[str, AsText]] = {}
+    track: Annotated[list[Annotated[Literal["tensorboard", "mlflow"], AnyCase]], OneOrMore] = []
+    mlflow_uri: str | None = Field(None, exclude=True)  # may hold a password, so it is never stored
+
+    # Where it runs
+    executor: Annotated[Literal["ray", "inline"], AnyCase] = "ray"
+    address: str | None = None
+    gpus_per_fit: float | None = Field(None, ge=0, le=1)
+    cpus_per_fit: int | None = Field(None, ge=1)
+    max_concurrent_fits: int | None = Field(None, ge=1)
+    pack_gpus: bool = False
+    images_on_gpu: bool = False
+    cudnn_benchmark: bool = False
+    compile: Annotated[Literal["never", "auto", "always"], AnyCase] = "never"
+    cache: HomePath | None = None
+    retries: int = Field(3, ge=0, le=100)
+    wait_minutes: float = Field(30, gt=0)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _rules_among_methods(cls, values: Any) -> Any:
+        """From Python, a user's rule may stand in `methods` itself."""
+        methods = as_list(values.get("methods")) if isinstance(values, dict) else []
+        if not (own := list(filter(is_rule, methods))):
+            return values
+        return values | {
+            "methods": [each for each in methods if not is_rule(each)],
+            "rules": [*as_list(values.get("rules")), *own],
+        }
+
+    @field_validator("data", "patients", mode="before")
+    @classmethod
+    def _only_one(cls, given: Any, info: ValidationInfo) -> Any:
+        return only_one(given, str(info.field_name)) if isinstance(given, list | tuple) else given
+
+    @field_validator("encoding")
+    @classmethod
+    def _known_encoding(cls, name: str | None) -> str | None:
+        try:
+            return name and codecs.lookup(name).name.removesuffix("-sig")
+        except LookupError:
+            raise ValueError(f"there is no encoding '{name}'. Some are utf-8, gbk, shift_jis and cp1251") from None
+
+    @field_validator("patient_pattern")
+    @classmethod
+    def _valid_pattern(cls, pattern: str | None) -> str | None:
+        try:
+            return pattern and re.compile(pattern).pattern
+        except re.error as error:
+            raise ValueError(f"patient_pattern is no regular expression: {error}") from None
+
+    @field_validator("methods")
+    @classmethod
+    def _known_methods(cls, names: list[str], info: ValidationInfo) -> list[str]:
+        if info.context == STORED:  # a run opens without its rules
+            return names
+        known = [rule.name for rule in RULES]
+        if not set(names) <= set(known):
+            known += [*(rule.name for rule in info.data.get("rules", [])), *installed_names()]
+        for name in names:
+            if name not in known:
+                raise ValueError(f"there is no method '{name}'. {nearest(name, known)}")
+        # Every comparison needs `mean` as its reference.
+        return [name for name in dict.fromkeys(known) if name in {*names, "mean"}]
+
+    @model_validator(mode="after")
+    def _keys_agree(self) -> Self:
+        if self.train_fraction + self.validation_fraction >= 1:
+            raise ValueError("train_fraction and validation_fraction must sum to less than 1, to leave test patients")
+        if self.executor == "inline" and self.address not in (None, "", "local"):
+            raise ValueError("`executor: inline` runs in this process, so it cannot use an address")
+        if self.mlflow_uri and "mlflow" not in self.track:
+            raise ValueError("mlflow_uri needs `track: mlflow`")
+        if self.pack_gpus and self.gpus_per_fit is not None:
+            raise ValueError("pack_gpus chooses gpus_per_fit, so set only one of them")
+        if self.arms and self.backbones:
+            raise ValueError("`backbones` is the short form of `arms`, so set only one of them")
+        if len({arm.name.casefold() for arm in self.arms}) < len(self.arms):
+            raise ValueError(f"two arms have the same name: {', '.join(arm.name for arm in self.arms)}")
+        if self.leave_one_out and (
+            self.splits or self.group_by not in ("group", "patient", self.leave_one_out.lower())
+        ):
+            raise ValueError(
+                "leave_one_out makes the folds, so it goes with neither `splits` nor other sites in `group_by`"
+            )
+        return self
+
+    @model_validator(mode="after")
+    def _labels_suit_the_outcome(self) -> Self:
+        label_keys = target_type(self.outcome).label_keys
+        if self.classes and "classes" not in label_keys:
+            raise ValueError(
+                "--classes goes with --outcome multiclass or ordinal. Of two classes, name one by --positive"
+            )
+        for key in ("positive", "negative", "label_separator"):
+            if getattr(self, key) and key not in label_keys:
+                raise ValueError(f"`{key}` makes two classes, so it cannot go with --outcome {self.outcome}")
+        return self
+
+    def for_design(self, design: Design) -> Self:
+        """Fills in the defaults that depend on the command."""
+        backbones = self.backbones
+        if not (backbones or self.arms or self.features):
+            backbones = STUDY_BACKBONES[:2] if design == "cv" else STUDY_BACKBONES
+        return self.model_copy(update={"backbones": backbones, "out": self.out or Path("results") / design})
+
+    def of_arm(self, name: str) -> Self:
+        """With that arm's own keys in place of the shared ones."""
+        own = next((arm for arm in self.arms if arm.name == name), None)
+        if not own:
+            return self
+        # An arm's way to name its learner, or its input, replaces the config's other way.
+        replaced: dict[str, Any] = {}
+        if {"frozen", "learner"} & set(own.overrides):
+            replaced |= {"frozen": False, "learner": None}
+        if own.backbone or (own.columns and not own.features):
+            replaced["features"] = None
+        return self.model_copy(update=replaced | own.overrides)
+
+    @property
+    def out_path(self) -> Path:
+        assert self.out, "`for_design` fills it in"
+        return self.out
+
+
+def only_one(paths: list | tuple, key: str) -> Any:
+    if len(paths) > 1:
+        raise InputError(
+            f"--{key} was given {len(paths)} times. Give one table or folder of images as --data, and one table with a "
+            "row for each patient as --patients."
+        )
+    return paths[0] if paths else None
+
+
+def shown_settings(config: Config) -> dict[str, Any]:
+    """Paths and addresses say nothing of the science, and results travel."""
+    private = "data", "out", "cache", "image_root", "patients", "splits", "address", "backbones", "arms", "features"
+    return {key: value for key, value in config.model_dump(mode="json").items() if key not in private}
+
+
+BLOCKS: dict[str, type[Settings]] = {
+    "arms": ArmSettings,
+    "intensity": Intensity,
+    "normalisation": Normalisation,
+    "operating_point": OperatingPoint,
+    "primary_comparisons": DeclaredComparison,
+    "search": Search,
+}
+FORMS = {
+    "intensity": "one of {depth: 12}, {window: [LOW, HIGH]} and {percentiles: [1, 99]}",
+    "operating_point": "one of {sensitivity: 0.9}, {specificity: 0.9}, youden and {threshold: 0.3}",
+}
+
+
+def explain(problem: Any) -> str:
+    where = ".".join(map(str, problem["loc"]))
+    if problem["type"] == "extra_forbidden":
+        *within, key = (part for part in problem["loc"] if isinstance(part, str))
+        model = BLOCKS.get(within[-1], Range) if within else Config
+        return f"there is no key '{where}'. {nearest(key, model.model_fields)}"
+    if problem["type"] == "value_error":
+        return str(problem["ctx"]["error"])
+    return f"{where} is {FORMS[where]}" if where in FORMS else located(problem)

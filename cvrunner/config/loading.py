@@ -1,0 +1,40 @@
+"""Gathers the settings of a command: from a YAML file, its flags and the environment."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from cvrunner.config.config import Config, explain
+from cvrunner.config.fields import keyed
+from cvrunner.core.errors import InputError
+from cvrunner.core.phrases import bullets
+
+PRESETS = Path(__file__).parent / "presets"
+
+
+def load_config(path: Path | None = None, **overrides: Any) -> Config:
+    """The settings in the YAML file at `path`, under the overrides that are not None. `data` may be $CVRUNNER_DATA."""
+    values = _read_yaml(path) if path else {}
+    values |= {key: value for key, value in overrides.items() if value is not None}
+    if values.get("data") is None:
+        values["data"] = os.environ.get("CVRUNNER_DATA") or None
+    try:
+        return Config(**values)
+    except ValidationError as error:
+        raise InputError(bullets("The settings are not valid:", map(explain, error.errors()))) from None
+
+
+def _read_yaml(path: Path) -> dict[str, Any]:
+    # Imported here, so that a study whose settings are all flags runs without its library.
+    from cvrunner.config.yaml_file import read_yaml
+
+    bundled = {each.stem: each for each in PRESETS.iterdir()}
+    if not path.is_file():
+        if str(path) not in bundled:
+            raise InputError(f"Cannot read the config {path}. It is no file, nor one of {', '.join(sorted(bundled))}.")
+        path = bundled[str(path)]
+    if not isinstance(document := read_yaml(path), dict):
+        raise InputError(f"The config {path} must hold lines of the form 'key: value'.")
+    return keyed(document, f"The config {path}")

@@ -1,0 +1,167 @@
+"""The settings of training. The config gives them for every arm, and an arm may give its own."""
+
+import re
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, ValidationError, model_serializer, model_validator
+
+from cvrunner.config.fields import AnyCase, AsText, HomePath, OneOrMore, Section, Settings, Words, located
+from cvrunner.core.model_ids import PAIR, SELECTED
+from cvrunner.models.backbone import BackboneOptions
+
+MAX_COLUMNS = 200
+
+Colours = Annotated[list[float], Field(min_length=1, max_length=3), OneOrMore]
+Spelt = BeforeValidator(lambda value: re.sub("[ -]", "_", value.strip().lower()) if isinstance(value, str) else value)
+
+
+class Range(Settings):
+    """Exactly one of these; a bare list is a choice."""
+
+    choice: list[float] | None = Field(None, min_length=1, max_length=100)
+    uniform: tuple[float, float] | None = None
+    loguniform: tuple[float, float] | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _as_typed(cls, value: Any) -> Any:
+        if isinstance(value, dict):
+            return {re.sub(r"[ _-]", "", str(key).lower()): each for key, each in value.items()}
+        return {"choice": value}
+
+    @property
+    def given(self) -> list[tuple[str, list[float]]]:
+        return [(kind, list(values)) for kind, values in self if values]
+
+
+class Search(Section):
+    trials: int = Field(8, ge=2, le=100)
+    grace_epochs: int = Field(2, ge=1)
+    reduction_factor: int = Field(3, ge=2)
+    learning_rate: Range | None = None
+    weight_decay: Range | None = None
+    augmentation_strength: Range | None = None
+    probe_c: Range | None = None
+
+    @property
+    def space(self) -> dict[str, tuple[str, list[float]]]:
+        return {name: value.given[0] for name, value in self if isinstance(value, Range)}
+
+    def rungs(self, epochs: int) -> list[int]:
+        """The epochs at which trials of this length are scored; ASHA judges them at all but the last."""
+        rungs = [self.grace_epochs]
+        while rungs[-1] < epochs:
+            rungs.append(rungs[-1] * self.reduction_factor)
+        return [*rungs[:-1], epochs]
+
+    @model_validator(mode="after")
+    def _has_valid_ranges(self) -> Self:
+        for name, value in self:
+            if isinstance(value, Range) and len(value.given) != 1:
+                raise ValueError(f"search.{name} needs exactly one of choice, uniform and loguniform")
+        for name, (kind, values) in self.space.items():
+            if kind != "choice" and not (values[0] < values[1] and (kind == "uniform" or values[0] > 0)):
+                raise ValueError(f"search.{name}: {kind} needs [low, high]{' above 0' if kind == 'loguniform' else ''}")
+            for end in (min(values), max(values)):
+                try:
+                    Training.model_validate({name: end})
+                except ValidationError as error:
+                    raise ValueError(f"search.{located(error.errors()[0])}") from None
+        if not self.space:
+            raise ValueError("search needs a range for learning_rate, weight_decay, augmentation_strength or probe_c")
+        return self
+
+
+class Normalisation(Section):
+    mean: Colours
+    std: Colours
+
+
+class Training(Settings):
+    """docs/configuration.md explains each key."""
+
+    pretrained: bool = True
+    frozen: bool = False
+    learner: Annotated[str | None, AnyCase] = None
+    features: HomePath | None = None
+    model_arguments: dict[str, Any] = {}
+    pooling: Annotated[Literal["class_token", "mean", "both"] | None, Spelt] = None
+    normalisation: Normalisation | None = None
+    trust_remote_code: bool = False
+    probe_c: float = Field(0.01, gt=0)
+
+    image_size: int = Field(224, ge=32, le=1024)
+    precision: Annotated[Literal["auto", "fp32", "bf16", "fp16"], AnyCase] = "auto"
+    epochs: int = Field(30, ge=1, le=10_000)
+    batch_size: int = Field(32, ge=2, le=4096)
+    learning_rate: float = Field(1e-4, gt=0)
+    weight_decay: float = Field(1e-4, ge=0)
+    schedule: Annotated[Literal["plateau", "cosine"], AnyCase] = "plateau"
+    plateau_patience: int = Field(2, ge=0)
+    stop_patience: int = Field(5, ge=1)
+    min_crop_area: float = Field(0.8, ge=0.05, le=1)
+    flip_probability: float = Field(0.5, ge=0, le=1)
+    rotation_degrees: float = Field(15, ge=0, le=180)
+    colour_jitter: float = Field(0.1, ge=0, le=1)
+    augmentation_strength: float = Field(1, ge=0, le=4)
+    max_bag_size: int = Field(512, ge=1, le=1_000_000)
+    search: Search | None = None
+
+    @model_validator(mode="after")
+    def _names_one_learner(self) -> Self:
+        if self.frozen and self.learner not in (None, "probe"):
+            raise ValueError(f"`frozen: true` means `learner: probe`, but the learner is {self.learner}")
+        return self
+
+    @property
+    def learner_name(self) -> str:
+        return self.learner or ("probe" if self.frozen else "mil" if self.features else "finetune")
+
+    def precision_under(self, run_precision: str) -> str:
+        return run_precision if self.precision == "auto" else self.precision
+
+    @property
+    def backbone_options(self) -> BackboneOptions:
+        normalisation = (self.normalisation.mean, self.normalisation.std) if self.normalisation else None
+        return BackboneOptions(self.model_arguments, self.pooling, normalisation, self.trust_remote_code)
+
+    def augmentation(self, strength: float) -> dict[str, float]:
+        """The crop, rotation and colour settings, each moved `strength` times as far from doing nothing."""
+        return {
+            "min_crop_area": round(max(1 - strength * (1 - self.min_crop_area), 0.05), 12),
+            "rotation_degrees": min(strength * self.rotation_degrees, 180),
+            "colour_jitter": min(strength * self.colour_jitter, 1),
+        }
+
+
+def _plain_name(name: str) -> str:
+    if not re.fullmatch(r"[^/:\x00-\x1f]{1,100}", name):
+        raise ValueError(f"an arm's name has 1 to 100 characters, and neither / nor : (got {name[:80]!r})")
+    if name in (PAIR, *SELECTED):
+        raise ValueError(f"the tables use the name '{name}' for themselves; give the arm another")
+    return name
+
+
+class ArmSettings(Section, Training):
+    """One entry of `arms`. Only the keys that it sets count; the others are the config's."""
+
+    name: Annotated[str, AsText, AfterValidator(_plain_name)]
+    backbone: str | None = None
+    columns: Words = Field([], max_length=MAX_COLUMNS)
+    categorical: Words = []
+
+    @property
+    def overrides(self) -> dict[str, Any]:
+        return {key: getattr(self, key) for key in Training.model_fields if key in self.model_fields_set}
+
+    @model_serializer(mode="wrap")
+    def _only_what_is_set(self, serialise: Any) -> dict[str, Any]:
+        return {key: value for key, value in serialise(self).items() if key in self.model_fields_set}
+
+    @model_validator(mode="after")
+    def _has_one_input(self) -> Self:
+        if self.backbone and self.features:
+            raise ValueError(f"the arm {self.name} has both a backbone and features; give it one")
+        if strays := {name.lower() for name in self.categorical} - {name.lower() for name in self.columns}:
+            raise ValueError(f"the arm {self.name} calls {min(strays)} categorical, but lacks it among its columns")
+        return self

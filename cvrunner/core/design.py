@@ -1,5 +1,0 @@
-"""The two designs of a study."""
-
-from typing import Literal
-
-Design = Literal["cv", "fixed-split"]

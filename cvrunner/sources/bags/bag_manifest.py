@@ -1,0 +1,115 @@
+"""Reads every bag of a cohort once, checks it, and keeps only what is small."""
+
+import hashlib
+from collections import Counter, deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self, TypeVar
+
+import numpy as np
+import torch
+
+from cvrunner.core.errors import InputError
+from cvrunner.core.fingerprint import LENGTH
+from cvrunner.core.phrases import bullets, counted
+from cvrunner.sources.bags.bag_file import read_bag, require_reader
+
+# Few, because each holds a whole bag.
+BAGS_IN_FLIGHT = 4
+MOST_NAMED = 500
+VALUES_AT_ONCE = 1 << 18
+
+Result = TypeVar("Result")
+
+
+def bag_hash(values: np.ndarray) -> str:
+    """Of what `read_bag` gives. It survives a change of name, of format, or to a wider type of number."""
+    digest = hashlib.sha256(repr((values.shape, values.itemsize)).encode())
+    digest.update(values.data)
+    return digest.hexdigest()[:LENGTH]
+
+
+@dataclass(frozen=True)
+class BagFacts:
+    content_hash: str
+    instances: int
+    mean: np.ndarray  # (width,)
+    is_half: bool  # whether float16 holds it exactly
+    is_blank: bool  # whether all its values are the same, as in a placeholder of zeros
+
+    @classmethod
+    def of(cls, path: Path) -> Self:
+        values, total, least, most = read_bag(path), np.float64(0), np.inf, -np.inf
+        # torch widens float16 many times faster than numpy does.
+        for block in torch.from_numpy(values).split(max(1, VALUES_AT_ONCE // values.shape[1])):
+            wide = block.float().numpy()
+            if not np.isfinite([low := wide.min(), high := wide.max()]).all():
+                faulty = int((~np.isfinite(values)).any(axis=1).sum())
+                raise InputError(f"{path}: values are not finite in {faulty:,} of {counted(len(values), 'instance')}")
+            total, least, most = total + wide.sum(axis=0, dtype=np.float64), min(least, low), max(most, high)
+        mean = np.asarray(total / len(values), np.float32)
+        return cls(bag_hash(values), len(values), mean, values.dtype == np.float16, least == most and values.size > 1)
+
+
+@dataclass(frozen=True)
+class BagManifest:
+    """One folder's bags, in the order of the cohort's rows."""
+
+    paths: Sequence[Path]
+    bags: Sequence[BagFacts]
+
+    @classmethod
+    def of(cls, paths: Sequence[Path], known_problems: Sequence[str] = ()) -> Self:
+        """Raises one error that names every bag which cannot be used."""
+        for path in {path.suffix: path for path in paths}.values():
+            require_reader(path)
+        read, problems = {}, list(known_problems)
+        for path, future in zip(distinct := list(dict.fromkeys(paths)), in_order(BagFacts.of, distinct), strict=True):
+            try:
+                read[path] = future.result()
+            except InputError as error:
+                problems.append(str(error))
+        if problems := problems + _odd_widths(read):
+            shown = [*problems[:MOST_NAMED], *(["and more"] if problems[MOST_NAMED:] else [])]
+            raise InputError(bullets(f"Cannot use {counted(len(problems), 'bag')}:", shown))
+        return cls(paths, [read[path] for path in paths])
+
+    @property
+    def width(self) -> int:
+        return len(self.bags[0].mean)
+
+    @property
+    def hashes(self) -> list[str]:
+        return [bag.content_hash for bag in self.bags]
+
+    @property
+    def sizes(self) -> np.ndarray:
+        return np.array([bag.instances for bag in self.bags])
+
+    @property
+    def means(self) -> np.ndarray:
+        """(bags, width)"""
+        return np.stack([bag.mean for bag in self.bags])
+
+
+def in_order(read: Callable[[Path], Result], paths: Sequence[Path]) -> Iterator[Future[Result]]:
+    """Reads only a few files ahead of the caller."""
+    with ThreadPoolExecutor(BAGS_IN_FLIGHT) as pool:
+        waiting: deque[Future[Result]] = deque()
+        for path in paths:
+            waiting.append(pool.submit(read, path))
+            if len(waiting) == BAGS_IN_FLIGHT:
+                yield waiting.popleft()
+        yield from waiting
+
+
+def _odd_widths(bags: dict[Path, BagFacts]) -> list[str]:
+    widths = {path: len(bag.mean) for path, bag in bags.items()}
+    return [
+        f"{path}: it has {counted(width, 'feature')}, but {count:,} of the {len(bags):,} bags have {usual:,}"
+        for usual, count in Counter(widths.values()).most_common(1)
+        for path, width in widths.items()
+        if width != usual
+    ]

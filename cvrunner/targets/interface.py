@@ -1,0 +1,195 @@
+"""What every kind of target offers to the rest of the package."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, ClassVar
+
+import numpy as np
+import pandas as pd
+from scipy.special import entr
+
+from cvrunner.core.errors import InputError
+from cvrunner.core.natural_order import naturally_sorted
+from cvrunner.targets.scores import macro_f1
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from cvrunner.targets.calibration import Calibrator
+    from cvrunner.targets.linear import Linear
+
+MAX_CLASSES = 32
+# Nearer to 0 or 1, a probability's logit would be infinite or all rounding.
+LEAST_PROBABILITY = 1e-9
+NLL_CLIP = 1e-6
+
+
+@dataclass(frozen=True)
+class Target(ABC):
+    """A target knows its classes, and how a model's outputs are trained, calibrated, scored and written out.
+
+    A label is the position of its class. Logits and probabilities have the shape (..., width).
+    """
+
+    classes: tuple[str, ...]
+
+    kind: ClassVar[str]  # the value of `outcome` in a config
+    label_keys: ClassVar[tuple[str, ...]] = ("classes",)  # the config keys that say how its labels are read
+    analysis_keys: ClassVar[tuple[str, ...]] = ()  # the config keys of analyses that only some targets have
+    loss_name: ClassVar[str] = "cross-entropy"  # for the methods text
+    required_classes: ClassVar[str] = "two classes"  # the classes that every part of a split must hold
+
+    # Labels
+
+    @classmethod
+    def order_classes(cls, words: Collection[str]) -> list[str]:
+        """Returns the order of classes that are not all numbers, where the user gave none."""
+        return naturally_sorted(words)
+
+    @property
+    def summary(self) -> str:
+        """This phrase follows the cohort's class counts in the terminal."""
+        return self.kind
+
+    def counts(self, labels: pd.Series) -> str:
+        """Returns the size of each class, as in `3 benign, 5 malignant`."""
+        names = (name if name[:1].isalpha() else f"labelled {name}" for name in self.classes)
+        return ", ".join(f"{(labels == label).sum():,} {name}" for label, name in enumerate(names))
+
+    def encode(self, labels: np.ndarray) -> np.ndarray:
+        """Returns the (rows, width) probabilities that a perfect model would give."""
+        return np.eye(len(self.classes))[np.asarray(labels, int), -self.width :]
+
+    def strata(self, labels: np.ndarray) -> np.ndarray:
+        """Returns the stratum of each unit, by which splits and loss weights are balanced."""
+        return labels
+
+    @abstractmethod
+    def written_labels(self, labels: np.ndarray) -> np.ndarray:
+        """Returns labels or decisions as the result tables spell them."""
+
+    # From logits to decisions
+
+    @property
+    @abstractmethod
+    def width(self) -> int:
+        """A model has this many outputs."""
+
+    @abstractmethod
+    def probabilities(self, logits: np.ndarray) -> np.ndarray:
+        """Applies the link function."""
+
+    @abstractmethod
+    def logits(self, probabilities: np.ndarray) -> np.ndarray:
+        """Inverts `probabilities`."""
+
+    @abstractmethod
+    def of_each_class(self, probabilities: np.ndarray) -> np.ndarray:
+        """Returns (..., classes) probabilities, even where the width is smaller."""
+
+    @abstractmethod
+    def squeeze(self, values: np.ndarray) -> np.ndarray:
+        """Returns (..., width) values in the shape that users expect, which for one output has no last axis."""
+
+    @abstractmethod
+    def decisions(self, probabilities: np.ndarray) -> np.ndarray:
+        """Returns the (...,) labels that these probabilities predict."""
+
+    def decisions_of_logits(self, logits: np.ndarray) -> np.ndarray:
+        return self.decisions(self.probabilities(logits))
+
+    def entropy(self, probabilities: np.ndarray) -> np.ndarray:
+        """Returns (rows, 1) entropies, from 0 for a sure prediction to 1 for an even one."""
+        return entr(self.of_each_class(probabilities)).sum(axis=-1, keepdims=True) / np.log(len(self.classes))
+
+    def confidence(self, probabilities: np.ndarray) -> np.ndarray:
+        """Returns the (rows, 1) probability of the likeliest class."""
+        return self.of_each_class(probabilities).max(axis=-1, keepdims=True)
+
+    # Fitting
+
+    @abstractmethod
+    def loss(self, logits: "Tensor", encoded: "Tensor", weights: "Tensor") -> "Tensor":
+        """Returns the mean training loss of a batch under (batch, 1) weights. It imports torch when it is called."""
+
+    @abstractmethod
+    def cross_entropy(self, logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
+        """Returns each row's cross-entropy."""
+
+    def log_loss(self, probabilities: np.ndarray, labels: np.ndarray) -> np.ndarray:
+        """Returns the clipped log loss of each row of (..., rows, width) probabilities."""
+        of_the_truth = self.of_each_class(probabilities)[..., np.arange(len(labels)), labels]
+        return -np.log(np.clip(of_the_truth, NLL_CLIP, 1 - NLL_CLIP))
+
+    def validation_scores(self, logits: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> dict[str, float]:
+        """Returns what a fit's history records of its validation rows after each epoch."""
+        return {
+            "validation_loss": float(np.mean(weights * self.cross_entropy(logits, labels))),
+            "validation_macro_f1": self.macro_f1(labels, self.decisions_of_logits(logits)),
+            "validation_auroc": self.auroc(labels, self.ranking_scores(logits)),
+        }
+
+    def fit_linear(self, features: np.ndarray, labels: np.ndarray, weights: np.ndarray, c: float) -> "Linear":
+        """Fits a linear model under an L2 penalty of 1 / c, once for each row of the (replicates, rows) weights."""
+        from cvrunner.targets.linear import fit_logistic_regression  # which imports this module
+
+        return fit_logistic_regression(self, features, labels, weights, c)
+
+    def calibrate(self, logits: np.ndarray, labels: np.ndarray, weights: np.ndarray, affine: bool) -> "Calibrator":
+        """Calibrates (replicates, rows, width) logits, each replicate under its row of the weights."""
+        from cvrunner.targets.calibration import fit_calibrator  # which imports this module
+
+        return fit_calibrator(self, logits, labels, weights, affine)
+
+    # Scoring
+
+    @abstractmethod
+    def ranking_scores(self, logits: np.ndarray) -> np.ndarray:
+        """Returns scores that rank the rows as their probabilities do."""
+
+    @abstractmethod
+    def auroc(self, labels: np.ndarray, scores: np.ndarray) -> float:
+        """Returns the AUROC of (rows, width) scores, or 0.5 where the labels are all alike."""
+
+    def macro_f1(self, labels: np.ndarray, decisions: np.ndarray) -> float:
+        return macro_f1(labels, decisions, len(self.classes))
+
+    @property
+    def paired_metrics(self) -> tuple[str, ...]:
+        """Models are compared in the metrics of these names. Verdicts rest on the first, unless the user says."""
+        return ("brier", "nll", "accuracy", "auroc", "auroc_per_fold")
+
+    def primary_metric(self, asked: str | None) -> str:
+        """Returns the name of the metric that the verdicts rest on."""
+        if asked and asked not in set(self.paired_metrics) - {"mae", "auroc_per_fold"}:
+            raise InputError(f"`primary_metric: {asked}` needs grades in order; see --outcome ordinal.")
+        return asked or self.paired_metrics[0]
+
+    # Tables
+
+    @abstractmethod
+    def column_names(self, name: str) -> list[str]:
+        """Returns a column for each output, as in `probability`, or `probability_mild` and `probability_severe`."""
+
+    def columns(self, name: str, values: np.ndarray) -> dict[str, np.ndarray]:
+        """Returns (rows, width) logits or probabilities as the columns of a table."""
+        return dict(zip(self.column_names(name), values.T, strict=True))
+
+    def values(self, table: pd.DataFrame, name: str) -> np.ndarray:
+        """Inverts `columns`."""
+        return table[self.column_names(name)].to_numpy()
+
+    # Explaining
+
+    @abstractmethod
+    def class_to_explain(self, probabilities: np.ndarray) -> int:
+        """Returns the class whose evidence is drawn for one row, where the user names none."""
+
+    @abstractmethod
+    def evidence_for(self, label: int, logits: np.ndarray) -> np.ndarray:
+        """Returns how far (..., width) logits favour this class over the others."""
+
+    @property
+    def is_binary(self) -> bool:
+        return self.kind == "binary"
