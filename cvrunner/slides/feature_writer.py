@@ -6,7 +6,6 @@ from tempfile import TemporaryFile
 
 import h5py
 import numpy as np
-import torch
 
 from cvrunner.slides.feature_files import KEY, SLIDE, EmbeddingSettings, FeatureFolder, SlideFiles
 from cvrunner.slides.tiling import ScaledSlide
@@ -55,6 +54,8 @@ class FeatureWriter(ExitStack):
         self._file.close()
         self._spool.flush()
         if self._folder.with_pt:
+            import torch
+
             with TemporaryFile(dir=store.root) as tensor:
                 torch.save(torch.from_numpy(np.memmap(self._spool, np.float32, "c", offset, shape)), tensor)
                 store.write_from(self._names.pt, tensor)

@@ -10,7 +10,6 @@ from typing import Any, Literal
 from zipfile import is_zipfile
 
 import numpy as np
-import torch
 
 from cvrunner.core.errors import InputError
 from cvrunner.core.phrases import counted, truncated_list
@@ -85,6 +84,8 @@ def _opened(path: Path) -> Iterator[Any]:
         elif path.suffix.lower() == ".npy":
             yield np.lib.format.open_memmap(path, "r")
         else:
+            import torch
+
             yield torch.load(path, map_location="cpu", weights_only=True, mmap=is_zipfile(path))
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
@@ -119,7 +120,9 @@ def _shape_of(stored: Any) -> tuple[int, int]:
 
 def _as_array(stored: Any) -> np.ndarray:
     """A copy, which outlives the file."""
-    if isinstance(stored, torch.Tensor):
+    if hasattr(stored, "detach"):
+        import torch
+
         stored = (stored.float() if stored.dtype == torch.bfloat16 else stored).detach().numpy()
     if stored.dtype.kind not in "fiub":
         raise InputError(f"its values are of the type {stored.dtype}, not real numbers")

@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Self, TypeVar
 
 import numpy as np
-import torch
 
 from cvrunner.core.errors import InputError
 from cvrunner.core.fingerprint import LENGTH
@@ -41,6 +40,8 @@ class BagFacts:
 
     @classmethod
     def of(cls, path: Path) -> Self:
+        import torch
+
         values, total, least, most = read_bag(path), np.float64(0), np.inf, -np.inf
         # torch widens float16 many times faster than numpy does.
         for block in torch.from_numpy(values).split(max(1, VALUES_AT_ONCE // values.shape[1])):
