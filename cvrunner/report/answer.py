@@ -6,6 +6,7 @@ import numpy as np
 
 from cvrunner.core.phrases import counted, truncated_list
 from cvrunner.core.units import units_of
+from cvrunner.report.arm_text import arm_in_words
 from cvrunner.report.measures import Measure, class_in_words, measures_of
 from cvrunner.report.results import Results
 from cvrunner.report.verdicts import Verdicts, verdicts_of
@@ -94,23 +95,6 @@ def near_chance(results: Results, auroc: Measure) -> list[str]:
     return []
 
 
-def arm_in_words(results: Results, name: str) -> str:
-    record = results.of_run.stored.record
-    if name not in record.arms:
-        return f"whichever arm did best on each fold's training {results.noun}s"
-    arm = record.arms[name]
-    columns = truncated_list(map(results.names.of, arm.columns), 6)
-    if name not in record.backbones:
-        return f"a logistic regression on {columns}"
-    if arm.bags:
-        kinds = {"mil": "an attention network over each bag's features", "probe": "a regression on each bag's mean"}
-        model = kinds.get(arm.learner, f"{arm.description}, on each bag's features")
-    else:
-        kinds = {"probe": "frozen, with a regression fitted on its features", "finetune": "fine-tuned on these data"}
-        model = f"the network {record.backbones[name].architecture}, {kinds.get(arm.learner, arm.description)}"
-    return f"{model}, combined with {columns}" if columns else model
-
-
 def _compared(results: Results) -> list[str]:
     data = results.predictions
     return [
@@ -130,8 +114,8 @@ def _studied(results: Results) -> list[str]:
     ]
     if noun == "unit":
         sentences.append(f"A unit is one {' and '.join(record.config.unit)} of a patient.")
-    if run.row_noun == "bag":
-        sentences.append("A bag is a set of feature vectors, such as those of one slide's tiles.")
+    if record.row_definition:
+        sentences.append(record.row_definition)
     sentences += [
         f"{capitalised(design_in_words(results))}.",
         f"The primary model is {arm_in_words(results, record.primary)}.",

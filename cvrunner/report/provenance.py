@@ -5,6 +5,7 @@ from typing import Any
 from cvrunner.config.config import shown_settings
 from cvrunner.core.phrases import counted
 from cvrunner.core.versions import VERSION
+from cvrunner.report.arm_text import weights_digest
 from cvrunner.report.results import Results
 
 
@@ -18,13 +19,13 @@ def provenance(results: Results) -> dict[str, str]:
     facts = {
         "Last command": f"{record.design}, {record.started}",
         "Data fingerprint": record.data_fingerprint,
-        "Starting weights": _listed({name: backbone.digest for name, backbone in record.backbones.items()}),
+        "Starting weights": _listed({name: weights_digest(results, name) for name in record.trained_arms}),
         "Fits": f"{len(stored.fits):,} on {', '.join(devices)}" if devices else "",
         "Hardware": _listed(record.hardware),
         "Software": _listed(record.packages),
         "Settings": _listed(shared),
     }
-    for arm in record.backbones:
+    for arm in record.trained_arms:
         own = record.settings_of(arm).model_dump(mode="json")
         differing = {key: value for key, value in own.items() if value != shared.get(key, value)}
         facts[f"Settings of {arm}"] = _listed(differing)

@@ -37,7 +37,7 @@ class RunResults:
     @property
     def has_images(self) -> bool:
         """Whether any arm scores images or bags."""
-        return bool(self.stored.record.backbones)
+        return bool(self.stored.record.trained_arms)
 
     @property
     def magnification_noun(self) -> str:
@@ -47,7 +47,7 @@ class RunResults:
     @property
     def row_noun(self) -> str:
         """For a row of the cohort: image or bag."""
-        return "bag" if any(arm.bags for arm in self.stored.record.arms.values()) else "image"
+        return self.stored.record.row_noun
 
     def in_its_words(self, text: str) -> str:
         """cvrunner's own text, with this study's word for a magnification."""
@@ -93,7 +93,7 @@ class RunResults:
     @property
     def _image_predictions(self) -> pd.DataFrame:
         rows = self.stored.image_predictions
-        return rows[rows["backbone"].isin(list(self.stored.record.backbones))]
+        return rows[rows["backbone"].isin(self.stored.record.trained_arms)]
 
     def _images(self, role: str) -> pd.DataFrame:
         if not self.has_images:

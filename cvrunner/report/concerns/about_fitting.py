@@ -9,9 +9,9 @@ import pandas as pd
 from cvrunner.core.phrases import truncated_list
 from cvrunner.core.units import unit_columns
 from cvrunner.evaluation.aligned import per_patient
+from cvrunner.report.arm_text import model_warnings, underfitting_advice
 from cvrunner.report.concerns.concern import Concern
 from cvrunner.report.wording import number
-from cvrunner.runs.record import ArmRecord
 from cvrunner.targets.calibration import TEMPERATURE_BOUNDS
 
 if TYPE_CHECKING:
@@ -48,15 +48,15 @@ def harmful_calibration(results: "Results") -> Iterator[Concern]:
 
 
 def network_warnings(results: "Results") -> Iterator[Concern]:
-    for backbone in results.of_run.stored.record.backbones.values():
-        yield from map(Concern, backbone.warnings)
+    for name in results.of_run.stored.record.trained_arms:
+        yield from map(Concern, model_warnings(results, name))
 
 
 def flat_members(results: "Results") -> Iterator[Concern]:
     run, by_advice = results.of_run, defaultdict(list)
     for name, own in _by_arm(run.members):
         if flat := own["no_better_than_constant"].sum():
-            advice = _to_learn_more(run.stored.record.arms[name])
+            advice = underfitting_advice(results, name)
             by_advice[advice].append(f"{flat} of {len(own)} for {results.names.arm(name)}")
     for advice, counts in by_advice.items():
         yield Concern(
@@ -64,14 +64,6 @@ def flat_members(results: "Results") -> Iterator[Concern]:
             f"{truncated_list(counts, 6, '; ')}. `members.csv` lists them.",
             advice,
         )
-
-
-def _to_learn_more(arm: ArmRecord) -> str:
-    if arm.learner == "mil":
-        return "Try more `epochs`, another `learning_rate` or other features, or check the labels."
-    if arm.frozen:
-        return f"Try {'other features' if arm.bags else 'another backbone'} or a larger `probe_c`, or check the labels."
-    return "Try more `--epochs`, `--frozen`, or another `--learning-rate` (1e-3 suits a small cohort)."
 
 
 def failed_trials(results: "Results") -> Iterator[Concern]:

@@ -6,6 +6,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import FormatStrFormatter, LogLocator, MaxNLocator, NullLocator
 
 from cvrunner.core.units import unit_numbers
+from cvrunner.report.arm_text import trains_in_epochs
 from cvrunner.report.figures.lettering import Lettering, lettered
 from cvrunner.report.figures.profiles import one_magnification
 from cvrunner.report.figures.style import (
@@ -35,7 +36,7 @@ CURVES = {
 @lettered
 def fold_parameters(results: Results, words: Lettering) -> Drawing | str:
     stored, noun = results.of_run.stored, results.of_run.magnification_noun
-    arms, folds = list(stored.record.backbones), stored.record.folds
+    arms, folds = stored.record.trained_arms, stored.record.folds
     if not arms:
         return "No arm of this run has a temperature."
     names = [] if stored.magnification_weights.empty else stored.contrasted_magnifications[:MOST_MAGNIFICATIONS]
@@ -107,11 +108,11 @@ def attention(results: Results, words: Lettering) -> Drawing | str:
 def curves(results: Results, words: Lettering) -> Drawing | str:
     """Each arm has the curves that its own learner recorded."""
     stored = results.of_run.stored
-    fits = {name: [fit for fit in stored.fits_of(name) if fit["history"]] for name in stored.record.backbones}
+    fits = {name: [fit for fit in stored.fits_of(name) if fit["history"]] for name in stored.record.trained_arms}
     fits = {name: own for name, own in fits.items() if own}
     if not fits:
-        frozen = all(stored.record.arms[name].frozen for name in stored.record.backbones)
-        return "No arm was trained in epochs." if frozen else "The fits' histories are missing."
+        expected = any(trains_in_epochs(results, name) for name in stored.record.trained_arms)
+        return "The fits' histories are missing." if expected else "No arm was trained in epochs."
     recorded = {arm: [name for name in CURVES if name in own[0]["history"][0]] for arm, own in fits.items()}
     columns = max(map(len, recorded.values()))
     figure, axes = panels(len(fits), columns, 0.2 + 1.8 * len(fits))

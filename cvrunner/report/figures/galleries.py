@@ -42,7 +42,7 @@ def examples(results: Results, words: Lettering) -> Drawing | str:
     run, stored = results.of_run, results.of_run.stored
     names = [name for name in stored.magnifications if any(name == each for _, each in stored.examples)]
     if not names:
-        return "Feature files have no images to show." if run.row_noun == "bag" else LEFT_OUT
+        return LEFT_OUT if stored.record.has_image_files else "Feature files have no images to show."
     classes = results.target.classes
     names = names[: np.clip(MOST_EXAMPLES // len(classes), 1, MOST_MAGNIFICATIONS)]
     places = [(label, name) for label in range(len(classes)) for name in names]
@@ -63,7 +63,7 @@ def errors(results: Results, words: Lettering) -> Drawing | str:
     found = pd.MultiIndex.from_frame(data.ids).get_indexer(pictured)
     scored = {row: index for row, index in zip(stored.errors, found, strict=True) if index >= 0}
     if not scored:
-        if results.of_run.row_noun == "bag":
+        if not stored.record.has_image_files:
             return "Feature files have no images to show."
         return f"No image of a wrongly called {results.noun} was kept." if stored.examples else LEFT_OUT
     probabilities, titles = data.of_each_class(results.reference).mean(axis=0), []

@@ -17,7 +17,7 @@ MOST_COLUMNS = 4
 def trials(results: Results, words: Lettering) -> Drawing:
     """Each arm that has a search shows its own settings."""
     stored = results.of_run.stored
-    spaces = {arm: list(stored.search_space_of(arm).items()) for arm in stored.record.backbones}
+    spaces = {arm: list(stored.search_space_of(arm).items()) for arm in stored.record.trained_arms}
     columns = min(max(map(len, spaces.values())), MOST_COLUMNS)
     rows = [(arm, space[at : at + columns]) for arm, space in spaces.items() for at in range(0, len(space), columns)]
     figure, axes = panels(len(rows), columns, 0.5 + 1.9 * len(rows), sharey="row")

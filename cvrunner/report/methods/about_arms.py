@@ -2,36 +2,30 @@
 
 from collections import defaultdict
 
-from cvrunner.config.training import Training
-from cvrunner.core.phrases import counted
-from cvrunner.models.bag_backbone import ATTENTION, DROPOUT, HIDDEN
+from cvrunner.report.arm_text import input_sentences, training_sentences
 from cvrunner.report.results import Results
 from cvrunner.report.wording import listed
-from cvrunner.sources.pixel_cache import short_side
 
-AS_SEARCHED = "as searched"
 RANGES = {"choice": "one of {all}", "uniform": "uniform from {0} to {1}", "loguniform": "log-uniform from {0} to {1}"}
-
-
-def colours(values: list[float]) -> str:
-    return ", ".join(f"{value:.4g}" for value in values)
 
 
 def arms(results: Results) -> list[tuple[str, list[str]]]:
     """Arms that were trained alike share a paragraph."""
     trained_alike = defaultdict(list)
     for name in results.of_run.stored.record.arms:
-        trained_alike[*_training(results, name), *_search(results, name), *_columns(results, name)].append(name)
+        trained_alike[*training_sentences(results, name), *_search(results, name), *_columns(results, name)].append(
+            name
+        )
     paragraphs = []
     for training, names in trained_alike.items():
         heading = f"{'Arms' if len(names) > 1 else 'Arm'} {listed(map(results.names.arm, names))}"
-        paragraphs.append((heading, [*(part for name in names for part in _input(results, name)), *training]))
+        paragraphs.append((heading, [*(part for name in names for part in input_sentences(results, name)), *training]))
     return paragraphs
 
 
 def aggregation(results: Results) -> list[str]:
     run, noun = results.of_run, results.noun
-    record, row, names = run.stored.record, run.row_noun, list(map(results.names.arm, run.stored.record.backbones))
+    record, row, names = run.stored.record, run.row_noun, list(map(results.names.arm, run.stored.record.trained_arms))
     if not names:
         return []
     cv = record.design == "cv"
@@ -68,81 +62,6 @@ def method_in_words(results: Results, name: str) -> str:
     return run.in_its_words(description.replace("image", run.row_noun))
 
 
-def _input(results: Results, name: str) -> list[str]:
-    record, printed = results.of_run.stored.record, results.names.arm(name)
-    if not (network := record.backbones.get(name)):
-        return []
-    if record.arms[name].bags:
-        width = f" of {network.arguments['width']:,} features" if "width" in network.arguments else ""
-        return [f"The arm {printed} took bags of vectors{width}, which had been computed beforehand."]
-    config = record.settings_of(name)
-    start = "pretrained" if config.pretrained or network.from_file else "randomly initialised"
-    if network.weights_source not in ("", network.architecture):
-        start += f": {network.weights_source}"
-    facts = [network.encoder, f"{network.parameters / 1e6:.1f} million parameters", start]
-    facts += [f"{key} = {value}" for key, value in config.model_arguments.items()]
-    pooled = f", and its features were {network.pooling_in_words}" if network.pooling else ""
-    return [
-        f"The arm {printed} used {network.architecture} ({'; '.join(facts)}) in {record.precision_of(name)}{pooled}.",
-        f"Images were resized bilinearly to a short side of {short_side(network.image_size)} pixels and scored on a "
-        f"central {network.image_size}-pixel crop; values from 0 to 1 were normalised by a mean of "
-        f"{colours(network.mean)} and a standard deviation of {colours(network.std)}.",
-    ]
-
-
-def _training(results: Results, name: str) -> list[str]:
-    record = results.of_run.stored.record
-    arm, config = record.arms[name], record.settings_of(name)
-    if name not in record.backbones:
-        return []
-    weighted = f"weighted so that each class, and each {results.noun} within a class, counted equally"
-    if arm.learner == "probe":
-        c = _stated(config, "probe_c")
-        probe = f"L2 logistic regression (C {c if c == AS_SEARCHED else f'= {c}'})"
-        if arm.bags:
-            return [f"An {probe} was fitted on each bag's mean vector, standardised, and {weighted}."]
-        return [f"Weights were frozen, and an {probe} was fitted on the standardised features, {weighted}."]
-    loss = f"The loss was {'binary ' if results.target.is_binary else ''}cross-entropy, {weighted}."
-    if arm.learner == "finetune":
-        return [f"All weights were fine-tuned. {_optimiser(config, 'image')}", loss, *_augmentation(config)]
-    if arm.learner == "mil":
-        return [
-            "A gated attention network (Ilse, Tomczak and Welling 2018) was trained on the standardised vectors, "
-            f"with {HIDDEN} hidden units, {ATTENTION} attention units and a dropout of {DROPOUT:g}. It saw at most "
-            f"{config.max_bag_size:,} of a bag's vectors, drawn anew each epoch, and scored the whole bag.",
-            _optimiser(config, "bag"),
-            loss,
-        ]
-    return [f"The backbones were {arm.description}."]
-
-
-def _stated(config: Training, name: str) -> str:
-    return AS_SEARCHED if config.search and name in config.search.space else f"{getattr(config, name):g}"
-
-
-def _optimiser(config: Training, row: str) -> str:
-    schedule = f"for {counted(config.epochs, 'epoch')} on a cosine schedule"
-    if config.schedule == "plateau":
-        schedule = (
-            f"for at most {counted(config.epochs, 'epoch')}, halving the rate on a plateau of validation {row} "
-            f"macro-F1 (patience {config.plateau_patience}), stopping at patience {config.stop_patience} and "
-            "keeping the best epoch"
-        )
-    rate, decay = _stated(config, "learning_rate"), _stated(config, "weight_decay")
-    return f"Training used Adam (learning rate {rate}, weight decay {decay}, batch {config.batch_size}) {schedule}."
-
-
-def _augmentation(config: Training) -> list[str]:
-    sentences = [
-        f"Augmentation was a random resized crop (area {config.min_crop_area:g} to 1), horizontal and vertical "
-        f"flips (probability {config.flip_probability:g}), rotation up to {config.rotation_degrees:g}°, and "
-        f"brightness, contrast and saturation ±{config.colour_jitter:g}."
-    ]
-    if (strength := _stated(config, "augmentation_strength")) != "1":
-        sentences.append(f"The crop, rotation and colour ranges were scaled by a strength ({strength}).")
-    return sentences
-
-
 def _search(results: Results, name: str) -> list[str]:
     stored, noun = results.of_run.stored, results.noun
     config, cv = stored.record.settings_of(name), stored.record.design == "cv"
@@ -176,7 +95,7 @@ def _columns(results: Results, name: str) -> list[str]:
         "member's training data, missing numbers took the median and a flag, categories were one-hot encoded, and "
         "all were standardised."
     ]
-    if name in record.backbones:
+    if name in record.trained_arms:
         source = "inner out-of-fold" if record.design == "cv" else "validation"
         sentences.append(
             f"A shrunk logistic regression on {source} scores combined it with each method's score of the "

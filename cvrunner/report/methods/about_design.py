@@ -3,6 +3,7 @@
 from cvrunner.core.phrases import counted
 from cvrunner.core.units import units_of
 from cvrunner.core.versions import VERSION
+from cvrunner.report.arm_text import packages_used
 from cvrunner.report.results import Results
 from cvrunner.report.wording import listed
 from cvrunner.runs.stored import StoredRun
@@ -110,7 +111,6 @@ def software(results: Results) -> list[str]:
     if not results.run:
         return [f"{analysis}."]
     record = results.run.stored.record
-    used = {"python", "scikit-learn", *(["torch"] if record.backbones else [])}
-    used |= {network.encoder for name, network in record.backbones.items() if not record.arms[name].bags}
+    used = {"python", "scikit-learn"}.union(*(packages_used(results, name) for name in record.trained_arms))
     named = [f"{name} {version}" for name, version in record.packages.items() if name in used]
     return [f"{analysis}. The models were trained with {listed(named)}." if named else f"{analysis}."]

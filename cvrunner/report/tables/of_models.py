@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from cvrunner.report.answer import arm_in_words
-from cvrunner.report.methods.about_arms import colours, method_in_words
+from cvrunner.report.arm_text import arm_in_words, input_cells, parameter_count
+from cvrunner.report.methods.about_arms import method_in_words
 from cvrunner.report.results import Results
 from cvrunner.report.tables.of_cohort import fold_name
 from cvrunner.report.tables.text_table import Table, estimate, estimates
@@ -19,15 +19,8 @@ def arms(results: Results) -> Table:
         ["Arm", "Model", "Input", "Normalisation"],
         text_columns=4,
     )
-    for name, arm in record.arms.items():
-        given, normalisation = "columns", ""
-        if arm.bags:
-            given = "feature files"
-        elif network := record.backbones.get(name):
-            given = f"{network.image_size} × {network.image_size} pixels"
-            source = f", from {network.normalisation_source}" if network.normalisation_source else ""
-            normalisation = f"mean {colours(network.mean)}; SD {colours(network.std)}{source}"
-        table.add(results.names.arm(name), arm_in_words(results, name), given, normalisation)
+    for name in record.arms:
+        table.add(results.names.arm(name), arm_in_words(results, name), *input_cells(results, name))
     return table
 
 
@@ -44,10 +37,10 @@ def backbones(results: Results) -> Table | None:
     table.columns += [f"{noun} AUROC", f"{noun} Brier"]
     overall = run.image_metrics.drop_duplicates("backbone").set_index("backbone")
     for name, folds in run.calibration.groupby("backbone", sort=False):
-        t, record = folds["temperature"], run.stored.record
+        t = folds["temperature"]
         table.add(
             results.names.arm(name),
-            "" if record.arms[name].bags else f"{record.backbones[name].parameters / 1e6:.1f} M",
+            parameter_count(results, name),
             f"{(folds['rank'] == 'primary').sum()} of {len(folds)}",
             estimate(t.median(), t.min() if len(t) > 1 else np.nan, t.max(), digits=2),
             number(overall.loc[name, "auroc"]),
