@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test lint gpu-check gpu-wheels cluster-files
+.PHONY: install demo test test-gpu-pretend lint gpu-check gpu-wheels cluster-files
 
 install: .venv/installed
 
@@ -21,25 +21,32 @@ endif
 test: install
 	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
+# The tests that need a GPU, on a pretend one. They show nothing of speed, memory or compiling.
+test-gpu-pretend: install
+	$(BIN)/python -m pytest -p tests.pretend_gpu -m gpu --numprocesses 2
+
 lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# It makes no environment, since the machine may have no network: it uses .venv if there is one, else $(PYTHON).
+# It makes no environment, since the machine may have no network: it uses .venv if there is one, else $(PYTHON) with
+# the carried wheels. PRETEND=1 runs it on the pretend GPU.
 CHECK_PYTHON := $(if $(wildcard .venv/installed),$(BIN)/python,$(PYTHON))
+CARRIED := $(if $(filter $(BIN)/python,$(CHECK_PYTHON)),,$(wildcard wheels/*.whl))
 gpu-check:
-ifneq ($(wildcard wheels/*.whl),)
-	$(CHECK_PYTHON) -m pip install --quiet --no-index --no-deps --upgrade --target wheels/installed wheels/*.whl
+ifneq ($(CARRIED),)
+	rm -rf wheels/installed
+	$(CHECK_PYTHON) -m pip install --quiet --no-index --no-deps --target wheels/installed $(CARRIED)
 endif
-	PYTHONPATH="wheels/installed:$$PYTHONPATH" $(CHECK_PYTHON) -m benchmarks.gpu_check --out "$(or $(OUT),results/gpu-check)"
+	$(if $(CARRIED),PYTHONPATH="wheels/installed:$$PYTHONPATH" )GPU_CHECK_PRETEND=$(PRETEND) \
+		$(CHECK_PYTHON) -m benchmarks.gpu_check --out "$(or $(OUT),results/gpu-check)"
 
-# The small packages that an image made for torch tends to lack, to be copied to that machine with the repository.
+# The small packages that a typical PyTorch image lacks, to be copied to that machine with the repository.
 GPU_PYTHON ?= 3.12
 gpu-wheels:
-	$(PYTHON) -m pip download --quiet --dest wheels --only-binary :all: --python-version $(GPU_PYTHON) \
-		--platform manylinux_2_17_x86_64 'pydantic>=2.10' 'filelock>=4.7'
+	$(PYTHON) -m benchmarks.gpu_check.wheels wheels $(GPU_PYTHON)
 
 # What `ray up` copies to every node.
 cluster-files: install

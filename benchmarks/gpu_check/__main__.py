@@ -10,40 +10,55 @@ from tempfile import TemporaryDirectory
 
 import torch
 
+from benchmarks.gpu_check import PRETEND
+from benchmarks.gpu_check.cohorts import write_images
 from benchmarks.gpu_check.sizes import GPU, SIZES
 from benchmarks.gpu_check.steps import Steps
-from cvrunner.cohort.synthetic import write_synthetic_cohort
+from benchmarks.gpu_check.studies import HEADER, STUDIES
 from cvrunner.core.store import Store
 from cvrunner.core.versions import installed_versions
 
 FIGURES = "gpu-check.md"
-SECONDS_IN_ALL, SECONDS_A_STEP = 560, 200
-TESTS = "tests/models/test_gpu.py", "tests/models/test_speed_ups.py"
+# A rehearsal may share a slow CPU, and no GPU is waiting for it.
+SECONDS_IN_ALL, SECONDS_A_STEP = (560, 200) if GPU and not PRETEND else (1800, 600)
+TESTS = ["tests/models/test_gpu.py"]
+# One of these counts compilations, and the pretend GPU compiles nothing.
+TESTS += ["-p", "tests.pretend_gpu"] if PRETEND else ["tests/models/test_speed_ups.py"]
 # The quick ones first: compiling may use up the time.
 SPEED_UPS = [], ["images_on_gpu"], ["cudnn_benchmark"], ["pack_gpus"], ["compile"], ["compile", "images_on_gpu"]
-NO_CARD = "**There is no CUDA card.** The same steps ran at a tiny size on the CPU, and say nothing of any GPU."
+
+
+def describe_device() -> str:
+    if PRETEND:
+        return (
+            "**The GPU is a pretend one.** The steps ran at a tiny size, and say nothing of speed, memory or compiling."
+        )
+    if not GPU:
+        return "**There is no CUDA GPU.** The steps ran at a tiny size on the CPU, and say nothing of any GPU."
+    return f"GPU: {torch.cuda.get_device_name()}."
 
 
 def lines_of_figures(steps: Steps, work: Path) -> Iterator[str]:
     versions = installed_versions(("torch", "timm", "accelerate"))
-    yield from ("# GPU check", "", f"Card: {torch.cuda.get_device_name()}." if GPU else NO_CARD, "")
+    yield from ("# GPU check", "", describe_device(), "")
     yield f"{os.cpu_count()} cores; {', '.join(f'{name} {version}' for name, version in versions.items())}."
 
     yield from ("", "## Tests", "")
     yield from steps.run("The tests", "-m", "pytest", "--quiet", "--tb=short", "-p", "no:cacheprovider", *TESTS)[-1:]
 
-    write_synthetic_cohort(work / "data", SIZES.patients, SIZES.images_each, SIZES.picture)
-    cohort = f"{4 * SIZES.patients * SIZES.images_each} synthetic images of {SIZES.patients} patients"
-    yield from ("", "## Inline studies", "", f"{SIZES.backbone} from random weights, on {cohort}, in 3 folds.", "")
-    yield from ("| study | seconds | precision | patient AUROC |", "|---|---|---|---|")
-    yield from steps.run("The studies", "-m", "benchmarks.gpu_check.study", work / "data", work)
+    cohorts = f"Each cohort has {SIZES.patients} synthetic patients, in 3 folds."
+    yield from ("", "## Inline studies", "", f"{cohorts} The backbone is {SIZES.backbone}, from random weights.", "")
+    yield from HEADER
+    for name in STUDIES:
+        yield from steps.run(f"The study {name}", "-m", "benchmarks.gpu_check.studies", work, name)
 
+    images = write_images(work)["data"]
     fits = f"{SIZES.backbone} at 224 pixels and batch 32, on {SIZES.training_images:,} images an epoch"
     yield from ("", "## Training", "", f"{fits}. Rates are training images a second.", "")
     yield from ("| speed-up | fits at once | start-up, s | whole fits | steps | last loss |", "|---" * 6 + "|")
     for names in SPEED_UPS:
         title = f"Training with {' and '.join(names) or 'no speed-up'}"
-        yield from steps.run(title, "-m", "benchmarks.gpu_check.speed", work / "data", *names)
+        yield from steps.run(title, "-m", "benchmarks.gpu_check.speed", images, *names)
 
     if steps.failures:
         yield from ("", "## Failures", "", "\n\n".join(steps.failures))

@@ -28,8 +28,8 @@ def main(data: Path, speed_ups: list[str]) -> None:
     fits = [replace(fit, train=repeated(fit.train, SIZES.training_images)) for fit in job.fits]
     job = replace(job, warm_up=warm_up, fits=fits)
 
-    # Only Ray packs a card. Processes of our own share it just as its workers would.
-    sharing, spawn = SIZES.fits_a_card if "pack_gpus" in speed_ups else 1, multiprocessing.get_context("spawn")
+    # Only Ray packs a GPU. Processes of our own share it just as its workers would.
+    sharing, spawn = SIZES.fits_per_gpu if "pack_gpus" in speed_ups else 1, multiprocessing.get_context("spawn")
     of_a_fit = [name for name in speed_ups if name != "pack_gpus"]
     with spawn.Manager() as manager, ProcessPoolExecutor(sharing, spawn) as pool:
         everyone_ready = manager.Barrier(sharing)

@@ -1,0 +1,10 @@
+"""The GPU check. Each of its processes imports this file before torch, so the pretend GPU is installed here."""
+
+import os
+
+PRETEND = bool(os.environ.get("GPU_CHECK_PRETEND"))
+
+if PRETEND:
+    from tests.pretend_gpu import install
+
+    install()

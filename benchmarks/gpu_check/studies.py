@@ -1,0 +1,87 @@
+"""Whole inline studies, as rows of a table: python -m benchmarks.gpu_check.studies WORK [STUDY ...]
+
+To cover a new feature, add an entry to `STUDIES`. Each entry is cross-validated, and its run then predicts.
+"""
+
+import json
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+import cvrunner
+from benchmarks.gpu_check.cohorts import write_bags, write_images
+from benchmarks.gpu_check.sizes import GPU, SIZES
+
+
+@dataclass(frozen=True)
+class Study:
+    write_cohort: Callable[[Path], dict[str, Any]]
+    settings: dict[str, Any]
+    cached: bool = False  # It then runs twice with one `cache`, and both runs must give the same probabilities.
+
+
+SHARED = {"executor": "inline", "folds": 3, "repeats": 1, "inner_folds": 2, "figures": False}
+BACKBONE = {"backbones": [SIZES.backbone], "pretrained": False, "image_size": SIZES.image_size}
+FINE_TUNING = BACKBONE | {"epochs": SIZES.study_epochs, "learning_rate": 1e-3}
+
+STUDIES = {
+    "fine-tuning": Study(write_images, FINE_TUNING | {"figures": True}),
+    "probe": Study(write_images, BACKBONE | {"frozen": True}, cached=True),
+    "mil": Study(write_bags, {"epochs": SIZES.study_epochs}),
+}
+HEADER = "| study | step | seconds | precision | patient AUROC |", "|---" * 5 + "|"
+
+
+@contextmanager
+def using_the_gpu(step: str) -> Iterator[None]:
+    """Fail if there is a GPU and the block allocates nothing on it, since a fall back to the CPU would pass too."""
+    if not GPU:
+        yield
+        return
+    torch.cuda.reset_peak_memory_stats()
+    before = torch.cuda.memory_allocated()
+    yield
+    assert torch.cuda.max_memory_allocated() > before, f"{step} did not use the GPU."
+
+
+def check(name: str, study: Study, folder: Path) -> None:
+    """Run one study and predict from it, and print a row for each step."""
+    cohort = study.write_cohort(folder)
+    settings = SHARED | cohort | study.settings | ({"cache": folder / "cache"} if study.cached else {})
+    with using_the_gpu("cv"):
+        run = cross_validate(name, "`cv`", folder / "run", settings)
+    if study.cached:
+        again = cross_validate(name, "`cv`, `cache` filled", folder / "again", settings)
+        assert run.patients.equals(again.patients), "Cached features gave other probabilities."
+
+    started = time.monotonic()
+    with using_the_gpu("predict"):
+        predicted = cvrunner.predict(run, cohort["data"], allow_seen=True, quiet=True).patients
+    assert set(predicted["patient"]) == set(run.patients["patient"]), "predict left out some patients."
+    assert np.isfinite(predicted["probability"]).all(), "predict gave no probability for some patients."
+    print(f"| {name} | `predict` | {time.monotonic() - started:.1f} | | |", flush=True)
+
+
+def cross_validate(name: str, step: str, out: Path, settings: dict[str, Any]) -> Any:
+    started = time.monotonic()
+    run = cvrunner.cross_validate(out=out, quiet=True, **settings)
+    auroc = run.metrics.query("method == 'mean' and metric == 'auroc'")["estimate"].item()
+    precision = json.loads((out / "run.json").read_text())["precision"]
+    print(f"| {name} | {step} | {time.monotonic() - started:.1f} | {precision} | {auroc:.2f} |", flush=True)
+    return run
+
+
+def main(work: Path, names: list[str]) -> None:
+    for name in names or STUDIES:
+        check(name, STUDIES[name], work / name)
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]), sys.argv[2:])
