@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -23,7 +24,7 @@ from cvrunner.cli.flags import (
     VERDICT_FLAGS,
     with_flags,
 )
-from cvrunner.cli.stopping import STOPPED, STOPPED_STATUS, stopping_in_time
+from cvrunner.cli.stopping import STOPPED_STATUS, if_killed, say_stopped
 from cvrunner.core.design import Design
 from cvrunner.core.errors import InputError, RunError
 from cvrunner.core.phrases import printable
@@ -52,7 +53,7 @@ def exit_status() -> Iterator[None]:
         typer.echo(printable(f"Error: {error}"), err=True)
         raise typer.Exit(1) from None
     except (KeyboardInterrupt, SystemExit):  # while Ray starts, it turns SIGTERM into SystemExit
-        typer.echo(STOPPED, err=True)
+        say_stopped()
         raise typer.Exit(STOPPED_STATUS) from None
 
 
@@ -243,7 +244,7 @@ def _study(design: Design, config: "Config", dry: bool = False) -> None:
 
     study = prepare(design, config, cohort)
     folder = RunFolder(study.config.out_path.absolute())
-    with stopping_in_time(lambda: None if dry else record_interruption(folder)), Display(console()) as display:
+    with if_killed(None if dry else partial(record_interruption, folder)), Display(console()) as display:
         if dry:
             return dry_run(study, display)
         results = run_study(study, display)

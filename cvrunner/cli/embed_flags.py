@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from cvrunner.cli.flags import COLUMN_FLAGS, FILE_FLAGS, SHARED_FLAGS, TABLE_FLAGS, Flags, with_flags
-from cvrunner.cli.stopping import stopping_in_time
+from cvrunner.cli.stopping import if_killed
 
 SLIDE_FLAGS: Flags = {
     "data": (list[Path], "--data", "A table of slides, a folder of them, or one slide."),
@@ -42,6 +42,6 @@ def embed(
     from cvrunner.plan.config_file import load_config
     from cvrunner.report.terminal import Display, console
 
-    with exit_status(), stopping_in_time(lambda: None), Display(console()) as display:
+    with exit_status(), if_killed(), Display(console()) as display:
         options = EmbedOptions(mpp, tile_size, min_tissue, slide_mpp, pt)
         embed(load_config(settings.pop("config"), **settings), options, out.expanduser(), display)

@@ -28,7 +28,7 @@ def fits_wait_while(condition):
 
 
 if __name__ == "__main__":
-    from cvrunner.cli import app
+    from cvrunner.__main__ import main
 
     with fits_wait_while(lambda: True):
-        app(prog_name="cvrunner")
+        main()

@@ -242,13 +242,8 @@ def test_a_stopped_command_leaves_no_process_and_carries_on_later(cohort, unbrok
         wait_until(lambda: not still_running(children), 60)
     finally:
         end([driver, *children])
-    status = invoke("status", tmp_path / "run").output
-    if stop == signal.SIGTERM and driver.returncode == 1:
-        # A known limit, in docs/run-folder.md: Ray may end a driver whose node has gone. No work may be lost by it.
-        assert status.startswith(("dead", "interrupted")), output
-    else:
-        assert (driver.returncode, output.splitlines()[-1]) == (130, "Stopped. Repeat the command to carry on.")
-        assert status.startswith("interrupted")
+    assert (driver.returncode, output.splitlines()[-1]) == (130, "Stopped. Repeat the command to carry on.")
+    assert invoke("status", tmp_path / "run").output.startswith("interrupted")
     run_tiny(cohort, tmp_path / "run", **SETTINGS | {"executor": "inline"})
     assert patients_csv(tmp_path / "run") == unbroken
     assert any(fit["resumed_at_epoch"] for fit in fit_facts(tmp_path / "run").values())
