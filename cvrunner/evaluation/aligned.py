@@ -10,6 +10,7 @@ from cvrunner.core.model_ids import ModelId
 from cvrunner.core.units import unit_columns, unit_names, unit_numbers
 from cvrunner.targets.binary import Binary
 from cvrunner.targets.interface import Target
+from cvrunner.targets.metrics import Dichotomy
 
 NLL_CLIP = 1e-6
 # `unit` is there only where the label belongs to a part of a patient.
@@ -100,6 +101,10 @@ class Predictions:
     def of_each_class(self, series: ModelId) -> np.ndarray:
         """(repeats, patients, classes), even for two."""
         return self.target.of_each_class(self.values(series))
+
+    def probability_of(self, dichotomy: Dichotomy, model: ModelId) -> np.ndarray:
+        """Returns the (repeats, patients) probability of the dichotomy's classes."""
+        return self.of_each_class(model)[..., dichotomy.labels].sum(axis=-1).clip(0, 1)
 
     def decisions(self, series: ModelId) -> np.ndarray:
         """(repeats, patients)"""

@@ -37,18 +37,11 @@ ADJUSTMENTS = {
     "Bonferroni": "Intervals and p-values were adjusted within each family of comparisons by Bonferroni's method.",
     "none": "",
 }
+INTERVALS = (
+    "The 95 % intervals count groups: Wilson's for proportions, a score interval for AUROC, t intervals for losses, "
+    f"and percentiles of {BOOTSTRAP_DRAWS:,} resamples of groups within class for the other metrics."
+)
 
 
 def intervals_text(target: Target) -> str:
-    """Of metrics.csv."""
-    text = (
-        "The 95 % intervals count groups: Wilson's for proportions, a score interval for AUROC, t "
-        "intervals for losses, "
-        f"and percentiles of {BOOTSTRAP_DRAWS:,} resamples of groups within class for the other metrics."
-    )
-    if target.is_binary:
-        return text
-    return (
-        f"{text} AUROC is the mean over classes, each against the rest, and its interval combines theirs with their "
-        "correlation. The Brier score is half the sum of squared errors over classes."
-    )
+    return INTERVALS if target.is_binary else " ".join([INTERVALS, *target.describe_metrics()[:2]])

@@ -7,7 +7,8 @@ from cvrunner.core.natural_order import naturally_sorted
 from cvrunner.evaluation.aligned import BINARY, per_patient
 from cvrunner.evaluation.metrics import calibration_error, stated_and_observed
 from cvrunner.targets.interface import Target
-from cvrunner.targets.scores import balanced_accuracy_of, macro_f1_of, quadratic_kappa_of
+from cvrunner.targets.ordinal import QuadraticKappa
+from cvrunner.targets.scores import balanced_accuracy_of, macro_f1_of
 
 FOLD = ["repeat", "fold", "backbone"]
 
@@ -82,6 +83,6 @@ def _image_scores(images: pd.DataFrame, bins: int, target: Target) -> dict[str, 
         **_calibration(p, labels, bins, target),
     }
     if target.kind == "ordinal":
-        scores["quadratic_kappa"] = float(quadratic_kappa_of(counts)) if several else np.nan
+        scores["quadratic_kappa"] = float(QuadraticKappa(target).of_counts(counts)) if several else np.nan
         scores["mae"] = per_patient("mae", p, labels, target).mean()
     return scores

@@ -22,7 +22,8 @@ from cvrunner.evaluation.inference import (
     over_patients,
 )
 from cvrunner.targets.interface import Target
-from cvrunner.targets.scores import balanced_accuracy_of, macro_f1_of, placements, quadratic_kappa_of
+from cvrunner.targets.ordinal import QuadraticKappa
+from cvrunner.targets.scores import balanced_accuracy_of, macro_f1_of, placements
 
 # Of two classes
 METRICS = [
@@ -182,7 +183,7 @@ def _resampled(
     scores: dict[str, Callable[[int], np.ndarray]] = {
         "balanced_accuracy": lambda repeat: balanced_accuracy_of(counts[repeat]),
         "macro_f1": lambda repeat: macro_f1_of(counts[repeat]),
-        "quadratic_kappa": lambda repeat: quadratic_kappa_of(counts[repeat]),
+        "quadratic_kappa": lambda repeat: QuadraticKappa(target).of_counts(counts[repeat]),
         "auprc": lambda repeat: average_precision(repeats[repeat, :, 0], labels, weights),
         "ece": lambda repeat: calibration_error(*calibration[repeat], bins, weights),
     }

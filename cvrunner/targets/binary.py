@@ -1,18 +1,59 @@
-"""A target of two classes."""
+"""A target of two classes, and the metrics that need a positive one."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Self
 
 import numpy as np
 from scipy.special import expit
 
+from cvrunner.targets.class_metrics import (
+    Accuracy,
+    Auroc,
+    AurocPerFold,
+    BalancedAccuracy,
+    Brier,
+    CalibrationError,
+    LogLoss,
+    MacroF1,
+    Recall,
+)
 from cvrunner.targets.interface import LEAST_PROBABILITY, Target
-from cvrunner.targets.scores import auroc
+from cvrunner.targets.metrics import Dichotomy, Metric, WeightedMetric, class_in_words
+from cvrunner.targets.scores import auroc, average_precision, placements
 
 if TYPE_CHECKING:
     from torch import Tensor
 
 THRESHOLD = 0.5
+
+
+class BinaryRecall(Recall):
+    """It is the sensitivity for the positive class, and the specificity for the negative one."""
+
+    is_per_class = False
+
+    def __init__(self, target: Target, label: int) -> None:
+        super().__init__(target, label)
+        self.name = self.long_title = ("specificity", "sensitivity")[label]
+        self.title = self.name.capitalize()
+        self.if_absent = f"no {('negative', 'positive')[label]} patient"
+
+
+class BinaryAuroc(Auroc):
+    meaning = "Area under the ROC curve: how often {classes[1]} scores above {classes[0]}, in a pair of {noun}s."
+
+
+class AveragePrecision(WeightedMetric):
+    name, title = "auprc", "AUPRC"
+    definition = "AUPRC is the area under the precision-recall curve."
+    needs_two_classes = True
+
+    def score(self, labels: np.ndarray, probabilities: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        return average_precision(probabilities[:, 0], labels, weights)
+
+    def no_skill(self, labels: np.ndarray) -> np.ndarray:
+        return labels == 1
 
 
 @dataclass(frozen=True)
@@ -24,8 +65,12 @@ class Binary(Target):
     kind = "binary"
     label_keys = ("positive", "negative", "label_separator")
     analysis_keys = ("operating_point", "prevalence")
-    loss_name = "binary cross-entropy"
+    headline_metrics = ("sensitivity", "specificity")
+    subgroup_metrics = ("auroc", "brier")
+    two_classes = "both classes"
     required_classes = "each class"
+    decision_rule = f"a threshold of {THRESHOLD}"
+    loss_name = "binary cross-entropy"
 
     def __post_init__(self) -> None:
         if len(self.classes) != 2:
@@ -45,6 +90,10 @@ class Binary(Target):
 
     def written_labels(self, labels: np.ndarray) -> np.ndarray:
         return labels
+
+    @property
+    def one_vs_rest(self) -> list[Dichotomy]:
+        return [Dichotomy(self.positive, (1,), "auroc")]
 
     @property
     def width(self) -> int:
@@ -81,6 +130,34 @@ class Binary(Target):
 
     def auroc(self, labels: np.ndarray, scores: np.ndarray) -> float:
         return auroc(labels, scores[:, 0]) if len(np.unique(labels)) > 1 else 0.5
+
+    def auroc_placements(self, labels: np.ndarray, scores: np.ndarray) -> np.ndarray:
+        return placements(labels, scores[:, 0])
+
+    def predicted_and_observed(self, probabilities: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return probabilities[:, 0], labels
+
+    @property
+    def metrics(self) -> list[Metric]:
+        return [
+            *(Accuracy(self), BalancedAccuracy(self), MacroF1(self), BinaryRecall(self, 1), BinaryRecall(self, 0)),
+            *(BinaryAuroc(self), AurocPerFold(self), AveragePrecision(self)),
+            *(Brier(self), LogLoss(self), CalibrationError(self)),
+        ]
+
+    def describe_task(self, names: Sequence[str], column: str | None) -> str:
+        if column and tuple(names) == Binary.classes:
+            return f"Predicting {column}"
+        return f"Telling {class_in_words(names[1])} from {class_in_words(names[0])}"
+
+    def describe_classes(self, names: Sequence[str]) -> list[str]:
+        return [f"The positive class is {names[1]}."]
+
+    def describe_decision(self, names: Sequence[str], noun: str) -> str:
+        return f"A {noun} was classified as {names[1]} at a probability of {THRESHOLD} or more."
+
+    def describe_metrics(self) -> list[str]:
+        return ["Likelihood ratios have Simel's log interval."]
 
     def column_names(self, name: str) -> list[str]:
         return [name]

@@ -1,7 +1,7 @@
 """What every kind of target offers to the rest of the package."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, ClassVar
 
@@ -11,7 +11,10 @@ from scipy.special import entr
 
 from cvrunner.core.errors import InputError
 from cvrunner.core.natural_order import naturally_sorted
-from cvrunner.targets.scores import macro_f1
+from cvrunner.core.phrases import nearest
+from cvrunner.targets.class_metrics import NLL_CLIP
+from cvrunner.targets.metrics import Dichotomy, Metric
+from cvrunner.targets.scores import counts_of, macro_f1_of
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -22,7 +25,6 @@ if TYPE_CHECKING:
 MAX_CLASSES = 32
 # Nearer to 0 or 1, a probability's logit would be infinite or all rounding.
 LEAST_PROBABILITY = 1e-9
-NLL_CLIP = 1e-6
 
 
 @dataclass(frozen=True)
@@ -37,8 +39,23 @@ class Target(ABC):
     kind: ClassVar[str]  # the value of `outcome` in a config
     label_keys: ClassVar[tuple[str, ...]] = ("classes",)  # the config keys that say how its labels are read
     analysis_keys: ClassVar[tuple[str, ...]] = ()  # the config keys of analyses that only some targets have
-    loss_name: ClassVar[str] = "cross-entropy"  # for the methods text
+    is_ordered: ClassVar[bool] = False  # whether the order in which its classes are listed has a meaning
+
+    # These name some of its `metrics`.
+    # Models are compared in these. Verdicts rest on the first, unless the user chooses another.
+    paired_metrics: ClassVar[tuple[str, ...]] = ("brier", "nll", "accuracy", "auroc", "auroc_per_fold")
+    # These sum up a model's decisions, beside its AUROC and its proper score.
+    headline_metrics: ClassVar[tuple[str, ...]] = ("accuracy", "balanced_accuracy")
+    agreement_metric: ClassVar[str] = "accuracy"  # for where there is room for only one
+    subgroup_metrics: ClassVar[tuple[str, ...]] = ("auroc", "brier", "accuracy")  # also of sites and learning curves
+    image_metrics: ClassVar[tuple[str, ...]] = ("macro_f1", "auroc", "brier", "nll", "ece")  # after their accuracy
+
+    # Messages and the report use these words.
+    class_noun: ClassVar[str] = "class"
+    two_classes: ClassVar[str] = "two classes"  # as in "needs patients of two classes"
     required_classes: ClassVar[str] = "two classes"  # the classes that every part of a split must hold
+    decision_rule: ClassVar[str] = "the likeliest class"
+    loss_name: ClassVar[str] = "cross-entropy"
 
     # Labels
 
@@ -68,6 +85,21 @@ class Target(ABC):
     @abstractmethod
     def written_labels(self, labels: np.ndarray) -> np.ndarray:
         """Returns labels or decisions as the result tables spell them."""
+
+    @property
+    @abstractmethod
+    def one_vs_rest(self) -> list[Dichotomy]:
+        """Each output's class is set against the rest, for ROC curves, calibration and predictive values."""
+
+    @property
+    def cuts(self) -> list[Dichotomy]:
+        """Each grade and those above it are set against those below. Classes without an order have no cuts."""
+        return []
+
+    @property
+    def decision_dichotomies(self) -> list[Dichotomy]:
+        """A clinician would act on these, so each has a decision curve."""
+        return self.cuts or self.one_vs_rest
 
     # From logits to decisions
 
@@ -152,19 +184,67 @@ class Target(ABC):
     def auroc(self, labels: np.ndarray, scores: np.ndarray) -> float:
         """Returns the AUROC of (rows, width) scores, or 0.5 where the labels are all alike."""
 
+    @abstractmethod
+    def auroc_placements(self, labels: np.ndarray, scores: np.ndarray) -> np.ndarray:
+        """Returns each row's term for DeLong's test. The classes' means of them add up to twice the AUROC."""
+
+    @abstractmethod
+    def predicted_and_observed(self, probabilities: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Returns what the calibration error compares: one probability a row, and whether its event came true."""
+
     def macro_f1(self, labels: np.ndarray, decisions: np.ndarray) -> float:
-        return macro_f1(labels, decisions, len(self.classes))
+        return float(macro_f1_of(counts_of(labels, decisions, len(self.classes))))
 
     @property
-    def paired_metrics(self) -> tuple[str, ...]:
-        """Models are compared in the metrics of these names. Verdicts rest on the first, unless the user says."""
-        return ("brier", "nll", "accuracy", "auroc", "auroc_per_fold")
+    @abstractmethod
+    def metrics(self) -> list[Metric]:
+        """These are the rows of metrics.csv, in order."""
+
+    @property
+    def overall_metrics(self) -> list[Metric]:
+        """These are the metrics that are not about one class, in the order in which a report prints them."""
+        return [metric for metric in self.metrics if not metric.is_per_class]
+
+    def metric(self, name: str) -> Metric:
+        """Returns the metric of this name, or raises KeyError."""
+        return {metric.name: metric for metric in self.metrics}[name]
 
     def primary_metric(self, asked: str | None) -> str:
-        """Returns the name of the metric that the verdicts rest on."""
-        if asked and asked not in set(self.paired_metrics) - {"mae", "auroc_per_fold"}:
-            raise InputError(f"`primary_metric: {asked}` needs grades in order; see --outcome ordinal.")
-        return asked or self.paired_metrics[0]
+        """Returns the name of the metric that the verdicts rest on, given the config's `primary_metric`."""
+        from cvrunner.targets import TARGETS  # which imports this module
+
+        allowed = [name for name in self.paired_metrics if self.metric(name).can_be_primary]
+        if asked is None or asked in allowed:
+            return asked or allowed[0]
+        if any(metric.name == asked for metric in self.metrics):
+            fault = "is reported, but verdicts cannot rest on it."
+        elif kinds := [each.kind for each in TARGETS if asked in each.paired_metrics]:
+            fault = f"is a metric of --outcome {' or '.join(kinds)}, and this outcome is {self.kind}."
+        else:
+            fault = f"is no metric of this outcome. {nearest(asked, allowed)}"
+        raise InputError(f"`primary_metric: {asked}` {fault} Choose from {', '.join(allowed)}.")
+
+    def proper_score(self, primary_metric: str) -> str:
+        """Returns the name of the metric that stands for the quality of the probabilities."""
+        return next(name for name in (primary_metric, *self.paired_metrics) if self.metric(name).is_proper)
+
+    # Words for the report. `names` are the classes as they are printed, and `noun` is patient or unit.
+
+    @abstractmethod
+    def describe_task(self, names: Sequence[str], column: str | None) -> str:
+        """Returns the title of a study, given the printed name of its label column if it has one."""
+
+    def describe_classes(self, names: Sequence[str]) -> list[str]:
+        """Returns the sentences that follow a list of the classes."""
+        return []
+
+    @abstractmethod
+    def describe_decision(self, names: Sequence[str], noun: str) -> str:
+        """Returns the sentence that says how `decisions` decides."""
+
+    @abstractmethod
+    def describe_metrics(self) -> list[str]:
+        """Returns the sentences of the methods text on what is particular to its metrics and their intervals."""
 
     # Tables
 
@@ -179,6 +259,10 @@ class Target(ABC):
     def values(self, table: pd.DataFrame, name: str) -> np.ndarray:
         """Inverts `columns`."""
         return table[self.column_names(name)].to_numpy()
+
+    def published(self, patients: pd.DataFrame) -> pd.DataFrame:
+        """Returns a table of patients' labels, methods and probabilities as patients.csv has it."""
+        return patients
 
     # Explaining
 

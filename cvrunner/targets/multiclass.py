@@ -1,13 +1,28 @@
 """A target of three or more classes that have no order, such as subtypes."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import numpy as np
+import pandas as pd
 from scipy.special import logsumexp, softmax
 
+from cvrunner.targets.class_metrics import (
+    Accuracy,
+    Auroc,
+    AurocPerFold,
+    BalancedAccuracy,
+    Brier,
+    CalibrationError,
+    DichotomyAuroc,
+    LogLoss,
+    MacroF1,
+    Recall,
+)
 from cvrunner.targets.interface import LEAST_PROBABILITY, Target
-from cvrunner.targets.scores import auroc
+from cvrunner.targets.metrics import Dichotomy, Metric
+from cvrunner.targets.scores import auroc, placements
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -25,6 +40,10 @@ class Multiclass(Target):
 
     def written_labels(self, labels: np.ndarray) -> np.ndarray:
         return np.array(self.classes)[labels]
+
+    @property
+    def one_vs_rest(self) -> list[Dichotomy]:
+        return [Dichotomy(name, (label,), f"auroc_{name}") for label, name in enumerate(self.classes)]
 
     @property
     def width(self) -> int:
@@ -64,8 +83,55 @@ class Multiclass(Target):
             return 0.5
         return float(np.mean([auroc((labels == label).astype(int), scores[:, label]) for label in present]))
 
+    def auroc_placements(self, labels: np.ndarray, scores: np.ndarray) -> np.ndarray:
+        sizes, terms = np.bincount(labels), []
+        for label in np.flatnonzero(sizes):
+            inside = labels == label
+            side_sizes = np.where(inside, inside.sum(), (~inside).sum())
+            terms.append(placements(inside.astype(int), scores[:, label]) / side_sizes)
+        return sizes[labels] * np.mean(terms, axis=0)
+
+    def predicted_and_observed(self, probabilities: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Returns the probability of the likeliest class, and whether the decision was right."""
+        return probabilities.max(axis=1), (self.decisions(probabilities) == labels).astype(int)
+
+    def own_metrics(self) -> list[Metric]:
+        """Returns the metrics that a subclass adds. They stand before those of each class."""
+        return []
+
+    @property
+    def metrics(self) -> list[Metric]:
+        return [
+            *(Accuracy(self), BalancedAccuracy(self), MacroF1(self), Auroc(self), AurocPerFold(self)),
+            *(Brier(self), LogLoss(self), CalibrationError(self)),
+            *self.own_metrics(),
+            *(Recall(self, label) for label in range(len(self.classes))),
+            *(DichotomyAuroc(self, dichotomy) for dichotomy in self.one_vs_rest),
+        ]
+
+    def describe_task(self, names: Sequence[str], column: str | None) -> str:
+        classes = f"{len(names)} {'ordered ' if self.is_ordered else ''}classes"
+        return f"Predicting {column}, in {classes}" if column else f"Telling {classes} apart"
+
+    def describe_decision(self, names: Sequence[str], noun: str) -> str:
+        return f"A {noun} was given its likeliest class."
+
+    def describe_metrics(self) -> list[str]:
+        return [
+            "AUROC is the mean over classes, each against the rest, and its interval combines theirs with their "
+            "correlation.",
+            "The Brier score is half the sum of squared errors over classes.",
+        ]
+
     def column_names(self, name: str) -> list[str]:
         return [f"{name}_{each}" for each in self.classes]
+
+    def published(self, patients: pd.DataFrame) -> pd.DataFrame:
+        """Classes go by their names, and the decision is added as `predicted`."""
+        table = patients.assign(label=self.written_labels(patients["label"].to_numpy()))
+        decisions = self.decisions(self.values(table, "probability"))
+        table.insert(list(table).index("method") + 1, "predicted", self.written_labels(decisions))
+        return table
 
     def class_to_explain(self, probabilities: np.ndarray) -> int:
         return int(probabilities.argmax())

@@ -1,11 +1,69 @@
-"""A target of three or more classes in order, such as grades."""
+"""A target of three or more classes in order, such as grades, and the metrics that respect that order."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+
+import numpy as np
 
 from cvrunner.core.errors import InputError
 from cvrunner.core.phrases import quoted
+from cvrunner.targets.class_metrics import ConfusionMetric, DichotomyAuroc
+from cvrunner.targets.interface import Target
+from cvrunner.targets.metrics import Dichotomy, MeanMetric, Metric
 from cvrunner.targets.multiclass import Multiclass
+from cvrunner.targets.scores import as_matrix
+
+
+class QuadraticKappa(ConfusionMetric):
+    """It is 0 where chance alone would agree on every patient."""
+
+    name, title, long_title = "quadratic_kappa", "Quadratic kappa", "quadratic kappa"
+    meaning = "Agreement with the true class beyond chance; distant errors cost more. 1 is perfect."
+    bounds = (-1, 1)
+    digits = 2
+
+    def of_counts(self, counts: np.ndarray) -> np.ndarray:
+        matrix = as_matrix(counts)
+        grades = np.arange(matrix.shape[-1])
+        costs = (grades[:, None] - grades) ** 2
+        by_chance = ((matrix.sum(axis=-1) @ costs) * matrix.sum(axis=-2)).sum(axis=-1) / counts.sum(axis=-1)
+        return (by_chance - (matrix * costs).sum(axis=(-2, -1))) / np.where(by_chance > 0, by_chance, 1)
+
+    def no_skill(self, labels: np.ndarray) -> float:
+        return 0.0
+
+
+class MeanAbsoluteError(MeanMetric):
+    name, title = "mae", "MAE"
+    definition = "MAE is the mean number of steps between the predicted class and the true one."
+    lower_is_better = scores_decisions = True
+    can_be_primary = False
+
+    def __init__(self, target: Target) -> None:
+        super().__init__(target)
+        self.bounds = (0, len(target.classes) - 1)
+
+    def terms(self, labels: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
+        return np.abs(self.target.decisions(probabilities) - labels).astype(float)
+
+
+class RankedProbabilityScore(MeanMetric):
+    name, title, long_title = "rps", "RPS", "ranked probability score"
+    meaning = "The error of the probabilities, in which a distant class costs more. Lower is better."
+    definition = "RPS is the ranked probability score, and lower is better."
+    lower_is_better = is_proper = True
+
+    def terms(self, labels: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
+        at_least = probabilities[..., :0:-1].cumsum(axis=-1)[..., ::-1]  # the second grade, the third, and so on
+        reached = labels[:, None] >= np.arange(1, len(self.target.classes))
+        return ((at_least - reached) ** 2).mean(axis=-1)
+
+
+class AurocAtCut(DichotomyAuroc):
+    """It is the AUROC of a grade or any above it, against those below."""
+
+    def why_undefined(self, labels: np.ndarray, probabilities: np.ndarray) -> str:
+        return "" if 0 < self.dichotomy.contains(labels).mean() < 1 else "needs patients on both sides of this cut"
 
 
 @dataclass(frozen=True)
@@ -13,11 +71,40 @@ class Ordinal(Multiclass):
     """It is trained as a multiclass target is, and is also scored by how many grades a prediction is off."""
 
     kind = "ordinal"
+    is_ordered = True
+    class_noun = "grade"
+    paired_metrics = ("rps", "mae", *Multiclass.paired_metrics)
+    headline_metrics = ("quadratic_kappa", "balanced_accuracy")
+    agreement_metric = "quadratic_kappa"
+    subgroup_metrics = (*Multiclass.subgroup_metrics, "rps", "quadratic_kappa")
+    image_metrics = (*Multiclass.image_metrics, "quadratic_kappa", "mae")
 
     @classmethod
     def order_classes(cls, words: Collection[str]) -> list[str]:
         raise InputError(f"The grades are {quoted(words)}. Give their order with --classes, from the lowest up.")
 
     @property
-    def paired_metrics(self) -> tuple[str, ...]:
-        return ("rps", "mae", *super().paired_metrics)
+    def cuts(self) -> list[Dichotomy]:
+        count = len(self.classes)
+        return [
+            Dichotomy(f"≥ {name}", tuple(range(label, count)), f"auroc_from_{name}")
+            for label, name in enumerate(self.classes[1:], 1)
+        ]
+
+    def own_metrics(self) -> list[Metric]:
+        at_cuts = [AurocAtCut(self, cut) for cut in self.cuts]
+        return [QuadraticKappa(self), MeanAbsoluteError(self), RankedProbabilityScore(self), *at_cuts]
+
+    @property
+    def overall_metrics(self) -> list[Metric]:
+        """The ranked probability score is printed beside the Brier score, which it extends."""
+        metrics = [metric for metric in super().overall_metrics if metric.name != "rps"]
+        metrics.insert([metric.name for metric in metrics].index("brier") + 1, self.metric("rps"))
+        return metrics
+
+    def describe_classes(self, names: Sequence[str]) -> list[str]:
+        return ["The classes were ordered as listed."]
+
+    def describe_metrics(self) -> list[str]:
+        rps = "The ranked probability score is the mean of the Brier scores at the cuts between classes."
+        return [*super().describe_metrics(), rps]

@@ -1,22 +1,31 @@
-"""Scores, for choices inside a fold and for the result tables.
+"""The arithmetic behind the metrics, and behind the choices that are made inside a fold.
 
-scikit-learn scores one sample a call. These also take thousands of bootstrap draws at once, and give DeLong's
+scikit-learn scores one sample a call. These functions also take thousands of bootstrap draws at once, and give DeLong's
 placements, which it does not. The tests hold them to its values.
 
-Counts are (..., classes²): a confusion matrix, row by row, whose rows are the true classes.
+Counts have the shape (..., classes²): they are a flattened confusion matrix, whose rows are the true classes. Weights
+have the shape (draws, rows).
 """
 
 from math import isqrt
 
 import numpy as np
+from scipy.sparse import csr_array
 
 
-def confusion(labels: np.ndarray, called: np.ndarray, classes: int = 2) -> np.ndarray:
-    """Each patient's counts. Of two classes: true negative, false positive, false negative, true positive."""
-    return np.eye(classes**2, dtype=np.float32)[classes * labels + called]
+def confusion(labels: np.ndarray, decisions: np.ndarray, classes: int = 2) -> np.ndarray:
+    """Returns each row's own counts. They are 1 in its cell, and 0 in every other."""
+    return np.eye(classes**2, dtype=np.float32)[classes * labels + decisions]
 
 
-def _square(counts: np.ndarray) -> np.ndarray:
+def weighted_counts(labels: np.ndarray, decisions: np.ndarray, classes: int, weights: np.ndarray) -> np.ndarray:
+    """Returns the counts of each draw. The product is sparse, because a row is in one cell of up to a thousand."""
+    cells = classes * labels + decisions, np.arange(len(labels))
+    return (csr_array((np.ones(len(labels), weights.dtype), cells), (classes**2, len(labels))) @ weights.T).T
+
+
+def as_matrix(counts: np.ndarray) -> np.ndarray:
+    """Returns counts as (..., true classes, predicted classes) matrices."""
     classes = isqrt(counts.shape[-1])
     return counts.astype(np.float64).reshape(*counts.shape[:-1], classes, classes)
 
@@ -27,28 +36,19 @@ def _mean_of_defined(numerators: np.ndarray, denominators: np.ndarray) -> np.nda
 
 
 def macro_f1_of(counts: np.ndarray) -> np.ndarray:
-    """Over the classes that occur or are called."""
-    matrix = _square(counts)
+    """Returns the mean F1 of the classes that occur or are predicted."""
+    matrix = as_matrix(counts)
     return _mean_of_defined(2 * matrix.diagonal(0, -2, -1), matrix.sum(axis=-1) + matrix.sum(axis=-2))
 
 
 def balanced_accuracy_of(counts: np.ndarray) -> np.ndarray:
-    """Over the classes that occur."""
-    matrix = _square(counts)
+    """Returns the mean recall of the classes that occur."""
+    matrix = as_matrix(counts)
     return _mean_of_defined(matrix.diagonal(0, -2, -1), matrix.sum(axis=-1))
 
 
-def quadratic_kappa_of(counts: np.ndarray) -> np.ndarray:
-    """0 where chance alone would agree on every patient."""
-    matrix = _square(counts)
-    grades = np.arange(matrix.shape[-1])
-    costs = (grades[:, None] - grades) ** 2
-    by_chance = ((matrix.sum(axis=-1) @ costs) * matrix.sum(axis=-2)).sum(axis=-1) / counts.sum(axis=-1)
-    return (by_chance - (matrix * costs).sum(axis=(-2, -1))) / np.where(by_chance > 0, by_chance, 1)
-
-
-def macro_f1(labels: np.ndarray, called: np.ndarray, classes: int = 2) -> float:
-    return float(macro_f1_of(np.bincount(classes * labels + called, minlength=classes**2)))
+def counts_of(labels: np.ndarray, decisions: np.ndarray, classes: int) -> np.ndarray:
+    return np.bincount(classes * labels + decisions, minlength=classes**2)
 
 
 def auroc(labels: np.ndarray, scores: np.ndarray) -> float:
@@ -56,10 +56,35 @@ def auroc(labels: np.ndarray, scores: np.ndarray) -> float:
 
 
 def placements(labels: np.ndarray, scores: np.ndarray) -> np.ndarray:
-    """For each patient, the share of the other class that it is ranked correctly against; ties count half."""
+    """Returns the share of the other class that each row is ranked correctly against. Ties count half."""
     result = np.empty(len(labels))
     for label in (0, 1):
-        own, others = scores[labels == label], np.sort(scores[labels != label])
-        below = (np.searchsorted(others, own, "left") + np.searchsorted(others, own, "right")) / (2 * len(others))
+        inside, others = scores[labels == label], np.sort(scores[labels != label])
+        below = (np.searchsorted(others, inside, "left") + np.searchsorted(others, inside, "right")) / (2 * len(others))
         result[labels == label] = below if label else 1 - below
     return result
+
+
+def bin_of(p: np.ndarray, bins: int) -> np.ndarray:
+    """Returns which of several bins of equal width each probability falls in."""
+    return np.minimum((p * bins).astype(int), bins - 1)
+
+
+def calibration_error(p: np.ndarray, observed: np.ndarray, bins: int, weights: np.ndarray) -> np.ndarray:
+    """Returns the expected calibration error of each draw."""
+    gaps = np.eye(bins, dtype=weights.dtype)[bin_of(p, bins)] * (p - observed).astype(weights.dtype)[:, None]
+    return np.abs(weights @ gaps).sum(axis=1, dtype=np.float64) / weights.sum(axis=1)
+
+
+def average_precision(p: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Returns the average precision of each draw."""
+    order = np.argsort(-p)
+    area, true_positives, flagged = np.zeros((3, len(weights)))
+    # One step a threshold keeps the memory at one value a draw, whatever the number of rows.
+    for tied in np.split(order, np.flatnonzero(np.diff(p[order])) + 1):
+        flagged += weights.T[tied].sum(axis=0)
+        if (positives := tied[labels[tied] == 1]).size:
+            gained = weights.T[positives].sum(axis=0)
+            true_positives += gained
+            area += gained * true_positives / np.maximum(flagged, 1)
+    return area / true_positives
