@@ -5,9 +5,13 @@ import socket
 import subprocess
 import sys
 from collections import namedtuple
+from pathlib import Path
+from typing import get_args, get_type_hints
 
 import pytest
+import typer
 
+from cvrunner.cli import app
 from cvrunner.cohort.reader import read_cohort
 from cvrunner.commands.compare import compare
 from cvrunner.config.loading import load_config
@@ -16,7 +20,7 @@ from cvrunner.runs.folder import RunFolder
 from tests.evaluation.tables import predictions_table
 from tests.studies import invoke
 
-SMALL = ["--backbone", "test_resnet", "--no-pretrained", "--image-size", 32, "--folds", 3, "--inner-folds", 2]
+SMALL = ["--backbone", "test_resnet", "--no-pretrained", "--image-size", 32, "--inner-folds", 2]
 
 
 def refusal(out, *arguments):
@@ -100,6 +104,96 @@ def test_help_imports_nothing_heavy():
 def test_a_second_data_points_to_patients(command):
     result = invoke(*command, "--data", "images.csv", "--data", "clinical.csv")
     assert (result.exit_code, "as --patients" in result.stderr) == (2, True)
+
+
+COMMANDS = typer.main.get_command(app).commands
+# What each command needs besides the flag under test, by the name of the parameter
+REQUIRED = {
+    "run": ["run"],
+    "sources": ["a.csv"],
+    **{name: [f"--{name}", "x"] for name in ("data", "out", "patient", "reference")},
+}
+
+
+def with_required(command, parameter, *arguments):
+    others = [each.name for each in COMMANDS[command].params if each.required and each is not parameter]
+    return invoke(command, *(word for name in others for word in REQUIRED[name]), *arguments)
+
+
+@pytest.fixture
+def built_once(monkeypatch, tmp_path):
+    """Runs in an empty folder, and spares Typer from building the commands anew for each of hundreds of calls."""
+    group = typer.main.get_command(app)
+    group.commands = COMMANDS
+    monkeypatch.setattr("typer.testing._get_command", lambda _: group)
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.mark.usefixtures("built_once")
+@pytest.mark.parametrize("command", COMMANDS)
+def test_no_flag_keeps_the_last_of_two_values(command, tmp_path):
+    for option in COMMANDS[command].params:
+        flag = option.opts[0]
+        if option.secondary_opts:
+            arguments, message = [flag, *option.secondary_opts], f"{flag} and --no-{flag[2:]} contradict each other"
+        elif flag.startswith("--") and not (option.multiple or option.is_flag):
+            arguments, message = [flag, 3, f"{flag}=4"], f"{flag} takes one value, but was given 2: '3', '4'."
+        else:
+            continue
+        result = with_required(command, option, *arguments)
+        assert (result.exit_code, message in result.stderr) == (2, True), result.output
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["cv", "--label-column", "dx", "--label-column", "grade"], "--label-column takes one value"),
+        (["explain", "run", "--patient", "p", "--arm", "a", "--backbone", "b"], "--arm takes one value"),
+        # These pass the check, and fail later for want of the config.
+        (["cv", "--config", "no.yaml", "--config=no.yaml", "--frozen", "--frozen"], "Cannot read the config"),
+        (["cv", "--config", "no.yaml", "--positive", "a", "--positive", "b"], "Cannot read the config"),
+        (["cv", "--config", "no.yaml", "--positive", "--frozen", "--no-frozen"], "Cannot read the config"),
+    ],
+)
+def test_only_different_values_of_a_flag_that_takes_one_are_refused(arguments, message):
+    result = invoke(*arguments)
+    assert (result.exit_code, message in result.stderr) == (2, True), result.output
+
+
+def holds_a_path(annotation):
+    return annotation is Path or any(map(holds_a_path, get_args(annotation)))
+
+
+@pytest.mark.usefixtures("built_once")
+@pytest.mark.parametrize("command", app.registered_commands, ids=lambda command: command.callback.__name__)
+def test_no_path_may_be_a_url(command, tmp_path):
+    name, types = command.callback.__name__.replace("_", "-"), get_type_hints(command.callback)
+    paths = [parameter for parameter in COMMANDS[name].params if holds_a_path(types[parameter.name])]
+    assert paths
+    for parameter in paths:
+        flag = [each for each in parameter.opts[:1] if each.startswith("--")]
+        result = with_required(name, parameter, *flag, "s3://bucket/run")
+        assert (result.exit_code, "s3://bucket/run is a URL" in result.stderr) == (2, True), result.output
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_path_may_start_at_the_home_folder(tmp_path, monkeypatch):
+    (tmp_path / "home").mkdir()
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    monkeypatch.chdir(tmp_path)
+    assert invoke("init", "~/study.yaml").exit_code == 0
+    assert (tmp_path / "home" / "study.yaml").is_file()
+
+
+def test_a_study_without_a_report_prints_its_results_and_says_how_to_get_one(cohort, tmp_path):
+    flags = [*SMALL[:5], "--frozen", "--executor", "inline", "--no-report"]
+    result = invoke("fixed-split", "--data", cohort, "--out", tmp_path, *flags)
+    assert result.exit_code == 0, result.output
+    assert "AUROC" in result.stdout
+    assert result.stdout.endswith(f"run: cvrunner report {tmp_path}\n")
+    assert "report.html" not in result.output
+    assert not (tmp_path / "report").exists()
 
 
 @pytest.mark.parametrize("command", ["cv", "fixed-split"])

@@ -1,32 +1,36 @@
 """The command line. Heavy imports wait until a command needs them, so that --help is quick."""
 
-from collections.abc import Iterator
+import shlex
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import partial
+from functools import partial, wraps
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
+from typer.core import TyperCommand
 
 import cvrunner
-from cvrunner.cli.embed_flags import embed
-from cvrunner.cli.explaining import explain
 from cvrunner.cli.flags import (
     AUDIT_FLAGS,
+    BACKBONE_FLAGS,
     COMPARED_TABLE_FLAGS,
     DATA_FLAGS,
     FOLD_FLAGS,
     LABEL_FLAGS,
     OUTCOME_FLAGS,
     SHARED_FLAGS,
+    SLIDE_FLAGS,
     TABLE_FLAGS,
     TRUST_HELP,
     VERDICT_FLAGS,
+    require_single_values,
     with_flags,
 )
 from cvrunner.cli.stopping import STOPPED_STATUS, if_killed, say_stopped
 from cvrunner.core.errors import InputError, RunError
 from cvrunner.core.model_ids import Design
+from cvrunner.core.paths import local_path
 from cvrunner.core.phrases import printable
 from cvrunner.core.versions import VERSION
 
@@ -44,6 +48,7 @@ DryRun = Annotated[bool, typer.Option("--dry-run", help=DRY_RUN_HELP)]
 
 @contextmanager
 def exit_status() -> Iterator[None]:
+    """Turns an expected failure into a message and an exit status, without a traceback."""
     try:
         yield
     except (InputError, RunError) as error:
@@ -57,6 +62,32 @@ def exit_status() -> Iterator[None]:
         raise typer.Exit(STOPPED_STATUS) from None
 
 
+class StrictCommand(TyperCommand):
+    """Refuses a repeated flag, where Typer's own command keeps the last value."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        rest = super().parse_args(ctx, args.copy())  # the parser empties its list
+        with exit_status():
+            require_single_values(self.params, args)
+        return rest
+
+
+def command(function: Callable[..., None]) -> Callable[..., None]:
+    """Registers a command. Its paths arrive as `local_path` returns them, and its errors become an exit status."""
+
+    def checked(value: object) -> object:
+        if isinstance(value, list):
+            return [checked(each) for each in value]
+        return local_path(value) if isinstance(value, Path) else value
+
+    @wraps(function)
+    def run(**arguments: object) -> None:
+        with exit_status():
+            function(**{name: checked(value) for name, value in arguments.items()})
+
+    return app.command(cls=StrictCommand)(run)
+
+
 def _print_version(wanted: bool) -> None:
     if wanted:
         typer.echo(f"cvrunner {VERSION}")
@@ -68,52 +99,48 @@ def main(version: Annotated[bool, typer.Option("--version", callback=_print_vers
     """Patient-disjoint evaluation of image classifiers, with paired statistics."""
 
 
-@app.command()
+@command
 @with_flags({"Cross-validation": FOLD_FLAGS, **SHARED_FLAGS})
 def cv(dry_run: DryRun = False, **settings: Any) -> None:
     """Run repeated stratified group cross-validation."""
-    with exit_status():
-        _study("cv", _config(**settings), dry_run)
+    _study("cv", _config(**settings), dry_run)
 
 
-@app.command()
+@command
 @with_flags(SHARED_FLAGS)
 def fixed_split(dry_run: DryRun = False, **settings: Any) -> None:
     """Run one patient-disjoint train, validation and test split."""
-    with exit_status():
-        _study("fixed-split", _config(**settings), dry_run)
+    _study("fixed-split", _config(**settings), dry_run)
 
 
-@app.command()
+@command
 def demo(out: Annotated[Path, typer.Option(help="Run folder.")] = Path("results/demo")) -> None:
     """Cross-validate two small networks on a synthetic cohort. Downloads nothing."""
     from cvrunner.commands.demo import demo_config
 
-    with exit_status(), demo_config(out) as config:
+    with demo_config(out) as config:
         _study("cv", config)
 
 
-@app.command()
+@command
 def example(folder: Annotated[Path, typer.Argument(help="Where to put it.")] = Path("tutorial")) -> None:
     """Write the tutorial's synthetic cohort: images, and two spreadsheets that list them."""
     from cvrunner.commands.example import write_example
 
-    with exit_status():
-        write_example(folder)
-        typer.echo(f"Wrote {folder / 'cohort.xlsx'}, {folder / 'new.xlsx'} and their synthetic images.")
+    write_example(folder)
+    typer.echo(f"Wrote {folder / 'cohort.xlsx'}, {folder / 'new.xlsx'} and their synthetic images.")
 
 
-@app.command()
+@command
 def init(file: Annotated[Path, typer.Argument(help="The config to write.")] = Path("cvrunner.yaml")) -> None:
     """Write a commented config to start from."""
     from cvrunner.commands.init import write_starter
 
-    with exit_status():
-        write_starter(file)
-        typer.echo(f"Wrote {file}. Say in it where your images are.")
+    write_starter(file)
+    typer.echo(f"Wrote {file}. Say in it where your images are.")
 
 
-@app.command()
+@command
 @with_flags({"Data": DATA_FLAGS, "Tables": TABLE_FLAGS, "Labels": OUTCOME_FLAGS, "Scores": AUDIT_FLAGS})
 def audit(
     out: Annotated[Path, typer.Option(help="Folder for the findings.")] = Path("results/audit"),
@@ -121,21 +148,20 @@ def audit(
     **settings: Any,
 ) -> None:
     """Look for duplicates, misspelt ids and shortcuts, and measure the leak of a split by image."""
-    with exit_status():
-        config = _config(**settings)
-        cohort = _cohort(config, out)
+    config = _config(**settings)
+    cohort = _cohort(config, out)
 
-        from cvrunner.commands.audit import audit
-        from cvrunner.report.terminal import Display, console
+    from cvrunner.commands.audit import audit
+    from cvrunner.report.terminal import Display, console
 
-        audit(config, cohort, out, scores, Display(console()))
+    audit(config, cohort, out, scores, Display(console()))
 
 
-@app.command()
+@command
 @with_flags({"Tables": TABLE_FLAGS, "Labels": LABEL_FLAGS})
 def predict(
     run: RunArgument,
-    data: Annotated[list[Path], typer.Option(help="The new patients: a table or folders, with or without labels.")],
+    data: Annotated[Path, typer.Option(help="The new patients: a table or folders, with or without labels.")],
     out: Annotated[Path, typer.Option(help="CSV file of patients. NAME-images.csv goes beside it.")],
     method: Annotated[list[str] | None, typer.Option(help="[BACKBONE/]METHOD. Repeatable. Default: all.")] = None,
     features: Annotated[
@@ -146,26 +172,58 @@ def predict(
     **settings: Any,
 ) -> None:
     """Score new patients with a finished run. For research, not for diagnosis."""
-    from cvrunner.config.config import only_one
-
     settings |= {"features": features} if features else {}
-    with exit_status():
-        cvrunner.predict(
-            run,
-            only_one(data, "data"),
-            out,
-            methods=method or (),
-            allow_seen=allow_seen,
-            trust_remote_code=trust_remote_code,
-            **settings,
-        )
+    cvrunner.predict(
+        run, data, out, methods=method or (), allow_seen=allow_seen, trust_remote_code=trust_remote_code, **settings
+    )
 
 
-app.command()(embed)
-app.command()(explain)
+@command
+@with_flags(
+    {"Slides": SLIDE_FLAGS, "Backbone": BACKBONE_FLAGS, "Machines (a fit is a slide)": SHARED_FLAGS["Machines"]}
+)
+def embed(
+    out: Annotated[Path, typer.Option(help="Folder for the features; repeat the command to carry on in it.")],
+    mpp: Annotated[float, typer.Option(help="Microns a pixel of the tiles; 0.5 is about 20×.")] = 0.5,
+    tile_size: Annotated[
+        int | None, typer.Option(help="A tile's side in pixels. Default: the network's input.")
+    ] = None,
+    min_tissue: Annotated[float, typer.Option(help="The least share of a tile that must be tissue.")] = 0.25,
+    slide_mpp: Annotated[float | None, typer.Option(help="Microns a pixel of the slides that state none.")] = None,
+    pt: Annotated[bool, typer.Option(help="Also write the .pt files that CLAM trains on.")] = True,
+    **settings: Any,
+) -> None:
+    """Cut whole slides into tiles of tissue, and write their features for --features, CLAM or TRIDENT."""
+    from cvrunner.commands.embed import EmbedOptions, embed
+    from cvrunner.report.terminal import Display, console
+
+    with if_killed(), Display(console()) as display:
+        options = EmbedOptions(mpp, tile_size, min_tissue, slide_mpp, pt)
+        embed(_config(**settings), options, out, display)
 
 
-@app.command()
+@command
+def explain(
+    run: RunArgument,
+    patient: Annotated[str, typer.Option(help="The id of one of the run's patients.")],
+    out: Annotated[Path, typer.Option(help="Folder for the pictures.")] = Path("results/explain"),
+    arm: Annotated[str | None, typer.Option("--arm", "--backbone", help="Default: the first arm.")] = None,
+    of_class: Annotated[str | None, typer.Option("--class", help="Default: the positive, or the likeliest.")] = None,
+    image: Annotated[str, typer.Option(help="Only the images or bags whose name holds this text.")] = "",
+    slides: Annotated[Path | None, typer.Option(help="Folder of the slides, to draw a bag over.")] = None,
+    features: Annotated[Path | None, typer.Option(help="The arm's folder of bags, if it has moved.")] = None,
+    image_root: Annotated[Path | None, typer.Option(help="The folder of the images, if it has moved.")] = None,
+    trust_remote_code: Annotated[bool, typer.Option("--trust-remote-code", help="Run the model's own code.")] = False,
+) -> None:
+    """Draw where the models that held a patient out looked. For research, not for diagnosis."""
+    from cvrunner.commands.explain import ExplainOptions, explain
+    from cvrunner.report.terminal import Display, console
+
+    options = ExplainOptions(patient, arm, of_class, image, slides, features, image_root, trust_remote_code)
+    explain(run, options, out, Display(console()))
+
+
+@command
 def report(
     run: RunArgument,
     examples: Annotated[bool, typer.Option(help="Show example images of patients, if the run kept any.")] = True,
@@ -173,11 +231,10 @@ def report(
     """Rebuild a run's tables, figures and report.html from its stored predictions."""
     from cvrunner.commands.report import rebuild_report
 
-    with exit_status():
-        _show(rebuild_report(run, examples), run / "report")
+    _show(rebuild_report(run, examples), run / "report")
 
 
-@app.command()
+@command
 @with_flags({"Tables": COMPARED_TABLE_FLAGS, "Labels": OUTCOME_FLAGS, "Verdicts": VERDICT_FLAGS})
 def compare(
     sources: Annotated[list[Path], typer.Argument(metavar="TABLE_OR_RUN...", help="Prediction tables or run folders.")],
@@ -190,33 +247,32 @@ def compare(
     """Compare predictions made anywhere, paired by patient."""
     from cvrunner.commands.compare import compare, named
 
-    with exit_status():
-        _show(compare(named(sources), reference, out, _config(ece_bins=ece_bins, seed=seed, **settings)), out)
+    _show(compare(named(sources), reference, out, _config(ece_bins=ece_bins, seed=seed, **settings)), out)
 
 
-@app.command()
+@command
 @with_flags({"Machines": {key: SHARED_FLAGS["Machines"][key] for key in ("address", "executor")}})
 def doctor(
     out: Annotated[Path, typer.Option(help="Where the run folder will be.")] = Path("results"), **settings: Any
 ) -> None:
-    """Check every node's versions, cards, memory and disks, with a real training step. Fails if a study would."""
+    """Check every node's versions, GPUs, memory and disks, with a real training step. Fails if a study would."""
     from cvrunner.commands.doctor import doctor
     from cvrunner.report.terminal import console, show_checks
 
-    with exit_status():
-        places = doctor(_config(out=out, **settings))
-    rows = [(place, each.name, each.state, each.result, each.advice) for place, own in places.items() for each in own]
+    places = doctor(_config(out=out, **settings))
+    rows = [
+        (place, each.name, each.state, each.result, each.advice) for place, checks in places.items() for each in checks
+    ]
     show_checks(rows, console())
-    raise typer.Exit(any(each.state == "fault" for own in places.values() for each in own))
+    raise typer.Exit(any(each.state == "fault" for checks in places.values() for each in checks))
 
 
-@app.command()
+@command
 def status(run: RunArgument) -> None:
     """Show the progress and the failures of a live or dead run."""
     from cvrunner.commands.status import describe_status
 
-    with exit_status():
-        typer.echo(printable("\n".join(describe_status(run))))
+    typer.echo(printable("\n".join(describe_status(run))))
 
 
 def _config(config: Path | None = None, **overrides: Any) -> "Config":
@@ -226,7 +282,7 @@ def _config(config: Path | None = None, **overrides: Any) -> "Config":
 
 
 def _cohort(config: "Config", out: Path) -> "Cohort":
-    """Before torch is imported, so that a wrong table is refused at once."""
+    """Reads the cohort without importing torch, so that a wrong table is refused at once."""
     from cvrunner.plan.data import configured_cohort
 
     return configured_cohort(config, out)
@@ -248,10 +304,24 @@ def _study(design: Design, config: "Config", dry: bool = False) -> None:
         if dry:
             return dry_run(study, display)
         results = run_study(study, display)
-    _show(results, folder.report.path())
+    if config.report:
+        _show(results, folder.report.path())
+    else:
+        _show_without_report(results, study.config.out_path)
 
 
 def _show(results: "Results", folder: Path) -> None:
     from cvrunner.report.terminal import console, show_results
 
     show_results(results, folder, console())
+
+
+def _show_without_report(results: "Results", run: Path) -> None:
+    """Prints the results, and ends with the command that writes the report in place of the report's path."""
+    from cvrunner.report.terminal import console, show_results
+
+    with (output := console()).capture() as captured:
+        show_results(results, Path(), output)
+    *lines, _report_path = captured.get().splitlines()
+    typer.echo("\n".join(lines))
+    output.print(printable(f"No report was written. To write it, run: cvrunner report {shlex.quote(str(run))}"))

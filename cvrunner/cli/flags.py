@@ -1,12 +1,18 @@
-"""The flags that set config keys."""
+"""The flags that set config keys, and the check that no flag is given two values."""
 
 import inspect
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from itertools import takewhile
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 from rich.markup import escape
+from typer.core import TyperOption
+
+from cvrunner.core.errors import InputError
+from cvrunner.core.phrases import truncated_list
 
 # Each flag of a study sets the config key that it is listed under: type, flag, help.
 Flags = dict[str, tuple[Any, str, str]]
@@ -15,7 +21,7 @@ LABEL_FLAGS: Flags = {
     "negative": (list[str], "--negative", "A label that counts as negative; any third is then an error. Repeatable."),
     "exclude": (list[str], "--exclude", "Leave out the rows with this label. Repeatable."),
     "blank_labels": (str, "--blank-labels", "Rows without a label: error (the default) or exclude."),
-    "label_separator": (str, "--label-separator", "What parts several labels in one cell, such as '|'."),
+    "label_separator": (str, "--label-separator", "The separator of several labels in one cell, such as '|'."),
 }
 OUTCOME_FLAGS: Flags = {
     "outcome": (str, "--outcome", "binary (the default), multiclass for subtypes, or ordinal for grades."),
@@ -33,7 +39,11 @@ VERDICT_FLAGS: Flags = {
 TRUST_HELP = "Let a model run the code that its hub repository ships."
 FILE_FLAGS: Flags = {
     "sheet": (str, "--sheet", "The workbook's sheet. Default: the visible one that has the columns."),
-    "encoding": (str, "--encoding", "Of text tables, such as gbk. Default: UTF-8, UTF-16 or Windows-1252."),
+    "encoding": (
+        str,
+        "--encoding",
+        "The encoding of text tables, such as gbk. Default: UTF-8, UTF-16 or Windows-1252.",
+    ),
 }
 COLUMN_FLAGS: Flags = {
     f"{role}_column": (str, f"--{role}-column", f"The table's name for its {role} column.")
@@ -45,8 +55,7 @@ TABLE_FLAGS: Flags = {
     "unit": (list[str], "--unit", "What has the label and is scored, if not the patient: a column, or image."),
     "orientation": (str, "--orientation", "How volumes are sliced: axial (the default), coronal or sagittal."),
     "patient_pattern": (str, "--patient-pattern", "A regular expression that finds the patient's id in a path."),
-    # A list, so that a second one is refused and does not replace the first.
-    "patients": (list[Path], "--patients", "A second table, one row a patient, with the label or other columns."),
+    "patients": (Path, "--patients", "A second table, one row a patient, with the label or other columns."),
     "patients_id_column": (str, "--patients-id-column", "Its patient column, if that has another name."),
     **FILE_FLAGS,
 }
@@ -58,7 +67,7 @@ COMPARED_TABLE_FLAGS: Flags = {
 }
 DATA_HELP = "A table of images, folders laid out as label/patient/[magnification/]image, or BreakHis."
 DATA_FLAGS: Flags = {
-    "data": (list[Path], "--data", f"{DATA_HELP} Default: $CVRUNNER_DATA."),
+    "data": (Path, "--data", f"{DATA_HELP} Default: $CVRUNNER_DATA."),
     "config": (
         Path,
         "--config",
@@ -74,6 +83,7 @@ SHARED_FLAGS: dict[str, Flags] = {
         "splits": (list[Path], "--splits", "Your own splits: a file, one a fold (repeat the flag), or their folder."),
         "fold_column": (str, "--fold-column", "The split file's column of folds or roles."),
         "examples": (bool, "--examples/--no-examples", "Keep example images for the report. Default: yes."),
+        "report": (bool, "--report/--no-report", "Write the report, and not only print the results. Default: yes."),
         "patient_ids": (bool, "--patient-ids", "Name patients in the figures."),
         "track": (list[str], "--track", "Also send curves and metrics to tensorboard or mlflow. Repeatable."),
     },
@@ -106,7 +116,7 @@ SHARED_FLAGS: dict[str, Flags] = {
     "Machines": {
         "executor": (str, "--executor", "ray (the default), or inline: in this process, without Ray."),
         "address": (str, "--address", "A Ray cluster: HOST:PORT or auto. Default: $RAY_ADDRESS, else a private Ray."),
-        "gpus_per_fit": (float, "--gpus-per-fit", "0.5 packs two fits on a card. Default: 1 where there are GPUs."),
+        "gpus_per_fit": (float, "--gpus-per-fit", "0.5 packs two fits on one GPU. Default: 1 where there are GPUs."),
         "cpus_per_fit": (int, "--cpus-per-fit", "Threads of each fit. Default: a share of the node."),
         "max_concurrent_fits": (int, "--max-concurrent-fits", "Default: as many as the machines hold."),
         "wait_minutes": (float, "--wait-minutes", "How long to wait for a node before giving up. Default: 30."),
@@ -123,13 +133,27 @@ AUDIT_FLAGS: Flags = {
     **{key: SHARED_FLAGS["Training"][key] for key in ("features", "pretrained", "image_size", "seed")},
     **{key: FOLD_FLAGS[key] for key in ("folds", "repeats")},
 }
+SLIDE_FLAGS: Flags = {
+    "data": (Path, "--data", "A table of slides, a folder of them, or one slide."),
+    "image_column": COLUMN_FLAGS["image_column"],
+    "image_root": TABLE_FLAGS["image_root"],
+    **FILE_FLAGS,
+    "config": (Path, "--config", "A YAML file of settings, such as `pooling` or `precision`. Flags override it."),
+}
+BACKBONE_FLAGS: Flags = {
+    "backbones": (list[str], "--backbone", "The network that embeds the tiles, named as for cv."),
+    **{key: SHARED_FLAGS["Training"][key] for key in ("pretrained", "image_size")},
+    "trust_remote_code": (bool, "--trust-remote-code", "Run the Python code that comes with the model."),
+}
+# What to do instead of repeating a flag
+ADVICE_ON_REPEATS = {"data": "A second table, with one row a patient, is given as --patients."}
 
 
 def with_flags(panels: dict[str, Flags]) -> Callable[[Any], Any]:
     """Gives a command that takes `**settings` the signature that Typer reads."""
 
     def decorate(command: Any) -> Any:
-        own = [each for each in inspect.signature(command).parameters.values() if each.kind != each.VAR_KEYWORD]
+        declared = [each for each in inspect.signature(command).parameters.values() if each.kind != each.VAR_KEYWORD]
         added = [
             inspect.Parameter(
                 key,
@@ -142,8 +166,31 @@ def with_flags(panels: dict[str, Flags]) -> Callable[[Any], Any]:
             for panel, flags in panels.items()
             for key, (kind, flag, text) in flags.items()
         ]
-        command.__signature__ = inspect.Signature(own + added)
-        command.__annotations__ = {each.name: each.annotation for each in own + added}
+        command.__signature__ = inspect.Signature(declared + added)
+        command.__annotations__ = {each.name: each.annotation for each in declared + added}
         return command
 
     return decorate
+
+
+def require_single_values(parameters: Iterable[object], arguments: Sequence[str]) -> None:
+    """Refuses two different values for a flag that takes one, because Typer would silently keep the last."""
+    options = {
+        flag: option
+        for option in parameters
+        if isinstance(option, TyperOption)
+        for flag in (*option.opts, *option.secondary_opts)
+    }
+    given, words = defaultdict(list), iter(arguments)
+    for word in takewhile(lambda each: each != "--", words):
+        flag, equals, value = word.partition("=")
+        if option := options.get(flag):
+            given[option].append(flag if option.is_flag else value if equals else next(words, ""))
+    for option, values in given.items():
+        if option.multiple or len(distinct := list(dict.fromkeys(values))) == 1:
+            continue
+        if option.is_flag:
+            raise InputError(f"{' and '.join(distinct)} contradict each other. Give one of them.")
+        listed = truncated_list(f"'{value}'" for value in distinct)
+        advice = ADVICE_ON_REPEATS.get(str(option.name), "Give it once.")
+        raise InputError(f"{option.opts[0]} takes one value, but was given {len(distinct)}: {listed}. {advice}")

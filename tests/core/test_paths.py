@@ -15,7 +15,7 @@ def test_a_url_is_refused_and_quoted_even_after_pathlib_has_collapsed_its_slashe
 
 
 def test_a_file_url_is_refused_with_advice_of_its_own():
-    with pytest.raises(InputError, match="file:///data/a.csv is a URL. Give the plain path"):
+    with pytest.raises(InputError, match=r"file:///data/a\.csv is a URL\. Give the plain path"):
         local_path("file:///data/a.csv")
 
 
