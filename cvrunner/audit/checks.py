@@ -22,6 +22,7 @@ class Audit:
 
 
 def audit_cohort(cohort: Cohort, summaries: list[ImageSummary], join: bool) -> Audit:
+    """Checks the cohort for duplicates, doubtful ids and shortcuts. `join` merges the groups that share an image."""
     cohort = cohort.having(pixel_hash=[summary.pixel_hash for summary in summaries])
     pairs = shared_images(cohort.images, summaries)
     identical, blank, near = (pairs[pairs["kind"] == kind] for kind in ("identical", "blank", "near"))
@@ -53,17 +54,19 @@ def audit_cohort(cohort: Cohort, summaries: list[ImageSummary], join: bool) -> A
 
 
 def across_groups(pairs: pd.DataFrame, cohort: Cohort) -> bool:
+    """Returns whether the two patients of any pair are in different groups."""
     group = cohort.group_of
     return bool((group[pairs["patient"]].to_numpy() != group[pairs["other_patient"]].to_numpy()).any())
 
 
-def shared_finding(check: str, pairs: pd.DataFrame, noun: str, outcome: str) -> Finding:
+def shared_finding(check: str, pairs: pd.DataFrame, noun: str, consequence: str) -> Finding:
+    """Returns the finding on the duplicates that patients share. `consequence` is its last sentence."""
     if pairs.empty:
         return Finding(check, False, "None across patients.")
     counts = pairs.value_counts(["patient", "other_patient"])
     who = truncated_list((f"{one} and {other} ({count:,})" for (one, other), count in counts.items()), 5, "; ")
     found = f"Patients share {counted(len(pairs), noun)}: {who}."
-    return Finding(check, True, f"{found} {outcome} duplicates.csv lists the files.")
+    return Finding(check, True, f"{found} {consequence} duplicates.csv lists the files.")
 
 
 def id_finding(cohort: Cohort) -> Finding:

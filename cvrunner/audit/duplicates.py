@@ -43,7 +43,10 @@ class ImageSummary:
 
 
 def shared_images(images: pd.DataFrame, summaries: list[ImageSummary]) -> pd.DataFrame:
-    """Across patients: kind (identical, blank or near), image, patient, other_image, other_patient, similarity."""
+    """Returns the pairs of images that two patients share.
+
+    The columns are kind (identical, blank or near), image, patient, other_image, other_patient and similarity.
+    """
     patient, content = pd.factorize(images["patient"])[0], pd.factorize(images["pixel_hash"])[0]
     signatures = np.array([summary.signature for summary in summaries], np.float32)
     first = np.unique(content, return_index=True)[1][content]
@@ -66,7 +69,10 @@ def shared_images(images: pd.DataFrame, summaries: list[ImageSummary]) -> pd.Dat
 
 
 def _similar_pairs(signatures: np.ndarray) -> np.ndarray:
-    """(pairs, 2). The work grows as n log n, however many images look alike."""
+    """Returns the (pairs, 2) rows of similar signatures, by locality-sensitive hashing.
+
+    The work grows as n log n, however many images look alike.
+    """
     random, pairs = np.random.default_rng(0), [np.empty((0, 2), int)]
     # Centred, so that the signs tell images apart even in a cohort where all look alike.
     centred = signatures - signatures.mean(axis=0)

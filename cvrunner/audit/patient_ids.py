@@ -12,7 +12,10 @@ from cvrunner.sources.slice_names import file_of
 
 
 def shared_patient_ids(cohort: Cohort) -> tuple[bool, str] | None:
-    """Whether two patients share one, and the finding's text. None for a cohort without DICOM."""
+    """Returns whether two patients' DICOM files share a PatientID, and the finding's text.
+
+    It returns None for a cohort without DICOM. The PatientID itself never leaves this function.
+    """
     paths = cohort.paths
     sources = {file: source for file, source in scans_among(paths).items() if isinstance(source, Dicom)}
     if not sources:
@@ -29,14 +32,14 @@ def shared_patient_ids(cohort: Cohort) -> tuple[bool, str] | None:
         return False, "Not checked: no DICOM file states one."
     rows = cohort.images.assign(header=pd.Series([stated.get(file_of(path)) for path in paths]).map(numbers))
     rows = rows.dropna(subset="header").drop_duplicates(["header", "patient"])
-    shared = [own for _, own in rows[rows.duplicated("header", keep=False)].groupby("header")]
+    shared = [sharing for _, sharing in rows[rows.duplicated("header", keep=False)].groupby("header")]
     if not shared:
         return False, "No two patients' DICOM files share one."
-    who = truncated_list((truncated_list(own["patient"], 5) for own in shared), 5, "; ")
+    who = truncated_list((truncated_list(sharing["patient"], 5) for sharing in shared), 5, "; ")
     advice = (
         "If they are one person, give them one id or one group, or splits will leak. "
         "An anonymiser may also have given everyone the same."
-        if any(own["group"].nunique() > 1 for own in shared)
+        if any(sharing["group"].nunique() > 1 for sharing in shared)
         else "They share a group already."
     )
     return True, f"The DICOM files of different patients share {counted(len(shared), 'PatientID')}: {who}. {advice}"

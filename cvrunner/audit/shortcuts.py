@@ -29,6 +29,8 @@ TOO_FEW = f"Not checked: that needs {FOLDS} groups of each of two classes."
 
 @dataclass(frozen=True)
 class Score:
+    """A cross-validated AUROC with its confidence interval."""
+
     auroc: float
     low: float
     high: float
@@ -59,7 +61,7 @@ def _size_features(summaries: list[ImageSummary]) -> pd.DataFrame:
 
 
 def of_images(check: str, features: pd.DataFrame, cohort: Cohort) -> Finding:
-    """Of each patient's mean of these features."""
+    """Returns whether each unit's mean of these features, which have one row an image, predicts the label."""
     noun, means = unit_noun(cohort.images), features.astype(float).groupby(unit_numbers(cohort.images)).mean().round(9)
     if (means.nunique() == 1).all():
         return Finding(check, False, f"The same for every {noun}.")
@@ -82,15 +84,15 @@ def _of_columns(table: pd.DataFrame, cohort: Cohort) -> Finding:
             scores[name] = score
     ranked = sorted(scores.items(), key=lambda item: -item[1].auroc)
     sentences = []
-    if giving := [f"`{name}`, {score}" for name, score in ranked if score.auroc >= GIVES_AWAY]:
+    if leaking := [f"`{name}`, {score}" for name, score in ranked if score.auroc >= GIVES_AWAY]:
         sentences.append(
-            f"A column gives the label away: {truncated_list(giving, 5, '; ')}. If it was recorded with or "
+            f"A column gives the label away: {truncated_list(leaking, 5, '; ')}. If it was recorded with or "
             f"after the diagnosis, "
             "no arm should use it."
         )
-    if telling := [f"`{name}`, {score}" for name, score in ranked if score.auroc < GIVES_AWAY and score.low > 0.5]:
+    if predictive := [f"`{name}`, {score}" for name, score in ranked if score.auroc < GIVES_AWAY and score.low > 0.5]:
         sentences.append(
-            f"A column predicts the label by itself: {truncated_list(telling, 5, '; ')}. An arm with those "
+            f"A column predicts the label by itself: {truncated_list(predictive, 5, '; ')}. An arm with those "
             "`columns` shows whether "
             "the images add to it."
         )
@@ -100,7 +102,7 @@ def _of_columns(table: pd.DataFrame, cohort: Cohort) -> Finding:
         sentences.append(
             f"Not checked, as blank, of too many categories or past the first {MOST_COLUMNS}: {truncated_list(others)}."
         )
-    return Finding(check, bool(giving or telling), " ".join(sentences) or "There are none.", checked=bool(scores))
+    return Finding(check, bool(leaking or predictive), " ".join(sentences) or "There are none.", checked=bool(scores))
 
 
 def _usable(table: pd.DataFrame, name: str) -> pd.DataFrame | None:
@@ -111,7 +113,10 @@ def _usable(table: pd.DataFrame, name: str) -> pd.DataFrame | None:
 
 
 def _held_out_score(values: np.ndarray, units: pd.DataFrame, target: Target) -> Score | None:
-    """Of a regression, in groups that it has not seen. Rare classes are left out; None if too few are left."""
+    """Returns the AUROC of a logistic regression, cross-validated by group.
+
+    Rare classes are left out, and the result is None if fewer than two classes remain.
+    """
     counts = units.groupby("label")["group"].nunique()
     if len(counts := counts[counts >= FOLDS]) < 2:
         return None

@@ -1,1 +1,1 @@
-"""Turns a data folder into one checked table of images."""
+"""Turns a user's table or folder into one checked table of images."""

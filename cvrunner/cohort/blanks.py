@@ -1,4 +1,4 @@
-"""The words for a missing value. Taken for a category, one would pass unseen as a class, a group or a fold."""
+"""Recognises the words for a missing value, which would otherwise pass unseen as a class, a group or a fold."""
 
 import re
 from collections.abc import Collection
@@ -17,18 +17,18 @@ MISSING = re.compile(
 MAY_BE_A_NAME = ("none",)
 
 
-def blanks_among(values: Collection[str], spare: Collection[str] = ()) -> set[str]:
-    """Those of a column's distinct values that mean a missing one. `spare` are words, in lower case, that do not."""
+def blanks_among(values: Collection[str], keep: Collection[str] = ()) -> set[str]:
+    """Returns those of a column's distinct values that mean "missing". The lower-case words in `keep` never do."""
     if any(value and not value.strip("+") for value in values):
-        spare = [*spare, "-", "−", "–"]  # beside `+`, it is a result
+        keep = [*keep, "-", "−", "–"]  # beside `+`, it is a result
 
     def is_blank(value: str) -> bool:
         word = " ".join(value.lower().split())
-        return word not in spare and bool(MISSING.fullmatch(word.strip("[]<>()'\" ")))
+        return word not in keep and bool(MISSING.fullmatch(word.strip("[]<>()'\" ")))
 
     return set(filter(is_blank, values))
 
 
-def blanked(cells: pd.Series, spare: Collection[str] = ()) -> pd.Series:
-    """With each missing value as empty text."""
-    return cells.mask(cells.isin(blanks_among(cells.unique().tolist(), spare)), "")
+def blanked(cells: pd.Series, keep: Collection[str] = ()) -> pd.Series:
+    """Returns the cells with each missing value as empty text."""
+    return cells.mask(cells.isin(blanks_among(cells.unique().tolist(), keep)), "")

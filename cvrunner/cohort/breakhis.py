@@ -25,7 +25,7 @@ def is_breakhis(path: Path) -> bool:
 
 
 def list_breakhis(root: Path, paths: list[Path]) -> Listing:
-    """Of these images under `root`, in an order that does not depend on the folder layout."""
+    """Lists these images by their file names, which every copy of BreakHis keeps whatever its folder layout."""
     copies: dict[str, list[Path]] = defaultdict(list)
     others = []
     for path in paths:
@@ -43,7 +43,7 @@ def list_breakhis(root: Path, paths: list[Path]) -> Listing:
         )
 
     notes = []
-    if extra := sum(len(own) - 1 for own in copies.values()):
+    if extra := sum(len(files) - 1 for files in copies.values()):
         notes.append(f"{counted(extra, 'file')} had the name and pixels of another; each image is used once.")
     if others:
         notes.append(f"Left out {counted(len(others), 'image')} not named like {EXAMPLE}: {truncated_list(others)}.")

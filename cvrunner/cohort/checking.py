@@ -30,6 +30,7 @@ TWO_LABELS = (
 
 
 def cohort_of(listing: Listing, reading: Reading) -> Cohort:
+    """Returns the checked cohort, or raises one InputError that lists every problem."""
     if len(listing.table) > MAX_IMAGES:
         raise InputError(f"{listing.name} lists more than {MAX_IMAGES:,} images, which is the limit.")
     listing, words = replace(listing, table=_with_blanks(listing.table, reading)), None
@@ -58,8 +59,8 @@ def cohort_of(listing: Listing, reading: Reading) -> Cohort:
         raise InputError("\n".join([bullets(f"{listing.name} cannot be used:", problems), *advice, *listing.notes]))
 
     notes = list(listing.notes)
-    if "group" in table and not listing.is_settled and (doubt := doubtful_groups(table)):
-        notes.append(doubt)
+    if "group" in table and not listing.is_settled and (warning := doubtful_groups(table)):
+        notes.append(warning)
     images = _in_order(table.assign(label=labels) if words else table, listing.is_settled)
     keys = reading.covariate_keys
     columns = of_each_unit(images, images[list(keys)].rename(columns=keys), listing.patient_columns)
@@ -69,7 +70,7 @@ def cohort_of(listing: Listing, reading: Reading) -> Cohort:
 
 
 def _with_blanks(table: pd.DataFrame, reading: Reading) -> pd.DataFrame:
-    """With missing values as empty text, and without the optional columns that hold nothing else."""
+    """Returns the table with missing values as empty text, and without optional columns that hold nothing else."""
     if reading.ignores_groups:
         table = table.drop(columns="group", errors="ignore")
     cells = {key: blanked(table[key]) for key in table.columns.difference([*OF_AN_IMAGE, "label"])}
@@ -84,7 +85,7 @@ def _with_blanks(table: pd.DataFrame, reading: Reading) -> pd.DataFrame:
 
 
 def _magnifications(cells: pd.Series) -> pd.Series:
-    """40, 40.0, 40x, x40 and `40 ×` are 40X. Other categories differ by more than case and spacing."""
+    """Returns 40, 40.0, 40x, x40 and `40 ×` as 40X. Other categories are only normalised in case and spacing."""
     names = cells.map({cell: label_word(cell).upper() for cell in cells.unique()}).astype("str")
     number = names.str.extract(r"^[X×]? ?(\d+(?:[.,]\d+)?(?:E[+-]\d\d)?) ?[X×]?$")[0].str.replace(",", ".")
     return number.dropna().map(lambda text: f"{float(text):.12g}X").reindex(names.index).fillna(names).astype("str")
@@ -109,7 +110,7 @@ def _advice_on_blanks(table: pd.DataFrame, words: LabelWords | None) -> Iterator
 
 
 def _with_files(listing: Listing) -> tuple[Listing, list[str]]:
-    """With each path as the disk spells it, and the problems of the others."""
+    """Returns the listing with each path as the disk spells it, and the problems of the paths that match no one file."""
     if listing.is_settled:
         return listing, []
     finder, cells = FileFinder(listing.root), listing.table["image"]
@@ -120,7 +121,11 @@ def _with_files(listing: Listing) -> tuple[Listing, list[str]]:
         first = f"{at([missing[0]])}: {cells[missing[0]]}"
         problems = [f"none of the {counted(len(found), 'file')} is under {listing.root} ({first}). See --image-root"]
     problems += _capped(
-        [f"{at([row])}: {cells[row]} could be any of {truncated_list(own)}" for row, own in found.items() if own[1:]]
+        [
+            f"{at([row])}: {cells[row]} could be any of {truncated_list(files)}"
+            for row, files in found.items()
+            if files[1:]
+        ]
     )
     paths = [next(iter(found.get(row, ())), cell) for row, cell in cells.items()]
     notes = listing.notes
@@ -133,7 +138,7 @@ def _with_files(listing: Listing) -> tuple[Listing, list[str]]:
 
 
 def _with_units(table: pd.DataFrame, reading: Reading) -> pd.DataFrame:
-    """Several columns make one `unit`."""
+    """Returns the table with the columns of --unit joined into one `unit` column."""
     if not (keys := reading.unit_keys):
         return table
     unit = table[keys[0]].str.cat([table[key] for key in keys[1:]], " / ") if keys[1:] else table[keys[0]]
@@ -141,7 +146,7 @@ def _with_units(table: pd.DataFrame, reading: Reading) -> pd.DataFrame:
 
 
 def _repeated_files(table: pd.DataFrame, listing: Listing) -> Iterator[str]:
-    """One image may show several units of its patient."""
+    """Describes each file that is listed twice. One image may still show several units of its patient."""
     names = table["image"][table["image"] != ""]
     # By the file itself, so that links and other spellings of a path count too.
     files = names.map(lambda name: name if "\0" in name else str((listing.root / name).resolve()))
@@ -152,14 +157,14 @@ def _repeated_files(table: pd.DataFrame, listing: Listing) -> Iterator[str]:
 
 
 def _conflicts(table: pd.DataFrame, values: pd.Series, ids: list[str]) -> Iterator[str]:
-    """Those with more than one of `values`, shown by their cells. Two words for one class are one label."""
+    """Describes each patient or unit with more than one of `values`. Two labels of one class are no conflict."""
     rows = table.loc[values.index].assign(value=values)
     rows = rows[(rows["value"] != "") & (rows[ids] != "").all(axis=1)]
-    torn = rows[rows.groupby(ids)["value"].transform("nunique") > 1]
-    for _, own in torn.groupby(ids):
-        cells = own[values.name]
+    conflicting = rows[rows.groupby(ids)["value"].transform("nunique") > 1]
+    for _, unit_rows in conflicting.groupby(ids):
+        cells = unit_rows[values.name]
         shown = (f"'{cell}' ({at(places.index.tolist())})" for cell, places in cells.groupby(cells))
-        yield f"{ids[-1]} {unit_names(own[ids]).iloc[0]} has more than one `{values.name}`: {truncated_list(shown)}"
+        yield f"{ids[-1]} {unit_names(unit_rows[ids]).iloc[0]} has more than one `{values.name}`: {truncated_list(shown)}"
 
 
 def _past_limits(table: pd.DataFrame) -> Iterator[str]:

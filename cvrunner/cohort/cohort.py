@@ -1,4 +1,4 @@
-"""The cohort as the later stages see it."""
+"""The cohort as the later stages see it, and the count of what it excludes."""
 
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -24,10 +24,12 @@ NO_MAGNIFICATION = "unspecified"
 
 @dataclass(frozen=True)
 class Cohort:
-    """`images` has one row an image: image (a path under `root`), patient, group, label and magnification.
+    """The checked images of a study, with their patients and labels.
 
-    It has a `unit` too where the label belongs to a part of a patient; see core/units.py.
-    A *group* is the unit of independence: the statistics count groups. A *site* is a block of whole groups that a
+    `images` has one row an image, with the columns image (a path under `root`), patient, group, label and
+    magnification. It has a `unit` too where the label belongs to a part of a patient; see core/units.py.
+
+    A *group* is the unit of independence, so the statistics count groups. A *site* is a block of whole groups that a
     split keeps together, and it plays no part in the statistics.
     """
 
@@ -44,7 +46,7 @@ class Cohort:
 
     @property
     def units(self) -> pd.DataFrame:
-        """As `units_of`, with a site if there are sites."""
+        """Returns the table of `units_of`, with a `site` column if the cohort has sites."""
         units = units_of(self.images)
         if not self.site_column:
             return units
@@ -54,7 +56,7 @@ class Cohort:
 
     @property
     def group_of(self) -> pd.Series:
-        """By patient."""
+        """Returns each patient's group, indexed by patient."""
         return self.images.groupby("patient")["group"].first()
 
     @property
@@ -87,19 +89,19 @@ class Cohort:
         ]
 
     def grouped_by(self, column: str) -> Self:
-        """With this column as its sites."""
+        """Returns the cohort with this column as its sites."""
         if column in ("image", "label", "magnification"):
             raise InputError(f"The sites must be a column of their own, not the {column}.")
         return replace(self, site_column=column)
 
     def joining(self, patients: pd.Series, others: pd.Series) -> Self:
-        """Joins the group of each patient with that of the other in the same place."""
+        """Returns the cohort with the groups of `patients[i]` and `others[i]` merged, for every i."""
         group = self.group_of
         return self.having(group=_joined(self.images["group"], group[patients], group[others]))
 
 
 def _joined(values: pd.Series, ones: pd.Series, others: pd.Series) -> np.ndarray:
-    """Each value as `a+b+c`: all the values that the pairs link it with."""
+    """Returns each value as `a+b+c`, the name of its connected component in the graph of these pairs."""
     codes, names = pd.factorize(values, sort=True)
     links = coo_array((np.ones(len(ones)), (names.get_indexer(ones), names.get_indexer(others))), (len(names),) * 2)
     component = connected_components(links, directed=False)[1]
@@ -107,7 +109,7 @@ def _joined(values: pd.Series, ones: pd.Series, others: pd.Series) -> np.ndarray
 
 
 def bag_hash_column(arm: str) -> str:
-    """Of an audited cohort's images. It is to an arm of feature files what `pixel_hash` is to the others."""
+    """Returns the name of the column of an arm's bag hashes, which serves as `pixel_hash` does for images."""
     return f"bag_hash:{arm}"
 
 
@@ -116,6 +118,7 @@ def bag_size_column(arm: str) -> str:
 
 
 def data_fingerprint(images: pd.DataFrame) -> str:
+    """Returns a hash of each row's content, ids and label. File names play no part in it."""
     of_bags = [name for name in images if name.startswith(bag_hash_column(""))]
     rows, units = images[["pixel_hash", "patient", "group", "label", "magnification", *of_bags]], unit_numbers(images)
     if units.max() >= images["patient"].nunique():  # a patient has several

@@ -17,33 +17,39 @@ THOUSANDS = re.compile(r"-?[1-9]\d{0,2},\d{3}")
 
 
 def of_each_unit(images: pd.DataFrame, cells: pd.DataFrame, of_patients: pd.DataFrame | None) -> pd.DataFrame | None:
-    """In the order of `units_of`, with its ids. `cells` has a row an image; a blank becomes null."""
+    """Returns the ids and covariates of each unit, in the order of `units_of`.
+
+    `cells` has one row an image, and its blanks become null.
+    """
     if cells.columns.empty and of_patients is None:
         return None
     table = units_of(images)[unit_columns(images)]
     if of_patients is not None:
         others = of_patients.drop(columns=cells.columns, errors="ignore").rename(columns={"unit": "unit column"})
         table = table.merge(others, on="patient", how="left")
-    return table.assign(**{name: _one_a_unit(own.replace("", None), images) for name, own in cells.items()})
+    return table.assign(**{name: _one_a_unit(column.replace("", None), images) for name, column in cells.items()})
 
 
 def _one_a_unit(cells: pd.Series, images: pd.DataFrame) -> pd.Series:
-    """Numbers that differ between a unit's images, as an age may, give their mean."""
+    """Returns one value a unit. Numbers that differ between a unit's images, as an age may, are averaged."""
     unit = unit_numbers(images)
     first = cells.groupby(unit).first().astype("str")
-    torn = as_categories(cells).groupby(unit).nunique() > 1
-    if not torn.any():
+    differs = as_categories(cells).groupby(unit).nunique() > 1
+    if not differs.any():
         return first
     if not are_numbers(as_categories(cells).dropna()).all():
-        who = truncated_list(unit_names(units_of(images))[torn])
+        who = truncated_list(unit_names(units_of(images))[differs])
         raise InputError(
             f"`{cells.name}` must have one value for each {unit_columns(images)[-1]}, but differs within {who}."
         )
-    return first.mask(torn, as_numbers(cells).groupby(unit).mean().map("{:.10g}".format))
+    return first.mask(differs, as_numbers(cells).groupby(unit).mean().map("{:.10g}".format))
 
 
 def typed(table: pd.DataFrame, names: Sequence[str], categorical: Collection[str] = ()) -> pd.DataFrame:
-    """Floats or text. A column that has both is refused, so that no held-out cell decides how the others are read."""
+    """Returns each named column as floats or as text.
+
+    A column that mixes the two is refused, so that no held-out cell decides how the others are read.
+    """
     columns = {}
     for name in names:
         words = as_categories(table[name])
@@ -59,7 +65,7 @@ def typed(table: pd.DataFrame, names: Sequence[str], categorical: Collection[str
 
 
 def as_numbers(cells: pd.Series, advice: str = "") -> pd.Series:
-    """With a decimal point or comma."""
+    """Returns the cells as floats. They may have a decimal point or a decimal comma."""
     words = as_categories(cells)
     given = words.dropna()
     if len(others := given[~are_numbers(given)]):
@@ -75,7 +81,7 @@ def as_numbers(cells: pd.Series, advice: str = "") -> pd.Series:
 
 
 def as_categories(cells: pd.Series) -> pd.Series:
-    """In one spelling, whatever their case and spacing."""
+    """Returns the cells in one spelling, whatever their case and spacing."""
     return cells.map({cell: label_word(cell) for cell in cells.dropna().unique()}).astype("str")
 
 

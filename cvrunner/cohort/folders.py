@@ -1,4 +1,4 @@
-"""Finds the images in a folder, and reads what its layout says of them."""
+"""Finds the images in a folder, and reads their patients and labels from its layout or from BreakHis file names."""
 
 import os
 from collections import defaultdict
@@ -20,9 +20,10 @@ LABELLED: list[Layout] = [("label", "patient"), ("label", "patient", "magnificat
 
 
 def list_files(root: Path) -> tuple[list[Path], list[Path]]:
-    """The images and the other files, as paths under `root`.
+    """Returns the images and the other files, as paths under `root`.
 
-    Scans are the images only where there is no picture: people keep them beside the pictures that they made of them.
+    Scans count as the images only where there is no picture, because people keep scans beside the pictures that they
+    made of them.
     """
     pictures: list[Path] = []
     scans: list[Path] = []
@@ -52,7 +53,7 @@ def walk_files(root: Path) -> Iterator[Path]:
 
 
 def table_of_paths(root: Path, images: list[Path], labelled: bool, may_lack: bool) -> pd.DataFrame:
-    """For a pattern to take the patients from. The label is the first folder, at any depth."""
+    """Returns the table from whose paths --patient-pattern takes the patients. The label is the first folder."""
     names = [path.as_posix() for path in images]
     table = pd.DataFrame({"image": names}, names)
     loose = [path for path in images if len(path.parts) == 1]
@@ -69,7 +70,10 @@ def table_of_paths(root: Path, images: list[Path], labelled: bool, may_lack: boo
 def table_of_layout(
     root: Path, images: list[Path], layouts: Sequence[Layout], patients: Collection[str] = ()
 ) -> pd.DataFrame:
-    """One row of text an image, indexed by its path. Of layouts as deep as the images, `patients` choose one."""
+    """Returns one row of text an image, indexed by its path.
+
+    If several layouts are as deep as the images, the one whose patient folders best match `patients` is used.
+    """
     by_depth = defaultdict(list)
     for path in images:
         by_depth[len(path.parts) - 1].append(path)

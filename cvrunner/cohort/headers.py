@@ -27,14 +27,14 @@ LONGEST_NAME = 40
 
 
 def plain(name: str) -> str:
-    """`Patient_ID` as `patient id`."""
+    """Returns a header in lower case and without punctuation, so that `Patient_ID` is `patient id`."""
     return re.sub(r"[\W_]+", " ", name.lower()).strip()
 
 
 def read_columns(
     source: Sheet, required: Mapping[str, str], optional: Sequence[str], opening: Opening, others: bool = False
 ) -> ReadSheet:
-    """`required` gives the column of each role. The cells keep the columns' own names."""
+    """Reads the column that `required` gives for each role, and any optional ones. They keep their own names."""
 
     def choose(header: list[str]) -> list[str]:
         if not set(required.values()) <= set(header):
@@ -48,6 +48,8 @@ def read_columns(
 
 
 def missing_columns(source: Sheet, required: Mapping[str, str], error: NoHeader) -> InputError:
+    """Returns the error for a table that lacks a required column, with the flags that would probably mend it."""
+
     def resembles(name: str) -> bool:
         return name in required.values() or any(_likeliest(role, [name]) for role in required)
 
@@ -66,11 +68,11 @@ def missing_columns(source: Sheet, required: Mapping[str, str], error: NoHeader)
             advice.append(f"--{role}-column names the {role} column.")
     proposal = [f"Try: {' '.join(flags)}"] if flags else []
     found = truncated_list((column_name(cell)[:LONGEST_NAME] for cell in header), 20) or "nothing"
-    opening = (
+    problem = (
         f"{sheet_name(source)} needs a header row with {', '.join(dict.fromkeys(required.values()))}. "
         f"It lacks {', '.join(missing.values())}; found: {found}.{error.advice}"
     )
-    return InputError("\n".join([" ".join([opening, *advice]), *proposal]))
+    return InputError("\n".join([" ".join([problem, *advice]), *proposal]))
 
 
 def _likeliest(role: str, header: Sequence[str]) -> str | None:

@@ -1,4 +1,4 @@
-"""Ids that may not mean what they seem to. Nothing here changes one."""
+"""Warns of ids that may not mean what they seem to. Nothing here changes an id."""
 
 import re
 import unicodedata
@@ -14,20 +14,25 @@ FEW_GROUPS, PATIENTS_A_GROUP = 4, 4
 
 
 def plain_id(name: str) -> str:
-    """Without case, spacing, invisible marks, and the zeros that a spreadsheet drops or pandas adds."""
+    """Returns the id without case, spacing, invisible marks, or the zeros that a spreadsheet drops or pandas adds."""
     visible = "".join(each for each in unicodedata.normalize("NFKC", name) if each.isprintable() and each != " ")
     return re.sub(r"^0*(\d+)(?:[.,]0*)?$", r"\1", visible.casefold())
 
 
 def alike_ids(*columns: Iterable[str], among: Iterable[str] | None = None) -> str:
-    """A sentence on the ids within each column that may be one; empty if there are none. `among` narrows it."""
+    """Returns a sentence on the ids of a column that may be two spellings of one id, or "" if there are none.
+
+    If `among` is given, only the spellings of those ids are reported.
+    """
     alike, wanted = set(), None if among is None else set(among)
     for column in columns:
         spellings = defaultdict(list)
         for name in sorted(set(column)):
             spellings[plain_id(name)].append(name)
-        several = (own for own in spellings.values() if len(own) > 1 and (wanted is None or wanted.intersection(own)))
-        alike |= {" and ".join(map(repr, own)) for own in several}
+        several = (
+            names for names in spellings.values() if len(names) > 1 and (wanted is None or wanted.intersection(names))
+        )
+        alike |= {" and ".join(map(repr, names)) for names in several}
     if not alike:
         return ""
     return (
@@ -38,13 +43,14 @@ def alike_ids(*columns: Iterable[str], among: Iterable[str] | None = None) -> st
 
 
 def rounded_ids(patients: pd.Series) -> str:
+    """Returns a sentence on the ids that a spreadsheet rounded, such as 1.23E+11, or "" if there are none."""
     if not len(rounded := patients[patients.str.fullmatch(ROUNDED)].unique()):
         return ""
     return f"A spreadsheet seems to have rounded these ids, which can merge patients: {truncated_list(rounded)}."
 
 
 def doubtful_groups(rows: pd.DataFrame) -> str:
-    """A sentence if the `group` column seems to hold a study's arms or classes; else empty."""
+    """Returns a warning if the `group` column seems to hold a study's arms or classes, and otherwise ""."""
     groups, patients = rows["group"].unique(), rows["patient"].nunique()
     of_one_class = "label" in rows and (rows.groupby("group")["label"].nunique() == 1).all()
     if len(groups) > FEW_GROUPS or patients < (2 if of_one_class else PATIENTS_A_GROUP) * max(len(groups), 2):

@@ -21,7 +21,7 @@ def _plain(name: str) -> str:
 
 
 def image_stem(name: str) -> str | None:
-    """An image's name without its extension. None for any other file."""
+    """Returns an image's name without its extension, or None for any other file."""
     suffixes = source.suffixes if (source := source_of(Path(name))) else ()
     return next((name[: -len(suffix)] for suffix in suffixes if name.lower().endswith(suffix)), None)
 
@@ -32,7 +32,7 @@ def _is_picture(name: str) -> bool:
 
 
 class FileFinder:
-    """A table from Windows or macOS may differ from the disk in slash, case or accents, and may omit the extension."""
+    """Matches a table's paths to files, which may differ in slash, case or accents, or have an extension added."""
 
     def __init__(
         self,
@@ -46,9 +46,9 @@ class FileFinder:
         self.converted: list[str] = []  # the cells that name a kind of file of which only a picture is there
 
     def find(self, cell: str) -> list[str]:
-        """Each file that the cell may mean, as the disk spells it. A slice keeps its place in the file."""
-        name, piece = split_name(cell)
-        return [f"{file}{piece or ''}" for file in self._files(name)]
+        """Returns each file that the cell may mean, as the disk spells it and with the cell's slice suffix."""
+        name, slice_id = split_name(cell)
+        return [f"{file}{slice_id or ''}" for file in self._files(name)]
 
     def _files(self, cell: str) -> list[str]:
         path = Path(cell.replace("\\", "/"))
@@ -75,7 +75,7 @@ class FileFinder:
         return os.path.isfile(self._root / path)  # noqa: PTH113
 
     def _list(self, folder: Path) -> tuple[dict[str, list[str]], dict[str, list[str]]]:
-        """A folder's entries by their name, and its images by their name without its extension."""
+        """Returns a folder's entries by their name, and its images by their name without its extension."""
         by_name, by_stem = defaultdict(list), defaultdict(list)
         for name in sorted(os.listdir(self._root / folder)) if os.path.isdir(self._root / folder) else []:  # noqa: PTH112, PTH208
             by_name[_plain(name)].append(name)

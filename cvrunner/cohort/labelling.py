@@ -24,6 +24,8 @@ BLANK_LABEL = "the label is blank"
 
 @dataclass(frozen=True)
 class LabelWords:
+    """The normalised labels of a table's rows, before they are numbered as classes."""
+
     of_row: pd.Series  # the one word that decides each row's class; empty where there is none
     reasons: pd.Series  # why each row is left out; empty for the others
     known: list[str]  # every word of the rows that stay
@@ -32,7 +34,7 @@ class LabelWords:
 
 @dataclass(frozen=True)
 class Labelling:
-    """The config keys of the same names explain these."""
+    """Parses a label column. The config keys of the same names explain the fields."""
 
     positive: Sequence[str] = ()
     negative: Sequence[str] = ()
@@ -44,8 +46,9 @@ class Labelling:
     order: Sequence[str] = ()  # the config's `classes`
 
     def words(self, cells: pd.Series) -> LabelWords:
+        """Returns the one label that decides each cell's class, and the reason why any row is excluded."""
         parts = {cell: self._parts(cell) for cell in cells.unique()}
-        found = {word for own in parts.values() for word in own}
+        found = {word for listed in parts.values() for word in listed}
         positive, negative, excluded = (
             set(named_labels(names, found)) for names in (self.positive, self.negative, self.exclude)
         )
@@ -63,8 +66,8 @@ class Labelling:
             _require_one_label_a_cell(cells[cells.map(label_word).isin(found - named - blanks)], positive)
 
         deciding, reasons, known = {}, {}, set()
-        for cell, own in parts.items():
-            words = [word for word in own if word not in blanks]
+        for cell, listed in parts.items():
+            words = [word for word in listed if word not in blanks]
             # A positive finding decides; else one that --negative does not cover, so that it is noticed.
             deciding[cell] = min(words, key=lambda word: (word not in positive, word in negative), default="")
             if unwanted := sorted(excluded.intersection(words)):
@@ -77,7 +80,7 @@ class Labelling:
         return LabelWords(cells.map(deciding).astype("str"), cells.map(reasons), sorted(known), sorted(blanks))
 
     def classes(self, words: pd.Series) -> tuple[pd.Series, Target]:
-        """Each label as the position of its class, and what they mean. No word may be empty."""
+        """Returns each label as the index of its class, and the target. No label may be empty."""
         if self.run:
             return self.run.read(words, self.positive, self.negative)
         if "classes" in target_type(self.kind).label_keys:
@@ -115,7 +118,7 @@ def _listed(cell: str, separator: str) -> list[str]:
 
 
 def _require_no_near_miss(unnamed: set[str], positive: set[str]) -> None:
-    """A positive label with a stray mark would count as negative."""
+    """Refuses a positive label with a stray mark, because it would count as negative."""
 
     def bare(word: str) -> str:
         return plain_id(word.strip(".*_`'\"")).replace("_", "")
@@ -130,7 +133,7 @@ def _require_no_near_miss(unnamed: set[str], positive: set[str]) -> None:
 
 
 def _require_one_label_a_cell(unnamed: pd.Series, positive: set[str]) -> None:
-    """A cell that lists a positive label among others would count as negative."""
+    """Refuses a cell that lists a positive label among others, because it would count as negative."""
     for row, cell in unnamed.drop_duplicates().items():
         for separator in LIKELY_SEPARATORS:
             if separator in cell and (held := positive.intersection(_listed(cell, separator))):

@@ -1,4 +1,4 @@
-"""The words for classes, to 0 and 1."""
+"""Turns labels into class indices: 0 and 1 by --positive and --negative, or several by --classes."""
 
 import re
 import unicodedata
@@ -19,13 +19,13 @@ SIDE = {word: side for pair in EVIDENT_CLASSES for side, word in enumerate(pair)
 
 
 def label_word(text: str) -> str:
-    """One spelling for each label."""
+    """Returns the label in one spelling, whatever its case, spacing, dash or decimal zeros."""
     word = re.sub("^[−–]", "-", " ".join(unicodedata.normalize("NFC", text).lower().split()))
     return re.sub(r"^(-?\d+)[.,]0*$", r"\1", word)
 
 
 def named_labels(names: Sequence[str], valid: Collection[str]) -> list[str]:
-    """A comma parts two names, unless it is part of a label."""
+    """Returns the labels that a flag names. A comma separates two names, unless it is part of a label."""
     parts = [part for word in map(label_word, names) for part in ([word] if word in valid else word.split(","))]
     return sorted(set(map(label_word, parts)) - {""})
 
@@ -37,7 +37,7 @@ def require_labels(flag: str, wanted: Collection[str], valid: Collection[str]) -
 
 
 def read_labels(words: pd.Series, positive: Sequence[str], negative: Sequence[str] = ()) -> tuple[pd.Series, Target]:
-    """Labels as 0 or 1, and what they mean."""
+    """Returns the labels as 0 or 1, and the binary target that names the two classes."""
     found = sorted(words.unique())
     wanted = named_labels(positive, found)
     if negative:
@@ -59,7 +59,7 @@ def read_labels(words: pd.Series, positive: Sequence[str], negative: Sequence[st
 
 
 def _beside_the_negative(words: pd.Series, wanted: list[str], unwanted: list[str]) -> list[str]:
-    """The positive labels. With both classes named, no other label may be left."""
+    """Returns the positive labels, given the negative ones. Once both classes are named, no other label may be left."""
     if both := set(wanted) & set(unwanted):
         raise InputError(f"{quoted(both)} cannot be both --positive and --negative.")
     others = words[~words.isin([*wanted, *unwanted])]
@@ -77,6 +77,7 @@ def _beside_the_negative(words: pd.Series, wanted: list[str], unwanted: list[str
 
 
 def with_rows(words: pd.Series) -> str:
+    """Lists the distinct labels for a message, each with the first row that has it."""
     first = words.drop_duplicates().sort_values()
     return truncated_list(
         f"'{word}' (row {row})" if isinstance(row, int) else f"'{word}'" for row, word in first.items()

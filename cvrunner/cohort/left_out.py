@@ -9,19 +9,25 @@ from cvrunner.core.phrases import counted, truncated_list
 
 @dataclass(frozen=True)
 class LeftOut:
+    """The numbers of images and patients that were excluded for one reason."""
+
     reason: str
     images: int
     patients: int  # who have no image left, each under its first row's reason
 
 
 def account_for(patients: pd.Series, reasons: pd.Series, noun: str = "image") -> tuple[list[LeftOut], list[str]]:
-    """The counts by reason, and a sentence on each. A row that stays has an empty reason."""
+    """Returns the exclusions by reason, and a sentence on each. A row that stays has an empty reason."""
     gone = reasons != ""
     lost = ~patients.isin(patients[~gone]) & ~patients.duplicated() & (patients != "")
     counts, notes = [], []
-    for reason, own in patients[gone].groupby(reasons[gone]):
-        whole = own[lost[own.index]]
-        counts.append(LeftOut(str(reason), len(own), len(whole)))
-        who = f" That is all of {counted(len(whole), 'patient')}: {truncated_list(whole)}." if len(whole) else ""
-        notes.append(f"Left out {counted(len(own), noun)}, because {reason}.{who}")
+    for reason, excluded in patients[gone].groupby(reasons[gone]):
+        without_images = excluded[lost[excluded.index]]
+        counts.append(LeftOut(str(reason), len(excluded), len(without_images)))
+        who = (
+            f" That is all of {counted(len(without_images), 'patient')}: {truncated_list(without_images)}."
+            if len(without_images)
+            else ""
+        )
+        notes.append(f"Left out {counted(len(excluded), noun)}, because {reason}.{who}")
     return counts, notes

@@ -16,7 +16,10 @@ from cvrunner.core.phrases import counted, truncated_list
 
 @dataclass(frozen=True)
 class Listing:
-    """`table` holds text under a Reading's keys. Its index is the row number or, for folders, the path."""
+    """The rows of a table or folder, as text.
+
+    `table` has the keys of `Reading` as columns, and is indexed by row number or, for a folder, by path.
+    """
 
     table: pd.DataFrame
     root: Path
@@ -29,7 +32,7 @@ class Listing:
     joined: dict[str, str] = field(default_factory=dict)  # the keys that came from another file, and its name
 
     def without(self, reasons: pd.Series) -> Self:
-        """Leaves out each row whose reason is not empty."""
+        """Returns the listing without each row whose reason is not empty."""
         counts, notes = account_for(self.table["patient"], reasons)
         if (reasons != "").all():
             raise InputError(f"Nothing is left of {self.name}. {' '.join(notes)}")
@@ -37,7 +40,10 @@ class Listing:
         return replace(self, table=kept, notes=[*self.notes, *notes], left_out=[*self.left_out, *counts])
 
     def with_ids_from_paths(self, pattern: str) -> Self:
-        """The patient is the group named `patient`, else the first without a name, else the whole match."""
+        """Returns the listing with the ids that a regular expression finds in each path.
+
+        The patient is the group named `patient`, else the first group without a name, else the whole match.
+        """
         search = re.compile(pattern)
         paths = self.table["image"].str.replace("\\", "/")
         matches = [search.search(path) for path in paths]
@@ -55,8 +61,8 @@ class Listing:
         return replace(self, table=self.table.assign(**found))
 
 
-def at(places: Sequence[object]) -> str:
-    """Some of a listing's rows, in a message."""
-    if isinstance(places[0], str):
-        return truncated_list(places)
-    return f"{'row' if len(places) == 1 else 'rows'} {truncated_list(places)}"
+def at(rows: Sequence[object]) -> str:
+    """Names some of a listing's rows for a message, by their numbers or their paths."""
+    if isinstance(rows[0], str):
+        return truncated_list(rows)
+    return f"{'row' if len(rows) == 1 else 'rows'} {truncated_list(rows)}"

@@ -15,7 +15,7 @@ NUMBER = re.compile(r"-?\d+([.,]\d+)?")
 
 
 def named_classes(names: Sequence[str], found: set[str]) -> list[str]:
-    """As --classes spells and orders them. A comma parts two names, unless it is part of a label."""
+    """Returns the classes as --classes spells and orders them. A comma separates names, unless it is in a label."""
     parts = [part for name in names for part in ([name] if label_word(name) in found else name.split(","))]
     classes = [" ".join(part.split()) for part in parts if part.strip()]
     if len(set(map(label_word, classes))) < len(classes):
@@ -24,7 +24,7 @@ def named_classes(names: Sequence[str], found: set[str]) -> list[str]:
 
 
 def read_classes(words: pd.Series, kind: str, names: Sequence[str]) -> tuple[pd.Series, Target]:
-    """Two classes make a binary outcome, whose positive class is the second."""
+    """Returns each label as the index of its class, and the target of this kind with those classes."""
     found = set(words)
     classes = named_classes(names, found) or _in_order(found, kind)
     if not 2 <= len(classes) <= MAX_CLASSES:
@@ -36,7 +36,7 @@ def read_classes(words: pd.Series, kind: str, names: Sequence[str]) -> tuple[pd.
 
 
 def positions(words: pd.Series, target: Target, source: str) -> pd.Series:
-    """`source` gave the classes, and is named in a refusal."""
+    """Returns the index of each label's class. `source` gave the classes, and is named in an error."""
     position = {label_word(name): label for label, name in enumerate(target.classes)}
     if len(unknown := words[~words.isin(position)]):
         raise InputError(

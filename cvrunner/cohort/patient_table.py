@@ -17,7 +17,10 @@ from cvrunner.core.phrases import bullets, counted, truncated_list
 
 
 def read_patient_table(reading: Reading, listed: Collection[str]) -> ReadSheet:
-    """Every column, with the id as `patient`. It must give the needed keys that are not `listed` with the images."""
+    """Returns every column of --patients, with the id as `patient`.
+
+    The table must give each required key that is not `listed` with the images.
+    """
     assert reading.patients
     path, wanted = reading.patients.path, reading.wanted
     ids = [reading.patients.id_column] if reading.patients.id_column else [wanted["patient"], "patient"]
@@ -41,10 +44,11 @@ def read_patient_table(reading: Reading, listed: Collection[str]) -> ReadSheet:
 
 
 def joined(listing: Listing, sheet: ReadSheet, reading: Reading) -> Listing:
+    """Returns the listing with the patients' columns, and with notes on the patients who are in only one table."""
     assert reading.patients
     name, rows, table = reading.patients.path.name, sheet.cells.set_index("patient"), listing.table
-    partnered = table["patient"].isin(rows.index)
-    if not partnered.any():
+    is_matched = table["patient"].isin(rows.index)
+    if not is_matched.any():
         raise InputError(
             f"No patient of {listing.name} is in {name}. The first has "
             f"{truncated_list(table['patient'].unique(), 3)}, and the "
@@ -52,16 +56,16 @@ def joined(listing: Listing, sheet: ReadSheet, reading: Reading) -> Listing:
         )
     columns = {key: column for key, column in reading.wanted.items() if column in rows and key not in OF_AN_IMAGE}
     given = {key: table["patient"].map(rows[column]).fillna("").astype("str") for key, column in columns.items()}
-    cells = {key: _merged(table[key], own, table, name) if key in table else own for key, own in given.items()}
+    cells = {key: _merged(table[key], column, table, name) if key in table else column for key, column in given.items()}
 
     notes = [*listing.notes, *sheet.notes]
-    unlisted = table.loc[~partnered & (table["patient"] != ""), "patient"].unique()
+    unlisted = table.loc[~is_matched & (table["patient"] != ""), "patient"].unique()
     if len(imageless := rows.index.difference(table["patient"])):
         notes.append(f"{name} has {counted(len(imageless), 'patient')} without an image: {truncated_list(imageless)}.")
     if alike := alike_ids([*unlisted, *imageless]):
         notes.append(alike)
     others = sheet.cells.drop(columns=["patient", reading.wanted["label"]], errors="ignore")
-    kept = others.apply(blanked, spare=MAY_BE_A_NAME).replace("", None)
+    kept = others.apply(blanked, keep=MAY_BE_A_NAME).replace("", None)
     listing = replace(
         listing,
         table=table.assign(**cells),
@@ -81,20 +85,20 @@ def joined(listing: Listing, sheet: ReadSheet, reading: Reading) -> Listing:
 def _require_one_row_a_patient(cells: pd.DataFrame, path: str) -> None:
     ids = cells["patient"]
     problems = [f"{at(ids.index[ids == ''].tolist())}: the patient is blank"] if (ids == "").any() else []
-    for patient, own in list(cells[ids.duplicated(keep=False) & (ids != "")].groupby("patient"))[:20]:
+    for patient, rows in list(cells[ids.duplicated(keep=False) & (ids != "")].groupby("patient"))[:20]:
         problems.append(
-            f"patient {patient} has {at(own.index.tolist())}, which differ in "
-            f"{truncated_list(own.columns[own.nunique() > 1])}"
+            f"patient {patient} has {at(rows.index.tolist())}, which differ in "
+            f"{truncated_list(rows.columns[rows.nunique() > 1])}"
         )
     if problems:
         raise InputError(bullets(f"{path} must have one row a patient:", problems))
 
 
-def _merged(own: pd.Series, given: pd.Series, table: pd.DataFrame, name: str) -> pd.Series:
-    """Of a column that both tables have. Either may fill the other's blanks."""
-    first, second = blanked(own), blanked(given)
+def _merged(listed: pd.Series, given: pd.Series, table: pd.DataFrame, name: str) -> pd.Series:
+    """Merges a column that both tables have. Either may fill the other's blanks, but they must not disagree."""
+    first, second = blanked(listed), blanked(given)
     differ = (first != "") & (second != "") & (first.map(label_word) != second.map(label_word))
     if differ.any():
         who = truncated_list(table.loc[differ, "patient"].unique())
-        raise InputError(f"The images and {name} disagree on the `{own.name}` of these patients: {who}.")
-    return own.mask((first == "") & (given != ""), given)
+        raise InputError(f"The images and {name} disagree on the `{listed.name}` of these patients: {who}.")
+    return listed.mask((first == "") & (given != ""), given)

@@ -1,4 +1,4 @@
-"""Reads what `--data` names, from top to bottom."""
+"""Reads what `--data` names: lists its images, joins the patients' table, checks the result and expands volumes."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -82,14 +82,14 @@ def _list_folder(root: Path, reading: Reading, layouts: Sequence[Layout]) -> Lis
 
 
 def _with_named_columns(listing: Listing, reading: Reading) -> Listing:
-    """What a folder's names say, such as BreakHis's subtype, may serve as the label or as a covariate."""
+    """Lets what a folder's names say, such as BreakHis's subtype, serve as the label or as a covariate."""
     named = {"label": reading.wanted["label"]} | reading.covariate_keys
     table = listing.table
     return replace(listing, table=table.assign(**{key: table[name] for key, name in named.items() if name in table}))
 
 
 def _require_named_columns(listing: Listing, reading: Reading) -> None:
-    """A table's header has shown this already, but a folder has none."""
+    """Refuses a flag that names a missing column. A table's header has shown this already, but a folder has none."""
     sites = "--leave-one-out" if reading.leave_one_out else "--group-by"
     for flag, key in ((sites, reading.site_key), *(("--unit", key) for key in reading.unit_keys)):
         if key and key not in listing.table:

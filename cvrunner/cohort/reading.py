@@ -1,4 +1,4 @@
-"""How a cohort is to be read."""
+"""The options that say how a cohort is read."""
 
 import re
 from collections.abc import Sequence
@@ -23,7 +23,10 @@ class PatientTable:
 
 @dataclass(frozen=True)
 class Reading:
-    """The config keys of the same names explain these. A *key* is a role, or the name of any other column."""
+    """The config keys of the same names explain the fields.
+
+    A *role* is one of COLUMN_ROLES. A *key* is a role, or the name of any other column.
+    """
 
     columns: dict[str, str] = field(default_factory=dict)  # a role to its column, where that has another name
     image_root: Path | None = None
@@ -52,7 +55,7 @@ class Reading:
 
     @property
     def covariate_keys(self) -> dict[str, str]:
-        """Each one's key, to its column. The key is its own, since the column may have a role as well."""
+        """Returns each covariate's column by its key. The key is a new one, since the column may also have a role."""
         return {f"{name} (a covariate)": name for name in self.covariates}
 
     @property
@@ -69,7 +72,10 @@ class Reading:
 
     @property
     def wanted(self) -> dict[str, str]:
-        """The column of each key. One that a flag gives to a role does not also serve the role of its name."""
+        """Returns the column of each key.
+
+        A column that a flag gives to one role does not also serve the role of its name.
+        """
         wanted = {role: role for role in COLUMN_ROLES if role not in self.columns.values()} | self.columns
         wanted |= {role: role for role in ("image", "patient", "label") if role not in wanted}
         if self.ignores_groups:
@@ -79,7 +85,7 @@ class Reading:
 
     @property
     def needed(self) -> list[str]:
-        """The keys that some table must give."""
+        """Returns the keys that some table must give."""
         named = [*self.columns, *self.unit_keys, *filter(None, [self.site_key]), *self.covariate_keys]
         needed = {"image", "patient", "label", *named}.difference(self.may_lack).intersection(self.wanted)
         return sorted(needed, key=lambda key: ((*COLUMN_ROLES, key).index(key), key))

@@ -15,6 +15,8 @@ from cvrunner.targets.interface import Target
 
 @dataclass(frozen=True)
 class RunLabels:
+    """The labels that a finished run was trained on, and the class of each."""
+
     sides: dict[str, int]  # each word of the run's cohort, to its label
     target: Target
     by_name: bool = False  # whether each class is one word, as under --outcome
@@ -23,7 +25,7 @@ class RunLabels:
     def of(
         cls, words: Sequence[str], positive: Sequence[str], target: Target, negative: Sequence[str] = ()
     ) -> "RunLabels":
-        """All are the run's. Without words, its files' names gave the classes."""
+        """Rebuilds the two classes from a run's labels and settings. Without `words`, its file names gave them."""
         if not words:
             return cls({name: label for label, name in enumerate(target.classes)}, target)
         words = list(map(label_word, words))
@@ -36,13 +38,13 @@ class RunLabels:
         return cls({label_word(name): label for label, name in enumerate(target.classes)}, target, by_name=True)
 
     def positive_words(self, named: set[str]) -> set[str]:
-        """The words for the run's positive class, given those that the new table's --positive names."""
+        """Returns the labels of the run's positive class, given those that the new table's --positive names."""
         if self.by_name:
             return set()
         return {word for word, side in self.sides.items() if side} | (named - set(self.sides))
 
     def read(self, words: pd.Series, positive: Sequence[str], negative: Sequence[str] = ()) -> tuple[pd.Series, Target]:
-        """Labels as 0 or 1, and the run's outcome. That is reversed if `positive` names the run's negative class."""
+        """Returns each label's class, and the run's target, which is reversed if `positive` names its negative class."""
         if self.by_name:
             if positive or negative:
                 raise InputError("This run's classes go by their names, so it takes neither --positive nor --negative.")
@@ -73,11 +75,14 @@ class RunLabels:
         return (1 - labels, Binary(self.target.classes).reversed()) if reverse else (labels, self.target)
 
     def _with_evident_words(self) -> dict[str, int]:
-        """A run on benign and malignant also knows 0 and 1, no and yes, and so on."""
+        """Returns the run's labels with their synonyms.
+
+        A run on benign and malignant also knows 0 and 1, no and yes, and so on.
+        """
         if not set(self.sides) <= set(SIDE):
             return self.sides
-        turned = any(side != SIDE[word] for word, side in self.sides.items())
-        return {word: 1 - side if turned else side for word, side in SIDE.items()} | self.sides
+        is_reversed = any(side != SIDE[word] for word, side in self.sides.items())
+        return {word: 1 - side if is_reversed else side for word, side in SIDE.items()} | self.sides
 
     def _names_the_negative_class(self, wanted: list[str], found: set[str], sides: dict[str, int]) -> bool:
         named = {sides.get(word, 1) for word in wanted}
@@ -85,7 +90,9 @@ class RunLabels:
         # Under a run on benign and malignant, `--positive 0` might mean either class.
         unclear = named == {0} and not set(wanted) <= set(self.sides)
         if len(named) > 1 or left_out or unclear:
-            negative, positive = (quoted(word for word, own in self.sides.items() if own == side) for side in (0, 1))
+            negative, positive = (
+                quoted(word for word, its_class in self.sides.items() if its_class == side) for side in (0, 1)
+            )
             raise InputError(
                 f"--positive {', '.join(wanted)} is neither of the run's classes: it learnt to tell {positive} from "
                 f"{negative}. Name one of those, or leave --positive out."

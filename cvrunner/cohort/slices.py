@@ -15,7 +15,10 @@ from cvrunner.sources.slice_names import FRAME, Slices
 
 
 def with_slices(cohort: Cohort, orientation: str | None) -> Cohort:
-    """A slice keeps its file's row, so `--unit image` scores the file. A row that names a slice stays as it is."""
+    """Returns the cohort with one row for each slice of a volume or multi-frame file.
+
+    A slice keeps its file's unit, so `--unit image` scores the file. A row that names a slice stays as it is.
+    """
     paths = cohort.paths
     if not (scans := scans_among(paths)):
         return cohort
@@ -25,13 +28,13 @@ def with_slices(cohort: Cohort, orientation: str | None) -> Cohort:
             return file, scans[file].slices(file, orientation)
 
     whole = [path for path in dict.fromkeys(paths) if path in scans]
-    slices = {file: own for file, own in map_files(slices_of, whole) if own}
+    slices = {file: found for file, found in map_files(slices_of, whole) if found}
     if not slices:
         return cohort
     if (count := sum(slices[path].count if path in slices else 1 for path in paths)) > MAX_IMAGES:
         raise InputError(f"With their slices these files are {count:,} images, and the limit is {MAX_IMAGES:,}.")
     names = [
-        [f"{name}{piece}" for piece in slices[path]] if path in slices else [name]
+        [f"{name}{slice_id}" for slice_id in slices[path]] if path in slices else [name]
         for name, path in zip(cohort.images["image"], paths, strict=True)
     ]
     images = cohort.images.assign(image=names).explode("image", ignore_index=True).astype({"image": "str"})
@@ -40,7 +43,7 @@ def with_slices(cohort: Cohort, orientation: str | None) -> Cohort:
 
 
 def _require_each_once(images: pd.DataFrame) -> None:
-    """One image may show several units of its patient."""
+    """Refuses a slice that is listed twice. One image may still show several units of its patient."""
     of_two_patients = images.groupby("image")["patient"].transform("nunique") > 1
     repeated = images["image"][of_two_patients | images.duplicated(["image", *unit_columns(images)])]
     if len(repeated):
@@ -51,7 +54,7 @@ def _require_each_once(images: pd.DataFrame) -> None:
 
 def _note(files: list[Slices]) -> str:
     planes: Counter[str] = Counter()
-    for own in files:
-        planes[own.plane] += own.count
+    for slices in files:
+        planes[slices.plane] += slices.count
     parts = (counted(count, "stored frame" if plane == FRAME else f"{plane} slice") for plane, count in planes.items())
     return f"Read {counted(len(files), 'file')} as {' and '.join(parts)}; each is an image."

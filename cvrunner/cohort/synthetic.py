@@ -12,7 +12,7 @@ MAGNIFICATIONS = (40, 100, 200, 400)
 def write_synthetic_cohort(
     root: Path, patients: int = 40, images_each: int = 2, size: tuple[int, int] = (176, 116), seed: int = 0
 ) -> None:
-    """Dark dots on pink, denser in malignant patients; the classes overlap, and each patient has a tint."""
+    """Draws dark dots on pink, denser in malignant patients. The classes overlap, and each patient has a tint."""
     root.mkdir(parents=True, exist_ok=True)
     (root / MARKER).write_text("Synthetic images, drawn by cvrunner. They show no patient.\n")
     random = np.random.default_rng(seed)

@@ -1,1 +1,1 @@
-"""What every layer uses: errors, fingerprints, safe files, progress and the outcome."""
+"""What every layer uses: errors, fingerprints, safe files, paths, progress and the phrases of messages."""

@@ -1,4 +1,4 @@
-"""Folders of files that count only when they are whole."""
+"""Writes a folder of files with their checksums, so that a file which is incomplete or changed is never read."""
 
 from collections.abc import Mapping
 
@@ -10,18 +10,18 @@ CHECKSUM_FILE = "seal.json"
 
 
 def write_with_checksums(folder: Store, files: Mapping[str, bytes]) -> None:
-    """The seal lists each file's hash, and is written last."""
+    """Writes the files, and last of all the list of their hashes."""
     folder.write_all(files)
     folder.write(CHECKSUM_FILE, as_json({name: bytes_fingerprint(content) for name, content in files.items()}))
 
 
 def is_intact(folder: Store, *names: str) -> bool:
-    """Whether these files are as they were written."""
-    seal = from_json(folder.read(CHECKSUM_FILE)) or {}
-    return all(name in seal and folder.fingerprint(name) == seal[name] for name in names)
+    """Returns whether these files are as they were written."""
+    checksums = from_json(folder.read(CHECKSUM_FILE)) or {}
+    return all(name in checksums and folder.fingerprint(name) == checksums[name] for name in names)
 
 
 def read_verified(folder: Store, name: str) -> bytes | None:
-    """None unless the file is as it was written."""
-    content, seal = folder.read(name), from_json(folder.read(CHECKSUM_FILE)) or {}
-    return content if content is not None and bytes_fingerprint(content) == seal.get(name) else None
+    """Returns the file's content, or None unless it is as it was written."""
+    content, checksums = folder.read(name), from_json(folder.read(CHECKSUM_FILE)) or {}
+    return content if content is not None and bytes_fingerprint(content) == checksums.get(name) else None

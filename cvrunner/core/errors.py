@@ -4,18 +4,18 @@ from cvrunner.core.phrases import printable
 
 
 class QuotingError(Exception):
-    """Its message may quote a user's file, and may reach a terminal through any program."""
+    """An error whose message may quote a user's file, so control characters in it are escaped."""
 
     def __str__(self) -> str:
         return printable(super().__str__())
 
 
 class InputError(QuotingError, ValueError):
-    """The user's data or settings are wrong. Raised before any training; exit status 2."""
+    """The user's data or settings are wrong. It is raised before any training, and gives exit status 2."""
 
 
 class RunError(QuotingError, RuntimeError):
-    """Work that started could not finish; exit status 1."""
+    """Work that had started could not finish. It gives exit status 1."""
 
 
 class TaskError(RuntimeError):

@@ -1,4 +1,4 @@
-"""Names derived from content."""
+"""Short hashes that identify values and files by their content."""
 
 import hashlib
 import json
@@ -10,7 +10,7 @@ ANY_FINGERPRINT = f"[0-9a-f]{{{LENGTH}}}"  # as a regular expression
 
 
 def fingerprint(*content: object) -> str:
-    """A name for JSON-like values that changes whenever they do."""
+    """Returns a hash of JSON-like values, which changes whenever they do."""
     return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:LENGTH]
 
 
@@ -24,6 +24,6 @@ def file_fingerprint(path: Path) -> str:
 
 
 def stream_fingerprint(file: Any) -> str:
-    """Of an open binary file, from its start."""
+    """Returns the hash of an open binary file, read from its start."""
     file.seek(0)
     return hashlib.file_digest(file, "sha256").hexdigest()[:LENGTH]

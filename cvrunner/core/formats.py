@@ -1,4 +1,4 @@
-"""Tables and JSON, to and from the bytes of a file."""
+"""Converts tables and JSON to and from the bytes of a file."""
 
 import io
 import json
@@ -12,7 +12,7 @@ def as_json(value: object) -> bytes:
 
 
 def from_json(content: bytes | None) -> Any:
-    """None if the file is missing or cut short."""
+    """Returns the parsed value, or None if the file is missing or truncated."""
     try:
         return json.loads(content or b"")
     except ValueError:
@@ -20,7 +20,7 @@ def from_json(content: bytes | None) -> Any:
 
 
 def from_parquet(content: bytes | None) -> pd.DataFrame | None:
-    """None if the file is missing or cut short."""
+    """Returns the table, or None if the file is missing or truncated."""
     try:
         return pd.read_parquet(io.BytesIO(content or b""))
     except (OSError, ValueError):
@@ -32,7 +32,7 @@ def as_parquet(table: pd.DataFrame) -> bytes:
 
 
 def as_csv(table: pd.DataFrame) -> bytes:
-    """Safe to open in a spreadsheet."""
+    """Returns the table as CSV that is safe to open in a spreadsheet."""
     text = table.select_dtypes(["str", "object"])
     # The apostrophe keeps a spreadsheet from running the cell as a formula.
     quoted = {name: text[name].astype("str").str.replace(r"^([=+\-@\t\r])", r"'\1", regex=True) for name in text}
@@ -44,5 +44,5 @@ def table_names(*stems: str) -> list[str]:
 
 
 def table_files(stem: str, table: pd.DataFrame) -> dict[str, bytes]:
-    """A CSV, and a Parquet copy that keeps every id exactly."""
+    """Returns a CSV file and a Parquet copy, which keeps every id exactly, by their names."""
     return {f"{stem}.csv": as_csv(table), f"{stem}.parquet": as_parquet(table)}

@@ -1,4 +1,4 @@
-"""One holder at a time, on any file system."""
+"""A lock that admits one process at a time, on any file system."""
 
 import _thread
 import errno
@@ -16,7 +16,7 @@ LEASE_SECONDS = 30.0
 
 
 def hold(path: Path) -> AbstractContextManager:
-    """Raises filelock's Timeout if another holds it. A dead holder blocks nothing."""
+    """Takes the lock, or raises filelock's Timeout if a live process holds it."""
     try:
         # Waits a moment, because `is_held` takes the lock while it looks.
         return FileLock(path, preserve_lock_file=True).acquire(timeout=1)
@@ -38,7 +38,7 @@ def is_leased(path: Path) -> bool:
 
 
 def is_held(path: Path) -> bool:
-    """Needs no right to write."""
+    """Returns whether a live process holds the lock. It needs no permission to write."""
     if is_leased(path) or not path.exists():
         return is_leased(path)
     with path.open("rb") as file:

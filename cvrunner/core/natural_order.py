@@ -1,11 +1,11 @@
-"""The order in which people expect names."""
+"""Sorts names by the values of the numbers in them."""
 
 import re
 from collections.abc import Iterable
 
 
 def naturally_sorted(names: Iterable[str]) -> list[str]:
-    """The distinct names, with 40X before 100X. Names of equal value, such as S01 and S1, go by their spelling."""
+    """Returns the distinct names, with 40X before 100X. Ties, such as S01 and S1, are sorted by their spelling."""
     return sorted(set(names), key=lambda name: (natural_value(name), name))
 
 

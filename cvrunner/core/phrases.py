@@ -9,12 +9,12 @@ UNPRINTABLE = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u206
 
 
 def printable(text: str) -> str:
-    """With each character that a terminal would obey spelt out, as in `\\x1b`."""
+    """Returns the text with each character that a terminal would obey escaped, as in `\\x1b`."""
     return UNPRINTABLE.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
 
 
 def nearest(word: str, valid: Iterable[str]) -> str:
-    """A sentence that names the valid word most like `word`."""
+    """Returns a sentence that suggests the valid word most like `word`."""
     spellings = {option.lower(): option for option in valid}
     if not spellings:
         return ""
@@ -22,7 +22,7 @@ def nearest(word: str, valid: Iterable[str]) -> str:
 
 
 def truncated_list(names: Iterable[object], most: int = 10, separator: str = ", ") -> str:
-    """The first few names, and how many more there are."""
+    """Returns the first few names, and says how many more there are."""
     listed = [str(name).replace("\n", r"\n") for name in names]
     more = f" and {len(listed) - most:,} more" if len(listed) > most else ""
     return separator.join(listed[:most]) + more

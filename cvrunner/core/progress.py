@@ -34,7 +34,7 @@ class TaskState:
 
     @property
     def lets_others_follow(self) -> bool:
-        """A search goes on without a trial that failed."""
+        """Returns whether the tasks that wait for this one may start. A search goes on without a trial that failed."""
         return self.state == "done" or (self.state, self.kind) == ("failed", "rung")
 
     @property
@@ -44,7 +44,7 @@ class TaskState:
 
 @dataclass
 class Progress:
-    """A listener, which a display subclasses. `say` is for lines that stay, and `changed` follows each update."""
+    """A listener, which a display subclasses. `say` gets the lines of the log, and `changed` follows each update."""
 
     tasks: dict[str, TaskState] = field(default_factory=dict)
     started: float = field(default_factory=time.time)
@@ -67,7 +67,10 @@ class Progress:
         return "; ".join(parts)
 
     def fraction_done(self) -> float:
-        """Of this command's work. Running fits are expected to stop where the finished ones did."""
+        """Returns the fraction of this command's work that is done.
+
+        A running fit is expected to stop at the mean epoch of the finished ones.
+        """
         stopped = [task.epoch for task in self.having("done") if task.epoch and task.cost]
 
         def share(task: TaskState) -> float:

@@ -30,7 +30,7 @@ Entry = tuple[str, str]  # a file's name, and the fingerprint of its content
 
 @dataclass(frozen=True)
 class Store:
-    """Files are named by their path within the store, with forward slashes. `store / "report"` is a part of it."""
+    """A folder whose files are named by relative paths with forward slashes. `store / "report"` is a subfolder."""
 
     root: Path
     recognises: Callable[[str, bytes], bool] = lambda name, first_bytes: False
@@ -57,12 +57,12 @@ class Store:
         return file_fingerprint(self.path(name)) if self.path(name).is_file() else None
 
     def names(self) -> list[str]:
-        """Of every file, whoever wrote it."""
+        """Returns the name of every file, whoever wrote it."""
         found = (Path(folder, name) for folder, _, names in os.walk(self.path()) for name in names)
         return sorted(path.relative_to(self.path()).as_posix() for path in found)
 
     def owned(self, names: Iterable[str]) -> list[str]:
-        """Those that exist and that cvrunner can show it wrote."""
+        """Returns those of the files that exist and that cvrunner can show it wrote."""
         files = [name for name in names if self.path(name).is_file() and not self.path(name).is_symlink()]
         unknown = {name for name in files if not self._is_recognised(name)}
         entries = self._entries() if unknown else set()
@@ -85,7 +85,7 @@ class Store:
             )
 
     def write(self, name: str, content: bytes) -> None:
-        """Happens whole or not at all."""
+        """Writes a file atomically, so that a crash leaves either the old content or the new."""
         self.require_free([name])
         if not self.recognises(self.prefix + name, content[:FIRST_BYTES]):
             # Listed first, so that after a crash both the old content and the new are known.
@@ -94,7 +94,7 @@ class Store:
             file.write(content)
 
     def write_from(self, name: str, source: BinaryIO) -> None:
-        """As `write`, for content too large to hold in memory."""
+        """Copies an open file into the store atomically, for content too large to hold in memory."""
         self.require_free([name])
         self._list(name, stream_fingerprint(source))
         source.seek(0)
@@ -107,14 +107,14 @@ class Store:
 
     @contextmanager
     def writing(self, name: str) -> Iterator[BinaryIO]:
-        """For a file too large to hold in memory, which the store must recognise by its name."""
+        """Opens a file that appears atomically when the block ends. The store must recognise it by its name."""
         assert self.recognises(self.prefix + name, b""), name
         self.require_free([name])
         with self._replacing(name) as file:
             yield file
 
     def lend(self, name: str) -> Path:
-        """The path of a file that a library will write and change by itself, such as a database."""
+        """Returns the path of a file that a library will write and change by itself, such as a database."""
         self.require_free([name])
         self._list(name, ANY_CONTENT)
         return self.path(name)
@@ -124,7 +124,7 @@ class Store:
         self._list(name, file_fingerprint(self.path(name)))
 
     def remove(self, *names: str) -> None:
-        """Deletes those that cvrunner wrote, and the folders which that leaves empty. It leaves the others."""
+        """Deletes those of the files that cvrunner wrote, and the folders which that leaves empty."""
         for name in self.owned(names):
             self.path(name).unlink(missing_ok=True)
             with suppress(OSError):
@@ -180,7 +180,7 @@ class Store:
         return entries
 
     def _list(self, name: str, content: str) -> None:
-        """The ledger only grows, so two commands can share a folder."""
+        """Appends an entry to the ledger. The ledger only grows, so two commands can share a folder."""
         self.require_free([])
         entry, listed = (self.prefix + name, content), self._ledger_lines()
         entries = [entry] if listed else [*sorted(self.inherited(self.root)), entry]

@@ -16,16 +16,16 @@ def unit_noun(table: pd.DataFrame) -> str:
 
 
 def unit_numbers(table: pd.DataFrame) -> np.ndarray:
-    """Each row's unit, counted from 0 in the order of `units_of`."""
+    """Returns each row's unit, counted from 0 in the order of `units_of`."""
     return table.groupby(unit_columns(table)).ngroup().to_numpy()
 
 
 def unit_names(table: pd.DataFrame) -> pd.Series:
-    """Each row's unit, for people to read."""
+    """Returns the name of each row's unit, for people to read."""
     return table["patient"] + " " + table["unit"] if "unit" in table else table["patient"]
 
 
 def units_of(images: pd.DataFrame) -> pd.DataFrame:
-    """One row a unit, sorted by its ids: patient, unit, group and label, as far as the images have them."""
+    """Returns one row a unit, sorted by id, with whichever of patient, unit, group and label the images have."""
     ids = unit_columns(images)
     return images.filter([*ids, "group", "label"]).drop_duplicates(ids).sort_values(ids, ignore_index=True)

@@ -1,4 +1,4 @@
-"""Which software is installed."""
+"""Reports which software is installed."""
 
 from collections.abc import Iterable
 from contextlib import suppress
@@ -11,7 +11,7 @@ VERSION = "0.1.0"
 
 
 def installed_versions(packages: Iterable[str]) -> dict[str, str]:
-    """Leaves out a package that is absent, as Ray may be under the inline executor."""
+    """Returns the version of each package that is installed. Ray, for one, may be absent under the inline executor."""
     versions = {}
     for name in packages:
         with suppress(PackageNotFoundError):
@@ -20,6 +20,6 @@ def installed_versions(packages: Iterable[str]) -> dict[str, str]:
 
 
 def require(module: str, extra: str, purpose: str) -> None:
-    """`purpose` begins a sentence, as in "Reading DICOM"."""
+    """Refuses to go on without an optional module. `purpose` begins the message, as in "Reading DICOM"."""
     if not find_spec(module):
         raise InputError(f"{purpose} needs {module}. In cvrunner's folder, run: pip install '.[{extra}]'")

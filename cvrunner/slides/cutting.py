@@ -13,7 +13,10 @@ TILES_A_CHUNK = 128  # a multiple of each device's batch, so that only the last 
 
 
 def tile_chunks(slide: Slide, tiles: Tiles, size: int, threads: int) -> Generator[PixelCache, None, None]:
-    """Each tile whole, resized to `size`. Close it before the slide, which its threads read."""
+    """Yields the tiles in chunks, resized to `size`, and reads the next chunk while the last is being embedded.
+
+    Close the generator before the slide, which its threads read.
+    """
 
     def read(corner: list[int]) -> bytes:
         return slide.region((corner[0], corner[1], tiles.side, tiles.side), (size, size)).tobytes()
@@ -22,8 +25,8 @@ def tile_chunks(slide: Slide, tiles: Tiles, size: int, threads: int) -> Generato
         return [pool.submit(read, corner) for corner in tiles.corners[start : start + TILES_A_CHUNK].tolist()]
 
     with ThreadPoolExecutor(threads) as pool:
-        coming = begin(0)
+        pending = begin(0)
         for start in range(0, len(tiles.corners), TILES_A_CHUNK):
-            pixels, shapes = b"".join(tile.result() for tile in coming), np.full((len(coming), 2), size)
-            coming = begin(start + TILES_A_CHUNK)
+            pixels, shapes = b"".join(tile.result() for tile in pending), np.full((len(pending), 2), size)
+            pending = begin(start + TILES_A_CHUNK)
             yield PixelCache(pixels, PixelIndex(shapes, shapes, shapes))

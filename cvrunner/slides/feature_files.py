@@ -34,7 +34,7 @@ class EmbeddingSettings:
 
     @property
     def deciding(self) -> dict[str, object]:
-        """A weights file may be renamed."""
+        """Returns the settings that decide the features. The backbone's name does not, as a file may be renamed."""
         return {name: value for name, value in asdict(self).items() if name != "backbone"}
 
     def key(self, slide: ScaledSlide) -> str:
@@ -62,7 +62,7 @@ class FeatureFolder:
         return [files.h5, files.thumbnail, *([files.pt] if self.with_pt else [])]
 
     def settings(self) -> EmbeddingSettings | None:
-        """Of the features that are here, if there are any."""
+        """Returns the settings of the features that are here, or None if there are none."""
         stored = from_json(self.store.read(SETTINGS_FILE))
         if not any(self.store.path("h5_files").glob("*.h5")):
             return None
@@ -77,7 +77,7 @@ class FeatureFolder:
             raise InputError(f"{self.store.root} holds features made with {'; '.join(changes)}. Choose another --out.")
 
     def finished_tiles(self, slide: ScaledSlide, settings: EmbeddingSettings) -> int:
-        """0 unless the slide is done."""
+        """Returns the number of the slide's tiles if it is done, and otherwise 0."""
         import h5py
 
         if all(map(self.store.exists, self.names(slide))):
@@ -94,7 +94,7 @@ class FeatureFolder:
 
 
 def slide_of(features: Path) -> Path | None:
-    """The slide that `cvrunner embed` made this .h5 file of, if that is still where it was."""
+    """Returns the slide that `cvrunner embed` made this .h5 file from, if that is still where it was."""
     import h5py
 
     with suppress(OSError, KeyError), h5py.File(features) as file:

@@ -15,7 +15,10 @@ MPP_AT_1X = 10  # the convention by which 0.5 microns a pixel is 20×
 
 
 class FeatureWriter(ExitStack):
-    """The files appear with the last tile's features. Closed before that, it leaves nothing."""
+    """Writes a slide's features as they arrive, so that they are never all in memory.
+
+    The files appear with the last tile's features, and a writer that is closed before then leaves nothing.
+    """
 
     def __init__(self, folder: FeatureFolder, slide: ScaledSlide, settings: EmbeddingSettings, tiles: Tiles) -> None:
         super().__init__()
@@ -49,7 +52,7 @@ class FeatureWriter(ExitStack):
                 self._publish(stored.id.get_offset(), stored.shape)
 
     def _publish(self, offset: int, shape: tuple[int, int]) -> None:
-        """The .h5 file comes last, since it says that the slide is done."""
+        """Moves the files into the folder. The .h5 file comes last, because it marks the slide as done."""
         store = self._folder.store
         self._file.close()
         self._spool.flush()

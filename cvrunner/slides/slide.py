@@ -28,7 +28,7 @@ def require_openslide() -> None:
 
 
 class Slide:
-    """Several threads may read it. Any failure is an InputError that begins with the path."""
+    """An open slide, which several threads may read. Any failure is an InputError that begins with the path."""
 
     def __init__(self, path: Path) -> None:
         require_openslide()
@@ -47,27 +47,30 @@ class Slide:
 
     @property
     def mpp(self) -> float | None:
-        """Microns a pixel at level 0, if the file states a credible number. The objective's power is no such thing."""
+        """Returns the microns a pixel at level 0, if the file states a credible number.
+
+        The objective's power is not used.
+        """
         across, down = (float(self._file.properties.get(f"openslide.mpp-{axis}", "nan")) for axis in "xy")
         return (across + down) / 2 if FINEST <= across <= COARSEST and isclose(across, down, rel_tol=0.05) else None
 
     def overview(self, longest: int) -> Image.Image:
-        shrink = max(max(self.size) / longest, 1)
-        width, height = (max(round(side / shrink), 1) for side in self.size)
+        downsample = max(max(self.size) / longest, 1)
+        width, height = (max(round(side / downsample), 1) for side in self.size)
         return self.region((0, 0, *self.size), (width, height))
 
     def region(self, box: Box, size: tuple[int, int]) -> Image.Image:
-        """Resized from the coarsest level that has enough pixels. What was not scanned is white."""
+        """Returns the box, resized from the coarsest level that has enough pixels. What was not scanned is white."""
         left, top, width, height = box
         across, down = width / size[0], height / size[1]
         picture = Image.new("RGB", size)
         with self._reading():
             level = self._file.get_best_level_for_downsample(min(across, down) * LEVEL_SLACK)
-            shrink = self._file.level_downsamples[level]
-            step = max(int(BLOCK * shrink / max(across, down)), 1)
+            downsample = self._file.level_downsamples[level]
+            step = max(int(BLOCK * downsample / max(across, down)), 1)
             for y, x in product(range(0, size[1], step), range(0, size[0], step)):
                 part = min(step, size[0] - x), min(step, size[1] - y)
-                extent = part[0] * across / shrink, part[1] * down / shrink
+                extent = part[0] * across / downsample, part[1] * down / downsample
                 corner = left + round(x * across), top + round(y * down)
                 block = on_white(self._file.read_region(corner, level, (ceil(extent[0]), ceil(extent[1]))))
                 picture.paste(block.resize(part, Image.Resampling.BILINEAR, (0, 0, *extent)), (x, y))

@@ -1,4 +1,4 @@
-"""The slides that a table or a folder names."""
+"""Lists the slides that a table or a folder names."""
 
 import unicodedata
 from collections import defaultdict
@@ -42,13 +42,13 @@ def _finder(root: Path) -> FileFinder:
 
 
 def find_slide(root: Path, cell: str) -> Path | None:
-    """The cell may omit the extension."""
+    """Returns the one slide under `root` that the cell names, with or without its extension, or else None."""
     found = _finder(root).find(cell)
     return root / found[0] if len(found) == 1 else None
 
 
 def list_slides(data: Sheet, reading: Reading) -> list[ListedSlide]:
-    """Each once, though a table may have it in several rows."""
+    """Returns each slide once, though a table may have it in several rows."""
     if isinstance(data, pd.DataFrame) or data.is_file():
         slides = _of_table(data, reading)
     elif not data.is_dir():

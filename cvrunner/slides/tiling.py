@@ -16,7 +16,7 @@ SAMPLED_BYTES = 1 << 20
 
 @dataclass(frozen=True)
 class Tiling:
-    """docs/slides.md explains the flags of these names."""
+    """The scale and size of the tiles. docs/slides.md explains the flags of the same names."""
 
     mpp: float
     tile_size: int
@@ -38,7 +38,7 @@ class ScaledSlide:
 
 
 def sampled_fingerprint(path: Path) -> str:
-    """Of a file's size and its two ends. Reading all of a cohort's slides would take hours."""
+    """Returns a hash of a file's size and its two ends, because reading all of a cohort's slides would take hours."""
     size = path.stat().st_size
     with path.open("rb") as file:
         start = file.read(SAMPLED_BYTES)
@@ -47,7 +47,10 @@ def sampled_fingerprint(path: Path) -> str:
 
 
 def scaled(listed: ListedSlide, tiling: Tiling, unstated_mpp: float | None) -> ScaledSlide:
-    """Reads no pixel. The table's scale comes before the file's, and `unstated_mpp` after it."""
+    """Returns the slide with its scale and tile side, and reads no pixel.
+
+    The table's scale comes first, then the file's, then `unstated_mpp`.
+    """
     path = listed.path.absolute()
     try:
         content = sampled_fingerprint(path)

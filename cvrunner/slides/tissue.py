@@ -19,13 +19,20 @@ class Tiles:
 
 
 def tissue_mask(overview: Image.Image) -> np.ndarray:
-    """The thresholds are fixed: one that adapts would find tissue on empty glass, and glass on a slide that is full."""
+    """Returns where the overview shows tissue.
+
+    The thresholds are fixed, because one that adapts would find tissue on empty glass, and glass on a slide that is
+    full.
+    """
     _, saturation, brightness = np.moveaxis(np.asarray(overview.convert("HSV")), 2, 0)
     return (saturation >= LEAST_SATURATION) & (brightness >= LEAST_BRIGHTNESS)
 
 
 def tiles_on_tissue(overview: Image.Image, slide_size: tuple[int, int], side: int, least_share: float) -> Tiles:
-    """Those of a grid from the slide's top left corner. A strip that is left over at the far edges has none."""
+    """Returns the tiles with enough tissue, on a grid from the slide's top left.
+
+    A strip that is left over at the far edges has none.
+    """
     width, height = slide_size
     columns, rows = width // side, height // side
     if not columns or not rows:

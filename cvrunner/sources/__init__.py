@@ -18,7 +18,7 @@ FIRST_BYTES = 132  # DICOM's signature follows a preamble
 
 
 def source_of(path: Path) -> Source | None:
-    """By its extension."""
+    """Returns the source that reads files with this extension."""
     return next((source for source in SOURCES if path.name.lower().endswith(source.suffixes)), None)
 
 
@@ -33,5 +33,5 @@ def source_by_content(path: Path) -> Source | None:
 
 
 def source_in_a_folder(path: Path) -> Source | None:
-    """By its extension or, where it has none, by its first bytes."""
+    """Returns a file's source by its extension or, where it has none, by its first bytes."""
     return source_of(path) or (None if path.suffix[1:2].isalpha() else source_by_content(path))

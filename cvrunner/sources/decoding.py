@@ -1,4 +1,4 @@
-"""Reads many files at once, each through its source."""
+"""Reads many image files in parallel, each through its source, and measures their bit depths."""
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -29,13 +29,13 @@ Result = TypeVar("Result")
 
 
 def reader_of(path: Path) -> Source:
-    """A table may list a file of any name, and the first source tells its formats by their content."""
+    """Returns a file's source. Pictures are the default, because a table may list a file of any name."""
     file = file_of(path)
     return source_of(file) or source_by_content(file) or SOURCES[0]
 
 
 def scans_among(paths: Sequence[Path]) -> dict[Path, Scans]:
-    """The files of these images that are scans, and their sources. Refuses if one's library is not installed."""
+    """Returns the source of each of these images' files that is a scan, and refuses if its library is missing."""
     sources = {file: reader_of(file) for file in dict.fromkeys(map(file_of, paths))}
     scans = {file: source for file, source in sources.items() if isinstance(source, Scans)}
     for source in dict.fromkeys(scans.values()):
@@ -44,20 +44,20 @@ def scans_among(paths: Sequence[Path]) -> dict[Path, Scans]:
 
 
 class ImageFile:
-    """Its slices may be decoded in several threads, and it is read once for them all."""
+    """A file that is read once for all its slices, which may be decoded in several threads."""
 
     def __init__(self, path: Path) -> None:
         self._path, self._lock = path, Lock()
         self._scan: Scan | InputError | None = None
 
-    def decode(self, piece: Slice | None, scale: Scale) -> Image.Image:
+    def decode(self, slice_id: Slice | None, scale: Scale) -> Image.Image:
         source = reader_of(self._path)
         if isinstance(source, Scans):
             with source.naming(self._path):
-                values = self._loaded(source)(piece)
+                values = self._loaded(source)(slice_id)
                 return scale.picture(values)
-        if piece:
-            raise InputError(f"{self._path}: it has no slice {piece}; only DICOM and NIfTI files have slices")
+        if slice_id:
+            raise InputError(f"{self._path}: it has no slice {slice_id}; only DICOM and NIfTI files have slices")
         deep = source.deep_values(self._path)
         if not deep and scale.is_by_depth:
             return source.picture(self._path)
@@ -82,29 +82,29 @@ class ImageFile:
 
 
 def decode(path: Path, scale: Scale) -> Image.Image:
-    """The upright 8-bit RGB picture."""
+    """Returns the upright 8-bit RGB image."""
     return ImageFile(file_of(path)).decode(slice_of(path), scale)
 
 
 def pixel_hash(picture: Image.Image) -> str:
-    """An image's content hash. It survives a change of name or of lossless format."""
+    """Returns a hash of the pixels, which survives a change of name or of lossless format."""
     return bytes_fingerprint(repr(picture.size).encode() + picture.tobytes())
 
 
-def decode_all(paths: Sequence[Path], scale: Scale, use: Callable[[Image.Image], Result]) -> Iterator[Result]:
-    """`use` of each picture, in order. Ends with one error that names every file that does not decode."""
+def decode_all(paths: Sequence[Path], scale: Scale, transform: Callable[[Image.Image], Result]) -> Iterator[Result]:
+    """Yields `transform` of each image in order, and then raises one error that names every undecodable file."""
 
     def images() -> Iterator[tuple[ImageFile, Slice | None]]:
-        """A file stays in memory only until its last slice is done."""
-        for name, own in groupby(paths, file_of):
+        """Yields each image's file and slice. A file stays in memory only until its last slice is done."""
+        for name, file_paths in groupby(paths, file_of):
             file = ImageFile(name)
-            yield from ((file, slice_of(path)) for path in own)
+            yield from ((file, slice_of(path)) for path in file_paths)
 
-    return map_files(lambda image: use(image[0].decode(image[1], scale)), images())
+    return map_files(lambda image: transform(image[0].decode(image[1], scale)), images())
 
 
 def files_fingerprint(paths: Sequence[Path]) -> str:
-    """Stays the same only while these files would decode to the same pixels. It decodes none of them."""
+    """Returns a hash that stays the same only while these files would decode to the same pixels. It decodes none."""
 
     def hash_of(path: Path) -> str:
         try:
@@ -119,6 +119,7 @@ def files_fingerprint(paths: Sequence[Path]) -> str:
 
 
 def map_files(read: Callable[[File], Result], files: Iterable[File]) -> Iterator[Result]:
+    """Yields `read` of each file in order, from a pool of threads, and then raises one error for all that failed."""
     problems: dict[str, None] = {}  # each once, though every slice of a file meets it
     waiting = iter(files)
     with ThreadPoolExecutor(min(os.cpu_count() or 1, 16)) as pool:

@@ -15,7 +15,7 @@ MAX_SAMPLES = 8
 
 
 def deep_tiff_values(file: BinaryIO) -> Values | None:
-    """None for a file of 8 bits or fewer."""
+    """Returns the samples as TIFF 6.0 defines them, or None for a file of 8 bits or fewer."""
     from tifffile import TiffFile  # few cohorts need it
 
     with TiffFile(file) as tiff:

@@ -16,7 +16,7 @@ DEPTHS = (8, 10, 12, 14, 16)
 
 @dataclass(frozen=True)
 class Depths:
-    """One number an image: the fewest of DEPTHS that hold its values, or 0 for an 8-bit file."""
+    """The bits that each image really uses: the fewest of DEPTHS that hold its values, or 0 for an 8-bit file."""
 
     needed: np.ndarray  # by all but its hot pixels
     peak: np.ndarray  # by every pixel

@@ -1,4 +1,4 @@
-"""What a kind of file must offer."""
+"""The interface of an image format, and the operations on pixels that the formats share."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -23,7 +23,7 @@ class Values:
 
 
 class Source(ABC):
-    """Runs on the driver alone. A file that it cannot read raises an InputError that begins with the path."""
+    """Reads one kind of file, on the driver alone. A failure is an InputError that begins with the path."""
 
     name: ClassVar[str]  # in messages
     suffixes: ClassVar[tuple[str, ...]]  # in lower case
@@ -34,8 +34,8 @@ class Source(ABC):
 
     @abstractmethod
     def picture(self, path: Path) -> Image.Image:
-        """The upright 8-bit RGB picture, of a file that has no deep values."""
+        """Returns the upright 8-bit RGB image, for a file whose values need no scaling."""
 
     def deep_values(self, path: Path) -> Values | None:
-        """Of a file whose values need scaling to become 8-bit pixels. None for any other."""
+        """Returns the values of a file that needs scaling to become 8-bit pixels, and None for any other."""
         return None

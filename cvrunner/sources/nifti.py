@@ -1,4 +1,4 @@
-"""NIfTI volumes."""
+"""Reads NIfTI volumes."""
 
 import gzip
 from functools import partial
@@ -34,16 +34,16 @@ class Nifti(Scans):
         voxels, slope, intercept = _voxels(path, image), float(image.dataobj.slope), float(image.dataobj.inter)
         low, high = _black_and_white(image, voxels)
 
-        def values(piece: Slice | None) -> Values:
-            if piece is None:
-                piece, *others = _slices(image, None)
+        def values(slice_id: Slice | None) -> Values:
+            if slice_id is None:
+                slice_id, *others = _slices(image, None)
                 if others:
-                    raise Unreadable(f"it is a volume; name a slice, as in {path.name}{piece}")
-            if piece.plane == FRAME:
+                    raise Unreadable(f"it is a volume; name a slice, as in {path.name}{slice_id}")
+            if slice_id.plane == FRAME:
                 width, height = image.header["pixdim"][1:3]
-                stored, aspect = voxels[:, :, position(piece, voxels.shape[2])].swapaxes(0, 1), height / width
+                stored, aspect = voxels[:, :, position(slice_id, voxels.shape[2])].swapaxes(0, 1), height / width
             else:
-                stored, aspect = _geometry(image).cut(voxels, piece)
+                stored, aspect = _geometry(image).cut(voxels, slice_id)
             require_few_pixels(stored.shape[1], stored.shape[0])
             colours = stored.astype(np.float64) * slope + intercept
             return Values(colours, display=partial(stretched, low=low, high=high), aspect=float(aspect))
@@ -70,7 +70,7 @@ def _shape(image: Any) -> tuple[int, ...]:
 
 
 def _is_oriented(image: Any) -> bool:
-    """Without either code, nibabel's affine is a guess."""
+    """Returns whether the header states an orientation. Without either code, nibabel's affine is a guess."""
     return bool(image.header["sform_code"] or image.header["qform_code"])
 
 
@@ -85,7 +85,7 @@ def _slices(image: Any, plane: str | None) -> Slices:
 
 
 def _voxels(path: Path, image: Any) -> np.ndarray:
-    """(x, y, z, colours), as stored. nibabel would stop short of gzip's checksum, and so miss damage."""
+    """Returns the stored (x, y, z, colours) values. nibabel would stop short of gzip's checksum, and miss damage."""
     stored, shape = image.dataobj, _shape(image)
     with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
         file.seek(stored.offset)
@@ -96,7 +96,7 @@ def _voxels(path: Path, image: Any) -> np.ndarray:
 
 
 def _black_and_white(image: Any, voxels: np.ndarray) -> tuple[float, float]:
-    """Of the whole volume, so that its slices keep their brightness relative to one another."""
+    """Returns the values shown as black and white. They hold for the whole volume, so slices stay comparable."""
     low, high = float(image.header["cal_min"]), float(image.header["cal_max"])
     if low < high and np.isfinite([low, high]).all():
         return low, high

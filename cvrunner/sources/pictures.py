@@ -1,4 +1,4 @@
-"""The common kinds of image file."""
+"""Reads the common image formats, including PNG and TIFF of more than 8 bits a sample."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -61,14 +61,18 @@ class Pictures(Source):
 
 
 def _may_be_turned(png: bytes) -> bool:
-    """Whether a chunk before or after the pixels could hold an orientation."""
+    """Returns whether a chunk before or after the pixels could hold an orientation."""
     around = png[: png.find(b"IDAT")] + png[png.rfind(b"IDAT") :]
     return any(mark in around for mark in (b"eXIf", b"Raw profile type exif", b"XML:com.adobe.xmp"))
 
 
 @contextmanager
 def _reading(path: Path) -> Iterator[BinaryIO]:
-    """Given a path, Pillow maps an uncompressed TIFF into memory, and then scrambles one that is stored on its side."""
+    """Opens the file, and turns any failure into an InputError.
+
+    Pillow is given the file and not its path, because it would map an uncompressed TIFF into memory, and then scramble
+    one that is stored on its side.
+    """
     try:
         with path.open("rb") as file:
             yield file

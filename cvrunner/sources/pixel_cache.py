@@ -19,7 +19,7 @@ def short_side(image_size: int) -> int:
 
 
 def cache_bytes(images: int, image_size: int) -> float:
-    """At most."""
+    """Returns an upper bound on the size of the cache."""
     return images * 3 * short_side(image_size) ** 2 * CACHED_ASPECT
 
 
@@ -86,7 +86,7 @@ class PixelCache:
         return len(rows), *self.index.stored[rows].max(axis=0).tolist(), 3
 
     def padded(self, rows: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
-        """(rows, height, width, 3): each image at the top left of a canvas that holds the largest."""
+        """Returns (rows, height, width, 3) pixels, with each image at the top left of a canvas that fits the largest."""
         batch = np.empty(self.canvas_shape(rows), np.uint8) if out is None else out
         for canvas, row in zip(batch, rows, strict=True):
             height, width = self.index.stored[row]
@@ -94,7 +94,7 @@ class PixelCache:
         return batch
 
     def centre_crops(self, rows: np.ndarray, size: int, out: np.ndarray | None = None) -> np.ndarray:
-        """(rows, size, size, 3): the evaluation pixels."""
+        """Returns the (rows, size, size, 3) centre crops on which a model is evaluated."""
         corners = np.round((self.index.stored[rows] - size) / 2).astype(int)
         crops = [self.image(row)[y : y + size, x : x + size] for row, (y, x) in zip(rows, corners, strict=True)]
         return np.stack(crops, out=out)

@@ -9,7 +9,7 @@ A_STACK = "it is a stack of pages; save each as a file of its own"
 
 
 class Unreadable(ValueError):
-    """Why a file cannot be read, in cvrunner's own words."""
+    """A file cannot be read. The message is cvrunner's own, so it never quotes the file's header."""
 
 
 def require_few_pixels(width: int, height: int) -> None:
@@ -18,7 +18,7 @@ def require_few_pixels(width: int, height: int) -> None:
 
 
 def upright(values: np.ndarray, orientation: int) -> np.ndarray:
-    """TIFF's and Exif's orientation names the sides on which the first row and the first column lie."""
+    """Applies a TIFF or Exif orientation, which names the sides on which the first row and the first column lie."""
     if orientation in (5, 6, 7, 8):
         values = values.swapaxes(0, 1)
     if orientation in (2, 3, 6, 7):
@@ -36,7 +36,9 @@ def with_square_pixels(picture: Image.Image, aspect: float) -> Image.Image:
 
 
 def on_white(picture: Image.Image) -> Image.Image:
-    """As RGB. White is like the glass around tissue; the colour under a transparent pixel is arbitrary."""
+    """Returns the image as RGB on white, like the glass around tissue, because a transparent pixel's colour is
+    arbitrary.
+    """
     if picture.has_transparency_data:
         picture = Image.alpha_composite(Image.new("RGBA", picture.size, "white"), picture.convert("RGBA"))
     return picture if picture.mode == "RGB" else picture.convert("RGB")

@@ -1,4 +1,4 @@
-"""How a file's values become 8-bit pixels."""
+"""Scales a file's values to 8-bit pixels."""
 
 from dataclasses import dataclass
 
@@ -28,7 +28,7 @@ class Scale:
         return not (self.window or self.percentiles)
 
     def __str__(self) -> str:
-        """As the config spells it."""
+        """Returns the scale as the config spells it."""
         for key, ends in (("window", self.window), ("percentiles", self.percentiles)):
             if ends:
                 return f"{{{key}: [{ends[0]:.10g}, {ends[1]:.10g}]}}"
@@ -69,7 +69,7 @@ class Scale:
 
 
 def lacks_a_depth(colours: np.ndarray) -> str:
-    """Why no number of bits can scale these values; empty if one can."""
+    """Returns why no number of bits can scale these values, or "" if one can."""
     if colours.dtype.kind == "f":
         return "floating-point pixels have no fixed range"
     if colours.min() < 0 or colours.max() > DEEPEST:
@@ -78,12 +78,15 @@ def lacks_a_depth(colours: np.ndarray) -> str:
 
 
 def stretched(colours: np.ndarray, low: float, high: float) -> np.ndarray:
-    """A value that is no number is black."""
+    """Maps `low` to 0 and `high` to 255, and clips the rest. NaN becomes black."""
     return np.nan_to_num((colours.astype(np.float64).clip(low, high) - low) * (255 / ((high - low) or 1)))
 
 
 def _is_flattened(colours: np.ndarray, pixels: np.ndarray) -> bool:
-    """By the number of levels and not by their range, which padding or one hot pixel would widen."""
+    """Returns whether scaling left the image nearly flat.
+
+    It counts grey levels, because padding or one hot pixel would widen their range.
+    """
     step = max(1, int(np.sqrt(colours.size / VALUES_SAMPLED)))
     after = np.flatnonzero(np.bincount(pixels[::step, ::step].ravel()))
     if len(after) >= FEW_LEVELS:

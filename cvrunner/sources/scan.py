@@ -21,14 +21,14 @@ Scan = Callable[[Slice | None], Values]  # a file in memory; None asks for its o
 
 
 class Scans(Source):
-    """Its methods are called within `naming`."""
+    """A source whose files may hold many slices. Its methods are called within `naming`."""
 
     @abstractmethod
     def require_library(self) -> None: ...
 
     @abstractmethod
     def slices(self, path: Path, plane: str | None) -> Slices | None:
-        """From the header alone. None for a file that is one image under its own name."""
+        """Returns the file's slices from its header alone, or None for a file that is one image."""
 
     @abstractmethod
     def load(self, path: Path) -> Scan: ...
@@ -60,13 +60,14 @@ def require_few_values(*shape: int) -> None:
         raise Unreadable(f"it has {prod(shape):,} values, and the limit is {MAX_VALUES:,}")
 
 
-def position(piece: Slice, count: int) -> int:
-    if not 1 <= piece.number <= count:
-        raise Unreadable(f"it has no slice {piece}; they run from 1 to {count}")
-    return piece.number - 1
+def position(slice_id: Slice, count: int) -> int:
+    """Returns the slice's index from 0, and refuses one that the file lacks."""
+    if not 1 <= slice_id.number <= count:
+        raise Unreadable(f"it has no slice {slice_id}; they run from 1 to {count}")
+    return slice_id.number - 1
 
 
 def finite_range(values: np.ndarray) -> tuple[float, float]:
-    """From infinity to minus infinity if there is no number."""
+    """Returns the least and the greatest finite value, or (inf, -inf) if there is none."""
     finite = values[np.isfinite(values)] if values.dtype.kind == "f" else values
     return (float(finite.min()), float(finite.max())) if finite.size else (np.inf, -np.inf)

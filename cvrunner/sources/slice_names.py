@@ -17,13 +17,13 @@ class Slice:
     number: int
 
     def __str__(self) -> str:
-        """What follows the file's name. The zeros keep a file's slices in order when names are sorted."""
+        """Returns the suffix of the file's name. Its zeros keep a file's slices in order when names are sorted."""
         return f"#{self.plane}-{self.number:04d}"
 
 
 @dataclass(frozen=True)
 class Slices:
-    """All of one file."""
+    """All the slices of one file."""
 
     plane: str
     count: int
@@ -43,6 +43,6 @@ def slice_of(path: Path) -> Slice | None:
 
 
 def file_of(path: Path) -> Path:
-    """The file that holds an image."""
-    name, piece = split_name(path.name)
-    return path.parent / name if piece else path
+    """Returns the file that holds an image, without any slice suffix."""
+    name, slice_id = split_name(path.name)
+    return path.parent / name if slice_id else path

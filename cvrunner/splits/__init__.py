@@ -1,1 +1,1 @@
-"""Turns patients into folds. One file a scheme."""
+"""Assigns patients to folds, with one file for each splitting scheme."""

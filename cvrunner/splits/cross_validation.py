@@ -13,7 +13,7 @@ from cvrunner.targets.interface import Target
 
 @dataclass(frozen=True)
 class CrossValidation:
-    """More repeats leave the earlier ones as they were."""
+    """Each repeat has a seed of its own, so adding repeats leaves the earlier ones as they were."""
 
     folds: int
     repeats: int
@@ -27,13 +27,16 @@ class CrossValidation:
         return nested(units, target, self.outer_folds(units, target), self.inner_folds, self.seed)
 
     def outer_folds(self, units: pd.DataFrame, target: Target) -> list[np.ndarray]:
-        """Each unit's fold, in each repeat."""
+        """Returns each unit's fold, in each repeat."""
         self.check(units, target)
         return [_deal(units, self.folds, [self.seed, repeat]) for repeat in range(self.repeats)]
 
 
 def nested(units: pd.DataFrame, target: Target, repeats: list[np.ndarray], inner_folds: int, seed: int) -> pd.DataFrame:
-    """Gives each outer fold its members. Those who are never held out train every member, and validate none."""
+    """Returns the splits table with each outer fold's members.
+
+    Units that are never held out train every member, and validate none.
+    """
     tables, folds = [], 1 + max(outer.max() for outer in repeats)
     for repeat, outer in enumerate(repeats):
         for fold in range(folds):
@@ -46,22 +49,22 @@ def nested(units: pd.DataFrame, target: Target, repeats: list[np.ndarray], inner
 
 
 def inner_members(
-    units: pd.DataFrame, target: Target, outer: np.ndarray, place: tuple[int, int], count: int, seed: int, need: str
+    units: pd.DataFrame, target: Target, outer: np.ndarray, fold_id: tuple[int, int], count: int, seed: int, need: str
 ) -> list[Member]:
-    """Deals the training units of the fold at `place`, its repeat and number, into inner folds."""
-    repeat, fold = place
-    dealt, inner = (outer != fold) & (outer != NEVER_HELD_OUT), np.full(len(units), -1)
-    require_blocks(units[dealt], target, count, need, "Use fewer --inner-folds.", least=2)
-    inner[dealt] = _deal(units[dealt], count, [seed, repeat, fold + 1])
-    return _members(outer == fold, inner, place, count)
+    """Splits one fold's training units into inner folds, and returns its members. `fold_id` is (repeat, fold)."""
+    repeat, fold = fold_id
+    is_split, inner = (outer != fold) & (outer != NEVER_HELD_OUT), np.full(len(units), -1)
+    require_blocks(units[is_split], target, count, need, "Use fewer --inner-folds.", least=2)
+    inner[is_split] = _deal(units[is_split], count, [seed, repeat, fold + 1])
+    return _members(outer == fold, inner, fold_id, count)
 
 
-def _members(held_out: np.ndarray, inner: np.ndarray, place: tuple[int, int], count: int) -> list[Member]:
-    return [((*place, member), np.where(held_out, TEST, inner == member)) for member in range(count)]
+def _members(held_out: np.ndarray, inner: np.ndarray, fold_id: tuple[int, int], count: int) -> list[Member]:
+    return [((*fold_id, member), np.where(held_out, TEST, inner == member)) for member in range(count)]
 
 
 def _deal(units: pd.DataFrame, folds: int, entropy: list[int]) -> np.ndarray:
-    """Each unit's fold. One row a unit: on image rows the repeats would be largely one repeat."""
+    """Returns each unit's fold. It splits units, because on image rows the repeats would be largely the same."""
     state = int(np.random.SeedSequence(entropy).generate_state(1)[0])
     splitter = StratifiedGroupKFold(folds, shuffle=True, random_state=state)
     assigned, blocks = np.empty(len(units), int), units[block_column(units)].to_numpy()

@@ -29,7 +29,7 @@ class FixedSplit:
         return members_table(units, [((0, 0, 0), roles)])
 
     def with_validation(self, units: pd.DataFrame, target: Target) -> np.ndarray:
-        """Parts a training set into train and validation, in the proportion of their fractions."""
+        """Splits a training set into train and validation, in the proportion of their fractions."""
         require_blocks(units, target, 2, "To part the training set into train and validation needs", "")
         share = self.validation_fraction / (self.train_fraction + self.validation_fraction)
 
@@ -40,22 +40,22 @@ class FixedSplit:
         return self._fill(units, counts)
 
     def _fill(self, units: pd.DataFrame, counts: Callable[[int], tuple[int, ...]]) -> np.ndarray:
-        """Each unit's role. `counts` shares out the units of one class."""
+        """Returns each unit's role. `counts` gives the size of each role, for a class of so many units."""
         block, _ = pd.factorize(units[block_column(units)], sort=True)
         sizes = pd.crosstab(block, units["label"].to_numpy()).to_numpy()
-        targets = np.array([counts(count) for count in sizes.sum(axis=0)]).T
+        quotas = np.array([counts(count) for count in sizes.sum(axis=0)]).T
         random = np.random.default_rng(self.seed)
-        best, best_miss = np.zeros(len(sizes), int), (np.inf, np.inf)
+        best, best_error = np.zeros(len(sizes), int), (np.inf, np.inf)
         for _ in range(SHUFFLES):
-            roles, room = np.zeros(len(sizes), int), targets.copy()
+            roles, remaining = np.zeros(len(sizes), int), quotas.copy()
             for index in random.permutation(len(sizes)):
-                overflow = np.maximum(sizes[index] - np.maximum(room, 0), 0).sum(axis=1)
+                overflow = np.maximum(sizes[index] - np.maximum(remaining, 0), 0).sum(axis=1)
                 roles[index] = overflow.argmin()
-                room[roles[index]] -= sizes[index]
-            miss = (((room == targets) & (targets > 0)).sum(), np.abs(room).sum())
-            if miss < best_miss:
-                best, best_miss = roles, miss
-            if miss == (0, 0):
+                remaining[roles[index]] -= sizes[index]
+            error = (((remaining == quotas) & (quotas > 0)).sum(), np.abs(remaining).sum())
+            if error < best_error:
+                best, best_error = roles, error
+            if error == (0, 0):
                 break
         return best[block]
 

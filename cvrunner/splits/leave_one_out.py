@@ -17,7 +17,7 @@ MAX_SITES = 100
 
 @dataclass(frozen=True)
 class LeaveOneOut:
-    """The inner folds are of groups, not of sites: there may be only one other site, or sites of one class."""
+    """The inner folds split groups and not sites, because there may be only one other site, or sites of one class."""
 
     inner_folds: int
     seed: int

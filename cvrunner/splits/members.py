@@ -1,6 +1,7 @@
-"""The table that every scheme gives: repeat, fold, inner, patient, group, label, role; and any unit and site.
+"""The splits table that every scheme returns, and the checks and views of it.
 
-One (repeat, fold, inner) is one member, and lists every unit once, as `train`, `validation` or `test`.
+Its columns are repeat, fold, inner, patient, group, label and role, with any unit and site. One (repeat, fold, inner)
+is one member, and lists every unit once, as `train`, `validation` or `test`.
 """
 
 from typing import Protocol
@@ -23,23 +24,29 @@ Member = tuple[tuple[int, int, int], np.ndarray]  # its repeat, fold and inner f
 
 
 class Scheme(Protocol):
-    """A way to split. It knows nothing of models, and never cuts a group or a site."""
+    """A way to split a cohort. It knows nothing of models, and never divides a group or a site."""
 
     def check(self, units: pd.DataFrame, target: Target) -> list[str]:
-        """Refuses what joining groups could not mend, so it can be asked before the images are decoded. Gives notes."""
+        """Refuses a cohort that cannot be split, and returns notes on one that can.
+
+        It refuses only what merging groups could not mend, so it can run before the images are decoded.
+        """
 
     def split(self, units: pd.DataFrame, target: Target) -> pd.DataFrame: ...
 
 
 def block_column(units: pd.DataFrame) -> str:
-    """What a split keeps whole. A site holds whole groups."""
+    """Returns the column whose values a split keeps whole. A site holds whole groups."""
     return "site" if "site" in units else "group"
 
 
 def require_blocks(
     units: pd.DataFrame, target: Target, needed: int, need: str, advice: str, least: int = LEAST_BLOCKS
 ) -> list[str]:
-    """For `needed` parts. Two classes must have `least` blocks each; the others may be rarer, and get a note."""
+    """Refuses a cohort with too few groups or sites for `needed` parts, and returns a note on any rare class.
+
+    Two classes must have `least` of them each, and the others may be rarer.
+    """
     block, least = block_column(units), min(needed, least)
     found = units.groupby("label")[block].nunique().reindex(range(len(target.classes)), fill_value=0)
     if found.nlargest(2).min() < least:
@@ -66,6 +73,7 @@ def require_blocks(
 
 
 def members_table(units: pd.DataFrame, members: list[Member]) -> pd.DataFrame:
+    """Returns the splits table, and refuses a member with an empty set or with only one class to learn from."""
     for (repeat, fold, _), roles in members:
         for role in np.flatnonzero(np.bincount(roles, minlength=len(ROLES)) == 0):
             raise InputError(
@@ -74,15 +82,17 @@ def members_table(units: pd.DataFrame, members: list[Member]) -> pd.DataFrame:
             )
         if units["label"][roles != TEST].nunique() < 2:
             raise InputError(f"Repeat {repeat}, fold {fold} leaves only one class to learn from. Use other folds.")
-    places = np.repeat([place for place, _ in members], len(units), axis=0)
+    member_ids = np.repeat([member_id for member_id, _ in members], len(units), axis=0)
     rows = units.iloc[np.tile(np.arange(len(units)), len(members))]
-    table = pd.concat([pd.DataFrame(places, columns=["repeat", "fold", "inner"]), rows.reset_index(drop=True)], axis=1)
+    table = pd.concat(
+        [pd.DataFrame(member_ids, columns=["repeat", "fold", "inner"]), rows.reset_index(drop=True)], axis=1
+    )
     table.insert(table.columns.get_loc("label") + 1, "role", ROLES[np.concatenate([roles for _, roles in members])])
     return table
 
 
 def fold_roles(splits: pd.DataFrame) -> dict[tuple[int, int], np.ndarray]:
-    """For each (repeat, fold), the (members, units) array of roles."""
+    """Returns the (members, units) array of roles of each (repeat, fold)."""
     return {
         (int(repeat), int(fold)): rows["role"].to_numpy(str).reshape(rows["inner"].nunique(), -1)
         for (repeat, fold), rows in splits.groupby(["repeat", "fold"])

@@ -7,9 +7,10 @@ from cvrunner.splits.members import UNUSED
 
 
 def with_share(roles: np.ndarray, units: pd.DataFrame, share: float, entropy: list[int]) -> np.ndarray:
-    """(members, units) roles, in which the other groups are unused. A smaller share's groups are among a larger's.
+    """Returns the (members, units) roles with only a fraction of the training groups, for a learning curve.
 
-    Each inner fold keeps that share of each class's groups, and at least one. A fixed split keeps its validation set.
+    Each inner fold keeps that fraction of each class's groups, and at least one, and the others are marked unused. The
+    subsets of growing fractions are nested. A fixed split keeps its validation set.
     """
     group, names = pd.factorize(units["group"], sort=True)
     validates = roles == "validation"
@@ -17,7 +18,7 @@ def with_share(roles: np.ndarray, units: pd.DataFrame, share: float, entropy: li
     trains = (roles == "train").any(axis=0)
     table = pd.DataFrame({"group": group, "inner": inner, "label": units["label"].to_numpy()})[trains]
     groups = table.groupby("group").max()
-    groups["lot"] = np.random.default_rng(entropy).permutation(len(names))[groups.index]
-    lots = groups.groupby(["inner", "label"])["lot"]
-    dropped = groups.index[lots.rank() > np.maximum(np.floor(share * lots.transform("size") + 0.5), 1)]
+    groups["draw"] = np.random.default_rng(entropy).permutation(len(names))[groups.index]
+    ranks = groups.groupby(["inner", "label"])["draw"]
+    dropped = groups.index[ranks.rank() > np.maximum(np.floor(share * ranks.transform("size") + 0.5), 1)]
     return np.where(np.isin(group, dropped), UNUSED, roles)

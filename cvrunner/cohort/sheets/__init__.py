@@ -22,7 +22,7 @@ Choice = Callable[[list[str]], Sequence[str]]
 
 @dataclass(frozen=True)
 class Opening:
-    """What a file cannot always say of itself."""
+    """The sheet and the encoding to read, which a file cannot always say itself."""
 
     sheet: str | None = None
     encoding: str | None = None
@@ -36,14 +36,14 @@ class ReadSheet:
 
 
 class NoHeader(InputError):
-    """`rows` are those that might have been the header, as they are spelt."""
+    """No row has the required columns. `rows` are the candidates, as they are spelt."""
 
     def __init__(self, message: str, rows: Sequence[list[str]] = (), advice: str = "") -> None:
         super().__init__(message)
         self.rows, self.advice = rows, advice
 
     def closest(self, resembles: Callable[[str], bool]) -> list[str]:
-        """The row with most names that resemble the wanted ones; then the widest, and the first."""
+        """Returns the row with most names that resemble the wanted ones. A tie goes to the widest, then the first."""
         return max(self.rows, key=lambda row: (sum(resembles(column_name(cell)) for cell in row), len(row)), default=[])
 
 
@@ -56,17 +56,17 @@ def is_workbook(source: Sheet | None) -> bool:
 
 
 def column_name(text: str) -> str:
-    """A header, whatever its case and spacing."""
+    """Returns a header in one spelling, whatever its case and spacing."""
     return " ".join(unicodedata.normalize("NFC", text).lower().split())
 
 
 def whole_numbers(cells: pd.Series) -> pd.Series:
-    """`1.0` and `1,00` as `1`; other text as it is."""
+    """Returns `1.0` and `1,00` as `1`, and other text as it is."""
     return cells.str.replace(r"^(-?\d+)[.,]0*$", r"\1", regex=True)
 
 
 def read_sheet(source: Sheet, choose: Choice, opening: Opening, others: bool = False) -> ReadSheet:
-    """The columns that `choose` names, under the first row that it takes for a header. `others` adds the rest."""
+    """Reads the columns that `choose` names, under the first row that it accepts. `others` adds the rest."""
     path = sheet_name(source)
     with refusing(path):
         grid, row, header = _find_header(source, choose, opening)
@@ -84,7 +84,7 @@ def read_sheet(source: Sheet, choose: Choice, opening: Opening, others: bool = F
 
 
 def read_list(source: Path, opening: Opening) -> ReadSheet | None:
-    """A file of one column and no header. None if it has more columns."""
+    """Reads a file of one column and no header. Returns None if it has more columns."""
     with refusing(str(source)):
         grids = _shown(_grids(source, opening), source, opening)
         if not grids or any(len(row) > 1 for grid in grids for row in grid.top):
@@ -100,7 +100,7 @@ def _tidied(cells: pd.DataFrame, grid: Grid) -> ReadSheet:
 
 
 def _grids(source: Sheet, opening: Opening) -> Sequence[Grid]:
-    """Each way to read the file as rows: its sheets, or its text under each separator."""
+    """Returns each way to read the file as rows: its sheets, or its text under each separator."""
     if isinstance(source, pd.DataFrame):
         return [FrameGrid(source)]
     if source.suffix.lower() == ".parquet":
@@ -109,7 +109,7 @@ def _grids(source: Sheet, opening: Opening) -> Sequence[Grid]:
 
 
 def _shown(grids: Sequence[Grid], source: Sheet, opening: Opening) -> list[Grid]:
-    """A hidden sheet is read only by its name."""
+    """Returns the sheet that was asked for, or else the visible ones. A hidden sheet is read only by its name."""
     if not (opening.sheet and is_workbook(source)):
         return [grid for grid in grids if not grid.hidden]
     if named := [grid for grid in grids if column_name(grid.title) == column_name(opening.sheet)]:

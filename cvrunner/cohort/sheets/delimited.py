@@ -1,4 +1,4 @@
-"""Tables that are saved as text, under any of the usual separators."""
+"""Reads tables that are saved as text, under any of the usual separators."""
 
 import csv
 import re
@@ -98,7 +98,10 @@ class TextGrid(Grid):
             raise InputError(cause) from None
 
     def _require_no_row_inside_a_cell(self, table: pd.DataFrame, positions: Sequence[int]) -> None:
-        """Two stray quotes make one valid cell of the rows between them. Unlike prose, those look like the others."""
+        """Refuses two stray quotes, which make one valid cell of the rows between them.
+
+        Unlike the lines of a free-text cell, those rows look like the table's others.
+        """
         shapes = [set(map(_shape, table[column].unique())) - {""} for column in table] if self._continued else []
 
         def looks_like_a_row(line: str) -> bool:
@@ -122,5 +125,5 @@ def _picked(cells: Sequence[str], positions: Sequence[int]) -> list[str]:
 
 
 def _shape(cell: str) -> str:
-    """`scans/p12.png` as `a/0.a`: a word with a digit is 0, and any other is a."""
+    """Returns `scans/p12.png` as `a/0.a`, in which a word with a digit is 0 and any other is a."""
     return re.sub(r"[^\W_]+", lambda word: "a" if word[0].isalpha() else "0", cell.strip('"'))

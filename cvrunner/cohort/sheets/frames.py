@@ -12,6 +12,8 @@ from cvrunner.cohort.sheets.grid import Grid, require_bytes, require_size
 
 
 class FrameGrid(Grid):
+    """A DataFrame as text. Its rows are numbered from 0, by their position."""
+
     def __init__(self, table: pd.DataFrame) -> None:
         require_size("The DataFrame", *table.shape)
         self._table = _with_its_index(table)
@@ -66,5 +68,7 @@ def _with_its_index(table: pd.DataFrame) -> pd.DataFrame:
 
 
 def _as_text(table: pd.DataFrame) -> pd.DataFrame:
-    cells = table.set_axis(range(table.shape[1]), axis=1).astype("str").fillna("").apply(lambda own: own.str.strip())
+    cells = (
+        table.set_axis(range(table.shape[1]), axis=1).astype("str").fillna("").apply(lambda column: column.str.strip())
+    )
     return cells[(cells != "").any(axis=1)]

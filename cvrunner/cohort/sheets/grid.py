@@ -1,4 +1,4 @@
-"""What each format of table must offer, and the limits that they share."""
+"""The interface and the limits of every table format, and the formats that know their header: DataFrames and Parquet."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
@@ -17,7 +17,7 @@ ROWS_AT_ONCE = 20_000
 
 
 class Grid(ABC):
-    """Rows of text, among whose first the header must be."""
+    """A table as rows of text, with its header among the first."""
 
     title = ""  # of a workbook's sheet
     hidden = False
@@ -27,15 +27,15 @@ class Grid(ABC):
     @property
     @abstractmethod
     def top(self) -> list[list[str]]:
-        """At most HEADER_WITHIN rows."""
+        """Returns the first rows, at most HEADER_WITHIN of them."""
 
     @abstractmethod
     def body(self, header: int, positions: Sequence[int]) -> pd.DataFrame:
-        """These columns under that row of `top`: stripped, without empty rows, and indexed by row number."""
+        """Returns these columns under that row of `top`, stripped, without empty rows and indexed by row number."""
 
 
 def table_of_rows(path: str, rows: Iterable[tuple[int, list[str]]], width: int) -> pd.DataFrame:
-    """From (row number, cells). In pieces, because a string takes several times the room in Python."""
+    """Builds a table from (row number, cells) in chunks, because Python's strings take several times the memory."""
     rows, pieces = iter(rows), [pd.DataFrame(columns=range(width), index=pd.Index([], int), dtype="str")]
     while piece := dict(islice(rows, ROWS_AT_ONCE)):
         pieces.append(pd.DataFrame(list(piece.values()), list(piece), dtype="str"))
@@ -56,6 +56,7 @@ def require_bytes(what: str, size: int) -> None:
 
 @contextmanager
 def refusing(path: str) -> Iterator[None]:
+    """Turns any failure to read the file into an InputError."""
     try:
         yield
     except InputError:

@@ -1,4 +1,4 @@
-"""The sheets of an Excel workbook."""
+"""Reads the sheets of an Excel workbook."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -50,7 +50,7 @@ class SheetGrid(Grid):
         return table_of_rows(str(self._path), rows, len(positions))
 
     def _rows(self) -> Iterator[list[Any]]:
-        """Loaded anew each time, so that only one sheet is in memory."""
+        """Loads the sheet anew each time, so that only one sheet is in memory."""
         sheet = self._book.get_sheet_by_name(self.title)
         return sheet.iter_rows() if sheet.height else iter(())
 

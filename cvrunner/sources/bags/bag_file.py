@@ -34,7 +34,10 @@ def require_reader(path: Path) -> None:
 
 
 def read_bag(path: Path) -> np.ndarray:
-    """(instances, width): float16 where that loses nothing, else float32. An InputError begins with the path."""
+    """Returns the (instances, width) features, as float16 where that loses nothing and else as float32.
+
+    Any failure is an InputError that begins with the path.
+    """
     with _opened(path) as content:
         stored = _features_in(content)
         shape = _shape_of(stored)
@@ -48,15 +51,15 @@ def read_bag(path: Path) -> np.ndarray:
 
 
 def read_places(path: Path, instances: int) -> TilePlaces | None:
-    """None for a file without coordinates."""
+    """Returns the coordinates of the bag's tiles, or None for a file without any."""
     index = path.with_suffix(".index.npz")
     with _opened(path) as content:
         if hasattr(content, "keys") and "coords" in content:
             corners = _coordinates(content["coords"], instances)
-            said = {**getattr(content, "attrs", {}), **getattr(content["coords"], "attrs", {})}
-            if "tile_size_um" in said or said.get("unit") == "um":
-                return TilePlaces(corners, float(said.get("tile_size_um") or _step(corners)), "µm")
-            return TilePlaces(corners, float(said.get("patch_size_level0") or _step(corners)), "pixels")
+            attributes = {**getattr(content, "attrs", {}), **getattr(content["coords"], "attrs", {})}
+            if "tile_size_um" in attributes or attributes.get("unit") == "um":
+                return TilePlaces(corners, float(attributes.get("tile_size_um") or _step(corners)), "µm")
+            return TilePlaces(corners, float(attributes.get("patch_size_level0") or _step(corners)), "pixels")
         if index.is_file():
             with np.load(index) as archive:
                 centres = _coordinates(archive["arr_0"], instances)  # slideflow's
@@ -70,7 +73,7 @@ def _is_hdf5(path: Path) -> bool:
 
 @contextmanager
 def _opened(path: Path) -> Iterator[Any]:
-    """An array, or arrays by name, whose values are not read yet."""
+    """Opens a file as an array, or as arrays by name, without reading their values."""
     require_reader(path)
     try:
         if not path.stat().st_size:
@@ -119,7 +122,7 @@ def _shape_of(stored: Any) -> tuple[int, int]:
 
 
 def _as_array(stored: Any) -> np.ndarray:
-    """A copy, which outlives the file."""
+    """Returns a copy of the values, which outlives the file."""
     if hasattr(stored, "detach"):
         import torch
 
@@ -138,7 +141,10 @@ def _coordinates(stored: Any, instances: int) -> np.ndarray:
 
 
 def _step(coordinates: np.ndarray) -> float:
-    """The commonest distance between neighbours in a row or a column. Each piece of tissue may have its own grid."""
+    """Returns the commonest distance between neighbours in a row or a column.
+
+    Each piece of tissue may have a grid of its own.
+    """
     steps = []
     for along, across in (coordinates.T, coordinates.T[::-1]):
         order = np.lexsort((along, across))

@@ -22,12 +22,12 @@ MAX_FILES = 2_000_000
 
 
 def slide_name(text: str) -> str:
-    """Of a table's cell or a path: without its folders, and without the extension of a slide or a bag."""
+    """Returns a table's cell or a path without its folders, and without the extension of a slide or a bag."""
     return EXTENSIONS.sub("", _as_path(text).name, count=1)
 
 
 class BagFolder:
-    """Its files may lie at any depth. Case, accents and the kind of slash may differ from the table's."""
+    """A folder of bags at any depth, whose names may differ from the table's in case, accents and kind of slash."""
 
     def __init__(self, root: Path) -> None:
         if not root.is_dir():
@@ -40,7 +40,7 @@ class BagFolder:
         self._is_flat = len({tuple(_folders(path)) for paths in self._by_slide.values() for path in paths}) == 1
 
     def find(self, cell: str) -> list[str]:
-        """Each file that the cell may mean, as a path under the root."""
+        """Returns each file that the cell may mean, as a path under the root."""
         named, slide = _as_path(cell), slide_name(cell)
         paths = self._by_slide.get(_plain(slide), [])
         paths = [path for path in paths if self._is_flat or _may_be_one_folder(path, named)]
@@ -51,7 +51,7 @@ class BagFolder:
         return sorted(path.as_posix() for path in paths)
 
     def example(self) -> str:
-        """What the folder holds, for a message."""
+        """Describes what the folder holds, for a message."""
         first = min(min(paths) for paths in self._by_slide.values())
         return f"{counted(len(self._by_slide), 'slide')}, such as {first}"
 
@@ -69,7 +69,7 @@ def _bag_files(root: Path) -> list[PurePosixPath]:
 
 
 def _may_be_one_folder(path: PurePosixPath, named: PurePosixPath) -> bool:
-    """`site_a/1.svs` may be `1.h5` or `uni/site_a/1.h5`, but never `site_b/1.h5`."""
+    """Returns whether the folders agree. `site_a/1.svs` may be `1.h5` or `uni/site_a/1.h5`, but not `site_b/1.h5`."""
     return all(one == other for one, other in zip(_folders(path)[::-1], _folders(named)[::-1], strict=False))
 
 

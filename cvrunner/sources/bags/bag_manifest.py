@@ -24,7 +24,7 @@ Result = TypeVar("Result")
 
 
 def bag_hash(values: np.ndarray) -> str:
-    """Of what `read_bag` gives. It survives a change of name, of format, or to a wider type of number."""
+    """Returns a hash of the values of `read_bag`, which survives a new name, format or wider type of number."""
     digest = hashlib.sha256(repr((values.shape, values.itemsize)).encode())
     digest.update(values.data)
     return digest.hexdigest()[:LENGTH]
@@ -56,14 +56,14 @@ class BagFacts:
 
 @dataclass(frozen=True)
 class BagManifest:
-    """One folder's bags, in the order of the cohort's rows."""
+    """The summaries of one folder's bags, in the order of the cohort's rows."""
 
     paths: Sequence[Path]
     bags: Sequence[BagFacts]
 
     @classmethod
     def of(cls, paths: Sequence[Path], known_problems: Sequence[str] = ()) -> Self:
-        """Raises one error that names every bag which cannot be used."""
+        """Reads every bag, and raises one error that names all those which cannot be used."""
         for path in {path.suffix: path for path in paths}.values():
             require_reader(path)
         read, problems = {}, list(known_problems)
@@ -91,12 +91,12 @@ class BagManifest:
 
     @property
     def means(self) -> np.ndarray:
-        """(bags, width)"""
+        """Returns the (bags, width) mean of each bag's instances."""
         return np.stack([bag.mean for bag in self.bags])
 
 
 def in_order(read: Callable[[Path], Result], paths: Sequence[Path]) -> Iterator[Future[Result]]:
-    """Reads only a few files ahead of the caller."""
+    """Yields the future of each file's `read` in order, and stays only a few files ahead of the caller."""
     with ThreadPoolExecutor(BAGS_IN_FLIGHT) as pool:
         waiting: deque[Future[Result]] = deque()
         for path in paths:

@@ -1,4 +1,4 @@
-"""DICOM files. The other modules of this package import pydicom, which is an extra."""
+"""Reads DICOM files. The other modules of this package import pydicom, which is an extra."""
 
 from pathlib import Path
 
@@ -28,7 +28,7 @@ class Dicom(Scans):
         return Stack(Header(path)).values
 
     def patient_id(self, path: Path) -> bytes:
-        """For comparing only: it must reach no output."""
+        """Returns the PatientID, which is only for comparing and must reach no output."""
         from cvrunner.sources.dicom.header import Header
 
         return Header(path).patient_id

@@ -16,7 +16,7 @@ PLUGIN = "cvrunner"
 
 
 def _jpeg(frame: bytes, colours: str) -> np.ndarray:
-    """pydicom converts the colours, as the header names them."""
+    """Decodes a JPEG frame in its own colour space, because pydicom converts the colours as the header names them."""
     space = "RGB" if colours == "RGB" else "YCbCr" if colours.startswith("YBR") else "GRAYSCALE"
     return imagecodecs.jpeg8_decode(frame, colorspace=space, outcolorspace=space)
 
@@ -45,7 +45,7 @@ SYNTAXES = (
 
 
 def is_available(syntax: str) -> bool:
-    """pydicom asks this of a plugin."""
+    """Returns whether this plugin decodes a transfer syntax, which pydicom asks of every plugin."""
     return syntax in SYNTAXES
 
 
@@ -54,7 +54,7 @@ for _syntax in SYNTAXES:
 
 
 def stored_values(dataset: Any) -> np.ndarray:
-    """Of all frames. The decoder is named, so that the pixels do not depend on what else is installed."""
+    """Returns the values of all frames. The decoder is named, so that they do not depend on what else is installed."""
     syntax = dataset.file_meta.TransferSyntaxUID
     if syntax not in (*SYNTAXES, *uid.UncompressedTransferSyntaxes, uid.RLELossless):
         name = syntax.name if syntax.keyword else "a private one"

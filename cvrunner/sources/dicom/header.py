@@ -1,4 +1,4 @@
-"""What a DICOM file says of its frames."""
+"""A DICOM file's header and its frames, which pass through the transforms of the standard's part 3, section C.11."""
 
 from functools import cached_property
 from pathlib import Path
@@ -47,14 +47,14 @@ class Header:
         return bytes(element.value or b"").strip(b" \0") if element else b""
 
     def of_frame(self, frame: int, macro: str) -> Any:
-        """The part of the header that describes a frame. An enhanced file keeps it in a functional group."""
+        """Returns the part of the header that describes a frame. An enhanced file keeps it in a functional group."""
         for keyword, index in (("PerFrameFunctionalGroupsSequence", frame), ("SharedFunctionalGroupsSequence", 0)):
             if (groups := self.dataset.get(keyword)) and (items := groups[index].get(macro)):
                 return items[0]
         return self.dataset
 
     def aspect(self, frame: int) -> float:
-        """A pixel's height over its width."""
+        """Returns a pixel's height over its width."""
         measures = self.of_frame(frame, "PixelMeasuresSequence")
         for keyword in ("PixelSpacing", "ImagerPixelSpacing", "PixelAspectRatio"):
             sides = np.array(measures.get(keyword) or [], float)
@@ -69,7 +69,7 @@ class Header:
 
     @cached_property
     def placement(self) -> tuple[Geometry, np.ndarray]:
-        """Of the frames as one volume, and the order in which they make it."""
+        """Returns the geometry of the frames as one volume, and the order in which they make it."""
 
         def each(macro: str, keyword: str) -> np.ndarray:
             values = [self.of_frame(frame, macro).get(keyword) for frame in range(self.frames)]

@@ -1,4 +1,4 @@
-"""pydicom, as cvrunner needs it."""
+"""Imports pydicom so that GDCM cannot break the import, and no warning can quote a header."""
 
 import logging
 import sys

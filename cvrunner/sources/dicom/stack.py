@@ -27,23 +27,23 @@ class Stack:
         if not (self._is_grey or self._kind in ("PALETTE COLOR", "RGB") or self._kind.startswith("YBR")):
             raise Unreadable("its samples are neither grey nor RGB")
 
-    def values(self, piece: Slice | None) -> Values:
+    def values(self, slice_id: Slice | None) -> Values:
         frames = self._header.frames
-        if piece is None and frames > 1:
+        if slice_id is None and frames > 1:
             raise Unreadable(f"it has {frames:,} frames; name one, as in {Slice(FRAME, 1)}")
-        if piece is None or piece.plane == FRAME:
-            frame = position(piece, frames) if piece else 0
+        if slice_id is None or slice_id.plane == FRAME:
+            frame = position(slice_id, frames) if slice_id else 0
             colours, aspect = self._measured(frame), self._header.aspect(frame)
         else:
             geometry, order = self._header.placement
             frame = int(order[frames // 2])  # a slice may cross every frame, and needs one window
-            colours, aspect = geometry.cut(self._volume, piece)
+            colours, aspect = geometry.cut(self._volume, slice_id)
         # The standard has both on one image, and then they mean one inversion.
         inverted = self._kind == "MONOCHROME1" or self._dataset.get("PresentationLUTShape") == "INVERSE"
         return Values(colours, display=self._display(frame), inverted=inverted, aspect=aspect)
 
     def _measured(self, frame: int) -> np.ndarray:
-        """A frame's colours, or its values after the modality transform, such as Hounsfield units."""
+        """Returns a frame's colours, or its values after the modality transform, such as Hounsfield units."""
         stored = self._stored[frame]
         if self._kind == "PALETTE COLOR":
             return pydicom.pixels.apply_color_lut(stored[..., 0], self._dataset)[..., :3]
@@ -66,7 +66,7 @@ class Stack:
         return volume
 
     def _display(self, frame: int) -> Display:
-        """The VOI transform: the first table, else the first window, else the range of the file's values."""
+        """Returns the VOI transform, which is the first table, else the first window, else the range of the values."""
         if not self._is_grey:
             is_palette = self._kind == "PALETTE COLOR"
             bits = self._dataset.RedPaletteColorLookupTableDescriptor[2] if is_palette else self._dataset.BitsStored
@@ -99,7 +99,7 @@ class Stack:
 
     @cached_property
     def _range(self) -> tuple[float, float]:
-        """Over all frames, so that they keep their brightness relative to one another, and without the padding."""
+        """Returns the range of the values without padding. It spans all frames, so that they stay comparable."""
         if self._stored.dtype == np.uint8 and self._dataset.BitsStored == 8 and self._is_unscaled():
             return 0, 255
         ends = [finite_range(self._measured(frame)[~self._padding(frame)]) for frame in range(self._header.frames)]
@@ -119,7 +119,7 @@ class Stack:
         return (low <= stored) & (stored <= high)
 
     def _transform(self, **elements: object) -> Any:
-        """A data set that holds one transform. pydicom looks for those only at the top of a header."""
+        """Returns a data set that holds one transform, because pydicom looks for those only at the top of a header."""
         dataset: Any = pydicom.Dataset()
         dataset.file_meta = self._dataset.file_meta  # for a table's byte order
         dataset.update(elements)

@@ -47,9 +47,9 @@ class OwnSplits:
         if self.design == "cv" and several and not lists_members and (entries["role"] == VALIDATION).any():
             entries = entries.assign(role=entries["role"].replace(VALIDATION, TRAIN))
             notes.append(f"The validation patients of {name} join its training patients, who form the inner folds.")
-        entries, strangers = matched(entries, self.names, name)
+        entries, unmatched = matched(entries, self.names, name)
         grid = role_grid(entries, units, name)
-        notes += strangers
+        notes += unmatched
 
         if self.design == "fixed-split":
             roles = _one_split(grid, name)
@@ -82,7 +82,7 @@ def _one_split(grid: pd.DataFrame, name: str) -> np.ndarray:
 
 
 def _outer_folds(grid: pd.DataFrame, name: str) -> list[np.ndarray]:
-    """Each unit's fold in each repeat. Splits that follow one another may be several repeats."""
+    """Returns each unit's fold in each repeat. Consecutive splits may make up several repeats."""
     repeats: list[np.ndarray] = []
     if len(grid) == 1:
         raise InputError(f"{name} holds one split, and cv needs at least two folds. Use fixed-split.")

@@ -36,16 +36,19 @@ class SplitFiles:
         return f"{self.paths[0].name or self.paths[0]}{more}"
 
     def entries(self, design: Design, names: IdColumns) -> tuple[pd.DataFrame, list[str]]:
-        """One row an id and a split: repeat, fold and inner, each counted from 0; id, its column, where, and role."""
+        """Returns one row for each id in each split, and notes on how the files were read.
+
+        The columns are repeat, fold and inner, each counted from 0, and id, column, where and role.
+        """
         paths, tables, notes = self._files(), [], []
         for path in paths:
-            table, own = self._entries_of(path, design, names, alone=len(paths) == 1)
+            table, file_notes = self._entries_of(path, design, names, alone=len(paths) == 1)
             if len(paths) > 1:
                 if table.groupby(PLACES).ngroups > 1:
                     raise InputError(f"--splits: {path.name} holds several splits, so give it alone.")
                 table = table.assign(fold=_split_named_by(path), where=f"{path.name} " + table["where"])
             tables.append(table)
-            notes += own
+            notes += file_notes
         entries = pd.concat(tables, ignore_index=True)
         if (entries["role"] == entries["role"].max()).all():  # each file lists only those whom it holds out
             entries["listed_once"] = True
@@ -95,12 +98,12 @@ def _words(path: Path) -> tuple[str, ...]:
 
 
 def _split_named_by(path: Path) -> str:
-    """`fold1_train.csv` and `fold1_test.csv` are one split."""
+    """Returns the file's name without its role, so that `fold1_train.csv` and `fold1_test.csv` are one split."""
     return " ".join(word for word in _words(path) if word not in ROLE_WORDS)
 
 
 def _list_entries(path: Path, ids: pd.Series, layouts: Layouts) -> pd.DataFrame:
-    """The file's name gives the role. Without one, it lists a fold's held-out patients."""
+    """Reads a list of ids whose role is in the file's name. Without a role, they are a fold's held-out patients."""
     column = ids.iloc[0].lower() if layouts.id_column([ids.iloc[0].lower()]) else ""
     ids = ids[1:] if column else ids
     roles = {ROLE_WORDS[word] for word in _words(Path(path.name)) if word in ROLE_WORDS}
@@ -110,7 +113,7 @@ def _list_entries(path: Path, ids: pd.Series, layouts: Layouts) -> pd.DataFrame:
 
 
 def _json_entries(path: Path) -> pd.DataFrame:
-    """nnU-Net's list of {train, val}, STAMP's {splits: [{train_patients, test_patients}]}, or one such split."""
+    """Reads nnU-Net's list of {train, val}, STAMP's {splits: [{train_patients, test_patients}]}, or one split."""
     with refusing(str(path)):
         require_bytes(str(path), path.stat().st_size)
         document = json.loads(path.read_bytes(), parse_int=str, parse_float=str)
@@ -122,8 +125,8 @@ def _json_entries(path: Path) -> pd.DataFrame:
             if (role := role_of(key)) is None or not all(isinstance(each, str) for each in ids):
                 raise InputError(f"{path}: `{key}` is not a list of ids under train, val or test.")
             column = "patient" if key.endswith("patients") else ""
-            own = entries_of(pd.Series(ids, dtype="str").str.strip(), column, role)
-            tables.append(own.assign(fold=str(fold), where=f"{key} of split {fold}"))
+            entries = entries_of(pd.Series(ids, dtype="str").str.strip(), column, role)
+            tables.append(entries.assign(fold=str(fold), where=f"{key} of split {fold}"))
     if not tables:
         raise InputError(f'{path} must hold a list of splits such as {{"train": [...], "test": [...]}}.')
     return pd.concat(tables)

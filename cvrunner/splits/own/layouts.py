@@ -1,4 +1,4 @@
-"""The ways in which a table says who is in which split."""
+"""The layouts in which a table says who is in which split, and the names that it gives its roles and columns."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -21,7 +21,7 @@ MARKS = {"true": True, "1": True, "yes": True, "x": True, "false": False, "0": F
 
 
 def entries_of(ids: pd.Series, column: str, role: int | pd.Series, listed_once: bool = False) -> pd.DataFrame:
-    """Of one split. An id that is `listed_once` trains in the repeat's other splits without their saying so."""
+    """Returns the entries of one split. An id that is `listed_once` implicitly trains in the repeat's other splits."""
     columns = {"id": ids, "column": column, "where": "row " + ids.index.astype("str"), "role": role}
     return pd.DataFrame(dict.fromkeys(PLACES, "0") | columns | {"listed_once": listed_once}, ids.index)
 
@@ -34,7 +34,10 @@ class Layouts:
     fold_column: str | None
 
     def id_column(self, header: Sequence[str]) -> str | None:
-        """A first column without a name is the ids as pandas saves an index."""
+        """Returns the column of ids, if there is one.
+
+        An unnamed first column counts, because pandas saves an index so.
+        """
         usual = [name for name in header if ID_COLUMNS.fullmatch(plain(name))]
         unnamed = [""] if list(header[:1]) == [""] else []
         return next((name for name in (*self.own_columns, *usual, *unnamed) if name in header), None)
@@ -61,7 +64,7 @@ class Layouts:
         )
 
     def entries(self, cells: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
-        """`cells` has the columns of `choose`."""
+        """Returns the entries of a table that has the columns of `choose`, and notes on how it was read."""
         header, ids = list(cells), self.id_column(list(cells))
         by_role = cells[[name for name in header if role_of(name) is not None and name != self.fold_column]]
         if not by_role.empty and (ids is None or not _are_marks(by_role)):
@@ -88,7 +91,7 @@ class Layouts:
         return cells
 
     def _a_row_a_split(self, ids: pd.Series, values: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
-        """One column gives each row's fold, or its role, or two give both."""
+        """Reads a long table, in which one column gives each row's fold or its role, or two columns give both."""
         values = values.apply(_spelt)
         roles = [name for name in values if name == "role" or _are_roles(values[name])]
         folds = [name for name in values if name not in roles]
@@ -96,8 +99,8 @@ class Layouts:
         folds = [name for name in folds if FOLD_COLUMN.fullmatch(plain(name))] or ([] if roles else folds)
         role, fold = self._one_of(roles, "role"), self._one_of(folds, "fold")
         if role and fold and (values[fold].nunique() == 1 or (values.groupby(ids)[fold].nunique() > 1).any()):
-            own = self._require_filled(values[fold], f"`{fold}`")
-            return self._roles(ids, values[role]).assign(fold=own), []
+            fold_names = self._require_filled(values[fold], f"`{fold}`")
+            return self._roles(ids, values[role]).assign(fold=fold_names), []
         used = role if role and (self.design == "fixed-split" or not fold) else fold
         assert used
         unused = [name for name in values if name != used]
@@ -145,6 +148,7 @@ class Layouts:
         return entries.assign(fold=cells.mask(trains, min(folds)))
 
     def _a_column_a_fold(self, ids: pd.Series, values: pd.DataFrame) -> pd.DataFrame:
+        """Reads a wide table, which has one column for each fold or for each repeat."""
         values = values.apply(_spelt)
         if _are_marks(values):
             marks = values.map(MARKS.__getitem__)
@@ -158,13 +162,13 @@ class Layouts:
         return pd.concat(self._folds(ids, values[name]).assign(repeat=name) for name in values)
 
     def _marked_roles(self, ids: pd.Series, by_role: pd.DataFrame) -> pd.DataFrame:
-        """CLAM's splits_K_bool.csv"""
+        """Reads a table with a boolean column for each role, as CLAM's splits_K_bool.csv is."""
         marks = by_role.apply(_spelt).map(MARKS.__getitem__)
         return pd.concat(entries_of(ids[marks[name]], str(ids.name), _role(name)) for name in marks)
 
 
 def _ids_under_roles(by_role: pd.DataFrame) -> pd.DataFrame:
-    """CLAM's splits_K.csv"""
+    """Reads a table with a column of ids for each role, as CLAM's splits_K.csv is."""
     columns = (cells[cells != ""] for _, cells in by_role.items())
     return pd.concat(entries_of(ids, "", _role(str(ids.name))) for ids in columns)
 
@@ -184,7 +188,7 @@ def _spelt(cells: pd.Series) -> pd.Series:
 
 
 def _are_roles(cells: pd.Series) -> bool:
-    """Whether the column says more than who trains, and numbers no folds."""
+    """Returns whether the column holds roles other than training, and no fold numbers."""
     words = set(cells.unique()) - {""}
     return bool(set(map(role_of, words)) - {TRAIN, None}) and not any(word[-1].isdigit() for word in words)
 

@@ -24,7 +24,7 @@ MOST_SHOWN = 20
 
 @dataclass(frozen=True)
 class IdColumns:
-    """All that a split file may call a cohort's patients."""
+    """The names by which a split file may refer to a cohort's patients."""
 
     images: pd.DataFrame
     patient_column: str = "patient"
@@ -36,7 +36,7 @@ class IdColumns:
         return ["patient", self.patient_column, self.image_column, "image", *self.unit_columns]
 
     def patients(self, ids: pd.Series, column: str) -> pd.Series:
-        """NaN for an id that names nobody, or several."""
+        """Returns the patient of each id, or NaN for an id that names nobody or several."""
         by_id = self._lookup(self.images["patient"])
         if column in ("patient", self.patient_column):
             return ids.map(by_id)
@@ -52,7 +52,9 @@ class IdColumns:
 
     @cached_property
     def _of_files(self) -> list[pd.Series]:
-        """An image's path, its name, that without nnU-Net's channel, and its folder, as for a slide's tiles."""
+        """Returns lookups of the patient by an image's path, by its name with and without nnU-Net's channel, and by its
+        folder.
+        """
         paths = _file_names(self.images["image"])
         names = paths.str.replace(r"^.*/", "", regex=True)
         folders = _file_names(self.images["image"].map(lambda path: PurePosixPath(path).parent.name))
@@ -64,27 +66,27 @@ class IdColumns:
 
 
 def _file_names(paths: pd.Series) -> pd.Series:
-    """Without case, and without extensions such as `.svs.png`."""
+    """Returns the paths in lower case, and without extensions such as `.svs.png`."""
     paths = paths.map(lambda name: split_name(name)[0]).astype("str")  # a slice goes by its file
     paths = paths.str.replace("\\", "/").str.lower().str.normalize("NFC").str.removeprefix("./")
     return paths.map({path: EXTENSION.sub("", EXTENSION.sub("", path)) for path in paths.unique()}).astype("str")
 
 
 def matched(entries: pd.DataFrame, names: IdColumns, name: str) -> tuple[pd.DataFrame, list[str]]:
-    """With each entry's `patient`, and a note on the ids that have none."""
-    found = [names.patients(own["id"], str(column)) for column, own in entries.groupby("column")]
+    """Returns the entries with their `patient`, and a note on the ids that have none."""
+    found = [names.patients(rows["id"], str(column)) for column, rows in entries.groupby("column")]
     entries = entries.assign(patient=pd.concat(found))
-    if not len(strangers := entries.loc[entries["patient"].isna(), "id"].unique()):
+    if not len(unmatched := entries.loc[entries["patient"].isna(), "id"].unique()):
         return entries, []
     return entries, [
-        f"{name} names {counted(len(strangers), 'id')} that the cohort lacks: {truncated_list(strangers, 5)}."
+        f"{name} names {counted(len(unmatched), 'id')} that the cohort lacks: {truncated_list(unmatched, 5)}."
     ]
 
 
 def role_grid(entries: pd.DataFrame, units: pd.DataFrame, name: str) -> pd.DataFrame:
-    """A row a split and a column a unit, which is named after its patient. Each cell is a role."""
+    """Returns the roles, with one row a split and one column a unit, which is named after its patient."""
     splits = pd.MultiIndex.from_frame(entries[PLACES].drop_duplicates()).sort_values()
-    strangers, block = entries.loc[entries["patient"].isna(), "id"].unique(), block_column(units)
+    unmatched, block = entries.loc[entries["patient"].isna(), "id"].unique(), block_column(units)
     blocks = units.groupby("patient")[block].first()
     known = entries.dropna(subset="patient").drop_duplicates([*PLACES, "patient", "role"]).join(blocks, on="patient")
     once = bool(entries["listed_once"].all())
@@ -97,28 +99,29 @@ def role_grid(entries: pd.DataFrame, units: pd.DataFrame, name: str) -> pd.DataF
         problems.append(f"these patients of the cohort are missing, everywhere or in places: {truncated_list(absent)}")
     if problems:
         problems += (
-            [f"these {len(strangers):,} ids are not in the cohort: {truncated_list(strangers, 5)}"]
-            if len(strangers)
+            [f"these {len(unmatched):,} ids are not in the cohort: {truncated_list(unmatched, 5)}"]
+            if len(unmatched)
             else []
         )
-        problems += filter(None, [alike_ids([*absent, *strangers])])
+        problems += filter(None, [alike_ids([*absent, *unmatched])])
         raise InputError(bullets(f"The splits in {name} cannot be used:", problems))
     grid = known.pivot(index=PLACES, columns="patient", values="role").reindex(splits).fillna(TRAIN)
     return grid[units["patient"]].astype(np.int64)
 
 
 def _cuts(known: pd.DataFrame, within: list[str], block: str, once: bool) -> Iterator[str]:
-    torn = known[known.groupby([*within, "patient"])["side"].transform("nunique") > 1]
+    """Describes each patient, group or site that is on two sides of one split."""
+    divided = known[known.groupby([*within, "patient"])["side"].transform("nunique") > 1]
     if once:
-        for patient, rows in list(torn.groupby("patient"))[:MOST_SHOWN]:
+        for patient, rows in list(divided.groupby("patient"))[:MOST_SHOWN]:
             yield f"patient {patient} is cut: it has more than one fold ({truncated_list(rows['where'], 6)})"
-    elif len(torn):
-        roles = torn.groupby([*within, "patient"])["role"].agg(frozenset).reset_index()
+    elif len(divided):
+        roles = divided.groupby([*within, "patient"])["role"].agg(frozenset).reset_index()
         for one, other in ((0, 2), (0, 1), (1, 2)):
             if len(who := roles.loc[roles["role"].map({one, other}.issubset), "patient"].unique()):
                 are = "patient is" if len(who) == 1 else "patients are"
                 yield f"{len(who):,} {are} in both {ROLES[one]} and {ROLES[other]}: {truncated_list(who, MOST_SHOWN)}"
-    whole = known[~known["patient"].isin(torn["patient"])]
+    whole = known[~known["patient"].isin(divided["patient"])]
     cut = whole[whole.groupby([*within, block])["side"].transform("nunique") > 1]
     for name, rows in list(cut.groupby(block))[:MOST_SHOWN]:
         shown = truncated_list(rows.drop_duplicates([*within, "side"])["where"], 6)

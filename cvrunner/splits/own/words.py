@@ -19,5 +19,5 @@ ID_COLUMNS = re.compile(
 
 
 def role_of(word: str) -> int | None:
-    """Of a cell, a column or a key, such as `val` or `train_patients`."""
+    """Returns the role that a cell, a column or a key names, such as `val` or `train_patients`."""
     return ROLE_WORDS.get(re.sub(r" (patients|ids|slides|cases|images|set)$", "", plain(word)))
