@@ -1,17 +1,22 @@
 """The checks that every run makes."""
 
 from dataclasses import dataclass
+from pathlib import Path
 
 import pandas as pd
 
-from cvrunner.audit.duplicates import ImageSummary, shared_images
+from cvrunner.audit.duplicates import ImageSummary, duplicate_pairs
 from cvrunner.audit.finding import Finding
-from cvrunner.audit.patient_ids import shared_patient_ids
 from cvrunner.audit.shortcuts import shortcut_findings
 from cvrunner.cohort.cohort import Cohort
-from cvrunner.cohort.ids import alike_ids, rounded_ids
+from cvrunner.cohort.ids import alike_ids, rounded_ids_warning
 from cvrunner.core.phrases import counted, truncated_list
 from cvrunner.core.units import unit_names
+from cvrunner.sources.decoding import map_files, scans_among
+from cvrunner.sources.dicom import Dicom
+from cvrunner.sources.slice_names import file_of
+
+ONE_GROUP = "They share a group already."
 
 
 @dataclass(frozen=True)
@@ -24,16 +29,11 @@ class Audit:
 def audit_cohort(cohort: Cohort, summaries: list[ImageSummary], join: bool) -> Audit:
     """Checks the cohort for duplicates, doubtful ids and shortcuts. `join` merges the groups that share an image."""
     cohort = cohort.having(pixel_hash=[summary.pixel_hash for summary in summaries])
-    pairs = shared_images(cohort.images, summaries)
+    pairs = duplicate_pairs(cohort.images, summaries)
     identical, blank, near = (pairs[pairs["kind"] == kind] for kind in ("identical", "blank", "near"))
-    apart = across_groups(identical, cohort)
-    if join and apart:
-        cohort = cohort.joining(identical["patient"], identical["other_patient"])
-    outcome = "Their groups were joined." if join else "Their groups were not joined, so splits may leak."
+    cohort, consequence = join_duplicate_groups(cohort, identical, join)
     findings = [
-        shared_finding(
-            "Identical images", identical, "pixel-identical image", outcome if apart else "They share a group already."
-        ),
+        shared_finding("Identical images", identical, "pixel-identical image", consequence),
         shared_finding(
             "Blank images", blank, "identical but blank image", "They say nothing of a patient, and join no groups."
         ),
@@ -43,7 +43,7 @@ def audit_cohort(cohort: Cohort, summaries: list[ImageSummary], join: bool) -> A
             "nearly identical image",
             "If they are copies, remove them or give those patients one group."
             if across_groups(near, cohort)
-            else "They share a group already.",
+            else ONE_GROUP,
         ),
         id_finding(cohort),
         *shortcut_findings(cohort, summaries),
@@ -51,6 +51,15 @@ def audit_cohort(cohort: Cohort, summaries: list[ImageSummary], join: bool) -> A
     if patient_ids := shared_patient_ids(cohort):
         findings.append(Finding("PatientID", *patient_ids))
     return Audit(cohort, findings, pairs)
+
+
+def join_duplicate_groups(cohort: Cohort, identical: pd.DataFrame, join: bool) -> tuple[Cohort, str]:
+    """Merges the groups that share these identical rows if `join` is set, and returns a sentence on what was done."""
+    if not across_groups(identical, cohort):
+        return cohort, ONE_GROUP
+    if not join:
+        return cohort, "Their groups were not joined, so splits may leak."
+    return cohort.joining(identical["patient"], identical["other_patient"]), "Their groups were joined."
 
 
 def across_groups(pairs: pd.DataFrame, cohort: Cohort) -> bool:
@@ -74,5 +83,39 @@ def id_finding(cohort: Cohort) -> Finding:
     columns = [images[name] for name in ("patient", "group", cohort.site_column) if name]
     if "unit" in images and not images["unit"].equals(images["image"]):
         columns.append(unit_names(images))
-    text = " ".join(filter(None, [alike_ids(*columns), rounded_ids(images["patient"])]))
+    text = " ".join(filter(None, [alike_ids(*columns), rounded_ids_warning(images["patient"])]))
     return Finding("Ids", bool(text), text or "No two differ only in case, spacing or zeros.")
+
+
+def shared_patient_ids(cohort: Cohort) -> tuple[bool, str] | None:
+    """Returns whether two patients' DICOM files share a PatientID, and the finding's text.
+
+    It returns None for a cohort without DICOM. The PatientID itself never leaves this function.
+    """
+    paths = cohort.paths
+    sources = {file: source for file, source in scans_among(paths).items() if isinstance(source, Dicom)}
+    if not sources:
+        return None
+
+    def read(file: Path) -> tuple[Path, bytes]:
+        with sources[file].reading_errors(file):
+            return file, sources[file].patient_id(file)
+
+    stated = dict(map_files(read, list(sources)))
+    # Numbers in the order of the rows, so that not even the order of the output follows from the values.
+    numbers = {value: number for number, value in enumerate(dict.fromkeys(filter(None, stated.values())))}
+    if not numbers:
+        return False, "Not checked: no DICOM file states one."
+    rows = cohort.images.assign(header=pd.Series([stated.get(file_of(path)) for path in paths]).map(numbers))
+    rows = rows.dropna(subset="header").drop_duplicates(["header", "patient"])
+    shared = [sharing for _, sharing in rows[rows.duplicated("header", keep=False)].groupby("header")]
+    if not shared:
+        return False, "No two patients' DICOM files share one."
+    who = truncated_list((truncated_list(sharing["patient"], 5) for sharing in shared), 5, "; ")
+    advice = (
+        "If they are one person, give them one id or one group, or splits will leak. "
+        "An anonymiser may also have given everyone the same."
+        if any(sharing["group"].nunique() > 1 for sharing in shared)
+        else ONE_GROUP
+    )
+    return True, f"The DICOM files of different patients share {counted(len(shared), 'PatientID')}: {who}. {advice}"

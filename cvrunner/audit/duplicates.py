@@ -11,11 +11,11 @@ from cvrunner.sources.decoding import pixel_hash
 from cvrunner.sources.scaling import FLATTENED
 
 THUMBNAIL, FREQUENCIES = 32, 16
-LEAST_SIMILARITY = 0.95
+MIN_SIMILARITY = 0.95
 # Each round sorts the images by the signs of random projections, and compares each with its next few.
-ROUNDS, BITS, NEIGHBOURS, ROWS_AT_ONCE = 24, 48, 4, 8192
+ROUNDS, BITS, NEIGHBOURS, CHUNK_ROWS = 24, 48, 4, 8192
 # In grey levels. An image flatter than this, such as empty glass, is no sign of who it came from.
-LEAST_CONTRAST = 0.1
+MIN_CONTRAST = 0.1
 # Images are much alike in their coarse structure, so finer structure counts for more.
 WEIGHTS = np.hypot(*np.mgrid[:FREQUENCIES, :FREQUENCIES])
 
@@ -37,12 +37,12 @@ class ImageSummary:
     def of(cls, picture: Image.Image) -> "ImageSummary":
         grey = np.asarray(picture.convert("L").convert("F").resize((THUMBNAIL,) * 2, Image.Resampling.BILINEAR))
         signature = (dctn(grey, norm="ortho")[:FREQUENCIES, :FREQUENCIES] * WEIGHTS).ravel()
-        scale = np.linalg.norm(signature) if grey.std() > LEAST_CONTRAST else np.inf
+        scale = np.linalg.norm(signature) if grey.std() > MIN_CONTRAST else np.inf
         flattened = picture.info.get(FLATTENED) is True
         return cls(pixel_hash(picture), picture.size, (signature / scale).astype(np.float16), flattened)
 
 
-def shared_images(images: pd.DataFrame, summaries: list[ImageSummary]) -> pd.DataFrame:
+def duplicate_pairs(images: pd.DataFrame, summaries: list[ImageSummary]) -> pd.DataFrame:
     """Returns the pairs of images that two patients share.
 
     The columns are kind (identical, blank or near), image, patient, other_image, other_patient and similarity.
@@ -79,10 +79,10 @@ def _similar_pairs(signatures: np.ndarray) -> np.ndarray:
     for _ in range(ROUNDS):
         signs = centred @ random.standard_normal((signatures.shape[1], BITS), np.float32) > 0
         order = np.argsort(signs @ (1 << np.arange(BITS)), kind="stable")
-        for start in range(0, len(order), ROWS_AT_ONCE):
-            rows = order[start : start + ROWS_AT_ONCE + NEIGHBOURS]
+        for start in range(0, len(order), CHUNK_ROWS):
+            rows = order[start : start + CHUNK_ROWS + NEIGHBOURS]
             block = signatures[rows]
             for step in range(1, NEIGHBOURS + 1):
-                close = np.flatnonzero(np.einsum("ij,ij->i", block[:-step], block[step:]) >= LEAST_SIMILARITY)
+                close = np.flatnonzero(np.einsum("ij,ij->i", block[:-step], block[step:]) >= MIN_SIMILARITY)
                 pairs.append(np.column_stack([rows[close], rows[close + step]]))
     return np.unique(np.sort(np.concatenate(pairs), axis=1), axis=0)

@@ -22,13 +22,13 @@ from cvrunner.evaluation.inference import auroc_interval
 from cvrunner.targets.interface import Target
 from cvrunner.targets.linear import fit_regression
 
-FOLDS, COMMON_SIZES, MOST_COLUMNS = 5, 12, 200
-GIVES_AWAY = 0.95
+FOLDS, COMMON_SIZES, MAX_COLUMNS = 5, 12, 200
+LEAKAGE_AUROC = 0.95
 TOO_FEW = f"Not checked: that needs {FOLDS} groups of each of two classes."
 
 
 @dataclass(frozen=True)
-class Score:
+class AurocEstimate:
     """A cross-validated AUROC with its confidence interval."""
 
     auroc: float
@@ -48,10 +48,10 @@ def table_findings(cohort: Cohort) -> Iterator[Finding]:
     images = cohort.images
     yield of_images("Magnification mix", pd.get_dummies(images["magnification"]), cohort)
     if site := cohort.site_column:
-        common = images[site].where(images[site].isin(images[site].value_counts().index[:MOST_COLUMNS]))
+        common = images[site].where(images[site].isin(images[site].value_counts().index[:MAX_COLUMNS]))
         yield of_images("Site", pd.get_dummies(common), cohort)
     if cohort.patient_columns is not None:
-        yield _of_columns(cohort.patient_columns.drop(columns=unit_columns(images)), cohort)
+        yield _column_finding(cohort.patient_columns.drop(columns=unit_columns(images)), cohort)
 
 
 def _size_features(summaries: list[ImageSummary]) -> pd.DataFrame:
@@ -65,7 +65,7 @@ def of_images(check: str, features: pd.DataFrame, cohort: Cohort) -> Finding:
     noun, means = unit_noun(cohort.images), features.astype(float).groupby(unit_numbers(cohort.images)).mean().round(9)
     if (means.nunique() == 1).all():
         return Finding(check, False, f"The same for every {noun}.")
-    if not (score := _held_out_score(means.to_numpy(), units_of(cohort.images), cohort.target)):
+    if not (score := _cross_validated_auroc(means.to_numpy(), units_of(cohort.images), cohort.target)):
         return Finding(check, False, TOO_FEW, checked=False)
     if score.low > 0.5:
         return Finding(
@@ -74,45 +74,45 @@ def of_images(check: str, features: pd.DataFrame, cohort: Cohort) -> Finding:
     return Finding(check, False, f"No sign that it predicts the label: {noun} {score}.")
 
 
-def _of_columns(table: pd.DataFrame, cohort: Cohort) -> Finding:
+def _column_finding(table: pd.DataFrame, cohort: Cohort) -> Finding:
     check, units, scores = "Patient columns", units_of(cohort.images), {}
-    for name in table.columns[:MOST_COLUMNS]:
-        if (column := _usable(table, name)) is not None:
+    for name in table.columns[:MAX_COLUMNS]:
+        if (column := _typed_column(table, name)) is not None:
             values = ColumnModel.of_encoding(column).encoded(column)
-            if not (score := _held_out_score(values, units, cohort.target)):
+            if not (score := _cross_validated_auroc(values, units, cohort.target)):
                 return Finding(check, False, TOO_FEW, checked=False)
             scores[name] = score
     ranked = sorted(scores.items(), key=lambda item: -item[1].auroc)
     sentences = []
-    if leaking := [f"`{name}`, {score}" for name, score in ranked if score.auroc >= GIVES_AWAY]:
+    if leaking := [f"`{name}`, {score}" for name, score in ranked if score.auroc >= LEAKAGE_AUROC]:
         sentences.append(
             f"A column gives the label away: {truncated_list(leaking, 5, '; ')}. If it was recorded with or "
-            f"after the diagnosis, "
-            "no arm should use it."
+            "after the diagnosis, no arm should use it."
         )
-    if predictive := [f"`{name}`, {score}" for name, score in ranked if score.auroc < GIVES_AWAY and score.low > 0.5]:
+    if predictive := [
+        f"`{name}`, {score}" for name, score in ranked if score.auroc < LEAKAGE_AUROC and score.low > 0.5
+    ]:
         sentences.append(
             f"A column predicts the label by itself: {truncated_list(predictive, 5, '; ')}. An arm with those "
-            "`columns` shows whether "
-            "the images add to it."
+            "`columns` shows whether the images add to it."
         )
     if not sentences and scores:
         sentences.append(f"No sign that any of {counted(len(scores), 'column')} predicts the label.")
     if others := [f"`{name}`" for name in table if name not in scores]:
         sentences.append(
-            f"Not checked, as blank, of too many categories or past the first {MOST_COLUMNS}: {truncated_list(others)}."
+            f"Not checked, as blank, of too many categories or past the first {MAX_COLUMNS}: {truncated_list(others)}."
         )
     return Finding(check, bool(leaking or predictive), " ".join(sentences) or "There are none.", checked=bool(scores))
 
 
-def _usable(table: pd.DataFrame, name: str) -> pd.DataFrame | None:
+def _typed_column(table: pd.DataFrame, name: str) -> pd.DataFrame | None:
     for categorical in ((), (name,)):
         with suppress(InputError):
             return typed(table, [name], categorical)
     return None
 
 
-def _held_out_score(values: np.ndarray, units: pd.DataFrame, target: Target) -> Score | None:
+def _cross_validated_auroc(values: np.ndarray, units: pd.DataFrame, target: Target) -> AurocEstimate | None:
     """Returns the AUROC of a logistic regression, cross-validated by group.
 
     Rare classes are left out, and the result is None if fewer than two classes remain.
@@ -133,4 +133,4 @@ def _held_out_score(values: np.ndarray, units: pd.DataFrame, target: Target) -> 
         # Rounded, so that what is constant ranks nobody.
         p[test] = target.probabilities(values[test] @ slopes + intercepts).round(9)
     area = target.auroc(labels, p)
-    return Score(area, *auroc_interval(area, int(counts.sum() - counts.min()), int(counts.min())))
+    return AurocEstimate(area, *auroc_interval(area, int(counts.sum() - counts.min()), int(counts.min())))

@@ -13,11 +13,11 @@ MISSING = re.compile(
     r"|not[ _]allowed[ _]to[ _]collect|data[ _]not[ _]available"
     r"|#n/a( n/a)?|#na|#nv|#[a-z/0]+[!?]|err:\d+|-?1\.#(ind|qnan)"  # a spreadsheet's errors
 )
-# Also an answer: to "which contrast?", or as the name of a method.
+# This word may also be a real value, such as the contrast agent `none` or the name of a method.
 MAY_BE_A_NAME = ("none",)
 
 
-def blanks_among(values: Collection[str], keep: Collection[str] = ()) -> set[str]:
+def missing_values(values: Collection[str], keep: Collection[str] = ()) -> set[str]:
     """Returns those of a column's distinct values that mean "missing". The lower-case words in `keep` never do."""
     if any(value and not value.strip("+") for value in values):
         keep = [*keep, "-", "−", "–"]  # beside `+`, it is a result
@@ -31,4 +31,4 @@ def blanks_among(values: Collection[str], keep: Collection[str] = ()) -> set[str
 
 def blanked(cells: pd.Series, keep: Collection[str] = ()) -> pd.Series:
     """Returns the cells with each missing value as empty text."""
-    return cells.mask(cells.isin(blanks_among(cells.unique().tolist(), keep)), "")
+    return cells.mask(cells.isin(missing_values(cells.unique().tolist(), keep)), "")

@@ -7,80 +7,82 @@ import pandas as pd
 
 from cvrunner.cohort.blanks import MAY_BE_A_NAME, blanked
 from cvrunner.cohort.cohort import MAX_IMAGES, MAX_UNITS, NO_MAGNIFICATION, Cohort
-from cvrunner.cohort.covariates import of_each_unit
+from cvrunner.cohort.covariates import unit_covariates
 from cvrunner.cohort.ids import doubtful_groups
 from cvrunner.cohort.image_paths import FileFinder
 from cvrunner.cohort.labelling import LabelWords
 from cvrunner.cohort.labels import label_word
-from cvrunner.cohort.listing import Listing, at
-from cvrunner.cohort.reading import OF_AN_IMAGE, Reading
+from cvrunner.cohort.listing import Listing, name_rows
+from cvrunner.cohort.reading import IMAGE_ROLES, Reading
 from cvrunner.core.errors import InputError
-from cvrunner.core.phrases import bullets, counted, quoted, truncated_list
+from cvrunner.core.phrases import bullets, counted, quoted, truncated_lines, truncated_list
 from cvrunner.core.units import unit_columns, unit_names
 from cvrunner.targets.binary import Binary
 from cvrunner.targets.interface import Target
 
 MAX_MAGNIFICATIONS = 64
-MOST_OF_A_KIND = 500  # lines of one kind of problem
 FIRST_COLUMNS = ("image", "patient", "unit", "group", "label", "magnification")
-TWO_LABELS = (
+ADVICE_ON_TWO_LABELS = (
     "If the label belongs to a lesion, a side or a slide, name that column with --unit, or give --unit image. "
     "Splits still keep each patient whole."
 )
 
 
-def cohort_of(listing: Listing, reading: Reading) -> Cohort:
+def build_cohort(listing: Listing, options: Reading) -> Cohort:
     """Returns the checked cohort, or raises one InputError that lists every problem."""
     if len(listing.table) > MAX_IMAGES:
         raise InputError(f"{listing.name} lists more than {MAX_IMAGES:,} images, which is the limit.")
-    listing, words = replace(listing, table=_with_blanks(listing.table, reading)), None
+    listing, words = replace(listing, table=_with_blanks(listing.table, options)), None
     if "label" in listing.table:
-        words = reading.labelling.words(listing.table["label"])
+        words = options.labelling.words(listing.table["label"])
         listing = replace(listing, table=listing.table.assign(label=words.of_row)).without(words.reasons)
 
-    listing, file_problems = _with_files(listing) if reading.has_image_files else (listing, [])
-    problems = [*_blank_cells(listing, reading), *file_problems]
-    table = _with_units(listing.table, reading)
-    if not listing.is_settled:
-        problems += _capped(list(_repeated_files(table, listing)))
+    listing, file_problems = _with_files(listing) if options.has_image_files else (listing, [])
+    problems = [*_blank_cells(listing, options), *file_problems]
+    table = _with_units(listing.table, options)
+    if not listing.files_checked:
+        problems += truncated_lines(_repeated_files(table, listing))
     target: Target = Binary()
     labels = pd.Series()
     if words and len(given := table["label"][table["label"] != ""]):
         try:
-            reading.labelling.require_named_labels(words)
-            labels, target = reading.labelling.classes(given)
+            options.labelling.require_named_labels(words)
+            labels, target = options.labelling.classes(given)
         except InputError as error:
             problems.append(str(error))
-    for key in ("group", reading.site_key):
-        problems += _capped(list(_conflicts(table, table[key], ["patient"]))) if key in table else []
-    two_labels = _capped(list(_conflicts(table, pd.Series(labels, name="label"), unit_columns(table))))
-    if problems := [*problems, *two_labels, *_past_limits(table)]:
-        advice = [*_advice_on_blanks(table, words), *([TWO_LABELS] if two_labels and "unit" not in table else [])]
+    for key in ("group", options.site_key):
+        problems += truncated_lines(_conflicts(table, table[key], ["patient"])) if key in table else []
+    two_labels = truncated_lines(_conflicts(table, pd.Series(labels, name="label"), unit_columns(table)))
+    if problems := [*problems, *two_labels, *_exceeded_limits(table)]:
+        advice = [
+            *_advice_on_blanks(table, words),
+            *([ADVICE_ON_TWO_LABELS] if two_labels and "unit" not in table else []),
+        ]
         raise InputError("\n".join([bullets(f"{listing.name} cannot be used:", problems), *advice, *listing.notes]))
 
     notes = list(listing.notes)
-    if "group" in table and not listing.is_settled and (warning := doubtful_groups(table)):
+    if "group" in table and not listing.files_checked and (warning := doubtful_groups(table)):
         notes.append(warning)
-    images = _in_order(table.assign(label=labels) if words else table, listing.is_settled)
-    keys = reading.covariate_keys
-    columns = of_each_unit(images, images[list(keys)].rename(columns=keys), listing.patient_columns)
+    images = _sorted_table(table.assign(label=labels) if words else table, listing.files_checked)
+    keys = options.covariate_keys
+    columns = unit_covariates(images, images[list(keys)].rename(columns=keys), listing.patient_columns)
     images = images.drop(columns=list(keys))
     known = words.known if words else []
     return Cohort(listing.root, images, target, listing.synthetic, notes, known, None, listing.left_out, columns)
 
 
-def _with_blanks(table: pd.DataFrame, reading: Reading) -> pd.DataFrame:
+def _with_blanks(table: pd.DataFrame, options: Reading) -> pd.DataFrame:
     """Returns the table with missing values as empty text, and without optional columns that hold nothing else."""
-    if reading.ignores_groups:
+    if options.ignores_groups:
         table = table.drop(columns="group", errors="ignore")
-    cells = {key: blanked(table[key]) for key in table.columns.difference([*OF_AN_IMAGE, "label"])}
-    cells |= {key: blanked(table[key], MAY_BE_A_NAME) for key in reading.covariate_keys}
+    cells = {key: blanked(table[key]) for key in table.columns.difference([*IMAGE_ROLES, "label"])}
+    cells |= {key: blanked(table[key], MAY_BE_A_NAME) for key in options.covariate_keys}
     if "group" in table:  # a patient called NA may be a group of its own
         cells["group"] = cells["group"].mask(table["group"] == table["patient"], table["group"])
     if "magnification" in table:
         cells["magnification"] = _magnifications(blanked(table["magnification"], MAY_BE_A_NAME))
     table = table.assign(**cells)
-    optional = [key for key in ("label", "group", "magnification") if key in table and key not in reading.needed]
+    optional = [key for key in ("label", "group", "magnification") if key in table and key not in options.needed]
     return table.drop(columns=[key for key in optional if (blanked(table[key], MAY_BE_A_NAME) == "").all()])
 
 
@@ -91,15 +93,15 @@ def _magnifications(cells: pd.Series) -> pd.Series:
     return number.dropna().map(lambda text: f"{float(text):.12g}X").reindex(names.index).fillna(names).astype("str")
 
 
-def _blank_cells(listing: Listing, reading: Reading) -> Iterator[str]:
-    table = listing.table.drop(columns=list(reading.covariate_keys))
+def _blank_cells(listing: Listing, options: Reading) -> Iterator[str]:
+    table = listing.table.drop(columns=list(options.covariate_keys))
     for key in table:
         blank = table[table[key] == ""]
         if key in listing.joined:
             lines = [f"patient {who}: `{key}` is blank in {listing.joined[key]}" for who in blank["patient"].unique()]
         else:
-            lines = [f"{at([row])}: `{key}` is blank" for row in blank.index]
-        yield from _capped(lines)
+            lines = [f"{name_rows([row])}: `{key}` is blank" for row in blank.index]
+        yield from truncated_lines(lines)
 
 
 def _advice_on_blanks(table: pd.DataFrame, words: LabelWords | None) -> Iterator[str]:
@@ -110,19 +112,19 @@ def _advice_on_blanks(table: pd.DataFrame, words: LabelWords | None) -> Iterator
 
 
 def _with_files(listing: Listing) -> tuple[Listing, list[str]]:
-    """Returns the listing with each path as the disk spells it, and the problems of the paths that match no one file."""
-    if listing.is_settled:
+    """Returns the listing with each path as the disk spells it, and the problems of missing or ambiguous paths."""
+    if listing.files_checked:
         return listing, []
     finder, cells = FileFinder(listing.root), listing.table["image"]
     found = {row: finder.find(cell) for row, cell in cells.items() if cell}
     missing = [row for row, paths in found.items() if not paths]
-    problems = _capped([f"{at([row])}: there is no file {cells[row]}" for row in missing])
+    problems = truncated_lines([f"{name_rows([row])}: there is no file {cells[row]}" for row in missing])
     if len(missing) == len(found) > 1:
-        first = f"{at([missing[0]])}: {cells[missing[0]]}"
+        first = f"{name_rows([missing[0]])}: {cells[missing[0]]}"
         problems = [f"none of the {counted(len(found), 'file')} is under {listing.root} ({first}). See --image-root"]
-    problems += _capped(
+    problems += truncated_lines(
         [
-            f"{at([row])}: {cells[row]} could be any of {truncated_list(files)}"
+            f"{name_rows([row])}: {cells[row]} could be any of {truncated_list(files)}"
             for row, files in found.items()
             if files[1:]
         ]
@@ -137,12 +139,12 @@ def _with_files(listing: Listing) -> tuple[Listing, list[str]]:
     return replace(listing, table=listing.table.assign(image=paths), notes=notes), problems
 
 
-def _with_units(table: pd.DataFrame, reading: Reading) -> pd.DataFrame:
+def _with_units(table: pd.DataFrame, options: Reading) -> pd.DataFrame:
     """Returns the table with the columns of --unit joined into one `unit` column."""
-    if not (keys := reading.unit_keys):
+    if not (keys := options.unit_keys):
         return table
     unit = table[keys[0]].str.cat([table[key] for key in keys[1:]], " / ") if keys[1:] else table[keys[0]]
-    return table.drop(columns=list(set(keys) - {*FIRST_COLUMNS, reading.site_key})).assign(unit=unit)
+    return table.drop(columns=list(set(keys) - {*FIRST_COLUMNS, options.site_key})).assign(unit=unit)
 
 
 def _repeated_files(table: pd.DataFrame, listing: Listing) -> Iterator[str]:
@@ -153,33 +155,29 @@ def _repeated_files(table: pd.DataFrame, listing: Listing) -> Iterator[str]:
     repeated = files[files.duplicated(keep=False)]
     for _, rows in table.loc[repeated.index].groupby(repeated, sort=False):
         if rows["patient"].nunique() > 1 or rows.duplicated(unit_columns(rows)).any():
-            yield f"{at(rows.index.tolist())}: {rows['image'].iloc[0]} is listed more than once"
+            yield f"{name_rows(rows.index.tolist())}: {rows['image'].iloc[0]} is listed more than once"
 
 
 def _conflicts(table: pd.DataFrame, values: pd.Series, ids: list[str]) -> Iterator[str]:
-    """Describes each patient or unit with more than one of `values`. Two labels of one class are no conflict."""
+    """Describes each patient or unit with more than one of `values`. Two labels of one class do not conflict."""
     rows = table.loc[values.index].assign(value=values)
     rows = rows[(rows["value"] != "") & (rows[ids] != "").all(axis=1)]
     conflicting = rows[rows.groupby(ids)["value"].transform("nunique") > 1]
     for _, unit_rows in conflicting.groupby(ids):
         cells = unit_rows[values.name]
-        shown = (f"'{cell}' ({at(places.index.tolist())})" for cell, places in cells.groupby(cells))
-        yield f"{ids[-1]} {unit_names(unit_rows[ids]).iloc[0]} has more than one `{values.name}`: {truncated_list(shown)}"
+        shown = (f"'{cell}' ({name_rows(places.index.tolist())})" for cell, places in cells.groupby(cells))
+        name = unit_names(unit_rows[ids]).iloc[0]
+        yield f"{ids[-1]} {name} has more than one `{values.name}`: {truncated_list(shown)}"
 
 
-def _past_limits(table: pd.DataFrame) -> Iterator[str]:
+def _exceeded_limits(table: pd.DataFrame) -> Iterator[str]:
     if "magnification" in table and (kinds := table["magnification"].nunique()) > MAX_MAGNIFICATIONS:
         yield f"`magnification` has {kinds:,} values; the limit is {MAX_MAGNIFICATIONS}"
     if "unit" in table and (units := len(table.drop_duplicates(unit_columns(table)))) > MAX_UNITS:
         yield f"there are {units:,} units; the limit is {MAX_UNITS:,}"
 
 
-def _capped(lines: list[str]) -> list[str]:
-    more = len(lines) - MOST_OF_A_KIND
-    return [*lines[:MOST_OF_A_KIND], f"and {more:,} more like that"] if more > 0 else lines
-
-
-def _in_order(table: pd.DataFrame, keep_rows: bool) -> pd.DataFrame:
+def _sorted_table(table: pd.DataFrame, keep_rows: bool) -> pd.DataFrame:
     defaults = {"group": table["patient"], "magnification": NO_MAGNIFICATION}
     table = table.assign(**{key: value for key, value in defaults.items() if key not in table})
     first = [name for name in FIRST_COLUMNS if name in table]

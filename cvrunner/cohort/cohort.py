@@ -1,4 +1,4 @@
-"""The cohort as the later stages see it, and the count of what it excludes."""
+"""The cohort as the later stages see it."""
 
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -52,7 +52,7 @@ class Cohort:
             return units
         sites = units["patient"].map(self.images.groupby("patient")[self.site_column].first())
         # A group that spans two sites makes them one.
-        return units.assign(site=_joined(sites, sites, sites.groupby(units["group"]).transform("first")))
+        return units.assign(site=_component_names(sites, sites, sites.groupby(units["group"]).transform("first")))
 
     @property
     def group_of(self) -> pd.Series:
@@ -88,7 +88,7 @@ class Cohort:
             *(f"Note: {note}" for note in self.notes),
         ]
 
-    def grouped_by(self, column: str) -> Self:
+    def with_sites(self, column: str) -> Self:
         """Returns the cohort with this column as its sites."""
         if column in ("image", "label", "magnification"):
             raise InputError(f"The sites must be a column of their own, not the {column}.")
@@ -97,10 +97,10 @@ class Cohort:
     def joining(self, patients: pd.Series, others: pd.Series) -> Self:
         """Returns the cohort with the groups of `patients[i]` and `others[i]` merged, for every i."""
         group = self.group_of
-        return self.having(group=_joined(self.images["group"], group[patients], group[others]))
+        return self.having(group=_component_names(self.images["group"], group[patients], group[others]))
 
 
-def _joined(values: pd.Series, ones: pd.Series, others: pd.Series) -> np.ndarray:
+def _component_names(values: pd.Series, ones: pd.Series, others: pd.Series) -> np.ndarray:
     """Returns each value as `a+b+c`, the name of its connected component in the graph of these pairs."""
     codes, names = pd.factorize(values, sort=True)
     links = coo_array((np.ones(len(ones)), (names.get_indexer(ones), names.get_indexer(others))), (len(names),) * 2)

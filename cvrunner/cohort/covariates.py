@@ -16,7 +16,7 @@ NUMBER = re.compile(r"[-+]?(\d+([.,]\d*)?|[.,]\d+)(e[-+]?\d{1,2})?")
 THOUSANDS = re.compile(r"-?[1-9]\d{0,2},\d{3}")
 
 
-def of_each_unit(images: pd.DataFrame, cells: pd.DataFrame, of_patients: pd.DataFrame | None) -> pd.DataFrame | None:
+def unit_covariates(images: pd.DataFrame, cells: pd.DataFrame, of_patients: pd.DataFrame | None) -> pd.DataFrame | None:
     """Returns the ids and covariates of each unit, in the order of `units_of`.
 
     `cells` has one row an image, and its blanks become null.
@@ -27,10 +27,12 @@ def of_each_unit(images: pd.DataFrame, cells: pd.DataFrame, of_patients: pd.Data
     if of_patients is not None:
         others = of_patients.drop(columns=cells.columns, errors="ignore").rename(columns={"unit": "unit column"})
         table = table.merge(others, on="patient", how="left")
-    return table.assign(**{name: _one_a_unit(column.replace("", None), images) for name, column in cells.items()})
+    return table.assign(
+        **{name: _one_value_per_unit(column.replace("", None), images) for name, column in cells.items()}
+    )
 
 
-def _one_a_unit(cells: pd.Series, images: pd.DataFrame) -> pd.Series:
+def _one_value_per_unit(cells: pd.Series, images: pd.DataFrame) -> pd.Series:
     """Returns one value a unit. Numbers that differ between a unit's images, as an age may, are averaged."""
     unit = unit_numbers(images)
     first = cells.groupby(unit).first().astype("str")
@@ -74,8 +76,7 @@ def as_numbers(cells: pd.Series, advice: str = "") -> pd.Series:
     if 0 < len(with_comma) < len(given) and with_comma.str.fullmatch(THOUSANDS.pattern).all():
         raise InputError(
             f"In the column `{cells.name}`, the comma of {quoted(with_comma.unique()[:3])} may mark "
-            "thousands or decimals. "
-            "Save its numbers without a mark for thousands, and with a decimal point."
+            "thousands or decimals. Save its numbers without a mark for thousands, and with a decimal point."
         )
     return words.str.replace(",", ".").astype(np.float64)
 

@@ -1,6 +1,8 @@
 """Finds the images in a folder, and reads their patients and labels from its layout or from BreakHis file names."""
 
+import filecmp
 import os
+import re
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
@@ -8,15 +10,23 @@ from pathlib import Path
 import pandas as pd
 
 from cvrunner.cohort.cohort import MAX_IMAGES
+from cvrunner.cohort.listing import Listing
+from cvrunner.cohort.synthetic import MARKER
 from cvrunner.core.errors import InputError
 from cvrunner.core.phrases import bullets, counted, truncated_list
-from cvrunner.sources import source_in_a_folder
-from cvrunner.sources.scan import Scans
+from cvrunner.sources import detect_source
+from cvrunner.sources.decoding import decode, pixel_hash
+from cvrunner.sources.scaling import Scale
+from cvrunner.sources.scan import ScanSource
 
 SYSTEM_FILES = {"thumbs.db", "desktop.ini", "dicomdir"}
 
 Layout = tuple[str, ...]  # what each level of folders names
-LABELLED: list[Layout] = [("label", "patient"), ("label", "patient", "magnification")]
+LABELLED_LAYOUTS: list[Layout] = [("label", "patient"), ("label", "patient", "magnification")]
+BREAKHIS_NAME = re.compile(
+    r"SOB_(?P<diagnosis>[BM])_(?P<subtype>[A-Z]+)-(?P<case>\d+-\d+)(?P<slide>[A-Z]*)-(?P<zoom>\d+)-(?P<sequence>\d+)"
+)
+BREAKHIS_EXAMPLE = "SOB_B_A-14-22549AB-100-001.png"
 
 
 def list_files(root: Path) -> tuple[list[Path], list[Path]]:
@@ -29,8 +39,8 @@ def list_files(root: Path) -> tuple[list[Path], list[Path]]:
     scans: list[Path] = []
     others: list[Path] = []
     for path in walk_files(root):
-        source = source_in_a_folder(path)
-        (scans if isinstance(source, Scans) else pictures if source else others).append(path.relative_to(root))
+        source = detect_source(path)
+        (scans if isinstance(source, ScanSource) else pictures if source else others).append(path.relative_to(root))
         if len(pictures or scans) > MAX_IMAGES:
             raise InputError(f"{root} holds more than {MAX_IMAGES:,} images, which is the limit.")
     return (pictures, [*scans, *others]) if pictures else (scans, others)
@@ -93,3 +103,65 @@ def table_of_layout(
         "Or take the ids from the paths with --patient-pattern, or give a table as --data."
     )
     raise InputError(bullets(heading, seen))
+
+
+def is_breakhis(path: Path) -> bool:
+    return bool(BREAKHIS_NAME.fullmatch(path.stem.upper()))
+
+
+def list_breakhis(root: Path, paths: list[Path]) -> Listing:
+    """Lists these images by their file names, which every copy of BreakHis keeps whatever its folder layout."""
+    copies: dict[str, list[Path]] = defaultdict(list)
+    others = []
+    for path in paths:
+        if is_breakhis(path):
+            copies[path.stem.upper()].append(root / path)
+        else:
+            others.append(path)
+
+    _check_copies_agree(copies)
+    images = pd.DataFrame([_parse_breakhis_name(name, copies[name][0].relative_to(root)) for name in sorted(copies)])
+    labels = images.groupby("patient")["label"].nunique()
+    if (labels > 1).any():
+        raise InputError(
+            f"These patients have both benign and malignant file names: {truncated_list(labels.index[labels > 1])}."
+        )
+
+    notes = []
+    if extra := sum(len(files) - 1 for files in copies.values()):
+        notes.append(f"{counted(extra, 'file')} had the name and pixels of another; each image is used once.")
+    if others:
+        notes.append(
+            f"Left out {counted(len(others), 'image')} not named like {BREAKHIS_EXAMPLE}: {truncated_list(others)}."
+        )
+    table = images.set_axis(images["image"].tolist())
+    return Listing(table, root, str(root), notes, files_checked=True, synthetic=(root / MARKER).exists())
+
+
+def _parse_breakhis_name(name: str, path: Path) -> dict[str, str]:
+    parts = BREAKHIS_NAME.fullmatch(name)
+    assert parts
+    return {
+        "image": path.as_posix(),
+        "patient": f"{parts['subtype']}-{parts['case']}{parts['slide']}",
+        "group": parts["case"],
+        "label": "malignant" if parts["diagnosis"] == "M" else "benign",
+        "magnification": f"{int(parts['zoom'])}X",
+        "subtype": parts["subtype"],
+    }
+
+
+def _check_copies_agree(copies: dict[str, list[Path]]) -> None:
+    problems = []
+    for first, *rest in copies.values():
+        for other in rest:
+            try:
+                if not filecmp.cmp(first, other, shallow=False) and (
+                    pixel_hash(decode(first, Scale())) != pixel_hash(decode(other, Scale()))
+                ):
+                    problems.append(f"{first} and {other} have different pixels")
+            except (InputError, OSError) as error:
+                problems.append(str(error))
+    if problems:
+        heading = "Files with one BreakHis name must be copies of one image. Point --data at a single version:"
+        raise InputError(bullets(heading, problems))

@@ -4,7 +4,7 @@ import re
 import shlex
 from collections.abc import Mapping, Sequence
 
-from cvrunner.cohort.sheets import NoHeader, Opening, ReadSheet, Sheet, column_name, read_sheet, sheet_name
+from cvrunner.cohort.sheets import NoHeader, Opening, Sheet, TextTable, column_name, read_sheet, sheet_name
 from cvrunner.core.errors import InputError
 from cvrunner.core.phrases import nearest, truncated_list
 
@@ -33,7 +33,7 @@ def plain(name: str) -> str:
 
 def read_columns(
     source: Sheet, required: Mapping[str, str], optional: Sequence[str], opening: Opening, others: bool = False
-) -> ReadSheet:
+) -> TextTable:
     """Reads the column that `required` gives for each role, and any optional ones. They keep their own names."""
 
     def choose(header: list[str]) -> list[str]:

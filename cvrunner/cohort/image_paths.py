@@ -2,22 +2,18 @@
 
 import os
 import re
-import unicodedata
 from collections import defaultdict
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 
+from cvrunner.core.paths import caseless_name
 from cvrunner.sources import source_of
-from cvrunner.sources.scan import Scans
+from cvrunner.sources.scan import ScanSource
 from cvrunner.sources.slice_names import split_name
 
 # A name may end in digits after a dot, as a DICOM uid does, and that is no extension.
 EXTENSION = re.compile(r"\.[a-zA-Z][a-zA-Z0-9]{1,4}$")
-
-
-def _plain(name: str) -> str:
-    return unicodedata.normalize("NFC", name).casefold()
 
 
 def image_stem(name: str) -> str | None:
@@ -28,7 +24,7 @@ def image_stem(name: str) -> str | None:
 
 def _is_picture(name: str) -> bool:
     source = source_of(Path(name))
-    return bool(source) and not isinstance(source, Scans)
+    return bool(source) and not isinstance(source, ScanSource)
 
 
 class FileFinder:
@@ -56,15 +52,15 @@ class FileFinder:
             return [path.as_posix()]
         folder = Path()
         for part in path.parts[:-1]:
-            alike = self._entries(folder)[0].get(_plain(part), [])
+            alike = self._entries(folder)[0].get(caseless_name(part), [])
             folder /= alike[0] if len(alike) == 1 else part
         by_name, by_stem = self._entries(folder)
-        names = by_name.get(_plain(path.name), [])
-        names = [name for name in names if self._is_file(folder / name)] or by_stem.get(_plain(path.name), [])
+        names = by_name.get(caseless_name(path.name), [])
+        names = [name for name in names if self._is_file(folder / name)] or by_stem.get(caseless_name(path.name), [])
         # Never one picture for another: `a.png` beside `a.jpg` may be its mask.
         if not names and not self._is_picture(path.name):
             stem = image_stem(path.name) or EXTENSION.sub("", path.name)
-            if names := list(filter(self._is_picture, by_stem.get(_plain(stem), []))):
+            if names := list(filter(self._is_picture, by_stem.get(caseless_name(stem), []))):
                 self.converted.append(cell)
         names = list(filter(self._is_picture, names)) or names  # a picture is there because it was made for this use
         exact = [name for name in names if path.name in (name, self._stem_of(name))]
@@ -78,7 +74,7 @@ class FileFinder:
         """Returns a folder's entries by their name, and its images by their name without its extension."""
         by_name, by_stem = defaultdict(list), defaultdict(list)
         for name in sorted(os.listdir(self._root / folder)) if os.path.isdir(self._root / folder) else []:  # noqa: PTH112, PTH208
-            by_name[_plain(name)].append(name)
+            by_name[caseless_name(name)].append(name)
             if stem := self._stem_of(name):
-                by_stem[_plain(stem)].append(name)
+                by_stem[caseless_name(stem)].append(name)
         return by_name, by_stem

@@ -1,4 +1,4 @@
-"""Turns a table's label cells into classes, and says which rows to leave out."""
+"""Turns a table's label cells into classes, and says which rows to exclude."""
 
 import re
 from collections.abc import Sequence
@@ -6,10 +6,9 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from cvrunner.cohort.blanks import MAY_BE_A_NAME, blanks_among
-from cvrunner.cohort.ids import plain_id
-from cvrunner.cohort.labels import label_word, named_labels, read_labels, require_labels
-from cvrunner.cohort.many_classes import named_classes, read_classes
+from cvrunner.cohort.blanks import MAY_BE_A_NAME, missing_values
+from cvrunner.cohort.ids import normalise_id
+from cvrunner.cohort.labels import label_word, named_classes, named_labels, read_classes, read_labels, require_labels
 from cvrunner.cohort.run_labels import RunLabels
 from cvrunner.core.errors import InputError
 from cvrunner.core.phrases import quoted
@@ -18,7 +17,7 @@ from cvrunner.targets.binary import Binary
 from cvrunner.targets.interface import Target
 
 LIKELY_SEPARATORS = "|;,/+&\n"
-AROUND_A_LISTED_LABEL = "[]{}'\" "  # as in ['effusion', 'mass']
+LIST_PUNCTUATION = "[]{}'\" "  # as in ['effusion', 'mass']
 BLANK_LABEL = "the label is blank"
 
 
@@ -26,7 +25,7 @@ BLANK_LABEL = "the label is blank"
 class LabelWords:
     """The normalised labels of a table's rows, before they are numbered as classes."""
 
-    of_row: pd.Series  # the one word that decides each row's class; empty where there is none
+    of_row: pd.Series  # the one label that decides each row's class; empty where there is none
     reasons: pd.Series  # why each row is left out; empty for the others
     known: list[str]  # every word of the rows that stay
     blanks: list[str]  # the words that were taken for a missing value
@@ -54,7 +53,7 @@ class Labelling:
         )
         if both := excluded & (positive | negative):
             raise InputError(f"--exclude leaves out {quoted(both)}, which is also named as a class.")
-        named = positive | negative | excluded | set(self.run.sides if self.run else ())
+        named = positive | negative | excluded | set(self.run.class_of if self.run else ())
         named |= set(map(label_word, named_classes(self.order, found)))
         blanks = self._blanks(found, named, positive)
         if self.run:
@@ -63,7 +62,7 @@ class Labelling:
             require_labels("--exclude", sorted(excluded), found)
         _require_no_near_miss(found - named - blanks, positive)
         if not self.label_separator:
-            _require_one_label_a_cell(cells[cells.map(label_word).isin(found - named - blanks)], positive)
+            _require_one_label_per_cell(cells[cells.map(label_word).isin(found - named - blanks)], positive)
 
         deciding, reasons, known = {}, {}, set()
         for cell, listed in parts.items():
@@ -99,21 +98,21 @@ class Labelling:
 
     def _parts(self, cell: str) -> list[str]:
         if self.label_separator:
-            return _listed(cell, self.label_separator)
+            return _split_labels(cell, self.label_separator)
         return [word] if (word := label_word(cell)) else []
 
     def _blanks(self, found: set[str], named: set[str], positive: set[str]) -> set[str]:
-        blanks = blanks_among(found, named)
+        blanks = missing_values(found, named)
         # Where nothing else could be the negative class, `none` is.
         lacks_a_class = (
-            positive and not self.negative and found - blanks <= named - set(self.run.sides if self.run else ())
+            positive and not self.negative and found - blanks <= named - set(self.run.class_of if self.run else ())
         )
         return blanks - set(MAY_BE_A_NAME) if lacks_a_class else blanks
 
 
-def _listed(cell: str, separator: str) -> list[str]:
+def _split_labels(cell: str, separator: str) -> list[str]:
     whole_list = cell.startswith(("[", "{"))
-    parts = (part.strip(AROUND_A_LISTED_LABEL) if whole_list else part for part in re.split(re.escape(separator), cell))
+    parts = (part.strip(LIST_PUNCTUATION) if whole_list else part for part in re.split(re.escape(separator), cell))
     return [word for word in map(label_word, parts) if word]
 
 
@@ -121,7 +120,7 @@ def _require_no_near_miss(unnamed: set[str], positive: set[str]) -> None:
     """Refuses a positive label with a stray mark, because it would count as negative."""
 
     def bare(word: str) -> str:
-        return plain_id(word.strip(".*_`'\"")).replace("_", "")
+        return normalise_id(word.strip(".*_`'\"")).replace("_", "")
 
     meant = {bare(word): word for word in positive}
     for word in sorted(unnamed):
@@ -132,11 +131,11 @@ def _require_no_near_miss(unnamed: set[str], positive: set[str]) -> None:
             )
 
 
-def _require_one_label_a_cell(unnamed: pd.Series, positive: set[str]) -> None:
+def _require_one_label_per_cell(unnamed: pd.Series, positive: set[str]) -> None:
     """Refuses a cell that lists a positive label among others, because it would count as negative."""
     for row, cell in unnamed.drop_duplicates().items():
         for separator in LIKELY_SEPARATORS:
-            if separator in cell and (held := positive.intersection(_listed(cell, separator))):
+            if separator in cell and (held := positive.intersection(_split_labels(cell, separator))):
                 where = f"row {row}" if isinstance(row, int) else row
                 spelt = separator.replace("\n", r"\n")
                 raise InputError(

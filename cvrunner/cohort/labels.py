@@ -1,26 +1,28 @@
 """Turns labels into class indices: 0 and 1 by --positive and --negative, or several by --classes."""
 
 import re
-import unicodedata
 from collections.abc import Collection, Sequence
 
 import pandas as pd
 
+from cvrunner.cohort.sheets import column_name
 from cvrunner.core.errors import InputError
 from cvrunner.core.phrases import nearest, quoted, truncated_list
+from cvrunner.targets import make_target, target_type
 from cvrunner.targets.binary import Binary
-from cvrunner.targets.interface import Target
+from cvrunner.targets.interface import MAX_CLASSES, Target
 
-EVIDENT_CLASSES = [
+STANDARD_PAIRS = [
     *(("benign", "malignant"), ("negative", "positive")),
     *(("0", "1"), ("false", "true"), ("no", "yes"), ("-", "+")),
 ]
-SIDE = {word: side for pair in EVIDENT_CLASSES for side, word in enumerate(pair)}
+STANDARD_LABELS = {word: label for pair in STANDARD_PAIRS for label, word in enumerate(pair)}
+NUMBER = re.compile(r"-?\d+([.,]\d+)?")
 
 
 def label_word(text: str) -> str:
     """Returns the label in one spelling, whatever its case, spacing, dash or decimal zeros."""
-    word = re.sub("^[−–]", "-", " ".join(unicodedata.normalize("NFC", text).lower().split()))
+    word = re.sub("^[−–]", "-", column_name(text))
     return re.sub(r"^(-?\d+)[.,]0*$", r"\1", word)
 
 
@@ -41,16 +43,18 @@ def read_labels(words: pd.Series, positive: Sequence[str], negative: Sequence[st
     found = sorted(words.unique())
     wanted = named_labels(positive, found)
     if negative:
-        wanted = _beside_the_negative(words, wanted, named_labels(negative, found))
-    sides = {SIDE.get(word) for word in wanted} or {1}
-    if set(found) <= set(SIDE) and sides in ({0}, {1}):
-        names = next(pair for pair in EVIDENT_CLASSES if set(pair) & {*found, *wanted})
-        if sides == {0}:
-            return 1 - words.map(SIDE), Binary(names).reversed()
-        return words.map(SIDE), Binary(names if names == EVIDENT_CLASSES[0] else EVIDENT_CLASSES[1])
+        wanted = _positive_given_negative(words, wanted, named_labels(negative, found))
+    classes = {STANDARD_LABELS.get(word) for word in wanted} or {1}
+    if set(found) <= set(STANDARD_LABELS) and classes in ({0}, {1}):
+        names = next(pair for pair in STANDARD_PAIRS if set(pair) & {*found, *wanted})
+        if classes == {0}:
+            return 1 - words.map(STANDARD_LABELS), Binary(names).reversed()
+        return words.map(STANDARD_LABELS), Binary(names if names == STANDARD_PAIRS[0] else STANDARD_PAIRS[1])
     if not wanted:
         apart = " Or keep them all apart, with --outcome multiclass or --outcome ordinal." if len(found) > 2 else ""
-        raise InputError(f"The labels are {with_rows(words)}. Say which count as positive, with --positive.{apart}")
+        raise InputError(
+            f"The labels are {labels_with_rows(words)}. Say which count as positive, with --positive.{apart}"
+        )
     require_labels("--positive", wanted, found)
     others = [word for word in found if word not in wanted]
     return words.isin(wanted).astype(int), Binary(
@@ -58,7 +62,7 @@ def read_labels(words: pd.Series, positive: Sequence[str], negative: Sequence[st
     )
 
 
-def _beside_the_negative(words: pd.Series, wanted: list[str], unwanted: list[str]) -> list[str]:
+def _positive_given_negative(words: pd.Series, wanted: list[str], unwanted: list[str]) -> list[str]:
     """Returns the positive labels, given the negative ones. Once both classes are named, no other label may be left."""
     if both := set(wanted) & set(unwanted):
         raise InputError(f"{quoted(both)} cannot be both --positive and --negative.")
@@ -70,15 +74,53 @@ def _beside_the_negative(words: pd.Series, wanted: list[str], unwanted: list[str
         return [others.iloc[0]]
     if len(others):
         raise InputError(
-            f"These labels are neither --positive nor --negative: {with_rows(others)}. Name each as one of them, or "
-            "leave its rows out with --exclude."
+            f"These labels are neither --positive nor --negative: {labels_with_rows(others)}. Name each as one of "
+            "them, or leave its rows out with --exclude."
         )
     return wanted
 
 
-def with_rows(words: pd.Series) -> str:
+def labels_with_rows(words: pd.Series) -> str:
     """Lists the distinct labels for a message, each with the first row that has it."""
     first = words.drop_duplicates().sort_values()
     return truncated_list(
         f"'{word}' (row {row})" if isinstance(row, int) else f"'{word}'" for row, word in first.items()
     )
+
+
+def named_classes(names: Sequence[str], found: set[str]) -> list[str]:
+    """Returns the classes as --classes spells and orders them. A comma separates names, unless it is in a label."""
+    parts = [part for name in names for part in ([name] if label_word(name) in found else name.split(","))]
+    classes = [" ".join(part.split()) for part in parts if part.strip()]
+    if len(set(map(label_word, classes))) < len(classes):
+        raise InputError(f"--classes names a class twice: {truncated_list(classes, MAX_CLASSES)}.")
+    return classes
+
+
+def read_classes(words: pd.Series, kind: str, names: Sequence[str]) -> tuple[pd.Series, Target]:
+    """Returns each label as the index of its class, and the target of this kind with those classes."""
+    found = set(words)
+    classes = named_classes(names, found) or _ordered_classes(found, kind)
+    if not 2 <= len(classes) <= MAX_CLASSES:
+        raise InputError(
+            f"An outcome has 2 to {MAX_CLASSES} classes, and this one has {len(classes):,}: {truncated_list(classes)}."
+        )
+    target = make_target(kind, classes)
+    return class_indices(words, target, "--classes"), target
+
+
+def class_indices(words: pd.Series, target: Target, source: str) -> pd.Series:
+    """Returns the index of each label's class. `source` gave the classes, and is named in an error."""
+    position = {label_word(name): label for label, name in enumerate(target.classes)}
+    if len(unknown := words[~words.isin(position)]):
+        raise InputError(
+            f"{source} has the classes {truncated_list(target.classes, MAX_CLASSES)}, but not "
+            f"{labels_with_rows(unknown)}. Spell them alike, or leave those rows out with --exclude."
+        )
+    return words.map(position)
+
+
+def _ordered_classes(found: set[str], kind: str) -> list[str]:
+    if all(map(NUMBER.fullmatch, found)):
+        return sorted(found, key=lambda word: (float(word.replace(",", ".")), word))
+    return target_type(kind).order_classes(found)

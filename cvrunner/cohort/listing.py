@@ -26,7 +26,7 @@ class Listing:
     name: str  # in messages
     notes: list[str] = field(default_factory=list)
     left_out: list[LeftOut] = field(default_factory=list)
-    is_settled: bool = False  # its files exist, each once, and their order stands
+    files_checked: bool = False  # its files exist, each once, and their order stands
     synthetic: bool = False
     patient_columns: pd.DataFrame | None = None
     joined: dict[str, str] = field(default_factory=dict)  # the keys that came from another file, and its name
@@ -61,7 +61,7 @@ class Listing:
         return replace(self, table=self.table.assign(**found))
 
 
-def at(rows: Sequence[object]) -> str:
+def name_rows(rows: Sequence[object]) -> str:
     """Names some of a listing's rows for a message, by their numbers or their paths."""
     if isinstance(rows[0], str):
         return truncated_list(rows)

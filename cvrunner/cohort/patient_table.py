@@ -9,22 +9,22 @@ from cvrunner.cohort.blanks import MAY_BE_A_NAME, blanked
 from cvrunner.cohort.headers import missing_columns
 from cvrunner.cohort.ids import alike_ids
 from cvrunner.cohort.labels import label_word
-from cvrunner.cohort.listing import Listing, at
-from cvrunner.cohort.reading import OF_AN_IMAGE, Reading
-from cvrunner.cohort.sheets import NoHeader, ReadSheet, read_sheet
+from cvrunner.cohort.listing import Listing, name_rows
+from cvrunner.cohort.reading import IMAGE_ROLES, Reading
+from cvrunner.cohort.sheets import NoHeader, TextTable, read_sheet
 from cvrunner.core.errors import InputError
 from cvrunner.core.phrases import bullets, counted, truncated_list
 
 
-def read_patient_table(reading: Reading, listed: Collection[str]) -> ReadSheet:
+def read_patient_table(options: Reading, listed: Collection[str]) -> TextTable:
     """Returns every column of --patients, with the id as `patient`.
 
     The table must give each required key that is not `listed` with the images.
     """
-    assert reading.patients
-    path, wanted = reading.patients.path, reading.wanted
-    ids = [reading.patients.id_column] if reading.patients.id_column else [wanted["patient"], "patient"]
-    lacking = {key: wanted[key] for key in reading.needed if key not in (*listed, *OF_AN_IMAGE)}
+    assert options.patients
+    path, wanted = options.patients.path, options.wanted
+    ids = [options.patients.id_column] if options.patients.id_column else [wanted["patient"], "patient"]
+    lacking = {key: wanted[key] for key in options.needed if key not in (*listed, *IMAGE_ROLES)}
 
     def choose(header: list[str]) -> list[str]:
         found = [name for name in ids if name in header][:1]
@@ -32,21 +32,21 @@ def read_patient_table(reading: Reading, listed: Collection[str]) -> ReadSheet:
         return [*found, *(name for name in wanted.values() if name in header)] if fits else []
 
     try:
-        sheet = read_sheet(path, choose, reading.patients.opening, others=True)
+        sheet = read_sheet(path, choose, options.patients.opening, others=True)
     except NoHeader as error:
         message = str(missing_columns(path, {"patient": ids[0]} | lacking, error))
         raise InputError(message.replace("--patient-column", "--patients-id-column")) from None
     id_column = sheet.cells.columns[0]
     cells = sheet.cells.rename(columns={"patient": "patient column"} | {id_column: "patient"})
     cells = cells.loc[:, [name for name in cells if not name.startswith(" (") or (cells[name] != "").any()]]
-    _require_one_row_a_patient(cells := cells.drop_duplicates(), str(path))
+    _require_one_row_per_patient(cells := cells.drop_duplicates(), str(path))
     return replace(sheet, cells=cells)
 
 
-def joined(listing: Listing, sheet: ReadSheet, reading: Reading) -> Listing:
+def join_patient_table(listing: Listing, sheet: TextTable, options: Reading) -> Listing:
     """Returns the listing with the patients' columns, and with notes on the patients who are in only one table."""
-    assert reading.patients
-    name, rows, table = reading.patients.path.name, sheet.cells.set_index("patient"), listing.table
+    assert options.patients
+    name, rows, table = options.patients.path.name, sheet.cells.set_index("patient"), listing.table
     is_matched = table["patient"].isin(rows.index)
     if not is_matched.any():
         raise InputError(
@@ -54,9 +54,11 @@ def joined(listing: Listing, sheet: ReadSheet, reading: Reading) -> Listing:
             f"{truncated_list(table['patient'].unique(), 3)}, and the "
             f"second {truncated_list(rows.index, 3)}. See --patient-column and --patient-pattern."
         )
-    columns = {key: column for key, column in reading.wanted.items() if column in rows and key not in OF_AN_IMAGE}
+    columns = {key: column for key, column in options.wanted.items() if column in rows and key not in IMAGE_ROLES}
     given = {key: table["patient"].map(rows[column]).fillna("").astype("str") for key, column in columns.items()}
-    cells = {key: _merged(table[key], column, table, name) if key in table else column for key, column in given.items()}
+    cells = {
+        key: _merge_column(table[key], values, table, name) if key in table else values for key, values in given.items()
+    }
 
     notes = [*listing.notes, *sheet.notes]
     unlisted = table.loc[~is_matched & (table["patient"] != ""), "patient"].unique()
@@ -64,7 +66,7 @@ def joined(listing: Listing, sheet: ReadSheet, reading: Reading) -> Listing:
         notes.append(f"{name} has {counted(len(imageless), 'patient')} without an image: {truncated_list(imageless)}.")
     if alike := alike_ids([*unlisted, *imageless]):
         notes.append(alike)
-    others = sheet.cells.drop(columns=["patient", reading.wanted["label"]], errors="ignore")
+    others = sheet.cells.drop(columns=["patient", options.wanted["label"]], errors="ignore")
     kept = others.apply(blanked, keep=MAY_BE_A_NAME).replace("", None)
     listing = replace(
         listing,
@@ -82,19 +84,19 @@ def joined(listing: Listing, sheet: ReadSheet, reading: Reading) -> Listing:
     return listing
 
 
-def _require_one_row_a_patient(cells: pd.DataFrame, path: str) -> None:
+def _require_one_row_per_patient(cells: pd.DataFrame, path: str) -> None:
     ids = cells["patient"]
-    problems = [f"{at(ids.index[ids == ''].tolist())}: the patient is blank"] if (ids == "").any() else []
+    problems = [f"{name_rows(ids.index[ids == ''].tolist())}: the patient is blank"] if (ids == "").any() else []
     for patient, rows in list(cells[ids.duplicated(keep=False) & (ids != "")].groupby("patient"))[:20]:
         problems.append(
-            f"patient {patient} has {at(rows.index.tolist())}, which differ in "
+            f"patient {patient} has {name_rows(rows.index.tolist())}, which differ in "
             f"{truncated_list(rows.columns[rows.nunique() > 1])}"
         )
     if problems:
         raise InputError(bullets(f"{path} must have one row a patient:", problems))
 
 
-def _merged(listed: pd.Series, given: pd.Series, table: pd.DataFrame, name: str) -> pd.Series:
+def _merge_column(listed: pd.Series, given: pd.Series, table: pd.DataFrame, name: str) -> pd.Series:
     """Merges a column that both tables have. Either may fill the other's blanks, but they must not disagree."""
     first, second = blanked(listed), blanked(given)
     differ = (first != "") & (second != "") & (first.map(label_word) != second.map(label_word))

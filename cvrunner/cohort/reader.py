@@ -1,99 +1,157 @@
 """Reads what `--data` names: lists its images, joins the patients' table, checks the result and expands volumes."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
 
-from cvrunner.cohort.breakhis import is_breakhis, list_breakhis
-from cvrunner.cohort.checking import cohort_of
-from cvrunner.cohort.cohort import Cohort
-from cvrunner.cohort.folders import LABELLED, Layout, list_files, table_of_layout, table_of_paths
+from cvrunner.cohort.checking import build_cohort
+from cvrunner.cohort.cohort import MAX_IMAGES, Cohort
+from cvrunner.cohort.folders import (
+    LABELLED_LAYOUTS,
+    Layout,
+    is_breakhis,
+    list_breakhis,
+    list_files,
+    table_of_layout,
+    table_of_paths,
+)
 from cvrunner.cohort.headers import read_columns
 from cvrunner.cohort.listing import Listing
-from cvrunner.cohort.patient_table import joined, read_patient_table
-from cvrunner.cohort.reading import OF_AN_IMAGE, Reading
+from cvrunner.cohort.patient_table import join_patient_table, read_patient_table
+from cvrunner.cohort.reading import IMAGE_ROLES, Reading
 from cvrunner.cohort.sheets import Sheet, sheet_name
-from cvrunner.cohort.slices import with_slices
 from cvrunner.cohort.synthetic import MARKER
 from cvrunner.core.errors import InputError
 from cvrunner.core.phrases import counted, nearest, truncated_list
+from cvrunner.core.units import unit_columns
 from cvrunner.sources import SOURCES
+from cvrunner.sources.decoding import map_files, scans_among
+from cvrunner.sources.slice_names import FRAME, Slices
 
-AS_IT_IS = Reading()
-UNLABELLED: list[Layout] = [("patient",), ("patient", "magnification")]
+DEFAULT_OPTIONS = Reading()
+UNLABELLED_LAYOUTS: list[Layout] = [("patient",), ("patient", "magnification")]
 
 
-def read_cohort(data: Sheet, reading: Reading = AS_IT_IS, layouts: Sequence[Layout] = tuple(LABELLED)) -> Cohort:
-    if "label" in reading.unit_keys:
+def read_cohort(
+    data: Sheet, options: Reading = DEFAULT_OPTIONS, layouts: Sequence[Layout] = tuple(LABELLED_LAYOUTS)
+) -> Cohort:
+    if "label" in options.unit_keys:
         raise InputError("--unit cannot be the label: a model would be told which images belong together by it.")
     for role in ("image", "patient", "label"):
-        if (name := reading.wanted[role]) in reading.covariates:
+        if (name := options.wanted[role]) in options.covariates:
             raise InputError(f"`{name}` is the {role} column, so it can be neither an arm's column nor a subgroup.")
     if isinstance(data, pd.DataFrame) or data.is_file():
-        listing = _list_table(data, reading)
+        listing = _list_table(data, options)
     elif data.is_dir():
-        listing = _with_named_columns(_list_folder(data, reading, layouts), reading)
+        listing = _with_named_columns(_list_folder(data, options, layouts), options)
     else:
         raise InputError(f"--data: there is no folder or table {data}.")
-    if reading.patient_pattern:
-        listing = listing.with_ids_from_paths(reading.patient_pattern)
-    if reading.patients:
-        listing = joined(listing, read_patient_table(reading, listing.table.columns), reading)
-    _require_named_columns(listing, reading)
-    cohort = cohort_of(listing, reading)
+    if options.patient_pattern:
+        listing = listing.with_ids_from_paths(options.patient_pattern)
+    if options.patients:
+        listing = join_patient_table(listing, read_patient_table(options, listing.table.columns), options)
+    _require_named_columns(listing, options)
+    cohort = build_cohort(listing, options)
     cohort = (
-        with_slices(cohort, reading.orientation) if reading.has_image_files else replace(cohort, has_image_files=False)
+        with_slices(cohort, options.orientation) if options.has_image_files else replace(cohort, has_image_files=False)
     )
-    return cohort.grouped_by(reading.site_key) if reading.site_key else cohort
+    return cohort.with_sites(options.site_key) if options.site_key else cohort
 
 
-def _list_table(source: Sheet, reading: Reading) -> Listing:
-    wanted, from_paths = reading.wanted, reading.roles_in_paths
-    required = [key for key in reading.needed if key not in from_paths]
-    if reading.patients:  # which may give all that describes a patient
-        required = [key for key in required if key in (*OF_AN_IMAGE, *reading.unit_keys)]
-    sheet = read_columns(source, {key: wanted[key] for key in required}, list(wanted.values()), reading.opening)
+def _list_table(source: Sheet, options: Reading) -> Listing:
+    wanted, from_paths = options.wanted, options.roles_in_paths
+    required = [key for key in options.needed if key not in from_paths]
+    if options.patients:  # which may give all that describes a patient
+        required = [key for key in required if key in (*IMAGE_ROLES, *options.unit_keys)]
+    sheet = read_columns(source, {key: wanted[key] for key in required}, list(wanted.values()), options.opening)
     table = pd.DataFrame({key: sheet.cells[name] for key, name in wanted.items() if name in sheet.cells})
-    root = reading.image_root or (source.parent if isinstance(source, Path) else Path())
+    root = options.root_of(source)
     return Listing(table, root, sheet_name(source), sheet.notes, synthetic=(root / MARKER).exists())
 
 
-def _list_folder(root: Path, reading: Reading, layouts: Sequence[Layout]) -> Listing:
+def _list_folder(root: Path, options: Reading, layouts: Sequence[Layout]) -> Listing:
     images, others = list_files(root)
     if not images:
-        if not reading.has_image_files:
+        if not options.has_image_files:
             raise InputError(f"--data {root} is a folder. With --features, give a table that has a row for each slide.")
         seen = f" It holds {counted(len(others), 'other file')}: {truncated_list(others, 3)}." if others else ""
         raise InputError(f"No images under {root}: cvrunner reads {', '.join(each.name for each in SOURCES)}.{seen}")
     if 2 * sum(map(is_breakhis, images)) >= len(images):
         return list_breakhis(root, images)
-    if reading.patient_pattern:
-        unlabelled = reading.patients or "label" in reading.roles_in_paths
-        table = table_of_paths(root, images, not unlabelled, "label" in reading.may_lack)
-    elif reading.patients:
-        known = read_patient_table(reading, reading.needed).cells["patient"]
-        table = table_of_layout(root, images, [*UNLABELLED, *layouts], known)
+    if options.patient_pattern:
+        unlabelled = options.patients or "label" in options.roles_in_paths
+        table = table_of_paths(root, images, not unlabelled, "label" in options.may_lack)
+    elif options.patients:
+        known = read_patient_table(options, options.needed).cells["patient"]
+        table = table_of_layout(root, images, [*UNLABELLED_LAYOUTS, *layouts], known)
     else:
         table = table_of_layout(root, images, layouts)
     notes = [f"Left out {counted(len(others), 'file')} of other types: {truncated_list(others, 5)}."] if others else []
     return Listing(table, root, str(root), notes)
 
 
-def _with_named_columns(listing: Listing, reading: Reading) -> Listing:
+def _with_named_columns(listing: Listing, options: Reading) -> Listing:
     """Lets what a folder's names say, such as BreakHis's subtype, serve as the label or as a covariate."""
-    named = {"label": reading.wanted["label"]} | reading.covariate_keys
+    named = {"label": options.wanted["label"]} | options.covariate_keys
     table = listing.table
     return replace(listing, table=table.assign(**{key: table[name] for key, name in named.items() if name in table}))
 
 
-def _require_named_columns(listing: Listing, reading: Reading) -> None:
+def _require_named_columns(listing: Listing, options: Reading) -> None:
     """Refuses a flag that names a missing column. A table's header has shown this already, but a folder has none."""
-    sites = "--leave-one-out" if reading.leave_one_out else "--group-by"
-    for flag, key in ((sites, reading.site_key), *(("--unit", key) for key in reading.unit_keys)):
+    sites = "--leave-one-out" if options.leave_one_out else "--group-by"
+    for flag, key in ((sites, options.site_key), *(("--unit", key) for key in options.unit_keys)):
         if key and key not in listing.table:
             raise InputError(f"{flag}: there is no column '{key}'. {nearest(key, listing.table.columns)}")
-    for key, name in reading.covariate_keys.items():
+    for key, name in options.covariate_keys.items():
         if key not in listing.table:
             raise InputError(f"There is no column '{name}'. Give it in a table of patients, with --patients.")
+
+
+def with_slices(cohort: Cohort, orientation: str | None) -> Cohort:
+    """Returns the cohort with one row for each slice of a volume or multi-frame file.
+
+    A slice keeps its file's unit, so `--unit image` scores the file. A row that names a slice stays as it is.
+    """
+    paths = cohort.paths
+    if not (scans := scans_among(paths)):
+        return cohort
+
+    def slices_of(file: Path) -> tuple[Path, Slices | None]:
+        with scans[file].reading_errors(file):
+            return file, scans[file].slices(file, orientation)
+
+    whole = [path for path in dict.fromkeys(paths) if path in scans]
+    slices = {file: found for file, found in map_files(slices_of, whole) if found}
+    if not slices:
+        return cohort
+    if (count := sum(slices[path].count if path in slices else 1 for path in paths)) > MAX_IMAGES:
+        raise InputError(f"With their slices these files are {count:,} images, and the limit is {MAX_IMAGES:,}.")
+    names = [
+        [f"{name}{slice_id}" for slice_id in slices[path]] if path in slices else [name]
+        for name, path in zip(cohort.images["image"], paths, strict=True)
+    ]
+    images = cohort.images.assign(image=names).explode("image", ignore_index=True).astype({"image": "str"})
+    _require_unique_slices(images)
+    return replace(cohort, images=images, notes=[*cohort.notes, _slices_note(list(slices.values()))])
+
+
+def _require_unique_slices(images: pd.DataFrame) -> None:
+    """Refuses a slice that is listed twice. One image may still show several units of its patient."""
+    of_two_patients = images.groupby("image")["patient"].transform("nunique") > 1
+    repeated = images["image"][of_two_patients | images.duplicated(["image", *unit_columns(images)])]
+    if len(repeated):
+        raise InputError(
+            f"These slices are listed both alone and with their whole file: {truncated_list(repeated.unique())}."
+        )
+
+
+def _slices_note(files: list[Slices]) -> str:
+    planes: Counter[str] = Counter()
+    for slices in files:
+        planes[slices.plane] += slices.count
+    parts = (counted(count, "stored frame" if plane == FRAME else f"{plane} slice") for plane, count in planes.items())
+    return f"Read {counted(len(files), 'file')} as {' and '.join(parts)}; each is an image."

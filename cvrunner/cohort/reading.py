@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from cvrunner.cohort.labelling import Labelling
-from cvrunner.cohort.sheets import Opening
+from cvrunner.cohort.sheets import Opening, Sheet
 
 COLUMN_ROLES = ("image", "patient", "label", "magnification", "group")
-OF_AN_IMAGE = ("image", "patient", "magnification")
+IMAGE_ROLES = ("image", "patient", "magnification")
 # A cohort's table of images has columns of these names, so a user's goes under another.
 RESERVED = ("unit", "pixel_hash", "bit_depth")
 
@@ -28,7 +28,7 @@ class Reading:
     A *role* is one of COLUMN_ROLES. A *key* is a role, or the name of any other column.
     """
 
-    columns: dict[str, str] = field(default_factory=dict)  # a role to its column, where that has another name
+    columns: dict[str, str] = field(default_factory=dict)  # the column of each role that has another name
     image_root: Path | None = None
     group_by: str = "group"
     unit: Sequence[str] = ()
@@ -41,6 +41,10 @@ class Reading:
     orientation: str | None = None
     has_image_files: bool = True  # False where `image` holds only the ids of feature bags
     may_lack: Sequence[str] = ()  # roles that need no column, even if `columns` names one
+
+    def root_of(self, table: Sheet) -> Path:
+        """Returns the folder from which a table's relative paths start."""
+        return self.image_root or (table.parent if isinstance(table, Path) else Path())
 
     def key_of(self, name: str) -> str:
         roles = {column: role for role, column in self.columns.items()}

@@ -5,8 +5,7 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from cvrunner.cohort.labels import SIDE, label_word, named_labels, read_labels, require_labels
-from cvrunner.cohort.many_classes import positions
+from cvrunner.cohort.labels import STANDARD_LABELS, class_indices, label_word, named_labels, read_labels, require_labels
 from cvrunner.core.errors import InputError
 from cvrunner.core.phrases import quoted
 from cvrunner.targets.binary import Binary
@@ -17,7 +16,7 @@ from cvrunner.targets.interface import Target
 class RunLabels:
     """The labels that a finished run was trained on, and the class of each."""
 
-    sides: dict[str, int]  # each word of the run's cohort, to its label
+    class_of: dict[str, int]  # the class index of each label in the run's cohort
     target: Target
     by_name: bool = False  # whether each class is one word, as under --outcome
 
@@ -41,57 +40,57 @@ class RunLabels:
         """Returns the labels of the run's positive class, given those that the new table's --positive names."""
         if self.by_name:
             return set()
-        return {word for word, side in self.sides.items() if side} | (named - set(self.sides))
+        return {word for word, label in self.class_of.items() if label} | (named - set(self.class_of))
 
     def read(self, words: pd.Series, positive: Sequence[str], negative: Sequence[str] = ()) -> tuple[pd.Series, Target]:
-        """Returns each label's class, and the run's target, which is reversed if `positive` names its negative class."""
+        """Returns each label's class and the run's target, reversed if `positive` names its negative class."""
         if self.by_name:
             if positive or negative:
                 raise InputError("This run's classes go by their names, so it takes neither --positive nor --negative.")
-            return positions(words, self.target, "The run"), self.target
-        found, sides = set(words), self._with_evident_words()
-        wanted = named_labels(positive, found | set(sides))
-        require_labels("--positive", wanted, found | set(sides))
-        reverse = self._names_the_negative_class(wanted, found, sides)
-        other_side = int(reverse)
+            return class_indices(words, self.target, "The run"), self.target
+        found, class_of = set(words), self._with_synonyms()
+        wanted = named_labels(positive, found | set(class_of))
+        require_labels("--positive", wanted, found | set(class_of))
+        reverse = self._names_the_negative_class(wanted, found, class_of)
+        negative_class = int(reverse)
         for word in named_labels(negative, found):
-            if sides.get(word, other_side) != other_side or word in wanted:
+            if class_of.get(word, negative_class) != negative_class or word in wanted:
                 raise InputError(f"--negative {word} names the positive class.")
-            sides = sides | {word: other_side}
-        if new_positives := set(wanted) - set(sides):
+            class_of = class_of | {word: negative_class}
+        if new_positives := set(wanted) - set(class_of):
             # The table has words of its own. Beside the positive ones, only a single other word is surely negative.
             others = found - set(wanted)
-            sides = (
+            class_of = (
                 dict.fromkeys(others if len(others) == 1 and not negative else (), 0)
-                | sides
+                | class_of
                 | dict.fromkeys(new_positives, 1)
             )
-        if unknown := found - set(sides):
+        if unknown := found - set(class_of):
             raise InputError(
-                f"The run never saw the labels {quoted(unknown)}; it knows {quoted(self.sides)}. Spell them as the "
+                f"The run never saw the labels {quoted(unknown)}; it knows {quoted(self.class_of)}. Spell them as the "
                 f"run's are, or say with --positive which of the table's own words means '{self.target.classes[1]}'."
             )
-        labels = words.map(sides)
+        labels = words.map(class_of)
         return (1 - labels, Binary(self.target.classes).reversed()) if reverse else (labels, self.target)
 
-    def _with_evident_words(self) -> dict[str, int]:
+    def _with_synonyms(self) -> dict[str, int]:
         """Returns the run's labels with their synonyms.
 
         A run on benign and malignant also knows 0 and 1, no and yes, and so on.
         """
-        if not set(self.sides) <= set(SIDE):
-            return self.sides
-        is_reversed = any(side != SIDE[word] for word, side in self.sides.items())
-        return {word: 1 - side if is_reversed else side for word, side in SIDE.items()} | self.sides
+        if not set(self.class_of) <= set(STANDARD_LABELS):
+            return self.class_of
+        is_reversed = any(label != STANDARD_LABELS[word] for word, label in self.class_of.items())
+        return {word: 1 - label if is_reversed else label for word, label in STANDARD_LABELS.items()} | self.class_of
 
-    def _names_the_negative_class(self, wanted: list[str], found: set[str], sides: dict[str, int]) -> bool:
-        named = {sides.get(word, 1) for word in wanted}
-        left_out = {word for word in found - set(wanted) - set(SIDE) if self.sides.get(word) in named}
+    def _names_the_negative_class(self, wanted: list[str], found: set[str], class_of: dict[str, int]) -> bool:
+        named = {class_of.get(word, 1) for word in wanted}
+        left_out = {word for word in found - set(wanted) - set(STANDARD_LABELS) if self.class_of.get(word) in named}
         # Under a run on benign and malignant, `--positive 0` might mean either class.
-        unclear = named == {0} and not set(wanted) <= set(self.sides)
+        unclear = named == {0} and not set(wanted) <= set(self.class_of)
         if len(named) > 1 or left_out or unclear:
             negative, positive = (
-                quoted(word for word, its_class in self.sides.items() if its_class == side) for side in (0, 1)
+                quoted(word for word, its_class in self.class_of.items() if its_class == label) for label in (0, 1)
             )
             raise InputError(
                 f"--positive {', '.join(wanted)} is neither of the run's classes: it learnt to tell {positive} from "

@@ -6,6 +6,7 @@ from typing import Literal
 from cvrunner.core.errors import InputError
 from cvrunner.core.phrases import nearest
 
+Design = Literal["cv", "fixed-split"]
 ModelId = tuple[str, str]  # backbone, method
 Pair = tuple[ModelId, ModelId]  # method, reference
 
@@ -39,6 +40,3 @@ def find_model(text: str, models: Sequence[ModelId], primary: str | None = None)
     if len(found) > 1:
         raise InputError(f"'{text}' could mean any of: {', '.join(map(model_name, found))}. Write one in full.")
     return found[0]
-
-
-Design = Literal["cv", "fixed-split"]

@@ -2,6 +2,7 @@
 
 import os
 import re
+import unicodedata
 from pathlib import Path
 
 from cvrunner.core.errors import InputError
@@ -23,3 +24,8 @@ def local_path(value: str | os.PathLike[str]) -> Path:
         )
     # Path's own method fails on a name such as `~$table.csv`.
     return Path(os.path.expanduser(text))  # noqa: PTH111
+
+
+def caseless_name(name: str) -> str:
+    """Returns a file name without its case and with composed accents, as Windows and macOS compare names."""
+    return unicodedata.normalize("NFC", name).casefold()

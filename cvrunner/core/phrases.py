@@ -6,6 +6,7 @@ from difflib import get_close_matches
 
 # Control characters but for the line break, and the marks that turn the direction of text
 UNPRINTABLE = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
+MAX_PROBLEMS = 500  # of one kind, in one message
 
 
 def printable(text: str) -> str:
@@ -30,6 +31,12 @@ def truncated_list(names: Iterable[object], most: int = 10, separator: str = ", 
 
 def quoted(words: Iterable[str]) -> str:
     return truncated_list(f"'{word}'" for word in sorted(words))
+
+
+def truncated_lines(lines: Iterable[str], most: int = MAX_PROBLEMS) -> list[str]:
+    """Returns the first lines, and a last one that counts the rest."""
+    listed = list(lines)
+    return [*listed[:most], f"and {len(listed) - most:,} more like that"] if len(listed) > most else listed
 
 
 def bullets(heading: str, lines: Iterable[str]) -> str:

@@ -21,9 +21,8 @@ PLURALS = {
 @dataclass
 class TaskState:
     title: str
-    kind: Literal[
-        "fit", "fold", "embedding", "rung", "search", "slide", "refit", "check"
-    ]  # a rung is one stretch of a trial
+    # A rung is the epochs of a trial between two decisions of the search.
+    kind: Literal["fit", "fold", "embedding", "rung", "search", "slide", "refit", "check"]
     cost: float = 0  # floating-point operations, roughly; 0 for work that an earlier command did
     state: Stage = "waiting"
     epoch: int = 0

@@ -79,9 +79,8 @@ class Store:
             in_the_way.add(self.root / LEDGER)
         if in_the_way:
             raise InputError(
-                f"cvrunner would overwrite what it did not write, or what was changed since: "
-                f"{truncated_list(sorted(in_the_way))}"
-                ". Move that away, or choose another --out."
+                "cvrunner would overwrite what it did not write, or what was changed since: "
+                f"{truncated_list(sorted(in_the_way))}. Move that away, or choose another --out."
             )
 
     def write(self, name: str, content: bytes) -> None:

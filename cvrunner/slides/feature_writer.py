@@ -4,7 +4,6 @@ import os
 from contextlib import ExitStack
 from tempfile import TemporaryFile
 
-import h5py
 import numpy as np
 
 from cvrunner.slides.feature_files import KEY, SLIDE, EmbeddingSettings, FeatureFolder, SlideFiles
@@ -21,6 +20,8 @@ class FeatureWriter(ExitStack):
     """
 
     def __init__(self, folder: FeatureFolder, slide: ScaledSlide, settings: EmbeddingSettings, tiles: Tiles) -> None:
+        import h5py
+
         super().__init__()
         self._folder, self._names = folder, SlideFiles.of(slide)
         self._count, self._written = len(tiles.corners), 0

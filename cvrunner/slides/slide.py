@@ -11,7 +11,7 @@ from PIL import Image
 
 from cvrunner.core.errors import InputError
 from cvrunner.core.versions import require
-from cvrunner.sources.raster import on_white
+from cvrunner.sources.interface import on_white
 
 # A slide in DICOM is several files, so a table must name one of them.
 SLIDE_SUFFIXES = (".svs", ".ndpi", ".mrxs", ".tif", ".tiff", ".scn", ".bif", ".czi", ".vms", ".vmu", ".svslide", ".avs")

@@ -1,6 +1,5 @@
 """Lists the slides that a table or a folder names."""
 
-import unicodedata
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -15,10 +14,11 @@ from cvrunner.cohort.image_paths import EXTENSION, FileFinder
 from cvrunner.cohort.reading import Reading
 from cvrunner.cohort.sheets import NoHeader, Sheet, read_sheet, sheet_name
 from cvrunner.core.errors import InputError
-from cvrunner.core.phrases import bullets, counted, truncated_list
+from cvrunner.core.paths import caseless_name
+from cvrunner.core.phrases import bullets, counted, truncated_lines, truncated_list
 from cvrunner.slides.slide import COARSEST, FINEST, SLIDE_SUFFIXES
 
-MAX_SLIDES, MOST_NAMED = 100_000, 500
+MAX_SLIDES = 100_000
 SLIDE_COLUMNS = ("image", "slide", "slide_id", "wsi", "filename")  # ours, slideflow's, CLAM's, TRIDENT's and STAMP's
 MPP_COLUMN = "mpp"
 
@@ -47,10 +47,10 @@ def find_slide(root: Path, cell: str) -> Path | None:
     return root / found[0] if len(found) == 1 else None
 
 
-def list_slides(data: Sheet, reading: Reading) -> list[ListedSlide]:
+def list_slides(data: Sheet, options: Reading) -> list[ListedSlide]:
     """Returns each slide once, though a table may have it in several rows."""
     if isinstance(data, pd.DataFrame) or data.is_file():
-        slides = _of_table(data, reading)
+        slides = _slides_in_table(data, options)
     elif not data.is_dir():
         raise InputError(f"--data: there is no folder or table {data}.")
     elif not (slides := [ListedSlide(path) for path in walk_files(data) if _slide_stem(path.name)]):
@@ -58,14 +58,14 @@ def list_slides(data: Sheet, reading: Reading) -> list[ListedSlide]:
     slides = list(dict.fromkeys(slides))
     if len(slides) > MAX_SLIDES:
         raise InputError(f"{sheet_name(data)} has {len(slides):,} slides, and the limit is {MAX_SLIDES:,}.")
-    _refuse(data, list(_clashes(slides)))
+    _refuse(data, list(_name_collisions(slides)))
     return slides
 
 
-def _of_table(table: Sheet, reading: Reading) -> list[ListedSlide]:
+def _slides_in_table(table: Sheet, options: Reading) -> list[ListedSlide]:
     if isinstance(table, Path) and _slide_stem(table.name):
         return [ListedSlide(table)]  # it is no table, but one slide
-    names = [reading.columns["image"]] if "image" in reading.columns else SLIDE_COLUMNS
+    names = [options.columns["image"]] if "image" in options.columns else SLIDE_COLUMNS
 
     def choose(header: list[str]) -> list[str]:
         alike = (cell for name in names for cell in header if plain(cell) == plain(name))
@@ -73,10 +73,10 @@ def _of_table(table: Sheet, reading: Reading) -> list[ListedSlide]:
         return [name for name in (column, MPP_COLUMN) if name in header] if column else []
 
     try:
-        cells = read_sheet(table, choose, reading.opening).cells
+        cells = read_sheet(table, choose, options.opening).cells
     except NoHeader as error:
         raise missing_columns(table, {"image": names[0]}, error) from None
-    root = reading.image_root or (table.parent if isinstance(table, Path) else Path())
+    root = options.root_of(table)
     stated = blanked(cells[MPP_COLUMN]) if MPP_COLUMN in cells else pd.Series("", cells.index)
     scales = pd.to_numeric(stated.str.replace(",", "."), errors="coerce")
     finder, slides, problems = _finder(root), [], []
@@ -98,10 +98,10 @@ def _of_table(table: Sheet, reading: Reading) -> list[ListedSlide]:
     return slides
 
 
-def _clashes(slides: list[ListedSlide]) -> Iterator[str]:
+def _name_collisions(slides: list[ListedSlide]) -> Iterator[str]:
     by_name = defaultdict(list)
     for slide in slides:
-        by_name[unicodedata.normalize("NFC", slide.name).casefold()].append(slide)  # as some file systems see it
+        by_name[caseless_name(slide.name)].append(slide)
     for first, *others in by_name.values():
         if len(paths := dict.fromkeys(slide.path for slide in (first, *others))) > 1:
             yield f"{truncated_list(paths, 5)} would share the feature file {first.name}.h5; rename all but one"
@@ -111,5 +111,4 @@ def _clashes(slides: list[ListedSlide]) -> Iterator[str]:
 
 def _refuse(data: Sheet, problems: list[str]) -> None:
     if problems:
-        more = [f"and {len(problems) - MOST_NAMED:,} more"] if problems[MOST_NAMED:] else []
-        raise InputError(bullets(f"{sheet_name(data)} cannot be used:", [*problems[:MOST_NAMED], *more]))
+        raise InputError(bullets(f"{sheet_name(data)} cannot be used:", truncated_lines(problems)))

@@ -8,9 +8,9 @@ from cvrunner.core.fingerprint import bytes_fingerprint, fingerprint
 from cvrunner.slides.slide import Slide
 from cvrunner.slides.slide_list import ListedSlide
 
-MAX_TILE_PLACES = 4_000_000
+MAX_GRID_TILES = 4_000_000
 # Scanners' 20× runs from about 0.44 to 0.55 microns a pixel. Past this, tiles would be blurred enlargements.
-MOST_ENLARGEMENT = 1.25
+MAX_ENLARGEMENT = 1.25
 SAMPLED_BYTES = 1 << 20
 
 
@@ -60,12 +60,12 @@ def scaled(listed: ListedSlide, tiling: Tiling, unstated_mpp: float | None) -> S
         mpp = listed.mpp or slide.mpp or unstated_mpp
     if not mpp:
         raise InputError(f"{path}: it states no scale; give its microns a pixel as --slide-mpp, or in an `mpp` column")
-    if mpp > MOST_ENLARGEMENT * tiling.mpp:
+    if mpp > MAX_ENLARGEMENT * tiling.mpp:
         raise InputError(f"{path}: it has {mpp:.3g} microns a pixel, which is too coarse for --mpp {tiling.mpp:g}")
     found = ScaledSlide(listed.name, path, content, slide.size, mpp, round(tiling.tile_size * tiling.mpp / mpp))
-    if found.tile_places > MAX_TILE_PLACES:
+    if found.tile_places > MAX_GRID_TILES:
         raise InputError(
-            f"{path}: it has room for {found.tile_places:,} tiles, and the limit is {MAX_TILE_PLACES:,}; "
+            f"{path}: it has room for {found.tile_places:,} tiles, and the limit is {MAX_GRID_TILES:,}; "
             "raise --mpp or --tile-size"
         )
     return found

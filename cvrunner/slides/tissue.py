@@ -7,7 +7,7 @@ from PIL import Image, ImageDraw
 
 OVERVIEW = 2048  # the longest side of the picture in which tissue is looked for
 # Of 255. Glass, dust and the edge of a cover slip are grey, and stained tissue is not.
-LEAST_SATURATION, LEAST_BRIGHTNESS = 15, 40
+MIN_SATURATION, MIN_BRIGHTNESS = 15, 40
 MARK = (0, 140, 70)
 
 
@@ -25,10 +25,10 @@ def tissue_mask(overview: Image.Image) -> np.ndarray:
     full.
     """
     _, saturation, brightness = np.moveaxis(np.asarray(overview.convert("HSV")), 2, 0)
-    return (saturation >= LEAST_SATURATION) & (brightness >= LEAST_BRIGHTNESS)
+    return (saturation >= MIN_SATURATION) & (brightness >= MIN_BRIGHTNESS)
 
 
-def tiles_on_tissue(overview: Image.Image, slide_size: tuple[int, int], side: int, least_share: float) -> Tiles:
+def tiles_on_tissue(overview: Image.Image, slide_size: tuple[int, int], side: int, min_tissue: float) -> Tiles:
     """Returns the tiles with enough tissue, on a grid from the slide's top left.
 
     A strip that is left over at the far edges has none.
@@ -40,7 +40,7 @@ def tiles_on_tissue(overview: Image.Image, slide_size: tuple[int, int], side: in
     covered = (0, 0, columns * side * overview.width / width, rows * side * overview.height / height)
     mask = Image.fromarray(tissue_mask(overview).astype(np.float32))
     shares = np.asarray(mask.resize((columns, rows), Image.Resampling.BOX, covered))
-    return Tiles(slide_size, side, side * np.argwhere(shares >= least_share)[:, ::-1].astype(np.int64))
+    return Tiles(slide_size, side, side * np.argwhere(shares >= min_tissue)[:, ::-1].astype(np.int64))
 
 
 def marked(overview: Image.Image, tiles: Tiles) -> Image.Image:

@@ -32,6 +32,6 @@ def source_by_content(path: Path) -> Source | None:
     return None
 
 
-def source_in_a_folder(path: Path) -> Source | None:
+def detect_source(path: Path) -> Source | None:
     """Returns a file's source by its extension or, where it has none, by its first bytes."""
     return source_of(path) or (None if path.suffix[1:2].isalpha() else source_by_content(path))

@@ -1,4 +1,4 @@
-"""Reads many image files in parallel, each through its source, and measures their bit depths."""
+"""Reads many image files in parallel, each through its source."""
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -13,16 +13,15 @@ from PIL import Image
 
 from cvrunner.core.errors import InputError
 from cvrunner.core.fingerprint import bytes_fingerprint, file_fingerprint, fingerprint
-from cvrunner.core.phrases import bullets, counted
+from cvrunner.core.phrases import bullets, counted, truncated_lines
 from cvrunner.core.versions import installed_versions
 from cvrunner.sources import SOURCES, source_by_content, source_of
-from cvrunner.sources.interface import Source, Values
+from cvrunner.sources.interface import RawImage, Source
 from cvrunner.sources.scaling import Scale
-from cvrunner.sources.scan import Scan, Scans
+from cvrunner.sources.scan import LoadedScan, ScanSource
 from cvrunner.sources.slice_names import Slice, file_of, slice_of
 
 FILES_IN_FLIGHT = 256
-MOST_NAMED = 500
 
 File = TypeVar("File")
 Result = TypeVar("Result")
@@ -34,10 +33,10 @@ def reader_of(path: Path) -> Source:
     return source_of(file) or source_by_content(file) or SOURCES[0]
 
 
-def scans_among(paths: Sequence[Path]) -> dict[Path, Scans]:
+def scans_among(paths: Sequence[Path]) -> dict[Path, ScanSource]:
     """Returns the source of each of these images' files that is a scan, and refuses if its library is missing."""
     sources = {file: reader_of(file) for file in dict.fromkeys(map(file_of, paths))}
-    scans = {file: source for file, source in sources.items() if isinstance(source, Scans)}
+    scans = {file: source for file, source in sources.items() if isinstance(source, ScanSource)}
     for source in dict.fromkeys(scans.values()):
         source.require_library()
     return scans
@@ -48,12 +47,12 @@ class ImageFile:
 
     def __init__(self, path: Path) -> None:
         self._path, self._lock = path, Lock()
-        self._scan: Scan | InputError | None = None
+        self._scan: LoadedScan | InputError | None = None
 
     def decode(self, slice_id: Slice | None, scale: Scale) -> Image.Image:
         source = reader_of(self._path)
-        if isinstance(source, Scans):
-            with source.naming(self._path):
+        if isinstance(source, ScanSource):
+            with source.reading_errors(self._path):
                 values = self._loaded(source)(slice_id)
                 return scale.picture(values)
         if slice_id:
@@ -61,18 +60,18 @@ class ImageFile:
         deep = source.deep_values(self._path)
         if not deep and scale.is_by_depth:
             return source.picture(self._path)
-        values = deep or Values(np.asarray(source.picture(self._path)))
+        values = deep or RawImage(np.asarray(source.picture(self._path)))
         try:
             return scale.picture(values)
         except ValueError as error:
             raise InputError(f"{self._path}: {error}") from None
 
-    def _loaded(self, source: Scans) -> Scan:
+    def _loaded(self, source: ScanSource) -> LoadedScan:
         with self._lock:
             if self._scan is None:
                 try:
                     source.require_library()
-                    with source.naming(self._path):
+                    with source.reading_errors(self._path):
                         self._scan = source.load(self._path)
                 except InputError as error:
                     self._scan = InputError(*error.args)  # without the frames, which may hold the file's bytes
@@ -120,7 +119,7 @@ def files_fingerprint(paths: Sequence[Path]) -> str:
 
 def map_files(read: Callable[[File], Result], files: Iterable[File]) -> Iterator[Result]:
     """Yields `read` of each file in order, from a pool of threads, and then raises one error for all that failed."""
-    problems: dict[str, None] = {}  # each once, though every slice of a file meets it
+    problems: dict[str, None] = {}  # an ordered set, because every slice of a file has the same problem
     waiting = iter(files)
     with ThreadPoolExecutor(min(os.cpu_count() or 1, 16)) as pool:
         while futures := [pool.submit(read, file) for file in islice(waiting, FILES_IN_FLIGHT)]:
@@ -131,5 +130,4 @@ def map_files(read: Callable[[File], Result], files: Iterable[File]) -> Iterator
                     problems[str(error)] = None
             futures.clear()
     if problems:
-        shown = [*islice(problems, MOST_NAMED), *(["and more"] if len(problems) > MOST_NAMED else [])]
-        raise InputError(bullets(f"Cannot decode {counted(len(problems), 'file')}:", shown))
+        raise InputError(bullets(f"Cannot decode {counted(len(problems), 'file')}:", truncated_lines(problems)))

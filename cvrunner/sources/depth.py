@@ -9,7 +9,7 @@ import numpy as np
 from cvrunner.core.errors import InputError
 from cvrunner.sources.decoding import map_files, reader_of
 from cvrunner.sources.scaling import lacks_a_depth
-from cvrunner.sources.scan import Scans
+from cvrunner.sources.scan import ScanSource
 
 DEPTHS = (8, 10, 12, 14, 16)
 
@@ -31,7 +31,7 @@ class Depths:
 
 
 def _depths_of_file(path: Path) -> tuple[int, int]:
-    if isinstance(source := reader_of(path), Scans):  # which say themselves how they are to be shown
+    if isinstance(source := reader_of(path), ScanSource):  # which say themselves how they are to be shown
         return 0, 0
     try:
         deep = source.deep_values(path)

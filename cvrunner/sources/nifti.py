@@ -10,15 +10,13 @@ import numpy as np
 from numpy.lib.recfunctions import structured_to_unstructured
 
 from cvrunner.core.versions import require
-from cvrunner.sources.interface import Values
-from cvrunner.sources.raster import Unreadable, require_few_pixels
-from cvrunner.sources.scaling import stretched
-from cvrunner.sources.scan import Scan, Scans, finite_range, position, require_few_values
+from cvrunner.sources.interface import RawImage, UnreadableError, check_pixel_limit
+from cvrunner.sources.scaling import apply_window
+from cvrunner.sources.scan import Geometry, LoadedScan, ScanSource, check_voxel_limit, finite_range, slice_index
 from cvrunner.sources.slice_names import FRAME, Slice, Slices
-from cvrunner.sources.volume import Geometry
 
 
-class Nifti(Scans):
+class Nifti(ScanSource):
     name = "NIfTI"
     suffixes = (".nii", ".nii.gz")
     libraries = ("nibabel",)
@@ -29,24 +27,24 @@ class Nifti(Scans):
     def slices(self, path: Path, plane: str | None) -> Slices:
         return _slices(_header(path), plane)
 
-    def load(self, path: Path) -> Scan:
+    def load(self, path: Path) -> LoadedScan:
         image = _header(path)
         voxels, slope, intercept = _voxels(path, image), float(image.dataobj.slope), float(image.dataobj.inter)
-        low, high = _black_and_white(image, voxels)
+        low, high = _display_range(image, voxels)
 
-        def values(slice_id: Slice | None) -> Values:
+        def values(slice_id: Slice | None) -> RawImage:
             if slice_id is None:
                 slice_id, *others = _slices(image, None)
                 if others:
-                    raise Unreadable(f"it is a volume; name a slice, as in {path.name}{slice_id}")
+                    raise UnreadableError(f"it is a volume; name a slice, as in {path.name}{slice_id}")
             if slice_id.plane == FRAME:
                 width, height = image.header["pixdim"][1:3]
-                stored, aspect = voxels[:, :, position(slice_id, voxels.shape[2])].swapaxes(0, 1), height / width
+                stored, aspect = voxels[:, :, slice_index(slice_id, voxels.shape[2])].swapaxes(0, 1), height / width
             else:
                 stored, aspect = _geometry(image).cut(voxels, slice_id)
-            require_few_pixels(stored.shape[1], stored.shape[0])
+            check_pixel_limit(stored.shape[1], stored.shape[0])
             colours = stored.astype(np.float64) * slope + intercept
-            return Values(colours, display=partial(stretched, low=low, high=high), aspect=float(aspect))
+            return RawImage(colours, display=partial(apply_window, low=low, high=high), aspect=float(aspect))
 
         return values
 
@@ -56,12 +54,12 @@ def _header(path: Path) -> Any:
 
     image = nibabel.load(path)
     if not isinstance(image, nibabel.Nifti1Image):  # NIfTI-2 is one too
-        raise Unreadable("it holds no volume")
-    require_few_values(*image.shape)
+        raise UnreadableError("it holds no volume")
+    check_voxel_limit(*image.shape)
     if (volumes := prod(image.shape[3:])) > 1:
-        raise Unreadable(f"it is a series of {volumes:,} volumes; save each that you want as a file of its own")
+        raise UnreadableError(f"it is a series of {volumes:,} volumes; save each that you want as a file of its own")
     if image.get_data_dtype().kind == "c":
-        raise Unreadable("its values are complex; save their magnitude")
+        raise UnreadableError("its values are complex; save their magnitude")
     return image
 
 
@@ -76,7 +74,9 @@ def _is_oriented(image: Any) -> bool:
 
 def _geometry(image: Any) -> Geometry:
     if not _is_oriented(image):
-        raise Unreadable("it states no orientation; leave `orientation` unset to read its slices as they are stored")
+        raise UnreadableError(
+            "it states no orientation; leave `orientation` unset to read its slices as they are stored"
+        )
     return Geometry(_shape(image), image.affine[:3, :3])
 
 
@@ -95,7 +95,7 @@ def _voxels(path: Path, image: Any) -> np.ndarray:
     return structured_to_unstructured(voxels)[..., :3] if voxels.dtype.names else voxels[..., None]
 
 
-def _black_and_white(image: Any, voxels: np.ndarray) -> tuple[float, float]:
+def _display_range(image: Any, voxels: np.ndarray) -> tuple[float, float]:
     """Returns the values shown as black and white. They hold for the whole volume, so slices stay comparable."""
     low, high = float(image.header["cal_min"]), float(image.header["cal_max"])
     if low < high and np.isfinite([low, high]).all():
@@ -104,6 +104,6 @@ def _black_and_white(image: Any, voxels: np.ndarray) -> tuple[float, float]:
         return 0, 255
     ends = np.array(finite_range(voxels))
     if not np.isfinite(ends).all():
-        raise Unreadable("none of its values is a number")
+        raise UnreadableError("none of its values is a number")
     low, high = sorted(ends * float(image.dataobj.slope) + float(image.dataobj.inter))
     return low, high

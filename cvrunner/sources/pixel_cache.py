@@ -86,7 +86,7 @@ class PixelCache:
         return len(rows), *self.index.stored[rows].max(axis=0).tolist(), 3
 
     def padded(self, rows: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
-        """Returns (rows, height, width, 3) pixels, with each image at the top left of a canvas that fits the largest."""
+        """Returns (rows, height, width, 3) pixels, with each image at the top left of a canvas that fits all."""
         batch = np.empty(self.canvas_shape(rows), np.uint8) if out is None else out
         for canvas, row in zip(batch, rows, strict=True):
             height, width = self.index.stored[row]

@@ -5,10 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 from PIL import Image
 
-from cvrunner.sources.interface import Values
-from cvrunner.sources.raster import on_white, with_square_pixels
+from cvrunner.sources.interface import RawImage, on_white, with_square_pixels
 
-DEEPEST = 2**16 - 1
+UINT16_MAX = 2**16 - 1
 # The key in a picture's `info` that says that scaling left it nearly flat
 FLATTENED = "flattened by scaling"
 FEW_LEVELS, NEARLY_ONE_LEVEL, VALUES_SAMPLED = 32, 8, 100_000
@@ -34,7 +33,7 @@ class Scale:
                 return f"{{{key}: [{ends[0]:.10g}, {ends[1]:.10g}]}}"
         return f"{{depth: {self.depth}}}"
 
-    def picture(self, values: Values) -> Image.Image:
+    def picture(self, values: RawImage) -> Image.Image:
         levels = self._levels(values)
         pixels = (255 - levels if values.inverted else levels).round().clip(0, 255).astype(np.uint8)
         flattened = _is_flattened(values.colours, pixels)
@@ -45,16 +44,16 @@ class Scale:
         picture.info[FLATTENED] = flattened
         return picture
 
-    def _levels(self, values: Values) -> np.ndarray:
+    def _levels(self, values: RawImage) -> np.ndarray:
         if self.is_by_depth and values.display:
             return np.nan_to_num(values.display(values.colours))
         if values.display and not np.isfinite(values.colours).any():  # a slice outside its volume's mask
             return np.zeros(values.colours.shape)
-        low, high = self._black_and_white(values.colours)
+        low, high = self._display_range(values.colours)
         # A depth scales in single precision, whose rounding is part of the hashes in stored runs.
-        return values.colours * np.float32(255 / high) if self.is_by_depth else stretched(values.colours, low, high)
+        return values.colours * np.float32(255 / high) if self.is_by_depth else apply_window(values.colours, low, high)
 
-    def _black_and_white(self, colours: np.ndarray) -> tuple[float, float]:
+    def _display_range(self, colours: np.ndarray) -> tuple[float, float]:
         if self.window:
             return self.window
         if not self.percentiles:
@@ -72,12 +71,12 @@ def lacks_a_depth(colours: np.ndarray) -> str:
     """Returns why no number of bits can scale these values, or "" if one can."""
     if colours.dtype.kind == "f":
         return "floating-point pixels have no fixed range"
-    if colours.min() < 0 or colours.max() > DEEPEST:
-        return f"its values run from {colours.min()} to {colours.max()}, not within 0 to {DEEPEST}"
+    if colours.min() < 0 or colours.max() > UINT16_MAX:
+        return f"its values run from {colours.min()} to {colours.max()}, not within 0 to {UINT16_MAX}"
     return ""
 
 
-def stretched(colours: np.ndarray, low: float, high: float) -> np.ndarray:
+def apply_window(colours: np.ndarray, low: float, high: float) -> np.ndarray:
     """Maps `low` to 0 and `high` to 255, and clips the rest. NaN becomes black."""
     return np.nan_to_num((colours.astype(np.float64).clip(low, high) - low) * (255 / ((high - low) or 1)))
 

@@ -3,6 +3,8 @@
 from abc import abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import permutations
 from math import prod
 from pathlib import Path
 
@@ -10,18 +12,17 @@ import numpy as np
 from PIL import Image
 
 from cvrunner.core.errors import InputError
-from cvrunner.sources.interface import Source, Values
-from cvrunner.sources.raster import Unreadable
+from cvrunner.sources.interface import RawImage, Source, UnreadableError
 from cvrunner.sources.scaling import Scale
-from cvrunner.sources.slice_names import Slice, Slices
+from cvrunner.sources.slice_names import PLANES, Slice, Slices
 
 MAX_VALUES = 1_000_000_000
 
-Scan = Callable[[Slice | None], Values]  # a file in memory; None asks for its only image
+LoadedScan = Callable[[Slice | None], RawImage]  # a file in memory; None asks for its only image
 
 
-class Scans(Source):
-    """A source whose files may hold many slices. Its methods are called within `naming`."""
+class ScanSource(Source):
+    """A source whose files may hold many slices. Its methods are called within `reading_errors`."""
 
     @abstractmethod
     def require_library(self) -> None: ...
@@ -31,20 +32,20 @@ class Scans(Source):
         """Returns the file's slices from its header alone, or None for a file that is one image."""
 
     @abstractmethod
-    def load(self, path: Path) -> Scan: ...
+    def load(self, path: Path) -> LoadedScan: ...
 
     def picture(self, path: Path) -> Image.Image:
-        with self.naming(path):
+        with self.reading_errors(path):
             return Scale().picture(self.load(path)(None))
 
     @contextmanager
-    def naming(self, path: Path) -> Iterator[None]:
+    def reading_errors(self, path: Path) -> Iterator[None]:
         """Turns any failure into an InputError. A library's own words are dropped, since they may quote the header."""
         try:
             yield
         except InputError:
             raise
-        except Unreadable as error:
+        except UnreadableError as error:
             raise InputError(f"{path}: {error}") from None
         except MemoryError:
             raise InputError(f"{path}: there is not enough memory to read it") from None
@@ -53,17 +54,17 @@ class Scans(Source):
             raise InputError(f"{path}: {cause}") from None
 
 
-def require_few_values(*shape: int) -> None:
+def check_voxel_limit(*shape: int) -> None:
     if min(shape) < 1:
-        raise Unreadable("it holds no image")
+        raise UnreadableError("it holds no image")
     if prod(shape) > MAX_VALUES:
-        raise Unreadable(f"it has {prod(shape):,} values, and the limit is {MAX_VALUES:,}")
+        raise UnreadableError(f"it has {prod(shape):,} values, and the limit is {MAX_VALUES:,}")
 
 
-def position(slice_id: Slice, count: int) -> int:
+def slice_index(slice_id: Slice, count: int) -> int:
     """Returns the slice's index from 0, and refuses one that the file lacks."""
     if not 1 <= slice_id.number <= count:
-        raise Unreadable(f"it has no slice {slice_id}; they run from 1 to {count}")
+        raise UnreadableError(f"it has no slice {slice_id}; they run from 1 to {count}")
     return slice_id.number - 1
 
 
@@ -71,3 +72,46 @@ def finite_range(values: np.ndarray) -> tuple[float, float]:
     """Returns the least and the greatest finite value, or (inf, -inf) if there is none."""
     finite = values[np.isfinite(values)] if values.dtype.kind == "f" else values
     return (float(finite.min()), float(finite.max())) if finite.size else (np.inf, -np.inf)
+
+
+@dataclass(frozen=True)
+class Geometry:
+    """Cuts a volume into slices as a radiologist sees them, however its file orders the axes.
+
+    An oblique volume is cut along its own nearest axes, so no value is interpolated.
+    """
+
+    shape: tuple[int, ...]
+    steps: np.ndarray  # column i is one step along axis i, in millimetres to the right, to the front and upwards
+
+    def __post_init__(self) -> None:
+        if not np.isfinite(self.steps).all() or np.linalg.matrix_rank(self.steps) < 3:
+            raise UnreadableError("its orientation is damaged")
+
+    @property
+    def spacing(self) -> np.ndarray:
+        return np.linalg.norm(self.steps, axis=0)
+
+    @property
+    def axes(self) -> tuple[int, ...]:
+        """Returns the array's axis that crosses each of PLANES."""
+        cosines = np.abs(self.steps / self.spacing)
+        return max(permutations(range(3)), key=lambda axes: cosines[range(3), axes].sum())
+
+    def slices(self, plane: str | None) -> Slices:
+        """Returns the slices in this plane, which is axial by default. A volume one voxel thick has only its own."""
+        counts = {name: self.shape[axis] for name, axis in zip(PLANES, self.axes, strict=True)}
+        only_plane = next((name for name in reversed(PLANES) if counts[name] == 1), None)
+        if only_plane and plane not in (None, only_plane):
+            raise UnreadableError(f"it is one {only_plane} slice, but `orientation` is {plane}")
+        plane = plane or only_plane or "axial"
+        return Slices(plane, counts[plane])
+
+    def cut(self, voxels: np.ndarray, slice_id: Slice) -> tuple[np.ndarray, float]:
+        """Returns a (height, width, colours) slice of (x, y, z, colours) voxels, and its pixels' aspect ratio."""
+        axes, across = self.axes, PLANES.index(slice_id.plane)
+        backwards = tuple(np.flatnonzero(self.steps[range(3), axes] < 0).tolist())
+        standard = np.moveaxis(np.flip(voxels.transpose(*axes, 3), backwards), across, 0)
+        width, height = np.delete(self.spacing[list(axes)], across)
+        # The head or the front is at the top, and the patient's right or front is on the left.
+        return standard[slice_index(slice_id, len(standard)), ::-1, ::-1].swapaxes(0, 1), height / width

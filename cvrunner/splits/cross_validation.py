@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from sklearn.model_selection import StratifiedGroupKFold
 
-from cvrunner.splits.members import NEVER_HELD_OUT, TEST, Member, block_column, members_table, require_blocks
+from cvrunner.splits.members import NEVER_HELD_OUT, TEST, MemberSplit, block_column, members_table, require_blocks
 from cvrunner.targets.interface import Target
 
 
@@ -24,15 +24,17 @@ class CrossValidation:
         return require_blocks(units, target, self.folds, f"{self.folds} folds need", "Use fewer --folds.")
 
     def split(self, units: pd.DataFrame, target: Target) -> pd.DataFrame:
-        return nested(units, target, self.outer_folds(units, target), self.inner_folds, self.seed)
+        return nested_splits(units, target, self.outer_folds(units, target), self.inner_folds, self.seed)
 
     def outer_folds(self, units: pd.DataFrame, target: Target) -> list[np.ndarray]:
         """Returns each unit's fold, in each repeat."""
         self.check(units, target)
-        return [_deal(units, self.folds, [self.seed, repeat]) for repeat in range(self.repeats)]
+        return [_assign_folds(units, self.folds, [self.seed, repeat]) for repeat in range(self.repeats)]
 
 
-def nested(units: pd.DataFrame, target: Target, repeats: list[np.ndarray], inner_folds: int, seed: int) -> pd.DataFrame:
+def nested_splits(
+    units: pd.DataFrame, target: Target, repeats: list[np.ndarray], inner_folds: int, seed: int
+) -> pd.DataFrame:
     """Returns the splits table with each outer fold's members.
 
     Units that are never held out train every member, and validate none.
@@ -50,20 +52,20 @@ def nested(units: pd.DataFrame, target: Target, repeats: list[np.ndarray], inner
 
 def inner_members(
     units: pd.DataFrame, target: Target, outer: np.ndarray, fold_id: tuple[int, int], count: int, seed: int, need: str
-) -> list[Member]:
+) -> list[MemberSplit]:
     """Splits one fold's training units into inner folds, and returns its members. `fold_id` is (repeat, fold)."""
     repeat, fold = fold_id
     is_split, inner = (outer != fold) & (outer != NEVER_HELD_OUT), np.full(len(units), -1)
     require_blocks(units[is_split], target, count, need, "Use fewer --inner-folds.", least=2)
-    inner[is_split] = _deal(units[is_split], count, [seed, repeat, fold + 1])
+    inner[is_split] = _assign_folds(units[is_split], count, [seed, repeat, fold + 1])
     return _members(outer == fold, inner, fold_id, count)
 
 
-def _members(held_out: np.ndarray, inner: np.ndarray, fold_id: tuple[int, int], count: int) -> list[Member]:
+def _members(held_out: np.ndarray, inner: np.ndarray, fold_id: tuple[int, int], count: int) -> list[MemberSplit]:
     return [((*fold_id, member), np.where(held_out, TEST, inner == member)) for member in range(count)]
 
 
-def _deal(units: pd.DataFrame, folds: int, entropy: list[int]) -> np.ndarray:
+def _assign_folds(units: pd.DataFrame, folds: int, entropy: list[int]) -> np.ndarray:
     """Returns each unit's fold. It splits units, because on image rows the repeats would be largely the same."""
     state = int(np.random.SeedSequence(entropy).generate_state(1)[0])
     splitter = StratifiedGroupKFold(folds, shuffle=True, random_state=state)

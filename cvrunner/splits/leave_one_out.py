@@ -26,8 +26,7 @@ class LeaveOneOut:
         if not 2 <= (sites := units["site"].nunique()) <= MAX_SITES:
             raise InputError(
                 f"--leave-one-out needs 2 to {MAX_SITES} sites, and there is {counted(sites, 'site')}. "
-                "Sites that share "
-                "a group count as one."
+                "Sites that share a group count as one."
             )
         self.split(units, target)
         classes = units.groupby("site")["label"].nunique()

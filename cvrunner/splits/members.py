@@ -18,9 +18,9 @@ TRAIN, VALIDATION, TEST = range(3)
 NEVER_HELD_OUT = -1  # in place of a fold
 UNUSED = "unused"  # the role of a unit that a fold does without, as on a learning curve
 # With fewer groups, a class cannot train, validate and be tested at once.
-LEAST_BLOCKS = 3
+MIN_BLOCKS = 3
 
-Member = tuple[tuple[int, int, int], np.ndarray]  # its repeat, fold and inner fold, and each unit's role
+MemberSplit = tuple[tuple[int, int, int], np.ndarray]  # its repeat, fold and inner fold, and each unit's role
 
 
 class Scheme(Protocol):
@@ -32,7 +32,8 @@ class Scheme(Protocol):
         It refuses only what merging groups could not mend, so it can run before the images are decoded.
         """
 
-    def split(self, units: pd.DataFrame, target: Target) -> pd.DataFrame: ...
+    def split(self, units: pd.DataFrame, target: Target) -> pd.DataFrame:
+        """Returns the splits table."""
 
 
 def block_column(units: pd.DataFrame) -> str:
@@ -41,7 +42,7 @@ def block_column(units: pd.DataFrame) -> str:
 
 
 def require_blocks(
-    units: pd.DataFrame, target: Target, needed: int, need: str, advice: str, least: int = LEAST_BLOCKS
+    units: pd.DataFrame, target: Target, needed: int, need: str, advice: str, least: int = MIN_BLOCKS
 ) -> list[str]:
     """Refuses a cohort with too few groups or sites for `needed` parts, and returns a note on any rare class.
 
@@ -66,13 +67,13 @@ def require_blocks(
     ]:
         return [
             f"Some classes have fewer {block}s than the {needed} parts of the split: {truncated_list(rare)}. "
-            f"Some fits never see "
-            "such a class, and some test sets lack it, so its results mean little. Consider joining it with another."
+            "Some fits never see such a class, and some test sets lack it, so its results mean little. "
+            "Consider joining it with another."
         ]
     return []
 
 
-def members_table(units: pd.DataFrame, members: list[Member]) -> pd.DataFrame:
+def members_table(units: pd.DataFrame, members: list[MemberSplit]) -> pd.DataFrame:
     """Returns the splits table, and refuses a member with an empty set or with only one class to learn from."""
     for (repeat, fold, _), roles in members:
         for role in np.flatnonzero(np.bincount(roles, minlength=len(ROLES)) == 0):

@@ -8,7 +8,7 @@ import pytest
 from PIL import Image
 
 from cvrunner.audit.checks import audit_cohort
-from cvrunner.audit.duplicates import ImageSummary, shared_images
+from cvrunner.audit.duplicates import ImageSummary, duplicate_pairs
 from cvrunner.cohort.cohort import Cohort
 from cvrunner.cohort.reader import read_cohort
 from cvrunner.cohort.reading import Reading
@@ -76,7 +76,7 @@ def test_planted_copies_are_found_among_thousands_that_look_alike():
     signatures = random.normal(size=(4000, 256)) + 2 * random.normal(size=256)
     signatures[-50:] = signatures[:50] + random.normal(0, 0.2, (50, 256))
     summaries = [ImageSummary(str(n), (1, 1), own / np.linalg.norm(own)) for n, own in enumerate(signatures)]
-    pairs = shared_images(pd.DataFrame(dict.fromkeys(("image", "patient", "pixel_hash"), range(4000))), summaries)
+    pairs = duplicate_pairs(pd.DataFrame(dict.fromkeys(("image", "patient", "pixel_hash"), range(4000))), summaries)
     assert pairs[["image", "other_image"]].to_numpy().tolist() == [[n, 3950 + n] for n in range(50)]
 
 

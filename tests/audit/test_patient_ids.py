@@ -1,7 +1,7 @@
 import numpy as np
 import pandas as pd
 
-from cvrunner.audit.patient_ids import shared_patient_ids
+from cvrunner.audit.checks import shared_patient_ids
 from cvrunner.cohort.reader import read_cohort
 from cvrunner.cohort.reading import Reading
 from tests.sources.scans import write_dicom

@@ -1,7 +1,7 @@
 import pandas as pd
 import pytest
 
-from cvrunner.cohort.covariates import of_each_unit, typed
+from cvrunner.cohort.covariates import typed, unit_covariates
 from cvrunner.core.errors import InputError
 
 
@@ -36,7 +36,7 @@ def test_a_column_that_might_be_misread_is_refused(cells, message):
 def test_a_unit_takes_its_rows_one_value_or_the_mean_of_their_numbers():
     images = pd.DataFrame({"patient": ["b", "a", "b", "a", "c"]})
     cells = pd.DataFrame({"age": ["60", "41", "63", "", ""], "sex": ["F", "", "f", "m", ""]})
-    assert of_each_unit(images, cells, None).fillna("").to_dict("list") == {
+    assert unit_covariates(images, cells, None).fillna("").to_dict("list") == {
         "patient": ["a", "b", "c"],
         "age": ["41", "61.5", ""],
         "sex": ["m", "F", ""],

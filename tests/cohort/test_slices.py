@@ -4,7 +4,7 @@ import pandas as pd
 import pytest
 from PIL import Image
 
-from cvrunner.cohort import slices
+from cvrunner.cohort import reader
 from cvrunner.cohort.folders import list_files
 from cvrunner.cohort.image_paths import FileFinder
 from cvrunner.cohort.reader import read_cohort
@@ -68,7 +68,7 @@ def test_one_slice_cannot_belong_to_two_patients(root, cells):
 
 
 def test_too_many_slices_are_refused(root, monkeypatch):
-    monkeypatch.setattr(slices, "MAX_IMAGES", 4)
+    monkeypatch.setattr(reader, "MAX_IMAGES", 4)
     with pytest.raises(InputError, match="5 images, and the limit is 4"):
         read(root, "brain.nii.gz", "cine.dcm")
 

@@ -3,6 +3,7 @@ import subprocess
 import sys
 
 from cvrunner.core.natural_order import naturally_sorted
+from cvrunner.core.phrases import truncated_lines
 
 
 def test_numbers_go_by_their_value():
@@ -16,3 +17,8 @@ def test_names_of_equal_value_have_one_order_under_every_hash_seed():
         for seed in range(6)
     }
     assert orders == {b"S001 S01 S1 S2\n"}
+
+
+def test_a_long_list_of_problems_ends_with_the_number_left_out():
+    assert truncated_lines("abc", 3) == ["a", "b", "c"]
+    assert truncated_lines("abcde", 3) == ["a", "b", "c", "and 2 more like that"]

@@ -9,15 +9,14 @@ from typing import TypeAlias
 import pandas as pd
 
 from cvrunner.cohort.sheets.delimited import text_grids
-from cvrunner.cohort.sheets.frames import FrameGrid, ParquetGrid
-from cvrunner.cohort.sheets.grid import Grid, refusing
+from cvrunner.cohort.sheets.grid import FrameGrid, Grid, ParquetGrid, as_input_error
 from cvrunner.cohort.sheets.workbook import WORKBOOK_SUFFIXES, sheet_grids
 from cvrunner.core.errors import InputError
 from cvrunner.core.phrases import nearest, truncated_list
 
 Sheet: TypeAlias = Path | pd.DataFrame
 # Given a row's cells as column names: the names to read, or nothing if that row is no header.
-Choice = Callable[[list[str]], Sequence[str]]
+ColumnChooser = Callable[[list[str]], Sequence[str]]
 
 
 @dataclass(frozen=True)
@@ -30,7 +29,7 @@ class Opening:
 
 
 @dataclass(frozen=True)
-class ReadSheet:
+class TextTable:
     cells: pd.DataFrame  # stripped, without empty rows, and indexed by their row number in the file
     notes: list[str]
 
@@ -65,10 +64,10 @@ def whole_numbers(cells: pd.Series) -> pd.Series:
     return cells.str.replace(r"^(-?\d+)[.,]0*$", r"\1", regex=True)
 
 
-def read_sheet(source: Sheet, choose: Choice, opening: Opening, others: bool = False) -> ReadSheet:
+def read_sheet(source: Sheet, choose: ColumnChooser, opening: Opening, others: bool = False) -> TextTable:
     """Reads the columns that `choose` names, under the first row that it accepts. `others` adds the rest."""
     path = sheet_name(source)
-    with refusing(path):
+    with as_input_error(path):
         grid, row, header = _find_header(source, choose, opening)
         names = list(dict.fromkeys(choose(header)))
         if twice := [name for name in names if header.count(name) > 1]:
@@ -80,23 +79,23 @@ def read_sheet(source: Sheet, choose: Choice, opening: Opening, others: bool = F
         cells = grid.body(row, list(positions.values())).set_axis(list(positions), axis=1)
     if cells.empty:
         raise InputError(f"{path} has a header but no rows.")
-    return _tidied(cells, grid)
+    return _normalise_cells(cells, grid)
 
 
-def read_list(source: Path, opening: Opening) -> ReadSheet | None:
+def read_list(source: Path, opening: Opening) -> TextTable | None:
     """Reads a file of one column and no header. Returns None if it has more columns."""
-    with refusing(str(source)):
-        grids = _shown(_grids(source, opening), source, opening)
-        if not grids or any(len(row) > 1 for grid in grids for row in grid.top):
+    with as_input_error(str(source)):
+        grids = _selected_grids(_grids(source, opening), source, opening)
+        if not grids or any(len(row) > 1 for grid in grids for row in grid.head):
             return None
-        return _tidied(grids[0].body(-1, [0]), grids[0])
+        return _normalise_cells(grids[0].body(-1, [0]), grids[0])
 
 
-def _tidied(cells: pd.DataFrame, grid: Grid) -> ReadSheet:
+def _normalise_cells(cells: pd.DataFrame, grid: Grid) -> TextTable:
     # One spelling for accents, and no apostrophe of the kind that keeps a spreadsheet from running a cell.
     cells = cells.apply(lambda column: column.str.normalize("NFC").str.replace(r"^'([=+\-@])", r"\1", regex=True))
-    in_doubt = grid.doubt and not all(cells[name].str.isascii().all() for name in cells)
-    return ReadSheet(cells, [grid.doubt] if in_doubt else [])
+    is_uncertain = grid.warning and not all(cells[name].str.isascii().all() for name in cells)
+    return TextTable(cells, [grid.warning] if is_uncertain else [])
 
 
 def _grids(source: Sheet, opening: Opening) -> Sequence[Grid]:
@@ -108,7 +107,7 @@ def _grids(source: Sheet, opening: Opening) -> Sequence[Grid]:
     return sheet_grids(source) if is_workbook(source) else text_grids(source, opening.encoding)
 
 
-def _shown(grids: Sequence[Grid], source: Sheet, opening: Opening) -> list[Grid]:
+def _selected_grids(grids: Sequence[Grid], source: Sheet, opening: Opening) -> list[Grid]:
     """Returns the sheet that was asked for, or else the visible ones. A hidden sheet is read only by its name."""
     if not (opening.sheet and is_workbook(source)):
         return [grid for grid in grids if not grid.hidden]
@@ -118,11 +117,11 @@ def _shown(grids: Sequence[Grid], source: Sheet, opening: Opening) -> list[Grid]
     raise InputError(f"{opening.sheet_setting}: {source} has no sheet '{opening.sheet}'. {advice}")
 
 
-def _find_header(source: Sheet, choose: Choice, opening: Opening) -> tuple[Grid, int, list[str]]:
+def _find_header(source: Sheet, choose: ColumnChooser, opening: Opening) -> tuple[Grid, int, list[str]]:
     path, grids = sheet_name(source), _grids(source, opening)
-    shown, fitting = _shown(grids, source, opening), []
+    shown, fitting = _selected_grids(grids, source, opening), []
     for grid in shown:
-        headers = ([column_name(cell) for cell in cells] for cells in grid.top)
+        headers = ([column_name(cell) for cell in cells] for cells in grid.head)
         if first := next(((grid, row, header) for row, header in enumerate(headers) if choose(header)), None):
             fitting.append(first)
     if len(fitting) > 1 and is_workbook(source):
@@ -131,9 +130,9 @@ def _find_header(source: Sheet, choose: Choice, opening: Opening) -> tuple[Grid,
     if fitting:
         # A wrong separator leaves a row in one piece.
         return max(fitting, key=lambda found: len(found[2]))
-    if fault := next((grid.fault for grid in shown if grid.fault), None):
-        raise InputError(fault)
-    advice = "".join({f" {grid.doubt}" for grid in shown if grid.doubt})
+    if error := next((grid.error for grid in shown if grid.error), None):
+        raise InputError(error)
+    advice = "".join({f" {grid.warning}" for grid in shown if grid.warning})
     if hidden := [f"'{grid.title}'" for grid in grids if grid.hidden and grid not in shown]:
         advice += f" Its hidden sheets are read only by {opening.sheet_setting}: {truncated_list(hidden)}."
-    raise NoHeader(f"{path} has no header row.", [row for grid in shown for row in grid.top], advice)
+    raise NoHeader(f"{path} has no header row.", [row for grid in shown for row in grid.head], advice)

@@ -10,7 +10,7 @@ from pathlib import Path
 import pandas as pd
 from charset_normalizer import from_bytes
 
-from cvrunner.cohort.sheets.grid import HEADER_WITHIN, Grid, require_bytes, require_size, table_of_rows
+from cvrunner.cohort.sheets.grid import MAX_HEADER_ROW, Grid, require_bytes, require_size, table_of_rows
 from cvrunner.core.errors import InputError
 from cvrunner.core.phrases import truncated_list
 
@@ -35,27 +35,27 @@ def text_grids(path: Path, encoding: str | None) -> list["TextGrid"]:
         )
     # Nearly any bytes are valid in Windows-1252.
     assumed = not encoding and decoded.encoding == "cp1252"
-    doubt = f"{path.name} was read as Windows-1252. If its letters look wrong, {SET_ENCODING}." if assumed else ""
-    return [TextGrid(path, str(decoded), separator, doubt) for separator in SEPARATORS]
+    warning = f"{path.name} was read as Windows-1252. If its letters look wrong, {SET_ENCODING}." if assumed else ""
+    return [TextGrid(path, str(decoded), separator, warning) for separator in SEPARATORS]
 
 
 class TextGrid(Grid):
-    def __init__(self, path: Path, text: str, separator: str, doubt: str) -> None:
-        self._path, self._text, self._separator, self.doubt = path, text, separator, doubt
+    def __init__(self, path: Path, text: str, separator: str, warning: str) -> None:
+        self._path, self._text, self._separator, self.warning = path, text, separator, warning
         self._continued: dict[int, list[str]] = {}  # the lines of each record that has several, by the first's number
 
     @cached_property
-    def top(self) -> list[list[str]]:
+    def head(self) -> list[list[str]]:
         rows = []
         try:
-            for cells in islice(self._records(), HEADER_WITHIN):
+            for cells in islice(self._records(), MAX_HEADER_ROW):
                 rows.append(cells)
         except InputError as error:  # this may not be the file's separator
-            self.fault = str(error)
+            self.error = str(error)
         return rows
 
     def body(self, header: int, positions: Sequence[int]) -> pd.DataFrame:
-        width, spilled = len(self.top[header]) if header >= 0 else 1, []
+        width, spilled = len(self.head[header]) if header >= 0 else 1, []
         require_size(str(self._path), 0, width)
 
         def rows() -> Iterator[tuple[int, list[str]]]:
@@ -63,7 +63,7 @@ class TextGrid(Grid):
                 if "".join(cells[width:]).strip():
                     spilled.append(number)
                 elif "".join(cells).strip():
-                    yield number, _picked(cells, positions)
+                    yield number, _select_cells(cells, positions)
 
         table = table_of_rows(str(self._path), rows(), len(positions))
         self._require_no_row_inside_a_cell(table, positions)
@@ -102,11 +102,14 @@ class TextGrid(Grid):
 
         Unlike the lines of a free-text cell, those rows look like the table's others.
         """
-        shapes = [set(map(_shape, table[column].unique())) - {""} for column in table] if self._continued else []
+        shapes = [set(map(_cell_pattern, table[column].unique())) - {""} for column in table] if self._continued else []
 
         def looks_like_a_row(line: str) -> bool:
             cells = line.split(self._separator)
-            alike = sum(_shape(cell) in known for cell, known in zip(_picked(cells, positions), shapes, strict=True))
+            alike = sum(
+                _cell_pattern(cell) in known
+                for cell, known in zip(_select_cells(cells, positions), shapes, strict=True)
+            )
             return len(cells) > max(1, *positions) and 2 * alike > sum(map(bool, shapes))
 
         for number, lines in self._continued.items():
@@ -120,10 +123,10 @@ class TextGrid(Grid):
         )
 
 
-def _picked(cells: Sequence[str], positions: Sequence[int]) -> list[str]:
+def _select_cells(cells: Sequence[str], positions: Sequence[int]) -> list[str]:
     return [cells[position].strip() if position < len(cells) else "" for position in positions]
 
 
-def _shape(cell: str) -> str:
+def _cell_pattern(cell: str) -> str:
     """Returns `scans/p12.png` as `a/0.a`, in which a word with a digit is 0 and any other is a."""
     return re.sub(r"[^\W_]+", lambda word: "a" if word[0].isalpha() else "0", cell.strip('"'))

@@ -1,19 +1,23 @@
-"""The interface and the limits of every table format, and the formats that know their header: DataFrames and Parquet."""
+"""The interface and limits of every table format, and the two that know their header: DataFrames and Parquet."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import islice
+from pathlib import Path
 
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
 
 from cvrunner.core.errors import InputError
 
 MAX_BYTES = 250_000_000
 MAX_ROWS = 2_000_000
 MAX_COLUMNS = 20_000
-HEADER_WITHIN = 50  # rows
-ROWS_AT_ONCE = 20_000
+MAX_HEADER_ROW = 50  # rows
+CHUNK_ROWS = 20_000
 
 
 class Grid(ABC):
@@ -21,26 +25,26 @@ class Grid(ABC):
 
     title = ""  # of a workbook's sheet
     hidden = False
-    doubt = ""  # a sentence on what had to be assumed
-    fault = ""  # a sentence on what cut `top` short
+    warning = ""  # a sentence on what had to be assumed
+    error = ""  # a sentence on the error that cut `head` short
 
     @property
     @abstractmethod
-    def top(self) -> list[list[str]]:
-        """Returns the first rows, at most HEADER_WITHIN of them."""
+    def head(self) -> list[list[str]]:
+        """Returns the first rows, at most MAX_HEADER_ROW of them."""
 
     @abstractmethod
     def body(self, header: int, positions: Sequence[int]) -> pd.DataFrame:
-        """Returns these columns under that row of `top`, stripped, without empty rows and indexed by row number."""
+        """Returns these columns under that row of `head`, stripped, without empty rows and indexed by row number."""
 
 
 def table_of_rows(path: str, rows: Iterable[tuple[int, list[str]]], width: int) -> pd.DataFrame:
     """Builds a table from (row number, cells) in chunks, because Python's strings take several times the memory."""
-    rows, pieces = iter(rows), [pd.DataFrame(columns=range(width), index=pd.Index([], int), dtype="str")]
-    while piece := dict(islice(rows, ROWS_AT_ONCE)):
-        pieces.append(pd.DataFrame(list(piece.values()), list(piece), dtype="str"))
-        require_size(path, sum(map(len, pieces)), width)
-    return pd.concat(pieces)
+    rows, chunks = iter(rows), [pd.DataFrame(columns=range(width), index=pd.Index([], int), dtype="str")]
+    while chunk := dict(islice(rows, CHUNK_ROWS)):
+        chunks.append(pd.DataFrame(list(chunk.values()), list(chunk), dtype="str"))
+        require_size(path, sum(map(len, chunks)), width)
+    return pd.concat(chunks)
 
 
 def require_size(path: str, rows: int, columns: int) -> None:
@@ -55,7 +59,7 @@ def require_bytes(what: str, size: int) -> None:
 
 
 @contextmanager
-def refusing(path: str) -> Iterator[None]:
+def as_input_error(path: str) -> Iterator[None]:
     """Turns any failure to read the file into an InputError."""
     try:
         yield
@@ -63,3 +67,66 @@ def refusing(path: str) -> Iterator[None]:
         raise
     except Exception as error:  # each format's library has its own types for a damaged file
         raise InputError(f"Cannot read {path}: {error}") from None
+
+
+class FrameGrid(Grid):
+    """A DataFrame as text. Its rows are numbered from 0, by their position."""
+
+    def __init__(self, table: pd.DataFrame) -> None:
+        require_size("The DataFrame", *table.shape)
+        self._table = _with_its_index(table)
+
+    @property
+    def head(self) -> list[list[str]]:
+        return [list(map(str, self._table.columns))]
+
+    def body(self, header: int, positions: Sequence[int]) -> pd.DataFrame:
+        return _as_text(self._table.iloc[:, list(positions)])
+
+
+class ParquetGrid(Grid):
+    """Reads only the columns that are asked for: another may hold embeddings or whole images."""
+
+    def __init__(self, path: Path) -> None:
+        self._path, self._metadata, self._schema = path, pq.read_metadata(path), pq.read_schema(path)
+        require_size(str(path), self._metadata.num_rows, len(self._schema))
+        self._names = list(map(str, _with_its_index(self._schema.empty_table().to_pandas()).columns))
+        # pandas stores an index of consecutive numbers only as a note.
+        indexes = (self._schema.pandas_metadata or {}).get("index_columns", [])
+        self._names += [each["name"] for each in indexes if isinstance(each, dict) and each["name"] not in self._names]
+
+    @property
+    def head(self) -> list[list[str]]:
+        return [[name for name in self._names if name]]
+
+    def body(self, header: int, positions: Sequence[int]) -> pd.DataFrame:
+        wanted = [self.head[0][position] for position in positions]
+        stored = [name for name in wanted if name in self._schema.names]
+        self._require_small(stored)
+        table = _with_its_index(pd.read_parquet(self._path, columns=stored))
+        return _as_text(table.rename(columns=str)[wanted])
+
+    def _require_small(self, names: list[str]) -> None:
+        what = f"What is read of {self._path}"
+        groups = map(self._metadata.row_group, range(self._metadata.num_row_groups))
+        chunks = [group.column(index) for group in groups for index in range(group.num_columns)]
+        read = [chunk for chunk in chunks if {chunk.path_in_schema, chunk.path_in_schema.partition(".")[0]} & {*names}]
+        require_bytes(what, sum(max(chunk.total_uncompressed_size, chunk.num_values) for chunk in read))
+        # A long value that many rows share is stored once.
+        size = 0
+        for column in pq.read_table(self._path, columns=names, read_dictionary=names).columns:
+            for chunk in column.chunks:
+                if pa.types.is_dictionary(chunk.type) and not pa.types.is_primitive(chunk.type.value_type):
+                    size += pc.sum(pc.binary_length(chunk.dictionary).take(chunk.indices)).as_py() or 0
+        require_bytes(what, size)
+
+
+def _with_its_index(table: pd.DataFrame) -> pd.DataFrame:
+    return table.reset_index(drop=not any(table.index.names) or table.index.name in table.columns)
+
+
+def _as_text(table: pd.DataFrame) -> pd.DataFrame:
+    cells = (
+        table.set_axis(range(table.shape[1]), axis=1).astype("str").fillna("").apply(lambda column: column.str.strip())
+    )
+    return cells[(cells != "").any(axis=1)]

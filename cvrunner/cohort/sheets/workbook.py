@@ -10,7 +10,7 @@ from zipfile import ZipFile
 
 import pandas as pd
 
-from cvrunner.cohort.sheets.grid import HEADER_WITHIN, Grid, table_of_rows
+from cvrunner.cohort.sheets.grid import MAX_HEADER_ROW, Grid, table_of_rows
 from cvrunner.core.errors import InputError
 
 WORKBOOK_SUFFIXES = (".xlsx", ".xlsm")
@@ -38,8 +38,8 @@ class SheetGrid(Grid):
         self._path, self._book, self.title, self.hidden = path, book, title, hidden
 
     @cached_property
-    def top(self) -> list[list[str]]:
-        return [list(map(_text, cells)) for cells in islice(self._rows(), HEADER_WITHIN)]
+    def head(self) -> list[list[str]]:
+        return [list(map(_text, cells)) for cells in islice(self._rows(), MAX_HEADER_ROW)]
 
     def body(self, header: int, positions: Sequence[int]) -> pd.DataFrame:
         rows = (

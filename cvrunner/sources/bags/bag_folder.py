@@ -2,11 +2,11 @@
 
 import os
 import re
-import unicodedata
 from collections import defaultdict
 from pathlib import Path, PurePosixPath
 
 from cvrunner.core.errors import InputError
+from cvrunner.core.paths import caseless_name
 from cvrunner.core.phrases import counted
 
 BAG_SUFFIXES = (".h5", ".hdf5", ".pt", ".pth", ".npy")
@@ -34,7 +34,7 @@ class BagFolder:
             raise InputError(f"--features: there is no folder {root}.")
         self.root, self._by_slide = root, defaultdict(list)
         for path in _bag_files(root):
-            self._by_slide[_plain(slide_name(path.name))].append(path)
+            self._by_slide[caseless_name(slide_name(path.name))].append(path)
         if not self._by_slide:
             raise InputError(f"--features: {root} holds no .h5, .pt or .npy file. `cvrunner embed` makes them.")
         self._is_flat = len({tuple(_folders(path)) for paths in self._by_slide.values() for path in paths}) == 1
@@ -42,7 +42,7 @@ class BagFolder:
     def find(self, cell: str) -> list[str]:
         """Returns each file that the cell may mean, as a path under the root."""
         named, slide = _as_path(cell), slide_name(cell)
-        paths = self._by_slide.get(_plain(slide), [])
+        paths = self._by_slide.get(caseless_name(slide), [])
         paths = [path for path in paths if self._is_flat or _may_be_one_folder(path, named)]
         paths = [path for path in paths if slide_name(path.name) == slide] or paths
         paths = [path for path in paths if path == named] or [p for p in paths if p.name == named.name] or paths
@@ -74,12 +74,8 @@ def _may_be_one_folder(path: PurePosixPath, named: PurePosixPath) -> bool:
 
 
 def _folders(path: PurePosixPath) -> list[str]:
-    return [_plain(part) for part in path.parts[:-1] if part not in CLAM_FOLDERS]
+    return [caseless_name(part) for part in path.parts[:-1] if part not in CLAM_FOLDERS]
 
 
 def _as_path(text: str) -> PurePosixPath:
     return PurePosixPath(text.replace("\\", "/"))
-
-
-def _plain(name: str) -> str:
-    return unicodedata.normalize("NFC", name).casefold()

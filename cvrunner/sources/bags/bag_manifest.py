@@ -12,13 +12,12 @@ import numpy as np
 
 from cvrunner.core.errors import InputError
 from cvrunner.core.fingerprint import LENGTH
-from cvrunner.core.phrases import bullets, counted
+from cvrunner.core.phrases import bullets, counted, truncated_lines
 from cvrunner.sources.bags.bag_file import read_bag, require_reader
 
 # Few, because each holds a whole bag.
 BAGS_IN_FLIGHT = 4
-MOST_NAMED = 500
-VALUES_AT_ONCE = 1 << 18
+CHUNK_VALUES = 1 << 18
 
 Result = TypeVar("Result")
 
@@ -31,7 +30,7 @@ def bag_hash(values: np.ndarray) -> str:
 
 
 @dataclass(frozen=True)
-class BagFacts:
+class BagSummary:
     content_hash: str
     instances: int
     mean: np.ndarray  # (width,)
@@ -44,7 +43,7 @@ class BagFacts:
 
         values, total, least, most = read_bag(path), np.float64(0), np.inf, -np.inf
         # torch widens float16 many times faster than numpy does.
-        for block in torch.from_numpy(values).split(max(1, VALUES_AT_ONCE // values.shape[1])):
+        for block in torch.from_numpy(values).split(max(1, CHUNK_VALUES // values.shape[1])):
             wide = block.float().numpy()
             if not np.isfinite([low := wide.min(), high := wide.max()]).all():
                 faulty = int((~np.isfinite(values)).any(axis=1).sum())
@@ -59,7 +58,7 @@ class BagManifest:
     """The summaries of one folder's bags, in the order of the cohort's rows."""
 
     paths: Sequence[Path]
-    bags: Sequence[BagFacts]
+    bags: Sequence[BagSummary]
 
     @classmethod
     def of(cls, paths: Sequence[Path], known_problems: Sequence[str] = ()) -> Self:
@@ -67,14 +66,13 @@ class BagManifest:
         for path in {path.suffix: path for path in paths}.values():
             require_reader(path)
         read, problems = {}, list(known_problems)
-        for path, future in zip(distinct := list(dict.fromkeys(paths)), in_order(BagFacts.of, distinct), strict=True):
+        for path, future in zip(distinct := list(dict.fromkeys(paths)), in_order(BagSummary.of, distinct), strict=True):
             try:
                 read[path] = future.result()
             except InputError as error:
                 problems.append(str(error))
-        if problems := problems + _odd_widths(read):
-            shown = [*problems[:MOST_NAMED], *(["and more"] if problems[MOST_NAMED:] else [])]
-            raise InputError(bullets(f"Cannot use {counted(len(problems), 'bag')}:", shown))
+        if problems := problems + _width_mismatches(read):
+            raise InputError(bullets(f"Cannot use {counted(len(problems), 'bag')}:", truncated_lines(problems)))
         return cls(paths, [read[path] for path in paths])
 
     @property
@@ -106,7 +104,7 @@ def in_order(read: Callable[[Path], Result], paths: Sequence[Path]) -> Iterator[
         yield from waiting
 
 
-def _odd_widths(bags: dict[Path, BagFacts]) -> list[str]:
+def _width_mismatches(bags: dict[Path, BagSummary]) -> list[str]:
     widths = {path: len(bag.mean) for path, bag in bags.items()}
     return [
         f"{path}: it has {counted(width, 'feature')}, but {count:,} of the {len(bags):,} bags have {usual:,}"

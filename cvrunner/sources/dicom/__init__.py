@@ -3,11 +3,11 @@
 from pathlib import Path
 
 from cvrunner.core.versions import require
-from cvrunner.sources.scan import Scan, Scans
+from cvrunner.sources.scan import LoadedScan, ScanSource
 from cvrunner.sources.slice_names import Slices
 
 
-class Dicom(Scans):
+class Dicom(ScanSource):
     name = "DICOM"
     suffixes = (".dcm", ".dicom", ".ima")
     signature = rb".{128}DICM"
@@ -17,18 +17,17 @@ class Dicom(Scans):
         require("pydicom", "dicom", "Reading DICOM")
 
     def slices(self, path: Path, plane: str | None) -> Slices | None:
-        from cvrunner.sources.dicom.header import Header
+        from cvrunner.sources.dicom.dataset import Header
 
         return Header(path).slices(plane)
 
-    def load(self, path: Path) -> Scan:
-        from cvrunner.sources.dicom.header import Header
-        from cvrunner.sources.dicom.stack import Stack
+    def load(self, path: Path) -> LoadedScan:
+        from cvrunner.sources.dicom.dataset import Header, Stack
 
         return Stack(Header(path)).values
 
     def patient_id(self, path: Path) -> bytes:
         """Returns the PatientID, which is only for comparing and must reach no output."""
-        from cvrunner.sources.dicom.header import Header
+        from cvrunner.sources.dicom.dataset import Header
 
         return Header(path).patient_id

@@ -9,7 +9,7 @@ import imagecodecs
 import numpy as np
 
 from cvrunner.sources.dicom.library import pydicom
-from cvrunner.sources.raster import Unreadable
+from cvrunner.sources.interface import UnreadableError
 
 uid = pydicom.uid
 PLUGIN = "cvrunner"
@@ -58,6 +58,6 @@ def stored_values(dataset: Any) -> np.ndarray:
     syntax = dataset.file_meta.TransferSyntaxUID
     if syntax not in (*SYNTAXES, *uid.UncompressedTransferSyntaxes, uid.RLELossless):
         name = syntax.name if syntax.keyword else "a private one"
-        raise Unreadable(f"cvrunner cannot undo its compression ({name}); save it uncompressed")
+        raise UnreadableError(f"cvrunner cannot undo its compression ({name}); save it uncompressed")
     plugin = PLUGIN if syntax in SYNTAXES else "pydicom" if syntax == uid.RLELossless else ""
     return pydicom.pixels.pixel_array(dataset, decoding_plugin=plugin, allow_excess_frames=False)

@@ -10,11 +10,11 @@ import pandas as pd
 from cvrunner.core.errors import InputError
 from cvrunner.core.model_ids import Design
 from cvrunner.core.phrases import counted, truncated_list
-from cvrunner.splits.cross_validation import nested
+from cvrunner.splits.cross_validation import nested_splits
 from cvrunner.splits.fixed_split import FixedSplit
 from cvrunner.splits.members import NEVER_HELD_OUT, TEST, TRAIN, VALIDATION, members_table
 from cvrunner.splits.own.files import SplitFiles
-from cvrunner.splits.own.matching import IdColumns, matched, role_grid
+from cvrunner.splits.own.matching import IdColumns, match_patients, role_grid
 from cvrunner.targets.interface import Target
 
 
@@ -47,7 +47,7 @@ class OwnSplits:
         if self.design == "cv" and several and not lists_members and (entries["role"] == VALIDATION).any():
             entries = entries.assign(role=entries["role"].replace(VALIDATION, TRAIN))
             notes.append(f"The validation patients of {name} join its training patients, who form the inner folds.")
-        entries, unmatched = matched(entries, self.names, name)
+        entries, unmatched = match_patients(entries, self.names, name)
         grid = role_grid(entries, units, name)
         notes += unmatched
 
@@ -63,7 +63,7 @@ class OwnSplits:
             _require_cross_validation(grid, name)
             table = members_table(units, list(zip(grid.index, grid.to_numpy(), strict=True)))
         else:
-            table = nested(units, target, _outer_folds(grid, name), self.inner_folds, self.fixed.seed)
+            table = nested_splits(units, target, _outer_folds(grid, name), self.inner_folds, self.fixed.seed)
         if len(only_train := grid.columns[(grid == TRAIN).all()].unique()):
             notes.append(
                 f"{name} never holds out {counted(len(only_train), 'patient')}, who only train: "

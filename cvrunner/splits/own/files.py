@@ -9,19 +9,18 @@ from pathlib import Path
 import pandas as pd
 
 from cvrunner.cohort.sheets import NoHeader, Opening, read_list, read_sheet
-from cvrunner.cohort.sheets.grid import refusing, require_bytes
+from cvrunner.cohort.sheets.grid import as_input_error, require_bytes
 from cvrunner.core.errors import InputError
 from cvrunner.core.model_ids import Design
 from cvrunner.core.natural_order import naturally_sorted
 from cvrunner.core.phrases import truncated_list
 from cvrunner.splits.members import TEST
-from cvrunner.splits.own.layouts import MOST_OF_EACH, PLACES, Layouts, entries_of
+from cvrunner.splits.own.layouts import MAX_SPLIT_VALUES, ROLE_WORDS, SPLIT_COLUMNS, Layouts, entries_of, role_of
 from cvrunner.splits.own.matching import IdColumns
-from cvrunner.splits.own.words import ROLE_WORDS, role_of
 
 SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".parquet", ".json")
 CLAM_COPY = re.compile(r"(.+)_(bool|descriptor)\.csv")
-MOST_FILES = 1000
+MAX_FILES = 1000
 
 
 @dataclass(frozen=True)
@@ -44,7 +43,7 @@ class SplitFiles:
         for path in paths:
             table, file_notes = self._entries_of(path, design, names, alone=len(paths) == 1)
             if len(paths) > 1:
-                if table.groupby(PLACES).ngroups > 1:
+                if table.groupby(SPLIT_COLUMNS).ngroups > 1:
                     raise InputError(f"--splits: {path.name} holds several splits, so give it alone.")
                 table = table.assign(fold=_split_named_by(path), where=f"{path.name} " + table["where"])
             tables.append(table)
@@ -52,11 +51,13 @@ class SplitFiles:
         entries = pd.concat(tables, ignore_index=True)
         if (entries["role"] == entries["role"].max()).all():  # each file lists only those whom it holds out
             entries["listed_once"] = True
-        for place in PLACES:
-            order = naturally_sorted(entries[place].unique())
-            if len(order) > MOST_OF_EACH:
-                raise InputError(f"`{place}` in {self.name} has {len(order):,} values; the limit is {MOST_OF_EACH}.")
-            entries[place] = pd.Index(order).get_indexer(entries[place])
+        for level in SPLIT_COLUMNS:
+            order = naturally_sorted(entries[level].unique())
+            if len(order) > MAX_SPLIT_VALUES:
+                raise InputError(
+                    f"`{level}` in {self.name} has {len(order):,} values; the limit is {MAX_SPLIT_VALUES}."
+                )
+            entries[level] = pd.Index(order).get_indexer(entries[level])
         return entries, list(dict.fromkeys(notes))
 
     def _files(self) -> list[Path]:
@@ -73,8 +74,8 @@ class SplitFiles:
             }
             tables = [each for each in inside if each.suffix.lower() in SUFFIXES and each.name[0] not in ".~"]
             files += [each for each in tables if each not in copies] if path.is_dir() else [path]
-        if not 0 < len(files) <= MOST_FILES:
-            raise InputError(f"--splits: {self.name} holds {len(files):,} tables; it takes 1 to {MOST_FILES:,}.")
+        if not 0 < len(files) <= MAX_FILES:
+            raise InputError(f"--splits: {self.name} holds {len(files):,} tables; it takes 1 to {MAX_FILES:,}.")
         if len({_words(path) for path in files}) < len(files):
             raise InputError(f"--splits: each file needs a name of its own: {truncated_list(files)}.")
         return files
@@ -114,7 +115,7 @@ def _list_entries(path: Path, ids: pd.Series, layouts: Layouts) -> pd.DataFrame:
 
 def _json_entries(path: Path) -> pd.DataFrame:
     """Reads nnU-Net's list of {train, val}, STAMP's {splits: [{train_patients, test_patients}]}, or one split."""
-    with refusing(str(path)):
+    with as_input_error(str(path)):
         require_bytes(str(path), path.stat().st_size)
         document = json.loads(path.read_bytes(), parse_int=str, parse_float=str)
     document = document.get("splits", [document]) if isinstance(document, dict) else document

@@ -1,5 +1,6 @@
 """The layouts in which a table says who is in which split, and the names that it gives its roles and columns."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -11,26 +12,41 @@ from cvrunner.cohort.sheets import NoHeader, whole_numbers
 from cvrunner.core.errors import InputError
 from cvrunner.core.model_ids import Design
 from cvrunner.core.phrases import quoted, truncated_list
-from cvrunner.splits.members import ROLES, TEST, TRAIN
-from cvrunner.splits.own.words import ID_COLUMNS, ONE_FOLDS_COLUMN, ROLE_COLUMNS, role_of
+from cvrunner.splits.members import ROLES, TEST, TRAIN, VALIDATION
 
-PLACES = ["repeat", "fold", "inner"]
-MOST_OF_EACH = 100
+ROLE_WORDS = {
+    **dict.fromkeys(("train", "training", "trn", "trainval", "train val"), TRAIN),
+    **dict.fromkeys(("validation", "validate", "valid", "val", "dev", "tune", "tuning"), VALIDATION),
+    **dict.fromkeys(("test", "testing", "holdout", "hold out", "heldout", "held out"), TEST),
+}
+ROLE_COLUMNS = ("role", "split", "set", "subset", "partition", "phase", "dataset", "data split", "split set")
+# `fold_0`, `Split 3`, `cv1`
+WIDE_FOLD_COLUMN = re.compile(r"((k|cv|outer) ?)?(fold|split|cv|repeat) ?\d+")
+ID_COLUMNS = re.compile(
+    r"(patient|case|subject|participant|slide|image|img|file|sample|study|lesion) ?(id|name|path)?|id"
+)
+SPLIT_COLUMNS = ["repeat", "fold", "inner"]
+MAX_SPLIT_VALUES = 100
 ALWAYS_IN_TRAINING = "-1"  # as in scikit-learn's PredefinedSplit
-MARKS = {"true": True, "1": True, "yes": True, "x": True, "false": False, "0": False, "no": False, "": False}
+BOOLEANS = {"true": True, "1": True, "yes": True, "x": True, "false": False, "0": False, "no": False, "": False}
+
+
+def role_of(word: str) -> int | None:
+    """Returns the role that a cell, a column or a key names, such as `val` or `train_patients`."""
+    return ROLE_WORDS.get(re.sub(r" (patients|ids|slides|cases|images|set)$", "", plain(word)))
 
 
 def entries_of(ids: pd.Series, column: str, role: int | pd.Series, listed_once: bool = False) -> pd.DataFrame:
     """Returns the entries of one split. An id that is `listed_once` implicitly trains in the repeat's other splits."""
     columns = {"id": ids, "column": column, "where": "row " + ids.index.astype("str"), "role": role}
-    return pd.DataFrame(dict.fromkeys(PLACES, "0") | columns | {"listed_once": listed_once}, ids.index)
+    return pd.DataFrame(dict.fromkeys(SPLIT_COLUMNS, "0") | columns | {"listed_once": listed_once}, ids.index)
 
 
 @dataclass(frozen=True)
 class Layouts:
     path: str
     design: Design
-    own_columns: Sequence[str]  # what the cohort calls its patients, images and units
+    cohort_columns: Sequence[str]  # what the cohort calls its patients, images and units
     fold_column: str | None
 
     def id_column(self, header: Sequence[str]) -> str | None:
@@ -40,7 +56,7 @@ class Layouts:
         """
         usual = [name for name in header if ID_COLUMNS.fullmatch(plain(name))]
         unnamed = [""] if list(header[:1]) == [""] else []
-        return next((name for name in (*self.own_columns, *usual, *unnamed) if name in header), None)
+        return next((name for name in (*self.cohort_columns, *usual, *unnamed) if name in header), None)
 
     def choose(self, header: list[str]) -> list[str]:
         by_role = [name for name in header if role_of(name) is not None]
@@ -67,19 +83,19 @@ class Layouts:
         """Returns the entries of a table that has the columns of `choose`, and notes on how it was read."""
         header, ids = list(cells), self.id_column(list(cells))
         by_role = cells[[name for name in header if role_of(name) is not None and name != self.fold_column]]
-        if not by_role.empty and (ids is None or not _are_marks(by_role)):
+        if not by_role.empty and (ids is None or not _are_booleans(by_role)):
             return _ids_under_roles(by_role), []
         assert ids is not None
         self._require_filled(cells[ids], ids or "the first column")
         if not by_role.empty:
-            return self._marked_roles(cells[ids], by_role), []
+            return self._boolean_roles(cells[ids], by_role), []
         values = [name for name in header[1:] if name not in ("repeat", "inner")]
         if _wide_columns(values) and not self.fold_column:
-            return self._a_column_a_fold(cells[ids], cells[values]), []
-        entries, notes = self._a_row_a_split(cells[ids], cells[values])
-        for place in ("repeat", "inner"):
-            if place in cells:
-                entries[place] = self._require_filled(_spelt(cells[place]), f"`{place}`")
+            return self._wide_table(cells[ids], cells[values]), []
+        entries, notes = self._long_table(cells[ids], cells[values])
+        for level in ("repeat", "inner"):
+            if level in cells:
+                entries[level] = self._require_filled(_normalise_cells(cells[level]), f"`{level}`")
         return entries, notes
 
     def _value_columns(self, header: Sequence[str]) -> list[str]:
@@ -90,9 +106,9 @@ class Layouts:
             raise InputError(f"{self.path}: {what} is blank in row {truncated_list(rows)}.{advice}")
         return cells
 
-    def _a_row_a_split(self, ids: pd.Series, values: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
+    def _long_table(self, ids: pd.Series, values: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
         """Reads a long table, in which one column gives each row's fold or its role, or two columns give both."""
-        values = values.apply(_spelt)
+        values = values.apply(_normalise_cells)
         roles = [name for name in values if name == "role" or _are_roles(values[name])]
         folds = [name for name in values if name not in roles]
         # `dataset` and its like may hold anything.
@@ -147,11 +163,11 @@ class Layouts:
         entries = entries_of(ids, str(ids.name), trains.map({True: TRAIN, False: TEST}), listed_once=True)
         return entries.assign(fold=cells.mask(trains, min(folds)))
 
-    def _a_column_a_fold(self, ids: pd.Series, values: pd.DataFrame) -> pd.DataFrame:
+    def _wide_table(self, ids: pd.Series, values: pd.DataFrame) -> pd.DataFrame:
         """Reads a wide table, which has one column for each fold or for each repeat."""
-        values = values.apply(_spelt)
-        if _are_marks(values):
-            marks = values.map(MARKS.__getitem__)
+        values = values.apply(_normalise_cells)
+        if _are_booleans(values):
+            marks = values.map(BOOLEANS.__getitem__)
             # The mark that each patient has once is the one that holds it out.
             held_out = next((each for each in (marks, ~marks) if (each.sum(axis=1) <= 1).all()), None)
             if held_out is None:
@@ -161,9 +177,9 @@ class Layouts:
             return pd.concat(self._roles(ids, values[name]).assign(fold=name) for name in values)
         return pd.concat(self._folds(ids, values[name]).assign(repeat=name) for name in values)
 
-    def _marked_roles(self, ids: pd.Series, by_role: pd.DataFrame) -> pd.DataFrame:
+    def _boolean_roles(self, ids: pd.Series, by_role: pd.DataFrame) -> pd.DataFrame:
         """Reads a table with a boolean column for each role, as CLAM's splits_K_bool.csv is."""
-        marks = by_role.apply(_spelt).map(MARKS.__getitem__)
+        marks = by_role.apply(_normalise_cells).map(BOOLEANS.__getitem__)
         return pd.concat(entries_of(ids[marks[name]], str(ids.name), _role(name)) for name in marks)
 
 
@@ -180,10 +196,10 @@ def _role(name: str) -> int:
 
 
 def _wide_columns(header: Sequence[str]) -> list[str]:
-    return [name for name in header if ONE_FOLDS_COLUMN.fullmatch(plain(name))]
+    return [name for name in header if WIDE_FOLD_COLUMN.fullmatch(plain(name))]
 
 
-def _spelt(cells: pd.Series) -> pd.Series:
+def _normalise_cells(cells: pd.Series) -> pd.Series:
     return whole_numbers(blanked(cells).str.normalize("NFKC").str.lower().str.replace("^[−–]", "-", regex=True))
 
 
@@ -193,5 +209,5 @@ def _are_roles(cells: pd.Series) -> bool:
     return bool(set(map(role_of, words)) - {TRAIN, None}) and not any(word[-1].isdigit() for word in words)
 
 
-def _are_marks(cells: pd.DataFrame) -> bool:
-    return bool(cells.apply(_spelt).isin(list(MARKS)).all(axis=None))
+def _are_booleans(cells: pd.DataFrame) -> bool:
+    return bool(cells.apply(_normalise_cells).isin(list(BOOLEANS)).all(axis=None))

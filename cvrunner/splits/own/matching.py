@@ -16,10 +16,10 @@ from cvrunner.core.errors import InputError
 from cvrunner.core.phrases import bullets, counted, truncated_list
 from cvrunner.sources.slice_names import split_name
 from cvrunner.splits.members import ROLES, TRAIN, block_column
-from cvrunner.splits.own.layouts import PLACES
+from cvrunner.splits.own.layouts import SPLIT_COLUMNS
 
 NNUNET_CHANNEL = re.compile(r"_\d{4}$")
-MOST_SHOWN = 20
+MAX_SHOWN = 20
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class IdColumns:
             return ids.map(by_id)
         # pandas writes a column of numbers with gaps as 1.0, 2.0.
         by_id, of_parts = ids.map(by_id).fillna(whole_numbers(ids).map(by_id)), _file_names(whole_numbers(ids))
-        ways = [of_parts.map(lookup) for lookup in self._of_files]
+        ways = [of_parts.map(lookup) for lookup in self._file_lookups]
         ways += [ids.map(self._lookup(self.images["unit"]))] if "unit" in self.images else []
         ways = ways if column in (self.image_column, "image") else [by_id, *ways]
         best, *others = sorted(ways, key=lambda found: -found.count())
@@ -51,10 +51,8 @@ class IdColumns:
         return best
 
     @cached_property
-    def _of_files(self) -> list[pd.Series]:
-        """Returns lookups of the patient by an image's path, by its name with and without nnU-Net's channel, and by its
-        folder.
-        """
+    def _file_lookups(self) -> list[pd.Series]:
+        """Returns lookups of the patient by an image's path, name, name without nnU-Net's channel, and folder."""
         paths = _file_names(self.images["image"])
         names = paths.str.replace(r"^.*/", "", regex=True)
         folders = _file_names(self.images["image"].map(lambda path: PurePosixPath(path).parent.name))
@@ -72,7 +70,7 @@ def _file_names(paths: pd.Series) -> pd.Series:
     return paths.map({path: EXTENSION.sub("", EXTENSION.sub("", path)) for path in paths.unique()}).astype("str")
 
 
-def matched(entries: pd.DataFrame, names: IdColumns, name: str) -> tuple[pd.DataFrame, list[str]]:
+def match_patients(entries: pd.DataFrame, names: IdColumns, name: str) -> tuple[pd.DataFrame, list[str]]:
     """Returns the entries with their `patient`, and a note on the ids that have none."""
     found = [names.patients(rows["id"], str(column)) for column, rows in entries.groupby("column")]
     entries = entries.assign(patient=pd.concat(found))
@@ -85,16 +83,18 @@ def matched(entries: pd.DataFrame, names: IdColumns, name: str) -> tuple[pd.Data
 
 def role_grid(entries: pd.DataFrame, units: pd.DataFrame, name: str) -> pd.DataFrame:
     """Returns the roles, with one row a split and one column a unit, which is named after its patient."""
-    splits = pd.MultiIndex.from_frame(entries[PLACES].drop_duplicates()).sort_values()
+    splits = pd.MultiIndex.from_frame(entries[SPLIT_COLUMNS].drop_duplicates()).sort_values()
     unmatched, block = entries.loc[entries["patient"].isna(), "id"].unique(), block_column(units)
     blocks = units.groupby("patient")[block].first()
-    known = entries.dropna(subset="patient").drop_duplicates([*PLACES, "patient", "role"]).join(blocks, on="patient")
+    known = (
+        entries.dropna(subset="patient").drop_duplicates([*SPLIT_COLUMNS, "patient", "role"]).join(blocks, on="patient")
+    )
     once = bool(entries["listed_once"].all())
-    within = ["repeat"] if once else PLACES
+    within = ["repeat"] if once else SPLIT_COLUMNS
     known["side"] = known["fold"].where(known["role"] != TRAIN, -1) if once else known["role"]
 
     listed = known.drop_duplicates([*within, "patient"])["patient"].value_counts().reindex(blocks.index)
-    problems = list(_cuts(known, within, block, once))
+    problems = list(_leaks(known, within, block, once))
     if len(absent := listed.index[listed != entries.groupby(within).ngroups]):
         problems.append(f"these patients of the cohort are missing, everywhere or in places: {truncated_list(absent)}")
     if problems:
@@ -105,24 +105,24 @@ def role_grid(entries: pd.DataFrame, units: pd.DataFrame, name: str) -> pd.DataF
         )
         problems += filter(None, [alike_ids([*absent, *unmatched])])
         raise InputError(bullets(f"The splits in {name} cannot be used:", problems))
-    grid = known.pivot(index=PLACES, columns="patient", values="role").reindex(splits).fillna(TRAIN)
+    grid = known.pivot(index=SPLIT_COLUMNS, columns="patient", values="role").reindex(splits).fillna(TRAIN)
     return grid[units["patient"]].astype(np.int64)
 
 
-def _cuts(known: pd.DataFrame, within: list[str], block: str, once: bool) -> Iterator[str]:
+def _leaks(known: pd.DataFrame, within: list[str], block: str, once: bool) -> Iterator[str]:
     """Describes each patient, group or site that is on two sides of one split."""
     divided = known[known.groupby([*within, "patient"])["side"].transform("nunique") > 1]
     if once:
-        for patient, rows in list(divided.groupby("patient"))[:MOST_SHOWN]:
+        for patient, rows in list(divided.groupby("patient"))[:MAX_SHOWN]:
             yield f"patient {patient} is cut: it has more than one fold ({truncated_list(rows['where'], 6)})"
     elif len(divided):
         roles = divided.groupby([*within, "patient"])["role"].agg(frozenset).reset_index()
         for one, other in ((0, 2), (0, 1), (1, 2)):
             if len(who := roles.loc[roles["role"].map({one, other}.issubset), "patient"].unique()):
                 are = "patient is" if len(who) == 1 else "patients are"
-                yield f"{len(who):,} {are} in both {ROLES[one]} and {ROLES[other]}: {truncated_list(who, MOST_SHOWN)}"
+                yield f"{len(who):,} {are} in both {ROLES[one]} and {ROLES[other]}: {truncated_list(who, MAX_SHOWN)}"
     whole = known[~known["patient"].isin(divided["patient"])]
     cut = whole[whole.groupby([*within, block])["side"].transform("nunique") > 1]
-    for name, rows in list(cut.groupby(block))[:MOST_SHOWN]:
+    for name, rows in list(cut.groupby(block))[:MAX_SHOWN]:
         shown = truncated_list(rows.drop_duplicates([*within, "side"])["where"], 6)
         yield f"{block} {name} is cut: it has more than one {'fold' if once else 'role'} ({shown})"
