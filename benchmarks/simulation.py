@@ -23,8 +23,8 @@ from cvrunner.aggregation.fold_logits import FoldLogits, Logits
 from cvrunner.aggregation.fold_predictor import fit_aggregators, score_held_out
 from cvrunner.aggregation.refits import RefitJob, cheap_rules, replicates_table
 from cvrunner.aggregation.rules import rules_named, usual_methods
-from cvrunner.evaluation.aligned import Predictions
 from cvrunner.evaluation.paired import comparisons_table
+from cvrunner.evaluation.predictions import Predictions
 from cvrunner.evaluation.refits import FOLD_JACKKNIFE, GROUP_JACKKNIFE, Refits, replicate_scores
 from cvrunner.models.fit import Examples
 from cvrunner.report.results import standard_pairs

@@ -14,10 +14,10 @@ from cvrunner.core.fingerprint import bytes_fingerprint, file_fingerprint
 from cvrunner.core.formats import as_csv
 from cvrunner.core.model_ids import ModelId, find_model, model_name
 from cvrunner.core.phrases import truncated_list
-from cvrunner.evaluation.aligned import model_ids_in
 from cvrunner.evaluation.class_columns import common_target, in_order_of
 from cvrunner.evaluation.pairing import groups_in_two_folds, paired_by_patient
 from cvrunner.evaluation.prediction_table import TableReading, read_predictions
+from cvrunner.evaluation.predictions import model_ids_in
 from cvrunner.evaluation.refits import Refits
 from cvrunner.plan.data import reading_of
 from cvrunner.report.build import COMPARISON_REPORT, write_report
@@ -27,7 +27,7 @@ from cvrunner.runs.ownership import output_store
 from cvrunner.runs.stored import read_run
 from cvrunner.targets.interface import Target
 
-# The config keys that compare takes
+# compare takes only these config keys.
 KEYS = (
     *("positive", "negative", "exclude", "label_separator", "blank_labels", "sheet", "encoding"),
     *("patient_column", "label_column", "group_column", "fold_column", "group_by", "ece_bins", "seed"),
@@ -36,8 +36,8 @@ KEYS = (
 
 
 @dataclass(frozen=True)
-class Compared:
-    """One table or run."""
+class PredictionSource:
+    """It holds the predictions of one table or run."""
 
     patients: pd.DataFrame
     target: Target
@@ -49,17 +49,19 @@ class Compared:
     refits: Refits = field(default_factory=Refits)
     blocks: tuple[str, int] | None = None  # of a run: what decides which patients its refits leave out together
 
-    def under(self, name: str) -> "Compared":
+    def prefixed(self, name: str) -> "PredictionSource":
+        """Returns it with the source's name before each arm's, so that several sources can share a table."""
         patients = self.patients.assign(backbone=f"{name}:" + self.patients["backbone"])
         sharing_a_fit = {(f"{name}:{backbone}", method) for backbone, method in self.sharing_a_fit}
         values = {
-            (test, (f"{name}:{backbone}", method), metric): own
-            for (test, (backbone, method), metric), own in self.refits.values.items()
+            (test, (f"{name}:{backbone}", method), metric): replicates
+            for (test, (backbone, method), metric), replicates in self.refits.values.items()
         }
         return replace(self, patients=patients, sharing_a_fit=sharing_a_fit, refits=Refits(values))
 
 
 def compare(sources: Mapping[str, Sheet], reference: str, out: Path | None, config: Config) -> Results:
+    """Compares every model of the named sources with the reference, and writes a report if there is an `out`."""
     if unknown := config.model_fields_set - {*KEYS, "data"}:
         raise InputError(f"compare does not take {truncated_list(sorted(unknown))}; it takes {', '.join(KEYS)}.")
     if not sources:
@@ -69,7 +71,7 @@ def compare(sources: Mapping[str, Sheet], reference: str, out: Path | None, conf
 
     read = {name: _read(source, config) for name, source in sources.items()}
     if len(read) > 1:
-        read = {name: each.under(name) for name, each in read.items()}
+        read = {name: each.prefixed(name) for name, each in read.items()}
     else:
         reference = reference.removeprefix(f"{next(iter(read))}:")
     target = common_target({name: each.target for name, each in read.items()}, config.outcome, config.classes)
@@ -77,22 +79,23 @@ def compare(sources: Mapping[str, Sheet], reference: str, out: Path | None, conf
     table = pd.concat(tables, ignore_index=True).astype({"repeat": "str", "fold": "str"})
     table = paired_by_patient(_grouped(table, config.group_by), target)
 
-    series = model_ids_in(table)
-    if len(series) < 2:
-        raise InputError(f"There is only one method, {model_name(series[0])}; a comparison needs two.")
+    models = model_ids_in(table)
+    if len(models) < 2:
+        raise InputError(f"There is only one method, {model_name(models[0])}; a comparison needs two.")
     notes = [f"The images of {name} are synthetic." for name, each in read.items() if each.synthetic]
     notes += [note for each in read.values() for note in each.notes]
     notes += filter(None, [alike_ids(table["patient"].unique(), table["group"].unique()), doubtful_groups(table)])
-    if cut := groups_in_two_folds(table):
+    if split_groups := groups_in_two_folds(table):
         notes.append(
-            f"These groups lie in more than one fold of a repeat, so the predictions may leak: {truncated_list(cut)}."
+            "These groups lie in more than one fold of a repeat, so the predictions may leak: "
+            f"{truncated_list(split_groups)}."
         )
-    chosen = find_model(reference, series)
+    chosen = find_model(reference, models)
     results = Results(
         table,
         reference=chosen,
-        pairs=[(each, chosen) for each in series if each != chosen],
-        sharing_a_fit={own for each in read.values() for own in each.sharing_a_fit},
+        pairs=[(each, chosen) for each in models if each != chosen],
+        sharing_a_fit={model for each in read.values() for model in each.sharing_a_fit},
         target=target,
         primary_metric=target.primary_metric(config.primary_metric),
         margin=config.margin,
@@ -109,11 +112,11 @@ def compare(sources: Mapping[str, Sheet], reference: str, out: Path | None, conf
 
 
 def named(sources: Sequence[Sheet]) -> dict[str, Sheet]:
-    """Under the shortest endings of their paths that tell them apart. DataFrames are table1, table2 and so on."""
+    """Names the sources by the shortest endings that tell their paths apart. A DataFrame is `table1` or the like."""
     paths = [source if isinstance(source, Path) else Path(f"table{n}") for n, source in enumerate(sources, 1)]
     parts = [(path if path.is_dir() else path.with_suffix("")).resolve().parts for path in paths]
     for depth in range(1, max(map(len, parts), default=1) + 1):
-        names = ["/".join(own[-depth:]).replace(":", "") for own in parts]
+        names = ["/".join(path[-depth:]).replace(":", "") for path in parts]
         if len(set(names)) == len(names):
             return dict(zip(names, sources, strict=True))
     raise InputError(f"Each source needs a name of its own: {truncated_list(paths)}.")
@@ -128,13 +131,13 @@ def _require_free(out: Path, sources: Sequence[Path]) -> None:
     output_store(out).require_free(COMPARISON_REPORT)
 
 
-def _shared_refits(read: Sequence[Compared]) -> Refits | None:
-    """Of the runs that left out the same patients as the first that has refits. None beside a table."""
+def _shared_refits(read: Sequence[PredictionSource]) -> Refits | None:
+    """Returns the refits of the runs that left out the same patients as the first, or None if a source is a table."""
     refitted = [each for each in read if each.refits.values]
     if not refitted or not all(each.blocks for each in read):
         return None
     alike = [each for each in refitted if each.blocks == refitted[0].blocks]
-    return Refits({key: own for each in alike for key, own in each.refits.values.items()})
+    return Refits({key: values for each in alike for key, values in each.refits.values.items()})
 
 
 def _grouped(table: pd.DataFrame, group_by: str) -> pd.DataFrame:
@@ -143,17 +146,22 @@ def _grouped(table: pd.DataFrame, group_by: str) -> pd.DataFrame:
     return table.assign(group=table[group_by])
 
 
-def _read(source: Sheet, config: Config) -> Compared:
+def _read(source: Sheet, config: Config) -> PredictionSource:
     if isinstance(source, Path) and source.is_dir():
         run = read_run(RunFolder(source))
         record, patients = run.record, run.patients("test")
         provenance = f"a {record.design} run with data fingerprint {record.data_fingerprint}"
-        own = Compared(
-            patients, record.target, provenance, record.synthetic, record.sharing_a_fit(model_ids_in(patients))
+        return PredictionSource(
+            patients,
+            record.target,
+            provenance,
+            record.synthetic,
+            record.sharing_a_fit(model_ids_in(patients)),
+            refits=run.refits or Refits(),
+            blocks=(record.data_fingerprint, record.config.seed),
         )
-        return replace(own, refits=run.refits or Refits(), blocks=(record.data_fingerprint, record.config.seed))
     reading = reading_of(config)
     columns = reading.columns | ({"fold": column_name(config.fold_column)} if config.fold_column else {})
     patients, target, notes = read_predictions(source, TableReading(columns, reading.labelling, reading.opening))
     digest = file_fingerprint(source) if isinstance(source, Path) else bytes_fingerprint(as_csv(patients))
-    return Compared(patients, target, f"a table with fingerprint {digest}", notes=notes)
+    return PredictionSource(patients, target, f"a table with fingerprint {digest}", notes=notes)

@@ -11,7 +11,7 @@ from cvrunner.cohort.labelling import Labelling, LabelWords
 from cvrunner.cohort.labels import label_word
 from cvrunner.core.errors import InputError
 from cvrunner.core.phrases import counted, quoted, truncated_list
-from cvrunner.targets import make_target
+from cvrunner.targets import DEFAULT_KIND, make_target, target_type
 from cvrunner.targets.interface import MAX_CLASSES, Target
 from cvrunner.targets.multiclass import Multiclass
 
@@ -19,13 +19,13 @@ CLASS_COLUMN = re.compile(r"probability[_ ](.+)")
 
 
 def class_columns(header: Sequence[str]) -> list[str]:
-    """None of them where there is only one."""
+    """Returns the columns that hold a class's probability, or none if there is only one."""
     columns = [name for name in header if CLASS_COLUMN.fullmatch(name)]
     return columns if len(columns) > 1 else []
 
 
 def label_words(table: pd.DataFrame, labelling: Labelling) -> LabelWords:
-    """A word such as `none` is no missing value where it has a column."""
+    """Reads the labels. A word such as `none` is no missing value where it has a column."""
     words = labelling.words(table["label"])
     spelt = table["label"].map(label_word)
     named = (words.of_row == "") & spelt.isin(list(map(_class_of, class_columns(list(table)))))
@@ -36,8 +36,8 @@ def _class_of(column: str) -> str:
     return label_word(CLASS_COLUMN.sub(r"\1", column))
 
 
-def of_several_classes(table: pd.DataFrame, labelling: Labelling, path: str) -> tuple[pd.DataFrame, Target, list[str]]:
-    """The table with its labels as positions and its columns as the outcome names them, that outcome, and notes."""
+def read_class_columns(table: pd.DataFrame, labelling: Labelling, path: str) -> tuple[pd.DataFrame, Target, list[str]]:
+    """Returns the table in its target's labels and column names, that target, and notes."""
     columns = class_columns(list(table))
     classes = list(map(_class_of, columns))
     if len(classes) > MAX_CLASSES:
@@ -47,7 +47,7 @@ def of_several_classes(table: pd.DataFrame, labelling: Labelling, path: str) -> 
     if unknown := set(table["label"]) - set(classes):
         raise InputError(f"{path} has the labels {quoted(unknown)}, but probabilities only of {quoted(classes)}.")
     p, labels = table[columns].to_numpy(), table["label"].map(classes.index).to_numpy(int)
-    notes = _other_decisions(table, p, classes, path)
+    notes = _notes_on_predicted(table, p, classes, path)
     if len(classes) == 2:
         sides, target = labelling.classes(pd.Series(classes, columns))
         if sides.nunique() == 1:
@@ -59,7 +59,7 @@ def of_several_classes(table: pd.DataFrame, labelling: Labelling, path: str) -> 
     return table.drop(columns=columns).assign(label=labels, **target.columns("probability", p)), target, notes
 
 
-def _other_decisions(table: pd.DataFrame, p: np.ndarray, classes: Sequence[str], path: str) -> list[str]:
+def _notes_on_predicted(table: pd.DataFrame, p: np.ndarray, classes: Sequence[str], path: str) -> list[str]:
     if "predicted" not in table:
         return []
     named = table["predicted"].map(label_word).to_numpy()[:, None] == np.array(classes)
@@ -72,25 +72,33 @@ def _other_decisions(table: pd.DataFrame, p: np.ndarray, classes: Sequence[str],
 
 
 def common_target(targets: Mapping[str, Target], kind: str, order: Sequence[str]) -> Target:
-    """Of all the sources, by their names. `kind` and `order` are what the user asked for; binary is no request."""
-    first = next(iter(targets.values()))
-    if all(target.is_binary for target in targets.values()):
-        return first
-    if len({frozenset(map(label_word, target.classes)) for target in targets.values()}) > 1:
+    """Returns one target for all the sources, which are given by name.
+
+    `kind` and `order` are the config's `outcome` and `classes`. Under the default kind, a source's own is kept.
+    """
+    if len({frozenset(_label_spellings(target)) for target in targets.values()}) > 1:
         each = "; ".join(f"{name} has {quoted(target.classes)}" for name, target in targets.items())
         raise InputError(f"The sources differ in their classes: {each}.")
-    graded = [target for target in targets.values() if target.kind == "ordinal"]
-    if kind == "binary":
-        kind = "ordinal" if graded else "multiclass"
+    first = next(iter(targets.values()))
+    if "classes" not in first.label_keys:
+        return first
+    ordered = [target for target in targets.values() if target.is_ordered]
+    if kind == DEFAULT_KIND:
+        kind = (ordered or [first])[0].kind
     if order:
         return make_target(kind, _as_ordered(first.classes, order))
-    if kind == "multiclass":
+    if not target_type(kind).is_ordered:
         return make_target(kind, first.classes)
-    if len({target.classes for target in graded}) == 1:
-        return graded[0]
-    if not graded and all(re.fullmatch(r"-?\d+(\.\d+)?", name) for name in first.classes):
+    if len({target.classes for target in ordered}) == 1:
+        return make_target(kind, ordered[0].classes)
+    if not ordered and all(re.fullmatch(r"-?\d+(\.\d+)?", name) for name in first.classes):
         return make_target(kind, tuple(sorted(first.classes, key=float)))
     raise InputError(f"Give the order of {quoted(first.classes)} with --classes, from the lowest to the highest.")
+
+
+def _label_spellings(target: Target) -> list[str]:
+    """Returns each label as tables spell it, which is how the classes of two sources are matched."""
+    return [label_word(str(label)) for label in target.written_labels(np.arange(len(target.classes)))]
 
 
 def _as_ordered(classes: Sequence[str], order: Sequence[str]) -> tuple[str, ...]:
@@ -101,12 +109,9 @@ def _as_ordered(classes: Sequence[str], order: Sequence[str]) -> tuple[str, ...]
     return tuple(by_word[label_word(word)] for word in words)
 
 
-def in_order_of(target: Target, table: pd.DataFrame, own: Target) -> pd.DataFrame:
-    """A table of the outcome `own`, whose classes may be in another order."""
-    if target.is_binary:
-        return table
-    words = [label_word(name) for name in target.classes]
-    position = np.array([words.index(label_word(name)) for name in own.classes])
-    names = np.array(target.column_names("probability"))[position].tolist()
-    table = table.rename(columns=dict(zip(own.column_names("probability"), names, strict=True)))
-    return table.assign(label=position[table["label"]])
+def in_order_of(target: Target, table: pd.DataFrame, source: Target) -> pd.DataFrame:
+    """Returns a table of the target `source` with its labels and columns in the order of `target`."""
+    position = np.array(list(map(_label_spellings(target).index, _label_spellings(source))))
+    p = source.of_each_class(source.values(table, "probability"))[:, np.argsort(position)]
+    columns = target.columns("probability", p[:, -target.width :])
+    return table.drop(columns=source.column_names("probability")).assign(label=position[table["label"]], **columns)

@@ -1,4 +1,4 @@
-"""Sentences for a paper's methods, by the values that comparisons.csv holds."""
+"""Sentences for a paper's methods: on the intervals, and on each value that comparisons.csv can hold."""
 
 from cvrunner.evaluation.metrics import BOOTSTRAP_DRAWS
 from cvrunner.targets.interface import Target
@@ -43,5 +43,6 @@ INTERVALS = (
 )
 
 
+# Shims
 def intervals_text(target: Target) -> str:
     return INTERVALS if target.is_binary else " ".join([INTERVALS, *target.describe_metrics()[:2]])

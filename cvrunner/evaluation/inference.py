@@ -3,26 +3,44 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import combinations
+from typing import NamedTuple
 
 import numpy as np
 from scipy.optimize import brentq
 from scipy.special import ndtri, stdtr, stdtrit
+from statsmodels.stats.proportion import proportion_confint
 
 ALPHA = 0.05
 POWER = 0.80
 Z = float(ndtri(1 - ALPHA / 2))
+# Two formulas for one value differ by about this much; without it, that noise would be tested.
+ROUNDING = 1e-12
+NEEDS_TWO_GROUPS = "an interval needs two groups"
+
+
+class Estimate(NamedTuple):
+    """It is a number with its interval. An undefined one is NaN, and its note says why."""
+
+    estimate: float = np.nan
+    low: float = np.nan
+    high: float = np.nan
+    note: str = ""
+
+
+ESTIMATE_COLUMNS = ["metric", *Estimate._fields]
 
 
 @dataclass(frozen=True)
 class StandardError:
-    """A standard error and its t distribution; infinite degrees of freedom give the normal."""
+    """It is a standard error with its t distribution. Infinite degrees of freedom give the normal."""
 
     error: float
     df: float
     # Independent terms of the estimate, one a group or block. They tell how two estimates move together.
-    parts: np.ndarray | None = field(default=None, compare=False, repr=False)
+    terms: np.ndarray | None = field(default=None, compare=False, repr=False)
 
     def p(self, estimate: float) -> float:
+        """Returns the two-sided p-value against 0."""
         if self.error == 0:
             return float(estimate == 0)
         return float(2 * stdtr(self.df, -abs(estimate) / self.error))
@@ -35,12 +53,17 @@ class StandardError:
         return float(stdtrit(self.df, 1 - level / 2) * self.error)
 
     def detectable(self, level: float) -> float:
-        """The true difference that a test at this level would find in 80 % of studies."""
+        """Returns the true difference that a test at this level would find in 80 % of studies."""
         return self.half_width_at(level) + float(stdtrit(self.df, POWER) * self.error)
 
 
+def without_rounding(differences: np.ndarray | float) -> np.ndarray:
+    """Returns the differences, with 0 for those that are only rounding error."""
+    return np.where(np.abs(differences) < ROUNDING, 0, differences)
+
+
 def over_patients(values: np.ndarray, groups: np.ndarray) -> StandardError | None:
-    """Of the mean of one value a patient, clustered by group."""
+    """Returns the standard error of the mean of one value a patient, clustered by group."""
     totals = np.bincount(groups, values - values.mean())
     count = len(totals)
     if count < 2:
@@ -49,7 +72,7 @@ def over_patients(values: np.ndarray, groups: np.ndarray) -> StandardError | Non
 
 
 def over_folds(fold_means: np.ndarray, folds: float) -> StandardError | None:
-    """Nadeau and Bengio's correction for training sets that overlap."""
+    """Returns the standard error of a mean over folds, with Nadeau and Bengio's correction for their overlap."""
     if folds <= 1 or len(fold_means) < 2:
         return None
     return StandardError(
@@ -58,15 +81,18 @@ def over_folds(fold_means: np.ndarray, folds: float) -> StandardError | None:
 
 
 def delong(placements: np.ndarray, labels: np.ndarray, groups: np.ndarray) -> StandardError | None:
-    """Of an AUROC, or of a difference of two. Obuchowski's clustered form, which is DeLong's for groups of one."""
+    """Returns the standard error of an AUROC, or of a difference of two.
+
+    This is Obuchowski's clustered form, which is DeLong's for groups of one.
+    """
     count = groups.max() + 1
     totals, variance = [], 0.0
     for label in np.unique(labels):
-        own, own_groups = placements[labels == label], groups[labels == label]
-        clusters = len(np.unique(own_groups))
+        of_class, class_groups = placements[labels == label], groups[labels == label]
+        clusters = len(np.unique(class_groups))
         if clusters < 2:
             return None
-        totals.append(np.bincount(own_groups, own - own.mean(), count) / len(own))
+        totals.append(np.bincount(class_groups, of_class - of_class.mean(), count) / len(of_class))
         variance += clusters / (clusters - 1) * np.sum(totals[-1] ** 2)
     if len(totals) < 2:
         return None
@@ -75,18 +101,45 @@ def delong(placements: np.ndarray, labels: np.ndarray, groups: np.ndarray) -> St
     return StandardError(float(np.sqrt(max(variance, 0))), df, np.sum(totals, axis=0))
 
 
-def correlation_of(parts: np.ndarray) -> np.ndarray:
-    """Between estimates, from their (estimates, parts). One that does not vary is taken to move with all the others."""
-    lengths = np.linalg.norm(parts, axis=1)
+def mean_by_group(terms: np.ndarray, groups: np.ndarray) -> Estimate:
+    """Returns the mean of one term a patient, with a t interval that is clustered by group."""
+    mean, error = float(terms.mean()), over_patients(terms, groups)
+    if not error:
+        return Estimate(mean, note=NEEDS_TWO_GROUPS)
+    return Estimate(mean, mean - error.half_width, mean + error.half_width)
+
+
+def mean_group_count(among: np.ndarray, groups: np.ndarray) -> float:
+    """Returns how many groups a (repeats, patients) mask touches, on average over the repeats."""
+    return float(np.mean([len(np.unique(groups[repeat])) for repeat in np.atleast_2d(among)]))
+
+
+def proportion(hits: np.ndarray, among: np.ndarray, groups: np.ndarray, if_none: str = "") -> Estimate:
+    """Returns the share of `among` that are hits, with Wilson's interval for as many trials as there are groups."""
+    if not among.any():
+        return Estimate(note=if_none)
+    trials = mean_group_count(among, groups)
+    hits, among = np.broadcast_arrays(hits, among)
+    share = float(hits[among].mean())
+    low, high = proportion_confint(share * trials, trials, ALPHA, "wilson")
+    return Estimate(share, min(low, share), max(high, share))
+
+
+def correlation_of(terms: np.ndarray) -> np.ndarray:
+    """Returns the correlation between estimates, from their (estimates, terms) independent terms.
+
+    One that does not vary is taken to move with all the others.
+    """
+    lengths = np.linalg.norm(terms, axis=1)
     varies = lengths > 1e-12
-    directions = parts / np.where(varies, lengths, 1)[:, None]
+    directions = terms / np.where(varies, lengths, 1)[:, None]
     return np.where(np.outer(varies, varies), directions @ directions.T, 1)
 
 
 def interval_of_a_mean(
     estimates: Sequence[float], intervals: Sequence[tuple[float, float]], correlation: np.ndarray
 ) -> tuple[float, float]:
-    """From each term's own interval: their distances to each end add up as correlated standard errors do."""
+    """Combines the estimates' own intervals. Their distances to each end add up as correlated standard errors do."""
     if len(intervals) == 1:
         return intervals[0]
     distances = np.abs(np.transpose(intervals) - estimates) / len(estimates)
@@ -95,7 +148,10 @@ def interval_of_a_mean(
 
 
 def auroc_interval(auroc: float, negatives: int, positives: int, folds: float = 1) -> tuple[float, float]:
-    """A score interval: near 1, DeLong's Wald interval is far too narrow. With `folds`, of a mean over folds."""
+    """Returns a score interval, because DeLong's Wald interval is far too narrow near 1.
+
+    With `folds`, it is the interval of a mean over that many folds.
+    """
     s = max((negatives + positives) / (2 * folds) - 1, 0)
 
     def lower(estimate: float) -> float:
@@ -110,17 +166,17 @@ def auroc_interval(auroc: float, negatives: int, positives: int, folds: float = 
 
 
 def bootstrap_weights(labels: np.ndarray, groups: np.ndarray, draws: int, seed: int) -> np.ndarray:
-    """(patients, draws): how often each patient is drawn, when groups are resampled within their class."""
+    """Returns the (patients, draws) times that each patient is drawn, when groups are resampled within their class."""
     highest, lowest = np.zeros(groups.max() + 1, int), np.full(groups.max() + 1, labels.max())
     np.maximum.at(highest, groups, labels)
     np.minimum.at(lowest, groups, labels)
-    # The groups that hold several classes are one more kind.
-    kinds = np.where(highest == lowest, -highest, 1)
+    # The groups that hold several classes are one more stratum.
+    strata = np.where(highest == lowest, -highest, 1)
     random = np.random.default_rng(seed)
-    counts = np.zeros((len(kinds), draws), np.float32)
-    for kind in np.unique(kinds):
-        size = int(np.sum(kinds == kind))
-        counts[kinds == kind] = np.transpose(
+    counts = np.zeros((len(strata), draws), np.float32)
+    for stratum in np.unique(strata):
+        size = int(np.sum(strata == stratum))
+        counts[strata == stratum] = np.transpose(
             [np.bincount(random.integers(size, size=size), minlength=size).astype(np.float32) for _ in range(draws)]
         )
     return counts[groups]

@@ -15,11 +15,19 @@ DRAWS = 10_000
 MAX_DF = 2000
 
 
+def holm(p_values: Sequence[float]) -> np.ndarray:
+    """Returns Holm's adjusted p-values. statsmodels collects all garbage at each call, which outlasts the tests."""
+    p = np.array(p_values)
+    order = np.argsort(p)[: np.count_nonzero(~np.isnan(p))]
+    p[order] = np.maximum.accumulate(p[order] * np.arange(len(order), 0, -1)).clip(max=1)
+    return p
+
+
 @dataclass(frozen=True)
 class Family:
-    """Single-step max-T over the tests whose correlation is known, and Bonferroni's correction for the others."""
+    """It applies single-step max-T to the tests whose correlation is known, and Bonferroni's method to the others."""
 
-    correlated: Sequence[StandardError] = ()  # with the same parts and degrees of freedom
+    correlated: Sequence[StandardError] = ()  # with the same terms and degrees of freedom
     others: int = 0
 
     @property
@@ -33,7 +41,7 @@ class Family:
         return "max-T" if len(self.correlated) > 1 else "Bonferroni"
 
     def adjusted(self, p: float) -> float:
-        """How often the least p of the family is at most this, when nothing differs."""
+        """Returns how often the least p of the family is at most this, when nothing differs."""
         if len(self.correlated) < 2 or not 0 < p < 1:
             return float(np.minimum(self.size * p, 1))
         df = min(self.correlated[0].df, MAX_DF)
@@ -45,7 +53,7 @@ class Family:
 
     @cached_property
     def level(self) -> float:
-        """At which each single test runs."""
+        """Each single test runs at this level."""
         bonferroni = ALPHA / max(self.size, 1)
         if len(self.correlated) < 2 or self.adjusted(bonferroni) >= ALPHA:
             return bonferroni
@@ -53,6 +61,6 @@ class Family:
 
     @cached_property
     def _largest_normals(self) -> np.ndarray:
-        variances, axes = np.linalg.eigh(correlation_of(np.array([spread.parts for spread in self.correlated])))
+        variances, axes = np.linalg.eigh(correlation_of(np.array([error.terms for error in self.correlated])))
         root = (axes * np.sqrt(variances.clip(0))) @ axes.T
         return np.abs(np.random.default_rng(0).normal(size=(DRAWS, len(root))) @ root).max(axis=1)

@@ -9,15 +9,15 @@ from cvrunner.core.errors import InputError
 from cvrunner.core.model_ids import model_name
 from cvrunner.core.phrases import bullets, truncated_list
 from cvrunner.core.units import unit_names, unit_numbers
-from cvrunner.evaluation.aligned import model_ids_in, patient_columns
+from cvrunner.evaluation.predictions import MODEL_COLUMNS, model_ids_in, patient_columns
 from cvrunner.targets.interface import Target
 
 MAX_PATIENTS, MAX_METHODS, MAX_REPEATS = 50_000, 150, 100
-SERIES = ["backbone", "method"]
 
 
 def paired_by_patient(table: pd.DataFrame, target: Target) -> pd.DataFrame:
-    table = _with_units_or_without(table).filter(patient_columns(target))
+    """Returns the table with every patient's group, or raises unless all methods score the same patients alike."""
+    table = _without_redundant_unit(table).filter(patient_columns(target))
     sizes = unit_numbers(table).max() + 1, len(model_ids_in(table)), table["repeat"].nunique()
     for what, size, most in zip(
         ("patients", "methods", "repeats"), sizes, (MAX_PATIENTS, MAX_METHODS, MAX_REPEATS), strict=True
@@ -34,7 +34,7 @@ def paired_by_patient(table: pd.DataFrame, target: Target) -> pd.DataFrame:
     return table.astype(dict.fromkeys(numbered, int))
 
 
-def _with_units_or_without(table: pd.DataFrame) -> pd.DataFrame:
+def _without_redundant_unit(table: pd.DataFrame) -> pd.DataFrame:
     """A `unit` that tells no two rows of a patient apart may be a hospital's, and need not be in every source."""
     if "unit" not in table or (table.groupby("patient")["unit"].nunique() <= 1).all():
         return table.drop(columns="unit", errors="ignore")
@@ -48,19 +48,20 @@ def _with_units_or_without(table: pd.DataFrame) -> pd.DataFrame:
 def _misalignments(table: pd.DataFrame) -> Iterator[str]:
     table = table.assign(scored=unit_numbers(table), name=unit_names(table))
     for column, keys in (("label", ["scored"]), ("group", ["patient"]), ("fold", ["scored", "repeat"])):
-        if (torn := table.groupby(keys)[column].transform("nunique") > 1).any():
-            yield f"the rows disagree on the {column} of {truncated_list(table['name'][torn].unique())}"
-    repeated = table.duplicated([*SERIES, "repeat", "scored"])
-    for series, own in table[repeated].groupby(SERIES, sort=False):
-        yield f"{model_name(series)} has a repeated row for {truncated_list(own['name'].unique())}"
+        if (conflicting := table.groupby(keys)[column].transform("nunique") > 1).any():
+            yield f"the rows disagree on the {column} of {truncated_list(table['name'][conflicting].unique())}"
+    repeated = table.duplicated([*MODEL_COLUMNS, "repeat", "scored"])
+    for model, of_model in table[repeated].groupby(MODEL_COLUMNS, sort=False):
+        yield f"{model_name(model)} has a repeated row for {truncated_list(of_model['name'].unique())}"
     names, repeats = table.groupby("scored")["name"].first(), table["repeat"].nunique()
-    for series, own in table[~repeated].groupby(SERIES, sort=False):
-        if len(own) < len(names) * repeats:
-            rows = own["scored"].value_counts().reindex(names.index, fill_value=0)
+    for model, of_model in table[~repeated].groupby(MODEL_COLUMNS, sort=False):
+        if len(of_model) < len(names) * repeats:
+            rows = of_model["scored"].value_counts().reindex(names.index, fill_value=0)
             where = f", in some of the {repeats} repeats" if repeats > 1 else ""
-            yield f"{model_name(series)} lacks {truncated_list(names[rows < repeats])}{where}"
+            yield f"{model_name(model)} lacks {truncated_list(names[rows < repeats])}{where}"
 
 
 def groups_in_two_folds(table: pd.DataFrame) -> list[str]:
+    """Returns the groups that lie in more than one fold of a repeat."""
     folds = table.groupby(["repeat", "group"])["fold"].nunique()
     return list(folds[folds > 1].index.unique("group"))

@@ -13,8 +13,8 @@ from cvrunner.cohort.left_out import account_for
 from cvrunner.cohort.sheets import NoHeader, Opening, Sheet, read_sheet, sheet_name, whole_numbers
 from cvrunner.core.errors import InputError
 from cvrunner.core.phrases import bullets, quoted, truncated_list
-from cvrunner.evaluation.aligned import patient_columns
-from cvrunner.evaluation.class_columns import class_columns, label_words, of_several_classes
+from cvrunner.evaluation.class_columns import class_columns, label_words, read_class_columns
+from cvrunner.evaluation.predictions import patient_columns
 from cvrunner.targets.interface import Target
 
 REQUIRED = ("patient", "label", "method", "probability")
@@ -27,13 +27,15 @@ ROUNDED_BY = 0.00501  # a probability with two decimals, at most
 
 @dataclass(frozen=True)
 class TableReading:
+    """It says how to open a table of predictions, and how to read its columns and labels."""
+
     columns: Mapping[str, str] = field(default_factory=dict)  # a role to its column, where that has another name
     labelling: Labelling = field(default_factory=Labelling)
     opening: Opening = field(default_factory=Opening)
 
 
 def read_predictions(source: Sheet, reading: TableReading) -> tuple[pd.DataFrame, Target, list[str]]:
-    """`patient_columns`, what the labels mean, and notes. Several classes are in the order of their columns."""
+    """Returns a table of `patient_columns`, its target and notes. Several classes are in the order of their columns."""
     table, notes = _cells(source, reading)
     words = label_words(table, reading.labelling)
     notes += account_for(table["patient"], words.reasons, "row")[1]
@@ -60,11 +62,11 @@ def read_predictions(source: Sheet, reading: TableReading) -> tuple[pd.DataFrame
     defaults = {"repeat": "0", "fold": "0", "backbone": "", "group": None}
     table = table.assign(**probabilities, **{name: value for name, value in defaults.items() if name not in table})
     if len(columns) > 1:
-        table, target, more = of_several_classes(table, reading.labelling, sheet_name(source))
+        table, target, more = read_class_columns(table, reading.labelling, sheet_name(source))
         return table.filter(patient_columns(target)), target, notes + more
     labels, target = reading.labelling.classes(table["label"])
-    if not target.is_binary:
-        wanted = truncated_list(target.column_names("probability"))
+    if lacking := [name for name in target.column_names("probability") if name not in table]:
+        wanted = truncated_list(lacking)
         raise InputError(f"{sheet_name(source)} has one `probability`, but its classes need a column each: {wanted}.")
     return table.assign(label=labels).filter(patient_columns(target)), target, notes
 
@@ -77,7 +79,7 @@ def _probability(cells: pd.Series) -> pd.Series:
 
 
 def _cells(source: Sheet, reading: TableReading) -> tuple[pd.DataFrame, list[str]]:
-    """Under the names of their roles, with missing values as empty text."""
+    """Returns the columns under the names of their roles, with missing values as empty text, and notes."""
     named = {role: name for role, name in reading.columns.items() if (role, name) != ("fold", NO_FOLDS)}
     required = {role: role for role in REQUIRED} | named
     columns: dict[str, str] = {}
@@ -102,7 +104,7 @@ def _cells(source: Sheet, reading: TableReading) -> tuple[pd.DataFrame, list[str
     table, notes = pd.DataFrame({role: sheet.cells[name] for role, name in columns.items()}), sheet.notes
     for role in table.columns.intersection([*OPTIONAL, "method"]):
         cells = blanked(table[role], MAY_BE_A_NAME if role in ("method", "backbone") else ())
-        # A patient called NA may be a group of its own.
+        # A patient named NA may be a group of its own.
         table[role] = cells.mask(table[role] == table["patient"], table[role]) if role == "group" else cells
     for role in table.columns.intersection(["repeat", "fold"]):
         table[role] = whole_numbers(table[role])
@@ -113,7 +115,7 @@ def _cells(source: Sheet, reading: TableReading) -> tuple[pd.DataFrame, list[str
 
 
 def _fold_column(header: list[str], path: str) -> dict[str, str]:
-    """Folds that went unnoticed would make the tests far too bold."""
+    """Finds the column of folds, or refuses to guess, because unnoticed folds make the tests anticonservative."""
     likely = [name for name in header if FOLD_COLUMN.fullmatch(plain(name))]
     possible = [name for name in header if re.search(r"(?<!scaf)(?<!mani)fold", name)]
     splits = [name for name in header if SPLIT_COLUMN.fullmatch(plain(name))]
@@ -122,8 +124,7 @@ def _fold_column(header: list[str], path: str) -> dict[str, str]:
         return {"fold": sure[0]}
     if sure or possible:
         raise InputError(
-            f"{path}: the folds may be in {truncated_list(sure or possible)}. Name their column with "
-            f"--fold-column, or give "
-            f"--fold-column {NO_FOLDS} if these predictions are of one test set."
+            f"{path}: the folds may be in {truncated_list(sure or possible)}. Name their column with --fold-column, or "
+            f"give --fold-column {NO_FOLDS} if these predictions are of one test set."
         )
     return {}

@@ -5,12 +5,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
-from scipy.stats import rankdata
 
 from cvrunner.core.model_ids import ModelId, Pair
-from cvrunner.evaluation.aligned import per_patient
-from cvrunner.evaluation.gaps import exact
-from cvrunner.evaluation.inference import StandardError
+from cvrunner.evaluation.inference import StandardError, without_rounding
 from cvrunner.targets.interface import Target
 
 BLOCKS = 30
@@ -20,44 +17,26 @@ REPLICATE = ["test", "repeat", "left_out", "backbone", "method"]
 
 
 def blocks_of(groups: np.ndarray, seed: int) -> np.ndarray:
-    """Each patient's block. Dealt without regard to class, since a new cohort's classes would vary too."""
+    """Returns each patient's block. Blocks are not stratified, since a new cohort's classes would vary too."""
     return np.random.default_rng(seed).permutation(groups.max() + 1)[groups] % BLOCKS
 
 
 def replicate_scores(
     metrics: Sequence[str], p: np.ndarray, labels: np.ndarray, folds: np.ndarray, target: Target
 ) -> np.ndarray:
-    """(series, metrics), from one repeat's (series, patients, width) probabilities."""
-
-    def score(metric: str) -> np.ndarray:
-        if metric == "auroc":
-            return _aurocs(p, labels, target)
-        if metric != "auroc_per_fold":
-            return per_patient(metric, p, labels, target).mean(axis=1)
-        cells = [rows for fold in np.unique(folds) if np.ptp(labels[rows := folds == fold])]
-        return np.mean([_aurocs(p[:, rows], labels[rows], target) for rows in cells or [folds == folds[0]]], axis=0)
-
-    return np.column_stack([score(metric) for metric in metrics])
-
-
-def _aurocs(p: np.ndarray, labels: np.ndarray, target: Target) -> np.ndarray:
-    """Of all series at once, by their sums of ranks. NaN on one class."""
-    if not np.ptp(labels):
-        return np.full(len(p), np.nan)
-    targets = target.encode(labels)
-    present = targets.any(axis=0)
-    own, ranks = targets.sum(axis=0)[present], (rankdata(p, axis=1) * targets).sum(axis=1)[:, present]
-    return np.mean((ranks - own * (own + 1) / 2) / (own * (len(labels) - own)), axis=1)
+    """Returns (models, metrics) scores, from one repeat's (models, patients, width) probabilities."""
+    return np.column_stack([target.metric(name).estimates(labels, p, folds) for name in metrics])
 
 
 @dataclass(frozen=True)
 class Refits:
-    """For each test, series and metric, its (repeats, parts left out) values."""
+    """It holds the (repeats, parts left out) values of each test, model and metric."""
 
     values: Mapping[tuple[str, ModelId, str], np.ndarray] = field(default_factory=dict)
 
     @classmethod
     def of(cls, replicates: pd.DataFrame) -> "Refits":
+        """Reads a table of the REPLICATE columns and one for each metric."""
         values, metrics = {}, replicates.columns.drop(REPLICATE)
         repeats, ordered = replicates["repeat"].nunique(), replicates.sort_values(["repeat", "left_out"])
         numbers = ordered[metrics].to_numpy(float)
@@ -69,12 +48,12 @@ class Refits:
                     values[test, (backbone, method), metric] = column.reshape(repeats, -1)
         return cls(values)
 
-    def spread(self, test: str, pair: Pair, metric: str) -> StandardError | None:
-        """None unless both methods have all their values."""
-        own, other = (self.values.get((test, series, metric)) for series in pair)
-        if own is None or other is None or own.shape != other.shape or np.isnan(own - other).any():
+    def standard_error(self, test: str, pair: Pair, metric: str) -> StandardError | None:
+        """Returns that jackknife's standard error of the difference, or None unless both models have all values."""
+        first, second = (self.values.get((test, model, metric)) for model in pair)
+        if first is None or second is None or first.shape != second.shape or np.isnan(first - second).any():
             return None
-        gaps = exact(own - other)
+        gaps = without_rounding(first - second)
         repeats, parts = gaps.shape
         if test == FOLD_JACKKNIFE:
             return StandardError(float(np.sqrt((parts - 1) * gaps.var(axis=1).mean())), repeats * (parts - 1))

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from cvrunner.targets.interface import Target
 
 NLL_CLIP = 1e-6
+ECE_BINS = 5
 NO_PATIENT = "no patient of this class"
 
 
@@ -28,6 +29,10 @@ class Accuracy(MeanMetric):
     def terms(self, labels: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
         return (self.target.decisions(probabilities) == labels).astype(float)
 
+    def among(self, labels: np.ndarray) -> np.ndarray:
+        """Returns the mask of the rows that it counts."""
+        return np.ones(len(labels), bool)
+
     def no_skill(self, labels: np.ndarray) -> np.ndarray:
         return labels == np.bincount(labels).argmax()
 
@@ -43,8 +48,12 @@ class Recall(Metric):
         self.label = label
         self.name, self.title = f"recall_{target.classes[label]}", f"Recall of {target.classes[label]}"
 
+    def among(self, labels: np.ndarray) -> np.ndarray:
+        """Returns the mask of the rows that it counts."""
+        return labels == self.label
+
     def estimate(self, labels: np.ndarray, probabilities: np.ndarray) -> float:
-        return float(np.mean(self.target.decisions(probabilities[labels == self.label]) == self.label))
+        return float(np.mean(self.target.decisions(probabilities[self.among(labels)]) == self.label))
 
     def why_undefined(self, labels: np.ndarray, probabilities: np.ndarray) -> str:
         return "" if self.label in labels else self.if_absent
@@ -190,7 +199,7 @@ class CalibrationError(WeightedMetric):
     definition = "ECE is the mean gap between predicted and observed risk, and is descriptive only."
     lower_is_better = True
 
-    def __init__(self, target: "Target", bins: int = 5) -> None:
+    def __init__(self, target: "Target", bins: int = ECE_BINS) -> None:
         super().__init__(target)
         self.bins = bins
 

@@ -246,6 +246,10 @@ class Target(ABC):
     def describe_metrics(self) -> list[str]:
         """Returns the sentences of the methods text on what is particular to its metrics and their intervals."""
 
+    def describe_reliability(self) -> list[str]:
+        """Returns the sentences that say what `predicted_and_observed` compares, where that is not plain."""
+        return []
+
     # Tables
 
     @abstractmethod

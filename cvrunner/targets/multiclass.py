@@ -123,6 +123,9 @@ class Multiclass(Target):
             "The Brier score is half the sum of squared errors over classes.",
         ]
 
+    def describe_reliability(self) -> list[str]:
+        return ["The probability is that of the likeliest class, and the observed share is how often that was right."]
+
     def column_names(self, name: str) -> list[str]:
         return [f"{name}_{each}" for each in self.classes]
 

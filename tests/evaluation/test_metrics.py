@@ -2,10 +2,15 @@ import numpy as np
 import pytest
 from scipy import stats
 from sklearn import metrics as sk
+from sklearn.dummy import DummyClassifier
+from sklearn.metrics import accuracy_score, balanced_accuracy_score, brier_score_loss, log_loss
 
-from cvrunner.evaluation.aligned import Predictions
+from cvrunner.evaluation.clinical import no_skill_table
 from cvrunner.evaluation.inference import auroc_interval, bootstrap_weights
-from cvrunner.evaluation.metrics import average_precision, calibration_error, metrics_table
+from cvrunner.evaluation.metrics import metrics_table
+from cvrunner.evaluation.predictions import Predictions
+from cvrunner.targets.scores import average_precision, calibration_error
+from tests.evaluation.clinical.scored import BINARY, GRADES, data_of, drawn
 from tests.evaluation.tables import predictions_table
 
 SKLEARN = {
@@ -38,7 +43,7 @@ def test_estimates_are_scikit_learns_averaged_over_repeats():
 
 def test_calibration_error_of_a_worked_example():
     p, labels = np.array([0.1, 0.1, 0.7, 1.0]), np.array([0, 1, 1, 1])
-    assert calibration_error(p, labels, 5, np.ones((4, 1))) == pytest.approx([0.5 * 0.4 + 0.25 * 0.3])
+    assert calibration_error(p, labels, 5, np.ones((1, 4))) == pytest.approx([0.5 * 0.4 + 0.25 * 0.3])
 
 
 def test_wilson_intervals_count_groups_and_not_patients_or_repeats():
@@ -71,7 +76,7 @@ def test_the_bootstrap_draws_whole_groups_within_class():
     np.testing.assert_array_equal(weights[::2], weights[1::2])
     assert (weights[data.labels == 0].sum(axis=0) == 20).all()
     expected = [sk.average_precision_score(data.labels, p, sample_weight=column) for column in weights.T]
-    assert average_precision(p, data.labels, weights) == pytest.approx(expected)
+    assert average_precision(p, data.labels, weights.T) == pytest.approx(expected)
 
 
 @pytest.mark.parametrize("auroc", [0, 0.3, 0.5, 0.96, 1])
@@ -98,3 +103,20 @@ def test_an_undefined_metric_has_its_reason():
     assert undefined["ece"] == "one bin holds every patient"
     assert undefined["specificity"] == "no negative patient"
     assert undefined.all()
+
+
+@pytest.mark.parametrize("target", [BINARY, GRADES])
+def test_no_skill_is_scikit_learns_dummy(target):
+    labels, p = drawn(70, target)
+    dummy = DummyClassifier().fit(labels, labels)
+    shares, decisions = dummy.predict_proba(labels), dummy.predict(labels)
+    expected = {
+        "brier": brier_score_loss(labels, shares, scale_by_half=True),
+        "nll": log_loss(labels, shares),
+        "accuracy": accuracy_score(labels, decisions),
+        "balanced_accuracy": balanced_accuracy_score(labels, decisions),
+    }
+    if target == GRADES:
+        expected["rps"] = np.mean([np.var(labels >= cut) for cut in (1, 2)])
+    table = no_skill_table(data_of(labels, p, target=target)).set_index("metric")
+    assert table["estimate"][list(expected)].to_dict() == pytest.approx(expected)

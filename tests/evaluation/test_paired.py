@@ -5,9 +5,9 @@ from scipy import stats
 from statsmodels.regression.linear_model import OLS
 from statsmodels.stats.power import TTestPower
 
-from cvrunner.evaluation.aligned import Predictions
 from cvrunner.evaluation.inference import StandardError, delong
 from cvrunner.evaluation.paired import comparisons_table
+from cvrunner.evaluation.predictions import Predictions
 from cvrunner.targets.scores import placements
 from tests.evaluation.tables import predictions_table
 

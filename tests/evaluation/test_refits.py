@@ -3,9 +3,9 @@ import pandas as pd
 import pytest
 from scipy import stats
 
-from cvrunner.evaluation.aligned import Predictions
 from cvrunner.evaluation.metrics import metrics_table
 from cvrunner.evaluation.paired import comparisons_table
+from cvrunner.evaluation.predictions import Predictions
 from cvrunner.evaluation.refits import REPLICATE, Refits, blocks_of, replicate_scores
 from cvrunner.targets.binary import Binary
 from tests.evaluation.tables import GRADES, graded_table, predictions_table
@@ -13,14 +13,14 @@ from tests.evaluation.tables import GRADES, graded_table, predictions_table
 M0, M1, M2, M3 = (("net", f"m{index}") for index in range(4))
 
 
-def without_refitting(data, test, parts, series):
+def without_refitting(data, test, parts, models):
     """`parts` is (repeats, patients)."""
-    losses = {each: data.per_patient("brier", each) for each in series}
+    losses = {each: data.per_patient("brier", each) for each in models}
     rows = [
         (test, repeat, part, *each, losses[each][repeat, own != part].mean())
         for repeat, own in enumerate(parts)
         for part in np.unique(own)
-        for each in series
+        for each in models
     ]
     return pd.DataFrame(rows, columns=[*REPLICATE, "brier"])
 
@@ -48,7 +48,7 @@ def test_a_test_that_some_repeat_lacks_is_not_used():
     data = Predictions.of(predictions_table(30, 2, 5, 1))
     by_fold = without_refitting(data, "fold jackknife", data.folds, [M0, M1]).query("repeat == 0")
     by_block = without_refitting(data, "group jackknife", np.tile(data.groups, (2, 1)), [M0])
-    assert Refits.of(pd.concat([by_fold, by_block])).spread("fold jackknife", (M1, M0), "brier") is None
+    assert Refits.of(pd.concat([by_fold, by_block])).standard_error("fold jackknife", (M1, M0), "brier") is None
 
 
 def test_blocks_hold_whole_groups_and_are_as_even_as_can_be():
@@ -60,7 +60,7 @@ def test_blocks_hold_whole_groups_and_are_as_even_as_can_be():
 @pytest.mark.parametrize(("table", "target"), [(predictions_table(repeats=1), Binary()), (graded_table(48, 1), GRADES)])
 def test_replicates_are_scored_as_the_study_is(table, target):
     data, metrics = Predictions.of(table, target), target.paired_metrics
-    p = np.array([data.values(series)[0] for series in (M0, M1)])
+    p = np.array([data.values(model)[0] for model in (M0, M1)])
     expected = metrics_table(data, 5, 0, metrics).pivot(index="method", columns="metric", values="estimate")
     ours = replicate_scores(metrics, p, data.labels, data.folds[0], target)
     assert ours == pytest.approx(expected[list(metrics)].to_numpy())

@@ -6,11 +6,10 @@ import pytest
 from scipy.special import softmax
 from sklearn import metrics as sk
 
-from cvrunner.evaluation.aligned import Predictions, per_patient
-from cvrunner.evaluation.gaps import difference
 from cvrunner.evaluation.image_level import calibration_table, ensemble, image_metrics_table, member_scores
-from cvrunner.evaluation.metrics import metric_names, metrics_table
-from cvrunner.evaluation.paired import comparisons_table
+from cvrunner.evaluation.metrics import metrics_table
+from cvrunner.evaluation.paired import comparisons_table, difference
+from cvrunner.evaluation.predictions import Predictions
 from cvrunner.targets.binary import Binary
 from cvrunner.targets.multiclass import Multiclass
 from tests.evaluation.tables import GRADES, graded_table
@@ -46,14 +45,18 @@ def test_estimates_are_scikit_learns_averaged_over_repeats():
     for name, score in SKLEARN.items():
         assert ours.loc[name, "estimate"] == pytest.approx(mean_over("repeat", score)), name
     assert ours.loc["auroc_per_fold", "estimate"] == pytest.approx(mean_over(["repeat", "fold"], SKLEARN["auroc"]))
-    assert list(ours.index) == metric_names(GRADES)
+    assert list(ours.index) == [
+        *("accuracy", "balanced_accuracy", "macro_f1", "auroc", "auroc_per_fold", "brier", "nll", "ece"),
+        *("quadratic_kappa", "mae", "rps", *(f"auroc_from_{name}" for name in GRADES.classes[1:])),
+        *(f"{metric}_{name}" for metric in ("recall", "auroc") for name in GRADES.classes),
+    ]
     assert ((ours["low"] < ours["estimate"]) & (ours["estimate"] < ours["high"])).all()
     pd.testing.assert_frame_equal(metrics_of(table, metrics=["rps", "auroc"]), ours.loc[["auroc", "rps"]])
 
 
 def test_the_ranked_probability_score_of_a_worked_example():
     p = np.array([[0.1, 0.2, 0.3, 0.4]])
-    assert per_patient("rps", p, np.array([1]), GRADES) == pytest.approx((0.1**2 + 0.7**2 + 0.4**2) / 3)
+    assert GRADES.metric("rps").estimate(np.array([1]), p) == pytest.approx((0.1**2 + 0.7**2 + 0.4**2) / 3)
 
 
 def test_differences_are_those_of_the_metrics_and_grades_are_judged_by_their_ranks():
@@ -74,7 +77,7 @@ def test_the_mean_auroc_has_the_spread_and_the_coverage_that_it_claims():
         data = Predictions(groups, labels, groups, np.zeros((1, 76), int), p, target)
         gaps.append(difference(data, PAIR, "auroc"))
         metrics.append(metrics_table(replace(data, probabilities={PAIR[0]: p[PAIR[0]]}), 5, 0, ["auroc"]))
-    claimed = np.mean([gap.patient_test.error**2 for gap in gaps])
+    claimed = np.mean([gap.patient_error.error**2 for gap in gaps])
     assert claimed == pytest.approx(np.var([gap.estimate for gap in gaps]), rel=0.2)
     rows = pd.concat(metrics)
     assert 0.93 < ((rows["low"] < rows["estimate"].mean()) & (rows["estimate"].mean() < rows["high"])).mean() < 0.995
@@ -94,7 +97,7 @@ def test_a_class_that_nobody_has_is_left_out_and_named():
 @pytest.mark.parametrize("target", [GRADES, Binary()])
 def test_a_fold_of_one_class_gives_no_nan(target):
     table = graded_table()
-    if target.is_binary:
+    if target != GRADES:
         table = table.assign(label=table["label"].clip(upper=1), probability=1 - table["probability_none"])
     data = Predictions.of(table.assign(fold=table["fold"].mask(table["patient"] == "p00000", 9)), target)
     assert metrics_table(data, 5, 0)[["estimate", "low", "high"]].notna().all(axis=None)

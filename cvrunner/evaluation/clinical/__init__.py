@@ -1,13 +1,12 @@
 """The tables that a clinical journal asks for. docs/clinical-measures.md gives each formula."""
 
-from cvrunner.evaluation.clinical.by_site import sites_table
-from cvrunner.evaluation.clinical.by_subgroup import subgroups_table
 from cvrunner.evaluation.clinical.calibration_lines import calibration_lines_table
-from cvrunner.evaluation.clinical.curve_scores import learning_curve_table
-from cvrunner.evaluation.clinical.net_benefit import decision_curve_table
-from cvrunner.evaluation.clinical.no_skill import no_skill_table
+from cvrunner.evaluation.clinical.curves import decision_curve_table, learning_curve_table
 from cvrunner.evaluation.clinical.operating_points import operating_points_table
+from cvrunner.evaluation.clinical.sites import sites_table
+from cvrunner.evaluation.clinical.subgroups import subgroups_table
 from cvrunner.evaluation.clinical.table_one import cohort_table
+from cvrunner.evaluation.metrics import no_skill_table
 
 __all__ = [
     "calibration_lines_table",

@@ -5,49 +5,48 @@ import pandas as pd
 from scipy.optimize import minimize
 from scipy.special import expit, logit
 
-from cvrunner.evaluation.aligned import NLL_CLIP, Predictions
-from cvrunner.evaluation.clinical.estimate import ESTIMATE_COLUMNS, Estimate, mean_by_group
-from cvrunner.evaluation.clinical.questions import each_class
+from cvrunner.evaluation.inference import ESTIMATE_COLUMNS, Estimate, mean_by_group
+from cvrunner.evaluation.predictions import MODEL_COLUMNS, Predictions
+from cvrunner.targets.class_metrics import NLL_CLIP
 
-LEAST_LOGIT_RANGE = 1e-6  # less is rounding
+MIN_LOGIT_RANGE = 1e-6  # less is rounding
 
 
 def calibration_lines_table(data: Predictions) -> pd.DataFrame:
-    """Each is fitted within a repeat, then averaged. A calibrated method has a slope of 1 and an intercept of 0."""
+    """Fits each line within a repeat, and averages them. A calibrated model has a slope of 1 and an intercept of 0."""
     rows = []
-    for series in data.probabilities:
-        for question in each_class(data.target):
-            truth = question.answers(data.labels)
-            logits = logit(question.probabilities(data, series).clip(NLL_CLIP, 1 - NLL_CLIP))
-            for metric, measure in {"calibration_slope": _slope, "calibration_intercept": _intercept}.items():
-                lacking = truth.all() or not truth.any()
-                own = (
-                    Estimate(note="needs patients of both classes") if lacking else measure(truth, logits, data.groups)
-                )
-                rows.append((*series, question.name, metric, *own))
-    return pd.DataFrame(rows, columns=["backbone", "method", "class", *ESTIMATE_COLUMNS])
+    for model in data.probabilities:
+        for dichotomy in data.target.one_vs_rest:
+            truth = dichotomy.contains(data.labels)
+            logits = logit(data.probability_of(dichotomy, model).clip(NLL_CLIP, 1 - NLL_CLIP))
+            for metric, fit in {"calibration_slope": _slope, "calibration_intercept": _intercept}.items():
+                estimate = Estimate(note="needs patients of both classes")
+                if truth.any() and not truth.all():
+                    estimate = fit(truth, logits, data.groups)
+                rows.append((*model, dichotomy.name, metric, *estimate))
+    return pd.DataFrame(rows, columns=[*MODEL_COLUMNS, "class", *ESTIMATE_COLUMNS])
 
 
 def _slope(truth: np.ndarray, logits: np.ndarray, groups: np.ndarray) -> Estimate:
-    if np.ptp(logits, axis=1).min() < LEAST_LOGIT_RANGE:
+    if np.ptp(logits, axis=1).min() < MIN_LOGIT_RANGE:
         return Estimate(note="every patient has the same probability")
-    if any(own[truth].min() >= own[~truth].max() or own[truth].max() <= own[~truth].min() for own in logits):
+    if any(z[truth].min() >= z[~truth].max() or z[truth].max() <= z[~truth].min() for z in logits):
         return Estimate(note="the classes do not overlap in a repeat, so the slope is infinite")
     terms = []
-    for own in logits:
-        design = np.column_stack([np.ones(len(own)), (own - own.mean()) / own.std()])
-        terms.append(_pseudo_values(truth, design, np.zeros(len(own)))[:, 1] / own.std())
+    for z in logits:
+        design = np.column_stack([np.ones(len(z)), (z - z.mean()) / z.std()])
+        terms.append(_pseudo_values(truth, design, np.zeros(len(z)))[:, 1] / z.std())
     return mean_by_group(np.mean(terms, axis=0), groups)
 
 
 def _intercept(truth: np.ndarray, logits: np.ndarray, groups: np.ndarray) -> Estimate:
-    """With the slope held at 1, which makes it the calibration in the large."""
-    terms = [_pseudo_values(truth, np.ones((len(own), 1)), own)[:, 0] for own in logits]
+    """Returns the intercept with the slope held at 1, which is the calibration in the large."""
+    terms = [_pseudo_values(truth, np.ones((len(z), 1)), z)[:, 0] for z in logits]
     return mean_by_group(np.mean(terms, axis=0), groups)
 
 
 def _pseudo_values(truth: np.ndarray, design: np.ndarray, offset: np.ndarray) -> np.ndarray:
-    """(patients, coefficients): the fit plus each patient's influence on it.
+    """Returns (patients, coefficients) values, each the fit plus that patient's influence on it.
 
     Their mean is the fit, and the standard error of that mean is the sandwich one. Unlike a covariance matrix, they can
     be averaged over repeats.

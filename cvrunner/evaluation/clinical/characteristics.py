@@ -13,14 +13,14 @@ from cvrunner.core.natural_order import naturally_sorted
 from cvrunner.core.phrases import counted
 
 MISSING = "(missing)"
-MOST_CATEGORIES = 20
-MOST_CODES = 6  # numbers with no more values than this, such as a grade, are categories
+MAX_CATEGORIES = 20
+MAX_CODES = 6  # numbers with no more values than this, such as a grade, are categories
 MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 DATE = (
     r"(?i)\d{1,4}[-/.]\d{1,2}[-/.]\d{2,4}|\d{4}\s?[-/.年]\d{1,2}[-/.月]\d|^(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d$"
     rf"|\d{{1,2}}[-. ]*{MONTH}[-., ]*\d{{2,4}}|{MONTH}\.? \d{{1,2}},? \d{{4}}"
 )
-NAMING_WORDS = re.compile(
+IDENTIFIER_WORDS = re.compile(
     r"\b(u?id|mrn|ssn|nhs|accession|barcode|(sur|fore|first|last|full)?name|initials|dob|(birth)?date|birthday|born"
     r"|address|street|zip(code)?|postcode|postal|(tele)?phone|mobile|e?mail)\b"
 )
@@ -28,20 +28,22 @@ NAMING_WORDS = re.compile(
 
 @dataclass(frozen=True)
 class Characteristic:
+    """It is one column about the patients, such as age or sex, with a value for each unit."""
+
     name: str
-    given: pd.Series  # one text or null a unit
+    raw: pd.Series  # one text or null a unit
     patients: pd.Series  # whose each unit is
 
     @cached_property
     def cells(self) -> pd.Series:
-        """Empty where the value is missing. Values that an arm would take for one get their commonest spelling."""
-        cells = blanked(self.given.astype("str").fillna("").str.strip(), MAY_BE_A_NAME)
+        """A missing value is empty. Values that an arm would take for one category get their commonest spelling."""
+        cells = blanked(self.raw.astype("str").fillna("").str.strip(), MAY_BE_A_NAME)
         words, spellings = as_categories(cells), cells.value_counts().index.to_series()
         return words.map(spellings.groupby(as_categories(spellings)).first()).astype("str")
 
     @cached_property
     def numbers(self) -> pd.Series:
-        """NaN where a cell is no number."""
+        """A cell that is no number is NaN."""
         text = self.cells.str.lower().str.replace("−", "-")
         with_commas = text[text.str.contains(",", regex=False)]
         thousands = len(with_commas) < (text != "").sum() and with_commas.str.fullmatch(THOUSANDS.pattern).all()
@@ -52,39 +54,39 @@ class Characteristic:
     @cached_property
     def is_numeric(self) -> bool:
         """A few cells such as `>89` among ages do not make the rest categories."""
-        return self.numbers.nunique() > MOST_CODES and self.numbers.count() >= 0.8 * (self.cells != "").sum()
+        return self.numbers.nunique() > MAX_CODES and self.numbers.count() >= 0.8 * (self.cells != "").sum()
 
     @cached_property
-    def holders(self) -> pd.Series:
-        """How many patients have each value; the commonest first."""
+    def patient_counts(self) -> pd.Series:
+        """This many patients have each value. The commonest comes first."""
         filled = self.cells != ""
         return self.patients[filled].groupby(self.cells[filled]).nunique().sort_values(ascending=False, kind="stable")
 
     @cached_property
-    def identifies(self) -> bool:
-        """Whether it looks like dates, names, record numbers or free text."""
-        values = self.holders.index
+    def is_identifying(self) -> bool:
+        """A column could identify a patient if it looks like dates, names, record numbers or free text."""
+        values = self.patient_counts.index
         if values.empty:
             return False
         if np.mean([bool(re.search(DATE, value)) for value in values]) > 0.5:
             return True
-        mostly_unique = len(values) > self.holders.sum() / 2
-        if not mostly_unique and len(values) <= MOST_CATEGORIES:
+        mostly_unique = len(values) > self.patient_counts.sum() / 2
+        if not mostly_unique and len(values) <= MAX_CATEGORIES:
             return False
         words = re.sub(r"(?<=[a-z])(?=[A-Z])|[\W_\d]", " ", self.name).lower()
-        if NAMING_WORDS.search(words) or values.str.fullmatch(r"\d{5,}|0\d+").all():
+        if IDENTIFIER_WORDS.search(words) or values.str.fullmatch(r"\d{5,}|0\d+").all():
             return True
         return mostly_unique and not self.is_numeric
 
     def categories(self) -> pd.Series:
-        """Each unit's category, as an ordered categorical. It is null for the numbers of a numeric column."""
+        """Returns each unit's category, as an ordered categorical. It is null for the numbers of a numeric column."""
         values = self.cells.mask(self.numbers.notna()) if self.is_numeric else self.cells
-        holders = self.holders[self.holders.index.isin(values)]
-        lone = holders.index[holders == 1]
+        patient_counts = self.patient_counts[self.patient_counts.index.isin(values)]
+        singletons = patient_counts.index[patient_counts == 1]
         # A value that one patient has may be a remark about that patient.
-        if len(lone) > 1 or any(" " in value for value in lone):
-            holders = holders.drop(lone)
-        listed = naturally_sorted(holders.index[:MOST_CATEGORIES])
+        if len(singletons) > 1 or any(" " in value for value in singletons):
+            patient_counts = patient_counts.drop(singletons)
+        listed = naturally_sorted(patient_counts.index[:MAX_CATEGORIES])
         rest = values.notna() & ~values.isin([*listed, ""])
         other = f"({counted(values[rest].nunique(), 'other value')})"
         named = values.mask(rest, other).replace("", MISSING)
@@ -92,7 +94,7 @@ class Characteristic:
         return named.astype(pd.CategoricalDtype(order, ordered=True)).cat.remove_unused_categories()
 
     def subgroups(self) -> pd.Series:
-        """As `categories`, with the numbers cut into thirds. The cuts look at no label and no prediction."""
+        """Returns the categories, with the numbers cut into tertiles. The cuts look at no label or prediction."""
         categories = self.categories()
         if not self.is_numeric:
             return categories
@@ -107,7 +109,7 @@ class Characteristic:
 
 
 def characteristic(units: pd.DataFrame, columns: pd.DataFrame, name: str) -> Characteristic:
-    """That column, in the order of `units`. Both tables hold the units' ids."""
+    """Returns that column, in the order of `units`. Both tables hold the units' ids."""
     ids = [key for key in ("patient", "unit") if key in units and key in columns]
-    given = units[ids].merge(columns[ids].assign(value=columns[name]).drop_duplicates(ids), "left", on=ids)
-    return Characteristic(name, given["value"], given["patient"])
+    raw = units[ids].merge(columns[ids].assign(value=columns[name]).drop_duplicates(ids), "left", on=ids)
+    return Characteristic(name, raw["value"], raw["patient"])

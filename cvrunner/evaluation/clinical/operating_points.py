@@ -4,52 +4,67 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit, logit
 
-from cvrunner.evaluation.aligned import Predictions
-from cvrunner.evaluation.clinical.estimate import ESTIMATE_COLUMNS, Estimate, groups_among, proportion
-from cvrunner.evaluation.clinical.questions import calls, each_class, fold_thresholds
-from cvrunner.evaluation.inference import Z
+from cvrunner.core.model_ids import ModelId
+from cvrunner.evaluation.inference import ESTIMATE_COLUMNS, Estimate, Z, mean_group_count, proportion
+from cvrunner.evaluation.predictions import MODEL_COLUMNS, Predictions, rows_of_model
 from cvrunner.targets.binary import THRESHOLD
 
 
 def operating_points_table(
     data: Predictions, thresholds: pd.DataFrame | None = None, prevalence: float | None = None
 ) -> pd.DataFrame:
-    """Without thresholds, each patient is called the likeliest class. A stated prevalence needs two classes."""
-    rows = []
-    for series in data.probabilities:
-        called = calls(data, series, thresholds)
-        for question in each_class(data.target):
-            truth, stated = question.answers(data.labels), prevalence if data.target.is_binary else None
-            measures = _threshold(fold_thresholds(data, series, thresholds)) if data.target.is_binary else {}
-            measures |= _of_decisions(truth, question.answers(called), data.groups, stated)
-            for metric, measure in measures.items():
-                at = stated if metric.endswith("_at_prevalence") else truth.mean()
-                rows.append((*series, question.name, at, metric, *measure))
-    return pd.DataFrame(rows, columns=["backbone", "method", "class", "prevalence", *ESTIMATE_COLUMNS])
+    """Scores the decisions for each class against the rest.
+
+    The thresholds and the prevalence apply only if the target lists those analyses in its `analysis_keys`.
+    """
+    rows, analyses = [], data.target.analysis_keys
+    prevalence = prevalence if "prevalence" in analyses else None
+    for model in data.probabilities:
+        decisions = decisions_at_thresholds(data, model, thresholds)
+        for dichotomy in data.target.one_vs_rest:
+            truth, estimates = dichotomy.contains(data.labels), {}
+            if "operating_point" in analyses:
+                estimates["threshold"] = _threshold(_fold_thresholds(data, model, thresholds))
+            estimates |= _diagnostic_accuracy(truth, dichotomy.contains(decisions), data.groups, prevalence)
+            for metric, estimate in estimates.items():
+                at = prevalence if metric.endswith("_at_prevalence") else truth.mean()
+                rows.append((*model, dichotomy.name, at, metric, *estimate))
+    return pd.DataFrame(rows, columns=[*MODEL_COLUMNS, "class", "prevalence", *ESTIMATE_COLUMNS])
 
 
-def sensitivity_and_specificity(truth: np.ndarray, called: np.ndarray, groups: np.ndarray) -> dict[str, Estimate]:
-    return {
-        "sensitivity": proportion(called, truth, groups, "no positive patient"),
-        "specificity": proportion(~called, ~truth, groups, "no negative patient"),
-    }
+def decisions_at_thresholds(data: Predictions, model: ModelId, thresholds: pd.DataFrame | None) -> np.ndarray:
+    """Returns the (repeats, patients) predicted labels, each at the threshold of the fold that held it out, if any."""
+    chosen = _fold_thresholds(data, model, thresholds)
+    if chosen is None:
+        return data.decisions(model)
+    return (data.probabilities[model] >= np.take_along_axis(chosen, data.folds, axis=1)).astype(int)
 
 
-def _threshold(chosen: np.ndarray | None) -> dict[str, Estimate]:
+def _fold_thresholds(data: Predictions, model: ModelId, thresholds: pd.DataFrame | None) -> np.ndarray | None:
+    """Returns (repeats, folds) thresholds, numbered as in `data.folds`, or None where the folds chose none."""
+    if thresholds is None or thresholds.empty or "operating_point" not in data.target.analysis_keys:
+        return None
+    rows = rows_of_model(thresholds, model)
+    return None if rows.empty else rows.pivot(index="repeat", columns="fold", values="threshold").to_numpy()
+
+
+def _threshold(chosen: np.ndarray | None) -> Estimate:
     values = np.array([THRESHOLD]) if chosen is None else chosen[~np.isnan(chosen)]
     if np.ptp(values) == 0:
-        return {"threshold": Estimate(values[0])}
-    return {"threshold": Estimate(values.mean(), values.min(), values.max(), "the folds' mean, least and greatest")}
+        return Estimate(values[0])
+    return Estimate(values.mean(), values.min(), values.max(), "the folds' mean, least and greatest")
 
 
-def _of_decisions(
-    truth: np.ndarray, called: np.ndarray, groups: np.ndarray, prevalence: float | None
+def _diagnostic_accuracy(
+    truth: np.ndarray, predicted: np.ndarray, groups: np.ndarray, prevalence: float | None
 ) -> dict[str, Estimate]:
-    positive = _likelihood_ratio(called, truth, groups, "positive")
-    negative = _likelihood_ratio(~called, truth, groups, "negative")
-    measures = sensitivity_and_specificity(truth, called, groups) | {
-        "ppv": proportion(truth, called, groups, "no patient is called positive"),
-        "npv": proportion(~truth, ~called, groups, "no patient is called negative"),
+    positive = _likelihood_ratio(predicted, truth, groups, "positive")
+    negative = _likelihood_ratio(~predicted, truth, groups, "negative")
+    estimates = {
+        "sensitivity": proportion(predicted, truth, groups, "no positive patient"),
+        "specificity": proportion(~predicted, ~truth, groups, "no negative patient"),
+        "ppv": proportion(truth, predicted, groups, _never_predicted("positive")),
+        "npv": proportion(~truth, ~predicted, groups, _never_predicted("negative")),
         "lr_positive": _finite(positive, "no false positive"),
         "lr_negative": _finite(negative, "no true negative"),
     }
@@ -57,19 +72,23 @@ def _of_decisions(
         # Bayes' rule: the odds after a result are the odds before it, times its likelihood ratio.
         with np.errstate(divide="ignore"):
             after_positive, after_negative = expit(logit(prevalence) + np.log([positive[:3], negative[:3]]))
-        measures["ppv_at_prevalence"] = Estimate(*after_positive)._replace(note=positive.note)
-        measures["npv_at_prevalence"] = Estimate(*1 - after_negative[[0, 2, 1]])._replace(note=negative.note)
-    return measures
+        estimates["ppv_at_prevalence"] = Estimate(*after_positive)._replace(note=positive.note)
+        estimates["npv_at_prevalence"] = Estimate(*1 - after_negative[[0, 2, 1]])._replace(note=negative.note)
+    return estimates
+
+
+def _never_predicted(result: str) -> str:
+    return f"no patient is called {result}"  # a cell of operating_points.csv, so its wording is public
 
 
 def _likelihood_ratio(result: np.ndarray, truth: np.ndarray, groups: np.ndarray, name: str) -> Estimate:
-    """How much likelier the result is with the disease than without. Simel's log interval, counting groups."""
+    """Returns how much likelier the result is with the disease than without, with Simel's log interval by group."""
     if truth.all() or not truth.any():
         return Estimate(note="needs patients of both classes")
     if not result.any():
-        return Estimate(note=f"no patient is called {name}")
+        return Estimate(note=_never_predicted(name))
     shares = np.array([result[:, truth].mean(), result[:, ~truth].mean()])
-    trials = np.array([groups_among(truth, groups), groups_among(~truth, groups)])
+    trials = np.array([mean_group_count(truth, groups), mean_group_count(~truth, groups)])
     hits = shares * trials
     if (np.minimum(hits, trials - hits) < 0.5).any():  # an empty cell has no variance, so each gets half a patient
         hits, trials = hits + 0.5, trials + 1

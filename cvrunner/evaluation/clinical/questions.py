@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 
 import numpy as np
-import pandas as pd
 
 from cvrunner.core.model_ids import ModelId
-from cvrunner.evaluation.aligned import Predictions
+from cvrunner.evaluation.clinical.operating_points import decisions_at_thresholds
+from cvrunner.evaluation.predictions import Predictions
 from cvrunner.targets.interface import Target
 
 
@@ -38,17 +38,4 @@ def each_decision(target: Target) -> list[Dichotomy]:
     return [Dichotomy(f"≥ {target.classes[cut]}", tuple(range(cut, count))) for cut in range(1, count)]
 
 
-def fold_thresholds(data: Predictions, series: ModelId, thresholds: pd.DataFrame | None) -> np.ndarray | None:
-    """(repeats, folds), numbered as `data.folds` numbers them. None where the folds chose none."""
-    if thresholds is None or thresholds.empty or not data.target.is_binary:
-        return None
-    own = thresholds[(thresholds["backbone"] == series[0]) & (thresholds["method"] == series[1])]
-    return None if own.empty else own.pivot(index="repeat", columns="fold", values="threshold").to_numpy()
-
-
-def calls(data: Predictions, series: ModelId, thresholds: pd.DataFrame | None) -> np.ndarray:
-    """(repeats, patients): the class that each is called, at the threshold of the fold that held it out."""
-    chosen = fold_thresholds(data, series, thresholds)
-    if chosen is None:
-        return data.decisions(series)
-    return (data.probabilities[series] >= np.take_along_axis(chosen, data.folds, axis=1)).astype(int)
+calls = decisions_at_thresholds

@@ -7,15 +7,15 @@ import pandas as pd
 
 from cvrunner.core.natural_order import naturally_sorted
 from cvrunner.core.units import unit_columns, unit_noun, unit_numbers, units_of
-from cvrunner.evaluation.clinical.characteristics import MOST_CATEGORIES, Characteristic, characteristic
-from cvrunner.evaluation.clinical.parts import count_columns
+from cvrunner.evaluation.clinical.characteristics import MAX_CATEGORIES, Characteristic, characteristic
+from cvrunner.evaluation.clinical.subgroups import count_columns
 from cvrunner.targets.interface import Target
 
 MEDIAN = "median (quartiles)"
 NOT_LISTED = "(not listed: its values could name a patient)"
 
-# A characteristic, its level, and the cell for a mask of units
-Line = tuple[str, str, Callable[[np.ndarray], str]]
+# A row is a characteristic, its level, and a function from a mask of units to the cell.
+Row = tuple[str, str, Callable[[np.ndarray], str]]
 
 
 def cohort_table(
@@ -25,22 +25,22 @@ def cohort_table(
     site_column: str | None = None,
     row_noun: str = "image",
 ) -> pd.DataFrame:
-    """All text. A percentage is of the column's units, those with a missing value included."""
+    """Returns the table as text. A percentage is of the column's units, those with a missing value included."""
     units = units_of(images)
-    lines = list(_sizes(images, units, f"{row_noun}s"))
+    entries = list(_rows_of_sizes(images, units, f"{row_noun}s"))
     if site_column:
-        sites = characteristic(units, images, site_column).given
-        lines += [(site_column, site, _share(sites == site)) for site in naturally_sorted(sites)]
+        sites = characteristic(units, images, site_column).raw
+        entries += [(site_column, site, _share(sites == site)) for site in naturally_sorted(sites)]
     if columns is not None:
         for name in columns.columns.difference([*unit_columns(images), site_column], sort=False):
-            lines += _described(characteristic(units, columns, name))
+            entries += _rows_of_characteristic(characteristic(units, columns, name))
     labels = units["label"].to_numpy()
     masks = [labels >= 0, *(labels == label for label in range(len(target.classes)))]
-    rows = [(name, level, *map(cell, masks)) for name, level, cell in lines]
+    rows = [(name, level, *map(cell, masks)) for name, level, cell in entries]
     return pd.DataFrame(rows, columns=["characteristic", "level", "all", *count_columns(target)])
 
 
-def _sizes(images: pd.DataFrame, units: pd.DataFrame, rows: str) -> Iterator[Line]:
+def _rows_of_sizes(images: pd.DataFrame, units: pd.DataFrame, rows: str) -> Iterator[Row]:
     """A patient or a group with units of two classes counts under each."""
     noun, unit = unit_noun(units), unit_numbers(images)
     if noun == "unit":
@@ -51,13 +51,13 @@ def _sizes(images: pd.DataFrame, units: pd.DataFrame, rows: str) -> Iterator[Lin
     yield rows, "", _total(np.bincount(unit))
     if len(images) > len(units):
         yield f"{rows} per {noun}", MEDIAN, _median(pd.Series(np.bincount(unit)))
-    if 1 < len(names := naturally_sorted(images["magnification"])) <= MOST_CATEGORIES:
+    if 1 < len(names := naturally_sorted(images["magnification"])) <= MAX_CATEGORIES:
         for name in names:
             yield rows, name, _total(np.bincount(unit, images["magnification"] == name))
 
 
-def _described(column: Characteristic) -> Iterator[Line]:
-    if column.identifies:
+def _rows_of_characteristic(column: Characteristic) -> Iterator[Row]:
+    if column.is_identifying:
         yield column.name, NOT_LISTED, lambda _: ""
         return
     if column.is_numeric:
@@ -85,6 +85,6 @@ def _median(numbers: pd.Series) -> Callable[[np.ndarray], str]:
 
 
 def _rounded(value: float) -> str:
-    """To three significant digits, or to a whole number."""
+    """Rounds to three significant digits, or to a whole number."""
     text = f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
     return text.replace("-", "−")

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit, softmax
 
-from cvrunner.evaluation.aligned import Predictions
+from cvrunner.evaluation.predictions import Predictions
 from cvrunner.targets.binary import Binary
 from cvrunner.targets.ordinal import Ordinal
 
@@ -27,7 +27,7 @@ def drawn(patients, target=BINARY, seed=0):
     """Labels, and probabilities with some skill."""
     random = np.random.default_rng(seed)
     labels = random.integers(len(target.classes), size=patients)
-    if target.is_binary:
+    if target == BINARY:
         return labels, expit(random.normal(1.5 * labels - 0.5, 1.3))
     return labels, softmax(random.normal(1.5 * target.encode(labels), 1), axis=1)
 

@@ -5,8 +5,8 @@ import statsmodels.api as sm
 from scipy.special import expit, logit
 from scipy.stats import t
 
-from cvrunner.evaluation.aligned import Predictions
 from cvrunner.evaluation.clinical import calibration_lines_table
+from cvrunner.evaluation.predictions import Predictions
 from tests.evaluation.clinical.scored import GRADES, data_of, drawn, ends, table_of
 
 

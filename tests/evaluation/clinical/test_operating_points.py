@@ -5,8 +5,8 @@ from scipy.stats import binomtest
 from sklearn.metrics import precision_score, recall_score
 from statsmodels.stats.proportion import confint_proportions_2indep
 
-from cvrunner.evaluation.aligned import Predictions
 from cvrunner.evaluation.clinical import operating_points_table
+from cvrunner.evaluation.predictions import Predictions
 from tests.evaluation.clinical.scored import GRADES, NET, data_of, drawn, ends, table_of
 
 
@@ -35,15 +35,15 @@ def test_a_two_by_two_table_matches_scipy_and_statsmodels_however_many_copies_a_
     assert (high, low) == pytest.approx(1 / (1 + np.array(interval) / 3))
 
 
-def test_each_patient_is_called_at_the_threshold_of_its_own_fold_and_repeat():
+def test_each_patient_is_classified_at_the_threshold_of_its_own_fold_and_repeat():
     labels, p = drawn(40)
     held_out = pd.concat([table_of(labels, p, fold=(np.arange(40) + r) % 2 + 1, repeat=r) for r in (0, 1)])
     thresholds = pd.DataFrame({"repeat": [1, 1, 0, 0], "fold": [2, 1, 2, 1], "threshold": [0.2, 0.4, 0.6, 0.9]})
     table = operating_points_table(Predictions.of(held_out), thresholds.assign(backbone=NET[0], method=NET[1]))
     rows = held_out.merge(thresholds)
-    called = rows["probability"] >= rows["threshold"]
-    assert ends(table, metric="sensitivity")[0] == pytest.approx(recall_score(rows["label"], called))
-    assert ends(table, metric="ppv")[0] == pytest.approx(precision_score(rows["label"], called))
+    positive = rows["probability"] >= rows["threshold"]
+    assert ends(table, metric="sensitivity")[0] == pytest.approx(recall_score(rows["label"], positive))
+    assert ends(table, metric="ppv")[0] == pytest.approx(precision_score(rows["label"], positive))
     assert ends(table, metric="threshold") == pytest.approx((0.525, 0.2, 0.9))
 
 

@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from cvrunner.evaluation.aligned import Predictions
 from cvrunner.evaluation.inference import StandardError
 from cvrunner.evaluation.multiplicity import Family
 from cvrunner.evaluation.paired import comparisons_table, verdict_of
+from cvrunner.evaluation.predictions import Predictions
 from tests.evaluation.tables import predictions_table
 
 PAIRS = [(("net", f"m{index}"), ("net", "m0")) for index in range(1, 6)]

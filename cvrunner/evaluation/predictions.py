@@ -1,0 +1,145 @@
+"""Patient probabilities, aligned so that every model can be paired with every other."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from cvrunner.core.model_ids import ModelId
+from cvrunner.core.units import unit_columns, unit_names, unit_numbers
+from cvrunner.targets.binary import Binary
+from cvrunner.targets.interface import Target
+from cvrunner.targets.metrics import Dichotomy, MeanMetric
+
+MODEL_COLUMNS = ["backbone", "method"]
+# `unit` is there only where the label belongs to a part of a patient.
+PATIENT_COLUMNS = ["repeat", "fold", "patient", "unit", "group", "label", *MODEL_COLUMNS, "probability"]
+BINARY = Binary()
+
+
+def patient_columns(target: Target) -> list[str]:
+    return [*PATIENT_COLUMNS[:-1], *target.column_names("probability")]
+
+
+def model_ids_in(table: pd.DataFrame) -> list[ModelId]:
+    return list(table[MODEL_COLUMNS].drop_duplicates().itertuples(index=False, name=None))
+
+
+def rows_of_model(table: pd.DataFrame, model: ModelId) -> pd.DataFrame:
+    return table[(table["backbone"] == model[0]) & (table["method"] == model[1])]
+
+
+@dataclass(frozen=True)
+class Predictions:
+    """It holds every model's held-out probabilities. In the statistics, a patient is whatever unit is scored."""
+
+    ids: pd.DataFrame  # patient, and unit if there are units
+    labels: np.ndarray
+    groups: np.ndarray  # numbers from 0
+    folds: np.ndarray  # (repeats, patients)
+    probabilities: dict[ModelId, np.ndarray]  # (repeats, patients, width), as `Target.squeeze` leaves them
+    target: Target = BINARY
+
+    @classmethod
+    def of(cls, table: pd.DataFrame, target: Target = BINARY) -> "Predictions":
+        """Aligns a table of `patient_columns` in which every model covers the same patients, folds and repeats."""
+        patient = unit_numbers(table)
+        repeat, repeats = pd.factorize(table["repeat"], sort=True)
+        first = np.unique(patient, return_index=True)[1]
+        folds = np.zeros((len(repeats), len(first)), int)
+        folds[repeat, patient] = pd.factorize(table["fold"], sort=True)[0]
+        probability, probabilities = target.values(table, "probability"), {}
+        rows_of = table.groupby(MODEL_COLUMNS, sort=False).indices
+        for model, rows in sorted(rows_of.items(), key=lambda item: item[1][0]):
+            aligned = np.full((*folds.shape, target.width), np.nan)
+            aligned[repeat[rows], patient[rows]] = probability[rows]
+            probabilities[model] = target.squeeze(aligned)
+        groups = pd.factorize(table["group"].iloc[first], sort=True)[0]
+        ids = table[unit_columns(table)].iloc[first].reset_index(drop=True)
+        return cls(ids, table["label"].to_numpy(int)[first], groups, folds, probabilities, target)
+
+    def subset(self, kept: np.ndarray) -> "Predictions":
+        """Returns the predictions for a mask of the patients."""
+        return replace(
+            self,
+            ids=self.ids[kept].reset_index(drop=True),
+            labels=self.labels[kept],
+            groups=np.unique(self.groups[kept], return_inverse=True)[1],
+            folds=self.folds[:, kept],
+            probabilities={model: p[:, kept] for model, p in self.probabilities.items()},
+        )
+
+    def values(self, model: ModelId) -> np.ndarray:
+        """Returns the (repeats, patients, width) probabilities, which is the shape that a target takes."""
+        return self.probabilities[model].reshape(*self.folds.shape, self.target.width)
+
+    def of_each_class(self, model: ModelId) -> np.ndarray:
+        """Returns the (repeats, patients, classes) probabilities, even for two classes."""
+        return self.target.of_each_class(self.values(model))
+
+    def probability_of(self, dichotomy: Dichotomy, model: ModelId) -> np.ndarray:
+        """Returns the (repeats, patients) probability of the dichotomy's classes."""
+        return self.of_each_class(model)[..., dichotomy.labels].sum(axis=-1).clip(0, 1)
+
+    def decisions(self, model: ModelId) -> np.ndarray:
+        """Returns the (repeats, patients) predicted labels."""
+        return self.target.decisions(self.values(model))
+
+    def per_patient(self, name: str, model: ModelId) -> np.ndarray:
+        """Returns the (repeats, patients) terms of the metric of this name."""
+        metric = self.target.metric(name)
+        assert isinstance(metric, MeanMetric), f"{name} is no mean over patients"
+        return metric.terms(self.labels, self.values(model))
+
+    @cached_property
+    def patients(self) -> np.ndarray:
+        """These are the patients' names."""
+        return unit_names(self.ids).to_numpy()
+
+    @cached_property
+    def fold_rows(self) -> list[tuple[int, np.ndarray]]:
+        """Each fold of each repeat is given by that repeat and the positions of its patients."""
+        return [(r, np.flatnonzero(folds == k)) for r, folds in enumerate(self.folds) for k in np.unique(folds)]
+
+    @cached_property
+    def two_class_fold_rows(self) -> list[tuple[int, np.ndarray]]:
+        """These are the `fold_rows` that hold at least two classes, and so have an AUROC."""
+        return [(repeat, rows) for repeat, rows in self.fold_rows if np.ptp(self.labels[rows])]
+
+    @property
+    def fold_count(self) -> float:
+        """A repeat has this many folds on average. A fixed split has one."""
+        return len(self.fold_rows) / len(self.folds)
+
+    @property
+    def group_count(self) -> int:
+        return int(self.groups.max()) + 1
+
+    def groups_of_class(self, label: int) -> int:
+        """Returns how many groups hold a patient of this class."""
+        return self.groups_among(self.labels == label)
+
+    def groups_among(self, patients: np.ndarray) -> int:
+        """Returns how many groups a mask of patients touches."""
+        return len(np.unique(self.groups[patients]))
+
+    def fold_means(self, values: np.ndarray) -> np.ndarray:
+        """Returns each fold's mean of (repeats, patients) values."""
+        return np.array([values[repeat, rows].mean() for repeat, rows in self.fold_rows])
+
+    def fold_aurocs(self, model: ModelId) -> np.ndarray:
+        """Returns the AUROC of each fold that has one."""
+        p, folds = self.values(model), self.two_class_fold_rows
+        return np.array([self.target.auroc(self.labels[rows], p[repeat, rows]) for repeat, rows in folds])
+
+
+def disagreements(data: Predictions) -> pd.DataFrame:
+    """Returns the share of repeats in which each model is wrong, for the patients whose decision varies.
+
+    The most contested patient comes first. The index is each one's position in `data`.
+    """
+    shares = {model: 1 - data.per_patient("accuracy", model).mean(axis=0) for model in data.probabilities}
+    table = pd.DataFrame(shares).rename_axis(columns=MODEL_COLUMNS)
+    agreement = (table.mean(axis=1) - 0.5).abs()
+    return table.loc[agreement[agreement < 0.5].sort_values(kind="stable").index]
