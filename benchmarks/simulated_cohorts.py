@@ -25,7 +25,7 @@ FEATURES = 6
 @dataclass(frozen=True)
 class Cohort:
     patients: pd.DataFrame
-    bags: PatientIndex
+    index: PatientIndex
     features: dict[str, np.ndarray]  # for each arm, (images, features)
 
     @property
@@ -42,7 +42,7 @@ def synthetic_cohort(random: np.random.Generator, signals: tuple[float, ...], cl
     magnification = np.arange(len(patient)) % len(MAGNIFICATION_NOISE)
 
     def patient_effect() -> np.ndarray:
-        """Half of it is the group's."""
+        """Half of the variance is shared by the patient's group."""
         return (random.normal(size=(len(sizes), FEATURES))[group] + random.normal(size=(PATIENTS, FEATURES))) / 2**0.5
 
     # Half of a patient's effect is seen by every arm: a hard case is hard for all backbones.
@@ -57,7 +57,7 @@ def synthetic_cohort(random: np.random.Generator, signals: tuple[float, ...], cl
 
 @dataclass(frozen=True)
 class Population:
-    """The patients of a finished frozen run. One whose units differ in class has the highest."""
+    """It holds the patients of a finished frozen run. One whose units differ in class has the highest."""
 
     patient: np.ndarray  # of each image
     labels: np.ndarray
@@ -74,14 +74,14 @@ class Population:
         return cls(patient, labels, [cache.features(images["pixel_hash"]) for cache in caches])
 
     def two_cohorts(self, random: np.random.Generator, arms: tuple[tuple[int, int], ...]) -> list[Cohort]:
-        """With no patient in common. An arm is the first so many features of one of the run's arms."""
+        """Draws two disjoint cohorts. An arm is the first so many features of one of the run's arms."""
         drawn = random.permutation(len(self.labels))[: 2 * PATIENTS].reshape(2, -1)
         return [self._cohort(np.sort(chosen), arms) for chosen in drawn]
 
     def _cohort(self, chosen: np.ndarray, arms: tuple[tuple[int, int], ...]) -> Cohort:
         rows, everyone = np.flatnonzero(np.isin(self.patient, chosen)), np.arange(PATIENTS)
-        bags = PatientIndex(np.searchsorted(chosen, self.patient[rows]), np.zeros(len(rows), int), PATIENTS, 1)
-        features = {f"arm{index}": self.embeddings[arm][rows, :count] for index, (arm, count) in enumerate(arms)}
+        index = PatientIndex(np.searchsorted(chosen, self.patient[rows]), np.zeros(len(rows), int), PATIENTS, 1)
+        features = {f"arm{n}": self.embeddings[arm][rows, :count] for n, (arm, count) in enumerate(arms)}
         return Cohort(
-            pd.DataFrame({"patient": everyone, "group": everyone, "label": self.labels[chosen]}), bags, features
+            pd.DataFrame({"patient": everyone, "group": everyone, "label": self.labels[chosen]}), index, features
         )

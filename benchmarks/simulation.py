@@ -74,16 +74,16 @@ SCENARIOS = {
 
 
 class Learners:
-    """Fits each member on the cohort. Its logits are of the cohort's images, and then of the fresh patients'."""
+    """It fits each member on the cohort. Its logits are of the cohort's images, and then of the fresh patients'."""
 
     def __init__(self, scenario: Scenario, cohort: Cohort, fresh: Cohort, random: np.random.Generator) -> None:
         self._scenario, self._cohort, self._random = scenario, cohort, random
-        self._features = {arm: np.vstack([own, fresh.features[arm]]) for arm, own in cohort.features.items()}
+        self._features = {arm: np.vstack([x, fresh.features[arm]]) for arm, x in cohort.features.items()}
         self._fitted: dict[bytes, Logits] = {}
 
     def logits(self, train: np.ndarray) -> Logits:
         if train.tobytes() not in self._fitted:
-            patient = self._cohort.bags.patient
+            patient = self._cohort.index.patient
             examples = Examples.of(np.flatnonzero(train[patient]), patient, self._cohort.labels[patient])
             self._fitted[train.tobytes()] = {arm: self._fit(x, examples) for arm, x in self._features.items()}
         return {arm: self._jittered(z, self._features[arm]) for arm, z in self._fitted[train.tobytes()].items()}
@@ -100,43 +100,43 @@ class Learners:
 
 
 def one_study(scenario: Scenario, population: Population | None, seed: int) -> pd.DataFrame:
-    """Its comparisons under each test, beside the same differences on fresh patients."""
+    """Returns one study's comparisons under each test, beside the same differences on fresh patients."""
     random, target = np.random.default_rng(seed), scenario.target
     if population and scenario.real_arms:
         cohort, fresh = population.two_cohorts(random, scenario.real_arms)
     else:
         cohort, fresh = (synthetic_cohort(random, scenario.signals, scenario.classes) for _ in range(2))
-    rules = cheap_rules(rules_named(usual_methods(target.kind) if scenario.every_rule else ["mean"]))
-    labels, groups, images = cohort.labels, cohort.patients["group"].to_numpy(), len(cohort.bags.patient)
+    rules = cheap_rules(rules_named(usual_methods(type(target)) if scenario.every_rule else ["mean"]))
+    labels, groups, images = cohort.labels, cohort.patients["group"].to_numpy(), len(cohort.index.patient)
     splits = CrossValidation(FOLDS, REPEATS, FOLDS - 1, seed).split(cohort.patients, target)
     learners, folds = Learners(scenario, cohort, fresh, random), [[] for _ in range(REPEATS)]
     numbers, held_out, on_fresh = np.zeros((REPEATS, len(labels)), int), {}, []
     for (repeat, number), roles in fold_roles(splits).items():
         members = [learners.logits(member == "train") for member in roles]
         logits = [{arm: z[:images] for arm, z in member.items()} for member in members]
-        fold = FoldLogits("cv", target, cohort.bags, labels, groups, roles, logits, rules, False, seed)
+        fold = FoldLogits("cv", target, cohort.index, labels, groups, roles, logits, rules, False, seed)
         fitted = fit_aggregators(fold)
         folds[repeat].append(fold)
         numbers[repeat, fold.held_out] = number
-        for series, p in score_held_out(fold, fitted).items():
-            held_out.setdefault(series, np.zeros((*numbers.shape, target.width)))[repeat, fold.held_out] = p
+        for model, p in score_held_out(fold, fitted).items():
+            held_out.setdefault(model, np.zeros((*numbers.shape, target.width)))[repeat, fold.held_out] = p
         if repeat == 0:
-            scores = [fitted.score(rules, fresh.bags, {arm: z[images:] for arm, z in each.items()}) for each in members]
+            scores = [
+                fitted.score(rules, fresh.index, {arm: z[images:] for arm, z in each.items()}) for each in members
+            ]
             p = np.mean([list(each.values()) for each in scores], axis=0)
             on_fresh.append(replicate_scores(METRICS, p, fresh.labels, numbers[0], target))
 
     features = {} if scenario.jitter else cohort.features
     probe_c = [dict.fromkeys(features, scenario.probe_c)] * FOLDS
-    jobs = [RefitJob(repeat, own, probe_c, seed, METRICS) for repeat, own in enumerate(folds)]
+    jobs = [RefitJob(repeat, of_repeat, probe_c, seed, METRICS) for repeat, of_repeat in enumerate(folds)]
     replicates = pd.concat([replicates_table(job, features) for job in jobs])
     tests = {NO_REFITS: None} | {test: Refits.of(rows) for test, rows in replicates.groupby("test")}
 
-    data, traits = (
-        Predictions(cohort.patients, labels, groups, numbers, held_out, target),
-        {r.name: r.traits for r in rules},
-    )
+    data = Predictions(cohort.patients, labels, groups, numbers, held_out, target)
+    traits = {rule.name: rule.traits for rule in rules}
     pairs = standard_pairs(list(held_out), "arm0", traits)
-    sharing_a_fit = [series for series in held_out if traits[series[1]].moves_with_its_fit]
+    sharing_a_fit = [model for model in held_out if traits[model[1]].moves_with_its_fit]
     expected = dict(zip(held_out, np.mean(on_fresh, axis=0), strict=True))
     fresh_gaps = np.transpose([expected[method] - expected[reference] for method, reference in pairs]).ravel()
     kept = [*ROW, "difference", "low", "high", "p", "p_adjusted", "standard_error", "degrees_of_freedom"]
@@ -149,6 +149,7 @@ def one_study(scenario: Scenario, population: Population | None, seed: int) -> p
 
 
 def summary(name: str, rows: pd.DataFrame) -> Iterator[str]:
+    """Yields one scenario's lines of the table."""
     scenario = SCENARIOS[name]
     truth = rows.groupby(ROW)["fresh"].transform("mean")
     equals = [f"arm{index}" for index, signal in enumerate(scenario.signals) if signal == scenario.signals[0]]
@@ -165,14 +166,14 @@ def summary(name: str, rows: pd.DataFrame) -> Iterator[str]:
     between = rows["method"] != "mean" if scenario.every_rule else rows["backbone"] == rows["backbone"].max()
     for metric in METRICS:
         for test in (NO_REFITS, GROUP_JACKKNIFE, FOLD_JACKKNIFE):
-            own = rows[chosen := (rows["metric"] == metric) & (rows["test"] == test)]
-            if own.empty:
+            tested = rows[chosen := (rows["metric"] == metric) & (rows["test"] == test)]
+            if tested.empty:
                 continue
-            studies, powered = own["study"].nunique(), rows[chosen & between & (rows["truth"] > 1e-9)]
+            studies, powered = tested["study"].nunique(), rows[chosen & between & (rows["truth"] > 1e-9)]
             cells = [
                 *(name, metric, f"{studies:,}", test),
-                _per_cent(own.groupby("study")["missed"].any().mean(), studies),
-                _per_cent(own.groupby(ROW)["covered"].mean().min(), studies),
+                _per_cent(tested.groupby("study")["missed"].any().mean(), studies),
+                _per_cent(tested.groupby(ROW)["covered"].mean().min(), studies),
                 _per_cent(powered["found"].mean(), studies),
                 f"{powered['truth'].median():.3f}",
             ]
