@@ -134,7 +134,7 @@ class Predictions:
         return np.array([self.target.auroc(self.labels[rows], p[repeat, rows]) for repeat, rows in folds])
 
 
-def disagreements(data: Predictions) -> pd.DataFrame:
+def misclassification_rates(data: Predictions) -> pd.DataFrame:
     """Returns the share of repeats in which each model is wrong, for the patients whose decision varies.
 
     The most contested patient comes first. The index is each one's position in `data`.
