@@ -2,4 +2,4 @@
 
 from cvrunner.evaluation import paired, predictions
 
-decisions_wrong, drivers = predictions.misclassification_rates, paired.largest_differences
+decisions_wrong, drivers = predictions.misclassification_rates, paired.most_influential_patients

@@ -53,7 +53,7 @@ def difference(data: Predictions, pair: Pair, metric: str) -> Difference:
     return _difference(data.target.metric(metric), data, pair)
 
 
-def largest_differences(each_patient: np.ndarray) -> np.ndarray:
+def most_influential_patients(each_patient: np.ndarray) -> np.ndarray:
     """Returns the positions of up to three patients with the largest differences, largest first."""
     top = np.argsort(-np.abs(each_patient), kind="stable")[:3]
     return top[each_patient[top] != 0]
