@@ -1,1 +1,1 @@
-"""Turns stored tables into CSV files, figures and one HTML page. Needs neither Ray, torch nor the images."""
+"""Turns stored tables into CSV files, figures and one HTML page. It needs neither Ray, torch nor the images."""

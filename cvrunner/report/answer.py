@@ -1,4 +1,4 @@
-"""The report's first screen, which the terminal and the Python interface give as sentences."""
+"""Writes the report's first screen, which the terminal and the Python interface give as sentences."""
 
 from dataclasses import dataclass
 
@@ -7,11 +7,11 @@ import numpy as np
 from cvrunner.core.phrases import counted, truncated_list
 from cvrunner.core.units import units_of
 from cvrunner.report.arm_text import arm_in_words
-from cvrunner.report.measures import Measure, class_in_words, measures_of
+from cvrunner.report.headline_metrics import HeadlineMetric, headline_metrics
 from cvrunner.report.results import Results
-from cvrunner.report.verdicts import Verdicts, verdicts_of
+from cvrunner.report.verdicts import Verdicts, describe_verdicts
 from cvrunner.report.wording import capitalised, listed, number
-from cvrunner.targets.binary import Binary
+from cvrunner.targets.metrics import class_in_words
 
 SYNTHETIC = "These data are synthetic: the numbers say nothing about real patients."
 KINDS = {"cv": "Cross-validation report", "fixed-split": "Fixed-split report (exploratory)"}
@@ -20,24 +20,28 @@ NEAR_CHANCE = 0.15
 
 
 @dataclass(frozen=True)
-class Answer:
+class Summary:
+    """It says what was predicted, how well, and which comparisons have a verdict."""
+
     kind: str
     title: str
     task: list[str]  # what was predicted, in whom, and by which design
-    scored: str  # introduces the measures
-    measures: list[Measure]
-    caveats: list[str]  # without which the measures would mislead
+    scored: str  # introduces the metrics
+    metrics: list[HeadlineMetric]
+    caveats: list[str]  # without which the metrics would mislead
     verdicts: Verdicts
 
     @property
     def paragraphs(self) -> list[str]:
-        performance = f"{self.scored}: {', '.join(map(str, self.measures))}. Intervals are 95 %."
+        """The Word file shows the summary in this form."""
+        performance = f"{self.scored}: {', '.join(map(str, self.metrics))}. Intervals are 95 %."
         return [" ".join(self.task), performance, *self.caveats, *self._verdicts]
 
     @property
     def lines(self) -> list[str]:
-        measures = [f"{self.scored}, with 95 % intervals:", *(f"  {measure}" for measure in self.measures)]
-        return [*self.task, *measures, *self.caveats, *self._verdicts]
+        """The terminal shows the summary in this form."""
+        metrics = [f"{self.scored}, with 95 % intervals:", *(f"  {metric}" for metric in self.metrics)]
+        return [*self.task, *metrics, *self.caveats, *self._verdicts]
 
     @property
     def _verdicts(self) -> list[str]:
@@ -45,43 +49,43 @@ class Answer:
 
 
 def answer(results: Results) -> list[str]:
-    return answer_of(results).lines
+    """Returns the summary as lines of plain text."""
+    return build_summary(results).lines
 
 
-def answer_of(results: Results) -> Answer:
-    measures = measures_of(results)
-    kind, task, role = "Comparison of predictions", _compared(results), "the reference"
-    caveats = near_chance(results, measures[0])
+def build_summary(results: Results) -> Summary:
+    metrics = headline_metrics(results)
+    kind, task, role = "Comparison of predictions", _comparison_task(results), "the reference"
+    caveats = near_chance(results, metrics[0])
     if results.run:
         record = results.run.stored.record
-        kind, task, role = KINDS[record.design], _studied(results), "the primary model"
-        caveats = [*([SYNTHETIC] if record.synthetic else []), *caveats, *_of_a_fixed_split(results)]
-    return Answer(kind, title_of(results), task, scored_by(results, role), measures, caveats, verdicts_of(results))
+        kind, task, role = KINDS[record.design], _study_task(results), "the primary model"
+        caveats = [*([SYNTHETIC] if record.synthetic else []), *caveats, *_fixed_split_caveat(results)]
+    return Summary(
+        kind, study_title(results), task, scored_by(results, role), metrics, caveats, describe_verdicts(results)
+    )
 
 
-def title_of(results: Results) -> str:
-    target, column = results.target, results.run and results.run.stored.record.config.label_column
-    if column and results.classes == Binary().classes:
-        return f"Predicting {results.names.of(column)}"
-    if target.is_binary:
-        return f"Telling {class_in_words(results, 1)} from {class_in_words(results, 0)}"
-    classes = f"{len(target.classes)} {'ordered ' if target.kind == 'ordinal' else ''}classes"
-    return f"Predicting {results.names.of(column)}, in {classes}" if column else f"Telling {classes} apart"
+def study_title(results: Results) -> str:
+    column = results.run.stored.record.config.label_column if results.run else None
+    return results.target.describe_task(results.classes, column and results.names.of(column))
 
 
 def scored_by(results: Results, role: str) -> str:
+    """Returns the clause that introduces the metrics of the reference model, which it calls by `role`."""
     groups = counted(results.predictions.group_count, "group")
     return f"On {results.scored} in {groups}, {role} ({results.names.model(results.reference)}) scored"
 
 
 def class_counts(results: Results, labels: np.ndarray) -> str:
-    """As in `3 benign, 5 malignant`."""
+    """Returns the size of each class, as in `3 benign, 5 malignant`."""
     counts = np.bincount(labels, minlength=len(results.classes))
     names = (name if name[:1].isalpha() else f"in class {name}" for name in results.classes)
     return truncated_list((f"{count:,} {name}" for count, name in zip(counts, names, strict=True)), 8)
 
 
-def near_chance(results: Results, auroc: Measure) -> list[str]:
+def near_chance(results: Results, auroc: HeadlineMetric) -> list[str]:
+    """Returns a caveat if the AUROC shows little or no skill."""
     if auroc.high < 0.5:
         return [
             f"This is worse than chance: the AUROC's whole interval lies below 0.5. Check that the labels are the "
@@ -95,7 +99,7 @@ def near_chance(results: Results, auroc: Measure) -> list[str]:
     return []
 
 
-def _compared(results: Results) -> list[str]:
+def _comparison_task(results: Results) -> list[str]:
     data = results.predictions
     return [
         f"This compares {len(data.probabilities)} sets of predictions for {results.scored} "
@@ -103,10 +107,10 @@ def _compared(results: Results) -> list[str]:
     ]
 
 
-def _studied(results: Results) -> list[str]:
+def _study_task(results: Results) -> list[str]:
     run, noun = results.of_run, results.noun
     record, units = run.stored.record, units_of(run.stored.images)
-    inputs = [counted(len(run.stored.images), run.row_noun)] if run.has_images else []
+    inputs = [counted(len(run.stored.images), run.row_noun)] if run.has_trained_arms else []
     inputs += ["clinical columns"] if any(arm.columns for arm in record.arms.values()) else []
     sentences = [
         f"The study predicts the class of {counted(len(units), noun)} "
@@ -126,7 +130,8 @@ def _studied(results: Results) -> list[str]:
             "the greatest sum of sensitivity and specificity" if kind == "youden" else f"a {kind} of {100 * value:g} %"
         )
         how = f"fixed at {value:g}" if kind == "threshold" else f"chosen for {aim}, without the held-out {noun}s"
-        sentences.append(f"The threshold for calling a {noun} {class_in_words(results, 1)} was {how}.")
+        positive = class_in_words(results.classes[1])
+        sentences.append(f"The threshold for classifying a {noun} as {positive} was {how}.")
     return sentences
 
 
@@ -140,10 +145,11 @@ def design_in_words(results: Results) -> str:
     repeats = len(results.predictions.folds)
     again = f", repeated {repeats} times" if repeats > 1 else ""
     folds = f"{results.predictions.fold_count:g}-fold cross-validation{again}"
-    return f"in {folds}, each {results.noun} was held out: scored by models that never saw that patient"
+    each = "each scored" if run.patients_never_held_out else "each"
+    return f"in {folds}, {each} {results.noun} was held out: scored by models that never saw that patient"
 
 
-def _of_a_fixed_split(results: Results) -> list[str]:
+def _fixed_split_caveat(results: Results) -> list[str]:
     if results.of_run.stored.record.design != "fixed-split":
         return []
     tested = len(results.predictions.ids)

@@ -1,4 +1,4 @@
-"""Where the report answers each item of two reporting guidelines, and which items only the authors can answer.
+"""Lists where the report answers each item of two reporting guidelines, and which only the authors can answer.
 
 The numbers are those of TRIPOD+AI (Collins and others, BMJ 2024) and of CLAIM's 2024 update (Tejani and others,
 Radiology: Artificial Intelligence 2024). The words are ours.
@@ -6,10 +6,12 @@ Radiology: Artificial Intelligence 2024). The words are ours.
 
 from dataclasses import dataclass
 
+from cvrunner.report.methods import AGGREGATION, COMPARISONS, methods_text
 from cvrunner.report.results import Results
-from cvrunner.report.tables.text_table import Table
+from cvrunner.report.tables.table import Table
 
 GUIDELINES = ["TRIPOD+AI", "CLAIM"]
+CHECKLIST_TABLES = ("checklist_report", "checklist_authors")
 
 
 @dataclass(frozen=True)
@@ -18,7 +20,7 @@ class Item:
     tripod: str
     claim: str
     where: str = ""  # in the report; blank if it has nothing on this
-    left: str = ""  # what the authors must add
+    to_add: str = ""  # what the authors must add
 
 
 FOR_THE_AUTHORS = [
@@ -42,7 +44,8 @@ FOR_THE_AUTHORS = [
 ]
 
 
-def checklist(results: Results) -> dict[str, Table]:
+def checklist(results: Results, shows_errors: bool = False) -> dict[str, Table]:
+    """Returns a run's two tables of items. `shows_errors` says whether the page has the figure of the worst errors."""
     if not results.run:
         return {}
     answered = Table(
@@ -52,42 +55,47 @@ def checklist(results: Results) -> dict[str, Table]:
         ["Topic", *GUIDELINES, "Where", "Left to the authors"],
         text_columns=5,
     )
-    left = Table("Items that only the authors can answer", "", ["Topic", *GUIDELINES, "Hint"], text_columns=4)
-    items = _of_the_report(results)
+    unanswered = Table("Items that only the authors can answer", "", ["Topic", *GUIDELINES, "Hint"], text_columns=4)
+    items = _study_items(results, shows_errors)
     for item in (item for item in items if item.where):
-        answered.add(item.topic, item.tripod, item.claim, item.where, item.left)
+        answered.add(item.topic, item.tripod, item.claim, item.where, item.to_add)
     for item in (*FOR_THE_AUTHORS, *(item for item in items if not item.where)):
-        left.add(item.topic, item.tripod, item.claim, item.left)
-    return {"checklist_report": answered, "checklist_authors": left}
+        unanswered.add(item.topic, item.tripod, item.claim, item.to_add)
+    return dict(zip(CHECKLIST_TABLES, (answered, unanswered), strict=True))
 
 
-def _of_the_report(results: Results) -> list[Item]:
+def _study_items(results: Results, shows_errors: bool) -> list[Item]:
+    """Returns the items that a report may answer. Each points only to what this report has."""
     stored, clinical = results.of_run.stored, results.clinical
-    arms, errors = "Methods: the arms", "Decisions" + ("; the page's Errors" if stored.errors else "")
+    arms, errors = "Methods: the arms", "Decisions" + ("; the page's Errors" if shows_errors else "")
+    paragraphs, audit = dict(methods_text(results)), "; Leakage audit" if stored.record.audit else ""
+    combined = "Methods: design" + (", and aggregation" if AGGREGATION in paragraphs else "")
+    calibration = arms + (", and calibration" if AGGREGATION in paragraphs else "")
+    statistics = "Methods: measures" + (", and comparisons" if COMPARISONS in paragraphs else "")
     has_columns = stored.columns is not None and len(set(stored.columns) - {"patient", "unit"}) > 0
     described = (
         "Dates, and columns that it lacks" if has_columns else "Age, sex and the like: give them with --patients"
     )
-    fairness = Item("Fairness, and results in subgroups", "14", "", left="--subgroup COLUMN gives such results")
+    fairness = Item("Fairness, and results in subgroups", "14", "", to_add="--subgroup COLUMN gives such results")
     if len(clinical.subgroups):
         fairness = Item(fairness.topic, "14", "", "Subgroups", "Why these, and any steps towards fairness")
-    sites = Item("Differences between sites", "12d, 23b", "", left="--leave-one-out site measures them")
+    sites = Item("Differences between sites", "12d, 23b", "", to_add="--leave-one-out site measures them")
     if len(clinical.sites):
         sites = Item(sites.topic, "12d, 23b", "", "Sites; Methods: measures")
-    robustness = Item("How robust the results are", "", "30", left="learning_curve gives one such analysis")
+    robustness = Item("How robust the results are", "", "30", to_add="learning_curve gives one such analysis")
     if len(clinical.learning_curve):
         robustness = Item(robustness.topic, "", "30", "Comparisons: the learning curve", "Any other such analysis")
     return [
-        Item("Preparing and checking the data", "7", "9", f"Methods: data; {arms}; Leakage audit", "Earlier steps"),
+        Item("Preparing and checking the data", "7", "9", f"Methods: data; {arms}{audit}", "Earlier steps"),
         Item("Missing data", "11", "12", "Participants; Methods: data, and the arms", "Why they were missing"),
         Item("The size of the study", "10", "21", "Participants; Comparisons", "How the size was decided"),
         Item("How the data were split, and what was kept together", "12a", "19, 20, 32", "Methods: design; Partition"),
         Item("The models, their inputs and their starting weights", "12b, 12c", "22, 24", arms, "Why these models"),
         Item("Training, tuning and the choice of model", "", "25, 26", arms),
-        Item("How models were combined into one prediction", "12g", "27", "Methods: design, and aggregation"),
-        Item("Unequal classes, and calibration", "13", "", f"{arms}, and calibration"),
+        Item("How models were combined into one prediction", "12g", "27", combined),
+        Item("Unequal classes, and calibration", "13", "", calibration),
         Item("The model's output and threshold", "15", "", "Methods: measures", "Why that threshold"),
-        Item("Measures, intervals and tests", "12e", "28, 29", "Methods: measures, and comparisons"),
+        Item("Measures, intervals and tests", "12e", "28, 29", statistics),
         Item("Software", "", "23", "Methods: software; Provenance"),
         Item(
             "Who was included and who was left out", "20a", "35", "Participants", "Anyone left out before the listing"
@@ -101,6 +109,6 @@ def _of_the_report(results: Results) -> list[Item]:
         fairness,
         sites,
         robustness,
-        Item("A test on outside data, and how those differ", "16, 20c", "33", left="cvrunner predict reports on one"),
-        Item("What the model looked at", "", "31", left="cvrunner explain draws it"),
+        Item("A test on outside data, and how those differ", "16, 20c", "33", to_add="cvrunner predict reports on one"),
+        Item("What the model looked at", "", "31", to_add="cvrunner explain draws it"),
     ]

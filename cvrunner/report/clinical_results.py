@@ -1,4 +1,4 @@
-"""The measures that a clinical journal asks for, as tables. One that a study lacks is empty."""
+"""Computes the tables that a clinical journal asks for."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -6,18 +6,22 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
+from cvrunner.core.model_ids import ModelId
 from cvrunner.evaluation import clinical
+from cvrunner.report.wording import model_rows
 
 if TYPE_CHECKING:
     from cvrunner.report.results import Results
 
 # The name of each is also that of its file.
-OF_PREDICTIONS = ("operating_points", "calibration_lines", "no_skill", "decision_curve")
-OF_A_RUN = ("cohort", "subgroups", "sites", "learning_curve")
+PREDICTION_FILES = ("operating_points", "calibration_lines", "no_skill", "decision_curve")
+RUN_FILES = ("cohort", "subgroups", "sites", "learning_curve")
 
 
 @dataclass(frozen=True)
 class ClinicalResults:
+    """Each table is computed when it is first needed. One that a study lacks is empty."""
+
     results: "Results"
 
     @cached_property
@@ -35,7 +39,7 @@ class ClinicalResults:
 
     @cached_property
     def decision_curve(self) -> pd.DataFrame:
-        return clinical.decision_curve_table(self.results.predictions, self.results.featured)
+        return clinical.decision_curve_table(self.results.predictions, self.results.featured_models)
 
     @cached_property
     def cohort(self) -> pd.DataFrame:
@@ -50,7 +54,9 @@ class ClinicalResults:
         if not run or run.stored.columns is None or not (names := run.stored.record.config.subgroup):
             return pd.DataFrame()
         columns = run.stored.columns
-        return clinical.subgroups_table(results.predictions, columns, names, results.featured, results.thresholds)
+        return clinical.subgroups_table(
+            results.predictions, columns, names, results.featured_models, results.thresholds
+        )
 
     @cached_property
     def sites(self) -> pd.DataFrame:
@@ -58,7 +64,7 @@ class ClinicalResults:
         if not run or not (column := run.stored.record.site_column):
             return pd.DataFrame()
         images = run.stored.images
-        return clinical.sites_table(results.predictions, images, column, results.featured, results.thresholds)
+        return clinical.sites_table(results.predictions, images, column, results.featured_models, results.thresholds)
 
     @cached_property
     def learning_curve(self) -> pd.DataFrame:
@@ -66,15 +72,21 @@ class ClinicalResults:
             return pd.DataFrame()
         return clinical.learning_curve_table(run.stored.curve, self.results.target, self.results.primary_metric)
 
-    def without_skill(self, metric: str) -> float:
-        """What giving everyone the classes' shares would score. NaN for a metric that has no such value."""
+    def no_skill_score(self, metric: str) -> float:
+        """Returns what giving everyone the classes' shares would score, or NaN for a metric without such a value."""
         scores = self.no_skill.set_index("metric")["estimate"].dropna().to_dict()
         return scores.get(metric.removesuffix("_per_fold"), float("nan"))
 
-    def over_sites(self, scope: str, metric: str = "auroc") -> pd.Series | None:
-        """The primary model's `mean` or `spread`, if sites were held out in turn and it is defined."""
+    def scores_at_threshold(self, model: ModelId) -> pd.DataFrame:
+        """Returns a model's rows of metrics.csv, with those that `operating_points` has at the chosen threshold."""
+        chosen = model_rows(self.operating_points, model)
+        chosen = chosen[chosen["metric"].isin(self.results.target.headline_metrics)]
+        return pd.concat([chosen, model_rows(self.results.metrics, model)]).drop_duplicates("metric")
+
+    @property
+    def mean_site_auroc(self) -> pd.Series | None:
+        """This is the primary model's row of sites.csv, if sites were held out in turn and any has an AUROC."""
         if not (self.results.run and self.results.run.sites_held_out):
             return None
-        rows, (arm, method) = self.sites.dropna(subset="estimate"), self.results.reference
-        own = rows[(rows[["scope", "metric", "backbone", "method"]] == [scope, metric, arm, method]).all(axis=1)]
-        return own.iloc[0] if len(own) else None
+        rows = model_rows(self.sites, self.results.reference).query("scope == 'mean' and metric == 'auroc'")
+        return rows.iloc[0] if rows["estimate"].notna().any() else None

@@ -1,27 +1,32 @@
-"""All that a report shows, ready for the page and the Word file."""
+"""Gathers all that a report shows into one description, which the page and the Word file render."""
 
 from collections.abc import Collection
 from dataclasses import dataclass, field
+from typing import Any
 
+import pandas as pd
+
+from cvrunner.config.config import shown_settings
+from cvrunner.core.phrases import counted
+from cvrunner.core.units import units_of
+from cvrunner.core.versions import VERSION
 from cvrunner.report import figures
-from cvrunner.report.answer import Answer, answer_of
+from cvrunner.report.answer import Summary, build_summary, class_counts
+from cvrunner.report.arm_text import weights_digest
 from cvrunner.report.checklist import checklist
 from cvrunner.report.concerns import Concern
 from cvrunner.report.figures.style import figure_files, styled
 from cvrunner.report.methods import methods_text
-from cvrunner.report.names import metric_name
 from cvrunner.report.outline import FIRST_FIGURES, Section, outline
-from cvrunner.report.participants import Step, flow_of
-from cvrunner.report.provenance import provenance
 from cvrunner.report.results import Results
 from cvrunner.report.tables import all_tables
-from cvrunner.report.tables.text_table import Table
+from cvrunner.report.tables.table import Table
 from cvrunner.report.wording import capitalised
 
 
 @dataclass(frozen=True)
-class Drawn:
-    """A figure. Where there was nothing to draw it has no files, and its caption says why."""
+class RenderedFigure:
+    """Holds a figure's files. Where there was nothing to draw it has none, and its caption says why."""
 
     title: str
     caption: str
@@ -31,15 +36,24 @@ class Drawn:
 
 
 @dataclass(frozen=True)
+class FlowStep:
+    """This is one box of the participant flow diagram."""
+
+    name: str
+    text: str
+    left_out: list[str] = field(default_factory=list)  # between this step and the next
+
+
+@dataclass(frozen=True)
 class Contents:
-    answer: Answer
+    summary: Summary
     concerns: list[Concern]
     tables: dict[str, Table]
-    figures: dict[str, Drawn]
+    figures: dict[str, RenderedFigure]
     main: list[Section]
     appendix: list[Section]
     provenance: dict[str, str]
-    flow: list[Step] = field(default_factory=list)
+    flow: list[FlowStep] = field(default_factory=list)
     methods: list[tuple[str, str]] = field(default_factory=list)
 
     @property
@@ -52,14 +66,16 @@ class Contents:
         return {name: self.tables[name] for kind, name in blocks if kind == "table"}
 
 
-def contents_of(results: Results, draw: bool) -> Contents:
-    tables, flow = all_tables(results) | checklist(results), flow_of(results)
-    drawn = draw_figures(results, figures.of(results)) if draw else {}
-    there = [("methods", ""), ("provenance", ""), *([("flow", "")] if flow else [])]
-    there += [*(("table", name) for name in tables), *(("figure", name) for name in drawn if drawn[name].png)]
-    main, appendix = outline(results, there)
+def build_contents(results: Results, draw: bool) -> Contents:
+    """Returns the whole report, without figures unless `draw` is true."""
+    drawn = draw_figures(results, figures.available(results)) if draw else {}
+    shows_errors = "errors" in drawn and bool(drawn["errors"].png)
+    tables, flow = all_tables(results) | checklist(results, shows_errors), participant_flow(results)
+    present = [("methods", ""), ("provenance", ""), *([("flow", "")] if flow else [])]
+    present += [*(("table", name) for name in tables), *(("figure", name) for name in drawn if drawn[name].png)]
+    main, appendix = outline(results, present)
     return Contents(
-        answer=answer_of(results),
+        summary=build_summary(results),
         concerns=results.concerns,
         tables=tables,
         figures=drawn,
@@ -71,19 +87,81 @@ def contents_of(results: Results, draw: bool) -> Contents:
     )
 
 
-def draw_figures(results: Results, names: Collection[str]) -> dict[str, Drawn]:
-    words = {"noun": results.noun, "magnification": results.run.magnification_noun if results.run else ""}
-    words["metric"] = metric_name(results.primary_metric)
+def draw_figures(results: Results, names: Collection[str]) -> dict[str, RenderedFigure]:
+    words = {"noun": results.noun, "metric": results.primary.phrase}
+    if results.run:
+        words |= {"row": results.run.row_noun, "magnification": results.run.magnification_noun}
     words |= {key.capitalize(): capitalised(word) for key, word in words.items()}
-    drawn, registry = {}, figures.of(results)
+    drawn, registry = {}, figures.available(results)
     with styled():
         for name in names:
             title, draw = registry[name]
             drawing, title = draw(results), title.format(**words)
             if isinstance(drawing, str):
-                drawn[name] = Drawn(title, drawing)
-            else:
+                drawn[name] = RenderedFigure(title, drawing)
+            elif drawing:
                 files = figure_files(f"figures/{name}", drawing.figure)
                 inches = drawing.figure.get_figwidth()
-                drawn[name] = Drawn(title, drawing.caption, files, files[f"figures/{name}.png"], inches)
+                drawn[name] = RenderedFigure(title, drawing.caption, files, files[f"figures/{name}.png"], inches)
     return drawn
+
+
+def participant_flow(results: Results) -> list[FlowStep]:
+    """Returns the steps from the patients who were listed to those who were scored."""
+    if not (run := results.run):
+        return []
+    record, images, row = run.stored.record, run.stored.images, run.row_noun
+    patients = images["patient"].nunique() + sum(each.patients for each in record.left_out)
+    rows = len(images) + sum(each.images for each in record.left_out)
+    left_out = [
+        f"{counted(each.images, row)} and {counted(each.patients, 'patient')}, because {each.reason}"
+        for each in record.left_out
+    ]
+    units = units_of(images)
+    steps = [
+        FlowStep("Listed", f"{counted(patients, 'patient')}, with {counted(rows, row)}", left_out),
+        FlowStep("Analysed", f"{_unit_counts(results, units)}, with {counted(len(images), row)}"),
+    ]
+    member = run.stored.splits.query("inner == 0")
+    if record.design == "fixed-split":
+        for name, role in (("Trained on", "train"), ("Validated on", "validation")):
+            steps.append(FlowStep(name, _unit_counts(results, member[member["role"] == role])))
+    else:
+        sizes = member[member["role"] != "test"].groupby(["repeat", "fold"]).size()
+        span = f"{sizes.min():,}" if sizes.min() == sizes.max() else f"{sizes.min():,} to {sizes.max():,}"
+        steps.append(FlowStep("Trained on", f"{span} {results.noun}s in each of {counted(len(sizes), 'fold')}"))
+    return [*steps, FlowStep("Held out and scored", _unit_counts(results, units_of(results.held_out)))]
+
+
+def _unit_counts(results: Results, units: pd.DataFrame) -> str:
+    of_patients = f" of {counted(units['patient'].nunique(), 'patient')}" if "unit" in units else ""
+    classes = class_counts(results, units["label"].to_numpy())
+    return f"{counted(len(units), results.noun)} ({classes}){of_patients}"
+
+
+def provenance(results: Results) -> dict[str, str]:
+    """Returns what the report was made from, and with what."""
+    if not results.run:
+        return {"Report": f"cvrunner {VERSION}", "Bootstrap seed": str(results.seed), **results.sources}
+    stored = results.run.stored
+    record = stored.record
+    devices = sorted({f"{fit['device']} with {counted(fit['threads'], 'thread')}" for fit in stored.fits.values()})
+    shared = shown_settings(record.config)
+    facts = {
+        "Last command": f"{record.design}, {record.started}",
+        "Data fingerprint": record.data_fingerprint,
+        "Starting weights": _key_values({name: weights_digest(results, name) for name in record.trained_arms}),
+        "Fits": f"{len(stored.fits):,} on {', '.join(devices)}" if devices else "",
+        "Hardware": _key_values(record.hardware),
+        "Software": _key_values(record.packages),
+        "Settings": _key_values(shared),
+    }
+    for arm in record.trained_arms:
+        settings = record.settings_of(arm).model_dump(mode="json")
+        differing = {key: value for key, value in settings.items() if value != shared.get(key, value)}
+        facts[f"Settings of {arm}"] = _key_values(differing)
+    return {name: text for name, text in facts.items() if text}
+
+
+def _key_values(facts: dict[str, Any]) -> str:
+    return "; ".join(f"{key}: {value}" for key, value in facts.items() if value not in (None, [], {}))

@@ -1,4 +1,4 @@
-"""tables.xlsx: the report's tables as they are printed, and the numbers behind them. Text is never a formula."""
+"""Renders tables.xlsx, with the tables as they are printed and the numbers behind them. Text is never a formula."""
 
 import io
 from collections.abc import Mapping
@@ -10,14 +10,14 @@ from xlsxwriter import Workbook
 from xlsxwriter.format import Format
 from xlsxwriter.worksheet import Worksheet
 
-from cvrunner.report.tables.text_table import Table
+from cvrunner.report.tables.table import Table
 
-MOST_ROWS = 50_000
+MAX_ROWS = 50_000
 WIDEST_COLUMN = 60  # characters
 
 
 def excel_file(printed: Mapping[str, Table], data: Mapping[str, pd.DataFrame]) -> bytes:
-    """A sheet of `data` has the name of its CSV file."""
+    """Returns the workbook. Each table of `data` gets a sheet with the name of its CSV file."""
     with Workbook(file := io.BytesIO(), {"in_memory": True}) as book:
         # A fixed date gives the same tables the same bytes.
         book.set_properties({"author": "cvrunner", "created": datetime(2000, 1, 1)})
@@ -27,8 +27,8 @@ def excel_file(printed: Mapping[str, Table], data: Mapping[str, pd.DataFrame]) -
             _write_printed(book.add_worksheet(name), table, bold, wrapped)
             entries.append((name, table.title))
         for name, rows in data.items():
-            if len(rows) > MOST_ROWS:
-                entries.append(("", f"{name}.csv has more than {MOST_ROWS:,} rows, and is left out"))
+            if len(rows) > MAX_ROWS:
+                entries.append(("", f"{name}.csv has more than {MAX_ROWS:,} rows, and is left out"))
             elif len(rows):
                 sheet = book.add_worksheet(f"{name.replace('/', ' ')}.csv")
                 _write_data(sheet, rows, bold)

@@ -1,6 +1,6 @@
-"""A table as a LaTeX tabular."""
+"""Renders a table as a LaTeX tabular."""
 
-from cvrunner.report.tables.text_table import Cell, Table
+from cvrunner.report.tables.table import Cell, Table
 
 ESCAPES = str.maketrans(
     {character: f"\\{character}" for character in "&%$#_{}"}

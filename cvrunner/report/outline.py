@@ -1,12 +1,12 @@
-"""The order in which a report shows its tables and figures. The page and the Word file both follow it."""
+"""Sets the order in which a report shows its tables and figures. The page and the Word file both follow it."""
 
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 
+from cvrunner.report.checklist import CHECKLIST_TABLES
 from cvrunner.report.results import Results
-from cvrunner.report.tables import PAIRED
 
-Block = tuple[str, str]  # a kind (table, figure, flow, methods or provenance), and the name of a table or figure
+ContentKey = tuple[str, str]  # a kind (table, figure, flow, methods or provenance), and the name of a table or figure
 
 FIRST_FIGURES = ("roc", "calibration")
 
@@ -15,44 +15,43 @@ FIRST_FIGURES = ("roc", "calibration")
 class Section:
     id: str
     title: str
-    blocks: list[Block]
+    blocks: list[ContentKey]
     introduction: str = ""
 
 
-def tables(*names: str) -> list[Block]:
+def tables(*names: str) -> list[ContentKey]:
     return [("table", name) for name in names]
 
 
-def figures(*names: str) -> list[Block]:
+def figures(*names: str) -> list[ContentKey]:
     return [("figure", name) for name in names]
 
 
-def outline(results: Results, there: Collection[Block]) -> tuple[list[Section], list[Section]]:
-    """The main sections and those of the appendix, with only the blocks that are `there`."""
+def outline(results: Results, present: Collection[ContentKey]) -> tuple[list[Section], list[Section]]:
+    """Returns the main sections and those of the appendix, with only the blocks that are `present`."""
     main, appendix = _main(results), _appendix(results)
     placed = {*figures(*FIRST_FIGURES), *(block for section in (*main, *appendix) for block in section.blocks)}
-    appendix.insert(-1, Section("more", "More", [block for block in there if block not in placed]))
-    return _with_only(main, there), _with_only(appendix, there)
+    appendix.insert(-1, Section("more", "More", [block for block in present if block not in placed]))
+    return _keep_present(main, present), _keep_present(appendix, present)
 
 
-def _with_only(sections: list[Section], there: Collection[Block]) -> list[Section]:
-    kept = (replace(each, blocks=[block for block in each.blocks if block in there]) for each in sections)
+def _keep_present(sections: list[Section], present: Collection[ContentKey]) -> list[Section]:
+    kept = (replace(each, blocks=[block for block in each.blocks if block in present]) for each in sections)
     return [section for section in kept if section.blocks]
 
 
 def _main(results: Results) -> list[Section]:
     noun = results.noun
-    who = [("flow", ""), *tables("characteristics")] if results.run else tables("cohort")
+    participants = [("flow", ""), *tables("characteristics")] if results.run else tables("cohort")
     compared = f"Every model scored the same {noun}s, so they are compared {noun} by {noun}."
-    if results.run:
-        run = results.run
+    if (run := results.run) and run.has_trained_arms:
         compared += (
             f" An arm is one way to predict, and a method is a rule that turns a {noun}'s {run.row_noun}s into one "
             "probability. A model is written arm/method; an arm's name alone stands for its plain mean. The "
             "appendix describes each method."
         )
     return [
-        Section("participants", "Participants", who),
+        Section("participants", "Participants", participants),
         Section(
             "comparisons",
             "Comparisons",
@@ -63,7 +62,7 @@ def _main(results: Results) -> list[Section]:
             "decisions",
             "Decisions",
             [*tables("classes", "operating_points"), *figures("confusion", "decision_curve")],
-            f"What happens when each {noun}'s probability is turned into a call.",
+            f"What happens when each {noun}'s probability is turned into a decision.",
         ),
         Section("subgroups", "Subgroups", [*tables("subgroups"), *figures("subgroups")]),
         Section("sites", "Sites", [*tables("sites"), *figures("sites")]),
@@ -73,10 +72,10 @@ def _main(results: Results) -> list[Section]:
 
 def _appendix(results: Results) -> list[Section]:
     row = results.run.row_noun if results.run else "image"
-    paired = [f"comparisons_{metric}" for metric in sorted(PAIRED, key=lambda name: name != results.primary_metric)]
+    paired = [f"comparisons_{name}" for name in dict.fromkeys([results.primary_metric, *results.target.paired_metrics])]
     return [
         Section("methods", "Methods text", [("methods", "")]),
-        Section("checklist", "Checklist: TRIPOD+AI and CLAIM", tables("checklist_report", "checklist_authors")),
+        Section("checklist", "Checklist: TRIPOD+AI and CLAIM", tables(*CHECKLIST_TABLES)),
         Section(
             "cohort",
             "Counts, audit and partition",
@@ -104,7 +103,7 @@ def _appendix(results: Results) -> list[Section]:
             "validation",
             "Validation results",
             tables("validation_probabilities", "validation_decisions", "validation_images"),
-            f"These {results.noun}s stopped the training and fitted the calibration, so their scores are optimistic.",
+            f"Any calibration, early stopping or search used these {results.noun}s, so their scores can be optimistic.",
         ),
         Section("provenance", "Provenance", [("provenance", "")]),
     ]

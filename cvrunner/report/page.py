@@ -1,4 +1,4 @@
-"""The report as one HTML file that opens offline."""
+"""Renders the report as one HTML file that opens offline."""
 
 import base64
 import re
@@ -9,12 +9,12 @@ from markupsafe import Markup, escape
 
 from cvrunner.report.contents import Contents
 
-PIXELS_AN_INCH = 125
-MOST_CONCERNS_SHOWN = 3
+PIXELS_PER_INCH = 125
+MAX_CONCERNS_SHOWN = 3
 
 
-def page_of(contents: Contents) -> bytes:
-    page = _template().render(report=contents, pixels_an_inch=PIXELS_AN_INCH, most_concerns=MOST_CONCERNS_SHOWN)
+def html_page(contents: Contents) -> bytes:
+    page = _template().render(report=contents, pixels_per_inch=PIXELS_PER_INCH, max_concerns=MAX_CONCERNS_SHOWN)
     return page.lstrip().encode()
 
 
@@ -28,5 +28,5 @@ def _template() -> Template:
 
 
 def _prose(text: str) -> Markup:
-    """With what stands between backticks set as code, and no line break before a per cent sign."""
+    """Sets what stands between backticks as code, and allows no line break before a per cent sign."""
     return Markup(re.sub("`([^`]+)`", r"<code>\1</code>", str(escape(text.replace(" %", "\u00a0%")))))

@@ -1,4 +1,4 @@
-"""Takes patients' pictures out of a run folder."""
+"""Removes patients' pictures from a run folder."""
 
 import re
 from pathlib import Path
@@ -8,20 +8,20 @@ from cvrunner.report.figures import OF_PICTURES
 from cvrunner.report.figures.style import figure_names
 from cvrunner.runs.folder import RunFolder
 
-ON_THE_PAGE = re.compile(
+PICTURE_FIGURE = re.compile(
     rb'<figure id="figure-(?:%s)"(?:(?!</figure>).)*?<img .*?</figure>' % "|".join(OF_PICTURES).encode(), re.DOTALL
 )
 
 
 def remove_patient_pictures(folder: RunFolder) -> list[Path]:
-    """From `examples/` and from every report, earlier ones too. Returns the files that are not cvrunner's to change."""
+    """Removes them from `examples/` and from every report. Returns the files that are not cvrunner's to change."""
     folder.examples.clear()
     left = []
     for report in folder.reports():
         drawn = figure_names(*(f"figures/{name}" for name in OF_PICTURES))
         report.remove(*drawn)
         left += [report.path(name) for name in drawn if report.exists(name)]
-        page, found = ON_THE_PAGE.subn(b"", report.read(PAGE) or b"")
+        page, found = PICTURE_FIGURE.subn(b"", report.read(PAGE) or b"")
         if found and report.owned([PAGE]):
             report.write(PAGE, page)
         elif found:

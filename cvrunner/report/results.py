@@ -1,10 +1,10 @@
-"""The reducer: everything that a report says, as tables."""
+"""Computes the tables of numbers that a report rests on."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import TypeVar
 
-import numpy as np
 import pandas as pd
 
 from cvrunner.aggregation.rules.interface import Traits
@@ -17,47 +17,59 @@ from cvrunner.evaluation.metrics import metrics_table
 from cvrunner.evaluation.paired import comparisons_table
 from cvrunner.evaluation.refits import Refits
 from cvrunner.report.clinical_results import ClinicalResults
-from cvrunner.report.concerns import Concern, concerns_of
-from cvrunner.report.names import Names
-from cvrunner.report.wording import capitalised
+from cvrunner.report.concerns import Concern, find_concerns
+from cvrunner.report.wording import DisplayNames
 from cvrunner.runs.stored import StoredRun
 from cvrunner.targets.binary import Binary
 from cvrunner.targets.interface import Target
+from cvrunner.targets.metrics import Metric
 
 FEATURED_METHODS = ("hierarchical", "platt", "attention", "attention_anchored")
-MOST_FEATURED = 6
+MAX_FEATURED = 6
+
+Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
 class RunResults:
-    """What a run has beyond patient probabilities. An arm of columns alone has no row in these tables."""
+    """A run has these results beyond its patients' probabilities. An arm of columns alone has no row in them."""
 
     stored: StoredRun
 
     @property
-    def has_images(self) -> bool:
-        """Whether any arm scores images or bags."""
+    def has_trained_arms(self) -> bool:
         return bool(self.stored.record.trained_arms)
 
     @property
     def magnification_noun(self) -> str:
+        """The report uses this word for what tells a patient's images apart, such as stain or view."""
         config = self.stored.record.config
-        return Names(config.labels).magnification(config.magnification_column, self.stored.magnifications)
+        return DisplayNames(config.labels).magnification(config.magnification_column, self.stored.magnifications)
 
     @property
     def row_noun(self) -> str:
-        """For a row of the cohort: image or bag."""
         return self.stored.record.row_noun
 
-    def in_its_words(self, text: str) -> str:
-        """cvrunner's own text, with this study's word for a magnification."""
-        noun = self.magnification_noun
-        return text.replace("magnification", noun).replace("Magnification", capitalised(noun))
+    @property
+    def attention_methods(self) -> list[str]:
+        """These methods ran, and stored a weight for each row of the cohort."""
+        return [name for name in self.stored.image_predictions if name in self.stored.record.rules]
+
+    def arms_ranked(self, rank: str) -> list[str]:
+        """Returns the arms that any fold took as its `primary` or its `secondary`, for the methods that use those."""
+        temperatures = self.stored.temperatures
+        return temperatures.loc[temperatures["rank"] == rank, "backbone"].unique().tolist()
 
     @property
     def sites_held_out(self) -> list[str]:
-        """Under `leave_one_out`."""
+        """These sites were held out in turn. There are none without `leave_one_out`."""
         return list(dict.fromkeys(fold.site for fold in self.stored.record.folds if fold.site is not None))
+
+    @property
+    def patients_never_held_out(self) -> int:
+        """So many patients train every model, as the user's own folds may ask, and so are never scored."""
+        splits = self.stored.splits
+        return int(splits["role"].eq("train").groupby(splits["patient"]).all().sum())
 
     @cached_property
     def held_out_images(self) -> pd.DataFrame:
@@ -65,7 +77,7 @@ class RunResults:
 
     @cached_property
     def calibration(self) -> pd.DataFrame:
-        if not self.has_images:
+        if not self.has_trained_arms:
             return pd.DataFrame()
         record = self.stored.record
         return calibration_table(self.held_out_images, self.stored.temperatures, record.config.ece_bins, record.target)
@@ -76,13 +88,13 @@ class RunResults:
 
     @cached_property
     def members(self) -> pd.DataFrame:
-        if not self.has_images:
+        if not self.has_trained_arms:
             return pd.DataFrame()
         return member_scores(self._image_predictions, self.stored.images, self.stored.record.target)
 
     @cached_property
     def validation(self) -> tuple[pd.DataFrame, pd.DataFrame] | None:
-        """A fixed split's patient and image metrics."""
+        """A fixed split has these patient and image metrics of its validation set."""
         record = self.stored.record
         if record.design != "fixed-split":
             return None
@@ -96,7 +108,7 @@ class RunResults:
         return rows[rows["backbone"].isin(self.stored.record.trained_arms)]
 
     def _images(self, role: str) -> pd.DataFrame:
-        if not self.has_images:
+        if not self.has_trained_arms:
             return pd.DataFrame()
         return ensemble(self._image_predictions, self.stored.images, role, self.stored.record.target)
 
@@ -107,10 +119,12 @@ class RunResults:
 
 @dataclass(frozen=True)
 class Results:
+    """Holds the predictions of a run or of a comparison, and computes each table when it is first needed."""
+
     held_out: pd.DataFrame  # `label` is the position of a class
-    reference: ModelId  # of a run, its primary model
-    pairs: list[Pair]
-    declared: list[Pair] = field(default_factory=list)
+    reference: ModelId  # a run's primary model, or the reference of `compare`
+    pairs: list[Pair]  # the standard comparisons
+    declared: list[Pair] = field(default_factory=list)  # the comparisons that the config names
     sharing_a_fit: Collection[ModelId] = ()  # see `comparisons_table`
     target: Target = field(default_factory=Binary)
     primary_metric: str = "brier"
@@ -125,7 +139,7 @@ class Results:
     labels: Mapping[str, str] = field(default_factory=dict)
     patient_ids: bool = False  # whether figures may show them
     of_runs: bool = False  # whether all that `compare` read were runs
-    refits: Refits | None = None  # of those runs
+    refits: Refits | None = None  # the jackknife replicates that those runs share
 
     @property
     def of_run(self) -> RunResults:
@@ -134,60 +148,98 @@ class Results:
 
     @property
     def imported(self) -> bool:
-        """Whether the predictions were made elsewhere."""
+        """This is true where the predictions were not made by cross-validation or a split of cvrunner's."""
         return not (self.run or self.of_runs)
 
     @cached_property
-    def names(self) -> Names:
+    def names(self) -> DisplayNames:
         # Labels such as 0 and 1 have become the classes negative and positive, but users know them as they wrote them.
-        numbered = enumerate(self.target.classes if self.target == Binary() else ())
-        return Names({name: self.labels[str(n)] for n, name in numbered if str(n) in self.labels} | dict(self.labels))
+        numbered = enumerate(self.target.classes if self.target.classes == Binary.classes else ())
+        by_number = {name: self.labels[str(label)] for label, name in numbered if str(label) in self.labels}
+        return DisplayNames(by_number | dict(self.labels))
 
     @property
     def classes(self) -> tuple[str, ...]:
-        """As they are printed."""
+        """These are the printed names of the classes."""
         return tuple(map(self.names.of, self.target.classes))
 
     @property
     def noun(self) -> str:
-        """For what is scored: patient or unit."""
+        """This is the word for what is scored, which is patient or unit."""
         return unit_noun(self.held_out)
 
     @property
     def scored(self) -> str:
-        """As in `12 held-out patients` or `20 units of 12 held-out patients`."""
+        """This phrase counts what was scored, as in `12 held-out patients` or `20 units of 12 patients`."""
         ids = self.predictions.ids
         patients = counted(ids["patient"].nunique(), "held-out patient" if self.run else "patient")
         return f"{counted(len(ids), 'unit')} of {patients}" if "unit" in ids else patients
 
     @property
+    def scored_noun(self) -> str:
+        """This is `noun`, called held out only where that is known to be true."""
+        return self.noun if self.imported else f"held-out {self.noun}"
+
+    @property
+    def over_repeats(self) -> str:
+        """A caption adds this clause where there are several repeats."""
+        repeats = len(self.predictions.folds)
+        return f", averaged over {repeats} repeats" if repeats > 1 else ""
+
+    @property
+    def decision_rule(self) -> str:
+        """This phrase says how the clinical tables classify, as in `a threshold of 0.5`."""
+        return self.target.decision_rule if self.thresholds.empty else "the chosen threshold"
+
+    @property
+    def primary(self) -> Metric:
+        """The verdicts rest on this metric."""
+        return self.target.metric(self.primary_metric)
+
+    @property
     def proper_score(self) -> str:
-        """The one that stands for the quality of the probabilities."""
-        if self.primary_metric in ("brier", "nll", "rps"):
-            return self.primary_metric
-        return "rps" if self.target.kind == "ordinal" else "brier"
+        """The metric of this name stands for the quality of the probabilities."""
+        return self.target.proper_score(self.primary_metric)
+
+    def titles(self, metrics: Iterable[str]) -> list[str]:
+        """Returns the column headings of the metrics of these names."""
+        return [self.target.metric(name).title for name in metrics]
 
     @cached_property
-    def leading(self) -> list[ModelId]:
-        """The reference, those of the declared comparisons, and one of every other arm or source."""
+    def main_models(self) -> list[ModelId]:
+        """These are the reference, the models of the declared comparisons, and one of every other arm or source."""
         wanted = [self.reference, *(each for pair in self.declared for each in pair)]
-        in_order = sorted(self.predictions.probabilities, key=lambda series: series[1] != "mean")
+        in_order = sorted(self.predictions.probabilities, key=lambda model: model[1] != "mean")
         for arm, method in in_order:
             if arm not in {PAIR, *(name for name, _ in wanted)}:
                 wanted.append((arm, method))
         return list(dict.fromkeys(wanted))
 
     @cached_property
-    def featured(self) -> list[ModelId]:
-        """The few methods that a figure has room for; chosen by name, never by score."""
-        series, wanted = list(self.predictions.probabilities), list(self.leading)
+    def featured_models(self) -> list[ModelId]:
+        """A figure has room for these few models. They are chosen by name, and never by score."""
+        models, wanted = list(self.predictions.probabilities), list(self.main_models)
         if self.run:
-            wanted += [(b, m) for b, m in series if b in (self.reference[0], PAIR) and m in FEATURED_METHODS]
-        return list(dict.fromkeys(wanted + series))[:MOST_FEATURED]
+            arms = self.reference[0], PAIR
+            wanted += [(arm, method) for arm, method in models if arm in arms and method in FEATURED_METHODS]
+        return list(dict.fromkeys(wanted + models))[:MAX_FEATURED]
+
+    @cached_property
+    def plotted_models(self) -> list[ModelId]:
+        """A figure draws these models, from the first on, for as long as it has room."""
+        if self.run:
+            return self.main_models
+        if len(self.main_models) == 1:  # a single table, whose methods are what is compared
+            return self.featured_models
+        # `compare` writes an arm as SOURCE:ARM. Every source comes once before any comes twice.
+        firsts: dict[str, ModelId] = {}
+        for model in self.main_models:
+            firsts.setdefault(model[0].partition(":")[0], model)
+        return list(dict.fromkeys([*firsts.values(), *self.main_models]))
 
     @cached_property
     def patients(self) -> pd.DataFrame:
-        return as_published(self.held_out, self.target)
+        return self.target.published(self.held_out)
 
     @cached_property
     def predictions(self) -> Predictions:
@@ -212,7 +264,7 @@ class Results:
 
     @cached_property
     def judged(self) -> pd.DataFrame:
-        """The comparisons that carry a verdict."""
+        """These are the comparisons of the primary metric, which alone carry a verdict."""
         return self.comparisons[self.comparisons["metric"] == self.primary_metric]
 
     @cached_property
@@ -221,7 +273,7 @@ class Results:
 
     @cached_property
     def concerns(self) -> list[Concern]:
-        return concerns_of(self)
+        return find_concerns(self)
 
     @property
     def warnings(self) -> list[str]:
@@ -229,16 +281,17 @@ class Results:
 
 
 def reduce_run(stored: StoredRun) -> Results:
+    """Returns the results of a stored run, with its primary model as the reference."""
     record, config = stored.record, stored.record.config
     held_out = stored.patients("test")
-    series = model_ids_in(held_out)
-    pairs = standard_pairs(series, record.primary, record.rules)
+    models = model_ids_in(held_out)
+    pairs = standard_pairs(models, record.primary, record.rules)
     return Results(
         held_out,
         reference=(record.primary, "mean"),
         pairs=[pair for pair in pairs if pair[::-1] not in record.primary_comparisons],
         declared=record.primary_comparisons,
-        sharing_a_fit=record.sharing_a_fit(series),
+        sharing_a_fit=record.sharing_a_fit(models),
         target=record.target,
         primary_metric=record.primary_metric,
         margin=config.margin,
@@ -253,20 +306,21 @@ def reduce_run(stored: StoredRun) -> Results:
     )
 
 
-def as_published(patients: pd.DataFrame, target: Target) -> pd.DataFrame:
-    """As users get the table: several classes go by their names, and the likeliest is `predicted`."""
-    if target.is_binary:
-        return patients
-    classes = np.array(target.classes)
-    table = patients.assign(label=classes[patients["label"]])
-    predicted = target.decisions(target.values(table, "probability"))
-    table.insert(list(table).index("method") + 1, "predicted", classes[predicted])
-    return table
+def for_targets(variants: Mapping[type, Callable[[Results], Result]]) -> Callable[[Results], Result | None]:
+    """Declares the types of target that a table or figure suits, each with the function that makes it.
+
+    The first type that matches is used. Where none does, the result is None, and the report goes without.
+    """
+
+    def make(results: Results) -> Result | None:
+        return next((variant(results) for kind, variant in variants.items() if isinstance(results.target, kind)), None)
+
+    return make
 
 
-def standard_pairs(series: Sequence[ModelId], primary: str, rules: Mapping[str, Traits]) -> list[Pair]:
-    """Each method against its backbone's `mean`, learned ones against `platt`, and backbones against the primary."""
-    pairs = [((b, m), (primary if b == PAIR else b, "mean")) for b, m in series if m != "mean"]
-    if (primary, "platt") in series:
-        pairs += [((b, m), (primary, "platt")) for b, m in series if rules[m].must_beat_platt]
-    return pairs + [((b, m), (primary, "mean")) for b, m in series if m == "mean" and b != primary]
+def standard_pairs(models: Sequence[ModelId], primary: str, rules: Mapping[str, Traits]) -> list[Pair]:
+    """Pairs each method with its arm's `mean`, each learned method with `platt`, and each arm with the primary."""
+    pairs = [((arm, method), (primary if arm == PAIR else arm, "mean")) for arm, method in models if method != "mean"]
+    if (primary, "platt") in models:
+        pairs += [(model, (primary, "platt")) for model in models if rules[model[1]].must_beat_platt]
+    return pairs + [(model, (primary, "mean")) for model in models if model[1] == "mean" and model[0] != primary]

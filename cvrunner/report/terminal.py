@@ -1,4 +1,4 @@
-"""What the terminal shows: live progress, plain lines in a log, and the summary table."""
+"""Shows live progress in a terminal, plain lines in a log, and the summary table in both."""
 
 import sys
 from collections import defaultdict
@@ -17,25 +17,26 @@ from cvrunner.core.phrases import counted, printable, truncated_list
 from cvrunner.core.progress import Progress, TaskState
 from cvrunner.report.answer import answer
 from cvrunner.report.build import PAGE
-from cvrunner.report.names import METRIC_NAMES
 from cvrunner.report.results import Results
 from cvrunner.report.wording import ESTIMATE, number, with_interval
 
-MOST_RUNNING_SHOWN = 12
+MAX_RUNNING_SHOWN = 12
 LOG_WIDTH = 120
 
 
 def console(quiet: bool = False) -> Console:
-    """Prints users' text as it is, without markup or wrapping."""
+    """Returns a console that prints users' text as it is, without markup or wrapping."""
     # A notebook gets a log's plain lines. Rich would make each an output of its own, or take it for a terminal.
-    where: dict[str, Any] = {"force_jupyter": False, "force_terminal": sys.stdout.isatty()}
-    made = Console(quiet=quiet, markup=False, highlight=False, emoji=False, soft_wrap=True, **where)
-    if not made.is_terminal:
-        made.width = LOG_WIDTH
-    return made
+    options: dict[str, Any] = {"force_jupyter": False, "force_terminal": sys.stdout.isatty()}
+    output = Console(quiet=quiet, markup=False, highlight=False, emoji=False, soft_wrap=True, **options)
+    if not output.is_terminal:
+        output.width = LOG_WIDTH
+    return output
 
 
 class Display(Progress):
+    """Shows a live progress bar in a terminal, and otherwise prints a line for each event."""
+
     def __init__(self, output: Console) -> None:
         super().__init__()
         self._output = output
@@ -55,7 +56,7 @@ class Display(Progress):
 
     def changed(self, task: TaskState | None = None) -> None:
         if self._live:
-            self._live.update(self._picture())
+            self._live.update(self._live_view())
         if task is None or task.kind == "check":
             return
         if task.state == "failed":
@@ -65,40 +66,35 @@ class Display(Progress):
         elif not self._live and task.state == "running" and task.epoch:
             self.say(task.activity)
 
-    def _picture(self) -> Group:
-        running = [Text(f"  {task.activity}", "dim") for task in self.having("running")[:MOST_RUNNING_SHOWN]]
+    def _live_view(self) -> Group:
+        running = [Text(f"  {task.activity}", "dim") for task in self.having("running")[:MAX_RUNNING_SHOWN]]
         return Group(ProgressBar(1, self.fraction_done(), width=50), Text(), Text(self.summary()), *running)
 
 
 def show_results(results: Results, folder: Path, output: Console) -> None:
-    """`folder` holds the report."""
+    """Prints a table for each arm, the summary, the warnings and the path of the report in `folder`."""
     metrics, names = results.metrics.set_index(["backbone", "method", "metric"]).sort_index(), results.names
     verdicts = results.judged.drop_duplicates(["backbone", "method"]).set_index(["backbone", "method"])
-    decided = "quadratic_kappa" if results.target.kind == "ordinal" else "accuracy"
+    agreement = results.target.agreement_metric
+    agreement_title, score_title = results.titles([agreement, results.proper_score])
     for arm, methods in results.metrics.groupby("backbone", sort=False)["method"]:
         title = Text(printable(names.arm(arm)), "bold")
         table = Table(title=title, title_justify="left", box=box.SIMPLE_HEAD, pad_edge=False)
         table.add_column("method", no_wrap=True)
-        for heading in (
-            METRIC_NAMES[decided].lower(),
-            "AUROC (95 % CI)",
-            METRIC_NAMES[results.proper_score],
-            "verdict",
-        ):
+        for heading in (agreement_title.lower(), "AUROC (95 % CI)", score_title, "verdict"):
             table.add_column(heading)
         for method in methods.unique():
-            own, verdict = metrics.loc[arm, method], ""
+            scores, verdict = metrics.loc[arm, method], ""
             if (arm, method) in verdicts.index:
                 row = verdicts.loc[arm, method]
-                against = row["reference_backbone"], row["reference_method"]
-                verdict = (
-                    f"{row['verdict']} vs {names.method(against[1]) if against[0] == arm else names.model(against)}"
-                )
+                reference = row["reference_backbone"], row["reference_method"]
+                other = names.method(reference[1]) if reference[0] == arm else names.model(reference)
+                verdict = f"{row['verdict']} vs {other}"
             table.add_row(
                 printable(names.method(method)),
-                number(own.loc[decided, "estimate"]),
-                with_interval(*own.loc["auroc", ESTIMATE]),
-                number(own.loc[results.proper_score, "estimate"]),
+                number(scores.loc[agreement, "estimate"]),
+                with_interval(*scores.loc["auroc", ESTIMATE]),
+                number(scores.loc[results.proper_score, "estimate"]),
                 printable(verdict),
             )
         output.print(table)
@@ -108,7 +104,7 @@ def show_results(results: Results, folder: Path, output: Console) -> None:
 
 
 def show_checks(rows: Sequence[tuple[str, str, str, str, str]], output: Console) -> None:
-    """Each row is a place, a check, its state, its result and any advice."""
+    """Prints the checks of `doctor`. Each row holds a place, a check, its state, its result and any advice."""
     table, advice = Table("where", "check", "", "result", box=box.SIMPLE_HEAD, pad_edge=False), defaultdict(list)
     for place, name, state, result, remedy in rows:
         table.add_row(

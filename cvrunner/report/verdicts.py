@@ -1,4 +1,4 @@
-"""The comparisons in words: each verdict, what it answers, and what the cohort could not show."""
+"""Puts the comparisons into words: each verdict, what it answers, and what the cohort could not show."""
 
 import json
 import re
@@ -8,13 +8,12 @@ import pandas as pd
 
 from cvrunner.core.model_ids import model_name
 from cvrunner.core.phrases import counted, truncated_list
-from cvrunner.evaluation.paired import LOWER_IS_BETTER
-from cvrunner.report.names import metric_name
 from cvrunner.report.results import Results
-from cvrunner.report.wording import difference_in_words, number, p_value, pair_of
+from cvrunner.report.wording import difference_in_words, number, p_value, row_pair
+from cvrunner.targets.metrics import Metric
 
 VERDICTS = ("better", "worse", "equivalent", "non-inferior", "inconclusive", "identical")
-MOST_NAMED = 3
+MAX_NAMED = 3
 QUESTIONS = {
     "procedure": "the procedures: would the difference hold if each were trained anew on a cohort of this size?",
     "fitted models": "these fitted models only: training again might give another answer.",
@@ -39,7 +38,7 @@ class Verdicts:
     heading: str = "Did one model do better?"
 
 
-def verdicts_of(results: Results) -> Verdicts:
+def describe_verdicts(results: Results) -> Verdicts:
     rows = results.judged
     if rows.empty:
         return Verdicts(remarks=["There is one model, so nothing was compared."])
@@ -55,6 +54,7 @@ def verdicts_of(results: Results) -> Verdicts:
 
 
 def question_answered(results: Results, rows: pd.DataFrame) -> list[str]:
+    """Returns sentences on whether the tests of these rows are about procedures or about fitted models."""
     counts = rows.loc[rows["question"] != "", "question"].value_counts()
     if results.imported:
         return [f"These predictions were made elsewhere, so the tests are about {QUESTIONS['fitted models']}"]
@@ -63,13 +63,14 @@ def question_answered(results: Results, rows: pd.DataFrame) -> list[str]:
     return [f"For {count} of them the test is about {QUESTIONS[question]}" for question, count in counts.items()]
 
 
-def direction(metric: str) -> str:
-    return f"{'below' if metric in LOWER_IS_BETTER else 'above'} 0 favours the first"
+def direction(metric: Metric) -> str:
+    """Returns the clause that says which sign of a difference favours the first model."""
+    return f"{'below' if metric.lower_is_better else 'above'} 0 favours the first"
 
 
 def _verdict(results: Results, row: pd.Series) -> Verdict:
-    metric, word = results.primary_metric, row["verdict"]
-    evidence = f"The difference in {metric_name(metric)} is {difference_in_words(row)}; {direction(metric)}"
+    metric, word = results.primary, row["verdict"]
+    evidence = f"The difference in {metric.phrase} is {difference_in_words(row)}; {direction(metric)}"
     if pd.notna(row["p_adjusted"]):
         evidence += f"; p {'' if row['p_adjusted'] < 0.001 else '= '}{p_value(row['p_adjusted'])}"
     sentences = [f"{evidence}."]
@@ -81,29 +82,29 @@ def _verdict(results: Results, row: pd.Series) -> Verdict:
         sentences.append(f"The first is not worse by the margin of {results.margin:g} or more.")
     elif word == "inconclusive":
         sentences += _limits(results, row.to_frame().T)
-    return Verdict(word, results.names.pair(pair_of(row)), " ".join(sentences))
+    return Verdict(word, results.names.pair(row_pair(row)), " ".join(sentences))
 
 
 def _exploratory(results: Results, rows: pd.DataFrame) -> list[str]:
-    """The tally, and then the clearest of those that have an answer."""
+    """Returns a tally of the verdicts, followed by the clearest differences."""
     if rows.empty:
         return []
-    counts, metric = rows["verdict"].value_counts(), results.primary_metric
+    counts, metric = rows["verdict"].value_counts(), results.primary
     tally = ", ".join(f"{counts[word]} {word}" for word in VERDICTS if word in counts)
     kind = "other, exploratory comparison" if results.declared else "comparison"
-    sentences = [f"Of {counted(len(rows), kind)} of the {metric_name(metric)}: {tally}."]
+    sentences = [f"Of {counted(len(rows), kind)} of the {metric.phrase}: {tally}."]
     for word in ("better", "worse"):
         found = [
-            f"{results.names.pair(pair_of(row))}, difference {difference_in_words(row)}"
+            f"{results.names.pair(row_pair(row))}, difference {difference_in_words(row)}"
             for _, row in rows[rows["verdict"] == word].sort_values("p_adjusted", kind="stable").iterrows()
         ]
         if found:
-            sentences.append(f"{word.capitalize()}: {truncated_list(found, MOST_NAMED, '; ')}.")
+            sentences.append(f"{word.capitalize()}: {truncated_list(found, MAX_NAMED, '; ')}.")
     return sentences
 
 
 def _limits(results: Results, rows: pd.DataFrame) -> list[str]:
-    """What the inconclusive rows leave open."""
+    """Returns what the inconclusive rows leave open."""
     rows = rows[rows["verdict"] == "inconclusive"]
     if len(needed := rows["patients_needed"].dropna()):
         typically = " typically" if len(needed) > 1 else ""
@@ -120,9 +121,9 @@ def _limits(results: Results, rows: pd.DataFrame) -> list[str]:
 
 
 def _declaration(results: Results) -> list[str]:
-    """Its pair is chosen by name. One chosen by its score would invite the very mistake that declaring prevents."""
+    """Returns example config lines. A pair chosen by its score would invite the mistake that declaring prevents."""
     between_arms = [pair for pair in results.pairs if pair[0][1] == "mean"]
-    method, reference = (_as_yaml(model_name(series)) for series in (between_arms or results.pairs)[0])
+    method, reference = (_as_yaml(model_name(model)) for model in (between_arms or results.pairs)[0])
     return ["primary_comparisons:", f"  - {{method: {method}, reference: {reference}}}"]
 
 

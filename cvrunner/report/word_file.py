@@ -1,4 +1,4 @@
-"""report.docx: the summary, the methods text, and the main tables and figures, ready to edit."""
+"""Renders report.docx, with the summary, the methods text, and the main tables and figures, ready to edit."""
 
 import io
 import re
@@ -12,24 +12,24 @@ from docx.shared import Inches, Pt, RGBColor
 from docx.text.paragraph import Paragraph
 
 from cvrunner.core.phrases import printable
-from cvrunner.report.contents import Contents, Drawn
+from cvrunner.report.contents import Contents, RenderedFigure
 from cvrunner.report.figures import OF_PICTURES
-from cvrunner.report.tables.text_table import Cell, Table
+from cvrunner.report.tables.table import Cell, Table
 
 TEXT_INCHES, TALLEST_INCHES = 6.5, 8
-MOST_ROOMY_COLUMNS = 7
+MAX_COLUMNS_AT_FULL_SIZE = 7
 NOT_IN_XML = re.compile("[\ud800-\udfff\ufffe\uffff]")
 
 
 def word_file(contents: Contents) -> bytes:
-    """It has no patient's picture, because drafts are passed around."""
-    document, answer = _blank_document(), contents.answer
+    """Returns the document. It holds no patient's picture, because drafts are passed around."""
+    document, summary = _blank_document(), contents.summary
     table_numbers, figure_numbers = count(1), count(1)
-    _paragraph(document, answer.title, "Title")
-    _paragraph(document, answer.kind, "Subtitle")
+    _paragraph(document, summary.title, "Title")
+    _paragraph(document, summary.kind, "Subtitle")
 
     _paragraph(document, "Summary", "Heading 1")
-    for text in answer.paragraphs:
+    for text in summary.paragraphs:
         _paragraph(document, text)
     if contents.concerns:
         _paragraph(document, "What to be careful of", "Heading 2")
@@ -94,7 +94,7 @@ def _flow(document: Document, contents: Contents) -> None:
             _paragraph(document, f"Left out: {line}.", "List Bullet 2")
 
 
-def _figure(document: Document, drawn: Drawn, number: int) -> None:
+def _figure(document: Document, drawn: RenderedFigure, number: int) -> None:
     picture = document.add_picture(io.BytesIO(drawn.png), width=Inches(min(drawn.inches, TEXT_INCHES)))
     if (excess := picture.height / Inches(TALLEST_INCHES)) > 1:
         picture.width, picture.height = (Inches(side.inches / excess) for side in (picture.width, picture.height))
@@ -105,7 +105,7 @@ def _figure(document: Document, drawn: Drawn, number: int) -> None:
 def _table(document: Document, table: Table, number: str) -> None:
     _paragraph(document, f"{number}{table.title}", "Caption").paragraph_format.keep_with_next = True
     grid, notes = document.add_table(0, len(table.columns), "Table Grid"), table.notes
-    style = document.styles["Table Text" if len(table.columns) <= MOST_ROOMY_COLUMNS else "Table Text Small"]
+    style = document.styles["Table Text" if len(table.columns) <= MAX_COLUMNS_AT_FULL_SIZE else "Table Text Small"]
     for column, inches in zip(grid.columns, _widths(table), strict=True):
         column.width = Inches(inches)
 
@@ -136,7 +136,7 @@ def _table(document: Document, table: Table, number: str) -> None:
 
 
 def _widths(table: Table) -> list[float]:
-    """In inches, by the length of each column's text. Long text wraps, so it counts only up to a point."""
+    """Returns each column's width in inches, by the length of its text. Long text wraps, so it counts only so far."""
     lengths = []
     for column, heading in enumerate(table.columns):
         texts = [

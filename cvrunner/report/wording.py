@@ -1,18 +1,22 @@
-"""Numbers in words, and the rows of the result tables that sentences quote."""
+"""Prints numbers and names, and finds the rows of the result tables that sentences quote."""
 
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
-from cvrunner.core.model_ids import ModelId, Pair
+from cvrunner.core.model_ids import ModelId, Pair, model_name
 
 if TYPE_CHECKING:
     from cvrunner.report.results import Results
 
 UNDEFINED = "undefined"
 ESTIMATE = ["estimate", "low", "high"]
+MAGNIFICATION = re.compile(r"[x×]?\s*\d+([.,]\d+)?\s*[x×]?", re.IGNORECASE)
 
 
 def number(value: float, digits: int = 3) -> str:
@@ -29,7 +33,7 @@ def with_interval(estimate: float, low: float, high: float, digits: int = 3) -> 
 
 
 def difference_digits(row: pd.Series) -> int:
-    """Enough that an interval about 0 does not read as 0."""
+    """Returns enough decimals that an interval around 0 does not read as 0."""
     width = row["high"] - row["low"]
     return int(np.clip(1 - np.floor(np.log10(width)), 3, 6)) if 0 < width < np.inf else 3
 
@@ -43,24 +47,68 @@ def p_value(p: float) -> str:
 
 
 def listed(words: Iterable[str]) -> str:
-    """As in `a, b and c`."""
+    """Joins words as in `a, b and c`."""
     *first, last = words
     return f"{', '.join(first)} and {last}" if first else last
 
 
 def capitalised(text: str) -> str:
-    """Unlike `str.capitalize`, it keeps the capitals that follow."""
+    """Returns the text with a capital first letter. Unlike `str.capitalize`, it keeps the capitals that follow."""
     return text[:1].upper() + text[1:]
 
 
-def pair_of(row: pd.Series) -> Pair:
+def row_pair(row: pd.Series) -> Pair:
+    """Returns the two models that a row of comparisons.csv compares."""
     return (row["backbone"], row["method"]), (row["reference_backbone"], row["reference_method"])
 
 
-def rows_of(table: pd.DataFrame, series: ModelId) -> pd.DataFrame:
-    return table[(table["backbone"] == series[0]) & (table["method"] == series[1])]
+def model_rows(table: pd.DataFrame, model: ModelId) -> pd.DataFrame:
+    return table[(table["backbone"] == model[0]) & (table["method"] == model[1])]
 
 
-def metric_of(results: "Results", series: ModelId, metric: str) -> pd.Series:
-    own = rows_of(results.metrics, series)
-    return own[own["metric"] == metric].iloc[0]
+def metric_row(results: "Results", model: ModelId, metric: str) -> pd.Series:
+    """Returns the row of metrics.csv for one model and metric."""
+    rows = model_rows(results.metrics, model)
+    return rows[rows["metric"] == metric].iloc[0]
+
+
+@dataclass(frozen=True)
+class DisplayNames:
+    """Looks up printed names in the config's `labels`, whose keys are arms, methods, models, classes or columns."""
+
+    labels: Mapping[str, str] = field(default_factory=dict)
+
+    def of(self, text: str) -> str:
+        return self.labels.get(text, text)
+
+    arm = method = of
+
+    def full_name(self, model: ModelId, separator: str = " / ") -> str:
+        """Returns the printed name of a model, with both its arm and its method."""
+        if (whole := model_name(model)) in self.labels:
+            return self.labels[whole]
+        arm, method = map(self.of, model)
+        return f"{arm}{separator}{method}" if arm and not arm.endswith(":") else arm + method
+
+    def model(self, model: ModelId) -> str:
+        """Returns a model's name for a sentence, where an arm's name alone stands for its plain mean."""
+        arm, method = model
+        if method == "mean" and arm and not arm.endswith(":") and model_name(model) not in self.labels:
+            return self.of(arm)
+        return self.full_name(model, "/")
+
+    def pair(self, pair: Pair) -> str:
+        """Returns a comparison as in `a against b`, without repeating what the two models share."""
+        method, reference = pair
+        if method[0] == reference[0] and model_name(reference) not in self.labels:
+            return f"{self.full_name(method, '/')} against {self.of(reference[1])}"
+        name = self.model if method[1] == reference[1] else partial(self.full_name, separator="/")
+        return f"{name(method)} against {name(reference)}"
+
+    def magnification(self, column: str | None, values: Iterable[str]) -> str:
+        """Returns the word for what tells a patient's images apart. It is magnification only if the values look so."""
+        if "magnification" in self.labels:
+            return self.labels["magnification"]
+        if column and column.casefold() != "magnification":
+            return self.of(column)
+        return "magnification" if all(map(MAGNIFICATION.fullmatch, values)) else "image type"

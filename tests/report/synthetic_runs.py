@@ -44,7 +44,7 @@ def synthetic_run(
     target=TARGET,
     methods=None,
 ):
-    rules = rules_named(methods or usual_methods(target.kind))
+    rules = rules_named(methods or usual_methods(type(target)))
     random, folder, backbones = np.random.default_rng(0), RunFolder(path), STUDY_BACKBONES[:2]
     names = np.sort([*AWKWARD, *(f"DC-14-{n:05}AB" for n in range(patients - len(AWKWARD)))])
     patient, labels = np.repeat(np.arange(patients), images_each), np.arange(patients) % len(target.classes)

@@ -7,9 +7,9 @@ import yaml
 from sklearn.metrics import cohen_kappa_score, roc_auc_score
 
 from cvrunner.config.loading import load_config
-from cvrunner.report.answer import answer, answer_of
-from cvrunner.report.names import Names
+from cvrunner.report.answer import answer, build_summary
 from cvrunner.report.results import Results
+from cvrunner.report.wording import DisplayNames
 from tests.report.conftest import GRADES, results_in
 from tests.studies import read_table
 
@@ -41,18 +41,18 @@ def scores(gap, labels=LABELS, seed=0):
 )
 def test_a_result_near_chance_is_called_so(patients, gap, said):
     labels = np.arange(patients) % 2
-    caveats = answer_of(compared(labels, a=scores(gap, labels))).caveats
+    caveats = build_summary(compared(labels, a=scores(gap, labels))).caveats
     assert [caveat[: len(start)] for caveat, start in zip(caveats, said, strict=True)] == said
 
 
 def test_no_skill_stands_beside_each_measure():
     labels = np.array([1] * 10 + [0] * 30)
     p = np.array([0.8] * 9 + [0.2] + [0.8] * 6 + [0.2] * 24)
-    measures = {each.metric: each for each in answer_of(compared(labels, a=p)).measures}
-    assert {name: each.no_skill for name, each in measures.items()} == pytest.approx(
+    metrics = {each.metric.name: each for each in build_summary(compared(labels, a=p)).metrics}
+    assert {name: each.no_skill for name, each in metrics.items()} == pytest.approx(
         {"auroc": 0.5, "sensitivity": 0.2, "specificity": 0.1, "brier": 0.25 * 0.75}
     )
-    assert str(measures["sensitivity"]) == "sensitivity 90 % (60 % to 98 %; no skill, at this specificity: 20 %)"
+    assert str(metrics["sensitivity"]) == "sensitivity 90 % (60 % to 98 %; no skill, at this specificity: 20 %)"
 
 
 @pytest.mark.parametrize(
@@ -66,7 +66,7 @@ def test_no_skill_stands_beside_each_measure():
 )
 def test_a_declared_comparison_gets_its_verdict_in_words(b, margin, word, evidence):
     results = compared(a=scores(1), b=b, margin=margin, declared=[(("", "b"), ("", "a"))])
-    (verdict,) = answer_of(results).verdicts.declared
+    (verdict,) = build_summary(results).verdicts.declared
     assert (verdict.pair, verdict.word) == ("b against a", word)
     assert evidence in verdict.evidence
 
@@ -76,7 +76,7 @@ def test_imported_predictions_support_claims_about_fitted_models_only():
 
 
 def test_without_a_declaration_the_two_lines_that_make_one_are_valid_config(knees):
-    verdicts = answer_of(results_in(knees)).verdicts
+    verdicts = build_summary(results_in(knees)).verdicts
     assert "all are exploratory" in verdicts.remarks[0]
     assert len(verdicts.how_to_declare) == 2
     (declared,) = load_config(**yaml.safe_load("\n".join(verdicts.how_to_declare))).primary_comparisons
@@ -90,20 +90,20 @@ def test_several_classes_go_by_their_names_and_units_are_not_called_patients(kne
     assert written["predicted"].tolist() == [GRADES[n] for n in written[columns].to_numpy().argmax(axis=1)]
     assert results.patients["label"].tolist() == written["label"].tolist()
 
-    summary, own = answer_of(results), written.query("method == 'mean'")
+    summary, own = build_summary(results), written.query("method == 'mean'")
     kappa = cohen_kappa_score(own["label"], own["predicted"], labels=GRADES, weights="quadratic")
-    assert [each.metric for each in summary.measures] == ["auroc", "quadratic_kappa", "balanced_accuracy", "rps"]
-    assert summary.measures[1].estimate == pytest.approx(kappa)
+    assert [each.metric.name for each in summary.metrics] == ["auroc", "quadratic_kappa", "balanced_accuracy", "rps"]
+    assert summary.metrics[1].estimate == pytest.approx(kappa)
     assert summary.title == "Predicting grade, in 3 ordered classes"
     assert "36 units (12 none, 12 mild, 12 severe)" in summary.task[0]
-    assert not any("patient" in each.meaning for each in summary.measures)
+    assert not any("patient" in each.meaning for each in summary.metrics)
 
 
 def test_held_out_sites_lead_with_the_mean_of_their_own_aurocs(hospitals):
     results, rows = results_in(hospitals), read_table(hospitals / "report/patients.csv")
     rows = rows.query("backbone == 'frozen' and method == 'mean'")
     mean = np.mean([roc_auc_score(own["label"], own["probability"]) for _, own in rows.groupby("fold")])
-    first = answer_of(results).measures[0]
+    first = build_summary(results).metrics[0]
     assert (first.name, first.estimate) == ("mean AUROC of 3 sites", pytest.approx(mean))
     pooled = roc_auc_score(rows["label"], rows["probability"])
     assert any(f"average {mean:.3f}, and pooling them gives {pooled:.3f}" in each for each in results.warnings)
@@ -120,7 +120,7 @@ def test_a_declared_comparison_is_not_explored_again_in_reverse(hospitals):
 def test_sensitivity_is_at_each_folds_own_threshold(hospitals):
     results = results_in(hospitals)
     ill = results.held_out.merge(results.thresholds).query("backbone == 'frozen' and method == 'mean' and label == 1")
-    assert answer_of(results).measures[1].estimate == pytest.approx((ill["probability"] >= ill["threshold"]).mean())
+    assert build_summary(results).metrics[1].estimate == pytest.approx((ill["probability"] >= ill["threshold"]).mean())
 
 
 @pytest.mark.parametrize(("after", "said"), [(0.3, "from 0.040 to 0.090"), (0.1, None)])
@@ -150,4 +150,4 @@ def test_probabilities_without_skill_and_misspelt_labels_are_reported(hospitals)
     ],
 )
 def test_a_view_or_a_stain_is_not_called_a_magnification(labels, column, values, noun):
-    assert Names(labels).magnification(column, values) == noun
+    assert DisplayNames(labels).magnification(column, values) == noun

@@ -9,12 +9,12 @@ import pytest
 from PIL import Image
 
 from cvrunner.report.checklist import checklist
-from cvrunner.report.contents import Drawn, contents_of
+from cvrunner.report.contents import RenderedFigure, build_contents
 from cvrunner.report.excel_file import excel_file
 from cvrunner.report.external import external_page
 from cvrunner.report.methods import methods_text
 from cvrunner.report.outline import Section, figures
-from cvrunner.report.tables.text_table import Table
+from cvrunner.report.tables.table import Table
 from cvrunner.report.word_file import word_file
 from tests.report.conftest import results_in
 from tests.studies import read_table
@@ -68,7 +68,7 @@ def test_the_checklist_has_every_item_once_and_claims_only_what_the_report_has(r
 
 
 def test_the_workbook_keeps_text_as_text_and_numbers_as_numbers(monkeypatch):
-    monkeypatch.setattr("cvrunner.report.excel_file.MOST_ROWS", 6)
+    monkeypatch.setattr("cvrunner.report.excel_file.MAX_ROWS", 6)
     texts = ["007", "=1+1", "1e3", "https://example.org", "<r>M</r>", "{=A1}"]
     printed = Table("=title", "", ["=id"])
     for text in texts:
@@ -85,8 +85,8 @@ def test_the_workbook_keeps_text_as_text_and_numbers_as_numbers(monkeypatch):
 
 def test_the_word_file_has_the_methods_tables_and_figures_but_no_patients_picture(results):
     Image.new("RGB", (10, 10)).save(png := io.BytesIO(), "PNG")
-    drawn = {name: Drawn(name, "a \x01 caption", png=png.getvalue(), inches=3.5) for name in ("roc", "errors")}
-    contents = contents_of(results, draw=False)
+    drawn = {name: RenderedFigure(name, "a \x01 caption", png=png.getvalue(), inches=3.5) for name in ("roc", "errors")}
+    contents = build_contents(results, draw=False)
     contents = replace(contents, figures=drawn, main=[*contents.main, Section("errors", "Errors", figures("errors"))])
     document = docx.Document(io.BytesIO(word_file(contents)))
     paragraphs = [paragraph.text for paragraph in document.paragraphs]

@@ -20,17 +20,30 @@ from cvrunner.report.latex import escape, tabular
 from cvrunner.report.results import reduce_run
 from cvrunner.report.tables import all_tables
 from cvrunner.report.wording import difference_in_words
+from cvrunner.runs.folder import RunFolder
 from cvrunner.runs.record import FORMAT_VERSION
 from cvrunner.runs.stored import read_run
 from tests.report.synthetic_runs import AWKWARD, synthetic_run
 from tests.studies import invoke, read_table
 
 STORED = Path(__file__).parents[1] / "stored"
+BROWSER = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
+LINK_TO_A_FILE = re.compile(r"""(src|href)=["'](?!data:|#)""")
 
 
 @pytest.fixture(scope="module")
 def small(tmp_path_factory):
     folder = synthetic_run(tmp_path_factory.mktemp("small"), 8)
+    report_run(folder, draw=False)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def illustrated(small, tmp_path_factory):
+    """The same run with its figures, which only a browser needs and which are slow to draw."""
+    if not BROWSER:
+        pytest.skip("Chromium is not installed")
+    folder = RunFolder(shutil.copytree(small.path, tmp_path_factory.mktemp("illustrated") / "run"))
     report_run(folder)
     return folder
 
@@ -41,20 +54,17 @@ def test_a_single_magnification_is_not_compared_with_itself(tmp_path):
 
 
 def browse(page, tmp_path, *flags):
-    browser = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
-    if not browser:
-        pytest.skip("Chromium is not installed")
     quiet = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
     offline = ["--host-resolver-rules=MAP * ~NOTFOUND", "--no-first-run", f"--user-data-dir={tmp_path}/profile"]
     as_root = ["--no-sandbox"] * (os.geteuid() == 0)
-    command = [browser, "--headless", "--disable-gpu", *quiet, *offline, *as_root, *flags, page.as_uri()]
+    command = [BROWSER, "--headless", "--disable-gpu", *quiet, *offline, *as_root, *flags, page.as_uri()]
     return subprocess.run(command, capture_output=True, text=True, check=True, timeout=120).stdout
 
 
 @pytest.mark.parametrize("width", [1280, 500])
-def test_the_page_opens_alone_in_a_browser_and_fits_the_window(small, tmp_path, width):
-    page = (small.report.path("report.html")).read_text()
-    assert not re.search(r"""(src|href)=["'](?!data:|#)""", page)
+def test_the_page_opens_alone_in_a_browser_and_fits_the_window(illustrated, tmp_path, width):
+    page = (illustrated.report.path("report.html")).read_text()
+    assert not LINK_TO_A_FILE.search(page)
     measure = """<script>onload = () => {
         document.querySelectorAll('details').forEach(folded => folded.open = true);
         const boxes = [document.documentElement, ...(innerWidth > 1000 ? document.querySelectorAll('.table') : [])];
@@ -65,7 +75,7 @@ def test_the_page_opens_alone_in_a_browser_and_fits_the_window(small, tmp_path, 
     # The page forbids scripts, so the copy that measures itself drops that line.
     (tmp_path / "alone.html").write_text(re.sub(r"<meta http-equiv.*", measure, page))
     shown = browse(tmp_path / "alone.html", tmp_path, f"--window-size={width},800", "--dump-dom")
-    assert f"<title>{len(list(small.report.path().glob('figures/*.png')))},0,0,true</title>" in shown
+    assert f"<title>{len(list(illustrated.report.path().glob('figures/*.png')))},0,0,true</title>" in shown
 
 
 def test_ids_stay_text_in_every_format(small):
@@ -110,6 +120,7 @@ def test_a_fixed_split_is_called_exploratory_and_can_leave_patient_images_out(tm
     report_run(folder)
     example = base64.b64encode((folder.report.path("figures/examples.png")).read_bytes()).decode()
     assert example in (folder.report.path("report.html")).read_text()
+    assert not LINK_TO_A_FILE.search(folder.report.path("report.html").read_text())
     assert invoke("report", tmp_path, "--no-examples").exit_code == 0
 
     page = (folder.report.path("report.html")).read_text()

@@ -2,8 +2,9 @@ from cvrunner.aggregation.arm_set import ArmSet
 from cvrunner.aggregation.rules import rules_named, usual_methods
 from cvrunner.evaluation.paired import share_their_fit
 from cvrunner.report.results import standard_pairs
+from cvrunner.targets.binary import Binary
 
-RULES = rules_named(usual_methods("binary"))
+RULES = rules_named(usual_methods(Binary))
 SERIES, TRAITS = ArmSet(["a", "b"]).series(RULES), {rule.name: rule.traits for rule in RULES}
 
 

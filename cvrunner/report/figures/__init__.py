@@ -1,55 +1,58 @@
-"""The report's figures. Each is a function from results to a drawing, and is listed here with its title."""
+"""Lists the report's figures by name. Each has a title, and a function from the results to a drawing."""
 
 from collections.abc import Callable
 
 from cvrunner.report.figures import (
+    aggregation,
+    calibration_curves,
     decisions,
     differences,
-    fitted,
+    forest_plots,
     galleries,
-    learning,
-    profiles,
-    reliability,
     roc_curves,
-    score_rows,
-    trials,
+    training,
 )
 from cvrunner.report.figures.style import Drawing
-from cvrunner.report.results import Results
+from cvrunner.report.results import Results, for_targets
+from cvrunner.targets.binary import Binary
+from cvrunner.targets.interface import Target
 
-# name: title, function. A function returns a sentence where there is nothing to draw.
-Figures = dict[str, tuple[str, Callable[[Results], Drawing | str]]]
+# A function returns a sentence where there is nothing to draw, and None for a target that it does not suit.
+Figures = dict[str, tuple[str, Callable[[Results], Drawing | str | None]]]
 
 OF_PATIENTS: Figures = {
-    "roc": ("ROC curve", roc_curves.roc),
-    "calibration": ("Calibration curve", reliability.calibration),
+    "roc": ("ROC curve", for_targets({Binary: roc_curves.single_panel, Target: roc_curves.by_class})),
+    "calibration": (
+        "Calibration curve",
+        for_targets({Binary: calibration_curves.single_panel, Target: calibration_curves.by_class}),
+    ),
     "confusion": ("Confusion matrix", decisions.confusion_matrices),
     "decision_curve": ("Decision curve", decisions.decision_curve),
     "forest": ("Paired differences in {metric}", differences.forest),
-    "methods": ("The methods side by side", score_rows.methods),
-    "curves": ("{Noun} ROC and precision-recall curves", roc_curves.curves),
-    "patient_reliability": ("{Noun}-level reliability", reliability.of_patients),
+    "methods": ("The methods side by side", forest_plots.methods),
+    "curves": ("{Noun} ROC and precision-recall curves", roc_curves.roc_and_precision_recall),
+    "patient_reliability": ("{Noun}-level reliability", calibration_curves.patient_reliability),
     "patient_differences": ("The {noun}s behind the differences", differences.patient_differences),
     "decision_changes": ("{Noun}s whose decision changes", differences.decision_changes),
 }
 OF_RUNS: Figures = {
-    "subgroups": ("Results by subgroup", score_rows.subgroups),
-    "sites": ("Results by site", score_rows.sites),
-    "learning_curve": ("Learning curve", learning.learning_curve),
+    "subgroups": ("Results by subgroup", forest_plots.subgroups),
+    "sites": ("Results by site", forest_plots.sites),
+    "learning_curve": ("Learning curve", training.learning_curve),
     "errors": ("The most confident errors", galleries.errors),
     "examples": ("Example images", galleries.examples),
-    "image_reliability": ("Image-level reliability", reliability.of_images),
-    "profiles": ("Each {noun} by {magnification}", profiles.profiles),
-    "fold_parameters": ("What each fold calibrated", fitted.fold_parameters),
-    "attention": ("Attention by {magnification}", fitted.attention),
-    "training": ("Training curves", fitted.curves),
+    "image_reliability": ("{Row}-level reliability", calibration_curves.image_reliability),
+    "profiles": ("Each {noun} by {magnification}", aggregation.profiles),
+    "fold_parameters": ("What each fold calibrated", aggregation.fold_parameters),
+    "attention": ("Attention by {magnification}", aggregation.attention),
+    "training": ("Training curves", training.training_curves),
 }
-OF_SEARCHES: Figures = {"trials": ("The trials of the search", trials.trials)}
+OF_SEARCHES: Figures = {"trials": ("The trials of the search", training.trials)}
 OF_PICTURES = ("examples", "errors")  # these show patients' images
 
 
-def of(results: Results) -> Figures:
-    """Without the figures of a table that the study lacks."""
+def available(results: Results) -> Figures:
+    """Returns every figure but those that plot a table which the study lacks."""
     if not results.run:
         return OF_PATIENTS
     clinical = results.clinical

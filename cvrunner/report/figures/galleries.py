@@ -1,4 +1,4 @@
-"""The figures that show patients' images."""
+"""Draws the figures that show patients' images."""
 
 import io
 
@@ -7,22 +7,24 @@ import pandas as pd
 from matplotlib.axes import Axes
 from PIL import Image
 
-from cvrunner.report.figures.lettering import Lettering, lettered
-from cvrunner.report.figures.style import MOST_MAGNIFICATIONS, Drawing, tiles
+from cvrunner.report.figures.lettering import Lettering, with_labeller
+from cvrunner.report.figures.style import MAX_MAGNIFICATIONS, Drawing, wrapped_subplots
 from cvrunner.report.results import Results
 
 LEFT_OUT = "Patient images are left out of this report."
-MOST_EXAMPLES = 20
+MAX_EXAMPLES = 20
 
 
 def _gallery(pictures: list[bytes | None], titles: list[str], columns: int, caption: str) -> Drawing:
-    """A place without a picture stays empty."""
+    """Draws the pictures in a grid, in which a place without a picture stays empty."""
     pixels = {
-        place: np.asarray(Image.open(io.BytesIO(own)).convert("RGB")) for place, own in enumerate(pictures) if own
+        place: np.asarray(Image.open(io.BytesIO(picture)).convert("RGB"))
+        for place, picture in enumerate(pictures)
+        if picture
     }
-    shape = np.clip(np.median([own.shape[0] / own.shape[1] for own in pixels.values()]), 0.4, 1.3)
+    shape = np.clip(np.median([picture.shape[0] / picture.shape[1] for picture in pixels.values()]), 0.4, 1.3)
     text = (0.13 + 0.15 * (1 + titles[0].count("\n"))) * -(-len(pictures) // columns)
-    figure, axes = tiles(len(pictures), shape * min(1, columns / 3), text, columns)
+    figure, axes = wrapped_subplots(len(pictures), shape * min(1, columns / 3), text, columns)
     for place, panel in enumerate(axes):
         if place in pixels:
             _show(panel, pixels[place], titles[place])
@@ -37,18 +39,18 @@ def _show(axes: Axes, pixels: np.ndarray, title: str) -> None:
     axes.set_axis_off()
 
 
-@lettered
-def examples(results: Results, words: Lettering) -> Drawing | str:
+@with_labeller
+def examples(results: Results, labeller: Lettering) -> Drawing | str:
     run, stored = results.of_run, results.of_run.stored
     names = [name for name in stored.magnifications if any(name == each for _, each in stored.examples)]
     if not names:
         return LEFT_OUT if stored.record.has_image_files else "Feature files have no images to show."
     classes = results.target.classes
-    names = names[: np.clip(MOST_EXAMPLES // len(classes), 1, MOST_MAGNIFICATIONS)]
+    names = names[: np.clip(MAX_EXAMPLES // len(classes), 1, MAX_MAGNIFICATIONS)]
     places = [(label, name) for label in range(len(classes)) for name in names]
-    titles = [words.label(classes[label], 19 if len(places) <= 8 else 16) for label, _ in places]
+    titles = [labeller.class_name(classes[label], 19 if len(places) <= 8 else 16) for label, _ in places]
     if stored.contrasted_magnifications:
-        titles = [f"{title}\n{words.name(name, 16)}" for title, (_, name) in zip(titles, places, strict=True)]
+        titles = [f"{title}\n{labeller.name(name, 16)}" for title, (_, name) in zip(titles, places, strict=True)]
     columns = len(places) if len(places) <= 6 else len(names) if len(names) > 3 else 6 if len(places) > 8 else 4
     kind = "synthetic image" if stored.record.synthetic else "image"
     each = f"class and {run.magnification_noun}" if stored.contrasted_magnifications else "class"
@@ -56,8 +58,8 @@ def examples(results: Results, words: Lettering) -> Drawing | str:
     return _gallery([stored.examples.get(place) for place in places], titles, columns, caption)
 
 
-@lettered
-def errors(results: Results, words: Lettering) -> Drawing | str:
+@with_labeller
+def errors(results: Results, labeller: Lettering) -> Drawing | str:
     stored, data = results.of_run.stored, results.predictions
     pictured = pd.MultiIndex.from_frame(stored.images.iloc[list(stored.errors)][data.ids.columns])
     found = pd.MultiIndex.from_frame(data.ids).get_indexer(pictured)
@@ -65,19 +67,21 @@ def errors(results: Results, words: Lettering) -> Drawing | str:
     if not scored:
         if not stored.record.has_image_files:
             return "Feature files have no images to show."
-        return f"No image of a wrongly called {results.noun} was kept." if stored.examples else LEFT_OUT
+        return f"No image of a misclassified {results.noun} was kept." if stored.examples else LEFT_OUT
     probabilities, titles = data.of_each_class(results.reference).mean(axis=0), []
-    classes = [words.label(name, 22) for name in results.target.classes]
-    form = "{role}: {name} ({p:.2f})" if max(map(len, classes)) <= 12 else "{role} ({p:.2f}):\n{name}"
+    classes = [labeller.class_name(name, 22) for name in results.target.classes]
+    form = "{role}: {name} ({p:.2f})" if max(map(len, classes)) <= 9 else "{role} ({p:.2f}):\n{name}"
     for index in scored.values():
         p = probabilities[index]
-        labels = {"true": data.labels[index], "called": p.argmax()}
+        labels = {"true": data.labels[index], "predicted": p.argmax()}
         lines = [form.format(role=role, name=classes[label], p=p[label]) for role, label in labels.items()]
-        titles.append("\n".join([words.text(data.patients[index], 22), *lines] if results.patient_ids else lines))
+        titles.append("\n".join([labeller.text(data.patients[index], 22), *lines] if results.patient_ids else lines))
     kind = "synthetic image" if stored.record.synthetic else "image"
     caption = (
         f"The held-out {results.noun}s about which {results.names.model(results.reference)} was most confidently "
         f"wrong, worst first, with one {kind} of each. In brackets is the probability of each class, "
         "averaged over any repeats. Look for a wrong label, or an artefact that they share."
     )
+    if len(results.thresholds):
+        caption += f" These are errors by {results.target.decision_rule}, and not by the chosen one."
     return _gallery([stored.errors[row] for row in scored], titles, min(len(titles), 4), caption)

@@ -1,4 +1,4 @@
-"""What the figures share: colours, sizes and files."""
+"""Holds what the figures share: colours, sizes, layouts and file formats."""
 
 import io
 from collections.abc import Iterator, Sequence
@@ -23,10 +23,11 @@ BLUE, VERMILION, GREEN, ORANGE, PURPLE, SKY = COLOURS = (
 GREY = "#777777"
 MARKERS = "osD^vP"
 DASHES = ("-", "--", "-.", ":", (0, (5, 1)), (0, (3, 1, 1, 1, 1, 1)))
-# In inches. A journal's page has two columns, and a figure fills one or both.
+# These are in inches. A journal's page has two columns, and a figure fills one or both.
 COLUMN, WIDTH, ROW = 3.5, 7.0, 0.17
 DPI = 300
-MOST_MAGNIFICATIONS = 6
+MAX_MAGNIFICATIONS = 6
+MAX_BANDED_CURVES = 3  # more could not be told apart
 GUIDE: Any = {"color": GREY, "linewidth": 0.7, "linestyle": ":"}
 
 STYLE: Any = {
@@ -62,7 +63,7 @@ def styled() -> Iterator[None]:
 
 
 def figure_files(stem: str, figure: Figure) -> dict[str, bytes]:
-    """A figure of one column gets twice the resolution, so that it too is 2,100 pixels wide."""
+    """Returns the PNG and the PDF. A figure of one column gets twice the resolution, to be 2,100 pixels wide too."""
     png, pdf = io.BytesIO(), io.BytesIO()
     figure.savefig(pdf, format="pdf", dpi=DPI, metadata={"CreationDate": None})
     figure.set_layout_engine("none")  # laid out once, for both files
@@ -70,30 +71,33 @@ def figure_files(stem: str, figure: Figure) -> dict[str, bytes]:
     return {f"{stem}.png": png.getvalue(), f"{stem}.pdf": pdf.getvalue()}
 
 
-def panels(rows: int, columns: int, height: float, width: float = WIDTH, **options: Any) -> tuple[Figure, np.ndarray]:
+def subplots(rows: int, columns: int, height: float, width: float = WIDTH, **options: Any) -> tuple[Figure, np.ndarray]:
     figure = Figure((width, height), layout="constrained")
     return figure, figure.subplots(rows, columns, squeeze=False, **options)
 
 
-def tiles(
+def wrapped_subplots(
     count: int, shape: float = 1, extra: float = 0.3, columns: int | None = None, **options: Any
 ) -> tuple[Figure, list[Axes]]:
-    """`count` panels in rows. `shape` is a panel's height over its width, and `extra` is room for text, in inches."""
+    """Returns a figure of `count` panels, wrapped into rows.
+
+    `shape` is a panel's height over its width, and `extra` is room for text, in inches.
+    """
     columns = columns or (count if count <= 4 else 3 if count in (5, 6, 9) else 4 if count <= 16 else 6)
     rows = -(-count // columns)
-    figure, axes = panels(rows, columns, extra + rows * shape * WIDTH / max(columns, 2), **options)
+    figure, axes = subplots(rows, columns, extra + rows * shape * WIDTH / max(columns, 2), **options)
     for unused in axes.flat[count:]:
         unused.remove()
     return figure, list(axes.flat[:count])
 
 
-def summary(style: int) -> dict[str, Any]:
-    """Of the line of a figure's first method, its second, and so on."""
+def line_style(style: int) -> dict[str, Any]:
+    """Returns the colour and the dashes of the line at this position in a figure."""
     return {"color": COLOURS[style], "linestyle": DASHES[style], "linewidth": 1.2}
 
 
 def unit_square(axes: Axes, ticks: int = 3, end: float = 1) -> None:
-    """For two shares against each other, with the diagonal."""
+    """Sets the axes up for two shares against each other, and draws the diagonal."""
     axes.plot([0, end], [0, end], **GUIDE)
     limits, marks = (-0.03 * end, 1.03 * end), np.linspace(0, end, ticks)
     axes.set(xlim=limits, ylim=limits, xticks=marks, yticks=marks)
@@ -106,19 +110,19 @@ def label_rows(axes: Axes, labels: Sequence[str]) -> None:
 
 
 def label_columns(axes: Axes, labels: Sequence[str], inches: float) -> None:
-    """Upright where they would not fit side by side in that width."""
+    """Labels the x axis, upright where the labels would not fit side by side in so many inches."""
     crowded = 0.07 * (max(map(len, labels)) + 1) * len(labels) > inches
     axes.set_xticks(range(len(labels)), labels, rotation=90 if crowded else 0)
 
 
 def legend_below(figure: Figure, handles: Sequence[Any], names: Sequence[str]) -> None:
-    """In as many columns as fit."""
+    """Adds a legend under the figure, in as many columns as fit."""
     columns = int(figure.get_figwidth() / (0.55 + 0.062 * max(map(len, names))))
     figure.legend(handles, names, loc="outside lower center", ncols=max(columns, 1))
 
 
 def label_outer_axes(axes: Sequence[Axes], x: str, y: str) -> None:
-    """Of `tiles`: x under each panel that has none below it, and y beside the first of each row."""
+    """Labels x under each panel that has none below it, and y beside the first panel of each row."""
     columns = sum(panel.get_subplotspec().is_first_row() for panel in axes)  # type: ignore[union-attr]
     for panel in axes[-columns:]:
         panel.set_xlabel(x)

@@ -1,4 +1,4 @@
-"""The figures of `cvrunner explain`: a bag's tiles, and an image's class activation map."""
+"""Draws the figures of `cvrunner explain`: a bag's tiles, and an image's class activation map."""
 
 from dataclasses import dataclass
 
@@ -9,7 +9,7 @@ from matplotlib.colors import CenteredNorm, Normalize, PowerNorm
 from matplotlib.figure import Figure
 from PIL import Image
 
-from cvrunner.report.figures.style import BLUE, panels
+from cvrunner.report.figures.style import BLUE, subplots
 
 PANEL, DPI = 3.2, 220  # inches, and pixels to the inch
 OPACITY = 0.6
@@ -18,7 +18,7 @@ SQUARE = np.array([[0, 0], [1, 0], [1, 1], [0, 1]])
 
 @dataclass(frozen=True)
 class Backdrop:
-    """A picture that may have been made smaller."""
+    """This picture lies under a heatmap, and may have been made smaller."""
 
     picture: Image.Image
     size: tuple[float, float]  # the width and height that it covers, in the unit of what is drawn over it
@@ -49,22 +49,22 @@ def draw_tiles(title: str, heats: list[Heat], corners: np.ndarray, side: float, 
     if slide:
         left, top, right, bottom = min(left, 0), min(top, 0), max(right, slide.size[0]), max(bottom, slide.size[1])
     figure, axes = _canvas(title, len(heats), (bottom - top) / (right - left), slide)
-    for heat, own in zip(heats, axes, strict=True):
+    for heat, panel in zip(heats, axes, strict=True):
         tiles = PolyCollection(corners[:, None] + side * SQUARE, array=heat.values, cmap=heat.colours, norm=heat.norm)
         tiles.set(alpha=OPACITY if slide else 1, linewidth=0, antialiased=False)
-        own.add_collection(tiles)
-        own.set(title=heat.title, xlim=(left, right), ylim=(bottom, top), aspect="equal")
-        figure.colorbar(tiles, ax=own, location="bottom", shrink=0.7, label=heat.scale)
+        panel.add_collection(tiles)
+        panel.set(title=heat.title, xlim=(left, right), ylim=(bottom, top), aspect="equal")
+        figure.colorbar(tiles, ax=panel, location="bottom", shrink=0.7, label=heat.scale)
     return figure
 
 
 def draw_instances(title: str, heats: list[Heat]) -> Figure:
-    """Of a bag without coordinates."""
-    figure, axes = panels(len(heats), 1, 0.6 + 2 * len(heats), sharex=True)
+    """Draws the values of a bag that has no coordinates, in the order of its file."""
+    figure, axes = subplots(len(heats), 1, 0.6 + 2 * len(heats), sharex=True)
     figure.suptitle(title)
-    for heat, own in zip(heats, axes[:, 0], strict=True):
-        own.plot(heat.values, ".", color=BLUE)
-        own.set(title=heat.title, ylabel=heat.scale)
+    for heat, panel in zip(heats, axes[:, 0], strict=True):
+        panel.plot(heat.values, ".", color=BLUE)
+        panel.set(title=heat.title, ylabel=heat.scale)
     axes[-1, 0].set_xlabel("Instance, in the order of its file")
     return figure
 
@@ -78,14 +78,14 @@ def draw_map(title: str, heat: Heat, extent: tuple[float, float, float, float], 
 
 
 def _canvas(title: str, heats: int, aspect: float, backdrop: Backdrop | None) -> tuple[Figure, list[Axes]]:
-    """The panels for the heats. A backdrop lies under each in grey, and has a first panel to itself."""
+    """Returns a figure and its panels for the heatmaps. A backdrop lies under each in grey, and fills a first panel."""
     count = heats + bool(backdrop)
-    figure, (axes,) = panels(1, count, 1.4 + PANEL * min(max(aspect, 0.4), 1.6), PANEL * max(count, 1.6))
+    figure, (axes,) = subplots(1, count, 1.4 + PANEL * min(max(aspect, 0.4), 1.6), PANEL * max(count, 1.6))
     figure.suptitle(title)
-    for own in axes:
-        own.set_axis_off()
-        own.set_anchor("S")  # as a colour bar leaves the others
+    for panel in axes:
+        panel.set_axis_off()
+        panel.set_anchor("S")  # as a colour bar leaves the others
         if backdrop:
-            picture = backdrop.picture if own is axes[0] else backdrop.picture.convert("L").convert("RGB")
-            own.imshow(picture, extent=(0, backdrop.size[0], backdrop.size[1], 0))
+            picture = backdrop.picture if panel is axes[0] else backdrop.picture.convert("L").convert("RGB")
+            panel.imshow(picture, extent=(0, backdrop.size[0], backdrop.size[1], 0))
     return figure, list(axes[-heats:])

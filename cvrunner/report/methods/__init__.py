@@ -1,22 +1,24 @@
-"""The methods text for a paper, from a run's own settings."""
+"""Writes the methods text for a paper, from what a run stored of its own settings and results."""
 
-from cvrunner.report.methods import about_arms, about_design, about_statistics
+from cvrunner.report.methods import cohort_and_design, models, statistics
 from cvrunner.report.results import Results
+
+AGGREGATION, COMPARISONS = "Calibration and aggregation", "Comparisons"
 
 
 def methods_text(results: Results) -> list[tuple[str, str]]:
-    """Each paragraph, with its heading."""
-    paragraphs = [("Data", about_design.imported(results))]
+    """Returns each paragraph's heading and text. A paragraph with nothing to say is left out."""
+    paragraphs = [("Data", cohort_and_design.compared_predictions(results))]
     if results.run:
         paragraphs = [
-            ("Data", about_design.cohort(results)),
-            ("Design", about_design.design(results)),
-            *about_arms.arms(results),
-            ("Calibration and aggregation", about_arms.aggregation(results)),
+            ("Data", cohort_and_design.cohort(results)),
+            ("Design", cohort_and_design.design(results)),
+            *models.arms(results),
+            (AGGREGATION, models.aggregation(results)),
         ]
     paragraphs += [
-        ("Measures", about_statistics.measures(results)),
-        ("Comparisons", about_statistics.comparisons(results)),
-        ("Software", about_design.software(results)),
+        ("Measures", statistics.measures(results)),
+        (COMPARISONS, statistics.comparisons(results)),
+        ("Software", cohort_and_design.software(results)),
     ]
     return [(heading, " ".join(sentences)) for heading, sentences in paragraphs if sentences]

@@ -1,54 +1,62 @@
-"""The report's tables, by name. A table without rows is left out."""
+"""Lists the report's tables by name. Each is a function of the results, and one without rows is left out."""
 
-from collections.abc import Callable
-from dataclasses import replace
+from collections.abc import Callable, Iterable
 from functools import partial
 
-from cvrunner.report.results import Results
-from cvrunner.report.tables import of_clinical, of_cohort, of_comparisons, of_metrics, of_models
-from cvrunner.report.tables.text_table import Table
+from cvrunner.report.results import Results, for_targets
+from cvrunner.report.tables import clinical, cohort, comparisons, models, performance
+from cvrunner.report.tables.table import Table
+from cvrunner.targets.binary import Binary
+from cvrunner.targets.interface import Target
+from cvrunner.targets.multiclass import Multiclass
 
 Tables = dict[str, Callable[[Results], Table | None]]
-PAIRED = ("brier", "rps", "nll", "accuracy", "mae", "auroc", "auroc_per_fold")
 
 PATIENT_TABLES: Tables = {
-    "cohort": of_cohort.counts,
-    "models": of_metrics.models,
-    "classes": of_metrics.classes,
-    "probabilities": of_metrics.probabilities,
-    "decisions": of_metrics.decisions,
-    "operating_points": of_clinical.operating_points,
-    "calibration_lines": of_clinical.calibration_lines,
-    "verdicts": of_comparisons.verdicts,
-    "drivers": of_comparisons.behind_the_differences,
-    **{f"comparisons_{metric}": partial(of_comparisons.of_metric, metric) for metric in PAIRED},
+    "cohort": cohort.counts,
+    "models": performance.models,
+    "classes": for_targets({Multiclass: performance.classes}),
+    "probabilities": performance.probabilities,
+    "decisions": performance.decisions,
+    "operating_points": for_targets({Binary: clinical.operating_points}),
+    "calibration_lines": for_targets({Binary: clinical.calibration_by_model, Target: clinical.calibration_by_class}),
+    "verdicts": comparisons.verdicts,
+    "drivers": comparisons.largest_differences,
 }
 RUN_TABLES: Tables = {
-    "characteristics": of_cohort.characteristics,
-    "left_out": of_cohort.left_out,
-    "audit": of_cohort.audit,
-    "partition": of_cohort.partition,
-    "subgroups": of_clinical.subgroups,
-    "sites": of_clinical.sites,
-    "learning_curve": of_clinical.learning_curve,
-    "arms": of_models.arms,
-    "backbones": of_models.backbones,
-    "methods": of_models.methods,
-    "winners": of_models.winners,
-    "images": of_metrics.images,
-    "validation_probabilities": of_metrics.validation_probabilities,
-    "validation_decisions": of_metrics.validation_decisions,
-    "validation_images": of_metrics.validation_images,
+    "characteristics": cohort.characteristics,
+    "left_out": cohort.left_out,
+    "audit": cohort.audit,
+    "partition": cohort.partition,
+    "subgroups": clinical.subgroups,
+    "sites": clinical.sites,
+    "learning_curve": clinical.learning_curve,
+    "arms": models.arms,
+    "backbones": models.backbones,
+    "methods": models.methods,
+    "winners": models.winners,
+    "images": performance.images,
+    "validation_probabilities": performance.validation_probabilities,
+    "validation_decisions": performance.validation_decisions,
+    "validation_images": performance.validation_images,
 }
+
+
+def paired_tables(metrics: Iterable[str]) -> Tables:
+    """Returns a table of paired differences for each of these metrics."""
+    return {f"comparisons_{name}": partial(comparisons.paired_differences, name) for name in metrics}
 
 
 def all_tables(results: Results) -> dict[str, Table]:
-    made = {name: make(results) for name, make in (PATIENT_TABLES | (RUN_TABLES if results.run else {})).items()}
-    return {name: _with_noun(table, results.noun) for name, table in made.items() if table and table.rows}
+    paired = paired_tables(results.target.paired_metrics)
+    return make_tables(results, PATIENT_TABLES | paired | (RUN_TABLES if results.run else {}))
 
 
-def _with_noun(table: Table, noun: str) -> Table:
-    """The statistics' notes call every unit a patient."""
-    for _, cells in table.rows:
-        cells[:] = (replace(cell, note=cell.note.replace("patient", noun)) if cell.note else cell for cell in cells)
-    return table
+def make_tables(results: Results, wanted: Tables) -> dict[str, Table]:
+    """Returns those of the wanted tables that have rows."""
+    tables = {name: table for name, make in wanted.items() if (table := make(results)) and table.rows}
+    for table in tables.values():
+        # The notes on numbers come from the CSV files, which call every unit a patient.
+        if results.noun != "patient" and any(cell.note for _, row in table.rows for cell in row[table.text_columns :]):
+            table.caption += f" In the notes, a patient means a {results.noun}."
+    return tables

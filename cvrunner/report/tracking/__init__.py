@@ -23,7 +23,7 @@ def require_trackers(config: Config) -> None:
 
 
 def tracked_names(config: Config) -> list[str]:
-    """The files that tracking writes under a name that is known beforehand."""
+    """Returns the files that tracking writes under a name that is known beforehand."""
     return [DATABASE] if "mlflow" in config.track and not config.mlflow_uri else []
 
 
@@ -37,7 +37,7 @@ class Tracking:
         self._titles: Mapping[str, str] = {}
 
     def begin(self, config: Config, titles: Mapping[str, str], identity: str) -> None:
-        """`titles` has each fit's, by its key. The curves of finished fits go at once."""
+        """Opens the trackers, and sends the curves of finished fits. `titles` maps each fit's key to its title."""
         self._titles = titles
         if "tensorboard" in config.track:
             self._trackers.append(TensorBoard(self._folder))
@@ -51,7 +51,7 @@ class Tracking:
             self._sender.submit(self._try, tracker, safe_name(self._titles[key]), _points(history))
 
     def finish(self) -> None:
-        """After the report. It also sends whatever could not be sent before."""
+        """Sends the report's metrics, and whatever could not be sent before."""
         self._sender.shutdown()
         for tracker in self._trackers:
             table = pd.read_parquet(self._folder.report.path("metrics.parquet")).dropna(subset="estimate")
@@ -68,6 +68,7 @@ class Tracking:
                 ) from error
 
     def abandon(self) -> None:
+        """Marks the tracked runs as unfinished."""
         self._sender.shutdown(cancel_futures=True)
         for tracker in set(self._trackers) - self._failed:
             with suppress(Exception):  # the error that ended the run matters more
@@ -89,6 +90,7 @@ class Tracking:
 
 @contextmanager
 def tracking(folder: RunFolder, progress: Progress) -> Iterator[Tracking]:
+    """Yields a `Tracking`, and finishes it or, after an error, abandons it."""
     tracked = Tracking(folder, progress)
     try:
         yield tracked

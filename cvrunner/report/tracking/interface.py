@@ -1,4 +1,4 @@
-"""What a tracker must offer."""
+"""Sends training curves and final metrics to TensorBoard and to MLflow."""
 
 import re
 from abc import ABC, abstractmethod
@@ -13,7 +13,7 @@ class Tracker(ABC):
 
     @abstractmethod
     def send(self, title: str, points: Points) -> None:
-        """All of a fit's points so far. It skips the epochs that it has already."""
+        """Takes all of a fit's points so far, and sends those of the epochs that are new."""
 
     @abstractmethod
     def end(self, finished: bool) -> None: ...

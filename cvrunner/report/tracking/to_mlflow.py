@@ -1,4 +1,4 @@
-"""MLflow: one run for the study, with one inside it for each fit. A repeated command carries on in them."""
+"""Sends to MLflow."""
 
 import os
 import time
@@ -11,12 +11,14 @@ from cvrunner.runs.folder import RunFolder
 
 EXPERIMENT = "cvrunner"
 BATCH = 500
-MOST_RUNS = 50_000
+MAX_RUNS = 50_000
 DATABASE = "mlflow.db"
 PARENT = "mlflow.parentRunId"
 
 
 class MLflow(Tracker):
+    """Keeps one MLflow run for the study, with one inside it for each fit. A repeated command carries on in them."""
+
     name = "MLflow"
 
     def __init__(self, folder: RunFolder, config: Config, identity: str) -> None:
@@ -73,11 +75,11 @@ class MLflow(Tracker):
 
     @cached_property
     def _runs(self) -> dict[str, str]:
-        """Each run's id by its title, the study's first."""
+        """This maps each run's title to its id, with the study's first."""
         runs = {METRICS: self._study.info.run_id}
         self._client.update_run(runs[METRICS], status="RUNNING")
         query = f"tags.`{PARENT}` = '{runs[METRICS]}'"
-        for run in self._client.search_runs([self._experiment], query, max_results=MOST_RUNS):
+        for run in self._client.search_runs([self._experiment], query, max_results=MAX_RUNS):
             runs[run.info.run_name] = run.info.run_id
             self._last_epoch[run.info.run_name] = len(self._client.get_metric_history(run.info.run_id, "train_loss"))
         return runs

@@ -1,4 +1,4 @@
-"""TensorBoard's event files, one a fit, which grow as it trains."""
+"""Sends to TensorBoard."""
 
 import time
 from pathlib import Path
@@ -8,6 +8,8 @@ from cvrunner.runs.folder import RunFolder
 
 
 class TensorBoard(Tracker):
+    """Writes one event file for each fit, which grows as it trains."""
+
     name = "TensorBoard"
 
     def __init__(self, folder: RunFolder) -> None:
@@ -36,4 +38,4 @@ class TensorBoard(Tracker):
                 RecordWriter(file).write(event.SerializeToString())
 
     def end(self, finished: bool) -> None:
-        """Every file is whole after each `send`."""
+        """Does nothing, because every file is whole after each `send`."""

@@ -153,4 +153,4 @@ def test_a_single_magnification_is_not_compared_with_itself(tmp_path):
     assert "none are compared" in drawn("profiles", results)
     assert [axes.get_ylabel() for axes in drawn("fold_parameters", results).figure.axes] == ["Temperature"] * 2
     assert [axes.get_title() for axes in drawn("examples", results).figure.axes] == ["benign", "malignant"]
-    assert set(EVERY) - set(figures.of(results)) == {"subgroups", "sites", "learning_curve", "trials"}
+    assert set(EVERY) - set(figures.available(results)) == {"subgroups", "sites", "learning_curve", "trials"}

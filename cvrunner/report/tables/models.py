@@ -1,57 +1,67 @@
-"""Tables of what was fitted."""
+"""Makes the tables of what was fitted."""
 
 import numpy as np
 
 from cvrunner.report.arm_text import arm_in_words, input_cells, parameter_count
-from cvrunner.report.methods.about_arms import method_in_words
+from cvrunner.report.methods.models import method_in_words
 from cvrunner.report.results import Results
-from cvrunner.report.tables.of_cohort import fold_name
-from cvrunner.report.tables.text_table import Table, estimate, estimates
-from cvrunner.report.wording import number, rows_of
+from cvrunner.report.tables.cohort import fold_name
+from cvrunner.report.tables.table import Table, estimate, estimates
+from cvrunner.report.wording import model_rows, number
 
 
 def arms(results: Results) -> Table:
-    record = results.of_run.stored.record
+    cells = {name: input_cells(results, name) for name in results.of_run.stored.record.arms}
+    pixels = "Pixels run from 0 to 1, and are normalised by the mean and standard deviation (SD) shown. "
     table = Table(
         "Arms",
-        "An arm is one way to predict. Pixels run from 0 to 1, and are normalised by the mean and standard deviation "
-        "(SD) shown. The methods text has each arm's other settings.",
+        f"An arm is one way to predict. {pixels if any(normalisation for _, normalisation in cells.values()) else ''}"
+        "The methods text has each arm's other settings.",
         ["Arm", "Model", "Input", "Normalisation"],
         text_columns=4,
     )
-    for name in record.arms:
-        table.add(results.names.arm(name), arm_in_words(results, name), *input_cells(results, name))
+    for name, (given, normalisation) in cells.items():
+        table.add(results.names.arm(name), arm_in_words(results, name), given, normalisation)
     return table
 
 
 def backbones(results: Results) -> Table | None:
     run, noun = results.of_run, results.noun.capitalize()
-    if not run.has_images:
+    if not run.has_trained_arms:
         return None
     table = Table(
         "Networks and their calibration",
         f"Held-out results; {results.noun}s are scored by the plain mean. The temperature divides a network's logits, "
-        "so one above 1 makes it less sure. It is the median and range over folds.",
+        "so one above 1 makes it less sure.",
         ["Arm", "Parameters", "Folds as primary", "Temperature", f"{run.row_noun.capitalize()} AUROC"],
     )
     table.columns += [f"{noun} AUROC", f"{noun} Brier"]
+    record = run.stored.record
+    if len(record.folds) > 1:
+        table.caption += " It is the median and range over folds."
+    if any(record.arms[name].columns for name in record.trained_arms):
+        table.caption += f" An arm's columns count in its {results.noun} results, and not in its {run.row_noun} AUROC."
+    if record.primary in record.arms and record.primary not in run.arms_ranked("primary"):
+        table.caption += " Primary here means the first arm without columns, and not the study's primary model."
     overall = run.image_metrics.drop_duplicates("backbone").set_index("backbone")
     for name, folds in run.calibration.groupby("backbone", sort=False):
-        t = folds["temperature"]
+        temperature = folds["temperature"]
         table.add(
             results.names.arm(name),
             parameter_count(results, name),
             f"{(folds['rank'] == 'primary').sum()} of {len(folds)}",
-            estimate(t.median(), t.min() if len(t) > 1 else np.nan, t.max(), digits=2),
+            estimate(
+                temperature.median(), temperature.min() if len(temperature) > 1 else np.nan, temperature.max(), digits=2
+            ),
             number(overall.loc[name, "auroc"]),
-            *estimates(rows_of(results.metrics, (name, "mean")), ["auroc", "brier"]),
+            *estimates(model_rows(results.metrics, (name, "mean")), ["auroc", "brier"]),
         )
     return table
 
 
 def methods(results: Results) -> Table | None:
     run = results.of_run
-    if not run.has_images:
+    if not run.has_trained_arms:
         return None
     table = Table("Methods", f"How a {results.noun}'s {run.row_noun}s become one prediction.", ["Method", "Score"], 2)
     for name in results.held_out["method"].unique():
@@ -69,10 +79,10 @@ def winners(results: Results) -> Table | None:
         "or failed. The NLL chose the winner, so it is optimistic.",
         ["Fold", "Trial", *stored.search_space, "Validation NLL", *(state.capitalize() for state in states)],
     )
-    for (arm, repeat, fold), own in stored.trials.groupby(["backbone", "repeat", "fold"]):
-        winner, searched = own[own["winner"]].iloc[0], stored.search_space_of(arm)
+    for (arm, repeat, fold), trials in stored.trials.groupby(["backbone", "repeat", "fold"]):
+        winner, searched = trials[trials["winner"]].iloc[0], stored.search_space_of(arm)
         settings = (f"{winner[name]:.3g}" if name in searched else "" for name in stored.search_space)
-        counts = ((own["state"] == state).sum() for state in states)
+        counts = ((trials["state"] == state).sum() for state in states)
         cells = winner["trial"], *settings, number(winner["nll"]), *counts
         table.add(fold_name(results, repeat, fold), *cells, section=results.names.arm(arm))
     return table

@@ -1,4 +1,4 @@
-"""A table as text cells, for the page, the Word file, the workbook and LaTeX."""
+"""Holds a table as text cells, for the page, the Word file, the workbook and LaTeX."""
 
 from dataclasses import dataclass, field
 from itertools import groupby
@@ -38,17 +38,18 @@ class Table:
 
     @property
     def notes(self) -> dict[str, str]:
-        """Each note's mark. A digit after a number would read as its power."""
+        """This maps each note to its mark, which is a letter because a digit would read as a power."""
         notes = dict.fromkeys(cell.note for _, cells in self.rows for cell in cells if cell.note)
         return {note: ascii_lowercase[n % 26] * (1 + n // 26) for n, note in enumerate(notes)}
 
 
 def estimate(value: float, low: float = np.nan, high: float = np.nan, note: str = "", digits: int = 3) -> Cell:
+    """Returns the cell of a number, with its interval if it has one."""
     interval = "" if np.isnan(low) else f"{number(low, digits)} to {number(high, digits)}"
     return Cell(number(value, digits), interval, note)
 
 
 def estimates(rows: pd.DataFrame, metrics: list[str], digits: int = 3) -> list[Cell]:
-    """From rows of metric, estimate, low, high and note. A metric without a row gets an empty cell."""
+    """Returns a cell for each metric, from rows of metric, estimate, low, high and note. It is empty without a row."""
     cells = {row.metric: estimate(row.estimate, row.low, row.high, row.note, digits) for row in rows.itertuples()}
     return [cells.get(metric, Cell("")) for metric in metrics]

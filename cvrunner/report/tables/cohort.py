@@ -1,14 +1,15 @@
-"""Tables of who was studied, and how they were split."""
+"""Makes the tables of who was studied, and of how they were split."""
 
 import numpy as np
 import pandas as pd
 
 from cvrunner.core.units import units_of
+from cvrunner.report.concerns import printed_finding
 from cvrunner.report.results import Results
-from cvrunner.report.tables.text_table import Table
+from cvrunner.report.tables.table import Table
 from cvrunner.report.wording import capitalised
 
-MOST_MAGNIFICATIONS = 12
+MAX_MAGNIFICATIONS = 12
 
 
 def characteristics(results: Results) -> Table:
@@ -24,17 +25,19 @@ def characteristics(results: Results) -> Table:
 def counts(results: Results) -> Table:
     run = results.run
     rows = run.stored.images if run else results.held_out
-    shown = run.stored.contrasted_magnifications[:MOST_MAGNIFICATIONS] if run else []
-    of_images = [f"{run.row_noun.capitalize()}s", *map(results.names.of, shown)] if run else []
+    shown = run.stored.contrasted_magnifications[:MAX_MAGNIFICATIONS] if run else []
+    image_columns = [f"{run.row_noun.capitalize()}s", *map(results.names.of, shown)] if run else []
     caption = "A group is a set of patients who may be alike, such as one person under two ids. No split cuts one."
-    if results.target.is_binary:
-        caption += f" The positive class is {results.classes[1]}."
+    caption = " ".join([caption, *results.target.describe_classes(results.classes)])
     if "unit" in rows:
         caption += " A patient with units of several classes counts in each of their rows."
-    table = Table("Counts by class", caption, ["Class", "Groups", *_counted_columns(results), *of_images])
-    for name, own in (*((name, rows[rows["label"] == n]) for n, name in enumerate(results.classes)), ("all", rows)):
-        images = [len(own), *((own["magnification"] == each).sum() for each in shown)] if run else []
-        table.add(name, *(f"{count:,}" for count in (own["group"].nunique(), *_counts(own), *images)))
+    table = Table("Counts by class", caption, ["Class", "Groups", *_counted_columns(results), *image_columns])
+    for name, class_rows in (
+        *((name, rows[rows["label"] == n]) for n, name in enumerate(results.classes)),
+        ("all", rows),
+    ):
+        images = [len(class_rows), *((class_rows["magnification"] == each).sum() for each in shown)] if run else []
+        table.add(name, *(f"{count:,}" for count in (class_rows["group"].nunique(), *_counts(class_rows), *images)))
     return table
 
 
@@ -51,7 +54,7 @@ def audit(results: Results) -> Table:
     caption = "Checks, made before any training, for ways in which a model could score well without real skill."
     table = Table("Leakage audit", caption, ["Check", "Result"], 2)
     for finding in results.of_run.stored.record.audit:
-        table.add(*map(results.of_run.in_its_words, (finding.check, finding.text)))
+        table.add(*printed_finding(results, finding))
     return table
 
 
@@ -61,15 +64,15 @@ def partition(results: Results) -> Table:
     caption = "No group is cut."
     parts = [(role, splits[splits["role"] == role]) for role in ("train", "validation", "test")]
     if stored.record.design == "cv":
-        caption = f"The held-out patients of each fold. All others train and calibrate it. {caption}"
+        caption = f"The held-out patients of each fold. All others are its training patients. {caption}"
         held_out = splits.query("role == 'test'").groupby(["repeat", "fold"])
-        parts = [(fold_name(results, *place), own) for place, own in held_out]
+        parts = [(fold_name(results, *place), units) for place, units in held_out]
     columns = ["Set", "Groups", *_counted_columns(results), *results.classes, f"{run.row_noun.capitalize()}s"]
     table = Table("Partition", caption, columns)
-    for name, own in parts:
-        images = stored.images["patient"].isin(own["patient"]).sum()
-        classes = np.bincount(own["label"], minlength=len(results.classes))
-        table.add(name, *(f"{count:,}" for count in (own["group"].nunique(), *_counts(own), *classes, images)))
+    for name, units in parts:
+        images = stored.images["patient"].isin(units["patient"]).sum()
+        classes = np.bincount(units["label"], minlength=len(results.classes))
+        table.add(name, *(f"{count:,}" for count in (units["group"].nunique(), *_counts(units), *classes, images)))
     return table
 
 

@@ -1,0 +1,160 @@
+"""Draws forest plots of scores by method, by subgroup and by site."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from cvrunner.evaluation.clinical.parts import FEW_OF_A_CLASS
+from cvrunner.report.figures.lettering import Lettering, with_labeller
+from cvrunner.report.figures.style import BLUE, GREY, GUIDE, ROW, VERMILION, Drawing, label_rows, subplots
+from cvrunner.report.results import Results
+from cvrunner.report.wording import ESTIMATE, listed, metric_row, model_rows, number, with_interval
+
+MAX_ROWS = 45  # more would not fit on a page
+TOO_SMALL = f"A hollow grey marker is too small to judge: it lacks two classes of {FEW_OF_A_CLASS} groups each."
+
+
+@dataclass(frozen=True)
+class ForestRow:
+    """This is one row of a forest plot. Without intervals, it is a heading."""
+
+    label: str
+    intervals: Sequence[Sequence[float]] = ()  # for each panel: estimate, low and high
+    text: str = ""  # stands to the right of the first panel
+    colour: str = BLUE
+    marker: str = "o"
+    hollow: bool = False
+    italic: bool = False  # for a heading under another
+
+
+def forest_plot(rows: Sequence[ForestRow], titles: Sequence[str]) -> tuple[Figure, list[Axes]]:
+    """Returns a figure with one panel for each title, and those panels."""
+    figure, (axes,) = subplots(1, len(titles), 0.9 + ROW * len(rows), gridspec_kw={"wspace": 0.07})
+    for y, row in enumerate(rows):
+        for panel, (estimate, low, high) in zip(axes, row.intervals, strict=False):
+            panel.plot([low, high], [y, y], color=row.colour, linewidth=1, solid_capstyle="butt")
+            fill = "white" if row.hollow else row.colour
+            panel.plot(estimate, y, row.marker, color=row.colour, markerfacecolor=fill, markersize=4.5)
+        if row.text:
+            place = axes[0].get_yaxis_transform()
+            axes[0].annotate(
+                row.text, (1, y), (6, 0), place, "offset points", va="center", size=7, annotation_clip=False
+            )
+    for panel, title in zip(axes, titles, strict=True):
+        panel.set(yticks=[], ylim=(len(rows) - 0.5, -0.5), xlabel=title)
+        panel.spines["left"].set_visible(False)
+        panel.locator_params(axis="x", nbins=4 if len(titles) == 1 else 3)
+        for y in np.flatnonzero([bool(row.intervals) for row in rows])[::2]:
+            panel.axhspan(y - 0.5, y + 0.5, color="#F3F3F3", linewidth=0, zorder=0)
+    label_rows(axes[0], [row.label for row in rows])
+    for label, row in zip(axes[0].get_yticklabels(), rows, strict=True):
+        if not row.intervals:
+            label.set(**{"fontstyle": "italic", "color": "#555555"} if row.italic else {"fontweight": "bold"})
+    return figure, list(axes)
+
+
+@with_labeller
+def methods(results: Results, labeller: Lettering) -> Drawing:
+    every, table = list(results.predictions.probabilities), results.metrics.set_index(["backbone", "method", "metric"])
+    kept = list(dict.fromkeys([*results.plotted_models, *every]))[: MAX_ROWS - 5]
+    agreement = results.target.agreement_metric
+    wanted = [results.primary_metric, "auroc", "balanced_accuracy" if agreement == "accuracy" else agreement]
+    defined = set(results.metrics.dropna(subset="estimate")["metric"])
+    metrics = [name for name in dict.fromkeys(wanted) if name in defined] or [results.proper_score]
+    rows = []
+    for arm in dict.fromkeys(arm for arm, _ in every):
+        models = [model for model in every if model[0] == arm and model in kept]
+        rows += [ForestRow(labeller.name(arm, 32))] if arm and len(models) > 1 else []
+        for model in models:
+            label = labeller.name(model[1]) if len(models) > 1 else labeller.full_name(model, limit=22)
+            rows.append(ForestRow(label, [table.loc[(*model, metric), ESTIMATE] for metric in metrics]))
+    figure, axes = forest_plot(rows, results.titles(metrics))
+    for panel, metric in zip(axes, metrics, strict=True):
+        panel.axvline(metric_row(results, results.reference, metric)["estimate"], **GUIDE)
+    losses = [metric.phrase for metric in map(results.target.metric, metrics) if metric.lower_is_better]
+    lower = f" Lower is better for the {listed(losses)}." if losses else ""
+    part = f" This shows {len(kept)} of {len(every)} methods; metrics.csv has all." if len(kept) < len(every) else ""
+    return Drawing(
+        figure,
+        f"Estimates with 95 % intervals; the dotted line is the reference.{lower} Overlap says little here, because "
+        f"the methods share their {results.noun}s: see the paired comparisons.{part}",
+    )
+
+
+def _plotted_metrics(results: Results, table: pd.DataFrame) -> list[str]:
+    """Returns the AUROC, and those of the target's headline metrics that a table of subgroups or sites holds."""
+    return [name for name in dict.fromkeys(["auroc", *results.target.headline_metrics]) if name in set(table["metric"])]
+
+
+def _row(label: str, scores: pd.DataFrame, metrics: list[str]) -> ForestRow:
+    """Returns the row of one subgroup or site."""
+    intervals = scores.set_index("metric").loc[metrics, ESTIMATE].to_numpy().tolist()
+    estimate, low, high = intervals[0]
+    small, text = bool(scores["too_small"].iloc[0]), with_interval(estimate, low, high, 2)
+    row = ForestRow(
+        f"{label} (n = {scores['patients'].iloc[0]:,})", intervals, "one class" if pd.isna(estimate) else text
+    )
+    return replace(row, colour=GREY, hollow=True) if small else row
+
+
+def _frame(results: Results, axes: list[Axes], metrics: list[str], guides: ForestRow) -> None:
+    """Draws a line at each estimate of `guides`, and shows the whole range of a metric that ends at 1."""
+    for panel, metric, (estimate, *_) in zip(axes, metrics, guides.intervals, strict=True):
+        panel.axvline(estimate, **GUIDE)
+        least, most = results.target.metric(metric).bounds
+        if most == 1:
+            left = min(0, panel.get_xlim()[0]) if least < 0 else 0
+            panel.set(xlim=(left - 0.04, 1.04), xticks=[0, 0.5, 1])
+
+
+@with_labeller
+def subgroups(results: Results, labeller: Lettering) -> Drawing:
+    table = model_rows(results.clinical.subgroups, results.reference)
+    metrics = _plotted_metrics(results, table)
+    rows = []
+    for column, of_column in table.groupby("column", sort=False):
+        rows.append(ForestRow(labeller.name(column)))
+        rows += [
+            _row(labeller.name(name, 24), scores, metrics) for name, scores in of_column.groupby("subgroup", sort=False)
+        ]
+    overall = results.clinical.scores_at_threshold(results.reference)
+    everyone = _row("All", overall.assign(patients=len(results.predictions.labels), too_small=False), metrics)
+    everyone = replace(everyone, colour="black", marker="D")
+    figure, axes = forest_plot([everyone, *rows[:MAX_ROWS]], results.titles(metrics))
+    _frame(results, axes, metrics, everyone)
+    part = " Not all fit here; subgroups.csv has the rest." if len(rows) > MAX_ROWS else ""
+    return Drawing(
+        figure,
+        f"{results.names.model(results.reference)} in each subgroup, with 95 % intervals. The dotted line is the "
+        f"result on all {results.noun}s. {TOO_SMALL} Among many subgroups, some differ by chance.{part}",
+    )
+
+
+@with_labeller
+def sites(results: Results, labeller: Lettering) -> Drawing:
+    table = model_rows(results.clinical.sites, results.reference)
+    metrics = _plotted_metrics(results, table)
+    scopes = dict(iter(table.groupby("scope")))
+    sizes = scopes["site"].groupby("site", sort=False)["patients"].first()
+    shown = scopes["site"][scopes["site"]["site"].isin(sizes.nlargest(MAX_ROWS).index)]
+    mean = replace(_row("", scopes["mean"], metrics), label="Mean of the sites", colour=VERMILION, marker="D")
+    pooled = replace(_row("All sites pooled", scopes["pooled"], metrics), colour="black", marker="D")
+    rows = [_row(labeller.name(name, 24), scores, metrics) for name, scores in shown.groupby("site", sort=False)]
+    figure, axes = forest_plot([*rows, ForestRow(""), mean, pooled], results.titles(metrics))
+    _frame(results, axes, metrics, mean)
+    deviation, least, most = scopes["spread"].set_index("metric").loc["auroc", ESTIMATE]
+    spread = (
+        f" The sites' AUROCs run from {number(least, 2)} to {number(most, 2)}, with a standard deviation of "
+        f"{number(deviation, 2)}."
+    )
+    part = f" These are the {len(rows)} largest of {len(sizes):,} sites." if len(rows) < len(sizes) else ""
+    return Drawing(
+        figure,
+        f"{results.names.model(results.reference)} at each site, with 95 % intervals. The dotted line is the mean of "
+        f"the sites.{'' if pd.isna(deviation) else spread} The pooled AUROC also ranks {results.noun}s of different "
+        f"sites against each other, so prefer the mean. {TOO_SMALL}{part}",
+    )

@@ -1,0 +1,145 @@
+"""Writes the methods text on the data, the splits and the software."""
+
+from cvrunner.core.phrases import counted
+from cvrunner.core.units import units_of
+from cvrunner.core.versions import VERSION
+from cvrunner.report.arm_text import packages_used
+from cvrunner.report.results import Results
+from cvrunner.report.wording import listed
+from cvrunner.runs.stored import StoredRun
+
+SCAN_SUFFIXES = {"DICOM": r"(?i)\.dcm(?:#|$)", "NIfTI": r"(?i)\.nii(?:\.gz)?(?:#|$)"}
+SLICE_PLANE = r"(?i)#(axial|coronal|sagittal|frame)-\d+$"
+DEFAULT_DISPLAY = {
+    "DICOM": "Greyscale DICOM was then mapped to 8 bits by its header's lookup table or window, or else by its range.",
+    "NIfTI": "NIfTI was then mapped to 8 bits by its header's display range, or else by the range of the volume.",
+}
+
+
+def compared_predictions(results: Results) -> list[str]:
+    data = results.predictions
+    origin = "They came from runs of cvrunner, whose own reports give their methods."
+    if results.imported:
+        origin = "They were made beforehand; this analysis cannot tell whether their training kept those patients out."
+    return [
+        f"We compared {len(data.probabilities)} sets of predictions for {results.scored} in "
+        f"{counted(data.group_count, 'group')}.",
+        origin,
+    ]
+
+
+def cohort(results: Results) -> list[str]:
+    run = results.of_run
+    record, images = run.stored.record, run.stored.images
+    units = units_of(images)
+    classes = ", ".join(f"{name}: {(units['label'] == label).sum():,}" for label, name in enumerate(results.classes))
+    of_patients = f" from {units['patient'].nunique():,} patients" if "unit" in units else ""
+    kind = f"synthetic {run.row_noun}" if record.synthetic else run.row_noun
+    sentences = [
+        f"The cohort held {counted(len(images), kind)} of {len(units):,} {results.noun}s ({classes}){of_patients} in "
+        f"{units['group'].nunique():,} groups; no split cut a group."
+    ]
+    sentences += results.target.describe_classes(results.classes)
+    if "unit" in units:
+        sentences.append(
+            f"A unit was one {' and '.join(record.config.unit)} of a patient. Units were labelled and scored, and "
+            "each patient's units were kept together."
+        )
+    if record.left_out:
+        reasons = (f"{counted(each.images, run.row_noun)} because {each.reason}" for each in record.left_out)
+        sentences.append(f"Beforehand we left out {listed(reasons)}.")
+    if record.trained_arms and record.has_image_files:
+        sentences += _intensity_scaling(run.stored)
+    if record.site_column and not run.sites_held_out:
+        values = images[record.site_column].nunique()
+        sentences.append(f"Patients with the same {record.site_column} ({values:,} values) were also kept together.")
+    if record.audit:
+        outcome = "but no groups were joined on that account"
+        if record.config.duplicates == "join":
+            outcome = "and the groups of any patients who shared identical ones, other than blanks, were joined"
+        sentences.append(f"{run.row_noun.capitalize()}s were checked for duplicates across patients, {outcome}.")
+    return sentences
+
+
+def _intensity_scaling(stored: StoredRun) -> list[str]:
+    """Returns sentences on how the files' values became 8-bit pixels."""
+    record, names, sentences = stored.record, stored.images["image"], []
+    present = {kind: names.str.contains(suffix).any() for kind, suffix in SCAN_SUFFIXES.items()}
+    # DICOM files need no suffix, but only they have a PatientID to audit.
+    present["DICOM"] |= any(finding.check == "PatientID" for finding in record.audit)
+    if scans := [kind for kind in present if present[kind]]:
+        planes = names.str.extract(SLICE_PLANE)[0].dropna().str.lower().unique()
+        parts = [plane if plane == "frame" else f"{plane} slice" for plane in planes]
+        sentences += [f"Each {' or '.join(parts)} was one image."] if parts else []
+        sentences.append(f"{listed(scans)} values were rescaled as their headers state.")
+    if window := record.scale.window:
+        values = "Rescaled values" if scans else "Pixel values"
+        sentences.append(
+            f"{values} from {window[0]:.10g} to {window[1]:.10g} were mapped linearly to 8 bits, and those outside "
+            "were clipped."
+        )
+    elif ends := record.scale.percentiles:
+        sentences.append(f"Each image was scaled to 8 bits between its own percentiles {ends[0]:g} and {ends[1]:g}.")
+    else:
+        sentences += [DEFAULT_DISPLAY[kind] for kind in scans]
+        if record.scale.depth > 8:
+            other = "In any other file of more than 8 bits, values" if scans else "Values"
+            sentences.append(f"{other} of {record.scale.depth} bits were scaled linearly to 8.")
+    return sentences
+
+
+def design(results: Results) -> list[str]:
+    stored = results.of_run.stored
+    is_cv = stored.record.design == "cv"
+    sentences = _cross_validation(results) if is_cv else _fixed_split(results)
+    if smaller := sorted(set(stored.curve.get("share", ())) - {1}):
+        shares = listed(f"{100 * share:g}" for share in smaller)
+        whose = "each fold's" if is_cv else "the"
+        sentences.append(
+            f"For a learning curve, the training was repeated on about {shares} % of {whose} training groups, and the "
+            f"same held-out {results.noun}s were scored."
+        )
+    return sentences
+
+
+def _fixed_split(results: Results) -> list[str]:
+    stored, noun = results.of_run.stored, results.noun
+    config, sizes = stored.record.config, stored.splits["role"].value_counts()
+    train, validation, test = (f"{sizes[role]:,}" for role in ("train", "validation", "test"))
+    if config.splits:
+        # The user's file need not name a validation set, so only the test set is known to be predefined.
+        return [
+            f"We held out a predefined test set of {test} {noun}s; the others formed a training set of {train} and a "
+            f"validation set of {validation} (seed {config.seed})."
+        ]
+    split = f"{train} training, {validation} validation and {test} test"
+    return [f"We split the cohort once, stratified by class, into {split} {noun}s (seed {config.seed})."]
+
+
+def _cross_validation(results: Results) -> list[str]:
+    run, data = results.of_run, results.predictions
+    record = run.stored.record
+    kind = "predefined" if record.config.splits else "stratified"
+    ran = f"ran {kind} group {data.fold_count:g}-fold cross-validation with {counted(len(data.folds), 'repeat')}"
+    if run.sites_held_out:
+        ran = f"held out each of the {len(run.sites_held_out)} sites (the column {record.site_column}) in turn"
+    sentences, others = [f"We {ran} (seed {record.config.seed})."], ""
+    if always_training := run.patients_never_held_out:
+        sentences.append(f"The splits kept {counted(always_training, 'patient')} in training throughout, unscored.")
+        others = "other "
+    return [
+        *sentences,
+        f"Each fold's {others}training patients formed {run.stored.splits['inner'].nunique()} inner folds, and one "
+        f"model (a member) was trained without each; a held-out {results.noun}'s probability is the mean over these "
+        "members.",
+    ]
+
+
+def software(results: Results) -> list[str]:
+    analysis = f"The analysis used cvrunner {VERSION}"
+    if not results.run:
+        return [f"{analysis}."]
+    record = results.run.stored.record
+    used = {"python", "scikit-learn"}.union(*(packages_used(results, name) for name in record.trained_arms))
+    named = [f"{name} {version}" for name, version in record.packages.items() if name in used]
+    return [f"{analysis}. The run used {listed(named)}." if named else f"{analysis}."]

@@ -1,0 +1,154 @@
+"""Writes the methods text on each arm's search and columns, and on what turns its outputs into a prediction."""
+
+from collections import defaultdict
+
+from cvrunner.core.model_ids import PAIR, SELECTED
+from cvrunner.report.arm_text import input_sentences, training_sentences
+from cvrunner.report.results import Results
+from cvrunner.report.wording import listed
+
+# run.json describes every rule in terms of images and magnifications. These are the same in a study's own words.
+RULE_TEMPLATES = {
+    "mean": "mean of the calibrated {row} probabilities",
+    "vote": "smoothed share of the {row}s' votes",
+    "confidence": "mean weighted by each {row}'s confidence",
+    "entropy": "mean weighted by one minus each {row}'s entropy",
+    "magnification_equal": "mean over {magnification}s of each one's mean",
+    "magnification_reliability": "{magnification} means weighted by their Brier skill",
+    "hierarchical": "entropy weights within each {magnification}, Brier skill across them",
+    "attention": "attention network over each {row}'s reliability features",
+    "attention_anchored": "attention over the {row} logits, starting as platt",
+    "mean_uncalibrated": "mean of the uncalibrated {row} probabilities",
+    "pair_mean": "mean of two arms' means",
+    "stack": "logistic regression on two arms' mean logits",
+    "max": "the highest {row}",
+    "top_k": "mean of the {k} highest {row}s",
+    "noisy_or": "the chance that any {row} shows it, were the {row}s independent",
+}
+RANGES = {"choice": "one of {all}", "uniform": "uniform from {0} to {1}", "loguniform": "log-uniform from {0} to {1}"}
+
+
+def arms(results: Results) -> list[tuple[str, list[str]]]:
+    """Returns the heading and the sentences of each paragraph. Arms that were trained alike share one."""
+    trained_alike = defaultdict(list)
+    for name in results.of_run.stored.record.arms:
+        trained_alike[*training_sentences(results, name), *_search(results, name), *_columns(results, name)].append(
+            name
+        )
+    paragraphs = []
+    for training, names in trained_alike.items():
+        heading = f"{'Arms' if len(names) > 1 else 'Arm'} {listed(map(results.names.arm, names))}"
+        paragraphs.append((heading, [*(part for name in names for part in input_sentences(results, name)), *training]))
+    return paragraphs
+
+
+def aggregation(results: Results) -> list[str]:
+    """Returns sentences on the calibration, on the methods that have results, and on the choice of arms."""
+    run, noun = results.of_run, results.noun
+    record, row = run.stored.record, run.row_noun
+    if not record.trained_arms:
+        return []
+    is_cv = record.design == "cv"
+    source = "each fold's out-of-fold predictions" if is_cv else f"the validation {noun}s"
+    methods = (f"{results.names.method(name)} ({method_in_words(results, name)})" for name in methods_run(results))
+    sentences = [
+        *_calibration(results),
+        f"{row.capitalize()} probabilities became {noun} probabilities by {listed(methods)}.",
+        f"The calibration, and any weights or regressions of those methods, were fitted on {source}.",
+    ]
+    if run.attention_methods:
+        sentences.append(
+            "Attention networks were trained on the same predictions, with one inner fold set aside to stop them."
+            if is_cv
+            else f"Attention networks were trained on the training {noun}s' in-sample predictions, which look surer "
+            f"than those for a new patient, and stopped on the validation {noun}s."
+        )
+    return [*sentences, *_choice_of_arms(results, source)]
+
+
+def methods_run(results: Results) -> list[str]:
+    """Returns the methods that have results. A rule that joins two arms has none in a run of one."""
+    with_results = set(results.held_out["method"])
+    return [name for name in results.of_run.stored.record.rules if name in with_results]
+
+
+def method_in_words(results: Results, name: str) -> str:
+    """Returns what a method does. Any rule without a template, such as a user's, keeps the words of its author."""
+    run, record = results.of_run, results.of_run.stored.record
+    if name not in RULE_TEMPLATES:
+        return record.rules[name].description
+    return RULE_TEMPLATES[name].format(row=run.row_noun, magnification=run.magnification_noun, k=record.config.top_k)
+
+
+def _calibration(results: Results) -> list[str]:
+    run, record = results.of_run, results.of_run.stored.record
+    scaled, criterion = "divided by one temperature", f"the cross-entropy of the {run.row_noun}s"
+    if record.config.calibration == "affine":
+        scaled += " and shifted by an intercept for each output"
+        criterion += f", with each {results.noun} weighted equally and a weak L2 penalty on the intercepts"
+    has_columns = any(arm.columns for arm in record.arms.values())
+    logits = f"{run.row_noun} logits" if has_columns else "logits"
+    return [
+        f"Each arm's {logits} were {scaled}, chosen to minimise {criterion}.",
+        *(["The regressions on columns were not calibrated."] if has_columns else []),
+    ]
+
+
+def _choice_of_arms(results: Results, source: str) -> list[str]:
+    run, record, names = results.of_run, results.of_run.stored.record, results.names
+    if record.primary in SELECTED:
+        eligible = " without columns" if any(arm.columns for arm in record.arms.values()) else ""
+        sentences = [
+            f"The primary and secondary arms were the best two{eligible} by {results.noun} macro-F1, then AUROC, on "
+            f"{source}."
+        ]
+        joined = "those two arms"
+    else:
+        first = f"The primary arm was the one that the config put first: {names.arm(record.primary)}."
+        sentences = [first] if len(record.arms) > 1 else []
+        joined = f"the arms {listed(map(names.arm, [*run.arms_ranked('primary'), *run.arms_ranked('secondary')]))}"
+    if joint := [names.method(method) for arm, method in results.predictions.probabilities if arm == PAIR]:
+        sentences.append(f"The {'methods' if len(joint) > 1 else 'method'} {listed(joint)} used {joined}.")
+    return sentences
+
+
+def _search(results: Results, name: str) -> list[str]:
+    stored, noun = results.of_run.stored, results.noun
+    config, is_cv = stored.record.settings_of(name), stored.record.design == "cv"
+    if not config.search or not (space := stored.search_space_of(name)):
+        return []
+    ranges, trials = [], stored.trials[stored.trials["backbone"] == name]
+    for setting, (kind, values) in space.items():
+        numbers = [f"{value:g}" for value in values]
+        ranges.append(f"{setting} {RANGES[kind].format(*numbers, all=', '.join(numbers))}")
+    validation = "the first inner fold, training on the other inner folds" if is_cv else f"the validation {noun}s"
+    sentences = [
+        f"{'In each outer fold, a' if is_cv else 'A'} random search of {trials['trial'].nunique()} trials "
+        f"({'; '.join(ranges)}) minimised the {noun} log loss of the uncalibrated mean probability on {validation}."
+    ]
+    if trials["epochs"].any() and config.search.grace_epochs < config.epochs:
+        sentences.append(
+            f"Asynchronous successive halving (ASHA) could stop weak trials (first rung at epoch "
+            f"{config.search.grace_epochs}, reduction factor {config.search.reduction_factor}), with rungs of each "
+            "search's own."
+        )
+    trained = "The fold's members were" if is_cv else "The model was"
+    return [*sentences, f"{trained} then trained with the winning settings; no held-out patient informed the choice."]
+
+
+def _columns(results: Results, name: str) -> list[str]:
+    record = results.of_run.stored.record
+    if not (columns := record.arms[name].columns):
+        return []
+    sentences = [
+        f"An L2 logistic regression (C = 1) was fitted on {listed(map(results.names.of, columns))}. Within each "
+        "member's training data, any numbers were standardised after blanks had taken the median, any categories were "
+        "one-hot encoded and not scaled, and each column had an indicator of being blank."
+    ]
+    if name in record.trained_arms:
+        source = "inner out-of-fold" if record.design == "cv" else "validation"
+        sentences.append(
+            f"For each of the arm's methods, a shrunk logistic regression on {source} scores combined that "
+            "regression's logit with the method's."
+        )
+    return sentences

@@ -1,0 +1,98 @@
+"""Writes the methods text on the metrics, their intervals and the tests."""
+
+from cvrunner.core.phrases import counted
+from cvrunner.evaluation.descriptions import INTERVALS, QUESTIONS, TESTS
+from cvrunner.report.results import Results
+from cvrunner.report.wording import listed
+
+FAMILIES = {"primary": "the declared family", "exploratory": "the exploratory family", "all": "that family"}
+ADJUSTMENTS = {
+    "max-T": "the single-step max-T method, with Bonferroni's for any test whose correlation with the rest was unknown",
+    "Bonferroni": "Bonferroni's method",
+}
+
+
+def measures(results: Results) -> list[str]:
+    noun, sentences = results.noun, [_decision(results)]
+    if len(results.predictions.folds) > 1:
+        sentences.append("Metrics were computed within each repeat and then averaged.")
+    sentences += [
+        INTERVALS,
+        *results.target.describe_metrics(),
+        "Calibration was shown by a curve, by the slope of a logistic recalibration and its intercept at a slope of 1, "
+        f"and by the expected calibration error in {results.bins} equal-width bins.",
+        "Clinical utility was shown as net benefit.",
+        f"No skill means giving every {noun} the classes' shares.",
+    ]
+    if results.prevalence and "prevalence" in results.target.analysis_keys:
+        sentences.append(f"Predictive values are also given at a prevalence of {100 * results.prevalence:g} %.")
+    if len(subgroups := results.clinical.subgroups):
+        columns = listed(map(results.names.of, subgroups["column"].unique()))
+        sentences.append(f"Results are also given by {columns}, without tests between subgroups.")
+    if len(results.clinical.sites):
+        sentences.append(
+            "Each metric was averaged with equal weights over the sites at which it is defined, with a t interval over "
+            "sites that was widened where the sites' own intervals implied a wider one."
+        )
+    return sentences
+
+
+def comparisons(results: Results) -> list[str]:
+    """Returns sentences on the tests, the families and the adjustments that comparisons.csv holds."""
+    if (rows := results.judged).empty:
+        return []
+    family = f"No comparison was declared beforehand, so all ({len(rows):,}) formed one exploratory family."
+    if results.declared:
+        when = "before training" if results.of_run.stored.record.declared_before_training else "after results existed"
+        names = "; ".join(map(results.names.pair, results.declared))
+        others = ", and the exploratory ones another" if (rows["family"] != "primary").any() else ""
+        family = f"The comparisons declared {when} ({names}) formed one family{others}."
+    sentences = [f"The primary metric was the {results.primary.phrase}.", *_tests(results), family]
+    for name, adjustment in rows[["family", "adjustment"]].drop_duplicates().itertuples(index=False):
+        if adjustment in ADJUSTMENTS:
+            sentences.append(
+                f"Within {FAMILIES[name]}, intervals and p-values were adjusted by {ADJUSTMENTS[adjustment]}."
+            )
+    sentences.append("One model was judged better or worse than another where the two-sided 95 % interval left out 0.")
+    if results.margin:
+        sentences.append(
+            f"With a margin of {results.margin:g}, it was otherwise judged equivalent where the interval lay within "
+            "the margin on both sides, and non-inferior where it did on the unfavourable side."
+        )
+    return sentences
+
+
+def _tests(results: Results) -> list[str]:
+    tested, sentences = results.comparisons[results.comparisons["test"] != ""], []
+    primary = tested[tested["metric"] == results.primary_metric]
+    counts = primary.groupby(["test", "question"], sort=False).size()
+    for (test, question), count in counts.items():
+        which = "This asks" if len(counts) == 1 else f"That test served {counted(count, 'comparison')}, and asks"
+        sentences += [TESTS[test], f"{which} {QUESTIONS[question]}."]
+    for test, rows in tested[~tested["test"].isin(primary["test"])].groupby("test", sort=False):
+        metrics = [results.target.metric(name).phrase for name in rows["metric"].unique()]
+        sentences += [TESTS[test], f"That test served only {listed(metrics)}, on which no verdict rests."]
+    return sentences
+
+
+def _decision(results: Results) -> str:
+    noun = results.noun
+    point = results.run.stored.record.config.operating_point if results.run else None
+    if not point:
+        return results.target.describe_decision(results.classes, noun)
+    kind, value = point.criterion
+    others = (
+        f"Accuracy, balanced accuracy, macro-F1 and the table of every method's decisions use "
+        f"{results.target.decision_rule}."
+    )
+    if kind == "threshold":
+        return (
+            f"For sensitivity, specificity and predictive values, a {noun} was classified as {results.classes[1]} at a "
+            f"probability of {value:g} or more, which the config fixed. {others}"
+        )
+    aim = "maximise Youden's index" if kind == "youden" else f"reach a {kind} of {value:g} or more"
+    where = "the validation" if results.of_run.validation else "each fold's out-of-fold"
+    return (
+        f"For sensitivity, specificity and predictive values, the threshold was chosen to {aim} on {where} "
+        f"predictions, and then applied to the held-out {noun}s. {others}"
+    )

@@ -1,0 +1,122 @@
+"""Makes the tables of each model's own results."""
+
+import numpy as np
+import pandas as pd
+
+from cvrunner.report.results import Results
+from cvrunner.report.tables.table import Cell, Table, estimates
+from cvrunner.report.wording import capitalised, model_rows, number
+
+MAX_MODELS = 16
+
+
+def models(results: Results) -> Table:
+    """Returns the main models' headline metrics. Accuracy is left out, as it flatters where classes are unequal."""
+    target = results.target
+    headline = [each.name for each in target.overall_metrics if each.name in {*target.headline_metrics} - {"accuracy"}]
+    metrics = list(dict.fromkeys(["auroc", *headline, results.proper_score, results.primary_metric]))
+    title = "Each model's results" + (", pooled over sites" if results.run and results.run.sites_held_out else "")
+    caption = (
+        f"Estimates with 95 % intervals. No skill is what giving every {results.noun} the classes' shares would score."
+    )
+    table = Table(title, caption, ["Model", *results.titles(metrics)])
+    if len(results.thresholds):
+        table.caption += " Sensitivity and specificity are at the chosen threshold."
+    listed = results.main_models if results.run else list(results.predictions.probabilities)
+    if len(listed) > MAX_MODELS:
+        table.caption += f" These are the first {MAX_MODELS} of {len(listed):,} models; metrics.csv has them all."
+    for model in listed[:MAX_MODELS]:
+        table.add(results.names.model(model), *estimates(results.clinical.scores_at_threshold(model), metrics))
+    table.add("No skill", *_no_skill(results, metrics))
+    return table
+
+
+def classes(results: Results) -> Table:
+    at_cut = {cut.labels[0]: cut.auroc_name for cut in results.target.cuts}
+    table = Table(
+        f"{results.names.model(results.reference)}, class by class",
+        f"Each class against the rest, with 95 % intervals. A {results.noun} is given its likeliest class. "
+        "Sensitivity is the share of the class that was found, and specificity that of the rest not mistaken for it.",
+        ["Class", f"{results.noun.capitalize()}s", "AUROC", "Sensitivity", "Specificity"],
+    )
+    table.columns += ["AUROC, this class or above"] if at_cut else []
+    metrics, points = (model_rows(t, results.reference) for t in (results.metrics, results.clinical.operating_points))
+    for label, dichotomy in enumerate(results.target.one_vs_rest):
+        table.add(
+            results.classes[label],
+            f"{(results.predictions.labels == label).sum():,}",
+            *estimates(metrics, [dichotomy.auroc_name]),
+            *estimates(points[points["class"] == dichotomy.name], ["sensitivity", "specificity"]),
+            *estimates(metrics, [at_cut.get(label, "")] if at_cut else []),
+        )
+    return table
+
+
+def probabilities(results: Results) -> Table:
+    metrics = _metrics(results, scores_decisions=False)
+    table = _method_table(f"{results.noun.capitalize()} probabilities", results.metrics, metrics, results)
+    table.add("No skill", *_no_skill(results, metrics), section="For scale")
+    return table
+
+
+def decisions(results: Results) -> Table:
+    title = f"{results.noun.capitalize()} decisions by {results.target.decision_rule}"
+    return _method_table(title, results.metrics, _metrics(results, scores_decisions=True), results)
+
+
+def images(results: Results) -> Table | None:
+    return _image_table("Held-out", results.of_run.image_metrics, results)
+
+
+def validation_probabilities(results: Results) -> Table | None:
+    title, scores = f"Validation {results.noun}s: probabilities", results.of_run.validation
+    return _method_table(title, scores[0], _metrics(results, scores_decisions=False), results) if scores else None
+
+
+def validation_decisions(results: Results) -> Table | None:
+    title, scores = f"Validation {results.noun}s: decisions", results.of_run.validation
+    return _method_table(title, scores[0], _metrics(results, scores_decisions=True), results) if scores else None
+
+
+def validation_images(results: Results) -> Table | None:
+    return _image_table("Validation", scores[1], results) if (scores := results.of_run.validation) else None
+
+
+def _no_skill(results: Results, metrics: list[str]) -> list[str]:
+    return ["" if np.isnan(score) else number(score) for score in map(results.clinical.no_skill_score, metrics)]
+
+
+def _metrics(results: Results, scores_decisions: bool) -> list[str]:
+    """Returns the names of the target's overall metrics of decisions, or else of those of probabilities."""
+    names = [metric.name for metric in results.target.overall_metrics if metric.scores_decisions == scores_decisions]
+    return [name for name in names if name != "auroc_per_fold" or results.predictions.fold_count > 1]
+
+
+def _method_table(title: str, scores: pd.DataFrame, metrics: list[str], results: Results) -> Table:
+    definitions = filter(None, (results.target.metric(name).definition for name in metrics))
+    caption = " ".join(["Estimates with unadjusted 95 % intervals.", *definitions])
+    table = Table(title, caption, ["Method", *results.titles(metrics)])
+    for (arm, method), rows in scores.groupby(["backbone", "method"], sort=False):
+        table.add(results.names.method(method), *estimates(rows, metrics), section=results.names.arm(arm))
+    return table
+
+
+def _image_table(role: str, metrics: pd.DataFrame, results: Results) -> Table | None:
+    if metrics.empty:
+        return None
+    run, row_noun, target = results.of_run, results.of_run.row_noun, results.target
+    names = {"accuracy": "Accuracy", "mean_patient_accuracy": "Per-patient accuracy"}
+    wanted = ["macro_f1", target.agreement_metric, *_metrics(results, scores_decisions=False)]
+    names |= {name: target.metric(name).title for name in wanted if name in target.image_metrics}
+    contrasted = bool(run.stored.contrasted_magnifications)
+    table = Table(
+        f"{role} {row_noun}s",
+        f"After calibration. Per-patient accuracy is the mean over patients of the share of their {row_noun}s "
+        f"classified correctly. A patient's {row_noun}s are not independent, so there are no intervals.",
+        [capitalised(run.magnification_noun) if contrasted else "", f"{row_noun.capitalize()}s", *names.values()],
+    )
+    for _, row in (metrics if contrasted else metrics.query("magnification == 'all'")).iterrows():
+        cells = (Cell(number(row[name]), note=row["note"] if np.isnan(row[name]) else "") for name in names)
+        section = results.names.arm(row["backbone"])
+        table.add(results.names.of(row["magnification"]), f"{row['images']:,}", *cells, section=section)
+    return table
