@@ -1,4 +1,4 @@
-"""CPU time of one repeat's refits, beside that of its probes, on synthetic features: python -m benchmarks.refits"""
+"""Prints the CPU time of one repeat's probes and refits, on synthetic features: python -m benchmarks.refits"""
 
 import time
 
@@ -10,18 +10,16 @@ from cvrunner.aggregation.fold_logits import FoldLogits
 from cvrunner.aggregation.image_predictions import PatientIndex
 from cvrunner.aggregation.refits import RefitJob, cheap_rules, replicates_table
 from cvrunner.aggregation.rules import rules_named, usual_methods
-from cvrunner.evaluation.paired import PAIRED_METRICS
-from cvrunner.models.fit import Examples
-from cvrunner.models.learners.probe import fit_probe
 from cvrunner.splits.cross_validation import CrossValidation
 from cvrunner.splits.members import fold_roles
 from cvrunner.targets.binary import Binary
+from cvrunner.targets.linear import balanced_weights, fit_standardised
 
 PATIENTS, IMAGES, FEATURES, FACTORS, PROBE_C = 82, 7909, 2048, 200, 0.01
 
 random, target, everyone = np.random.default_rng(0), Binary(), np.arange(PATIENTS)
 labels, patient = (everyone % 10 >= 3).astype(int), np.arange(IMAGES) % PATIENTS
-bags = PatientIndex(patient, random.integers(4, size=IMAGES), PATIENTS, 4)
+index = PatientIndex(patient, random.integers(4, size=IMAGES), PATIENTS, 4)
 # As in a network's features, a few factors explain most, and a patient's images are alike.
 factors = random.normal(random.normal(labels[:, None] / 2, size=(PATIENTS, FACTORS))[patient])
 loadings = random.normal(size=(FACTORS, FEATURES)) / np.sqrt(np.arange(1, FACTORS + 1))[:, None]
@@ -34,11 +32,13 @@ with threadpool_limits(1):
     for roles in fold_roles(splits).values():
         for train in roles == "train":
             if train.tobytes() not in fits:
-                examples = Examples.of(np.flatnonzero(train[patient]), patient, labels[patient])
-                fits[train.tobytes()] = {"net": fit_probe(features, examples, PROBE_C, target).logits}
+                seen = patient[train[patient]]
+                weights = balanced_weights(seen, labels[seen])
+                probe = fit_standardised(target, features[train[patient]], labels[seen], weights, PROBE_C)
+                fits[train.tobytes()] = {"net": probe.logits(features)[0]}
         logits = [fits[train.tobytes()] for train in roles == "train"]
-        folds.append(FoldLogits("cv", target, bags, labels, everyone, roles, logits, rules, False, 0))
+        folds.append(FoldLogits("cv", target, index, labels, everyone, roles, logits, rules, False, 0))
     print(f"{len(fits)} probes: {time.process_time() - started:.1f} CPU-seconds")
     started = time.process_time()
-    replicates_table(RefitJob(0, folds, [{"net": PROBE_C}] * len(folds), 0, PAIRED_METRICS), {"net": features})
+    replicates_table(RefitJob(0, folds, [{"net": PROBE_C}] * len(folds), 0, target.paired_metrics), {"net": features})
     print(f"their refits: {time.process_time() - started:.1f} CPU-seconds")

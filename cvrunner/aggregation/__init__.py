@@ -1,4 +1,4 @@
-"""Turns image logits into temperatures, weights and patient probabilities."""
+"""Turns the members' image logits into calibrated probabilities for each patient. `FoldPredictor` is the entry."""
 
-# Part of every fold's name. Raise it when a change outside the rules alters probabilities.
+# This is part of every fold's key. Raise it when a change outside the rules alters probabilities.
 AGGREGATION_VERSION = 1

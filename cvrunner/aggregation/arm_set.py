@@ -1,14 +1,10 @@
-"""Which arms a study has, as far as aggregation must know, and which results they give."""
+"""Which arms a study has, as far as aggregation must know, and which models they give."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from cvrunner.aggregation.rules.interface import Aggregator
 from cvrunner.core.model_ids import PAIR, SELECTED, ModelId
-
-
-def columns_key(arm: str) -> str:
-    return f"{arm}:columns"
 
 
 @dataclass(frozen=True)
@@ -20,7 +16,7 @@ class ArmSet:
 
     @property
     def candidates(self) -> list[str]:
-        """For primary and secondary. The methods that use those see images alone."""
+        """These arms may be primary or secondary. The rules that use those two see images alone."""
         of_images = [name for name in self.arms if name not in self.with_columns]
         return of_images or [min(self.arms, key=lambda name: name in self.without_images)]
 
@@ -30,18 +26,15 @@ class ArmSet:
 
     @property
     def primary(self) -> str:
-        """The arm that the others are compared with."""
+        """The other arms are compared with this one."""
         return SELECTED[0] if self.selects else self.arms[0]
 
     def combines(self, arm: str) -> bool:
+        """Returns whether the arm has both images and columns."""
         return arm in self.with_columns and arm not in self.without_images
 
-    def logits_key(self, arm: str) -> str:
-        """Under which the logits of an arm's columns stand among those of the images."""
-        return columns_key(arm) if self.combines(arm) else arm
-
     def series(self, rules: Sequence[Aggregator]) -> list[ModelId]:
-        """The (backbone, method) of each column of results. An arm without images has nothing to aggregate."""
+        """Returns the (arm, method) of each model. An arm without images has nothing to aggregate, so only `mean`."""
         names = [*self.arms, *SELECTED] if self.selects else self.arms
         each = [(name, rule.name) for name in names for rule in rules if rule.traits.uses == "each"]
         several = len(self.candidates) > 1

@@ -5,29 +5,32 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits
 
-from cvrunner.aggregation.image_predictions import Fitting, ImagePredictions, Labelled, Parameters
-from cvrunner.targets.calibration import fit_logistic
+from cvrunner.aggregation.image_predictions import ImagePredictions
+from cvrunner.aggregation.rules.interface import FittingData, LabelledPredictions, Parameters
+from cvrunner.aggregation.rules.logistic import PLATT
 
 HIDDEN, ATTENTION_HIDDEN, DROPOUT = 64, 32, 0.10
 LEARNING_RATE, WEIGHT_DECAY, EPOCHS, PATIENCE = 1e-3, 1e-4, 200, 30
 
 
-def features(e: ImagePredictions) -> np.ndarray:
-    """(images, 5 + magnifications)"""
-    spread = np.nanstd(e.index.mean_by_magnification(e.p), axis=1)
-    one_hot = np.eye(e.index.magnifications)[e.index.magnification]
-    disagreement = np.abs(e.p - e.secondary_p)
-    return np.column_stack([e.p, e.entropy, e.confidence, one_hot, spread[e.index.patient], disagreement])
+def features(images: ImagePredictions) -> np.ndarray:
+    """Returns the (images, 5 + magnifications) inputs of the networks."""
+    spread = np.nanstd(images.index.mean_by_magnification(images.p), axis=1)
+    one_hot = np.eye(images.index.magnifications)[images.index.magnification]
+    disagreement = np.abs(images.p - images.secondary_p)
+    return np.column_stack(
+        [images.p, images.entropy, images.confidence, one_hot, spread[images.index.patient], disagreement]
+    )
 
 
 class Batch:
-    """All of a set's patients at once."""
+    """A batch holds all of a set's patients."""
 
-    def __init__(self, evidence: ImagePredictions) -> None:
-        self.features = torch.tensor(features(evidence), dtype=torch.float32)
-        self.logit = torch.tensor(evidence.logit[:, 0], dtype=torch.float64)
-        self.patient = torch.tensor(evidence.index.patient)
-        self.patients = evidence.index.patients
+    def __init__(self, images: ImagePredictions) -> None:
+        self.features = torch.tensor(features(images), dtype=torch.float32)
+        self.logit = torch.tensor(images.logit[:, 0], dtype=torch.float64)
+        self.patient = torch.tensor(images.index.patient)
+        self.patients = images.index.patients
 
     def sum(self, values: Tensor) -> Tensor:
         return values.new_zeros(self.patients, *values.shape[1:]).index_add(0, self.patient, values)
@@ -39,9 +42,9 @@ class Batch:
 
 
 class Attention(nn.Module):
-    """Weighs each image within its patient. A subclass says what is pooled, and how training is judged."""
+    """It weighs each image within its patient. A subclass says what is pooled, and how an epoch is validated."""
 
-    may_keep_start = False
+    validates_start = False
 
     def __init__(self, magnifications: int) -> None:
         super().__init__()
@@ -53,7 +56,7 @@ class Attention(nn.Module):
         self.weigh = nn.Linear(ATTENTION_HIDDEN, 1)
 
     def forward(self, batch: Batch) -> tuple[Tensor, Tensor]:
-        """Patient logits and image weights. Pooled in float64, so that an unmoved start equals `platt`."""
+        """Returns patient logits and image weights. It pools in float64, so that an untrained start equals `platt`."""
         hidden = self.embed(batch.features)
         weights = batch.softmax(self.weigh(self.attend(hidden))[:, 0].double())
         return self.pool(batch, hidden, weights), weights
@@ -61,44 +64,46 @@ class Attention(nn.Module):
     def pool(self, batch: Batch, hidden: Tensor, weights: Tensor) -> Tensor:
         raise NotImplementedError
 
-    def begin(self, fitting: Fitting) -> np.ndarray:
+    def initialise(self, data: FittingData, labels: np.ndarray) -> np.ndarray:
         """Sets the starting point, and returns the training patients' loss weights."""
         raise NotImplementedError
 
-    def merit(self, logits: np.ndarray, stop: Labelled) -> float:
+    def validation_score(self, logits: np.ndarray, validation: LabelledPredictions) -> float:
+        """Returns the score of an epoch, of which the highest is kept."""
         raise NotImplementedError
 
     @classmethod
-    def fit(cls, fitting: Fitting) -> Parameters:
-        train, stop = Batch(fitting.train.evidence), Batch(fitting.stop.evidence)
-        labels = torch.tensor(fitting.train.labels, dtype=torch.float64)
-        torch.manual_seed(fitting.seed)
-        network = cls(fitting.train.evidence.index.magnifications)
-        loss_weights = torch.tensor(network.begin(fitting))
+    def fit(cls, data: FittingData) -> Parameters:
+        train, validation = data.split()
+        train_batch, validation_batch = Batch(train.images), Batch(validation.images)
+        labels = torch.tensor(train.labels, dtype=torch.float64)
+        torch.manual_seed(data.seed)
+        network = cls(train.images.index.magnifications)
+        loss_weights = torch.tensor(network.initialise(data, train.labels))
         optimiser = torch.optim.Adam(network.parameters(), LEARNING_RATE, weight_decay=WEIGHT_DECAY)
-        best, best_merit, best_epoch = {}, -np.inf, 0
-        for epoch in range(0 if cls.may_keep_start else 1, EPOCHS + 1):
+        best, best_score, best_epoch = {}, -np.inf, 0
+        for epoch in range(0 if cls.validates_start else 1, EPOCHS + 1):
             if epoch:
                 optimiser.zero_grad()
-                binary_cross_entropy_with_logits(network.train()(train)[0], labels, loss_weights).backward()
+                binary_cross_entropy_with_logits(network.train()(train_batch)[0], labels, loss_weights).backward()
                 optimiser.step()
             with torch.no_grad():
-                merit = network.merit(network.eval()(stop)[0].numpy(), fitting.stop)
-            if merit > best_merit:
+                score = network.validation_score(network.eval()(validation_batch)[0].numpy(), validation)
+            if score > best_score:
                 best = {key: value.numpy().copy() for key, value in network.state_dict().items()}
-                best_merit, best_epoch = merit, epoch
+                best_score, best_epoch = score, epoch
             if epoch - best_epoch >= PATIENCE:
                 break
         return best | {"kept_epoch": np.array([best_epoch])}
 
     @classmethod
     @torch.no_grad()
-    def apply_fitted(cls, evidence: ImagePredictions, fitted: Parameters) -> tuple[np.ndarray, np.ndarray]:
-        """Patient probabilities and image weights."""
-        network = cls(evidence.index.magnifications).eval()
-        network.load_state_dict({key: torch.tensor(fitted[key]) for key in network.state_dict()})
-        logits, weights = network(Batch(evidence))
-        return evidence.target.probabilities(logits.numpy()[:, None]), weights.numpy()
+    def predict(cls, images: ImagePredictions, parameters: Parameters) -> tuple[np.ndarray, np.ndarray]:
+        """Returns the patient probabilities and the image weights."""
+        network = cls(images.index.magnifications).eval()
+        network.load_state_dict({key: torch.tensor(parameters[key]) for key in network.state_dict()})
+        logits, weights = network(Batch(images))
+        return images.target.probabilities(logits.numpy()[:, None]), weights.numpy()
 
 
 class StudyAttention(Attention):
@@ -110,17 +115,16 @@ class StudyAttention(Attention):
         # The head is linear and the weights sum to 1, so it may be applied before the sum.
         return batch.sum(weights * self.head(hidden)[:, 0])
 
-    def begin(self, fitting: Fitting) -> np.ndarray:
-        labels = fitting.train.labels
+    def initialise(self, data: FittingData, labels: np.ndarray) -> np.ndarray:
         return len(labels) / (2 * np.bincount(labels)[labels])
 
-    def merit(self, logits: np.ndarray, stop: Labelled) -> float:
-        target = stop.evidence.target
-        return target.macro_f1(stop.labels, target.decisions_of_logits(logits[:, None]))
+    def validation_score(self, logits: np.ndarray, validation: LabelledPredictions) -> float:
+        target = validation.images.target
+        return target.macro_f1(validation.labels, target.decisions_of_logits(logits[:, None]))
 
 
 class AnchoredAttention(Attention):
-    may_keep_start = True
+    validates_start = True
 
     def __init__(self, magnifications: int) -> None:
         super().__init__(magnifications)
@@ -129,12 +133,11 @@ class AnchoredAttention(Attention):
     def pool(self, batch: Batch, hidden: Tensor, weights: Tensor) -> Tensor:
         return self.theta[0] + self.theta[1] * batch.sum(weights * batch.logit)
 
-    def begin(self, fitting: Fitting) -> np.ndarray:
-        e, labels = fitting.out_of_fold.evidence, fitting.out_of_fold.labels
-        self.theta.data = torch.tensor(fit_logistic(e.index.mean(e.logit), labels))
+    def initialise(self, data: FittingData, labels: np.ndarray) -> np.ndarray:
+        self.theta.data = torch.tensor(PLATT.fit(data)["theta"])
         nn.init.zeros_(self.weigh.weight)
         nn.init.zeros_(self.weigh.bias)
-        return np.ones(len(fitting.train.labels))
+        return np.ones(len(labels))
 
-    def merit(self, logits: np.ndarray, stop: Labelled) -> float:
-        return -float(np.mean(np.logaddexp(0, logits) - stop.labels * logits))
+    def validation_score(self, logits: np.ndarray, validation: LabelledPredictions) -> float:
+        return -float(np.mean(np.logaddexp(0, logits) - validation.labels * logits))

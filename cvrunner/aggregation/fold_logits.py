@@ -1,7 +1,7 @@
-"""What one outer fold's members said of each image."""
+"""What one outer fold's members predicted for each image, and who may be fitted on."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -15,11 +15,20 @@ from cvrunner.aggregation.thresholds import ThresholdCriterion
 from cvrunner.core.model_ids import Design
 from cvrunner.targets.interface import Target
 
-Logits = dict[str, np.ndarray]  # each arm's name, to (images, width)
+# Each arm's (replicates, images, width) logits; without the first axis, they are the same in every replicate.
+Logits = dict[str, np.ndarray]
+# Each arm's column models, by member and then by replicate
+ColumnModels = dict[str, list[list[ColumnModel]]]
 
 
 @dataclass(frozen=True)
 class FoldLogits:
+    """This is all that a `FoldPredictor` is fitted on.
+
+    Each row of the (replicates, patients) `weights` is a replicate of the fold, which is fitted only on the patients
+    who have a 1 in that row. By default there is one row, of everyone.
+    """
+
     design: Design
     target: Target
     index: PatientIndex  # of the whole cohort
@@ -34,6 +43,7 @@ class FoldLogits:
     columns: Mapping[str, pd.DataFrame] = field(default_factory=dict)  # of the arms that have them; one row a patient
     affine: bool = False
     operating_point: ThresholdCriterion | None = None
+    weights: np.ndarray | None = None
 
     @cached_property
     def arm_set(self) -> ArmSet:
@@ -41,59 +51,72 @@ class FoldLogits:
         return ArmSet(self.arms or list(self.logits[0]), list(self.columns), without_images, self.select)
 
     @cached_property
-    def column_models(self) -> dict[str, list[ColumnModel]]:
-        """Each member's, fitted on its training patients."""
-        return self.column_models_of(np.ones(len(self.labels), bool))
+    def patient_weights(self) -> np.ndarray:
+        return np.ones((1, len(self.labels))) if self.weights is None else self.weights.astype(float)
 
-    def column_models_of(self, patients: np.ndarray) -> dict[str, list[ColumnModel]]:
-        """The same, on those of them that are in a mask."""
-        trains = (self.roles == "train") & patients
+    @cached_property
+    def held_out(self) -> np.ndarray:
+        return self.roles[0] == "test"
+
+    @cached_property
+    def validated(self) -> np.ndarray:
+        """This mask marks the patients who have out-of-fold logits."""
+        return (self.roles == "validation").any(axis=0)
+
+    @property
+    def inner_folds(self) -> np.ndarray:
+        """Each patient has the number of the member that validated on it, or 0 if none did."""
+        return (self.roles == "validation").argmax(axis=0)
+
+    @cached_property
+    def column_models(self) -> ColumnModels:
+        """Each is fitted on the training patients of its member who count in its replicate."""
+        masks = (self.roles == "train")[:, None] & (self.patient_weights > 0)
         return {
-            name: [ColumnModel.fit(table[train], self.labels[train], self.target) for train in trains]
-            for name, table in self.columns.items()
+            arm: [[ColumnModel.fit(table[rows], self.labels[rows], self.target) for rows in member] for member in masks]
+            for arm, table in self.columns.items()
         }
 
     @cached_property
     def member_logits(self) -> list[Logits]:
-        """`logits`, and those of the columns."""
+        """These are `logits`, together with those of the columns."""
         return [
-            logits | column_logits(self.column_models, member, self.columns, self.arm_set, self.index)
+            with_column_logits(logits, self.index, self.column_models, member, self.columns)
             for member, logits in enumerate(self.logits)
         ]
 
-    def part(self, patients: np.ndarray, logits: Logits) -> tuple[PatientIndex, Logits]:
-        """The images of the patients in a mask."""
-        images = patients[self.index.patient]
-        renumbered = (np.cumsum(patients) - 1)[self.index.patient[images]]
-        index = replace(
-            self.index, patient=renumbered, magnification=self.index.magnification[images], patients=int(patients.sum())
-        )
-        return index, {name: values[images].astype(np.float64) for name, values in logits.items()}
+    def of_member(self, member: int, patients: np.ndarray) -> tuple[PatientIndex, Logits]:
+        """Returns one member's logits for the patients in a mask."""
+        images, logits = patients[self.index.patient], self.member_logits[member]
+        return self.index.subset(patients), {key: z[..., images, :].astype(float) for key, z in logits.items()}
 
-    def out_of_fold(self) -> Logits:
-        """Each image's logit from the member that validated on it.
+    def out_of_fold(self, patients: np.ndarray) -> tuple[PatientIndex, Logits]:
+        """Returns the logits of the patients in a mask, each from the member that validated on that patient.
 
         In a fixed split, the training patients' logits come from its only member, and are in-sample.
         """
-        member = (self.roles == "validation").argmax(axis=0)[self.index.patient]
-        images, members = np.arange(len(member)), self.member_logits
-        return {name: np.stack([logits[name] for logits in members])[member, images] for name in members[0]}
-
-    @property
-    def held_out(self) -> np.ndarray:
-        return self.roles[0] == "test"
-
-    @property
-    def validated(self) -> np.ndarray:
-        return (self.roles == "validation").any(axis=0)
+        images = np.flatnonzero(patients[self.index.patient])
+        members = self.inner_folds[self.index.patient[images]]
+        pooled = {
+            key: np.empty((len(self.patient_weights), len(images), self.target.width)) for key in self.member_logits[0]
+        }
+        for member, logits in enumerate(self.member_logits):
+            for key, z in logits.items():
+                pooled[key][:, members == member] = z[..., images[members == member], :]
+        return self.index.subset(patients), pooled
 
 
-def column_logits(
-    models: Mapping[str, list[ColumnModel]],
-    member: int,
-    tables: Mapping[str, pd.DataFrame],
-    arm_set: ArmSet,
-    index: PatientIndex,
+def columns_key(arm: str) -> str:
+    """Returns the key of the columns' logits, for an arm that has images too."""
+    return f"{arm}:columns"
+
+
+def with_column_logits(
+    logits: Logits, index: PatientIndex, models: ColumnModels, member: int, tables: Mapping[str, pd.DataFrame]
 ) -> Logits:
-    """Each image stands for its patient, so that these pass through a fold as the logits of images do."""
-    return {arm_set.logits_key(name): own[member].logits(tables[name])[index.patient] for name, own in models.items()}
+    """Adds a member's logits of each arm's columns. Each image gets its patient's, so they pool as any others do."""
+    added = {}
+    for arm, members in models.items():
+        of_patients = np.array([model.logits(tables[arm]) for model in members[member]])
+        added[columns_key(arm) if arm in logits else arm] = of_patients[:, index.patient]
+    return logits | added

@@ -1,4 +1,4 @@
-"""A fitted fold as the tables that the run folder stores."""
+"""Fits a fold, and lays out its predictions as the tables that the run folder stores."""
 
 from dataclasses import dataclass
 
@@ -6,13 +6,12 @@ import numpy as np
 import pandas as pd
 
 from cvrunner.aggregation.fold_logits import FoldLogits
-from cvrunner.aggregation.fold_predictor import FoldPredictor, fit_aggregators, score_held_out, score_validation
-from cvrunner.core.model_ids import ModelId
+from cvrunner.aggregation.fold_predictor import FoldPredictor, Probabilities
 
 
 @dataclass(frozen=True)
 class FoldResult:
-    """`patient` and `image` are row numbers in the cohort."""
+    """In its tables, `patient` and `image` are row numbers in the cohort."""
 
     aggregators: FoldPredictor
     patients: pd.DataFrame  # role, patient, backbone, method, probability
@@ -20,37 +19,32 @@ class FoldResult:
 
 
 def run_fold(fold: FoldLogits) -> FoldResult:
-    aggregators = fit_aggregators(fold)
-    patients = _patient_rows(fold, "test", score_held_out(fold, aggregators))
+    predictor = FoldPredictor.fit(fold)
+    patients = _patient_rows(fold, "test", predictor.predict_held_out(fold))
     if fold.design == "fixed-split":
-        patients += _patient_rows(fold, "validation", score_validation(fold, aggregators))
+        patients += _patient_rows(fold, "validation", predictor.predict_validation(fold))
     images = [
-        _image_rows(fold, aggregators, member, role, backbone)
+        rows
         for member in range(len(fold.logits))
         for role in ("validation", "test")
-        for backbone in aggregators.temperatures
+        for rows in _image_rows(fold, predictor, member, role)
     ]
-    return FoldResult(aggregators, pd.concat(patients, ignore_index=True), pd.concat(images, ignore_index=True))
+    return FoldResult(predictor, pd.concat(patients, ignore_index=True), pd.concat(images, ignore_index=True))
 
 
-def _patient_rows(fold: FoldLogits, role: str, scores: dict[ModelId, np.ndarray]) -> list[pd.DataFrame]:
-    who = {"role": role, "patient": np.flatnonzero(fold.roles[0] == role)}
+def _patient_rows(fold: FoldLogits, role: str, probabilities: Probabilities) -> list[pd.DataFrame]:
+    keys = {"role": role, "patient": np.flatnonzero(fold.roles[0] == role)}
     return [
-        pd.DataFrame({**who, "backbone": backbone, "method": method, **fold.target.columns("probability", p)})
-        for (backbone, method), p in scores.items()
+        pd.DataFrame({**keys, "backbone": arm, "method": method, **fold.target.columns("probability", p[0])})
+        for (arm, method), p in probabilities.items()
     ]
 
 
-def _image_rows(fold: FoldLogits, aggregators: FoldPredictor, member: int, role: str, backbone: str) -> pd.DataFrame:
-    patients = fold.roles[member] == role
-    index, logits = fold.part(patients, fold.member_logits[member])
-    evidence = aggregators.evidence(backbone, index, logits)
-    attention = aggregators.attention(fold.rules, evidence) if backbone == aggregators.primary else {}
-    place = {
-        "member": member,
-        "role": role,
-        "backbone": backbone,
-        "image": np.flatnonzero(patients[fold.index.patient]),
-    }
-    predicted = fold.target.columns("logit", logits[backbone]) | fold.target.columns("probability", evidence.p)
-    return pd.DataFrame({**place, **predicted, **attention})
+def _image_rows(fold: FoldLogits, predictor: FoldPredictor, member: int, role: str) -> list[pd.DataFrame]:
+    patients, columns, tables = fold.roles[member] == role, fold.target.columns, []
+    for arm, images in predictor.image_predictions(fold.arm_set.arms, *fold.of_member(member, patients)).items():
+        keys = {"member": member, "role": role, "backbone": arm, "image": np.flatnonzero(patients[fold.index.patient])}
+        predicted = columns("logit", images.uncalibrated_logit) | columns("probability", images.p)
+        attention = predictor.attention(fold.rules, images) if arm == predictor.primary[0] else {}
+        tables.append(pd.DataFrame({**keys, **predicted, **attention}))
+    return tables

@@ -1,22 +1,22 @@
-"""What an aggregation rule sees of a set of patients. It holds no label."""
+"""What an aggregation rule sees of a set of patients.
+
+Several replicates of a set are laid end to end as one larger set, so a rule scores them as it scores any patients.
+"""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
 from cvrunner.core.units import unit_numbers
-from cvrunner.targets.binary import Binary
 from cvrunner.targets.interface import Target
-
-Parameters = dict[str, np.ndarray]
 
 
 @dataclass(frozen=True)
 class PatientIndex:
-    """Each image's patient and magnification, as numbers from 0. Here and in the rules, a patient is any unit."""
+    """It numbers each image's patient and magnification from 0. In this package, a patient is any unit."""
 
     patient: np.ndarray
     magnification: np.ndarray
@@ -30,21 +30,33 @@ class PatientIndex:
         magnification = pd.Index(magnifications).get_indexer(images["magnification"])
         return cls(patient, magnification, int(patient.max()) + 1, len(magnifications), tuple(magnifications))
 
+    def subset(self, patients: np.ndarray) -> "PatientIndex":
+        """Returns the index of the patients in a mask, numbered from 0 again."""
+        images = patients[self.patient]
+        patient = (np.cumsum(patients) - 1)[self.patient[images]]
+        return replace(self, patient=patient, magnification=self.magnification[images], patients=int(patients.sum()))
+
+    def tiled(self, replicates: int) -> "PatientIndex":
+        """Returns the index of so many copies of these patients, laid end to end."""
+        patient = (self.patient + self.patients * np.arange(replicates)[:, None]).ravel()
+        magnification = np.tile(self.magnification, replicates)
+        return replace(self, patient=patient, magnification=magnification, patients=replicates * self.patients)
+
     @property
     def sizes(self) -> np.ndarray:
-        """(patients, 1)"""
+        """These are the (patients, 1) counts of images."""
         return np.bincount(self.patient, minlength=self.patients)[:, None]
 
     def sum(self, values: np.ndarray) -> np.ndarray:
-        """(images, width) to (patients, width)"""
+        """Returns the (patients, width) sums of (images, width) values."""
         return _cell_sums(self.patient, self.patients, values)
 
     def mean(self, values: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
-        """(images, width) to (patients, width), under (images, 1) weights"""
+        """Returns the (patients, width) means of (images, width) values, under (images, 1) weights."""
         return _cell_means(self.patient, self.patients, values, weights)
 
     def mean_by_magnification(self, values: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
-        """(patients, magnifications, width); NaN where a patient has no image."""
+        """Returns (patients, magnifications, width) means, which are NaN where a patient has no image."""
         cells = self.patient * self.magnifications + self.magnification
         means = _cell_means(cells, self.patients * self.magnifications, values, weights)
         return means.reshape(self.patients, self.magnifications, -1)
@@ -62,15 +74,14 @@ def _cell_means(cells: np.ndarray, count: int, values: np.ndarray, weights: np.n
 
 @dataclass(frozen=True)
 class ImagePredictions:
-    """One arm's calibrated image logits, and the secondary's where a rule uses both. Both are (images, width)."""
+    """These are one arm's predictions for each image, beside the secondary arm's. They hold no label."""
 
+    target: Target
     index: PatientIndex
-    logit: np.ndarray
-    temperature: float | np.ndarray  # or (images, 1), where replicates lie side by side
-    magnification_weights: np.ndarray  # (magnifications,), or one such row a patient
-    secondary_logit: np.ndarray
-    target: Target = field(default_factory=Binary)
-    intercept: np.ndarray | float = 0  # that calibration added, after the temperature
+    logit: np.ndarray  # (images, width), calibrated
+    uncalibrated_logit: np.ndarray
+    secondary_logit: np.ndarray  # calibrated
+    magnification_weights: np.ndarray  # (patients, magnifications)
 
     @cached_property
     def p(self) -> np.ndarray:
@@ -91,19 +102,3 @@ class ImagePredictions:
     @property
     def certainty(self) -> np.ndarray:
         return np.maximum(1 - self.entropy, 1e-6)
-
-
-@dataclass(frozen=True)
-class Labelled:
-    evidence: ImagePredictions
-    labels: np.ndarray  # one a patient
-
-
-@dataclass(frozen=True)
-class Fitting:
-    """What a learned rule may be fitted on: never a held-out patient."""
-
-    out_of_fold: Labelled
-    train: Labelled  # for a rule that trains by epochs
-    stop: Labelled  # and stops on these
-    seed: int

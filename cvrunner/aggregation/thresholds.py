@@ -1,4 +1,4 @@
-"""Chooses the probability from which a patient is called positive."""
+"""Chooses the probability from which a patient is classified as positive."""
 
 import numpy as np
 
@@ -9,7 +9,7 @@ ROUNDING = 1e-12
 
 
 def choose_threshold(criterion: ThresholdCriterion, p: np.ndarray, labels: np.ndarray) -> float:
-    """Midway between two patients, so that rounding moves neither across it. 0.5 if a class is absent."""
+    """Returns a point midway between two patients, so that rounding moves neither across; 0.5 if a class is absent."""
     kind, value = criterion
     if kind == "threshold":
         return value

@@ -85,7 +85,8 @@ def _solve_one(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Solves as `BatchedSolver.solve` does, by scikit-learn's L-BFGS.
 
-    It stops a little short of the optimum. Stored runs hold the point where it stops, so a single fit must stop there.
+    L-BFGS stops a little short of the optimum, by enough to move a probability by 1e-3 or to change an image's vote.
+    Every release has stopped there, so a single fit still does, and a repeated study gives the same results.
     """
     from sklearn.linear_model import LogisticRegression  # takes a new worker a second
 

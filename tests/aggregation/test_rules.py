@@ -1,3 +1,6 @@
+from dataclasses import replace
+from itertools import product
+
 import numpy as np
 import pytest
 from scipy.special import logit
@@ -5,18 +8,25 @@ from scipy.stats import entropy
 from sklearn.metrics import brier_score_loss
 
 from cvrunner.aggregation.attention_networks import StudyAttention, features
-from cvrunner.aggregation.image_predictions import Fitting, ImagePredictions, Labelled, PatientIndex
-from cvrunner.aggregation.rules import RULES
+from cvrunner.aggregation.image_predictions import ImagePredictions, PatientIndex
+from cvrunner.aggregation.rules import RULES, rules_named
+from cvrunner.aggregation.rules.interface import FittingData, LabelledPredictions
+from cvrunner.aggregation.rules.pooling import brier_skill, brier_terms
+from cvrunner.targets.binary import Binary
+from cvrunner.targets.multiclass import Multiclass
+from cvrunner.targets.ordinal import Ordinal
 
+GRADES = Ordinal(("0", "1", "2"))
 NAMED = {rule.name: rule for rule in RULES}
 # One patient: two images at magnification 0, one at 2, none at 1.
 P, SECONDARY = np.array([0.9, 0.6, 0.2]), np.array([0.5, 0.5, 0.8])
 WORKED = ImagePredictions(
+    Binary(),
     PatientIndex(np.zeros(3, int), np.array([0, 0, 2]), 1, 3),
     logit(P)[:, None],
-    2.0,
-    np.array([0.6, 0.9, 0.2]),
+    2 * logit(P)[:, None],
     logit(SECONDARY)[:, None],
+    np.array([[0.6, 0.9, 0.2]]),
 )
 SURE = 1 - entropy([P, 1 - P], base=2)
 BY_HAND = {
@@ -55,38 +65,105 @@ def sample(seed, patients=40, blind=False):
     if blind:
         z = np.where(magnification == 0, 6 * labels[patient] - 3, random.normal(0, 3, len(z)))
     z = z[:, None]
-    return Labelled(
-        ImagePredictions(PatientIndex(patient, magnification, patients, 4), z, 1.5, random.uniform(0.1, 1, 4), z / 2),
-        labels,
+    index, weights = PatientIndex(patient, magnification, patients, 4), random.uniform(0.1, 1, (1, 4))
+    return LabelledPredictions(
+        ImagePredictions(Binary(), index, z, 1.5 * z, z / 2, weights), labels, np.ones((1, patients))
     )
+
+
+def fitting_data(train, validation):
+    return FittingData(train, lambda: (train, validation), 0)
 
 
 @pytest.mark.parametrize("name", NAMED)
 def test_a_patients_score_depends_on_neither_image_order_nor_other_patients(name):
-    e = sample(2).evidence
-    fitted = NAMED[name].fit(Fitting(sample(0), sample(0), sample(1), 0))
-    scores = NAMED[name].apply(e, fitted)
+    images = sample(2).images
+    fitted = NAMED[name].fit(fitting_data(sample(0), sample(1)))
+    scores = NAMED[name].apply(images, fitted)
     assert ((scores > 0) & (scores < 1)).all()
     for patient in range(5):
-        rows = np.random.default_rng(patient).permutation(np.flatnonzero(e.index.patient == patient))
-        index = PatientIndex(np.zeros(len(rows), int), e.index.magnification[rows], 1, 4)
-        alone = ImagePredictions(index, e.logit[rows], e.temperature, e.magnification_weights, e.secondary_logit[rows])
+        rows = np.random.default_rng(patient).permutation(np.flatnonzero(images.index.patient == patient))
+        index = PatientIndex(np.zeros(len(rows), int), images.index.magnification[rows], 1, 4)
+        alone = ImagePredictions(
+            images.target,
+            index,
+            images.logit[rows],
+            images.uncalibrated_logit[rows],
+            images.secondary_logit[rows],
+            images.magnification_weights,
+        )
         assert NAMED[name].apply(alone, fitted) == pytest.approx(scores[[patient]], abs=1e-6)
 
 
 def test_anchored_attention_learns_where_to_look():
-    fitting, fresh = Fitting(sample(0, 80, True), sample(0, 80, True), sample(1, 40, True), 0), sample(2, 200, True)
+    fitting, fresh = fitting_data(sample(0, 80, True), sample(1, 40, True)), sample(2, 200, True)
     fitted = {name: NAMED[name].fit(fitting) for name in ("platt", "attention_anchored")}
-    platt, anchored = (brier_score_loss(fresh.labels, NAMED[n].apply(fresh.evidence, fitted[n])[:, 0]) for n in fitted)
+    platt, anchored = (brier_score_loss(fresh.labels, NAMED[n].apply(fresh.images, fitted[n])[:, 0]) for n in fitted)
     assert anchored < platt / 2
-    weights = NAMED["attention_anchored"].attends(fresh.evidence, fitted["attention_anchored"])
-    assert weights[fresh.evidence.index.magnification == 0].sum() / 200 > 0.6
+    weights = NAMED["attention_anchored"].attention(fresh.images, fitted["attention_anchored"])
+    assert weights[fresh.images.index.magnification == 0].sum() / 200 > 0.6
 
 
 def test_anchored_attention_is_platt_when_no_epoch_helps():
     train = sample(0, blind=True)
-    fitting = Fitting(train, train, Labelled(train.evidence, 1 - train.labels), 0)
+    fitting = fitting_data(train, replace(train, labels=1 - train.labels))
     fitted = {name: NAMED[name].fit(fitting) for name in ("platt", "attention_anchored")}
     assert fitted["attention_anchored"]["kept_epoch"] == 0
-    platt, anchored = (NAMED[name].apply(train.evidence, fitted[name]) for name in fitted)
+    platt, anchored = (NAMED[name].apply(train.images, fitted[name]) for name in fitted)
     np.testing.assert_allclose(anchored, platt, rtol=0, atol=1e-13)
+
+
+class TwoBySoftmax(Multiclass):
+    """It takes two classes through the formulas for several."""
+
+    def __post_init__(self):
+        pass
+
+
+def predictions(logits, patient, target, other=None):
+    index = PatientIndex(np.array(patient), np.arange(len(patient)) % 2, max(patient) + 1, 2)
+    return ImagePredictions(
+        target, index, logits, 1.7 * logits, logits if other is None else other, np.array([[0.3, 0.8]])
+    )
+
+
+def scores(rule, images, labels=None):
+    known = LabelledPredictions(images, labels, np.ones((1, images.index.patients)))
+    return rule.apply(images, rule.fit(fitting_data(known, known)))
+
+
+@pytest.mark.parametrize("rule", [rule for rule in RULES if isinstance(GRADES, rule.suits)], ids=lambda rule: rule.name)
+def test_with_two_classes_each_formula_equals_the_binary_one(rule):
+    random = np.random.default_rng(0)
+    (own, other), patient, labels = random.normal(0, 2, (2, 60, 1)), np.arange(60) // 5, random.integers(2, size=12)
+    binary = predictions(own, patient, Binary(), other)
+    general = predictions(own * [-0.5, 0.5], patient, TwoBySoftmax(("a", "b")), other * [-0.5, 0.5])
+    np.testing.assert_allclose(scores(rule, general, labels)[:, 1:], scores(rule, binary, labels), atol=1e-6)
+
+
+def test_the_rules_of_extremes_by_hand():
+    images = predictions(logit(np.array([[0.2], [0.9], [0.4], [0.5], [0.1]])), [0, 1, 0, 0, 0], Binary())
+    top, two, any_one = (scores(rule, images)[:, 0] for rule in rules_named(["max", "top_k", "noisy_or"], k=2))
+    assert [*top, *two, *any_one] == pytest.approx([0.5, 0.9, 0.45, 0.9, 1 - 0.8 * 0.6 * 0.5 * 0.9, 0.9])
+
+
+def test_the_highest_grade_by_hand():
+    p = np.array([[0.1, 0.8, 0.1], [0.3, 0.2, 0.5], [0.6, 0.3, 0.1]])
+    top, two, any_one = (
+        scores(rule, predictions(np.log(p), [0, 0, 0], GRADES))[0]
+        for rule in rules_named(["max", "top_k", "noisy_or"], k=2)
+    )
+    highest = np.zeros(3)
+    for grades in product(range(3), repeat=3):
+        highest[max(grades)] += p[range(3), grades].prod()
+    np.testing.assert_allclose([top, two, any_one], [p[1], p[:2].mean(axis=0), highest])
+
+
+def test_magnification_weights_are_brier_skill_with_a_floor():
+    means = np.array([[0.2, 0.9, np.nan, np.nan], [0.8, 0.1, 0.9, np.nan]])
+    weights = brier_skill(brier_terms(means[..., None], np.array([[0], [1]])).sum(axis=0))
+    assert weights == pytest.approx([1 - 0.04 / 0.25, 0.1, 0.1, 0.1])
+
+
+def test_every_rule_but_the_attention_networks_is_refitted():
+    assert [rule.name for rule in RULES if not rule.can_be_refitted] == ["attention", "attention_anchored"]

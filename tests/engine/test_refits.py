@@ -9,17 +9,16 @@ from sklearn.metrics import brier_score_loss, roc_auc_score
 
 import cvrunner
 from cvrunner.aggregation.fold_logits import FoldLogits
-from cvrunner.aggregation.fold_predictor import fit_aggregators, score_held_out
+from cvrunner.aggregation.fold_predictor import FoldPredictor
 from cvrunner.aggregation.image_predictions import PatientIndex
-from cvrunner.aggregation.refits import RefitJob, are_nested, replicates_table
-from cvrunner.aggregation.replicates import series_of
+from cvrunner.aggregation.refits import RefitJob, are_nested, refitted_models, replicates_table
 from cvrunner.aggregation.rules import rules_named
 from cvrunner.cohort.synthetic import write_synthetic_cohort
 from cvrunner.evaluation.refits import blocks_of
-from cvrunner.models.fit import Examples
 from cvrunner.splits.cross_validation import CrossValidation
 from cvrunner.splits.members import fold_roles
 from cvrunner.targets.binary import Binary
+from cvrunner.targets.linear import balanced_weights
 from tests.studies import read_table, run_tiny
 
 BINARY = Binary()
@@ -35,21 +34,22 @@ def roles_of(inner_folds=2):
 
 
 def probe(train, stays):
-    """scikit-learn's, on features that are standardised over the whole training set."""
+    """Returns scikit-learn's logits, on features that are standardised over the whole training set."""
     seen = FEATURES[train[PATIENT]]
     scaled = (FEATURES - seen.mean(axis=0)) / seen.std(axis=0)
-    examples = Examples.of(np.flatnonzero((train & stays)[PATIENT]), PATIENT, LABELS[PATIENT])
-    fitted = LogisticRegression(C=0.1, tol=1e-8).fit(scaled[examples.rows], examples.labels, examples.weights)
+    rows = (train & stays)[PATIENT]
+    labels = LABELS[PATIENT][rows]
+    fitted = LogisticRegression(C=0.1, tol=1e-8).fit(scaled[rows], labels, balanced_weights(PATIENT[rows], labels)[0])
     return fitted.decision_function(scaled)[:, None]
 
 
 def fold_of(roles, stays):
-    """Of a cohort that has only the patients who stay."""
+    """Returns the fold of a cohort that has only the patients who stay."""
     images = stays[PATIENT]
-    bags = PatientIndex((np.cumsum(stays) - 1)[PATIENT[images]], (np.arange(72) % 2)[images], stays.sum(), 2)
+    index = PatientIndex((np.cumsum(stays) - 1)[PATIENT[images]], (np.arange(72) % 2)[images], stays.sum(), 2)
     logits = [{"net": probe(member == "train", stays)[images]} for member in roles]
     groups = UNITS["group"].to_numpy()[stays]
-    return FoldLogits("cv", BINARY, bags, LABELS[stays], groups, roles[:, stays], logits, RULES, False, 0)
+    return FoldLogits("cv", BINARY, index, LABELS[stays], groups, roles[:, stays], logits, RULES, False, 0)
 
 
 @pytest.fixture(scope="module")
@@ -67,10 +67,10 @@ def replicates(job):
 def test_a_replicate_is_the_study_of_a_cohort_without_that_block(replicates, block):
     stays = blocks_of(UNITS["group"].to_numpy(), 7) != block
     folds = [fold_of(roles, stays) for roles in roles_of()]
-    scores = [score_held_out(fold, fit_aggregators(fold)) for fold in folds]
+    scores = [FoldPredictor.fit(fold).predict_held_out(fold) for fold in folds]
     labels = np.concatenate([fold.labels[fold.held_out] for fold in folds])
     for rule in RULES:
-        p = np.concatenate([own["net", rule.name] for own in scores])
+        p = np.concatenate([each["net", rule.name][0] for each in scores])
         ours = replicates.loc["group jackknife", block, rule.name]
         assert ours["brier"] == pytest.approx(brier_score_loss(labels, p), abs=1e-4)
         assert ours["auroc"] == pytest.approx(roc_auc_score(labels, p))
@@ -93,8 +93,8 @@ def test_the_fold_jackknife_needs_the_other_folds_as_inner_folds():
 def test_only_results_that_rest_on_probes_alone_are_refitted(job):
     logits = [member | {"tuned": member["net"]} for member in job.folds[0].logits]
     fold = replace(job.folds[0], logits=logits, rules=rules_named(["mean", "pair_mean"]), select=True)
-    assert series_of(fold, ["net"]) == [("net", "mean")]
-    assert series_of(fold, ["net", "tuned"]) == fold.arm_set.series(fold.rules)
+    assert refitted_models(fold, ["net"]) == [("net", "mean")]
+    assert refitted_models(fold, ["net", "tuned"]) == fold.arm_set.series(fold.rules)
 
 
 def test_refits_are_added_to_a_finished_run_resume_and_can_be_turned_off(tmp_path):

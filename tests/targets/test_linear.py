@@ -85,3 +85,17 @@ def test_balanced_weights_by_hand():
     expected = [[0.75, 0.75, 1.5, 1, 1, 1], [1.25, 1.25, 0, 5 / 6, 5 / 6, 5 / 6], [0] * 6]
     np.testing.assert_allclose(balanced_weights(patients, strata, kept), expected)
     np.testing.assert_allclose(balanced_weights(patients, strata), expected[:1])
+
+
+@allows_c
+@pytest.mark.parametrize("seen", [[0, 1, 2], [0, 2], [1]])
+def test_a_regression_leaves_a_class_that_it_never_saw_a_small_probability(seen):
+    random = np.random.default_rng(0)
+    labels = random.choice(seen, 90)
+    values = random.normal(size=(90, 4)) + labels[:, None]
+    target = Multiclass(tuple("abc"))
+    p = target.probabilities(target.fit_linear(values, labels, np.ones((1, 90)), 0.1).logits(values)[0])
+    assert ((np.delete(p, seen, axis=1) > 0) & (np.delete(p, seen, axis=1) < 0.02)).all()
+    if len(seen) > 1:
+        expected = LogisticRegression(C=0.1).fit(values, labels).predict_proba(values)
+        np.testing.assert_allclose(p[:, seen] / p[:, seen].sum(axis=1, keepdims=True), expected)

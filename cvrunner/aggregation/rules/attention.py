@@ -8,7 +8,7 @@ from cvrunner.targets.binary import Binary
 
 def _attention(name: str, description: str, anchored: bool) -> Aggregator:
     def network() -> Any:
-        # Imported on use, so that settings can be checked and runs opened without torch.
+        # It is imported on use, so that settings can be checked and runs opened without torch.
         from cvrunner.aggregation.attention_networks import AnchoredAttention, StudyAttention
 
         return AnchoredAttention if anchored else StudyAttention
@@ -16,12 +16,20 @@ def _attention(name: str, description: str, anchored: bool) -> Aggregator:
     return Aggregator(
         name,
         Traits(description, uses="primary", must_beat_platt=True),
-        apply=lambda e, fitted: network().apply_fitted(e, fitted)[0],
-        fit=lambda fitting: network().fit(fitting),
-        attends=lambda e, fitted: network().apply_fitted(e, fitted)[1],
+        apply=lambda images, parameters: network().predict(images, parameters)[0],
+        fit=lambda data: network().fit(data),
+        attention=lambda images, parameters: network().predict(images, parameters)[1],
         suits=(Binary,),
     )
 
 
-STUDY = _attention("attention", "attention network over each image's reliability features", anchored=False)
-ANCHORED = _attention("attention_anchored", "attention over the image logits, starting as platt", anchored=True)
+ATTENTION = _attention(
+    "attention",
+    "attention network over each image's probability, entropy and other reliability features",
+    anchored=False,
+)
+ATTENTION_ANCHORED = _attention(
+    "attention_anchored",
+    "logistic regression on an attention-weighted mean of the image logits, initialised as platt",
+    anchored=True,
+)

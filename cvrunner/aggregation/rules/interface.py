@@ -1,23 +1,41 @@
-"""What a way of turning a patient's images into one probability must offer."""
+"""What a way of turning a patient's images into one probability must offer, and what it may be fitted on."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
 
-from cvrunner.aggregation.image_predictions import Fitting, ImagePredictions, Parameters
+from cvrunner.aggregation.image_predictions import ImagePredictions
 from cvrunner.targets.interface import Target
 
+Parameters = dict[str, np.ndarray]
 EVERY_TARGET: tuple[type[Target], ...] = (Target,)
 
 
 @dataclass(frozen=True)
-class Traits:
-    """All that is known of a rule apart from its code. run.json stores it, and the statistics follow it."""
+class LabelledPredictions:
+    images: ImagePredictions  # of every replicate, end to end
+    labels: np.ndarray  # (patients,)
+    weights: np.ndarray  # (replicates, patients)
 
-    description: str
-    version: int = 1  # part of each fold's name: raise it when a change alters probabilities
+
+@dataclass(frozen=True)
+class FittingData:
+    """A rule may be fitted on this, which never holds a held-out patient."""
+
+    out_of_fold: LabelledPredictions
+    # It returns a training set and a validation set, for a rule that stops early.
+    split: Callable[[], Sequence[LabelledPredictions]]
+    seed: int
+
+
+@dataclass(frozen=True)
+class Traits:
+    """This is all that is known of a rule apart from its code. run.json stores it, and the statistics follow it."""
+
+    description: str  # for the methods text, so it must hold for every target that the rule suits
+    version: int = 1  # part of each fold's key: raise it when a change alters probabilities
     # `each` arm alone; the `pair` of primary and secondary; or the `primary`, with the secondary if there is one
     uses: Literal["each", "pair", "primary"] = "each"
     must_beat_platt: bool = False
@@ -27,32 +45,30 @@ class Traits:
 
     @property
     def moves_with_its_fit(self) -> bool:
-        """Whether the luck of one arm's training moves it as it moves `mean`, and so cancels between the two."""
+        """This is true if the randomness of training moves the rule as it moves `mean`, and so cancels between them."""
         return self.uses == "each" and not self.follows_temperature
 
 
-def _fits_nothing(fitting: Fitting) -> Parameters:
+def _fits_nothing(data: FittingData) -> Parameters:
     return {}
 
 
 @dataclass(frozen=True)
 class Aggregator:
-    """A fold's task carries its rules to the worker, which looks none up by name."""
+    """This is a rule as a fold runs it. A fold's task carries its rules to the worker, which looks none up by name."""
 
     name: str
     traits: Traits
-    apply: Callable[[ImagePredictions, Parameters], np.ndarray]  # (patients, width) probabilities
-    fit: Callable[[Fitting], Parameters] = _fits_nothing
-    attends: Callable[[ImagePredictions, Parameters], np.ndarray] | None = (
-        None  # each image's share of its patient's score
-    )
+    apply: Callable[[ImagePredictions, Parameters], np.ndarray]  # returns (patients, width) probabilities
+    fit: Callable[[FittingData], Parameters] = _fits_nothing
+    # Whether `fit` honours every row of its weights. A rule that learns without this takes no part in the jackknives.
+    fits_replicates: bool = False
+    # It returns each image's share of its patient's score.
+    attention: Callable[[ImagePredictions, Parameters], np.ndarray] | None = None
     suits: tuple[type[Target], ...] = EVERY_TARGET  # for which it has a meaning
-    usual_for: tuple[type[Target], ...] = EVERY_TARGET  # for which it runs when `methods` is not set
+    default_for: tuple[type[Target], ...] = EVERY_TARGET  # for which it runs when `methods` is not set
     module: str | None = None  # of a user's rule, which a worker may not be able to import
-    # `fit` for many replicates at once, from their evidence side by side, one set of labels, and a (replicates,
-    # patients) mask of those who count. A rule that has `fit` without it takes no part in the jackknives.
-    refit: Callable[[ImagePredictions, np.ndarray, np.ndarray], Parameters] | None = None
 
     @property
     def can_be_refitted(self) -> bool:
-        return self.fit is _fits_nothing or self.refit is not None
+        return self.fit is _fits_nothing or self.fits_replicates

@@ -1,33 +1,43 @@
-"""Rules that fit a shrunk logistic regression on each patient's mean logits."""
+"""Rules that are learned from the out-of-fold patients: logistic recalibration, and attention networks."""
 
 from collections.abc import Callable
 
 import numpy as np
 
-from cvrunner.aggregation.batched_calibration import fit_logistics
-from cvrunner.aggregation.image_predictions import Fitting, ImagePredictions, Parameters
-from cvrunner.aggregation.rules.interface import Aggregator, Traits
-from cvrunner.targets.calibration import apply_logistic, fit_logistic
+from cvrunner.aggregation.image_predictions import ImagePredictions
+from cvrunner.aggregation.rules.interface import Aggregator, FittingData, Parameters, Traits
+from cvrunner.targets.calibration import fit_recalibration, recalibrated
 
 
-def _regression(name: str, traits: Traits, predictors: Callable[[ImagePredictions], np.ndarray]) -> Aggregator:
-    def fit(fitting: Fitting) -> Parameters:
-        e, labels = fitting.out_of_fold.evidence, fitting.out_of_fold.labels
-        return {"theta": fit_logistic(predictors(e), labels, e.target)}
+def _recalibration(name: str, traits: Traits, logits: Callable[[ImagePredictions], list[np.ndarray]]) -> Aggregator:
+    """Returns a regression on each patient's means of these logits. Its `theta` has the replicates end to end."""
 
-    def apply(e: ImagePredictions, fitted: Parameters) -> np.ndarray:
-        return apply_logistic(predictors(e), fitted["theta"], e.target)
+    def predictors(images: ImagePredictions) -> np.ndarray:
+        return np.stack([images.index.mean(each) for each in logits(images)], axis=1)
 
-    def refit(e: ImagePredictions, labels: np.ndarray, kept: np.ndarray) -> Parameters:
-        return {"theta": fit_logistics(predictors(e), labels, kept, e.target)}
+    def fit(data: FittingData) -> Parameters:
+        images, labels, weights = data.out_of_fold.images, data.out_of_fold.labels, data.out_of_fold.weights
+        means = predictors(images).reshape(*weights.shape, -1, images.target.width)
+        return {"theta": fit_recalibration(images.target, means, labels, weights).ravel()}
 
-    return Aggregator(name, traits, apply, fit, refit=refit)
+    def apply(images: ImagePredictions, parameters: Parameters) -> np.ndarray:
+        means = predictors(images)
+        _, count, width = means.shape
+        theta = parameters["theta"].reshape(-1, width + count)
+        return recalibrated(images.target, means.reshape(len(theta), -1, count, width), theta).reshape(-1, width)
+
+    return Aggregator(name, traits, apply, fit, fits_replicates=True)
 
 
-PLATT = _regression("platt", Traits("logistic regression on the mean logit"), lambda e: e.index.mean(e.logit))
-
-STACK = _regression(
+PLATT = _recalibration(
+    "platt", Traits("penalised logistic regression on the mean calibrated logit"), lambda images: [images.logit]
+)
+STACK = _recalibration(
     "stack",
-    Traits("logistic regression on both backbones' mean logits", uses="pair", must_beat_platt=True),
-    lambda e: e.index.mean(np.hstack([e.logit, e.secondary_logit])),
+    Traits(
+        "penalised logistic regression on the primary and secondary arms' mean calibrated logits",
+        uses="pair",
+        must_beat_platt=True,
+    ),
+    lambda images: [images.logit, images.secondary_logit],
 )

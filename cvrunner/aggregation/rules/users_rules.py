@@ -10,9 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from cvrunner.aggregation.image_predictions import Fitting, ImagePredictions, Parameters
-from cvrunner.aggregation.rules.interface import Aggregator, Traits
+from cvrunner.aggregation.image_predictions import ImagePredictions
+from cvrunner.aggregation.rules.interface import Aggregator, FittingData, Parameters, Traits
 from cvrunner.core.errors import InputError, TaskError
+from cvrunner.core.phrases import counted
+from cvrunner.targets.interface import Target
 
 ENTRY_POINTS = "cvrunner.rules"
 NAME = re.compile(r"[a-z][a-z0-9_]{0,49}")
@@ -20,8 +22,8 @@ SUM_TOLERANCE = 1e-4
 
 
 @dataclass(frozen=True)
-class Images:
-    """One patient's images, after calibration. With more than two classes, the first two have a column a class."""
+class PatientImages:
+    """These are one patient's images, calibrated. With more than two classes, the numbers have a column a class."""
 
     probability: np.ndarray
     logit: np.ndarray
@@ -29,19 +31,19 @@ class Images:
 
 
 class Rule(ABC):
-    """`cvrunner.Rule`. A subclass sets `name`, and writes `score`; and `fit`, if it learns anything."""
+    """A rule scores a patient from its images. A subclass sets `name` and writes `score`, and `fit` if it learns."""
 
     name: str
     description: str = "a user's rule"
     version: int = 1  # raise it after a change, and `predict` refuses runs that were fitted before
 
-    def fit(self, patients: list[Images], labels: np.ndarray) -> Mapping[str, Any]:
-        """Named numbers or arrays, from the out-of-fold predictions of one fold's training patients."""
+    def fit(self, patients: list[PatientImages], labels: np.ndarray) -> Mapping[str, Any]:
+        """Returns named numbers or arrays, from the out-of-fold predictions of one fold's training patients."""
         return {}
 
     @abstractmethod
-    def score(self, images: Images, fitted: Mapping[str, np.ndarray]) -> Any:
-        """The patient's probability; with more than two classes, one for each."""
+    def score(self, images: PatientImages, fitted: Mapping[str, np.ndarray]) -> Any:
+        """Returns the patient's probability, or with more than two classes one for each."""
 
 
 def installed_names() -> list[str]:
@@ -63,7 +65,7 @@ def is_rule(given: Any) -> bool:
 
 
 def checked(given: Any) -> Rule:
-    """Of a rule, or of its class."""
+    """Returns a valid rule, from an instance or from its class."""
     if not is_rule(given):
         raise InputError(f"A rule is a subclass of cvrunner.Rule, not {given!r}.")
     rule = given() if isinstance(given, type) else given
@@ -72,41 +74,44 @@ def checked(given: Any) -> Rule:
     return rule
 
 
-def as_rule(own: Rule) -> Aggregator:
-    """Each call gets a copy, so that nothing which one fold leaves on the rule can reach another."""
+def as_aggregator(rule: Rule) -> Aggregator:
+    """Wraps a user's rule. Each call gets a copy, so that nothing which one fold leaves on it can reach another."""
 
-    def fit(fitting: Fitting) -> Parameters:
-        patients, labels = _patients(fitting.out_of_fold.evidence), fitting.out_of_fold.labels.copy()
+    def fit(data: FittingData) -> Parameters:
+        patients, labels = _patients(data.out_of_fold.images), data.out_of_fold.labels.copy()
         fitted = {
-            key: np.array(value, order="C") for key, value in (copy.deepcopy(own).fit(patients, labels) or {}).items()
+            key: np.array(value, order="C") for key, value in (copy.deepcopy(rule).fit(patients, labels) or {}).items()
         }
         for key, value in fitted.items():
             if value.dtype.kind not in "biuf" or not str(key).isidentifier():
                 raise TaskError(
-                    f"The rule {own.name} fitted '{key}', but a run stores only numbers, under plain names."
+                    f"The rule {rule.name} fitted '{key}', but a run stores only numbers, under plain names."
                 )
         return fitted
 
-    def apply(e: ImagePredictions, fitted: Parameters) -> np.ndarray:
-        rule = copy.deepcopy(own)
-        return np.array([_probabilities(rule.score(images, fitted), e, own.name) for images in _patients(e)])
+    def apply(predictions: ImagePredictions, fitted: Parameters) -> np.ndarray:
+        fresh = copy.deepcopy(rule)
+        scores = (fresh.score(images, fitted) for images in _patients(predictions))
+        return np.array([_probabilities(score, predictions.target, rule.name) for score in scores])
 
     # Nothing is known of its code, so its tests are the cautious ones.
-    traits = Traits(own.description, own.version, follows_temperature=True, is_users=True)
-    return Aggregator(own.name, traits, apply, fit, module=type(own).__module__)
+    traits = Traits(rule.description, rule.version, follows_temperature=True, is_users=True)
+    return Aggregator(rule.name, traits, apply, fit, module=type(rule).__module__)
 
 
-def _patients(e: ImagePredictions) -> list[Images]:
-    p, logit = (each[:, 0] if e.target.is_binary else each for each in (e.p, e.logit))
-    magnification = np.array(e.index.names)[e.index.magnification]
-    rows = np.split(np.argsort(e.index.patient, kind="stable"), np.cumsum(e.index.sizes)[:-1])
-    return [Images(p[own], logit[own], magnification[own]) for own in rows]
+def _patients(predictions: ImagePredictions) -> list[PatientImages]:
+    p, logit = predictions.target.squeeze(predictions.p), predictions.target.squeeze(predictions.logit)
+    magnification = np.array(predictions.index.names)[predictions.index.magnification]
+    rows = np.split(np.argsort(predictions.index.patient, kind="stable"), np.cumsum(predictions.index.sizes)[:-1])
+    return [PatientImages(p[each], logit[each], magnification[each]) for each in rows]
 
 
-def _probabilities(score: Any, e: ImagePredictions, name: str) -> np.ndarray:
+def _probabilities(score: Any, target: Target, name: str) -> np.ndarray:
     p = np.asarray(score, float).ravel()
-    in_range = len(p) == e.target.width and ((p >= 0) & (p <= 1)).all()
-    if not in_range or abs(e.target.of_each_class(p).sum() - 1) > SUM_TOLERANCE:
-        wanted = "one number from 0 to 1" if e.target.is_binary else f"{e.target.width} numbers that sum to 1"
-        raise TaskError(f"The rule {name} must score a patient with {wanted}, but gave {str(score)[:80]}.")
-    return p
+    if len(p) != target.width or not ((p >= 0) & (p <= 1)).all():
+        wanted = f"{counted(target.width, 'number')} from 0 to 1"
+    elif abs(target.of_each_class(p).sum() - 1) > SUM_TOLERANCE:
+        wanted = f"{counted(target.width, 'number')} that sum to 1"
+    else:
+        return p
+    raise TaskError(f"The rule {name} must score a patient with {wanted}, but gave {str(score)[:80]}.")
