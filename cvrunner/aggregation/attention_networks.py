@@ -42,7 +42,7 @@ class Batch:
 
 
 class Attention(nn.Module):
-    """It weighs each image within its patient. A subclass says what is pooled, and how an epoch is validated."""
+    """The network weighs each image within its patient. A subclass says what is pooled, and how epochs are scored."""
 
     validates_start = False
 

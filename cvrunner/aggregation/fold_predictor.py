@@ -26,7 +26,7 @@ Probabilities = dict[ModelId, np.ndarray]  # each (replicates, patients, width)
 
 @dataclass(frozen=True)
 class FoldPredictor:
-    """It holds only fitted numbers. The rules are code, which no run folder stores, so `predict` is given them."""
+    """A predictor holds only numbers. The rules are code, which no run folder stores, so `predict` is given them."""
 
     target: Target
     calibrators: dict[str, Calibrator]  # of each arm

@@ -16,7 +16,7 @@ from cvrunner.targets.interface import Target
 
 @dataclass(frozen=True)
 class PatientIndex:
-    """It numbers each image's patient and magnification from 0. In this package, a patient is any unit."""
+    """The index numbers each image's patient and magnification from 0. In this package, a patient is any unit."""
 
     patient: np.ndarray
     magnification: np.ndarray

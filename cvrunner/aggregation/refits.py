@@ -99,7 +99,7 @@ def _without_each_block(
 
 
 class RefittedProbes:
-    """It fits a member once, when first asked, under each row of the (blocks, patients) mask `kept`."""
+    """Each member's probe is fitted once, when first needed, under each row of the (blocks, patients) mask `kept`."""
 
     def __init__(self, cohort: FoldLogits, features: Mapping[str, np.ndarray], kept: np.ndarray) -> None:
         self._cohort, self._features, self._kept = cohort, features, kept

@@ -15,7 +15,7 @@ UNSEEN_LOGIT = -4.0
 
 @dataclass(frozen=True)
 class Linear:
-    """One linear model is held for each replicate, on the scale of the features that it was given."""
+    """A linear model has coefficients for each replicate, on the scale of the features that it was given."""
 
     slopes: np.ndarray  # (replicates, columns, width)
     intercepts: np.ndarray  # (replicates, width)

@@ -12,6 +12,8 @@ from cvrunner.aggregation.image_predictions import ImagePredictions, PatientInde
 from cvrunner.aggregation.rules import RULES, rules_named
 from cvrunner.aggregation.rules.interface import FittingData, LabelledPredictions
 from cvrunner.aggregation.rules.pooling import brier_skill, brier_terms
+from cvrunner.aggregation.rules.users_rules import Rule, as_aggregator
+from cvrunner.core.errors import TaskError
 from cvrunner.targets.binary import Binary
 from cvrunner.targets.multiclass import Multiclass
 from cvrunner.targets.ordinal import Ordinal
@@ -167,3 +169,16 @@ def test_magnification_weights_are_brier_skill_with_a_floor():
 
 def test_every_rule_but_the_attention_networks_is_refitted():
     assert [rule.name for rule in RULES if not rule.can_be_refitted] == ["attention", "attention_anchored"]
+
+
+@pytest.mark.parametrize(("score", "wanted"), [(0.5, "3 numbers from 0 to 1"), ([0.5] * 3, "3 numbers that sum to 1")])
+def test_a_users_rule_must_give_a_distribution_over_the_classes(score, wanted):
+    class Constant(Rule):
+        name = "constant"
+
+        def score(self, images, fitted):
+            return score
+
+    images = predictions(np.zeros((2, 3)), [0, 0], GRADES)
+    with pytest.raises(TaskError, match=wanted):
+        as_aggregator(Constant()).apply(replace(images, index=replace(images.index, names=("40", "100"))), {})
