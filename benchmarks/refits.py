@@ -25,7 +25,8 @@ factors = random.normal(random.normal(labels[:, None] / 2, size=(PATIENTS, FACTO
 loadings = random.normal(size=(FACTORS, FEATURES)) / np.sqrt(np.arange(1, FACTORS + 1))[:, None]
 features = random.normal(factors @ loadings).clip(0).astype(np.float32)
 units = pd.DataFrame({"patient": everyone, "group": everyone, "label": labels})
-splits, rules = CrossValidation(5, 1, 4, 0).split(units, target), cheap_rules(rules_named(usual_methods("binary")))
+splits = CrossValidation(5, 1, 4, 0).split(units, target)
+rules = cheap_rules(rules_named(usual_methods(Binary)))
 
 with threadpool_limits(1):
     started, fits, folds = time.process_time(), {}, []

@@ -53,7 +53,7 @@ def balanced_weights(patients: np.ndarray, strata: np.ndarray, kept: np.ndarray 
 def fit_standardised(target: Target, features: np.ndarray, labels: np.ndarray, weights: np.ndarray, c: float) -> Linear:
     """Fits a probe on its training rows. The features are standardised once, over all those rows and unweighted."""
     # Many replicates are solved in single precision, so a wider copy would only cost memory.
-    values = features.astype(np.float64 if len(weights) == 1 else np.float32)
+    values: np.ndarray = features.astype(np.float64 if len(weights) == 1 else np.float32)
     centre = values.mean(axis=0, dtype=np.float64).astype(values.dtype)
     values -= centre
     scale = np.sqrt(np.einsum("ij,ij->j", values, values) / len(values))
