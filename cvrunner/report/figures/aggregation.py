@@ -104,7 +104,8 @@ def attention(results: Results, labeller: Lettering) -> Drawing | str:
 
 
 def _one_magnification(results: Results) -> str:
-    return f"Every {results.of_run.row_noun} has the same {results.of_run.magnification_noun}, so none are compared."
+    run = results.of_run
+    return f"Every {run.row_noun} has the same {run.magnification_noun}, so none are compared."
 
 
 @with_labeller

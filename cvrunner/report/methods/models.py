@@ -123,8 +123,9 @@ def _search(results: Results, name: str) -> list[str]:
         ranges.append(f"{setting} {RANGES[kind].format(*numbers, all=', '.join(numbers))}")
     validation = "the first inner fold, training on the other inner folds" if is_cv else f"the validation {noun}s"
     sentences = [
-        f"{'In each outer fold, a' if is_cv else 'A'} random search of {trials['trial'].nunique()} trials "
-        f"({'; '.join(ranges)}) minimised the {noun} log loss of the uncalibrated mean probability on {validation}."
+        f"{'In each outer fold, we' if is_cv else 'We'} used a random search of {trials['trial'].nunique()} trials "
+        f"({'; '.join(ranges)}) to minimise the {noun} log loss of the uncalibrated mean probability on "
+        f"{validation}."
     ]
     if trials["epochs"].any() and config.search.grace_epochs < config.epochs:
         sentences.append(
