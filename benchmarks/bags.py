@@ -19,11 +19,11 @@ from torch.nn.functional import binary_cross_entropy_with_logits
 from cvrunner.models.bag_backbone import bag_backbone
 from cvrunner.models.bag_trainer import BagTrainer
 from cvrunner.models.device import accelerated
-from cvrunner.models.fit import Examples, FitJob
+from cvrunner.models.fit import LabelledRows, FitJob
 from cvrunner.models.gated_attention import GatedAttention
 from cvrunner.models.recipe import Recipe
 from cvrunner.sources.bags.bag_manifest import BagManifest
-from cvrunner.sources.bags.bag_store import BagStore, write_bags
+from cvrunner.inputs.bags.store import BagStore, write_bags
 
 INSTANCES, WIDTH = 5000, 1024
 RECIPE = Recipe(20, 8, 2e-3, 1e-4, "cosine", 2, 5, 1, 0, 0, 0)
@@ -72,7 +72,7 @@ def milliseconds_a_bag(folder: Path, paths: list[Path]) -> pd.DataFrame:
     with (folder / "store").open("wb") as file:
         store = BagStore(folder / "store", write_bags(file, BagManifest.of(paths)))
     print(f"Checking and storing, once a command: {1e3 * (time.process_time() - started) / len(paths):.0f} ms a bag")
-    job = FitJob(bag_backbone(WIDTH), RECIPE, "fp32", 0, Examples.of(rows, rows, rows % 2), None, False)
+    job = FitJob(bag_backbone(WIDTH), RECIPE, "fp32", 0, LabelledRows.of(rows, rows, rows % 2), None, False)
     with accelerated(False, "fp32") as accelerator:
         loops = {
             "cvrunner": BagTrainer(job, store, accelerator).run_epoch,

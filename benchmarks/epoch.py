@@ -17,7 +17,7 @@ import pandas as pd
 
 from benchmarks.training import plain
 from benchmarks.training.job import Fit, make_job
-from cvrunner.models.fit import Examples
+from cvrunner.models.fit import LabelledRows
 from cvrunner.splits.members import ROLES
 
 BACKBONE, EPOCHS, TURNS = "resnet18.a1_in1k", 4, 2
@@ -37,7 +37,7 @@ def own_command(data: Path, out: Path) -> list[float]:
 def plain_loop(data: Path, run: Path) -> list[float]:
     images, splits = (pd.read_parquet(run / f"{name}.parquet") for name in ("images", "splits"))
     role, patient = images["patient"].map(splits.set_index("patient")["role"]), pd.factorize(images["patient"])[0]
-    parts = (Examples.of(np.flatnonzero(role == each), patient, images["label"].to_numpy()) for each in ROLES)
+    parts = (LabelledRows.of(np.flatnonzero(role == each), patient, images["label"].to_numpy()) for each in ROLES)
     history = plain.train(make_job(data, BACKBONE, False, 1, EPOCHS, None), Fit(0, *parts), EPOCHS, workers=1)
     return [epoch["seconds"] for epoch in history[1:]]
 

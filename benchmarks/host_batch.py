@@ -12,9 +12,9 @@ import numpy as np
 import torch
 from PIL import Image
 
-from cvrunner.models.augment import augment
-from cvrunner.models.backbone import Backbone
-from cvrunner.models.feed import Feed
+from cvrunner.inputs.images.augment import augment
+from cvrunner.backbones.backbone import Backbone
+from cvrunner.inputs.images.dataset import Feed
 from cvrunner.sources.pixel_cache import PixelCache, resize_image, write_pixels
 
 IMAGES, BATCH, ROUNDS = 2000, 32, 300

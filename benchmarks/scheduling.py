@@ -14,11 +14,11 @@ from cvrunner.cluster.ray_connection import LOOPBACK_ONLY, NO_USAGE_STATS, patch
 from cvrunner.cluster.resources import Request
 from cvrunner.cluster.tasks import Task
 from cvrunner.core.progress import Progress, TaskState
-from cvrunner.engine.estimate import makespan
-from cvrunner.engine.on_node import SharedPixels, train
+from cvrunner.engine.resources.estimate import makespan
+from cvrunner.engine.worker import SharedPixels, train
 from cvrunner.models.device import best_precision
 from cvrunner.models.fit import FitResult
-from cvrunner.models.learners.finetune import FineTune
+from cvrunner.models.finetune import FineTune
 from cvrunner.runs.folder import RunFolder
 from tests.models.fits import small_fit
 

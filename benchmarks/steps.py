@@ -17,8 +17,8 @@ import torch
 from torch.nn.functional import binary_cross_entropy_with_logits
 
 from cvrunner.models.device import accelerated, best_precision
-from cvrunner.models.dummy_training import TRIAL_RECIPE, job_without_images, noise_trainer
-from cvrunner.models.networks import choose_backbone, fetch
+from cvrunner.models.profiling import TRIAL_RECIPE, job_without_images, noise_trainer
+from cvrunner.backbones.networks import choose_backbone, fetch
 
 BATCH, SIZE, TURNS = 32, 224, 9
 

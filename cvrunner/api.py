@@ -13,8 +13,9 @@ from cvrunner.commands import compare as comparing
 from cvrunner.config.fields import as_list
 from cvrunner.config.loading import load_config
 from cvrunner.core.model_ids import Design
+from cvrunner.core.paths import local_path
 from cvrunner.core.phrases import printable
-from cvrunner.plan.data import configured_cohort
+from cvrunner.plan.cohort import configured_cohort
 from cvrunner.report.answer import answer
 from cvrunner.report.build import PAGE
 from cvrunner.report.results import Results, reduce_run
@@ -146,7 +147,7 @@ def _run(design: Design, data: Data | None, config: Location | None, quiet: bool
 
 
 def _path(location: Location) -> Path:
-    return Path(location).expanduser()
+    return local_path(location)
 
 
 def _data(data: Data) -> Path | pd.DataFrame:

@@ -9,7 +9,7 @@ import pandas as pd
 import torch
 
 from cvrunner.sources.bags.bag_manifest import BagManifest
-from cvrunner.sources.bags.bag_store import BagStore, write_bags
+from cvrunner.inputs.bags.store import BagStore, write_bags
 
 SIDE = 256
 

@@ -9,12 +9,12 @@ from safetensors.numpy import load, save
 import cvrunner
 from cvrunner.aggregation.rules import RULES
 from cvrunner.aggregation.rules.interface import Aggregator, Traits
-from cvrunner.models.backbone import BackboneChoice
-from cvrunner.models.encoders import ENCODERS
-from cvrunner.models.encoders.interface import Encoder, Loaded
+from cvrunner.backbones.backbone import BackboneChoice
+from cvrunner.backbones.encoders import ENCODERS
+from cvrunner.backbones.encoders.interface import Encoder, Loaded
 from cvrunner.models.fit import FitResult, Trained
-from cvrunner.models.learners import LEARNERS
-from cvrunner.models.learners.interface import Learner
+from cvrunner.models import LEARNERS
+from cvrunner.models.interface import Learner
 from cvrunner.runs.folder import RunFolder
 from cvrunner.runs.stored import read_run
 from cvrunner.sources import SOURCES

@@ -12,13 +12,13 @@ import numpy as np
 from benchmarks.gpu_check.sizes import SIZES
 from benchmarks.training.job import make_job
 from benchmarks.training.ours import measure
-from cvrunner.models.fit import Examples
+from cvrunner.models.fit import LabelledRows
 
 FITS, EPOCHS = 2, 2
 
 
-def repeated(examples: Examples, count: int) -> Examples:
-    return Examples(*(np.resize(column, count) for column in astuple(examples)))
+def repeated(examples: LabelledRows, count: int) -> LabelledRows:
+    return LabelledRows(*(np.resize(column, count) for column in astuple(examples)))
 
 
 def main(data: Path, speed_ups: list[str]) -> None:

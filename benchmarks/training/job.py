@@ -10,7 +10,7 @@ import pandas as pd
 import torch
 
 from cvrunner.cohort.reader import read_cohort
-from cvrunner.models.fit import Examples
+from cvrunner.models.fit import LabelledRows
 from cvrunner.models.recipe import Recipe
 from cvrunner.splits.cross_validation import CrossValidation
 from cvrunner.splits.members import ROLES, fold_roles
@@ -22,9 +22,9 @@ GPU = torch.cuda.is_available()
 @dataclass(frozen=True)
 class Fit:
     seed: int
-    train: Examples
-    validation: Examples
-    test: Examples
+    train: LabelledRows
+    validation: LabelledRows
+    test: LabelledRows
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,7 @@ def make_job(
     def fit(seed: int, most: int | None) -> Fit:
         parts = [random.permutation(np.flatnonzero(members[seed][patient] == role)) for role in ROLES]
         cut = [rows[: most and most // share] for rows, share in zip(parts, (1, 3, 3), strict=True)]
-        return Fit(seed, *(Examples.of(rows, patient, labels) for rows in cut))
+        return Fit(seed, *(LabelledRows.of(rows, patient, labels) for rows in cut))
 
     # The study's recipe, except that no fit stops early: every contender does the same work.
     recipe = Recipe(epochs, BATCH, rate, 1e-4, "plateau", 2, epochs + 1, 0.8, 0.5, 15, 0.1)

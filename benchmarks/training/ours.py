@@ -15,13 +15,13 @@ from cvrunner.cluster.node import SharedFile
 from cvrunner.cluster.tasks import Task
 from cvrunner.config.loading import load_config
 from cvrunner.core.progress import Progress, TaskState
-from cvrunner.engine.machines import Machines, open_executor
-from cvrunner.engine.on_node import SharedPixels, train
-from cvrunner.models.backbone import Backbone
+from cvrunner.engine.resources.machines import Machines, open_executor
+from cvrunner.engine.worker import SharedPixels, train
+from cvrunner.backbones.backbone import Backbone
 from cvrunner.models.device import best_precision
 from cvrunner.models.fit import FitJob, FitResult
-from cvrunner.models.learners.finetune import FineTune
-from cvrunner.models.networks import choose_backbone, fetch
+from cvrunner.models.finetune import FineTune
+from cvrunner.backbones.networks import choose_backbone, fetch
 from cvrunner.sources.decoding import decode_all
 from cvrunner.sources.pixel_cache import resize_image, write_pixels
 from cvrunner.sources.scaling import Scale

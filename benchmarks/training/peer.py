@@ -14,7 +14,7 @@ from torch.nn.functional import binary_cross_entropy_with_logits
 from benchmarks.training.job import BATCH, GPU, Fit, Job, Measured
 from benchmarks.training.plain import loaders, one_after_another
 from cvrunner.models.device import best_precision
-from cvrunner.models.epoch_loop import validation_scores
+from cvrunner.models.training import validation_scores
 from cvrunner.targets.binary import Binary
 
 PRECISIONS = {"fp32": "32-true", "bf16": "bf16-mixed", "fp16": "16-mixed"}

@@ -12,8 +12,8 @@ from torch.utils.data import DataLoader, Dataset
 from torchvision import transforms
 
 from benchmarks.training.job import BATCH, GPU, SIZE, Fit, Job, Measured
-from cvrunner.models.epoch_loop import validation_scores
-from cvrunner.models.fit import Examples
+from cvrunner.models.training import validation_scores
+from cvrunner.models.fit import LabelledRows
 from cvrunner.targets.binary import Binary
 
 TO_INPUT = [transforms.ToTensor(), transforms.Normalize((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))]
@@ -32,7 +32,7 @@ DEVICE = "cuda" if GPU else "cpu"
 
 
 class Images(Dataset):
-    def __init__(self, job: Job, examples: Examples, transform: transforms.Compose) -> None:
+    def __init__(self, job: Job, examples: LabelledRows, transform: transforms.Compose) -> None:
         self.paths, self.examples, self.transform = job.paths, examples, transform
 
     def __len__(self) -> int:

@@ -9,9 +9,8 @@ from sklearn.model_selection import RepeatedStratifiedKFold
 from cvrunner.aggregation.image_predictions import PatientIndex
 from cvrunner.cohort.cohort import Cohort
 from cvrunner.core.units import unit_numbers
-from cvrunner.models.fit import Examples
-from cvrunner.models.learners.probe import fit_probe
 from cvrunner.splits.cross_validation import CrossValidation
+from cvrunner.targets.linear import balanced_weights, fit_standardised
 
 
 def folds_of_images(cohort: Cohort, scheme: CrossValidation) -> dict[str, list[np.ndarray]]:
@@ -31,7 +30,7 @@ def folds_of_images(cohort: Cohort, scheme: CrossValidation) -> dict[str, list[n
 def split_scores(cohort: Cohort, folds: dict[str, list[np.ndarray]], features: np.ndarray, c: float) -> pd.DataFrame:
     """split_by, repeat, image_auroc, patient_auroc"""
     patient, labels = unit_numbers(cohort.images), cohort.images["label"].to_numpy()
-    target, bags = cohort.target, PatientIndex(patient, np.zeros_like(patient), patient.max() + 1, 1)
+    target, index = cohort.target, PatientIndex(patient, np.zeros_like(patient), patient.max() + 1, 1)
     patient_labels = labels[np.unique(patient, return_index=True)[1]]
 
     def rows() -> Iterator[tuple[str, int, float, float]]:
@@ -39,8 +38,10 @@ def split_scores(cohort: Cohort, folds: dict[str, list[np.ndarray]], features: n
             for repeat, fold in enumerate(repeats):
                 p = np.empty((len(labels), target.width))
                 for held_out in (fold == each for each in np.unique(fold)):
-                    train = Examples.of(np.flatnonzero(~held_out), patient, labels)
-                    p[held_out] = target.probabilities(fit_probe(features, train, c, target).logits[held_out])
-                yield unit, repeat, target.auroc(labels, p), target.auroc(patient_labels, bags.mean(p))
+                    train = ~held_out
+                    weights = balanced_weights(patient[train], labels[train])
+                    probe = fit_standardised(target, features[train], labels[train], weights, c)
+                    p[held_out] = target.probabilities(probe.logits(features[held_out])[0])
+                yield unit, repeat, target.auroc(labels, p), target.auroc(patient_labels, index.mean(p))
 
     return pd.DataFrame(rows(), columns=["split_by", "repeat", "image_auroc", "patient_auroc"])

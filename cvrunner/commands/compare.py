@@ -19,7 +19,7 @@ from cvrunner.evaluation.pairing import groups_in_two_folds, paired_by_patient
 from cvrunner.evaluation.prediction_table import TableReading, read_predictions
 from cvrunner.evaluation.predictions import model_ids_in
 from cvrunner.evaluation.refits import Refits
-from cvrunner.plan.data import reading_of
+from cvrunner.plan.cohort import reading_of
 from cvrunner.report.build import COMPARISON_REPORT, write_report
 from cvrunner.report.results import Results
 from cvrunner.runs.folder import RunFolder

@@ -1,17 +1,14 @@
-"""`--dry-run`: checks the images, writes the cohort and the splits, and estimates the cost. Downloads no weights."""
+"""`--dry-run`: checks the inputs, writes the cohort and the splits, and estimates the cost. It downloads no weights."""
 
 from cvrunner.core.errors import InputError
 from cvrunner.core.progress import Progress
-from cvrunner.engine.admission import admit, largest_footprint, may_share
-from cvrunner.engine.bag_intake import copy_bytes, copy_name
-from cvrunner.engine.estimate import describe_cost
-from cvrunner.engine.intake import inspect_cohort
-from cvrunner.engine.machines import Machines, open_executor, require_local_room
-from cvrunner.engine.plan_summary import describe_plan
-from cvrunner.engine.speed_ups import SpeedUps
-from cvrunner.engine.splitting import checked_splits
-from cvrunner.engine.starting_weights import bag_backbones
-from cvrunner.models.networks import fetch
+from cvrunner.engine.cohort_checks import checked_splits
+from cvrunner.engine.resources.allocation import Allocation
+from cvrunner.engine.resources.estimate import describe_cost, describe_plan
+from cvrunner.engine.resources.machines import Machines, open_executor, require_local_resources
+from cvrunner.inputs.intake import load_inputs
+from cvrunner.inputs.workspace import Workspace
+from cvrunner.plan.keys import Keys
 from cvrunner.plan.plan import Plan, count_fits
 from cvrunner.plan.study import Study
 from cvrunner.report.tracking import require_trackers
@@ -23,9 +20,9 @@ def dry_run(study: Study, progress: Progress) -> None:
     require_trackers(config)
     for line in study.cohort.describe():
         progress.say(line)
-
     with folder.claimed():
-        intake = inspect_cohort(study.cohort, config, progress)
+        workspace = Workspace(study.cohort, config, folder.scratch.inputs, progress)
+        intake = load_inputs([arm.input for arm in study.arms], workspace, keep_pixels=False)
         splits = checked_splits(study, intake, folder, progress)
         for line in describe_plan(study, splits):
             progress.say(line)
@@ -34,31 +31,19 @@ def dry_run(study: Study, progress: Progress) -> None:
         else:
             folder.write_cohort(intake.cohort, splits, intake.audit.duplicates)
             progress.say(f"Dry run: wrote images.parquet and splits.csv in {folder.path}.")
-
         try:
-            require_local_room(config)
+            require_local_resources(config)
         except InputError as error:  # the plan may be meant for other machines
             progress.say(f"There is no estimate of the cost. {error}")
             return
-        backbones = {
-            arm.name: fetch(arm.backbone, arm.settings.image_size, False, config.seed)[0]
-            for arm in study.arms
-            if arm.backbone
-        } | bag_backbones(study, intake.surveys)
-        executor = open_executor(config, folder.scratch.inputs.path(), progress, lambda: None)
+
+        for arm in study.arms:
+            arm.input.fetch(workspace, download=False)
+        executor = open_executor(config, workspace.scratch.path(), progress, lambda: None)
         with Machines(config, count_fits(splits, study.arms), executor, progress) as machines:
             precision = machines.hardware()["precision"] if config.precision == "auto" else config.precision
-            plan = Plan(study, intake.cohort.images, splits, backbones, precision)
-            speed_ups, footprint = SpeedUps(plan, machines, progress), None
-            if all(arm.has_bags for arm in plan.arms):
-                machines.ask_for(machines.small_request())
-            timings = speed_ups.timings()
-            if trained := [arm for arm in plan.arms if arm.is_fine_tuned]:
-                compiled = speed_ups.arms_to_compile(list(plan.fits.values()))
-                footprint = largest_footprint(plan, trained, compiled, machines)
-                if may_share(plan, machines):
-                    admit(footprint, config.pack_gpus, machines, progress)
-            of_bags = [(arm.learner, intake.surveys[arm.name]) for arm in plan.arms if arm.has_bags]
-            copies = {copy_name(*each): copy_bytes(*each) for each in of_bags}
-            for line in describe_cost(plan, timings, footprint, machines.slots(), sum(copies.values())):
+            plan = Plan(study, intake.cohort.images, splits, Keys(), precision)
+            allocation = Allocation(plan, machines, progress)
+            footprint = allocation.allocate(list(plan.fits.values()), always_measure=True)
+            for line in describe_cost(plan, allocation.timings, footprint, machines.slots()):
                 progress.say(line)

@@ -5,15 +5,16 @@ from functools import partial
 from cvrunner.core.phrases import counted, truncated_list
 from cvrunner.core.progress import Progress
 from cvrunner.engine.backlog import Backlog, plan_at_its_precision
-from cvrunner.engine.intake import bags_of, pixels_of, take_in
-from cvrunner.engine.machines import Machines, open_executor, require_local_room
-from cvrunner.engine.plan_summary import describe_plan
-from cvrunner.engine.recording import record_plan
-from cvrunner.engine.speed_ups import SpeedUps
-from cvrunner.engine.splitting import checked_splits
-from cvrunner.engine.starting_weights import bag_backbones, fetch_backbones, keep_frozen_backbones
+from cvrunner.engine.cohort_checks import checked_splits
+from cvrunner.engine.recording import keys_of, recall_intake, record_plan
+from cvrunner.engine.resources.allocation import Allocation
+from cvrunner.engine.resources.disk import plan_bytes, tidy_scratch
+from cvrunner.engine.resources.estimate import describe_plan
+from cvrunner.engine.resources.machines import Machines, open_executor, require_local_resources
+from cvrunner.engine.tasks import run_pending
 from cvrunner.engine.thumbnails import keep_errors, keep_thumbnails, thumbnail_names
-from cvrunner.engine.work_off import make_room, tidy_scratch, work_off
+from cvrunner.inputs.intake import load_inputs
+from cvrunner.inputs.workspace import Workspace
 from cvrunner.plan.plan import Plan, count_fits
 from cvrunner.plan.study import Study
 from cvrunner.report.build import IN_RUN_FOLDER, report_run
@@ -24,14 +25,15 @@ from cvrunner.runs.folder import RunFolder
 from cvrunner.runs.status_file import StatusFile
 from cvrunner.runs.stored import read_run
 
+WHEN_FULL = "Free some space, choose another --out, or set `keep_weights: none`."
+
 
 def run_study(study: Study, progress: Progress) -> Results:
     config, folder = study.config, RunFolder(study.config.out_path.absolute())
     require_trackers(config)
-    require_local_room(config)
+    require_local_resources(config)
     for line in study.cohort.describe():
         progress.say(line)
-
     status = StatusFile(folder, progress)
     writes = [*IN_RUN_FOLDER, *thumbnail_names(study.cohort, folder), *tracked_names(config)]
     with (
@@ -45,50 +47,41 @@ def run_study(study: Study, progress: Progress) -> Results:
         folder.scratch.inputs.clear()  # the report may need their room
         if config.examples and study.cohort.has_image_files:
             keep_errors(read_run(folder), study.cohort, folder)
-
         if not config.report:
-            folder.report.clear()  # an earlier command's report must not pass for this one's
             return reduce_run(read_run(folder))
         progress.say("Writing the report.")
         return report_run(folder, draw=config.figures)
 
 
 def _train(study: Study, folder: RunFolder, progress: Progress, status: StatusFile, tracked: Tracking) -> Plan:
-    config = study.config
-    backbones = fetch_backbones(study, folder, progress)
-    intake = take_in(study, folder, progress)
-    backbones |= bag_backbones(study, intake.surveys)
+    config, keys, inputs = study.config, keys_of(folder), [arm.input for arm in study.arms]
+    embeddings = config.cache or folder.scratch.store.path()
+    workspace = Workspace(
+        study.cohort, config, folder.scratch.inputs, progress, WHEN_FULL, embeddings, keys.shuffle_seed
+    )
+    for each in inputs:
+        each.fetch(workspace)
+    intake = load_inputs(inputs, workspace, recall=partial(recall_intake, study.cohort, folder))
     splits = checked_splits(study, intake, folder, progress)
     for line in describe_plan(study, splits):
         progress.say(line)
 
-    executor = open_executor(config, folder.scratch.inputs.path(), progress, status.refresh)
+    executor = open_executor(config, workspace.scratch.path(), progress, status.refresh)
     with Machines(config, count_fits(splits, study.arms), executor, progress) as machines:
-        plan_at = partial(Plan, study, intake.cohort.images, splits, backbones)
-        plan = plan_at_its_precision(plan_at, config, folder, machines)
-        backlog, speed_ups = Backlog(plan, folder), SpeedUps(plan, machines, progress)
+        plan = plan_at_its_precision(partial(Plan, study, intake.cohort.images, splits, keys), config, folder, machines)
+        backlog, allocation = Backlog(plan, folder), Allocation(plan, machines, progress)
         progress.tasks |= backlog.states()
         progress.say(f"{counted(len(backlog.fits), 'fit')} to do, {len(plan.fits) - len(backlog.fits)} reused.")
+        if backlog.fits:
+            allocation.allocate(backlog.fits)
+            needed = plan_bytes(plan, backlog.fits, machines.slots())
+            workspace.require_space(needed, "The fits and their checkpoints need")
 
-        hardware = make_room(backlog, machines, speed_ups, progress)
-        record = record_plan(plan, intake, hardware, folder)
-        keep_frozen_backbones(plan, folder)
+        record = record_plan(plan, intake, machines.hardware() if backlog.fits else None, folder)
         if config.examples and study.cohort.has_image_files:
             keep_thumbnails(intake, folder)
-        elif left := remove_patient_pictures(folder):
-            progress.say(
-                f"Warning: these files were changed by hand, and may still show patients: {truncated_list(left)}."
-            )
-
+        elif left := truncated_list(remove_patient_pictures(folder)):
+            progress.say(f"Warning: these files were changed by hand, and may still show patients: {left}.")
         tracked.begin(plan.config, {key: fit.title for key, fit in plan.fits.items()}, record.identity)
-        pixels = partial(pixels_of, intake, study, folder, progress)
-        work_off(
-            backlog,
-            pixels,
-            partial(bags_of, intake, folder, progress),
-            machines,
-            speed_ups,
-            progress,
-            tracked.epoch_ended,
-        )
+        run_pending(backlog, workspace, allocation, tracked.epoch_ended)
     return plan

@@ -9,7 +9,7 @@ from pydantic import AfterValidator, Field, StringConstraints, ValidationInfo, f
 
 from cvrunner.aggregation.rules import RULES, usual_methods
 from cvrunner.aggregation.rules.users_rules import checked, installed_names, is_rule
-from cvrunner.config.fields import AnyCase, AsText, HomePath, OneOrMore, Settings, Words, as_list, located
+from cvrunner.config.fields import AnyCase, AsText, LocalPath, OneOrMore, Settings, Words, as_list, located
 from cvrunner.config.sections import DeclaredComparison, Intensity, OperatingPoint
 from cvrunner.config.training import MAX_COLUMNS, ArmSettings, Normalisation, Range, Search, Training
 from cvrunner.core.errors import InputError
@@ -32,12 +32,12 @@ class Config(Training):
     """docs/configuration.md explains each key."""
 
     # Cohort
-    data: HomePath | None = None
-    out: HomePath | None = None
+    data: LocalPath | None = None
+    out: LocalPath | None = None
     group_by: Annotated[str, AnyCase] = "group"
     sheet: Annotated[str | None, AsText] = None
     encoding: str | None = None
-    patients: HomePath | None = None
+    patients: LocalPath | None = None
     patients_id_column: Annotated[str | None, AsText] = None
     patients_sheet: Annotated[str | None, AsText] = None
     patient_pattern: Annotated[str, StringConstraints(strip_whitespace=False)] | None = None
@@ -47,7 +47,7 @@ class Config(Training):
     exclude: Words = []
     label_separator: Annotated[str, StringConstraints(strip_whitespace=False, min_length=1)] | None = None
     blank_labels: Annotated[Literal["error", "exclude"], AnyCase] = "error"
-    image_root: HomePath | None = None
+    image_root: LocalPath | None = None
     image_column: Annotated[str | None, AsText] = None
     patient_column: Annotated[str | None, AsText] = None
     label_column: Annotated[str | None, AsText] = None
@@ -60,7 +60,7 @@ class Config(Training):
     classes: Words = []
 
     # Splits
-    splits: Annotated[list[HomePath], OneOrMore] = []
+    splits: Annotated[list[LocalPath], OneOrMore] = []
     splits_sheet: Annotated[str | None, AsText] = None
     fold_column: Annotated[str | None, AsText] = None
     leave_one_out: Annotated[str | None, AsText] = None
@@ -113,7 +113,7 @@ class Config(Training):
     images_on_gpu: bool = False
     cudnn_benchmark: bool = False
     compile: Annotated[Literal["never", "auto", "always"], AnyCase] = "never"
-    cache: HomePath | None = None
+    cache: LocalPath | None = None
     retries: int = Field(3, ge=0, le=100)
     wait_minutes: float = Field(30, gt=0)
 
@@ -204,6 +204,10 @@ class Config(Training):
         if not (backbones or self.arms or self.features):
             backbones = STUDY_BACKBONES[:2] if design == "cv" else STUDY_BACKBONES
         return self.model_copy(update={"backbones": backbones, "out": self.out or Path("results") / design})
+
+    def own_keys(self, arm: str | None) -> list[str]:
+        """Returns the training keys that this arm sets for itself."""
+        return next((list(own.overrides) for own in self.arms if own.name == arm), [])
 
     def of_arm(self, name: str) -> Self:
         """With that arm's own keys in place of the shared ones."""

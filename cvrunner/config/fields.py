@@ -1,12 +1,12 @@
 """What the config's models share: strict keys, and values as people type them."""
 
-import os
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, model_validator
 
 from cvrunner.core.errors import InputError
+from cvrunner.core.paths import local_path
 
 
 def as_list(value: Any) -> list | tuple:
@@ -16,13 +16,24 @@ def as_list(value: Any) -> list | tuple:
 AnyCase = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
 OneOrMore = BeforeValidator(as_list)
 AsText = BeforeValidator(lambda value: value if value is None else str(value))
-# Path's own method fails on a name such as `~$table.csv`.
-HomePath = Annotated[Path, AfterValidator(lambda path: Path(os.path.expanduser(path)))]  # noqa: PTH111
+LocalPath = Annotated[Path, AfterValidator(local_path)]
 Words = Annotated[list[Annotated[str, AsText]], OneOrMore]
 
 
 class Settings(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, str_strip_whitespace=True)
+
+    def with_absolute_paths(self) -> Self:
+        """Returns these settings with paths that mean the same from any working directory."""
+
+        def absolute(value: Any) -> Any:
+            if isinstance(value, list):
+                return list(map(absolute, value))
+            if isinstance(value, Settings):
+                return value.with_absolute_paths()
+            return value.absolute() if isinstance(value, Path) else value
+
+        return self.model_copy(update={key: absolute(getattr(self, key)) for key in self.model_fields_set})
 
 
 class Section(Settings):

@@ -5,9 +5,9 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationError, model_serializer, model_validator
 
-from cvrunner.config.fields import AnyCase, AsText, HomePath, OneOrMore, Section, Settings, Words, located
+from cvrunner.backbones.backbone import BackboneOptions
+from cvrunner.config.fields import AnyCase, AsText, LocalPath, OneOrMore, Section, Settings, Words, located
 from cvrunner.core.model_ids import PAIR, SELECTED
-from cvrunner.models.backbone import BackboneOptions
 
 MAX_COLUMNS = 200
 
@@ -83,7 +83,7 @@ class Training(Settings):
     pretrained: bool = True
     frozen: bool = False
     learner: Annotated[str | None, AnyCase] = None
-    features: HomePath | None = None
+    features: LocalPath | None = None
     model_arguments: dict[str, Any] = {}
     pooling: Annotated[Literal["class_token", "mean", "both"] | None, Spelt] = None
     normalisation: Normalisation | None = None
@@ -113,9 +113,9 @@ class Training(Settings):
             raise ValueError(f"`frozen: true` means `learner: probe`, but the learner is {self.learner}")
         return self
 
-    @property
-    def learner_name(self) -> str:
-        return self.learner or ("probe" if self.frozen else "mil" if self.features else "finetune")
+    def stated(self, key: str, before: str = "") -> str:
+        """Returns a setting's value for the methods text, after `before`, unless a search chose it."""
+        return "as searched" if self.search and key in self.search.space else f"{before}{getattr(self, key):g}"
 
     def precision_under(self, run_precision: str) -> str:
         return run_precision if self.precision == "auto" else self.precision

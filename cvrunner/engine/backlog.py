@@ -8,7 +8,7 @@ import numpy as np
 from cvrunner.config.config import Config
 from cvrunner.core.fingerprint import bytes_fingerprint, fingerprint
 from cvrunner.core.progress import TaskState
-from cvrunner.engine.machines import Machines
+from cvrunner.engine.resources.machines import Machines
 from cvrunner.plan.plan import Plan, PlannedFit, PlannedFold
 from cvrunner.runs.folder import RunFolder
 
@@ -26,7 +26,9 @@ class Backlog:
             if fit.key not in self._logits or (fit.keep_weights and not folder.has_weights(fit.key))
         ]
         self.fit_keys = frozenset(fit.key for fit in self.fits)
-        self.folds = [fold for fold in plan.all_folds if not self._is_finished(fold)]
+        # Nothing shows whether the code of a user's rule has changed.
+        has_users_rule = any(rule.traits.is_users for rule in plan.study.rules)
+        self.folds = [fold for fold in plan.all_folds if has_users_rule or not self.is_stored(fold)]
 
     def states(self) -> dict[str, TaskState]:
         """Of every fit and fold of the plan, before any work."""
@@ -62,9 +64,8 @@ class Backlog:
         hashes = self.plan.hashes(fit.arm).iloc[self.plan.rows(fit.scored)]
         return self.folder.logits(fit.key, hashes, self.plan.target)
 
-    def _is_finished(self, fold: PlannedFold) -> bool:
-        if any(rule.traits.is_users for rule in self.plan.study.rules):  # nothing shows whether its code has changed
-            return False
+    def is_stored(self, fold: PlannedFold) -> bool:
+        """Returns whether the folder has the fold, as fitted on the logits that its fits now have."""
         facts = self.folder.fold_facts(fold.name)
         return bool(facts and not fold.fit_keys & self.fit_keys and facts["logits"] == self.logits_fingerprint(fold))
 

@@ -1,41 +1,51 @@
-"""Writes a plan into its run folder."""
+"""Writes a plan into its run folder, and reads back what a later command can reuse."""
 
 import platform
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from datetime import UTC, datetime
+from pathlib import Path
 from typing import Any
 
-from cvrunner.config.training import Training
+from cvrunner.audit.checks import Audit
+from cvrunner.audit.finding import Finding
+from cvrunner.cohort.cohort import Cohort, data_fingerprint
 from cvrunner.core.fingerprint import fingerprint
+from cvrunner.core.units import unit_noun
 from cvrunner.core.versions import VERSION, installed_versions
-from cvrunner.engine.intake import Intake
+from cvrunner.inputs.intake import Intake
+from cvrunner.plan.keys import Keys
 from cvrunner.plan.plan import Plan
-from cvrunner.plan.study import Study
+from cvrunner.runs.arms import record_arm
 from cvrunner.runs.folder import RunFolder
-from cvrunner.runs.record import ArmRecord, FindingRecord, FoldRecord, RunRecord
+from cvrunner.runs.legacy.keys import KEYS_OF_FORMAT
+from cvrunner.runs.record import FORMAT_VERSION, ArmRecord, FindingRecord, FoldRecord, RunRecord
 
 PACKAGES = ("torch", "timm", "accelerate", "ray", "numpy", "scipy", "pandas", "scikit-learn", "statsmodels", "pillow")
+# These settings change a report's numbers, but no fold. At their defaults they stay out of a run's identity.
+ANALYSIS_KEYS = {"outcome", "learning_curve", "prevalence", "subgroup", "primary_metric", "margin", "refits"}
 
 
 def record_plan(plan: Plan, intake: Intake, hardware: dict[str, Any] | None, folder: RunFolder) -> RunRecord:
     """`hardware` is None where this command trains nothing, and the earlier command's then stands."""
-    study, cohort, previous = plan.study, intake.cohort, folder.record()
-    asked = study.declared, plan.config.primary_metric, plan.config.margin
+    study, config, cohort, previous = plan.study, plan.config, intake.cohort, folder.record()
+    asked = study.declared, config.primary_metric, config.margin
     if previous and (previous.primary_comparisons, previous.config.primary_metric, previous.config.margin) == asked:
         in_advance = previous.declared_before_training
     else:
         in_advance = not folder.has_folds()
-    root = plan.config.image_root
+    analysis = config.model_dump(include=ANALYSIS_KEYS, exclude_defaults=True).items()
+    backbones = {arm.name: arm.input.backbone for arm in plan.arms if arm.input.backbone}
+    arms = {name: ArmRecord(columns=list(study.columns.get(name, []))) for name in study.arm_set.arms}
+    for arm in plan.arms:
+        arms[arm.name] = record_arm(arm, arms[arm.name].columns, plan.target, unit_noun(plan.images), plan.precision)
     software = {"cvrunner": VERSION, "python": platform.python_version()}
-    networks = [plan.backbones[arm.name] for arm in plan.arms if not arm.has_bags]
     record = RunRecord(
-        identity=fingerprint(
-            [fold.name for fold in plan.folds], study.declared, plan.config.ece_bins, *_of_analysis(plan)
-        ),
+        begun_in_format=previous.begun_in_format if previous else FORMAT_VERSION,
+        identity=fingerprint([fold.name for fold in plan.folds], study.declared, config.ece_bins, *analysis),
         design=study.design,
         started=datetime.now(UTC).isoformat(timespec="seconds"),
-        # So that `predict` finds the images from any working directory
-        config=plan.config.model_copy(update={"image_root": root.absolute() if root else None}),
+        config=config.with_absolute_paths(),
+        working_directory=Path.cwd(),
         data_fingerprint=plan.data,
         intake_fingerprint=intake.fingerprint,
         classes=cohort.target.classes,
@@ -44,11 +54,11 @@ def record_plan(plan: Plan, intake: Intake, hardware: dict[str, Any] | None, fol
         site_column=cohort.site_column,
         synthetic=cohort.synthetic,
         bit_depth=intake.scale.depth,
-        notes=[*cohort.notes, *(study.warnings if plan.config.arms else [])],
+        notes=[*cohort.notes, *(study.warnings if config.arms else [])],
         left_out=cohort.left_out,
         audit=[FindingRecord(**asdict(finding)) for finding in intake.audit.findings],
-        backbones=plan.backbones,
-        arms={name: _arm_record(study, name) for name in study.arm_set.arms},
+        backbones=backbones,
+        arms=arms,
         rules={rule.name: rule.traits for rule in study.rules},
         precision=plan.precision,
         primary=study.arm_set.primary,
@@ -56,29 +66,35 @@ def record_plan(plan: Plan, intake: Intake, hardware: dict[str, Any] | None, fol
         declared_before_training=in_advance,
         folds=[FoldRecord.model_validate(fold, from_attributes=True) for fold in plan.folds],
         curve_folds=[FoldRecord.model_validate(fold, from_attributes=True) for fold in plan.curve_folds],
-        packages=software | installed_versions([*PACKAGES, *(each.encoder for each in networks)]),
+        packages=software | installed_versions([*PACKAGES, *(each.encoder for each in backbones.values())]),
         hardware=hardware or (previous.hardware if previous else {}),
     )
     folder.write_plan(record, cohort, plan.splits, intake.audit.duplicates)
+    _keep_frozen_weights(plan, folder)
     return record
 
 
-def _of_analysis(plan: Plan) -> list[object]:
-    """The other settings that change a report's numbers. At their defaults they stay out, as in stored runs."""
-    keys = {"outcome", "learning_curve", "prevalence", "subgroup", "primary_metric", "margin", "refits"}
-    return list(plan.config.model_dump(include=keys, exclude_defaults=True).items())
+def _keep_frozen_weights(plan: Plan, folder: RunFolder) -> None:
+    """A probe is nothing without its backbone, and the machine that predicts may have no model hub."""
+    for arm in plan.arms if plan.config.keep_weights != "none" else ():
+        backbone, weights = arm.input.backbone, arm.input.frozen_weights
+        if backbone and weights and not folder.has_backbone(backbone.digest):
+            folder.save_backbone(backbone.digest, weights.path.read_bytes())
 
 
-def _arm_record(study: Study, name: str) -> ArmRecord:
-    columns = list(study.columns.get(name, []))
-    if not (arm := next((arm for arm in study.arms if arm.name == name), None)):
-        return ArmRecord(learner="columns", description="a regression on columns", frozen=True, columns=columns)
-    settings = Training(**{key: getattr(arm.settings, key) for key in Training.model_fields})
-    return ArmRecord(
-        learner=arm.learner.name,
-        description=arm.learner.description,
-        frozen=arm.is_frozen,
-        columns=columns,
-        bags=arm.has_bags,
-        settings=settings,
-    )
+def keys_of(folder: RunFolder) -> Keys:
+    """Returns the keys and seeds of the format that the folder's run began in."""
+    record = folder.record()
+    return KEYS_OF_FORMAT.get(record.begun_in_format if record else FORMAT_VERSION, Keys)()
+
+
+def recall_intake(cohort: Cohort, folder: RunFolder, intake_fingerprint: str) -> Intake | None:
+    """Returns the folder's own intake, unless the images, their table or the settings for them have changed."""
+    record, images, duplicates = folder.record(), folder.images(), folder.duplicates()
+    if not record or record.intake_fingerprint != intake_fingerprint or images is None or duplicates is None:
+        return None
+    if data_fingerprint(images) != record.data_fingerprint:
+        return None
+    findings = [Finding(**each.model_dump()) for each in record.audit]
+    audit = Audit(replace(cohort, images=images), findings, duplicates)
+    return Intake(audit, record.scale, intake_fingerprint, is_recalled=True)

@@ -9,7 +9,7 @@ from PIL import Image
 from cvrunner.cohort.cohort import Cohort
 from cvrunner.core.natural_order import naturally_sorted
 from cvrunner.core.units import unit_columns
-from cvrunner.engine.intake import Intake
+from cvrunner.inputs.intake import Intake
 from cvrunner.runs.folder import ERROR_NAME, RunFolder, error_name, example_name
 from cvrunner.runs.stored import StoredRun
 from cvrunner.sources.decoding import decode
@@ -28,7 +28,7 @@ def thumbnail_names(cohort: Cohort, folder: RunFolder) -> list[str]:
 def keep_thumbnails(intake: Intake, folder: RunFolder) -> None:
     """Those of a cohort that did not have to be decoded are still right."""
     wanted = _first_images(intake.cohort)
-    if not intake.decoded and all(map(folder.examples.exists, wanted)):
+    if intake.is_recalled and all(map(folder.examples.exists, wanted)):
         return
     folder.examples.clear()
     for name, path in wanted.items():

@@ -1,1 +1,21 @@
-"""Turns items and one fit into logits. An encoder makes features of pixels, and a learner is trained on top."""
+"""The ways to learn from an input. To add one, write a `Model` or a `Learner` and list it in LEARNERS."""
+
+from cvrunner.core.errors import InputError
+from cvrunner.core.phrases import nearest
+from cvrunner.models.finetune import FineTune
+from cvrunner.models.interface import Learner
+from cvrunner.models.mil import Mil
+from cvrunner.models.probe import Probe
+
+LEARNERS: list[Learner] = [
+    FineTune(),
+    Mil(),
+    Probe(),
+]
+
+
+def learner_named(name: str) -> Learner:
+    known = {learner.name: learner for learner in LEARNERS}
+    if name not in known:
+        raise InputError(f"There is no learner '{name}'. {nearest(name, known)}")
+    return known[name]

@@ -1,7 +1,8 @@
-"""The training device: its precision, and how batches reach it."""
+"""The training device: its precision, how batches reach it, and how a step is compiled for it."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -16,31 +17,32 @@ from cvrunner.models.accelerate_private import own_accelerate_state
 
 # Under srun or mpirun, accelerate would take a fit for one rank of a distributed job, and wait for the others.
 ONE_PROCESS = {"LOCAL_RANK": -1, "WORLD_SIZE": 1, "PMI_SIZE": 1, "OMPI_COMM_WORLD_SIZE": 1, "MV2_COMM_WORLD_SIZE": 1}
+COMPILE_BACKEND = "inductor"
 
 
-def cpu_abilities() -> Mapping[str, Any]:
+def cpu_capabilities() -> Mapping[str, Any]:
     return torch.cpu.get_capabilities()
 
 
-def has_card() -> bool:
-    """For a command that works in its own process. A card that torch sees but cannot use is an error."""
+def has_usable_gpu() -> bool:
+    """Returns whether a command that works in its own process has a GPU. One that torch cannot use is an error."""
     if torch.cuda.device_count() and (fault := gpu_fault()):
-        raise InputError(f"{fault} Or hide the card, with CUDA_VISIBLE_DEVICES set to nothing.")
+        raise InputError(f"{fault} Or hide the GPU, with CUDA_VISIBLE_DEVICES set to nothing.")
     return torch.cuda.is_available()
 
 
 def best_precision(gpu: bool) -> str:
-    """Mixed precision only where the hardware has it: emulated, it is slower than fp32."""
+    """Chooses mixed precision only where the hardware has it, because emulating it is slower than fp32."""
     if gpu:
         major, _ = torch.cuda.get_device_capability()
         return "bf16" if major >= 8 else "fp16" if major == 7 else "fp32"
-    abilities = cpu_abilities()
+    abilities = cpu_capabilities()
     return "bf16" if abilities.get("avx512_bf16") or abilities.get("amx_bf16") else "fp32"
 
 
 @contextmanager
 def accelerated(gpu: bool, precision: str, cudnn_benchmark: bool = False) -> Iterator[Accelerator]:
-    """An Accelerator that inherits nothing from this process's last fit."""
+    """Yields an Accelerator that inherits nothing from this process's last fit."""
     if precision == "fp16" and not gpu:
         raise TaskError("fp16 needs a GPU. Set `precision: fp32` to train on a CPU.")
     with own_accelerate_state():
@@ -56,7 +58,22 @@ def accelerated(gpu: bool, precision: str, cudnn_benchmark: bool = False) -> Ite
             accelerator.free_memory()
 
 
-def send(array: np.ndarray, device: torch.device) -> Tensor:
-    """Copies without making the host wait for the device."""
+def to_device(array: np.ndarray, device: torch.device) -> Tensor:
+    """Copies an array without making the host wait for the device."""
     tensor = torch.from_numpy(array)
     return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor
+
+
+def _forward(network: torch.nn.Module, *inputs: Tensor) -> Tensor:
+    # This is the class's own method: accelerate wraps each instance's in a new function, which would be compiled anew.
+    return type(network).forward(network, *inputs)
+
+
+@cache
+def compiled_forward(device: str) -> Callable[..., Tensor]:
+    """Returns a forward pass that takes the network as an argument, so that one compilation serves every fit.
+
+    On a GPU it replays CUDA graphs, since a batch of 32 is bound by kernel launches.
+    """
+    mode = "reduce-overhead" if device == "cuda" else None
+    return torch.compile(_forward, backend=COMPILE_BACKEND, dynamic=False, mode=mode)

@@ -1,62 +1,65 @@
 """What a learner is asked to fit, and what it sends back."""
 
 from dataclasses import dataclass, field
+from typing import Any, Self
 
 import numpy as np
 
 from cvrunner.core.errors import TaskError
-from cvrunner.models.backbone import Backbone
-from cvrunner.models.recipe import Recipe
+from cvrunner.models.recipe import History, Recipe
 from cvrunner.targets.binary import Binary
 from cvrunner.targets.interface import Target
-
-History = list[dict[str, float]]  # one entry an epoch
+from cvrunner.targets.linear import balanced_weights
 
 
 @dataclass(frozen=True)
-class Examples:
-    """Rows of the cohort, with their labels and loss weights."""
+class LabelledRows:
+    """These are rows of the cohort, with their labels and loss weights."""
 
     rows: np.ndarray
     labels: np.ndarray
     weights: np.ndarray
 
     @classmethod
-    def of(cls, rows: np.ndarray, patients: np.ndarray, labels: np.ndarray) -> "Examples":
-        """Every patient of a class weighs the same, so do the classes, and the weights average 1."""
-        labels = labels[rows]
-        _, first, patient, images = np.unique(
-            patients[rows], return_index=True, return_inverse=True, return_counts=True
-        )
-        weights = 1 / (images[patient] * np.bincount(labels[first])[labels])
-        return cls(rows, labels, weights / weights.mean())
+    def of(cls, rows: np.ndarray, patients: np.ndarray, labels: np.ndarray) -> Self:
+        """Weights the rows so that the classes count equally, as do the patients of a class. The weights average 1."""
+        return cls(rows, labels[rows], balanced_weights(patients[rows], labels[rows])[0])
 
 
 @dataclass(frozen=True)
 class FitJob:
-    """It holds no label of a held-out patient."""
+    """A job is all that a node needs for one fit, apart from the data. It holds no label of a held-out patient."""
 
-    backbone: Backbone
     recipe: Recipe
+    settings: Any  # the learner's own `Settings`
     precision: str
     seed: int
-    train: Examples
-    stop: Examples | None  # None where nothing stops early
-    keep_weights: bool
+    train: LabelledRows
+    validation: LabelledRows | None = None  # only where training stops early
+    keep_weights: bool = False
     target: Target = field(default_factory=Binary)
     scored: np.ndarray | None = None  # the rows that need a logit; None for all
     compile: bool = False
     images_on_gpu: bool = False
     cudnn_benchmark: bool = False
     checkpoint: bytes | None = None  # to carry on from
-    pause: int = 0  # the epoch at which to send a checkpoint and the result so far; 0 for none
+    pause_epoch: int = 0  # at which to send a checkpoint and the result so far; 0 for none
+
+    @classmethod
+    def without_rows(cls, recipe: Recipe, settings: Any, precision: str, **options: Any) -> Self:
+        """Returns a job for profiling, which brings rows of its own."""
+        nothing = np.empty(0, int)
+        return cls(recipe, settings, precision, 0, LabelledRows(nothing, nothing, nothing), **options)
+
+    def fitted(self, weights: bytes) -> "FittedModel":
+        return FittedModel(self.settings, self.precision, self.target, weights)
 
 
 @dataclass(frozen=True)
-class Trained:
-    """A finished fit, with all that it takes to predict."""
+class FittedModel:
+    """A finished fit is all that its learner needs to predict."""
 
-    backbone: Backbone
+    settings: Any
     precision: str
     target: Target
     weights: bytes
@@ -71,7 +74,7 @@ class EpochEnd:
 
 @dataclass(frozen=True)
 class FitResult:
-    logits: np.ndarray  # (items, width); NaN where none is needed
+    logits: np.ndarray  # (rows, width); NaN where none is needed
     weights: bytes | None  # safetensors
     history: History = field(default_factory=list)
     facts: dict[str, object] = field(default_factory=dict)

@@ -1,13 +1,9 @@
 """Gated attention over a bag's instances (Ilse, Tomczak and Welling 2018)."""
 
 from collections.abc import Iterable
-from typing import Self
 
 import torch
-from safetensors.torch import load
 from torch import Tensor, nn
-
-from cvrunner.models.bag_backbone import ATTENTION, DROPOUT, HIDDEN
 
 
 class GatedAttention(nn.Module):
@@ -16,36 +12,33 @@ class GatedAttention(nn.Module):
     mean: Tensor
     scale: Tensor
 
-    def __init__(self, features: int, outputs: int) -> None:
+    def __init__(self, features: int, outputs: int, hidden: int, attention: int, dropout: float) -> None:
         super().__init__()
         self.register_buffer("mean", torch.zeros(features))
         self.register_buffer("scale", torch.ones(features))
-        self.encode = nn.Sequential(nn.Linear(features, HIDDEN), nn.ReLU(), nn.Dropout(DROPOUT))
-        self.gates = nn.Linear(HIDDEN, 2 * ATTENTION)
-        self.score = nn.Linear(ATTENTION, 1, bias=False)
-        self.head = nn.Linear(HIDDEN, outputs)
+        self.encode = nn.Sequential(nn.Linear(features, hidden), nn.ReLU(), nn.Dropout(dropout))
+        self.gates = nn.Linear(hidden, 2 * attention)
+        self.score = nn.Linear(attention, 1, bias=False)
+        self.head = nn.Linear(hidden, outputs)
 
-    @classmethod
-    def trained(cls, weights: bytes) -> Self:
-        state = load(weights)
-        with torch.device("meta"):
-            network = cls(len(state["mean"]), len(state["head.bias"]))
-        network.load_state_dict(state, assign=True)
-        return network.eval()
+    def forward(self, instances: Tensor, mask: Tensor) -> Tensor:
+        """Returns (bags, outputs) logits. The (bags, instances) mask says which instances are each bag's."""
+        scores, logits = self._score_instances(instances)
+        return torch.where(mask, scores, -torch.inf).softmax(dim=1) @ logits
 
-    def of_instances(self, instances: Tensor) -> tuple[Tensor, Tensor]:
-        """From (instances, features): attention scores before the softmax, (instances,), and (instances, outputs)."""
+    def forward_blocks(self, blocks: Iterable[Tensor]) -> Tensor:
+        """Returns the (outputs,) logits of one bag that comes in blocks of instances."""
+        attention, logits = self.attend(blocks)
+        return attention @ logits
+
+    @torch.no_grad()
+    def attend(self, blocks: Iterable[Tensor]) -> tuple[Tensor, Tensor]:
+        """Returns one bag's (instances,) attention, which sums to 1, and its (instances, outputs) logits."""
+        scores, logits = zip(*map(self._score_instances, blocks), strict=True)
+        return torch.cat(scores).softmax(dim=0), torch.cat(logits)
+
+    def _score_instances(self, instances: Tensor) -> tuple[Tensor, Tensor]:
+        """Returns the (instances,) attention scores before the softmax, and the (instances, outputs) logits."""
         hidden = self.encode(instances.to(torch.float32, copy=True).sub_(self.mean).mul_(self.scale))
         content, gate = self.gates(hidden).chunk(2, dim=1)
         return self.score(content.tanh() * gate.sigmoid())[:, 0], self.head(hidden)
-
-    def forward(self, instances: Tensor, belongs: Tensor) -> Tensor:
-        """(bags, outputs). `belongs` is (bags, instances), and says which instances are each bag's."""
-        scores, logits = self.of_instances(instances)
-        return torch.where(belongs, scores, -torch.inf).softmax(dim=1) @ logits
-
-    @torch.no_grad()
-    def of_whole_bag(self, blocks: Iterable[Tensor]) -> tuple[Tensor, Tensor]:
-        """Of one bag that comes in blocks: attention that sums to 1, (instances,), and (instances, outputs) logits."""
-        scores, logits = zip(*map(self.of_instances, blocks), strict=True)
-        return torch.cat(scores).softmax(dim=0), torch.cat(logits)

@@ -1,14 +1,15 @@
-"""The settings of a fit."""
+"""The training settings of a fit, and the schedule that follows from them.
 
+The schedule is a function of the history alone, so a checkpoint holds no scheduler state.
+"""
+
+import math
 from collections.abc import Collection
 from dataclasses import dataclass, fields
 
-# These are in every fine-tuned fit's key. A later field is there only when it is not at its default, since a key is
-# also the fit's seed: a new field must rename no stored fit.
-ALWAYS_IN_KEY = (
-    *("epochs", "batch_size", "learning_rate", "weight_decay", "schedule", "plateau_patience", "stop_patience"),
-    *("min_crop_area", "flip_probability", "rotation_degrees", "colour_jitter"),
-)
+import numpy as np
+
+History = list[dict[str, float]]  # one entry an epoch
 
 
 @dataclass(frozen=True)
@@ -29,11 +30,35 @@ class Recipe:
     probe_c: float = 0.01
     max_bag_size: int = 512
 
-    def for_key(self, unused: Collection[str] = ()) -> dict[str, object]:
+    def for_key(self, used: Collection[str]) -> dict[str, object]:
+        """Returns the values that are `used`. One at its default stays out, so a new field renames no stored fit."""
         values = {}
         for each in fields(self):
-            value = getattr(self, each.name)
-            if each.name not in unused and (each.name in ALWAYS_IN_KEY or value != each.default):
+            if each.name in used and (value := getattr(self, each.name)) != each.default:
                 # 15 and 15.0 must give one name.
                 values[each.name] = int(value) if isinstance(value, float) and value.is_integer() else value
         return values
+
+
+def kept_epoch(history: History) -> int:
+    """Returns the first epoch of best validation macro-F1, counted from 1, or the last where nothing validates."""
+    if "validation_macro_f1" not in history[0]:
+        return len(history)
+    return 1 + int(np.argmax([epoch["validation_macro_f1"] for epoch in history]))
+
+
+def is_finished(history: History, recipe: Recipe) -> bool:
+    return len(history) >= recipe.epochs or (
+        bool(history) and len(history) - kept_epoch(history) >= recipe.stop_patience
+    )
+
+
+def learning_rate(history: History, recipe: Recipe) -> float:
+    """Returns the rate for the epoch after `history`."""
+    if recipe.schedule == "cosine":
+        return recipe.learning_rate * (1 + math.cos(math.pi * len(history) / recipe.epochs)) / 2
+    if not history:
+        return recipe.learning_rate
+    stale = len(history) - kept_epoch(history)
+    halve = stale > 0 and stale % (recipe.plateau_patience + 1) == 0
+    return history[-1]["learning_rate"] / (2 if halve else 1)

@@ -1,26 +1,40 @@
-"""The arms of a study: the things that it compares on one set of folds."""
+"""The arms of a study, which are the things that it compares on one set of folds.
 
+An arm's own keys stand over the config's, and those over the defaults of its learner and of its backbone.
+"""
+
+from collections.abc import Collection
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
+
+from pydantic import ValidationError
 
 from cvrunner.config.config import Config
+from cvrunner.config.fields import located
 from cvrunner.config.training import Search, Training
-from cvrunner.models.backbone import BackboneChoice
-from cvrunner.models.learners.interface import Learner
+from cvrunner.core.errors import InputError
+from cvrunner.core.phrases import nearest
+from cvrunner.inputs import INPUTS, input_types
+from cvrunner.inputs.interface import Input
+from cvrunner.models import learner_named
+from cvrunner.models.fit import FitJob
+from cvrunner.models.interface import Learner, ModelSettings
 from cvrunner.models.recipe import Recipe
-
-PixelShape = tuple[int, float]  # the side of the network's input, and the least area of a crop
 
 
 @dataclass(frozen=True)
 class Arm:
-    """An encoder's network or a folder of bags, a learner on top of it, and the settings that it trains with."""
+    """An arm is an input, a learner on top of it, and the settings that it trains with."""
 
-    name: str  # in the `backbone` column of the tables
-    backbone: BackboneChoice | None  # None where its features come from files
+    input: Input
     learner: Learner
-    settings: Config
+    settings: Training
+
+    @property
+    def name(self) -> str:
+        """The tables have it in their `backbone` column."""
+        return self.input.arm
 
     @cached_property
     def recipe(self) -> Recipe:
@@ -28,30 +42,33 @@ class Arm:
         values |= self.settings.augmentation(self.settings.augmentation_strength)
         return Recipe(**values)
 
+    @cached_property
+    def model_settings(self) -> ModelSettings:
+        """The learner takes the `model_arguments` that it declares, and the backbone takes the others."""
+        declared = self.learner.Settings.model_fields
+        given = {key: value for key, value in self.settings.model_arguments.items() if key in declared}
+        try:
+            return self.learner.Settings(**given)
+        except ValidationError as error:
+            raise InputError(f"The arm {self.name}: model_arguments.{located(error.errors()[0])}") from None
+
+    @property
+    def uses(self) -> set[str]:
+        """Its learner or its input reads these config keys."""
+        return {*self.learner.uses, *self.input.uses}
+
     @property
     def search(self) -> Search | None:
         return self.settings.search
 
     def searched(self, values: dict[str, float] | None) -> Self:
-        """With a trial's or a winner's values."""
+        """Returns the arm with a trial's or a winner's values."""
         return replace(self, settings=self.settings.model_copy(update=values))
 
     @property
-    def is_frozen(self) -> bool:
-        """Whether its fits see one vector a row: an image's embedding, or a bag's mean."""
-        return self.learner.reads == "features"
-
-    @property
-    def is_fine_tuned(self) -> bool:
-        return self.learner.reads == "pixels"
-
-    @property
-    def has_bags(self) -> bool:
-        return not self.backbone
-
-    @property
-    def pixel_shape(self) -> PixelShape:
-        return pixel_shape(self.settings, self.is_frozen)
+    def embeds(self) -> bool:
+        """Whether a frozen backbone must turn its rows into features before it can be fitted."""
+        return bool(self.input.backbone) and not self.input.trains_backbone
 
     @property
     def stops_early(self) -> bool:
@@ -59,19 +76,109 @@ class Arm:
 
     @property
     def epochs(self) -> int:
-        """The most that a fit trains; 0 for a learner without epochs."""
+        """A fit trains for at most so many. It is 0 for a learner without epochs."""
         return self.learner.epochs(self.recipe)
 
     @property
     def least_epochs(self) -> int:
         return min(self.epochs, self.recipe.stop_patience + 1) if self.stops_early else self.epochs
 
+    def profiling_job(self, run_precision: str, **options: Any) -> FitJob:
+        precision = self.settings.precision_under(run_precision)
+        return FitJob.without_rows(self.recipe, self.model_settings, precision, **options)
 
-def pixel_shape(settings: Training, is_frozen: bool) -> PixelShape:
-    """The pixel cache keeps only what the smallest crop of any fit or trial can reach."""
-    if is_frozen:
-        return settings.image_size, 1
-    _, strengths = (settings.search.space if settings.search else {}).get("augmentation_strength", ("", []))
-    return settings.image_size, settings.augmentation(max(strengths or [settings.augmentation_strength]))[
-        "min_crop_area"
+
+class _Listed(NamedTuple):
+    """This is an arm as the config lists it, with the types of input that could read it."""
+
+    name: str | None
+    backbone: str | None
+    settings: Config
+    input_types: list[type[Input]]
+
+
+def _listed(config: Config) -> list[_Listed]:
+    if config.features and config.backbones:
+        raise InputError("--features stands in place of a backbone. To compare the two, list both under `arms`.")
+    named: list[tuple[str | None, str | None, Config]]
+    if config.arms:
+        named = [(own.name, own.backbone, config.of_arm(own.name)) for own in config.arms]
+        if config.features and config.features not in (settings.features for *_, settings in named):
+            raise InputError("--features changes nothing: every arm has its own backbone, features or columns.")
+    else:
+        named = [(None, backbone, config) for backbone in config.backbones] or [(None, None, config)]
+    listed = [_Listed(name, backbone, settings, input_types(settings, backbone)) for name, backbone, settings in named]
+    return [each for each in listed if each.input_types]
+
+
+def reads_image_files(config: Config) -> bool:
+    """Returns whether the table's `image` column must name files. If not, it holds ids, and no image need exist."""
+    listed = _listed(config)
+    return not listed or any(each.input_types[0].reads_image_files for each in listed)
+
+
+def vector_inputs(config: Config) -> list[Input]:
+    """Returns the stored features of each arm that has some, as one vector a row."""
+    return [
+        kind(each.name, each.settings)
+        for each in _listed(config)
+        for kind in [kind for kind in each.input_types if kind.form == "vectors" and not kind.reads_image_files][:1]
     ]
+
+
+def arms_of(config: Config) -> list[Arm]:
+    """Returns the arms that have an input, from `arms`, `backbones` or `features`. It downloads nothing."""
+    listed = _listed(config)
+    for own in config.arms:
+        if not own.columns and own.name not in (each.name for each in listed):
+            raise InputError(f"The arm {own.name} needs a backbone, features or columns.")
+    arms = [_arm(each, config.own_keys(each.name)) for each in listed]
+    if len({arm.name for arm in arms}) < len(arms):
+        raise InputError(f"Two backbones have the same name: {', '.join(arm.name for arm in arms)}.")
+    _require_model_arguments_are_read(arms, config)
+
+    sharing = [arm.search for arm in arms if arm.search and "search" not in config.own_keys(arm.name)]
+    for key in config.search.space if config.search else ():
+        if not any(key in search.space for search in sharing):
+            chosen = f"learner: {config.learner}" if config.learner else f"frozen: {str(config.frozen).lower()}"
+            raise InputError(f"search.{key} changes nothing {'in any arm' if config.arms else f'with `{chosen}`'}.")
+    return arms
+
+
+def _arm(listed: _Listed, own_keys: Collection[str]) -> Arm:
+    name, backbone, settings, kinds = listed
+    learner = learner_named(settings.learner or ("probe" if settings.frozen else kinds[0].default_learner))
+    if not (kind := next((kind for kind in kinds if kind.form == learner.form), None)):
+        needs = next(kind.how_to_give for kind in INPUTS if kind.form == learner.form)
+        name = kinds[0](name, settings, backbone).arm
+        raise InputError(f"The arm {name} has {kinds[0].given_as}, but `learner: {learner.name}` needs {needs}.")
+    defaults = {key: value for key, value in learner.defaults.items() if key not in settings.model_fields_set}
+    arm = make_arm(kind, learner, name, settings.model_copy(update=defaults), backbone)
+    if not (search := arm.search):
+        return arm
+    unused = [key for key in search.space if key not in arm.uses]
+    if unused and "search" in own_keys:
+        raise InputError(f"The arm {name}: search.{unused[0]} changes nothing with `learner: {learner.name}`.")
+    search = search.model_copy(update=dict.fromkeys(unused))
+    return replace(arm, settings=arm.settings.model_copy(update={"search": search if search.space else None}))
+
+
+def make_arm(kind: type[Input], learner: Learner, name: str | None, settings: Training, backbone: str | None) -> Arm:
+    """Returns an arm whose input has all of the settings but for the learner's own `model_arguments`."""
+    arguments = settings.model_arguments
+    others = {key: value for key, value in arguments.items() if key not in learner.Settings.model_fields}
+    own_input = kind(name, settings.model_copy(update={"model_arguments": others}), backbone)
+    return Arm(own_input, learner, own_input.settings.model_copy(update={"model_arguments": arguments}))
+
+
+def _require_model_arguments_are_read(arms: list[Arm], config: Config) -> None:
+    """A key that the config shares need suit only one of the arms that inherit it."""
+    sharing = [arm for arm in arms if "model_arguments" not in config.own_keys(arm.name)]
+    for arm in arms:
+        for key in arm.settings.model_arguments:
+            if not any(
+                key in dict(each.model_settings) or "model_arguments" in each.input.uses
+                for each in (sharing if arm in sharing else [arm])
+            ):
+                known = nearest(key, arm.learner.Settings.model_fields) or "It takes none."
+                raise InputError(f"The arm {arm.name}: `learner: {arm.learner.name}` has no argument '{key}'. {known}")

@@ -14,9 +14,9 @@ from cvrunner.config.config import Config
 from cvrunner.core.errors import InputError
 from cvrunner.core.model_ids import Design, ModelId, Pair, find_model
 from cvrunner.core.phrases import truncated_list
-from cvrunner.plan.arm_settings import arms_of, ignored_keys
-from cvrunner.plan.arms import Arm
-from cvrunner.plan.data import configured_cohort, opening_of
+from cvrunner.plan.arms import Arm, arms_of
+from cvrunner.plan.cohort import configured_cohort, opening_of
+from cvrunner.plan.unused_settings import unused_settings
 from cvrunner.splits.cross_validation import CrossValidation
 from cvrunner.splits.fixed_split import FixedSplit
 from cvrunner.splits.leave_one_out import LeaveOneOut
@@ -64,8 +64,9 @@ def prepare(design: Design, config: Config, cohort: Cohort | None = None) -> Stu
     without_images = [name for name in names if name not in with_images]
     arm_set = ArmSet(names, list(columns), without_images, config.select == "validation")
     declared = _declared_pairs(config, arm_set.series(rules), arm_set.primary)
+    warnings = unused_settings(design, config, cohort, arms, arm_set, [method for _, method in arm_set.series(rules)])
     config = config.model_copy(update={"methods": [rule.name for rule in rules]})
-    return Study(design, config, cohort, scheme, arms, columns, arm_set, rules, declared, ignored_keys(config, arms))
+    return Study(design, config, cohort, scheme, arms, columns, arm_set, rules, declared, warnings)
 
 
 def split_cohort(study: Study, audited: Cohort) -> pd.DataFrame:

@@ -23,10 +23,10 @@ from cvrunner.core.model_ids import ModelId
 from cvrunner.core.store import Store
 from cvrunner.core.units import unit_columns
 from cvrunner.models.fit import FitResult
+from cvrunner.runs.legacy.upgrade import upgraded
 from cvrunner.runs.ownership import PATIENT_COLUMNS_FILE, PLAN_FILES, claim_run_folder, run_store
 from cvrunner.runs.record import FORMAT_VERSION, RunRecord
 from cvrunner.runs.scratch import Scratch
-from cvrunner.runs.upgrade import upgraded
 from cvrunner.targets.interface import Target
 
 WEIGHTS = "weights.safetensors"
@@ -83,7 +83,9 @@ class RunFolder:
                 f"to {FORMAT_VERSION}). Upgrade cvrunner to open it."
             )
         try:
-            return RunRecord.model_validate(upgraded(record), context=STORED)
+            if record["format_version"] < FORMAT_VERSION:
+                return upgraded(record)
+            return RunRecord.model_validate(record, context=STORED)
         except (ValidationError, KeyError, TypeError) as error:
             cause = explain(error.errors()[0]) if isinstance(error, ValidationError) else f"it lacks {error}"
             raise InputError(f"{self.path / 'run.json'} is not of a run that this cvrunner can open: {cause}") from None

@@ -9,7 +9,7 @@ from cvrunner.core.fingerprint import ANY_FINGERPRINT as KEY
 from cvrunner.core.formats import table_names
 from cvrunner.core.phrases import truncated_list
 from cvrunner.core.store import Store
-from cvrunner.runs.unlisted import unlisted_files
+from cvrunner.runs.legacy.unlisted import unlisted_files
 
 PATIENT_COLUMNS_FILE = "patient_columns.parquet"
 PLAN_FILES = ("run.json", "images.parquet", "splits.csv", "splits.parquet", PATIENT_COLUMNS_FILE)

@@ -1,23 +1,24 @@
 """run.json: what was asked for, on what data, with which software."""
 
 from collections.abc import Iterable
+from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict
 
 from cvrunner.aggregation.arm_set import ArmSet
 from cvrunner.aggregation.rules.interface import Traits
+from cvrunner.backbones.backbone import Backbone
 from cvrunner.cohort.left_out import LeftOut
 from cvrunner.cohort.sheets import column_name
 from cvrunner.config.config import Config
 from cvrunner.config.training import Training
 from cvrunner.core.model_ids import Design, ModelId, Pair
-from cvrunner.models.backbone import Backbone
 from cvrunner.sources.scaling import Scale
 from cvrunner.targets import DEFAULT_KIND, make_target
 from cvrunner.targets.interface import Target
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 
 class Recorded(BaseModel):
@@ -31,13 +32,32 @@ class FindingRecord(Recorded):
     checked: bool = True
 
 
+class ArmText(Recorded):
+    """An arm's input and learner wrote this of themselves when it ran. `InputText` explains the first fields."""
+
+    model: str
+    source: str
+    preparation: list[str]
+    training: list[str]
+    size: str
+    normalisation: str
+    noun: str
+    definition: str
+    advice: str
+
+
 class ArmRecord(Recorded):
-    learner: str
-    description: str
-    frozen: bool  # whether its fits see features, and not pixels
-    columns: list[str] = []  # of the cohort's tables. An arm that has only these is not among `backbones`
-    bags: bool = False  # whether its features came from files
+    """An arm of columns alone has no input, and leaves the fields after `columns` at their defaults."""
+
+    learner: str = "columns"
+    description: str = "a regression on columns"
+    columns: list[str] = []  # of the cohort's tables
+    input: str | None = None
+    reads_image_files: bool = False
+    provenance: dict[str, Any] = {}
+    epochs: int = 0  # the most that a fit trained
     settings: Training | None = None  # as they were settled; see `settings_of`
+    text: ArmText | None = None
 
 
 class FoldRecord(Recorded):
@@ -55,10 +75,12 @@ class RunRecord(Recorded):
     """A field with a default is missing from the oldest folders."""
 
     format_version: int = FORMAT_VERSION  # stays first: a run.json that was cut short is recognised by it
+    begun_in_format: int = FORMAT_VERSION  # whose keys and seeds the run keeps
     identity: str  # changes with anything that changes the report's numbers
     design: Design
     started: str
     config: Config
+    working_directory: Path | None = None  # of the command
     data_fingerprint: str
     intake_fingerprint: str = ""  # while this stays the same, the images need not be decoded to be known
     classes: tuple[str, ...]
@@ -70,7 +92,7 @@ class RunRecord(Recorded):
     notes: list[str]
     left_out: list[LeftOut] = []
     audit: list[FindingRecord] = []
-    backbones: dict[str, Backbone]  # by the arm's name
+    backbones: dict[str, Backbone]  # by the name of each arm that has one
     arms: dict[str, ArmRecord]
     rules: dict[str, Traits]
     precision: str
@@ -94,28 +116,39 @@ class RunRecord(Recorded):
     @property
     def arm_set(self) -> ArmSet:
         with_columns = [name for name, arm in self.arms.items() if arm.columns]
-        without_images = [name for name in self.arms if name not in self.backbones]
+        without_images = [name for name in self.arms if name not in self.trained_arms]
         return ArmSet(list(self.arms), with_columns, without_images, self.config.select == "validation")
-
-    @property
-    def has_image_files(self) -> bool:
-        """False where its rows were only the ids of feature bags."""
-        return {self.arms[name].bags for name in self.backbones} != {True}
 
     @property
     def trained_arms(self) -> list[str]:
         """These arms train a model on the cohort's rows. The others have only columns."""
-        return list(self.backbones)
+        return [name for name, arm in self.arms.items() if arm.input]
+
+    @property
+    def has_image_files(self) -> bool:
+        """Whether the cohort's rows named image files, rather than being the ids of stored features."""
+        return not self.trained_arms or any(arm.reads_image_files for arm in self.arms.values())
+
+    @property
+    def _of_stored_features(self) -> list[ArmText]:
+        return [arm.text for arm in self.arms.values() if arm.text and not arm.reads_image_files]
 
     @property
     def row_noun(self) -> str:
         """The report calls a row of the cohort by this word, such as image or bag."""
-        return "bag" if any(arm.bags for arm in self.arms.values()) else "image"
+        return next((text.noun for text in self._of_stored_features), "image")
 
     @property
     def row_definition(self) -> str:
         """This sentence explains `row_noun`. It is empty where the word needs none."""
-        return "A bag is a set of feature vectors, such as those of one slide's tiles." * (self.row_noun == "bag")
+        return next((text.definition for text in self._of_stored_features), "")
+
+    def locate(self, path: Path | None) -> Path | None:
+        """Returns a path of the config. If it is gone, the project may have moved, and this be its folder now."""
+        if path and self.working_directory and not path.exists() and path.is_relative_to(self.working_directory):
+            moved = path.relative_to(self.working_directory)
+            return moved if moved.exists() else path
+        return path
 
     def settings_of(self, arm: str) -> Training:
         """What it trained with: its own keys, the config's, and the defaults of its learner and its model."""

@@ -28,18 +28,21 @@ def save_replicates(folder: RunFolder, repeat: int, folds: Sequence[str], table:
     write_with_checksums(folder.store / f"refits/{refit_name(repeat, folds)}", files)
 
 
-def stored_replicates(folder: RunFolder, repeat: int, folds: Sequence[str]) -> pd.DataFrame | None:
-    """None unless they are whole, and belong to the logits that those folds now rest on."""
+def stored_replicates(
+    folder: RunFolder, repeat: int, folds: Sequence[str], metrics: Sequence[str]
+) -> pd.DataFrame | None:
+    """Returns None unless they are whole, have these metrics, and belong to the logits that those folds rest on."""
     store = folder.store / f"refits/{refit_name(repeat, folds)}"
     if from_json(read_verified(store, FACTS)) != _fitted_on(folder, folds):
         return None
-    return from_parquet(read_verified(store, TABLE))
+    table = from_parquet(read_verified(store, TABLE))
+    return table if table is not None and set(metrics) <= set(table) else None
 
 
 def read_refits(folder: RunFolder, record: RunRecord) -> Refits | None:
     """None unless the run wants them, and every repeat has its own."""
     tables = [
-        stored_replicates(folder, repeat, [fold.name for fold in folds])
+        stored_replicates(folder, repeat, [fold.name for fold in folds], record.target.paired_metrics)
         for repeat, folds in groupby(record.folds if record.config.refits else (), lambda fold: fold.repeat)
     ]
     if not tables or any(table is None for table in tables):

@@ -15,9 +15,9 @@ from cvrunner.core.units import unit_columns, units_of
 from cvrunner.evaluation.aligned import PATIENT_COLUMNS
 from cvrunner.evaluation.refits import Refits
 from cvrunner.runs.folder import ERROR_NAME, RunFolder, example_name
+from cvrunner.runs.legacy.upgrade import with_sites_not_called_unit
 from cvrunner.runs.record import FoldRecord, RunRecord
 from cvrunner.runs.refits import read_refits
-from cvrunner.runs.upgrade import with_sites_not_called_unit
 from cvrunner.targets.interface import Target
 
 

@@ -3,8 +3,8 @@
 import time
 
 from cvrunner.models.fit import EpochEnd
-from cvrunner.models.learners import LEARNERS
-from cvrunner.models.learners.finetune import FineTune
+from cvrunner.models import LEARNERS
+from cvrunner.models.finetune import FineTune
 from tests.studies import registered
 
 
@@ -16,7 +16,7 @@ def fits_wait_while(condition):
 
     class Gated(FineTune):
         def fit(self, *arguments):
-            from cvrunner.models.learners import by_epochs
+            from cvrunner.models import by_epochs
 
             by_epochs.WORK_PER_CHECKPOINT = 0
             for event in super().fit(*arguments):

@@ -19,7 +19,7 @@ from cvrunner.cluster.resources import Request
 from cvrunner.cluster.tasks import Task
 from cvrunner.core.errors import RunError
 from cvrunner.core.progress import TaskState
-from cvrunner.models.footprint import Footprint
+from cvrunner.models.profiling import Footprint
 from tests.studies import (
     SEARCH,
     Transcript,

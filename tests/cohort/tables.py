@@ -4,7 +4,7 @@ import pandas as pd
 
 from cvrunner.cohort.reader import read_cohort
 from cvrunner.config.loading import load_config
-from cvrunner.plan.data import reading_of
+from cvrunner.plan.cohort import reading_of
 
 CLEAN = pd.DataFrame(
     {

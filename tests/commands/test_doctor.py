@@ -4,7 +4,7 @@ import pytest
 
 from cvrunner.cluster.node_info import node_info
 from cvrunner.core.gpus import Gpu, gpu_fault
-from cvrunner.engine.diagnosis import node_checks
+from cvrunner.commands.doctor.checks import node_checks
 from tests.cluster.drivers import OLD_DRIVER, stand_in_driver
 from tests.studies import invoke, run_tiny
 

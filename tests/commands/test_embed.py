@@ -13,7 +13,7 @@ from cvrunner.cluster.resources import Request
 from cvrunner.commands.embed import EmbedOptions, embed
 from cvrunner.config.loading import load_config
 from cvrunner.core.errors import InputError, RunError
-from cvrunner.engine import slide_tasks
+from cvrunner.commands.embed import tasks as slide_tasks
 from cvrunner.slides import cutting
 from cvrunner.slides.feature_files import slide_of
 from cvrunner.slides.tissue import MARK

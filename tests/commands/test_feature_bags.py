@@ -18,7 +18,7 @@ from cvrunner.cluster.resources import Request
 from cvrunner.cohort.reader import read_cohort
 from cvrunner.config.loading import load_config
 from cvrunner.core.progress import Progress
-from cvrunner.engine.machines import Machines
+from cvrunner.engine.resources.machines import Machines
 from cvrunner.runs.folder import RunFolder
 from cvrunner.runs.stored import read_run
 from tests.bags import as_clam, as_npy, as_stamp, as_trident, planted_bags, run_bags, write_cohort
@@ -168,7 +168,7 @@ def test_the_audit_finds_identical_bags_and_sizes_that_tell_the_label(tmp_path):
 
 
 def test_a_dry_run_estimates_the_cost(study, tmp_path, monkeypatch):
-    monkeypatch.setattr("cvrunner.models.timing.LEAST_SECONDS", 0)
+    monkeypatch.setattr("cvrunner.models.profiling.LEAST_SECONDS", 0)
     flags = [*flags_of(study.reading), "--features", study.root / "uni", "--executor", "inline"]
     output = " ".join(invoke("cv", *flags, "--out", tmp_path, "--dry-run").output.split())
     assert all(part in output for part in ("40 bags", "fits of uni", "30 epochs", "Time: about", "working copies"))

@@ -7,7 +7,7 @@ import pytest
 import cvrunner
 from cvrunner.cohort.reader import read_cohort
 from cvrunner.config.loading import load_config
-from cvrunner.plan.data import reading_of
+from cvrunner.plan.cohort import reading_of
 from cvrunner.plan.study import prepare
 from tests.studies import TINY, invoke, read_table
 

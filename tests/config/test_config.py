@@ -4,7 +4,7 @@ import pytest
 
 from cvrunner.config.loading import load_config
 from cvrunner.core.errors import InputError
-from cvrunner.plan.arm_settings import arms_of
+from cvrunner.plan.arms import arms_of
 
 CLEAN = "folds: 4\nlearning_rate: 0.001\nschedule: cosine\nbackbones: [resnet18]\n"
 

@@ -10,11 +10,11 @@ from cvrunner.aggregation.arm_set import ArmSet
 from cvrunner.aggregation.rules import RULES
 from cvrunner.cohort.cohort import Cohort
 from cvrunner.config.loading import load_config
-from cvrunner.engine.estimate import describe_cost, makespan, repays_compiling, trial_epochs
-from cvrunner.models.backbone import Backbone
-from cvrunner.models.footprint import Footprint
-from cvrunner.models.timing import Timing
-from cvrunner.plan.arm_settings import arms_of
+from cvrunner.engine.resources.estimate import describe_cost, makespan, repays_compiling, trial_epochs
+from cvrunner.backbones.backbone import Backbone
+from cvrunner.models.profiling import Footprint
+from cvrunner.models.profiling import Timing
+from cvrunner.plan.arms import arms_of
 from cvrunner.plan.plan import Plan
 from cvrunner.plan.study import Study, split_cohort
 from cvrunner.splits.cross_validation import CrossValidation

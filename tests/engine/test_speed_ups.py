@@ -5,13 +5,13 @@ from contextlib import nullcontext
 import pytest
 
 from cvrunner.cluster.inline import InlineExecutor
-from cvrunner.models.footprint import Footprint
-from cvrunner.models.timing import Timing
+from cvrunner.models.profiling import Footprint
+from cvrunner.models.profiling import Timing
 from tests.studies import fit_facts, patients_csv, run_tiny
 
 
 def time_as(monkeypatch, timing):
-    monkeypatch.setattr("cvrunner.models.timing.time_steps", lambda *_: timing)
+    monkeypatch.setattr("cvrunner.models.profiling.time_steps", lambda *_: timing)
 
 
 def test_a_plan_that_would_not_repay_compiling_is_not_compiled(cohort, original, tmp_path):
@@ -27,7 +27,9 @@ def test_a_plan_that_would_not_repay_compiling_is_not_compiled(cohort, original,
 def test_on_a_card_the_timed_steps_decide_what_is_compiled(cohort, tmp_path, monkeypatch, when, seconds, compiled):
     time_as(monkeypatch, Timing(seconds, 0, True))
     used = []
-    monkeypatch.setattr("cvrunner.models.trainer.compiled_forward", lambda _: used.append(1) or (lambda net, x: net(x)))
+    monkeypatch.setattr(
+        "cvrunner.models.training.compiled_forward", lambda _: used.append(1) or (lambda net, x: net(x))
+    )
     run_tiny(cohort, tmp_path, "fixed-split", compile=when, epochs=1)
     assert ([fit["compiled"] for fit in fit_facts(tmp_path).values()], bool(used)) == ([compiled], compiled)
 
@@ -53,9 +55,11 @@ def test_packing_gives_each_fit_the_share_of_a_card_that_it_needs(
         return nullcontext(WithACard(progress, tick))
 
     monkeypatch.setattr("cvrunner.commands.run_study.open_executor", with_a_card)
-    monkeypatch.setattr("cvrunner.engine.machines.inspect_hardware", lambda _: [{"gpu": "a card", "precision": "fp32"}])
+    monkeypatch.setattr(
+        "cvrunner.engine.resources.machines.inspect_hardware", lambda _: [{"gpu": "a card", "precision": "fp32"}]
+    )
     # 85 % of 24 GB is 20.4. The decoded images would take 0.9 MB of the card.
-    monkeypatch.setattr("cvrunner.models.footprint.measure_footprint", lambda *_: Footprint(1, gigabytes * 1e9, 24e9))
+    monkeypatch.setattr("cvrunner.models.profiling.measure_footprint", lambda *_: Footprint(1, gigabytes * 1e9, 24e9))
     settings = {"pack_gpus": pack, "images_on_gpu": resident, "schedule": "cosine"}
     run_tiny(cohort, tmp_path, executor="ray", epochs=1, **settings)
     assert asked == {("fit", share), ("fold", 0)}

@@ -5,9 +5,9 @@ from dataclasses import replace
 import numpy as np
 from PIL import Image
 
-from cvrunner.models.fit import Examples, FitJob
-from cvrunner.models.learners.finetune import FineTune
-from cvrunner.models.networks import choose_backbone, fetch
+from cvrunner.models.fit import LabelledRows, FitJob
+from cvrunner.models.finetune import FineTune
+from cvrunner.backbones.networks import choose_backbone, fetch
 from cvrunner.models.recipe import Recipe
 from cvrunner.sources.pixel_cache import PixelCache, resize_image, write_pixels
 
@@ -31,6 +31,8 @@ def small_fit(folder, architecture="test_resnet", size=32, count=32, precision="
         for row, label in enumerate(labels)
     ]
     backbone, weights = fetch(choose_backbone(architecture), size, pretrained=False, seed=0)
-    train, stop = (Examples.of(rows, np.arange(count), labels) for rows in np.split(np.arange(count), [count * 3 // 4]))
+    train, stop = (
+        LabelledRows.of(rows, np.arange(count), labels) for rows in np.split(np.arange(count), [count * 3 // 4])
+    )
     settings = replace(STUDY, **{"epochs": 4, "batch_size": 8, "learning_rate": 3e-3} | recipe)
     return FitJob(backbone, settings, precision, 1, train, stop, True), cache_of(folder, pictures, size), weights

@@ -8,16 +8,16 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from cvrunner.core.errors import TaskError
 from cvrunner.models.device import accelerated
-from cvrunner.models.fit import Examples, Trained
-from cvrunner.models.learners import by_epochs
-from cvrunner.models.learners.finetune import FineTune
-from cvrunner.models.trainer import Trainer
+from cvrunner.models.fit import LabelledRows, FittedModel
+from cvrunner.models import by_epochs
+from cvrunner.models.finetune import FineTune
+from cvrunner.models.training import Trainer
 from tests.models.fits import fine_tune, small_fit
 
 
 def test_loss_weights_balance_patients_and_classes():
     patients, labels = np.array([0, 0, 0, 1, 2, 2]), np.array([0, 0, 0, 0, 1, 1])
-    assert Examples.of(np.arange(6), patients, labels).weights == pytest.approx([0.5, 0.5, 0.5, 1.5, 1.5, 1.5])
+    assert LabelledRows.of(np.arange(6), patients, labels).weights == pytest.approx([0.5, 0.5, 0.5, 1.5, 1.5, 1.5])
 
 
 def test_a_fit_learns_and_keeps_its_best_epoch(tmp_path):
@@ -32,7 +32,7 @@ def test_a_fit_learns_and_keeps_its_best_epoch(tmp_path):
         torch.tensor(logits), torch.tensor(fit.stop.labels).float()
     )
     assert best["validation_loss"] == pytest.approx(loss.item(), rel=1e-5)
-    trained = Trained(fit.backbone, fit.precision, fit.target, result.weights)
+    trained = FittedModel(fit.backbone, fit.precision, fit.target, result.weights)
     again = FineTune().predict(trained, pixels, np.arange(len(pixels)), False)
     np.testing.assert_array_equal(again, result.logits)
 

@@ -8,11 +8,11 @@ from sklearn.metrics import roc_auc_score
 from cvrunner.cluster.node import release_memory
 from cvrunner.core.gpus import gpu_fault
 from cvrunner.models.device import accelerated, best_precision
-from cvrunner.models.dummy_training import trial_loss
-from cvrunner.models.embedding import embed
-from cvrunner.models.footprint import measure_footprint
-from cvrunner.models.learners import by_epochs
-from cvrunner.models.trainer import Trainer
+from cvrunner.models.profiling import trial_loss
+from cvrunner.inputs.images.embedding import embed
+from cvrunner.models.profiling import measure_footprint
+from cvrunner.models import by_epochs
+from cvrunner.models.training import Trainer
 from tests.models.fits import fine_tune, small_fit
 
 pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA GPU")]
@@ -81,7 +81,7 @@ def test_the_measured_memory_covers_a_whole_fit(tmp_path, compiled):
     torch.cuda.reset_peak_memory_stats()
     list(fine_tune(fit, pixels, weights, True))
     # The least is the weights, their gradients and Adam's two moments.
-    assert 16 * fit.backbone.parameters < torch.cuda.max_memory_reserved() < measured.card_memory < measured.card_size
+    assert 16 * fit.backbone.parameters < torch.cuda.max_memory_reserved() < measured.gpu_memory < measured.gpu_capacity
 
 
 def test_doctor_finds_the_gpu_usable():

@@ -9,8 +9,8 @@ from sklearn.metrics import roc_auc_score
 
 from cvrunner.models import bag_feed, gated_attention
 from cvrunner.models.bag_backbone import bag_backbone
-from cvrunner.models.fit import Examples, FitJob, Trained
-from cvrunner.models.learners.mil import Mil
+from cvrunner.models.fit import LabelledRows, FitJob, FittedModel
+from cvrunner.models.mil import Mil
 from cvrunner.targets.binary import Binary
 from cvrunner.targets.multiclass import Multiclass
 from tests.bags import planted_bags, store_of
@@ -22,7 +22,7 @@ BAGS = planted_bags(LABELS, sizes=(5, 40), share=0.2)
 
 def job_of(labels, train, stop=None, target=None, **settings):
     recipe = replace(STUDY, **Mil.defaults | settings)
-    train, stop = (rows and Examples.of(np.array(rows), np.arange(len(labels)), labels) for rows in (train, stop))
+    train, stop = (rows and LabelledRows.of(np.array(rows), np.arange(len(labels)), labels) for rows in (train, stop))
     return FitJob(bag_backbone(16), recipe, "fp32", 1, train, stop, True, target or Binary())
 
 
@@ -44,7 +44,7 @@ def test_a_whole_bag_is_scored_by_the_papers_formula_whatever_the_cap(store, mon
         v, u = np.split(h @ w["gates.weight"].T + w["gates.bias"], 2, axis=1)
         a = softmax(np.tanh(v) * expit(u) @ w["score.weight"][0])
         assert logit == pytest.approx(w["head.weight"] @ (a @ h) + w["head.bias"], abs=1e-5)
-    trained = Trained(job.backbone, "fp32", job.target, result.weights)
+    trained = FittedModel(job.backbone, "fp32", job.target, result.weights)
     assert np.array_equal(Mil().predict(trained, store, np.array([20, 3]), False), result.logits[[20, 3]])
     assert sum(value.size for name, value in w.items() if "." in name) == job.backbone.parameters
 

@@ -4,8 +4,8 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from cvrunner.models.fit import Examples
-from cvrunner.models.learners.probe import fit_probe
+from cvrunner.models.fit import LabelledRows
+from cvrunner.models.probe import fit_probe
 from cvrunner.targets.binary import Binary
 
 
@@ -13,7 +13,7 @@ def test_the_probe_is_a_weighted_logistic_regression_on_standardised_features():
     random = np.random.default_rng(0)
     patients = random.integers(20, size=120)
     features = (random.normal(size=(120, 9)) * np.arange(9) + patients[:, None] % 2).astype(np.float32)
-    train = Examples.of(np.arange(80), patients, patients % 2)
+    train = LabelledRows.of(np.arange(80), patients, patients % 2)
     expected = make_pipeline(StandardScaler(), LogisticRegression(C=0.01))
     expected.fit(features[:80], train.labels, logisticregression__sample_weight=train.weights)
     assert fit_probe(features, train, 0.01, Binary()).logits[:, 0] == pytest.approx(

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from cvrunner.models.schedule import finished, learning_rate
+from cvrunner.models.recipe import finished, learning_rate
 from tests.models.fits import STUDY
 
 

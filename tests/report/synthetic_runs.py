@@ -15,11 +15,11 @@ from cvrunner.cohort.cohort import Cohort, data_fingerprint
 from cvrunner.config.config import STUDY_BACKBONES
 from cvrunner.config.loading import load_config
 from cvrunner.core.units import units_of
-from cvrunner.models.backbone import Backbone
+from cvrunner.backbones.backbone import Backbone
 from cvrunner.models.fit import FitResult
 from cvrunner.runs.folder import RunFolder, example_name
 from cvrunner.runs.record import RunRecord
-from cvrunner.runs.upgrade import FINE_TUNED
+from cvrunner.runs.legacy.upgrade import FINE_TUNED
 from cvrunner.splits.cross_validation import CrossValidation
 from cvrunner.splits.fixed_split import FixedSplit
 from cvrunner.splits.members import fold_roles

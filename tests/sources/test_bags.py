@@ -10,7 +10,7 @@ from cvrunner.core.errors import InputError
 from cvrunner.sources.bags.bag_file import read_bag, read_places
 from cvrunner.sources.bags.bag_folder import BagFolder
 from cvrunner.sources.bags.bag_manifest import BagManifest
-from cvrunner.sources.bags.bag_store import InstanceRange, write_bags
+from cvrunner.inputs.bags.store import InstanceRange, write_bags
 from tests.bags import SIDE, as_clam, as_npy, as_slideflow, as_stamp, as_trident, grid, store_of, write_h5
 
 BAG = np.random.default_rng(0).normal(size=(23, 6)).astype(np.float16)

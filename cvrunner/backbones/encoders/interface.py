@@ -1,0 +1,56 @@
+"""What a library of networks must offer."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import ClassVar
+
+import torch
+
+from cvrunner.backbones.backbone import BackboneChoice
+
+
+class Encoder(ABC):
+    name: ClassVar[str]  # stored with each backbone
+
+    @abstractmethod
+    def choose(self, text: str) -> BackboneChoice | None:
+        """Checks what `--backbone` said, and downloads nothing. None if the text is meant for another encoder."""
+
+    @abstractmethod
+    def load(self, choice: BackboneChoice, image_size: int, pretrained: bool) -> "LoadedNetwork":
+        """On the driver. Weights that cannot be had raise an error, and are never replaced by random ones."""
+
+    @abstractmethod
+    def blank(self, architecture: str, arguments: dict) -> torch.nn.Module:
+        """The network that `load` gave, with any weights and without a model hub."""
+
+    def foreign_code(self, arguments: dict) -> str | None:
+        """Where `blank` would get code that is no part of an installed library."""
+        return None
+
+    def with_head(self, network: torch.nn.Module, image_size: int, width: int) -> torch.nn.Module:
+        """From images to (batch, width) logits."""
+        return with_linear_head(network, image_size, width)
+
+
+@dataclass(frozen=True)
+class LoadedNetwork:
+    """The network takes (batch, 3, size, size). It gives (batch, features), or tokens or a map, which are then pooled.
+
+    Where it pools by itself, a method `forward_features` may give the tokens or the map, for an arm's own `pooling`.
+    """
+
+    network: torch.nn.Module
+    architecture: str  # with `arguments`, what `blank` needs
+    arguments: dict
+    mean: list[float]  # of each colour or of grey, from 0 to 1
+    std: list[float]
+    normalisation_source: str = "the model's library"
+    normalisation_is_assumed: bool = False
+    weights_source: str = ""
+
+
+def with_linear_head(network: torch.nn.Module, image_size: int, width: int) -> torch.nn.Module:
+    with torch.no_grad():
+        features = network.eval()(torch.zeros(1, 3, image_size, image_size)).shape[1]
+    return torch.nn.Sequential(network, torch.nn.Linear(features, width))

@@ -1,0 +1,196 @@
+"""Builds a vision model of transformers from its config, and loads its weights."""
+
+import inspect
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+from accelerate.utils import patch_environment
+from torch import Tensor
+from transformers import CONFIG_MAPPING, MODEL_MAPPING
+from transformers.dynamic_module_utils import get_class_from_dynamic_module
+
+from cvrunner.backbones.backbone import BackboneChoice
+from cvrunner.backbones.encoders.image_processors import processor_normalisation
+from cvrunner.backbones.encoders.interface import LoadedNetwork
+from cvrunner.backbones.encoders.short_names import IMAGENET
+from cvrunner.backbones.encoders.snapshots import CONFIG, Snapshot, is_for_timm
+from cvrunner.backbones.encoders.strict_loading import require_fit
+from cvrunner.core.errors import InputError
+from cvrunner.core.fingerprint import file_fingerprint, fingerprint
+from cvrunner.core.phrases import nearest
+
+# Settings that say nothing of the features, and would only change a backbone's key
+IRRELEVANT = {
+    *("transformers_version", "architectures", "dtype", "torch_dtype", "problem_type"),
+    *("id2label", "label2id", "num_labels", "out_features", "out_indices", "stage_names"),
+    *("return_dict", "output_hidden_states", "output_attentions"),
+}
+# Settings that can name code or a kernel on the hub. So can those that begin with an underscore.
+NAMING_CODE = {"auto_map", "attn_implementation", "experts_implementation", "quantization_config", "kernel_config"}
+PROCESSOR_FILES = ("preprocessor_config.json", "processor_config.json")
+
+
+class Vision(torch.nn.Module):
+    """Gives the model's own pooled output, or else its tokens."""
+
+    def __init__(self, model: Any) -> None:
+        super().__init__()
+        # ViT's pooler is a layer that its classifier does not use, and that most repositories leave untrained.
+        if hasattr(getattr(model, "pooler", None), "dense"):
+            model.pooler = None
+        self.model = model
+        self.is_grey = getattr(model.config, "num_channels", 3) == 1
+        can_resize = "interpolate_pos_encoding" in inspect.signature(model.forward).parameters
+        self.keywords = {"interpolate_pos_encoding": True} if can_resize else {}
+
+    def forward(self, images: Tensor) -> Tensor:
+        output = self._output(images)
+        pooled = getattr(output, "pooler_output", None)
+        return self._tokens(output) if pooled is None else pooled.flatten(1)
+
+    def forward_features(self, images: Tensor) -> Tensor:
+        return self._tokens(self._output(images))
+
+    def _output(self, images: Tensor) -> Any:
+        keywords: dict[str, Any] = dict(self.keywords)
+        if self.model.config.model_type == "vit_mae":  # it shuffles its patches by this noise
+            patches = (images.shape[-1] // self.model.config.patch_size) ** 2
+            keywords["noise"] = torch.arange(patches, device=images.device).expand(len(images), -1)
+        return self.model(images.mean(dim=1, keepdim=True) if self.is_grey else images, **keywords)
+
+    @staticmethod
+    def _tokens(output: Any) -> Tensor:
+        return getattr(output, "last_hidden_state", output)
+
+
+def load(choice: BackboneChoice, pretrained: bool) -> LoadedNetwork:
+    snapshot = Snapshot.of(choice.model, choice.file)
+    with _quiet_and_without_kernels():
+        architecture, arguments = _construction(snapshot, choice)
+        network = _pretrained(snapshot, architecture, arguments) if pretrained else blank(architecture, arguments)
+        loaded = LoadedNetwork(
+            network, architecture, arguments, *IMAGENET, weights_source=snapshot.title if pretrained else ""
+        )
+        if choice.options.normalisation or choice.published.normalisation:
+            return loaded
+        if choice.file and not any((choice.file / name).is_file() for name in PROCESSOR_FILES):
+            return replace(loaded, normalisation_source="ImageNet's values", normalisation_is_assumed=True)
+        mean, std = processor_normalisation(snapshot, network.is_grey, choice.options.trust_remote_code)
+        return replace(loaded, mean=mean, std=std, normalisation_source="the model's image processor")
+
+
+def blank(architecture: str, arguments: dict) -> Vision:
+    with _quiet_and_without_kernels():
+        model_class, config = _class_and_config(architecture, arguments)
+        return Vision(model_class(config))
+
+
+@contextmanager
+def _quiet_and_without_kernels() -> Iterator[None]:
+    """Its report on the weights would only warn of a dropped head: `_pretrained` refuses all that matters."""
+    verbosity = transformers.logging.get_verbosity()
+    transformers.logging.set_verbosity_error()
+    try:
+        with patch_environment(USE_HUB_KERNELS="NO", DISABLE_SAFETENSORS_CONVERSION="1"):
+            yield
+    finally:
+        transformers.logging.set_verbosity(verbosity)
+
+
+def _construction(snapshot: Snapshot, choice: BackboneChoice) -> tuple[str, dict]:
+    """The model's type, and its whole config with the arm's arguments in it."""
+    saved, trusted = snapshot.config(), choice.options.trust_remote_code
+    if is_for_timm(saved):
+        raise InputError(f"{snapshot.title} is a model of timm. Write hf-hub:{snapshot.title}.")
+    if "quantization_config" in saved:
+        raise InputError(f"{snapshot.title} is quantised. Use the model that it was made from.")
+    is_known, has_code = saved.get("model_type") in CONFIG_MAPPING, "AutoModel" in saved.get("auto_map", {})
+    if not is_known and not has_code:
+        raise InputError(
+            f"transformers {transformers.__version__} has no model of the type '{saved.get('model_type')}'."
+        )
+    if not is_known and not trusted:
+        raise InputError(
+            f"{snapshot.title} comes with Python code of its own, which would run on this machine and on every worker. "
+            "Read that code. If you trust it, set `trust_remote_code: true`."
+        )
+    code = _code(snapshot, saved) if has_code and trusted else None
+    config = _config_class(saved["model_type"], code).from_dict(_plain(saved))
+    if not code:
+        config = getattr(config, "vision_config", None) or config  # of a model for both images and text, such as CLIP
+    settings = _plain(json.loads(config.to_json_string(use_diff=False)))
+    if unknown := [key for key in choice.arguments if key not in settings]:
+        raise InputError(f"{snapshot.title} has no argument '{unknown[0]}'. {nearest(unknown[0], settings)}")
+    if config.model_type == "vit_mae":
+        settings["mask_ratio"] = 0.0  # or it would see a random quarter of each image
+    return config.model_type, {"config": settings | choice.arguments} | ({"code": code} if code else {})
+
+
+def _code(snapshot: Snapshot, saved: dict) -> dict:
+    """Where the model's own code is, and which version of it, so that other code gives another key."""
+    code = {"location": snapshot.location, "classes": saved["auto_map"]}
+    if snapshot.is_local:
+        files = sorted(Path(snapshot.location).glob("*.py"))
+        return code | {"revision": None, "digest": fingerprint([file_fingerprint(file) for file in files])}
+    return code | {"revision": snapshot.file(CONFIG).parent.name}
+
+
+def _plain(settings: dict) -> dict:
+    kept = {key: value for key, value in settings.items() if key not in IRRELEVANT | NAMING_CODE and key[:1] != "_"}
+    return {key: _plain(value) if isinstance(value, dict) else value for key, value in kept.items()}
+
+
+def _foreign_class(code: dict, role: str) -> Any:
+    """This runs the model's own code."""
+    return get_class_from_dynamic_module(code["classes"][role], code["location"], revision=code["revision"])
+
+
+def _config_class(architecture: str, code: dict | None) -> Any:
+    if code and "AutoConfig" in code["classes"]:
+        return _foreign_class(code, "AutoConfig")
+    return CONFIG_MAPPING[architecture]
+
+
+def _class_and_config(architecture: str, arguments: dict) -> tuple[Any, Any]:
+    config = _config_class(architecture, arguments.get("code")).from_dict(_plain(arguments["config"]))
+    if "code" in arguments:
+        return _foreign_class(arguments["code"], "AutoModel"), config
+    model_class = MODEL_MAPPING.get(type(config), None)
+    if getattr(model_class, "main_input_name", None) != "pixel_values" or config.is_encoder_decoder:
+        raise InputError(f"A model of the type '{architecture}' is no encoder of images.")
+    return model_class, config
+
+
+def _pretrained(snapshot: Snapshot, architecture: str, arguments: dict) -> Vision:
+    model_class, config = _class_and_config(architecture, arguments)
+    model, report = model_class.from_pretrained(
+        snapshot.location,
+        revision=snapshot.revision,
+        config=config,
+        dtype=torch.float32,
+        use_kernels=False,
+        weights_only=True,
+        ignore_mismatched_sizes=True,  # so that they come in the report, and are refused by name
+        output_loading_info=True,
+        trust_remote_code=False,  # the class is chosen already
+    )
+    network, tensors = Vision(model), model.state_dict()
+    body, prefix = {key.partition(".")[0] for key in tensors}, f"{model.base_model_prefix}."
+    faults = {
+        # Only pretraining uses the mask token.
+        "it lacks": [key for key in report["missing_keys"] if key in tensors and not key.endswith("mask_token")],
+        "the network has no place for": [
+            key
+            for key in report["unexpected_keys"]
+            if key.removeprefix(prefix).partition(".")[0] in body and not key.endswith("mask_token")
+        ],
+        "the shape differs for": [key for key, *_ in report["mismatched_keys"]],
+    }
+    require_fit(snapshot.title, faults)
+    return network

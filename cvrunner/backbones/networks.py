@@ -1,0 +1,155 @@
+"""Gets a backbone's weights on the driver, and rebuilds its network on a worker."""
+
+import copy
+import json
+from dataclasses import replace
+from functools import lru_cache
+
+import torch
+from safetensors.torch import load, save
+from torch.utils.flop_counter import FlopCounterMode
+
+from cvrunner.backbones.backbone import POOLINGS, Backbone, BackboneChoice, BackboneOptions, TrustedBackbone
+from cvrunner.backbones.encoders import ENCODERS
+from cvrunner.backbones.encoders.interface import Encoder, LoadedNetwork, with_linear_head
+from cvrunner.backbones.encoders.pooling import Pooled, usual_pooling
+from cvrunner.backbones.encoders.snapshots import gate_advice
+from cvrunner.core.errors import InputError
+from cvrunner.core.fingerprint import bytes_fingerprint
+
+
+def choose_backbone(text: str, options: BackboneOptions | None = None) -> BackboneChoice:
+    """Downloads nothing."""
+    choice = next(choice for encoder in ENCODERS if (choice := encoder.choose(text)))
+    if options:
+        _check(options)
+    return replace(choice, options=options) if options else choice
+
+
+def fetch(choice: BackboneChoice, image_size: int, pretrained: bool, seed: int) -> tuple[Backbone, bytes]:
+    """The backbone and its starting weights. Weights that cannot be had are an error, never random."""
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(seed)
+        loaded = _with_stated_normalisation(_load(choice, image_size, pretrained), choice)
+        pooling, flops = _try_out(loaded.network, choice, image_size)
+    weights = serialise(_pooled(loaded.network, pooling))
+    backbone = Backbone(
+        architecture=loaded.architecture,
+        arguments=json.loads(json.dumps(loaded.arguments)),
+        image_size=image_size,
+        mean=_for_each_colour(loaded.mean),
+        std=_for_each_colour(loaded.std),
+        parameters=sum(parameter.numel() for parameter in loaded.network.parameters()),
+        flops=flops,
+        digest=bytes_fingerprint(weights),
+        from_file=bool(choice.file),
+        encoder=choice.encoder,
+        pooling=pooling,
+        normalisation_source=loaded.normalisation_source + (", assumed" if loaded.normalisation_is_assumed else ""),
+        weights_source=loaded.weights_source,
+        warnings=_warnings(loaded, choice),
+    )
+    return backbone.trusted() if choice.options.trust_remote_code else backbone, weights
+
+
+def build(backbone: Backbone, weights: bytes | None) -> torch.nn.Module:
+    """The network without a head: images to features. Without `weights`, its own are random."""
+    code = _encoder(backbone.encoder).foreign_code(backbone.arguments)
+    if code and not isinstance(backbone, TrustedBackbone):
+        raise InputError(
+            f"This run's backbone needs Python code from {code}. If you trust it, add --trust-remote-code."
+        )
+    blank = _blank(backbone.encoder, backbone.architecture, json.dumps(backbone.arguments))
+    network = _pooled(copy.deepcopy(blank), backbone.pooling)
+    if weights:
+        network.load_state_dict(load(weights))
+    return network
+
+
+def with_head(network: torch.nn.Module, backbone: Backbone, width: int) -> torch.nn.Module:
+    add_head = with_linear_head if backbone.pooling else _encoder(backbone.encoder).with_head
+    return add_head(network, backbone.image_size, width)
+
+
+def serialise(network: torch.nn.Module) -> bytes:
+    return save({key: value.detach().cpu().contiguous() for key, value in network.state_dict().items()})
+
+
+def _check(options: BackboneOptions) -> None:
+    if options.pooling not in POOLINGS:
+        raise InputError(f"`pooling` is class_token, mean or both, not '{options.pooling}'.")
+    if options.normalisation:
+        mean, std = options.normalisation
+        if not {len(mean), len(std)} <= {1, 3}:
+            raise InputError("`normalisation` needs three values each for mean and std, or one for grey.")
+        if not (all(0 <= value <= 1 for value in mean) and all(0 < value <= 1 for value in std)):
+            raise InputError("`normalisation` is for pixels from 0 to 1, with a std above 0. Divide by 255 if need be.")
+
+
+def _load(choice: BackboneChoice, image_size: int, pretrained: bool) -> LoadedNetwork:
+    failure = f"Cannot get the weights of '{choice.name}' at {image_size} pixels"
+    try:
+        return _encoder(choice.encoder).load(choice, image_size, pretrained)
+    except InputError as error:
+        raise InputError(f"{failure}: {error}") from error
+    except Exception as error:  # each library, the hub client and torch have their own types
+        if advice := gate_advice(error, (choice.repository or choice.model).partition("@")[0]):
+            raise InputError(f"{failure}: {advice}") from error
+        cause = str(error.__cause__ or error).strip().partition("\n")[0] or type(error).__name__
+        suspects = "the file" if choice.file else "the name and the network"
+        suspects += ", and `model_arguments`" if choice.options.arguments else ""
+        remedy = "" if choice.file else " Or give a model's folder, or a weights file as --backbone ARCHITECTURE=FILE."
+        raise InputError(f"{failure}: {cause}\nCheck {suspects}.{remedy}") from error
+
+
+def _with_stated_normalisation(loaded: LoadedNetwork, choice: BackboneChoice) -> LoadedNetwork:
+    for options, source in ((choice.options, "the config"), (choice.published, "its authors' instructions")):
+        if options.normalisation:
+            mean, std = options.normalisation
+            return replace(loaded, mean=mean, std=std, normalisation_source=source, normalisation_is_assumed=False)
+    return loaded
+
+
+def _for_each_colour(values: list[float]) -> list[float]:
+    return list(values) * 3 if len(values) == 1 else list(values)
+
+
+def _warnings(loaded: LoadedNetwork, choice: BackboneChoice) -> list[str]:
+    if not loaded.normalisation_is_assumed:
+        return []
+    return [
+        f"The weights of '{choice.name}' do not state their normalisation. A mean of {loaded.mean} and a standard "
+        f"deviation of {loaded.std} are assumed, from {loaded.normalisation_source}. If they were trained with "
+        "others, set `normalisation`."
+    ]
+
+
+def _try_out(network: torch.nn.Module, choice: BackboneChoice, image_size: int) -> tuple[str | None, int]:
+    """The pooling that it needs, and the operations of one image's forward pass."""
+    image, pooling = torch.zeros(1, 3, image_size, image_size), choice.options.pooling or choice.published.pooling
+    # Under no_grad alone, the counter fails on a network that passes a parameter to a layer, as PiT does.
+    network.requires_grad_(False)
+    try:
+        with FlopCounterMode(display=False) as counter:
+            output = _pooled(network, pooling).eval()(image)
+        if needed := usual_pooling(network, output):
+            Pooled(network, needed)(image)
+    except InputError as error:
+        raise InputError(f"'{choice.name}' cannot be pooled: {error}") from error
+    except (RuntimeError, AssertionError, TypeError, ValueError) as error:
+        raise InputError(f"'{choice.name}' cannot take --image-size {image_size}: {error}") from error
+    return pooling or needed, counter.get_total_flops()
+
+
+def _pooled(network: torch.nn.Module, pooling: str | None) -> torch.nn.Module:
+    return Pooled(network, pooling) if pooling else network
+
+
+@lru_cache(maxsize=1)
+def _blank(encoder: str, architecture: str, arguments: str) -> torch.nn.Module:
+    """A copy is quicker than drawing new random weights."""
+    return _encoder(encoder).blank(architecture, json.loads(arguments))
+
+
+def _encoder(name: str) -> Encoder:
+    return {encoder.name: encoder for encoder in ENCODERS}[name]

@@ -1,0 +1,111 @@
+"""One task a slide. A node reads the slide and sends its features in chunks, and the driver writes them."""
+
+import io
+import socket
+from collections.abc import Iterator
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from cvrunner.backbones.backbone import Backbone
+from cvrunner.cluster.node import ExecutionInfo, Node, SharedFile
+from cvrunner.cluster.resources import Request, Resources
+from cvrunner.cluster.tasks import Task
+from cvrunner.core.errors import InputError, TaskError
+from cvrunner.core.progress import TaskState
+from cvrunner.slides.cutting import tile_chunks
+from cvrunner.slides.feature_files import EmbeddingSettings, FeatureFolder, SlideFiles
+from cvrunner.slides.slide import Slide
+from cvrunner.slides.tiling import ScaledSlide, sampled_fingerprint
+from cvrunner.slides.tissue import OVERVIEW, Tiles, marked, tiles_on_tissue
+
+MOST_READERS = 8
+
+
+@dataclass(frozen=True)
+class SlideJob:
+    slide: ScaledSlide
+    settings: EmbeddingSettings
+    backbone: Backbone
+    weights: SharedFile
+    threads: int
+
+
+@dataclass(frozen=True)
+class TissueFound:
+    """What every attempt sends first."""
+
+    tiles: Tiles
+    thumbnail: bytes
+
+
+def with_readers(request: Request, nodes: list[Resources]) -> Request:
+    """One CPU cannot decode tiles as fast as a card embeds them, so a task takes its card's share of the node."""
+    shares = [int(node.get("CPU", 0) * request.gpus / node["GPU"]) for node in nodes if node.get("GPU")]
+    return replace(request, cpus=max(min([*shares, MOST_READERS]), 1)) if request.gpus and shares else request
+
+
+def embed_slide(job: SlideJob, node: Node) -> Iterator[TissueFound | np.ndarray]:
+    """Runs on the node."""
+    from cvrunner.inputs.images.embedding import embed_each
+
+    _require_same_file(job.slide)
+    try:
+        with Slide(job.slide.path) as slide:
+            overview, thumbnail = slide.overview(OVERVIEW), io.BytesIO()
+            tiles = tiles_on_tissue(overview, slide.size, job.slide.tile_side, job.settings.min_tissue)
+            marked(overview, tiles).save(thumbnail, "JPEG", quality=85)
+            yield TissueFound(tiles, thumbnail.getvalue())
+            if not len(tiles.corners):
+                raise TaskError(f"{slide.path}: no tile has enough tissue; see its thumbnail, and --min-tissue")
+            weights = node.file(job.weights).read_bytes()
+            with closing(tile_chunks(slide, tiles, job.backbone.image_size, job.threads)) as chunks:
+                parts = ((np.arange(len(chunk)), chunk) for chunk in chunks)
+                yield from embed_each(job.backbone, job.settings.precision, parts, weights, node.has_gpu)
+    except InputError as error:
+        raise TaskError(str(error)) from None
+
+
+def _require_same_file(slide: ScaledSlide) -> None:
+    try:
+        fault = "" if sampled_fingerprint(slide.path) == slide.content else "it finds another file there"
+    except OSError as error:
+        fault = error.strerror or str(error)
+    if fault:
+        raise TaskError(
+            f"{slide.path}: the node {socket.gethostname()} cannot read it ({fault}). Slides are not copied to "
+            "nodes: mount them at the same path on each"
+        )
+
+
+class SlideTask(ExitStack):
+    """The driver's side. Closing it drops the features of a slide that did not finish."""
+
+    def __init__(self, job: SlideJob, folder: FeatureFolder, request: Request) -> None:
+        super().__init__()
+        self.slide, self.tiles, self._job, self._folder = job.slide, 0, job, folder
+        self._found: Tiles | None = None
+        self.status = TaskState(job.slide.name, "slide", max(job.slide.tile_places, 1) * max(job.backbone.flops, 1))
+        name = f"{job.slide.name}-{job.settings.key(job.slide)}"
+        self.task = Task(name, self.status, request, lambda: partial(embed_slide, job), self._receive)
+
+    def _receive(self, event: TissueFound | np.ndarray, place: ExecutionInfo) -> None:
+        if isinstance(event, TissueFound):
+            self._begin(event)
+            return
+        # Only now, so that a backbone that fails on every slide does not leave a file open for each.
+        if self._found:
+            from cvrunner.slides.feature_writer import FeatureWriter  # a node needs no h5py
+
+            self._writer = self.enter_context(FeatureWriter(self._folder, self.slide, self._job.settings, self._found))
+            self._found = None
+        self._writer.add(event)
+
+    def _begin(self, found: TissueFound) -> None:
+        self.close()  # of an attempt that was lost
+        names, store = SlideFiles.of(self.slide), self._folder.store
+        store.remove(names.h5, names.pt)  # of what the slide, or its scale, was before
+        store.write(names.thumbnail, found.thumbnail)
+        self._found, self.tiles = found.tiles, len(found.tiles.corners)

@@ -1,0 +1,119 @@
+"""Loads a finished run's members, and has them score new rows in this process."""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from functools import cache
+from os import PathLike
+from pathlib import Path
+
+import numpy as np
+
+from cvrunner.aggregation.ensemble import Member
+from cvrunner.aggregation.rules import rules_named
+from cvrunner.aggregation.rules.interface import Aggregator
+from cvrunner.aggregation.rules.users_rules import Rule, installed_names
+from cvrunner.core.errors import InputError
+from cvrunner.core.model_ids import ModelId
+from cvrunner.core.paths import local_path
+from cvrunner.core.phrases import truncated_list
+from cvrunner.inputs.workspace import Workspace
+from cvrunner.models.dataset import Dataset
+from cvrunner.models.device import has_usable_gpu
+from cvrunner.models.fit import FittedModel
+from cvrunner.plan.arms import Arm
+from cvrunner.runs.arms import has_frozen_weights, restore_arm
+from cvrunner.runs.folder import RunFolder
+from cvrunner.runs.record import FoldRecord, RunRecord
+
+
+def stored_rules(record: RunRecord, methods: Collection[str], own: Sequence[Rule]) -> list[Aggregator]:
+    """Returns today's code of these rules of the run, which must be the code that they were fitted with."""
+    at_hand = {*(rule.name for rule in own), *installed_names()}
+    if lacking := [name for name in methods if record.rules[name].is_users and name not in at_hand]:
+        raise InputError(
+            f"A run stores no code, and this one has a user's rule: {truncated_list(lacking)}. Pass it to "
+            "`cvrunner.predict` as `rules=[...]`, install its package, or name other methods with --method."
+        )
+    rules = rules_named(methods, own)
+    if changed := [rule.name for rule in rules if rule.traits.version != record.rules[rule.name].version]:
+        raise InputError(
+            f"These methods have changed since the run fitted them: {truncated_list(changed)}. Repeat the run's "
+            "command; it trains no backbone again."
+        )
+    return rules
+
+
+def stored_arms(record: RunRecord, folder: RunFolder, features: object, trusted: bool) -> dict[str, Arm]:
+    """Returns the trained arms. `features` names the new rows' folders, as DIR, ARM=DIR, a list or a mapping."""
+    own = {name: path for name in record.trained_arms if (path := record.settings_of(name).features)}
+    if features and not own:
+        raise InputError("--features: this run has no arm of feature files.")
+    named: dict[str, Path] = {}
+    for arm, text in _arms_and_folders(features, own):
+        if arm is None and len(set(own.values())) > 1:
+            raise InputError(
+                f"The run has several folders of features. Give each as ARM=DIR, of: {truncated_list(own)}."
+            )
+        if (arm := arm or next(iter(own))) not in own:
+            raise InputError(f"--features: the arms of feature files are {truncated_list(own)}, not '{arm}'.")
+        if arm in named:
+            raise InputError(f"--features names two folders for the arm {arm}.")
+        named[arm] = local_path(text)
+    # Arms that shared a folder still do.
+    moved = {own[arm]: path for arm, path in named.items()}
+    named = {arm: moved[path] for arm, path in own.items() if path in moved} | named
+    return {name: restore_arm(record, name, folder.path, named.get(name), trusted) for name in record.trained_arms}
+
+
+def _arms_and_folders(given: object, arms: Collection[str]) -> list[tuple[str | None, str | PathLike]]:
+    if isinstance(given, Mapping):
+        return list(given.items())
+    pairs: list[tuple[str | None, str | PathLike]] = []
+    for text in map(str, given if isinstance(given, list | tuple) else filter(None, [given])):
+        arm = next((arm for arm in arms if text.startswith(f"{arm}=")), None)
+        if not arm and "=" in text and not Path(text).is_dir():
+            arm = text.partition("=")[0]
+        pairs.append((arm, text.removeprefix(f"{arm}=") if arm else text))
+    return pairs
+
+
+def folds_with_weights(record: RunRecord, folder: RunFolder, arms: Collection[Arm]) -> list[FoldRecord]:
+    """Returns the folds of every repeat whose members all kept their weights."""
+    kept = cache(folder.has_weights)
+    lacking = {fold.repeat for fold in record.folds for member in fold.fits if not all(map(kept, member.values()))}
+    usable = [fold for fold in record.folds if fold.repeat not in lacking]
+    if not usable or not all(has_frozen_weights(arm, folder) for arm in arms):
+        raise InputError(
+            f"{folder.path} lacks the weights to predict with. Repeat its command with `keep_weights: first_repeat`."
+        )
+    return usable
+
+
+def fitted_members(
+    record: RunRecord,
+    folder: RunFolder,
+    folds: list[FoldRecord],
+    models: list[ModelId],
+    arms: Mapping[str, Arm],
+    workspace: Workspace,
+) -> Iterator[Member]:
+    """Yields each member of these folds, with its logits of the workspace's cohort."""
+    gpu = has_usable_gpu()
+
+    def precision(name: str) -> str:
+        return "fp32" if record.precision_of(name) == "fp16" and not gpu else record.precision_of(name)
+
+    @cache
+    def data(name: str) -> Dataset:
+        return arms[name].input.read(workspace, precision(name), gpu)
+
+    @cache
+    def logits(name: str, key: str) -> np.ndarray:
+        fitted = FittedModel(arms[name].model_settings, precision(name), record.target, folder.weights(key))
+        return arms[name].learner.predict(fitted, data(name), np.arange(len(data(name))), gpu)
+
+    for fold in folds:
+        predictor = folder.aggregators(fold.name, models, record.target)
+        for number, member in enumerate(fold.fits):
+            yield Member(
+                predictor, number, {name: logits(name, key).astype(np.float64) for name, key in member.items()}
+            )

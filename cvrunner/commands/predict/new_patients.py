@@ -1,0 +1,120 @@
+"""Reads the patients that a finished run is to score, and finds those that it has seen."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from cvrunner.cohort.cohort import NO_MAGNIFICATION, Cohort
+from cvrunner.cohort.covariates import are_numbers, as_categories
+from cvrunner.cohort.ids import alike_ids
+from cvrunner.cohort.reader import read_cohort
+from cvrunner.cohort.reading import COLUMN_ROLES, Reading
+from cvrunner.cohort.run_labels import RunLabels
+from cvrunner.cohort.sheets import column_name
+from cvrunner.config.loading import load_config
+from cvrunner.core.errors import InputError
+from cvrunner.core.phrases import quoted, truncated_list
+from cvrunner.inputs.intake import find_copies
+from cvrunner.inputs.interface import Input
+from cvrunner.inputs.workspace import Workspace
+from cvrunner.plan.cohort import reading_of
+from cvrunner.runs.record import FoldRecord
+from cvrunner.runs.stored import StoredRun
+from cvrunner.targets import target_type
+
+# These are the run's unless they are given. The others describe only the new files, or their own words for the classes.
+INHERITED_KEYS = (
+    *(f"{role}_column" for role in COLUMN_ROLES),
+    *("patient_pattern", "patients_id_column", "unit", "exclude", "label_separator", "blank_labels", "encoding"),
+    *("image_root", "orientation"),
+)
+READING_KEYS = (*INHERITED_KEYS, "sheet", "patients", "patients_sheet", "positive", "negative", "features")
+
+
+def read_new_patients(
+    run: StoredRun, data: Path | pd.DataFrame, settings: dict[str, Any], columns: list[str]
+) -> Cohort:
+    """As the run's table was read, unless `settings` say otherwise. It must have these `columns`."""
+    if unknown := set(settings) - set(READING_KEYS):
+        raise InputError(
+            f"predict does not take {truncated_list(sorted(unknown))}; it takes {', '.join(READING_KEYS)}."
+        )
+    record = run.record
+    given = {key: value for key, value in settings.items() if value is not None and key != "features"}
+    inherited = {key: getattr(record.config, key) for key in INHERITED_KEYS}
+    inherited["image_root"] = record.locate(record.config.image_root)
+    if "patient_column" in given:
+        del inherited["patient_pattern"]
+    reading = reading_of(load_config(data=data if isinstance(data, Path) else Path(), **inherited | given))
+    run_labels = (
+        RunLabels.of(record.label_words, record.config.positive, record.target, record.config.negative)
+        if "positive" in target_type(record.config.outcome).label_keys
+        else RunLabels.of_classes(record.target)
+    )
+    # New patients need not have a label or a group, whatever the run's table called those columns.
+    reading = replace(
+        reading, labelling=replace(reading.labelling, run=run_labels), may_lack=("label", "group"), covariates=columns
+    )
+    reading = replace(reading, has_image_files=record.has_image_files)
+    levels = ("patient",) if run.magnifications == [NO_MAGNIFICATION] else ("patient", "magnification")
+    read = partial(read_cohort, data, layouts=[levels, ("label", *levels)])
+    cohort = read(reading) if "image_root" in given else _under_either_root(read, reading)
+    if new := set(cohort.images["magnification"]) - set(run.magnifications):
+        raise InputError(
+            f"The run knows the magnifications {truncated_list(run.magnifications)}, but the new images have "
+            f"{truncated_list(sorted(new))}."
+        )
+    if alike := alike_ids([*cohort.images["patient"], *run.images["patient"]], among=cohort.images["patient"]):
+        cohort = replace(cohort, notes=[*cohort.notes, alike])
+    cohort = replace(cohort, notes=[*cohort.notes, *_new_categories(run, cohort, columns)])
+    if "label" not in cohort.images:
+        return replace(cohort, target=reading.labelling.classes(pd.Series([], dtype="str"))[1])
+    return cohort
+
+
+def _new_categories(run: StoredRun, cohort: Cohort, columns: list[str]) -> Iterator[str]:
+    """`Male` is not the run's `M`. A column of numbers is checked when it is read."""
+    if run.columns is None or cohort.patient_columns is None:
+        return
+    codes = {column_name(name) for arm in run.record.config.arms for name in arm.categorical}
+    for name in columns:
+        known, given = (as_categories(table[name]).dropna() for table in (run.columns, cohort.patient_columns))
+        if (name in codes or not are_numbers(known).any()) and (new := set(given) - set(known)):
+            if new == set(given):
+                raise InputError(
+                    f"`{name}` has {quoted(new)}, but the run knows {quoted(set(known))}. Spell them alike."
+                )
+            yield f"The run never saw {quoted(new)} in `{name}`. Its regression takes that for none of its categories."
+
+
+def _under_either_root(read: Callable[[Reading], Cohort], reading: Reading) -> Cohort:
+    """The run's `image_root` stands. Without the files there, the new table's paths start at its own folder."""
+    if not reading.image_root:
+        return read(reading)
+    try:
+        return read(reading)
+    except InputError as error:
+        with suppress(InputError):
+            return read(replace(reading, image_root=None))
+        raise error
+
+
+def seen_patients(
+    run: StoredRun, folds: list[FoldRecord], inputs: Sequence[Input], workspace: Workspace
+) -> dict[str, set[str]]:
+    """Indexes the new rows, and returns the patients who trained or calibrated a member, under their first reason."""
+    splits = run.splits[run.splits["repeat"].isin([fold.repeat for fold in folds])]
+    trained = run.images[run.images["patient"].isin(splits.loc[splits["role"] != "test", "patient"])]
+    groups = {part for group in trained["group"] for part in (group, *group.split("+"))}  # of groups that were joined
+    images = workspace.cohort.images
+    matches = {"by id": images["patient"].isin(trained["patient"]), "by their group": images["group"].isin(groups)}
+    seen: dict[str, set[str]] = {}
+    for reason, rows in (matches | find_copies(inputs, workspace, trained)).items():
+        if new := set(images.loc[rows, "patient"]).difference(*seen.values()):
+            seen[reason] = new
+    return seen

@@ -1,0 +1,91 @@
+"""The tasks that fit each repeat again without parts of the cohort, for the standard errors of its comparisons."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import groupby
+
+import pandas as pd
+
+from cvrunner.aggregation.refits import RefitJob, are_nested, cheap_rules
+from cvrunner.cluster.node import ExecutionInfo
+from cvrunner.cluster.resources import Request
+from cvrunner.cluster.tasks import Task
+from cvrunner.core.progress import TaskState
+from cvrunner.engine.backlog import Backlog
+from cvrunner.engine.resources.disk import Reserve
+from cvrunner.engine.tasks.fits import LINEAR_FIT_COST
+from cvrunner.engine.tasks.folds import FOLD_COST, fold_logits
+from cvrunner.engine.worker import RefitWork
+from cvrunner.evaluation.paired import FEW_GROUPS
+from cvrunner.inputs.workspace import Workspace
+from cvrunner.plan.arms import Arm
+from cvrunner.plan.plan import PlannedFold
+from cvrunner.runs.refits import refit_name, save_replicates, stored_replicates
+
+# The refits of a probe cost about as much as this many fits.
+REFIT_COST = 4
+
+
+@dataclass(frozen=True)
+class PendingRefit:
+    repeat: int
+    folds: list[PlannedFold]
+    probes: list[Arm]  # the arms that are fitted again, from their features
+
+    @property
+    def fold_names(self) -> list[str]:
+        return [fold.name for fold in self.folds]
+
+    def is_finished(self, backlog: Backlog) -> bool:
+        """A fold that is to be done again need not count: a user's rule causes that, but takes no part here."""
+        metrics = backlog.plan.target.paired_metrics
+        is_stored = stored_replicates(backlog.folder, self.repeat, self.fold_names, metrics) is not None
+        return is_stored and all(map(backlog.is_stored, self.folds))
+
+    def task(self, backlog: Backlog, workspace: Workspace, reserve: Reserve, preparing: frozenset[str]) -> Task:
+        """The probes' features exist once the tasks that are `preparing` the inputs are done."""
+
+        def receive(table: pd.DataFrame, _: ExecutionInfo) -> None:
+            reserve.save(partial(save_replicates, backlog.folder, self.repeat, self.fold_names, table))
+
+        fits = {member[arm.name] for fold in self.folds for member in fold.fits for arm in self.probes}
+        cost = FOLD_COST + REFIT_COST * LINEAR_FIT_COST * len(fits)
+        return Task(
+            name=refit_name(self.repeat, self.fold_names),
+            status=TaskState(f"refits of repeat {self.repeat}", "refit", cost),
+            request=Request(),
+            work=partial(self._work, backlog, workspace),
+            receive=receive,
+            after=preparing | {fold.name for fold in backlog.folds if fold.name in self.fold_names},
+        )
+
+    def _work(self, backlog: Backlog, workspace: Workspace) -> RefitWork:
+        plan = backlog.plan
+
+        def penalty(arm: Arm, fold: PlannedFold) -> float:
+            """A search is not repeated, so its winner stands."""
+            winner = backlog.winner_for(plan.fits[fold.fits[0][arm.name]])
+            return arm.learner.refit_penalty(arm.searched(winner).recipe)
+
+        folds = [replace(fold_logits(fold, backlog), rules=cheap_rules(plan.study.rules)) for fold in self.folds]
+        penalties = [{arm.name: penalty(arm, fold) for arm in self.probes} for fold in self.folds]
+        job = RefitJob(self.repeat, folds, penalties, plan.config.seed, plan.target.paired_metrics)
+        return RefitWork(job, {arm.name: arm.input.share(workspace, plan.precision_of(arm)) for arm in self.probes})
+
+
+def pending_refits(backlog: Backlog) -> list[PendingRefit]:
+    """Returns none for a study that has nothing to compare, or too few groups for a jackknife."""
+    plan = backlog.plan
+    models = plan.study.arm_set.series(cheap_rules(plan.study.rules))
+    if not plan.config.refits or plan.study.design != "cv" or len(models) < 2:
+        return []
+    if plan.units["group"].nunique() < FEW_GROUPS:
+        return []
+    probes = [arm for arm in plan.arms if arm.learner.refit_penalty(arm.recipe)]
+    repeats = [PendingRefit(repeat, list(own), probes) for repeat, own in groupby(plan.folds, lambda fold: fold.repeat)]
+    has_cheap_arms = probes or plan.study.arm_set.without_images
+    return [
+        each
+        for each in repeats
+        if (has_cheap_arms or are_nested([fold.roles for fold in each.folds])) and not each.is_finished(backlog)
+    ]

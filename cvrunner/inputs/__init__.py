@@ -1,0 +1,24 @@
+"""What an arm reads. To add a kind of input, write an `Input` and list it in INPUTS."""
+
+from cvrunner.config.training import Training
+from cvrunner.inputs.bags import Bags, Mean
+from cvrunner.inputs.images import Images
+from cvrunner.inputs.images.embedded import Embedded
+from cvrunner.inputs.interface import Input
+
+# An arm gets the first of these that claims it and has its learner's form. Bags claim any `features`.
+INPUTS: list[type[Input]] = [
+    Images,
+    Embedded,
+    Bags,
+    Mean,
+]
+
+
+def input_types(settings: Training, backbone: str | None) -> list[type[Input]]:
+    """Returns the ways to read what these settings name. An arm of columns alone has none."""
+    return [kind for kind in INPUTS if kind.claims(settings, backbone)]
+
+
+def input_named(name: str) -> type[Input]:
+    return {kind.name: kind for kind in INPUTS}[name]

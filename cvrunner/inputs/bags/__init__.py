@@ -1,0 +1,233 @@
+"""Bags of features that were computed beforehand, such as those of a slide's tiles, and their means."""
+
+import os
+from collections.abc import Iterator, Sequence
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+import pandas as pd
+from PIL import Image
+
+from cvrunner.backbones.backbone import Backbone
+from cvrunner.config.training import Training
+from cvrunner.core.errors import InputError
+from cvrunner.core.phrases import counted, truncated_list
+from cvrunner.inputs.bags.store import BagIndex, write_bags
+from cvrunner.inputs.interface import (
+    Explanation,
+    Input,
+    InputText,
+    Manifest,
+    Originals,
+    mean_attributions,
+    name_after,
+    vectors_name,
+)
+from cvrunner.inputs.workspace import Workspace
+from cvrunner.models.dataset import Form, InputSpec, SharedDataset, Vectors
+from cvrunner.models.fit import FitJob, FittedModel
+from cvrunner.models.interface import Attribution, Learner, Model
+from cvrunner.slides.feature_files import slide_of
+from cvrunner.slides.slide import Slide
+from cvrunner.slides.slide_list import find_slide
+from cvrunner.sources.bags.bag_file import TilePlaces, read_bag, read_places
+from cvrunner.sources.bags.bag_folder import CLAM_FOLDERS, BagFolder, slide_name
+from cvrunner.sources.bags.bag_manifest import BagManifest, bag_hash
+
+if TYPE_CHECKING:
+    from cvrunner.models.profiling import Workload
+
+MOST_TIMED = 1024  # instances of a bag
+OVERVIEW_SIDE = 2048  # pixels of the slide that `explain` draws over
+
+
+class Bags(Input):
+    """Each row of the cohort names a file in the arm's `features` folder."""
+
+    name = "bags"
+    form: ClassVar[Form] = "bags"
+    noun = "bag"
+    definition = "A bag is a set of feature vectors, such as those of one slide's tiles."
+    how_to_give = "--features; `cvrunner embed` makes them"
+    default_learner = "mil"
+    uses: ClassVar[tuple[str, ...]] = ("features", "max_bag_size")
+
+    features = 0  # of each instance
+
+    @classmethod
+    def claims(cls, settings: Training, backbone: str | None) -> bool:
+        return bool(settings.features) and not backbone
+
+    @property
+    def folder(self) -> Path:
+        assert self.settings.features
+        return self.settings.features
+
+    def _default_name(self) -> str:
+        whole = Path(os.path.abspath(self.folder))  # noqa: PTH100  (a link keeps its own name)
+        return name_after(whole.parent.name if whole.name in CLAM_FOLDERS else whole.name)
+
+    def index(self, workspace: Workspace) -> Manifest:
+        self.bags = workspace.once(("bags", self.folder), lambda: _read_folder(self.folder, workspace))
+        if self.features not in (0, self.bags.width):
+            raise InputError(
+                f"The bags in {self.folder} have {counted(self.bags.width, 'feature')}, but the arm {self.arm} was "
+                f"trained on {self.features:,}. They must come from the same extractor."
+            )
+        self.features = self.bags.width
+        return Manifest(self.bags.hashes, [bag.is_blank for bag in self.bags.bags], self.bags.sizes)
+
+    def sort_key(self, images: pd.DataFrame) -> np.ndarray:
+        """Returns the bags' ranks by size and then by mean, which, unlike their hashes, survive rounding."""
+        order = np.lexsort((np.array(self.bags.hashes), self.bags.means.mean(axis=1, dtype=float), self.bags.sizes))
+        return np.argsort(order)
+
+    def provenance(self) -> dict[str, Any]:
+        return {"features": self.features}
+
+    @property
+    def spec(self) -> InputSpec:
+        return InputSpec(self.features, instances=self.bags.sizes.clip(max=self.settings.max_bag_size).mean())
+
+    def working_copy(self, rows: int) -> tuple[str, int]:
+        return vectors_name(self.name, self.bags.hashes), BagIndex.of(self.bags).total_bytes
+
+    def workload(self, learner: Learner, job: FitJob) -> "Workload | None":
+        from cvrunner.inputs.bags.dataset import synthetic_bags
+        from cvrunner.models.profiling import Workload
+
+        if not isinstance(learner, Model):
+            return None
+        whole = self.bags.sizes.mean()
+        sampled = min(round(whole), job.recipe.max_bag_size)
+        timed = min(sampled, MOST_TIMED)
+        return Workload(learner, job, partial(synthetic_bags, timed, self.features), sampled / timed, whole / timed)
+
+    def share(self, workspace: Workspace, precision: str) -> SharedDataset:
+        return workspace.once((self.name, self.folder, "shared"), lambda: self._write(workspace))
+
+    def _write(self, workspace: Workspace) -> SharedDataset:
+        from cvrunner.inputs.bags.dataset import BagDataset
+
+        name, size = self.working_copy(len(self.bags.bags))
+        workspace.require_space(size, f"A working copy of the bags of {self.arm} needs")
+        workspace.progress.say(f"Copying the bags of {self.arm}.")
+        with workspace.scratch.writing(name) as file:
+            index = write_bags(file, self.bags, workspace.shuffle_seed)
+        return SharedDataset(partial(BagDataset.open, index), (workspace.file(name),))
+
+    def describe(self, learner: Learner, precision: str) -> InputText:
+        return InputText(
+            model=f"{learner.noun} over each bag's features",
+            source=f"took bags of vectors of {counted(self.features, 'feature')}, which had been computed beforehand",
+            training=[
+                f"Training saw at most {self.settings.max_bag_size:,} of a bag's vectors, drawn anew each epoch, and "
+                "the whole bag was scored."
+            ],
+            size="feature files",
+        )
+
+    def restore(self, provenance: dict[str, Any], backbone: Backbone | None, kept_weights: Path) -> None:
+        self.features = provenance["features"]
+
+    def explain(
+        self, rows: pd.DataFrame, learner: Learner, members: Sequence[FittedModel], originals: Originals
+    ) -> Iterator[Explanation]:
+        for _, row in rows.iterrows():
+            path, bag = self._original_bag(row)
+            attribution = self._attribute(bag, learner, members)
+            if not (tiles := read_places(path, len(bag))):
+                originals.progress.say(f"Note: {path} has no coordinates, so its instances are drawn in a row.")
+                yield Explanation(attribution)
+                continue
+            try:
+                yield Explanation(attribution, *_slide_overview(path, row["image"], tiles, originals), tiles=tiles)
+            except InputError as error:
+                originals.progress.say(f"Note: the tiles are drawn without their slide. {error}")
+                yield Explanation(attribution, tiles=tiles)
+
+    def _attribute(self, bag: np.ndarray, learner: Learner, members: Sequence[FittedModel]) -> Attribution:
+        import torch
+
+        return mean_attributions(learner, members, InputSpec(self.features), [torch.from_numpy(bag)])[0]
+
+    def _original_bag(self, row: pd.Series) -> tuple[Path, np.ndarray]:
+        root = self.folder
+        for name in (found := BagFolder(root).find(row["image"])):
+            if bag_hash(bag := read_bag(root / name)) == row[self.hash_column]:
+                return root / name, bag
+        fault = (
+            f"{root / found[0]} is not the bag that the run scored" if found else f"{root} has no bag of {row['image']}"
+        )
+        raise InputError(f"{fault}. Name the folder of {self.arm} with --features.")
+
+
+class Mean(Bags):
+    """Each bag is reduced to the mean of its instances."""
+
+    name = "mean"
+    form = "vectors"
+    uses = ("features",)
+
+    @property
+    def spec(self) -> InputSpec:
+        return InputSpec(self.features)
+
+    def working_copy(self, rows: int) -> tuple[str, int]:
+        return vectors_name(self.name, self.bags.hashes), 4 * self.features * rows
+
+    def workload(self, learner: Learner, job: FitJob) -> None:
+        return None
+
+    def _write(self, workspace: Workspace) -> SharedDataset:
+        return workspace.share_vectors(self.working_copy(0)[0], lambda: self.bags.means)
+
+    def describe(self, learner: Learner, precision: str) -> InputText:
+        text = super().describe(learner, precision)
+        preparation = ["Each bag was reduced to its mean vector."]
+        return InputText(f"{learner.noun} on each bag's mean", text.source, preparation, size=text.size)
+
+    def _attribute(self, bag: np.ndarray, learner: Learner, members: Sequence[FittedModel]) -> Attribution:
+        """Scores each instance alone. For a linear learner these logits average to the bag's."""
+        logits = [learner.predict(member, Vectors(bag), np.arange(len(bag)), False) for member in members]
+        return Attribution(np.mean(logits, axis=0) / len(bag))
+
+
+def _read_folder(root: Path, workspace: Workspace) -> BagManifest:
+    """Finds and checks the bag of each row. One error names every row that has no good file of its own."""
+    names, folder = workspace.cohort.images["image"], BagFolder(root)
+    found = {name: folder.find(name) for name in names.unique()}
+    if not any(found.values()):
+        raise InputError(
+            f"{root} has no bag of any row, such as {names.iloc[0]}. It holds {folder.example()}. "
+            "See --features and --image-column."
+        )
+    problems = [f"{root} has no bag of {name}" for name, files in found.items() if not files]
+    problems += [
+        f"{name} could be any of {truncated_list(files)} in {root}" for name, files in found.items() if files[1:]
+    ]
+    files = pd.Series({name: own[0] for name, own in found.items() if len(own) == 1}, dtype="str")
+    for file, sharing in files[files.duplicated(keep=False)].groupby(files):
+        problems.append(f"{root / file} is the bag of more than one row: {truncated_list(sharing.index)}")
+    paths = [root / file for file in names.map(files).dropna()]
+    workspace.progress.say(f"Checking {counted(len(set(paths)), 'bag')} in {root}.")
+    return BagManifest.of(paths, problems)
+
+
+def _slide_overview(
+    bag: Path, cell: str, tiles: TilePlaces, originals: Originals
+) -> tuple[Image.Image, tuple[float, float]]:
+    """Returns the slide made small, and its size in the unit of the tiles. An InputError says why there is none."""
+    root = originals.slides or originals.image_root
+    path = slide_of(bag) if bag.suffix == ".h5" and not originals.slides else None
+    if not (path := path or find_slide(root, cell) or find_slide(root, slide_name(cell))):
+        raise InputError(f"{root} has no slide {slide_name(cell)}. See --slides.")
+    with Slide(path) as slide:
+        if not (scale := slide.mpp if tiles.unit == "µm" else 1):
+            raise InputError(f"{path} states no scale, and the coordinates are in µm.")
+        size = slide.size[0] * scale, slide.size[1] * scale
+        if (tiles.corners > size).any():
+            raise InputError(f"Some tiles lie outside {path}, so the bag is not of that slide.")
+        return slide.overview(OVERVIEW_SIDE), size

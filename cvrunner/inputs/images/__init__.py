@@ -1,0 +1,195 @@
+"""Images, as a backbone's input."""
+
+import io
+from collections.abc import Iterator, Sequence
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+import pandas as pd
+from PIL import Image
+
+from cvrunner.backbones.backbone import Backbone
+from cvrunner.config.training import Training
+from cvrunner.core.errors import InputError
+from cvrunner.inputs.images.decoding import PixelShape, decoded, index_new_images
+from cvrunner.inputs.interface import Explanation, Input, InputText, Manifest, Originals, mean_attributions
+from cvrunner.inputs.workspace import Workspace
+from cvrunner.models.dataset import Form, InputSpec, SharedDataset
+from cvrunner.models.fit import FitJob, FittedModel
+from cvrunner.models.interface import Attribution, Learner, Model
+from cvrunner.sources.decoding import decode, pixel_hash
+from cvrunner.sources.pixel_cache import PixelCache, cache_bytes, resize_image, short_side, write_pixels
+from cvrunner.sources.slice_names import file_of
+
+if TYPE_CHECKING:
+    import torch
+
+    from cvrunner.models.profiling import Workload
+
+BACKBONE_KEYS = (
+    *("pretrained", "model_arguments", "pooling", "normalisation", "trust_remote_code", "image_size", "precision"),
+)
+AUGMENTATION_KEYS = "min_crop_area", "flip_probability", "rotation_degrees", "colour_jitter", "augmentation_strength"
+SPEED_KEYS = "compile", "images_on_gpu", "cudnn_benchmark", "pack_gpus"
+# `explain` draws over a picture of at most this side, and loads each member once for so many images.
+LONGEST_SIDE, IMAGES_AT_ONCE = 1024, 32
+
+
+class Images(Input):
+    """The cohort's images are decoded once, and augmented in batches on the training device."""
+
+    name = "images"
+    form: ClassVar[Form] = "images"
+    noun = "image"
+    given_as = how_to_give = "a backbone"
+    default_learner = "finetune"
+    uses: ClassVar[tuple[str, ...]] = (*BACKBONE_KEYS, *AUGMENTATION_KEYS, *SPEED_KEYS)
+    reads_image_files = True
+    trains_backbone = True
+
+    backbone: Backbone
+
+    @classmethod
+    def claims(cls, settings: Training, backbone: str | None) -> bool:
+        return bool(backbone)
+
+    def __init__(self, arm: str | None, settings: Training, backbone: str | None = None) -> None:
+        self.arm, self.settings = arm or "", settings
+        if backbone:
+            from cvrunner.backbones.networks import choose_backbone
+
+            self.choice = choose_backbone(backbone, settings.backbone_options)
+            self.arm = arm or self.choice.name
+            if self.choice.image_size and "image_size" not in settings.model_fields_set:
+                self.settings = settings.model_copy(update={"image_size": self.choice.image_size})
+
+    def fetch(self, workspace: Workspace, download: bool = True) -> None:
+        from cvrunner.backbones.networks import fetch
+
+        pretrained = self.settings.pretrained and download
+        self.backbone, weights = fetch(self.choice, self.settings.image_size, pretrained, workspace.config.seed)
+        if download:
+            self.weights = workspace.file(f"weights-{self.backbone.digest}.safetensors")
+            workspace.scratch.write(self.weights.name, weights)
+            for warning in self.backbone.warnings:
+                workspace.progress.say(f"Warning: {warning}")
+
+    def index(self, workspace: Workspace) -> Manifest:
+        return index_new_images(workspace, self.pixel_shape)
+
+    @property
+    def pixel_shape(self) -> PixelShape:
+        """The pixel cache keeps only what the smallest crop of any fit or trial can reach."""
+        settings = self.settings
+        _, strengths = (settings.search.space if settings.search else {}).get("augmentation_strength", ("", []))
+        strongest = max(strengths or [settings.augmentation_strength])
+        return settings.image_size, settings.augmentation(strongest)["min_crop_area"]
+
+    @property
+    def hash_column(self) -> str:
+        return "pixel_hash"
+
+    def key(self, precision: str) -> object:
+        return self.backbone.key(precision)
+
+    @property
+    def spec(self) -> InputSpec:
+        return InputSpec(backbone=self.backbone)
+
+    def working_copy(self, rows: int) -> tuple[str, int]:
+        return f"images {self.pixel_shape}", int(cache_bytes(rows, self.settings.image_size))
+
+    def workload(self, learner: Learner, job: FitJob) -> "Workload | None":
+        from cvrunner.inputs.images.dataset import synthetic_images
+        from cvrunner.models.profiling import Workload
+
+        make_data = partial(synthetic_images, self.backbone, job.recipe.min_crop_area)
+        return Workload(learner, job, make_data) if isinstance(learner, Model) else None
+
+    def share(self, workspace: Workspace, precision: str) -> SharedDataset:
+        from cvrunner.inputs.images.dataset import ImageDataset
+
+        images = decoded(workspace, self.pixel_shape)
+        files = (images.file, self.weights) if self.weights else (images.file,)
+        return SharedDataset(partial(ImageDataset.open, images.index, self.backbone), files)
+
+    def describe(self, learner: Learner, precision: str) -> InputText:
+        network, settings = self.backbone, self.settings
+        start = "pretrained" if settings.pretrained or network.from_file else "randomly initialised"
+        if network.weights_source not in ("", network.architecture):
+            start += f": {network.weights_source}"
+        facts = [network.encoder, f"{network.parameters / 1e6:.1f} million parameters", start]
+        facts += [f"{key} = {value}" for key, value in settings.model_arguments.items()]
+        pooled = f", and its features were {network.pooling_in_words}" if network.pooling else ""
+        mean, std = (", ".join(f"{value:.4g}" for value in values) for values in (network.mean, network.std))
+        source = f", from {network.normalisation_source}" if network.normalisation_source else ""
+        return InputText(
+            model=f"the network {network.architecture}, {learner.description} on these data",
+            source=f"used {network.architecture} ({'; '.join(facts)}) in {precision}{pooled}",
+            preparation=[
+                f"Images were resized bilinearly to a short side of {short_side(network.image_size)} pixels and scored "
+                f"on a central {network.image_size}-pixel crop; values from 0 to 1 were normalised by a mean of {mean} "
+                f"and a standard deviation of {std}."
+            ],
+            training=self._describe_augmentation(),
+            size=f"{network.image_size} × {network.image_size} pixels",
+            normalisation=f"mean {mean}; SD {std}{source}",
+        )
+
+    def _describe_augmentation(self) -> list[str]:
+        settings = self.settings
+        sentences = [
+            f"Augmentation was a random resized crop (area {settings.min_crop_area:g} to 1), horizontal and vertical "
+            f"flips (probability {settings.flip_probability:g}), rotation up to {settings.rotation_degrees:g}°, and "
+            f"brightness, contrast and saturation ±{settings.colour_jitter:g}."
+        ]
+        if (strength := settings.stated("augmentation_strength")) != "1":
+            sentences.append(f"The crop, rotation and colour ranges were scaled by a strength ({strength}).")
+        return sentences
+
+    def restore(self, provenance: dict[str, Any], backbone: Backbone | None, kept_weights: Path) -> None:
+        assert backbone
+        self.backbone = backbone
+
+    def explain(
+        self, rows: pd.DataFrame, learner: Learner, members: Sequence[FittedModel], originals: Originals
+    ) -> Iterator[Explanation]:
+        for start in range(0, len(rows), IMAGES_AT_ONCE):
+            crops, backdrops = [], []
+            for _, row in rows.iloc[start : start + IMAGES_AT_ONCE].iterrows():
+                picture = _original_picture(row, originals)
+                crop, extent = self._scored_crop(picture)
+                crops.append(crop)
+                backdrops.append((picture, picture.size, extent))
+                picture.thumbnail((LONGEST_SIDE, LONGEST_SIDE))
+            for attribution, backdrop in zip(self._attribute(crops, learner, members), backdrops, strict=True):
+                yield Explanation(attribution, *backdrop)
+
+    def _attribute(
+        self, crops: list["torch.Tensor"], learner: Learner, members: Sequence[FittedModel]
+    ) -> list[Attribution]:
+        return mean_attributions(learner, members, self.spec, crops)
+
+    def _scored_crop(self, picture: Image.Image) -> tuple["torch.Tensor", tuple[float, float, float, float]]:
+        """Returns what the network is shown of a picture, and its left, right, bottom and top in the picture."""
+        import torch
+
+        from cvrunner.inputs.images.dataset import ImageLoader
+
+        size = self.backbone.image_size
+        index = write_pixels(file := io.BytesIO(), [resize_image(picture, *self.pixel_shape)])
+        corner = np.round((index.stored[0] - size) / 2) + (index.resized[0] - index.stored[0]) / 2
+        (top, left), (bottom, right) = np.array([corner, corner + size]) * index.original[0] / index.resized[0]
+        loader = ImageLoader(PixelCache(file.getvalue(), index), self.backbone, torch.device("cpu"))
+        return loader.evaluation_batch(np.zeros(1, int)), (left, right, bottom, top)
+
+
+def _original_picture(row: pd.Series, originals: Originals) -> Image.Image:
+    path = originals.image_root / row["image"]
+    if not file_of(path).is_file():
+        raise InputError(f"There is no file {path}. Name the folder of the images with --image-root.")
+    if pixel_hash(picture := decode(path, originals.scale)) != row["pixel_hash"]:
+        raise InputError(f"{path} is not the image that the run scored. See --image-root.")
+    return picture

@@ -1,0 +1,101 @@
+"""Decodes a cohort's images once, into the file that its fits read, and audits them on the way."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from cvrunner.audit.checks import Audit, audit_cohort
+from cvrunner.audit.duplicates import ImageSummary
+from cvrunner.audit.finding import Finding
+from cvrunner.cluster.node import SharedFile
+from cvrunner.core.errors import InputError
+from cvrunner.core.fingerprint import fingerprint
+from cvrunner.core.phrases import counted, truncated_list
+from cvrunner.inputs.interface import Manifest
+from cvrunner.inputs.workspace import Workspace
+from cvrunner.sources.decoding import decode_all
+from cvrunner.sources.depth import Depths
+from cvrunner.sources.pixel_cache import PixelIndex, ResizedImage, cache_bytes, resize_image, write_pixels
+from cvrunner.sources.scaling import CHOOSE_A_SCALE, Scale
+
+PixelShape = tuple[int, float]  # the side of the network's input, and the least area of a crop
+
+
+@dataclass(frozen=True)
+class DecodedImages:
+    summaries: list[ImageSummary]
+    file: SharedFile
+    index: PixelIndex
+
+
+def decoded(workspace: Workspace, shape: PixelShape) -> DecodedImages:
+    """Returns the cohort's images in this shape, which are decoded when they are first asked for."""
+    return workspace.once(("images", shape), lambda: _decode(workspace, shape))
+
+
+def _decode(workspace: Workspace, shape: PixelShape) -> DecodedImages:
+    cohort, summaries = workspace.cohort, []
+    workspace.require_space(cache_bytes(len(cohort.images), shape[0]), "The decoded images need")
+    workspace.progress.say("Decoding the images.")
+
+    def resized() -> Iterator[ResizedImage]:
+        both = decode_all(
+            cohort.paths, workspace.scale, lambda whole: (ImageSummary.of(whole), resize_image(whole, *shape))
+        )
+        for summary, image in both:
+            summaries.append(summary)
+            yield image
+
+    with workspace.scratch.writing(name := f"images-{fingerprint(shape)}") as file:
+        index = write_pixels(file, resized())
+    hashes = [summary.pixel_hash for summary in summaries]
+    if "pixel_hash" in cohort.images and hashes != cohort.images["pixel_hash"].tolist():
+        raise InputError("Some images changed while this command was reading them. Repeat it.")
+    return DecodedImages(
+        summaries, SharedFile(f"images-{fingerprint(hashes, shape)}", workspace.scratch.path(name)), index
+    )
+
+
+def _summaries(workspace: Workspace, shape: PixelShape | None) -> list[ImageSummary]:
+    """Returns a summary of each image. Without a shape, the pixels are looked at and dropped."""
+    if shape:
+        return decoded(workspace, shape).summaries
+    return list(decode_all(workspace.cohort.paths, workspace.scale, ImageSummary.of))
+
+
+def audit_images(workspace: Workspace, shape: PixelShape | None) -> Audit:
+    """Chooses the workspace's scale, and audits the images under it."""
+    cohort, config = workspace.cohort, workspace.config
+    stated = config.intensity and config.intensity.scale
+    depths = Depths.of(cohort.paths) if not stated or stated.is_by_depth else None
+    workspace.scale = stated or Scale(depths.of_cohort if depths else 8)
+    summaries = _summaries(workspace, shape)
+    if depths and depths.peak.any():
+        cohort = cohort.having(bit_depth=depths.needed)
+    audit = audit_cohort(cohort, summaries, config.duplicates == "join")
+    return replace(audit, findings=[*audit.findings, *_scaling_findings(workspace, summaries, depths)])
+
+
+def index_new_images(workspace: Workspace, shape: PixelShape | None) -> Manifest:
+    """Decodes new images under the workspace's scale, which is a finished run's and must suit them."""
+    scale = workspace.scale
+    depths = Depths.of(workspace.cohort.paths) if scale.is_by_depth else None
+    if depths and depths.of_cohort > scale.depth and not workspace.config.intensity:
+        raise InputError(
+            f"These images use {depths.of_cohort} bits, but the run's use {scale.depth}. Scale them to match."
+        )
+    summaries = _summaries(workspace, shape)
+    for finding in _scaling_findings(workspace, summaries, depths):
+        workspace.progress.say(f"Note: {finding.text}")
+    return Manifest([each.pixel_hash for each in summaries], [each.is_blank for each in summaries])
+
+
+def _scaling_findings(workspace: Workspace, summaries: list[ImageSummary], depths: Depths | None) -> Iterator[Finding]:
+    """Yields a finding for each way in which images lose something as they become 8-bit."""
+    names, scale = workspace.cohort.images["image"], workspace.scale
+    if depths and len(clipped := names[depths.peak > scale.depth]):
+        which = f"{counted(len(clipped), 'image')}: {truncated_list(clipped, 5)}"
+        yield Finding("Bit depth", True, f"Values above {scale.depth} bits were read as white in {which}.")
+    if len(flat := names[[summary.flattened for summary in summaries]]):
+        advice = f"To keep their contrast, {CHOOSE_A_SCALE}." if scale.is_by_depth else "Check `intensity`."
+        which = f"{counted(len(flat), 'image')} nearly flat: {truncated_list(flat)}"
+        yield Finding("Contrast", True, f"Scaling leaves {which}. {advice}")

@@ -1,0 +1,145 @@
+"""Learns from a cohort's files what its table cannot say: each row's hash, the bit depth and the audit's findings."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+
+from cvrunner.audit.checks import Audit, across_groups, id_finding, shared_finding
+from cvrunner.audit.shortcuts import of_images, table_findings
+from cvrunner.cohort.cohort import Cohort, bag_size_column
+from cvrunner.core.errors import InputError
+from cvrunner.core.fingerprint import bytes_fingerprint, fingerprint
+from cvrunner.core.formats import as_csv
+from cvrunner.inputs.images import Images
+from cvrunner.inputs.images.decoding import audit_images, index_new_images
+from cvrunner.inputs.interface import Input, Manifest
+from cvrunner.inputs.workspace import Workspace
+from cvrunner.sources.decoding import files_fingerprint
+from cvrunner.sources.scaling import Scale
+
+# Raise it when a change to the audit or the bit depth alters what an intake finds, so that runs look again.
+INTAKE_VERSION = 3
+
+
+@dataclass(frozen=True)
+class Intake:
+    audit: Audit
+    scale: Scale
+    fingerprint: str = ""  # of all that it follows from
+    is_recalled: bool = False  # from an earlier command, so that no image was decoded
+
+    @property
+    def cohort(self) -> Cohort:
+        return self.audit.cohort
+
+
+def load_inputs(
+    inputs: Sequence[Input],
+    workspace: Workspace,
+    keep_pixels: bool = True,
+    recall: Callable[[str], Intake | None] = lambda _: None,
+) -> Intake:
+    """Indexes and audits the inputs, and leaves the audited cohort and the scale in the workspace.
+
+    `recall` may return the intake of an earlier command by its fingerprint, which spares decoding the images.
+    """
+    cohort, join = workspace.cohort, workspace.config.duplicates == "join"
+    manifests = _index_stored_features(inputs, workspace)
+    if not cohort.has_image_files:
+        intake = Intake(_audit_features(cohort, manifests, join, None), Scale())
+    elif recalled := recall(name := _fingerprint(workspace, manifests)):
+        intake = recalled
+    else:
+        shapes = [each.pixel_shape for each in inputs if isinstance(each, Images) and keep_pixels]
+        audit = audit_images(workspace, shapes[0] if shapes else None)
+        intake = Intake(_audit_features(cohort, manifests, join, audit) if manifests else audit, workspace.scale, name)
+    workspace.cohort, workspace.scale = intake.cohort, intake.scale
+    return intake
+
+
+def find_copies(inputs: Sequence[Input], workspace: Workspace, known: pd.DataFrame) -> dict[str, list[bool]]:
+    """Indexes new rows for a finished run, and returns for each kind of content which of them are among the `known`."""
+    manifests = {
+        f"by a {each.noun} of {each.arm}": (each.hash_column, manifest)
+        for each, manifest in _index_stored_features(inputs, workspace).items()
+    }
+    if workspace.cohort.has_image_files:
+        images = next((each for each in inputs if isinstance(each, Images)), None)
+        of_pixels = images.index(workspace) if images else index_new_images(workspace, None)
+        manifests = {"by an image's pixels": ("pixel_hash", of_pixels)} | manifests
+    copies = {}
+    for reason, (column, manifest) in manifests.items():
+        hashes = set(known[column])
+        copies[reason] = [
+            own in hashes and not blank for own, blank in zip(manifest.hashes, manifest.is_blank, strict=True)
+        ]
+    return copies
+
+
+def _index_stored_features(inputs: Sequence[Input], workspace: Workspace) -> dict[Input, Manifest]:
+    """Indexes all inputs but the images, which every arm shares. One error names the faults of all of them."""
+    manifests, errors = {}, []
+    for each in (each for each in inputs if not isinstance(each, Images)):
+        try:
+            manifests[each] = each.index(workspace)
+        except InputError as error:
+            errors.append(str(error))
+    if errors:
+        raise InputError("\n".join(dict.fromkeys(errors)))
+    return manifests
+
+
+def _fingerprint(workspace: Workspace, manifests: dict[Input, Manifest]) -> str:
+    cohort, config = workspace.cohort, workspace.config
+    tables = [bytes_fingerprint(as_csv(each)) for each in (cohort.images, cohort.patient_columns) if each is not None]
+    intensity = config.intensity and config.intensity.model_dump()
+    settings = (
+        INTAKE_VERSION,
+        config.duplicates,
+        cohort.target.kind,
+        cohort.target.classes,
+        cohort.site_column,
+        intensity,
+    )
+    features = [(each.arm, list(manifest.hashes)) for each, manifest in manifests.items()]
+    return fingerprint(settings, tables, files_fingerprint(cohort.paths), *features)
+
+
+def _audit_features(cohort: Cohort, manifests: dict[Input, Manifest], join: bool, of_pixels: Audit | None) -> Audit:
+    """Looks for rows that patients share, and for sizes that give the label away."""
+    first = next(iter(manifests))
+    # Every run's images.parquet has this column. Without image files it holds the first arm's hashes.
+    cohort = of_pixels.cohort if of_pixels else cohort.having(pixel_hash=manifests[first].hashes)
+    sizes = {each.arm: manifest.sizes for each, manifest in manifests.items() if manifest.sizes is not None}
+    for each, manifest in manifests.items():
+        size = {bag_size_column(each.arm): sizes[each.arm]} if each.arm in sizes else {}
+        cohort = cohort.having(**{each.hash_column: manifest.hashes}, **size)
+
+    pairs = pd.concat([_shared_rows(cohort.images, manifest) for manifest in manifests.values()]).drop_duplicates()
+    identical, blank = (pairs[pairs["kind"] == kind] for kind in ("identical", "blank"))
+    consequence = "They share a group already."
+    if across_groups(identical, cohort):
+        consequence = "Their groups were joined." if join else "Their groups were not joined, so splits may leak."
+        cohort = cohort.joining(identical["patient"], identical["other_patient"]) if join else cohort
+    noun = first.noun
+    findings = [
+        shared_finding(f"Identical {noun}s", identical, f"identical {noun}", consequence),
+        shared_finding(
+            f"Blank {noun}s", blank, f"blank {noun}", "Each holds one value throughout, and joins no groups."
+        ),
+        *([of_images(f"{noun.capitalize()} size", np.log(pd.DataFrame(sizes)), cohort)] if sizes else []),
+    ]
+    if not of_pixels:
+        return Audit(cohort, [*findings, id_finding(cohort), *table_findings(cohort)], pairs.reset_index(drop=True))
+    duplicates = pd.concat([of_pixels.duplicates, pairs], ignore_index=True)
+    return replace(of_pixels, cohort=cohort, findings=[*of_pixels.findings, *findings], duplicates=duplicates)
+
+
+def _shared_rows(images: pd.DataFrame, manifest: Manifest) -> pd.DataFrame:
+    """Returns each copy beside the first row of its content, as `shared_images` does."""
+    rows = images[["image", "patient"]].assign(kind=np.where(manifest.is_blank, "blank", "identical"))
+    first = rows.groupby(np.array(manifest.hashes)).transform("first")
+    pairs = first[["kind", "image", "patient"]].assign(other_image=rows["image"], other_patient=rows["patient"])
+    return pairs[pairs["patient"] != pairs["other_patient"]].assign(similarity=1.0)

@@ -1,0 +1,151 @@
+"""The one training loop, which serves every model, input and target."""
+
+import io
+import math
+import time
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import torch
+from accelerate import Accelerator
+
+from cvrunner.backbones.networks import serialise
+from cvrunner.models.dataset import Batch, Dataset
+from cvrunner.models.device import accelerated, compiled_forward, to_device
+from cvrunner.models.fit import EpochEnd, FitJob, FitResult, require_finite
+from cvrunner.models.interface import Model
+from cvrunner.models.recipe import History, is_finished, kept_epoch, learning_rate
+
+# Training time between checkpoints, in units of a checkpoint's cost: 20 keeps that cost under 5 %.
+WORK_PER_CHECKPOINT = 20
+# The driver's write cannot be timed from here, so no checkpoint is taken to be faster than this.
+CHECKPOINT_BYTES_PER_SECOND = 200e6
+
+
+def train(model: Model, data: Dataset, job: FitJob, gpu: bool) -> Iterator[EpochEnd | FitResult]:
+    """Yields at the end of each epoch, and then the result. From a checkpoint, a CPU continues bit for bit."""
+    with accelerated(gpu, job.precision, job.cudnn_benchmark) as accelerator:
+        trainer = Trainer(model, data, job, accelerator)
+        history, resumed_at = trainer.history, len(trainer.history)
+        # A checkpoint holds the weights, the best weights and Adam's two moments, at 4 bytes each.
+        least_cost = 16 * sum(each.numel() for each in trainer.network.parameters()) / CHECKPOINT_BYTES_PER_SECOND
+        cost, saved_at = least_cost, time.monotonic()
+
+        while not is_finished(history, job.recipe) and len(history) < (job.pause_epoch or math.inf):
+            trainer.run_epoch()
+            now = time.monotonic()
+            is_due = now - saved_at >= WORK_PER_CHECKPOINT * cost or len(history) == job.pause_epoch
+            is_due = is_due and not is_finished(history, job.recipe)
+            yield EpochEnd(len(history), trainer.checkpoint() if is_due else None, history.copy())
+            if is_due:
+                saved_at = time.monotonic()
+                cost = max(least_cost, saved_at - now)
+
+        trainer.network.load_state_dict(trainer.best_weights)
+        weights = serialise(trainer.network) if job.keep_weights else None
+        facts = {"kept_epoch": kept_epoch(history), "resumed_at_epoch": resumed_at, "compiled": job.compile}
+        yield FitResult(trainer.final_logits(), weights, history, dict(facts))
+
+
+class Trainer:
+    """A trainer holds one fit's network, optimiser and history. It starts from the job's checkpoint, if any."""
+
+    def __init__(self, model: Model, data: Dataset, job: FitJob, accelerator: Accelerator) -> None:
+        self.data, self.job, self.accelerator, self.device = data, job, accelerator, accelerator.device
+        torch.manual_seed(job.seed)
+        network = model.build(data.spec, job.target.width, job.settings).to(self.device)
+        # Fused Adam also spares fp16's gradient scaler its wait for the device.
+        adam = torch.optim.Adam(
+            network.parameters(), job.recipe.learning_rate, weight_decay=job.recipe.weight_decay, fused=True
+        )
+        self.network, self.optimiser = accelerator.prepare(network, adam)
+        self.history: History = []
+        self.best_weights: dict[str, Any] = {}
+        self._best_logits: np.ndarray | None = None  # of the validation rows
+        if job.checkpoint:
+            self._restore(job.checkpoint)
+        else:
+            model.initialise(self.network, data, job, self.device)
+
+    def run_epoch(self) -> None:
+        started, epoch = time.monotonic(), len(self.history) + 1
+        rate = learning_rate(self.history, self.job.recipe)
+        for group in self.optimiser.param_groups:
+            group["lr"] = rate
+        loss = self.steps(epoch).item()
+        require_finite(loss, f"The training loss of epoch {epoch}")
+        facts = {"epoch": epoch, "learning_rate": rate, "train_loss": loss, "train_seconds": time.monotonic() - started}
+        logits = None
+        if validation := self.job.validation:
+            logits = self.logits(validation.rows)
+            facts |= self.job.target.validation_scores(logits, validation.labels, validation.weights)
+        self.history.append(facts | {"seconds": time.monotonic() - started})
+        if kept_epoch(self.history) == epoch:
+            self.best_weights = {key: value.clone() for key, value in self.network.state_dict().items()}
+            self._best_logits = logits
+
+    def steps(self, epoch: int) -> torch.Tensor:
+        """Makes one pass over the training rows and returns the mean loss. The host never waits for the device."""
+        train, target = self.job.train, self.job.target
+        # Each epoch has its own seed, so that a checkpoint needs no generator state.
+        random = np.random.default_rng([self.job.seed, epoch])
+        torch.manual_seed(int(random.integers(2**62)))
+        order = random.permutation(len(train.rows))
+        encoded = to_device(target.encode(train.labels[order]).astype(np.float32), self.device)
+        weights = to_device(train.weights[order, None].astype(np.float32), self.device)
+
+        self.network.train()
+        total = torch.zeros((), device=self.device)
+        for batch in self.data.batches(train.rows[order], random, self.job, self.device):
+            logits = self._forward(batch)
+            loss = target.loss(logits, encoded[batch.positions], weights[batch.positions])
+            self.accelerator.backward(loss * batch.share)
+            if batch.ends_step:
+                self.optimiser.step()
+                self.optimiser.zero_grad()
+            total += loss.detach() * len(logits)
+        return total / len(order)
+
+    def _forward(self, batch: Batch) -> torch.Tensor:
+        # An epoch's last batch has another size in every fit, and would be compiled again each time.
+        if not self.job.compile or len(batch.inputs[0]) != self.job.recipe.batch_size:
+            return self.network(*batch.inputs)
+        torch.compiler.cudagraph_mark_step_begin()
+        with self.accelerator.autocast():
+            return compiled_forward(self.device.type)(self.network, *batch.inputs).float()
+
+    def logits(self, rows: np.ndarray) -> np.ndarray:
+        logits = self.data.predict(self.network, rows, self.device)
+        require_finite(logits, "A logit")
+        return logits
+
+    def final_logits(self) -> np.ndarray:
+        """Returns the (rows, width) logits of the whole cohort, which are NaN where the job needs none."""
+        logits = np.full((len(self.data), self.job.target.width), np.nan, np.float32)
+        if self.job.validation and self._best_logits is not None:
+            logits[self.job.validation.rows] = self._best_logits
+        rows = np.arange(len(logits)) if self.job.scored is None else self.job.scored
+        if len(rows := rows[np.isnan(logits[rows, 0])]):
+            logits[rows] = self.logits(rows)
+        return logits
+
+    def checkpoint(self) -> bytes:
+        scaler, buffer = self.accelerator.scaler, io.BytesIO()
+        state = {
+            "network": self.network.state_dict(),
+            "optimiser": self.optimiser.state_dict(),
+            "scaler": scaler and scaler.state_dict(),
+            "best": self.best_weights,
+            "history": self.history,
+        }
+        torch.save(state, buffer)
+        return buffer.getvalue()
+
+    def _restore(self, checkpoint: bytes) -> None:
+        state = torch.load(io.BytesIO(checkpoint), map_location="cpu", weights_only=True)
+        self.network.load_state_dict(state["network"])
+        self.optimiser.load_state_dict(state["optimiser"])
+        if self.accelerator.scaler:
+            self.accelerator.scaler.load_state_dict(state["scaler"])
+        self.best_weights, self.history = state["best"], state["history"]
