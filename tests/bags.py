@@ -8,8 +8,9 @@ import numpy as np
 import pandas as pd
 import torch
 
-from cvrunner.sources.bags.bag_manifest import BagManifest
 from cvrunner.inputs.bags.store import BagStore, write_bags
+from cvrunner.inputs.workspace import seed_by_size
+from cvrunner.sources.bags.bag_manifest import BagManifest
 
 SIDE = 256
 
@@ -96,4 +97,4 @@ def run_bags(out, design="cv", report=False, **settings):
 def store_of(folder, bags):
     survey = BagManifest.of([as_npy(folder, row, bag) for row, bag in enumerate(bags)])
     with (folder / "store").open("wb") as file:
-        return BagStore(folder / "store", write_bags(file, survey))
+        return BagStore(folder / "store", write_bags(file, survey, seed_by_size))

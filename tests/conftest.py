@@ -40,7 +40,7 @@ def original(cohort, tmp_path_factory):
     from tests.studies import run_tiny
 
     out = tmp_path_factory.mktemp("original")
-    run_tiny(cohort, out)
+    run_tiny(cohort, out, report=True)
     return out
 
 

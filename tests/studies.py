@@ -41,6 +41,7 @@ TINY = {
     "methods": ["mean", "platt"],
     "executor": "inline",
     "figures": False,
+    "report": False,
     "refits": False,
 }
 
@@ -74,13 +75,13 @@ def run_tiny(data, out, design="cv", progress=None, **settings):
 
 
 @contextmanager
-def registered(registry, entry):
-    """As if it had a line in that list: in place of the entry of its name, or else before the last."""
+def registered(registry, entry, first=False):
+    """As if it had a line in that list: in place of the entry of its name, or else first, or before the last."""
     before, names = registry.copy(), [each.name for each in registry]
     if entry.name in names:
         registry[names.index(entry.name)] = entry
     else:
-        registry.insert(-1, entry)
+        registry.insert(0 if first else -1, entry)
     try:
         yield
     finally:

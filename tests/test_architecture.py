@@ -1,5 +1,7 @@
 import ast
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -39,3 +41,35 @@ def test_private_names_stand_in_one_place_under_an_upper_bound(library, private,
     files = (path for folder in ("cvrunner", "tests", "benchmarks") for path in (ROOT / folder).rglob("*.py"))
     assert {path.relative_to(ROOT).as_posix() for path in files if re.search(private, path.read_text())} == places
     assert re.search(rf'"{library}(\[.*\])?>=[\d.]+,<[\d.]+"', (ROOT / "pyproject.toml").read_text())
+
+
+@pytest.mark.parametrize(
+    ("package", "question"),
+    [
+        (
+            "targets",
+            r"is_binary|(kind|outcome|\.width) (==|!=|in) [\"(\d]|isinstance\([^)]*(Binary|Multiclass|Ordinal)",
+        ),
+        (
+            "inputs",
+            r"isinstance\([^)]*(Images|Embedded|Bags|Mean)\b|(input|input\.name|form|noun) (==|!=|in) \(?\"(ima|bag|emb|mea)",
+        ),
+    ],
+)
+def test_no_other_package_asks_for_the_kind(package, question):
+    """Earlier formats knew only their own kinds, so the code that reads them may name those."""
+    asking = [
+        f"{path.relative_to(ROOT)}: {line.strip()}"
+        for path in (ROOT / "cvrunner").rglob("*.py")
+        if not {package, "legacy"} & set(path.relative_to(ROOT).parts)
+        for line in path.read_text().splitlines()
+        if re.search(question, line)
+    ]
+    assert asking == []
+
+
+def test_a_run_of_an_earlier_format_opens_without_torch_or_ray():
+    runs = [str(ROOT / "tests/stored/1c1b4aa" / name) for name in ("binary", "bags")]
+    script = f"import sys, cvrunner; [cvrunner.load_run(run) for run in {runs}]; print(*sys.modules)"
+    imported = subprocess.run([sys.executable, "-c", script], cwd=ROOT, capture_output=True, text=True, check=True)
+    assert not {"torch", "ray", "timm", "accelerate"} & set(imported.stdout.split())

@@ -1,6 +1,10 @@
-"""A new rule, source, encoder or learner is one definition and one line in a list. Each here runs a whole study."""
+"""A new target, input, model, rule, source or encoder is one definition and one line in a list.
+
+Each here runs a whole study.
+"""
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from PIL import Image
@@ -11,15 +15,23 @@ from cvrunner.aggregation.rules import RULES
 from cvrunner.aggregation.rules.interface import Aggregator, Traits
 from cvrunner.backbones.backbone import BackboneChoice
 from cvrunner.backbones.encoders import ENCODERS
-from cvrunner.backbones.encoders.interface import Encoder, Loaded
-from cvrunner.models.fit import FitResult, Trained
+from cvrunner.backbones.encoders.interface import Encoder, LoadedNetwork
+from cvrunner.core.fingerprint import fingerprint
+from cvrunner.inputs import INPUTS
+from cvrunner.inputs.interface import Input, InputText, Manifest, vectors_name
 from cvrunner.models import LEARNERS
-from cvrunner.models.interface import Learner
+from cvrunner.models.dataset import InputSpec
+from cvrunner.models.fit import FitResult
+from cvrunner.models.interface import Learner, Model, ModelSettings
 from cvrunner.runs.folder import RunFolder
 from cvrunner.runs.stored import read_run
 from cvrunner.sources import SOURCES
 from cvrunner.sources.interface import Source
-from tests.studies import TINY, patients_csv, registered, run_tiny
+from tests.bags import planted_bags, write_cohort
+from tests.studies import TINY, invoke, patients_csv, registered, run_tiny
+
+REPORT = {"report": True}
+SMALL = {"executor": "inline", "methods": ["mean"], "figures": False, "quiet": True}
 
 
 def assert_predicts_its_test_patients(run, data):
@@ -32,7 +44,7 @@ def test_a_rule(cohort, tmp_path):
         "rms", Traits("root mean square of the image probabilities"), lambda e, _: e.index.mean(e.p**2) ** 0.5
     )
     with registered(RULES, rms):
-        run = cvrunner.fixed_split(cohort, tmp_path, **TINY | {"frozen": True, "methods": ["rms"]})
+        run = cvrunner.fixed_split(cohort, tmp_path, **TINY | REPORT | {"frozen": True, "methods": ["rms"]})
         assert_predicts_its_test_patients(run, cohort)
     images = (
         read_run(RunFolder(tmp_path)).image_predictions.query("role == 'test'").join(run.images["patient"], on="image")
@@ -67,7 +79,7 @@ class OneLayer(Encoder):
 
     def load(self, choice, image_size, pretrained):
         arguments = {"width": int(choice.model.removeprefix("layer:"))}
-        return Loaded(self.blank("layer", arguments), "layer", arguments, [0.5] * 3, [0.25] * 3)
+        return LoadedNetwork(self.blank("layer", arguments), "layer", arguments, [0.5] * 3, [0.25] * 3)
 
     def blank(self, architecture, arguments):
         layers = torch.nn.Conv2d(3, arguments["width"], 3), torch.nn.AdaptiveAvgPool2d(1), torch.nn.Flatten()
@@ -83,22 +95,116 @@ def test_an_encoder(cohort, tmp_path, frozen):
 
 
 class NearestMean(Learner):
-    name, description, reads = "nearest_mean", "frozen under a nearest-mean classifier", "features"
+    name, form, noun, description = "nearest_mean", "vectors", "a nearest-mean classifier", "frozen"
 
-    def fit(self, job, items, start, gpu):
-        means = [items[job.train.rows[job.train.labels == label]].mean(axis=0) for label in (0, 1)]
-        trained = Trained(job.backbone, job.precision, job.target, save({"means": np.array(means)}))
-        yield FitResult(self.predict(trained, items, np.arange(len(items)), gpu), trained.weights)
+    def fit(self, job, data, gpu):
+        means = [data.values[job.train.rows[job.train.labels == label]].mean(axis=0) for label in (0, 1)]
+        weights = save({"means": np.array(means)})
+        yield FitResult(self.predict(job.fitted(weights), data, np.arange(len(data)), gpu), weights)
 
-    def predict(self, trained, items, rows, gpu):
-        distances = np.linalg.norm(items[rows, None] - load(trained.weights)["means"], axis=2)
+    def predict(self, fitted, data, rows, gpu):
+        distances = np.linalg.norm(data.values[rows, None] - load(fitted.weights)["means"], axis=2)
         return distances[:, :1] - distances[:, 1:]
+
+    def describe(self, training, settings, wording):
+        return [f"Each {wording.row} went to the class with the nearer mean."]
 
 
 def test_a_learner(cohort, tmp_path):
     with registered(LEARNERS, NearestMean()):
         probed = cvrunner.fixed_split(cohort, tmp_path, frozen=True, **TINY).patients
-        run = cvrunner.fixed_split(cohort, tmp_path, learner="nearest_mean", **TINY)
+        run = cvrunner.fixed_split(cohort, tmp_path, learner="nearest_mean", **TINY | REPORT)
         assert (run.patients["probability"] != probed["probability"]).all()
-        assert "were frozen under a nearest-mean classifier" in run.report.read_text()
+        assert "Each image went to the class with the nearer mean." in run.report.read_text()
         assert_predicts_its_test_patients(run, cohort)
+
+
+class MaxPooling(Model):
+    name, form, noun, description = "max_pooling", "bags", "a max-pooling network", "pooled by their maximum"
+
+    class Settings(ModelSettings):
+        hidden: int = 8
+
+    class Network(torch.nn.Sequential):
+        def forward(self, instances, mask):
+            return torch.where(mask[..., None], super().forward(instances.float()), -torch.inf).amax(dim=1)
+
+    def build(self, spec, width, settings):
+        layers = (
+            torch.nn.Linear(spec.features, settings.hidden),
+            torch.nn.ReLU(),
+            torch.nn.Linear(settings.hidden, width),
+        )
+        return self.Network(*layers)
+
+    def describe_network(self, settings):
+        return f"A bag took the logit of its highest instance, from {settings.hidden} hidden units."
+
+
+def test_a_model(tmp_path):
+    labels = np.arange(60) % 2
+    reading = write_cohort(tmp_path, labels, planted_bags(labels, sizes=(5, 20), share=0.2))
+    settings = {
+        "learner": "max_pooling",
+        "model_arguments": {"hidden": 12},
+        "schedule": "cosine",
+        "learning_rate": 0.02,
+    }
+    with registered(LEARNERS, MaxPooling()):
+        run = cvrunner.fixed_split(out=tmp_path / "run", features=tmp_path / "uni", **SMALL | reading | settings)
+        assert_predicts_its_test_patients(run, reading["data"])
+    assert run.metrics.query("metric == 'auroc'")["estimate"].min() > 0.9
+    assert load(next(run.path.glob("fits/*/weights.safetensors")).read_bytes())["0.weight"].shape == (12, 16)
+    # The run is reported by a program that lacks the model.
+    assert invoke("report", run.path).exit_code == 0
+    assert "highest instance, from 12 hidden units. Training used Adam" in run.report.read_text()
+
+
+class FeatureTable(Input):
+    """One CSV file has a row of features for each of the cohort's rows."""
+
+    name, form, noun = "table", "vectors", "lesion"
+
+    @classmethod
+    def claims(cls, settings, backbone):
+        return bool(settings.features) and settings.features.suffix == ".csv"
+
+    def index(self, workspace):
+        self.values = pd.read_csv(self.settings.features, index_col=0).loc[workspace.cohort.images["image"]].to_numpy()
+        return Manifest([fingerprint(row.tolist()) for row in self.values], [False] * len(self.values))
+
+    @property
+    def spec(self):
+        return InputSpec(self.values.shape[1])
+
+    def share(self, workspace, precision):
+        return workspace.share_vectors(vectors_name(self.values.tolist()), lambda: self.values)
+
+    def describe(self, learner, precision):
+        return InputText(f"{learner.noun} on radiomic features", "took a table of radiomic features")
+
+
+class Linear(Model):
+    name, form, noun, description = "linear", "vectors", "a linear layer", "linear"
+
+    def build(self, spec, width, settings):
+        return torch.nn.Linear(spec.features, width)
+
+    def describe_network(self, settings):
+        return "It was one linear layer."
+
+
+@pytest.mark.parametrize("learner", [{}, {"learner": "linear", "learning_rate": 0.05, "schedule": "cosine"}])
+def test_an_input(tmp_path, learner):
+    names, labels = [f"lesion-{number}" for number in range(40)], np.arange(40) % 2
+    features = np.random.default_rng(0).normal(size=(40, 5)) + 2 * labels[:, None]
+    features[2] = features[0]
+    pd.DataFrame(features, names).to_csv(tmp_path / "radiomics.csv")
+    cohort = pd.DataFrame({"image": names, "patient": [f"p{number}" for number in range(40)], "label": labels})
+    with registered(INPUTS, FeatureTable, first=True), registered(LEARNERS, Linear()):
+        run = cvrunner.fixed_split(cohort, tmp_path / "run", features=tmp_path / "radiomics.csv", **SMALL | learner)
+        assert_predicts_its_test_patients(run, cohort)
+    assert run.metrics.query("metric == 'auroc'")["estimate"].min() > 0.9
+    assert run.images.set_index("patient")["group"][["p0", "p2"]].tolist() == ["p0+p2"] * 2
+    for text in ("took a table of radiomic features", "40 lesions", "1 identical lesion"):
+        assert text in run.report.read_text()

@@ -2,9 +2,9 @@
 
 import time
 
-from cvrunner.models.fit import EpochEnd
 from cvrunner.models import LEARNERS
 from cvrunner.models.finetune import FineTune
+from cvrunner.models.fit import EpochEnd
 from tests.studies import registered
 
 
@@ -16,9 +16,9 @@ def fits_wait_while(condition):
 
     class Gated(FineTune):
         def fit(self, *arguments):
-            from cvrunner.models import by_epochs
+            from cvrunner.models import training
 
-            by_epochs.WORK_PER_CHECKPOINT = 0
+            training.WORK_PER_CHECKPOINT = 0
             for event in super().fit(*arguments):
                 yield event
                 while isinstance(event, EpochEnd) and event.epoch == 1 and condition():

@@ -192,7 +192,7 @@ def test_fits_that_memory_cannot_hold_together_run_one_after_another(cohort, ori
     import ray
 
     too_large = Footprint(0.6 * ray.cluster_resources()["memory"])
-    monkeypatch.setattr("cvrunner.engine.work_off.largest_footprint", lambda *_: too_large)
+    monkeypatch.setattr("cvrunner.engine.resources.allocation.Allocation._largest_footprint", lambda *_: too_large)
     assert any("so 1 can run at once" in line for line in run_on_ray(cohort, tmp_path).lines)
     assert patients_csv(tmp_path) == patients_csv(original)
     spans = sorted((fit["started"], fit["ended"]) for fit in fit_facts(tmp_path).values())

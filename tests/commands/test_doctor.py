@@ -3,8 +3,8 @@ from dataclasses import replace
 import pytest
 
 from cvrunner.cluster.node_info import node_info
-from cvrunner.core.gpus import Gpu, gpu_fault
 from cvrunner.commands.doctor.checks import node_checks
+from cvrunner.core.gpus import Gpu, gpu_fault
 from tests.cluster.drivers import OLD_DRIVER, stand_in_driver
 from tests.studies import invoke, run_tiny
 

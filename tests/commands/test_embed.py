@@ -11,9 +11,9 @@ from PIL import Image
 
 from cvrunner.cluster.resources import Request
 from cvrunner.commands.embed import EmbedOptions, embed
+from cvrunner.commands.embed import tasks as slide_tasks
 from cvrunner.config.loading import load_config
 from cvrunner.core.errors import InputError, RunError
-from cvrunner.commands.embed import tasks as slide_tasks
 from cvrunner.slides import cutting
 from cvrunner.slides.feature_files import slide_of
 from cvrunner.slides.tissue import MARK

@@ -10,9 +10,9 @@ import timm
 import torch
 from PIL import Image
 
+from cvrunner.backbones.activation_map import activation_maps
 from cvrunner.commands.explain import ExplainOptions, explain
 from cvrunner.core.errors import InputError
-from cvrunner.backbones.activation_map import activation_maps
 from cvrunner.runs.folder import RunFolder
 from cvrunner.runs.stored import read_run
 from tests.bags import as_npy, as_stamp, grid, planted_bags, run_bags, write_cohort

@@ -63,8 +63,8 @@ def test_curves_arrive_as_epochs_finish_and_a_resumed_run_repeats_none(cohort, t
             assert epochs_sent() == ([1, 2], [1, 2], ["RUNNING"] * 2)
             raise KeyboardInterrupt
 
-    sent, to_device = [], MLflow.to_device
-    monkeypatch.setattr(MLflow, "send", lambda self, name, points: to_device(self, name, points) or sent.append(name))
+    sent, send = [], MLflow.send
+    monkeypatch.setattr(MLflow, "send", lambda self, name, points: send(self, name, points) or sent.append(name))
     settings = {"track": ["tensorboard", "mlflow"], "epochs": 3}
     with pytest.raises(KeyboardInterrupt):
         run_tiny(cohort, tmp_path, "fixed-split", Transcript(stop_once_seen), **settings)

@@ -8,13 +8,13 @@ import pytest
 
 from cvrunner.aggregation.arm_set import ArmSet
 from cvrunner.aggregation.rules import RULES
+from cvrunner.backbones.backbone import Backbone
 from cvrunner.cohort.cohort import Cohort
 from cvrunner.config.loading import load_config
 from cvrunner.engine.resources.estimate import describe_cost, makespan, repays_compiling, trial_epochs
-from cvrunner.backbones.backbone import Backbone
-from cvrunner.models.profiling import Footprint
-from cvrunner.models.profiling import Timing
+from cvrunner.models.profiling import Footprint, Timing
 from cvrunner.plan.arms import arms_of
+from cvrunner.plan.keys import Keys
 from cvrunner.plan.plan import Plan
 from cvrunner.plan.study import Study, split_cohort
 from cvrunner.splits.cross_validation import CrossValidation
@@ -28,8 +28,8 @@ def plan_of(**settings):
     config, scheme = load_config(**settings | {"backbones": "resnet18"}), CrossValidation(5, 1, 4, 0)
     cohort = Cohort(Path(), images, Binary())
     study = Study("cv", config, cohort, scheme, arms_of(config), {}, ArmSet(["resnet18"]), RULES, [], [])
-    backbone = Backbone("net", {}, 224, [], [], 10**6, 1, "", False)
-    return Plan(study, images, split_cohort(study, cohort), {"resnet18": backbone}, "fp32")
+    study.arms[0].input.backbone = Backbone("net", {}, 224, [], [], 10**6, 1, "", False)
+    return Plan(study, images, split_cohort(study, cohort), Keys(), "fp32")
 
 
 def test_the_time_spans_the_earliest_and_the_latest_stop():
@@ -39,11 +39,11 @@ def test_the_time_spans_the_earliest_and_the_latest_stop():
     assert memory == "Memory: about 2.5 GB a fit."
 
 
-@pytest.mark.parametrize(("card", "slots", "expected"), [(True, 2, True), (True, 4, False), (False, 1, False)])
-def test_compiling_must_repay_every_worker(card, slots, expected):
+@pytest.mark.parametrize(("on_gpu", "slots", "expected"), [(True, 2, True), (True, 4, False), (False, 1, False)])
+def test_compiling_must_repay_every_worker(on_gpu, slots, expected):
     # 20 fits × 6 epochs × 12 s, of which a quarter is 360 s; compiling costs 120 s a worker.
     plan = plan_of()
-    assert repays_compiling(plan, list(plan.fits.values()), Timing(0.1, 0, card), slots) == expected
+    assert repays_compiling(plan, list(plan.fits.values()), Timing(0.1, 0, on_gpu), slots) == expected
 
 
 def test_the_longest_fit_is_placed_first():

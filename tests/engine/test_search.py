@@ -8,7 +8,7 @@ from PIL import Image
 
 from cvrunner.cohort.synthetic import write_synthetic_cohort
 from cvrunner.core.errors import RunError
-from cvrunner.engine.attempts import Attempts
+from cvrunner.engine.tasks.fits import FitLauncher
 from cvrunner.runs.folder import RunFolder
 from tests.studies import (
     SEARCH,
@@ -57,16 +57,16 @@ def test_held_out_labels_and_pixels_reach_no_trial_and_change_no_decision(
     cohort, searched, held_out, tmp_path, monkeypatch
 ):
     copy_with_other_patients(cohort, held_out, tmp_path / "data")
-    work, read = Attempts.work, set()
+    work, read = FitLauncher.work, set()
 
-    def watched(attempts, fit, *arguments):
-        sent = work(attempts, fit, *arguments)
+    def watched(launcher, fit, *arguments):
+        sent = work(launcher, fit, *arguments)
         if fit.title.startswith("search") and fit.title.endswith("fold 0"):
-            job = sent.args[1]
-            read.update(job.train.rows, job.stop.rows, job.scored)
+            job = sent.job
+            read.update(job.train.rows, job.validation.rows, job.scored)
         return sent
 
-    monkeypatch.setattr(Attempts, "work", watched)
+    monkeypatch.setattr(FitLauncher, "work", watched)
     run_tiny(tmp_path / "data", tmp_path / "run", **SEARCH)
     patients = RunFolder(tmp_path / "run").images()["patient"]
     assert set(patients[sorted(read)]) == set(patients) - held_out

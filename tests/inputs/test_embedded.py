@@ -20,7 +20,7 @@ def test_a_new_image_is_the_only_one_embedded_again(cohort, tmp_path, monkeypatc
         return embed(backbone, precision, rows, *inputs)
 
     monkeypatch.setattr(embedding, "embed", watched)
-    monkeypatch.setattr("cvrunner.inputs.images.embedded.IMAGES_A_TASK", 20)
+    monkeypatch.setattr("cvrunner.inputs.images.embedded.IMAGES_PER_TASK", 20)
     data, shared = shutil.copytree(cohort, tmp_path / "data"), {"frozen": True, "cache": tmp_path / "cache"}
     run_tiny(data, tmp_path / "before", **shared)
     # It sorts first, and so moves every other image by one row.

@@ -1,13 +1,16 @@
 """A small pixel cache and a small fit, without Ray."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 from PIL import Image
 
-from cvrunner.models.fit import LabelledRows, FitJob
-from cvrunner.models.finetune import FineTune
 from cvrunner.backbones.networks import choose_backbone, fetch
+from cvrunner.inputs.images.dataset import ImageDataset, synthetic_images
+from cvrunner.models.finetune import FineTune
+from cvrunner.models.fit import FitJob, LabelledRows
+from cvrunner.models.profiling import Workload
 from cvrunner.models.recipe import Recipe
 from cvrunner.sources.pixel_cache import PixelCache, resize_image, write_pixels
 
@@ -24,15 +27,20 @@ def cache_of(folder, pictures, size):
 
 
 def small_fit(folder, architecture="test_resnet", size=32, count=32, precision="fp32", **recipe):
-    """(job, pixels, weights). Positive images are redder; the last quarter validates."""
+    """Returns a job and its data. Positive images are redder; the last quarter validates."""
     random, labels = np.random.default_rng(0), np.arange(count) % 2
     pictures = [
         Image.fromarray(random.normal((100 + 60 * label, 120, 120), 25, (40, 40 + row, 3)).astype(np.uint8))
         for row, label in enumerate(labels)
     ]
     backbone, weights = fetch(choose_backbone(architecture), size, pretrained=False, seed=0)
-    train, stop = (
+    train, validation = (
         LabelledRows.of(rows, np.arange(count), labels) for rows in np.split(np.arange(count), [count * 3 // 4])
     )
     settings = replace(STUDY, **{"epochs": 4, "batch_size": 8, "learning_rate": 3e-3} | recipe)
-    return FitJob(backbone, settings, precision, 1, train, stop, True), cache_of(folder, pictures, size), weights
+    data = ImageDataset(cache_of(folder, pictures, size), backbone, weights)
+    return FitJob(settings, None, precision, 1, train, validation, True), data
+
+
+def workload_of(job, data):
+    return Workload(FineTune(), job, partial(synthetic_images, data.backbone, job.recipe.min_crop_area))

@@ -7,32 +7,33 @@ from sklearn.metrics import roc_auc_score
 
 from cvrunner.cluster.node import release_memory
 from cvrunner.core.gpus import gpu_fault
-from cvrunner.models.device import accelerated, best_precision
-from cvrunner.models.profiling import trial_loss
+from cvrunner.engine.worker import trial_loss
 from cvrunner.inputs.images.embedding import embed
+from cvrunner.models import training
+from cvrunner.models.device import accelerated, best_precision
+from cvrunner.models.finetune import FineTune
 from cvrunner.models.profiling import measure_footprint
-from cvrunner.models import by_epochs
 from cvrunner.models.training import Trainer
-from tests.models.fits import fine_tune, small_fit
+from tests.models.fits import fine_tune, small_fit, workload_of
 
 pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA GPU")]
 
 
 @pytest.mark.parametrize("precision", ["fp32", "fp16", "auto"])
 def test_a_fit_learns_and_resumes_on_the_gpu(tmp_path, monkeypatch, precision):
-    monkeypatch.setattr(by_epochs, "WORK_PER_CHECKPOINT", 0)
+    monkeypatch.setattr(training, "WORK_PER_CHECKPOINT", 0)
     precision = best_precision(True) if precision == "auto" else precision
-    fit, pixels, weights = small_fit(tmp_path, precision=precision, epochs=10)
-    first, *_ = fine_tune(fit, pixels, weights, True)
-    *_, result = fine_tune(replace(fit, checkpoint=first.checkpoint), pixels, weights, True)
-    assert roc_auc_score(fit.stop.labels, result.logits[fit.stop.rows]) > 0.9
+    fit, data = small_fit(tmp_path, precision=precision, epochs=10)
+    first, *_ = fine_tune(fit, data, True)
+    *_, result = fine_tune(replace(fit, checkpoint=first.checkpoint), data, True)
+    assert roc_auc_score(fit.validation.labels, result.logits[fit.validation.rows]) > 0.9
 
 
 @pytest.mark.parametrize("precision", ["fp16", "auto"])
 def test_no_step_waits_for_the_gpu(tmp_path, precision):
     precision = best_precision(True) if precision == "auto" else precision
     with accelerated(True, precision) as accelerator:
-        trainer = Trainer(*small_fit(tmp_path, precision=precision), accelerator)
+        trainer = Trainer(FineTune(), *reversed(small_fit(tmp_path, precision=precision)), accelerator)
         trainer.steps(1)
         torch.cuda.set_sync_debug_mode("error")
         try:
@@ -43,8 +44,10 @@ def test_no_step_waits_for_the_gpu(tmp_path, precision):
 
 
 def test_the_gpu_and_the_cpu_embed_alike(tmp_path):
-    fit, pixels, weights = small_fit(tmp_path)
-    on_cpu, on_gpu = (embed(fit.backbone, "fp32", np.arange(9), pixels, weights, gpu) for gpu in (False, True))
+    _, data = small_fit(tmp_path)
+    on_cpu, on_gpu = (
+        embed(data.backbone, "fp32", np.arange(9), data.pixels, data.spec.weights, gpu) for gpu in (False, True)
+    )
     np.testing.assert_allclose(on_gpu, on_cpu, atol=1e-2)
 
 
@@ -59,13 +62,13 @@ def test_memory_returns_to_its_level_between_fits(tmp_path):
 
 @pytest.mark.parametrize("option", ["compile", "images_on_gpu", "cudnn_benchmark"])
 def test_each_optional_speed_up_learns_and_never_waits_for_the_gpu(tmp_path, option):
-    fit, pixels, weights = small_fit(tmp_path, precision=best_precision(True), epochs=10)
+    fit, data = small_fit(tmp_path, precision=best_precision(True), epochs=10)
     fit = replace(fit, **{option: True})
     for _ in range(2):  # the second fit meets what the first left behind
-        *_, result = fine_tune(fit, pixels, weights, True)
-        assert roc_auc_score(fit.stop.labels, result.logits[fit.stop.rows]) > 0.9
+        *_, result = fine_tune(fit, data, True)
+        assert roc_auc_score(fit.validation.labels, result.logits[fit.validation.rows]) > 0.9
     with accelerated(True, fit.precision) as accelerator:
-        trainer = Trainer(fit, pixels, weights, accelerator)
+        trainer = Trainer(FineTune(), data, fit, accelerator)
         trainer.steps(1)
         torch.cuda.set_sync_debug_mode("error")
         try:
@@ -76,12 +79,14 @@ def test_each_optional_speed_up_learns_and_never_waits_for_the_gpu(tmp_path, opt
 
 @pytest.mark.parametrize("compiled", [False, True])
 def test_the_measured_memory_covers_a_whole_fit(tmp_path, compiled):
-    fit, pixels, weights = small_fit(tmp_path, "resnet18")
-    measured = measure_footprint(fit := replace(fit, compile=compiled), gpu=True)
+    fit, data = small_fit(tmp_path, "resnet18")
+    measured = measure_footprint(workload_of(fit := replace(fit, compile=compiled), data), gpu=True)
     torch.cuda.reset_peak_memory_stats()
-    list(fine_tune(fit, pixels, weights, True))
+    list(fine_tune(fit, data, True))
     # The least is the weights, their gradients and Adam's two moments.
-    assert 16 * fit.backbone.parameters < torch.cuda.max_memory_reserved() < measured.gpu_memory < measured.gpu_capacity
+    assert (
+        16 * data.backbone.parameters < torch.cuda.max_memory_reserved() < measured.gpu_memory < measured.gpu_capacity
+    )
 
 
 def test_doctor_finds_the_gpu_usable():

@@ -7,10 +7,9 @@ from safetensors.numpy import load
 from scipy.special import expit, softmax
 from sklearn.metrics import roc_auc_score
 
-from cvrunner.models import bag_feed, gated_attention
-from cvrunner.models.bag_backbone import bag_backbone
-from cvrunner.models.fit import LabelledRows, FitJob, FittedModel
-from cvrunner.models.mil import Mil
+from cvrunner.inputs.bags import dataset
+from cvrunner.models.fit import FitJob, LabelledRows
+from cvrunner.models.mil import Mil, MilSettings
 from cvrunner.targets.binary import Binary
 from cvrunner.targets.multiclass import Multiclass
 from tests.bags import planted_bags, store_of
@@ -20,14 +19,16 @@ LABELS = np.arange(24) % 2
 BAGS = planted_bags(LABELS, sizes=(5, 40), share=0.2)
 
 
-def job_of(labels, train, stop=None, target=None, **settings):
+def job_of(labels, train, validation=None, target=None, **settings):
     recipe = replace(STUDY, **Mil.defaults | settings)
-    train, stop = (rows and LabelledRows.of(np.array(rows), np.arange(len(labels)), labels) for rows in (train, stop))
-    return FitJob(bag_backbone(16), recipe, "fp32", 1, train, stop, True, target or Binary())
+    train, validation = (
+        rows and LabelledRows.of(np.array(rows), np.arange(len(labels)), labels) for rows in (train, validation)
+    )
+    return FitJob(recipe, MilSettings(), "fp32", 1, train, validation, True, target or Binary())
 
 
 def result_of(job, store):
-    return list(Mil().fit(job, store, None, False))[-1]
+    return list(Mil().fit(job, dataset.BagDataset(store), False))[-1]
 
 
 @pytest.fixture(scope="module")
@@ -36,7 +37,7 @@ def store(tmp_path_factory):
 
 
 def test_a_whole_bag_is_scored_by_the_papers_formula_whatever_the_cap(store, monkeypatch):
-    monkeypatch.setitem(bag_feed.INSTANCES_AT_ONCE, "cpu", 7)
+    monkeypatch.setitem(dataset.INSTANCES_AT_ONCE, "cpu", 7)
     result = result_of(job := job_of(LABELS, range(16), epochs=2, max_bag_size=4), store)
     w = load(result.weights)
     for bag, logit in zip(BAGS, result.logits, strict=True):
@@ -44,15 +45,17 @@ def test_a_whole_bag_is_scored_by_the_papers_formula_whatever_the_cap(store, mon
         v, u = np.split(h @ w["gates.weight"].T + w["gates.bias"], 2, axis=1)
         a = softmax(np.tanh(v) * expit(u) @ w["score.weight"][0])
         assert logit == pytest.approx(w["head.weight"] @ (a @ h) + w["head.bias"], abs=1e-5)
-    trained = FittedModel(job.backbone, "fp32", job.target, result.weights)
-    assert np.array_equal(Mil().predict(trained, store, np.array([20, 3]), False), result.logits[[20, 3]])
-    assert sum(value.size for name, value in w.items() if "." in name) == job.backbone.parameters
+    trained = job.fitted(result.weights)
+    assert np.array_equal(
+        Mil().predict(trained, data := dataset.BagDataset(store), np.array([20, 3]), False), result.logits[[20, 3]]
+    )
+    assert sum(value.size for name, value in w.items() if "." in name) == Mil().size(data.spec, 1, job.settings)[0]
 
 
 def test_a_batch_in_parts_trains_as_a_whole_one(store, monkeypatch):
-    monkeypatch.setattr(gated_attention, "DROPOUT", 0)
-    whole = result_of(job := job_of(LABELS, range(15), epochs=2), store)
-    monkeypatch.setitem(bag_feed.INSTANCES_AT_ONCE, "cpu", 30)
+    job = replace(job_of(LABELS, range(15), epochs=2), settings=MilSettings(dropout=0))
+    whole = result_of(job, store)
+    monkeypatch.setitem(dataset.INSTANCES_AT_ONCE, "cpu", 30)
     assert np.allclose(result_of(job, store).logits, whole.logits, atol=1e-3)
 
 
@@ -64,9 +67,9 @@ def test_no_other_bag_has_a_say_in_the_weights(store, tmp_path):
 
 def test_a_paused_fit_carries_on_bit_for_bit(store):
     job = job_of(LABELS, range(16), range(16, 20), epochs=4, max_bag_size=8, schedule="plateau")
-    *_, pause, so_far = Mil().fit(replace(job, pause=2), store, None, False)
+    *_, pause_epoch, so_far = Mil().fit(replace(job, pause_epoch=2), dataset.BagDataset(store), False)
     torch.manual_seed(5)
-    resumed, whole = result_of(replace(job, checkpoint=pause.checkpoint), store), result_of(job, store)
+    resumed, whole = result_of(replace(job, checkpoint=pause_epoch.checkpoint), store), result_of(job, store)
     assert (len(so_far.history), resumed.facts["resumed_at_epoch"]) == (2, 2)
     assert resumed.weights == whole.weights
     assert np.array_equal(resumed.logits, whole.logits)

@@ -4,9 +4,10 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from cvrunner.models.fit import LabelledRows
-from cvrunner.models.probe import fit_probe
-from cvrunner.targets.binary import Binary
+from cvrunner.models.dataset import Vectors
+from cvrunner.models.fit import FitJob, LabelledRows
+from cvrunner.models.probe import Probe
+from tests.models.fits import STUDY
 
 
 def test_the_probe_is_a_weighted_logistic_regression_on_standardised_features():
@@ -16,6 +17,5 @@ def test_the_probe_is_a_weighted_logistic_regression_on_standardised_features():
     train = LabelledRows.of(np.arange(80), patients, patients % 2)
     expected = make_pipeline(StandardScaler(), LogisticRegression(C=0.01))
     expected.fit(features[:80], train.labels, logisticregression__sample_weight=train.weights)
-    assert fit_probe(features, train, 0.01, Binary()).logits[:, 0] == pytest.approx(
-        expected.decision_function(features), abs=1e-3
-    )
+    (result,) = Probe().fit(FitJob(STUDY, None, "fp32", 0, train), Vectors(features), False)
+    assert result.logits[:, 0] == pytest.approx(expected.decision_function(features), abs=1e-3)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from cvrunner.models.recipe import finished, learning_rate
+from cvrunner.models.recipe import is_finished, learning_rate
 from tests.models.fits import STUDY
 
 
@@ -16,7 +16,7 @@ def test_the_schedule_is_torchs(schedule, seed):
     plateau = torch.optim.lr_scheduler.ReduceLROnPlateau(optimiser, "max", 0.5, patience=2, threshold=0, eps=0)
     cosine = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, 30)
     history = []
-    while not finished(history, recipe):
+    while not is_finished(history, recipe):
         rate = learning_rate(history, recipe)
         assert rate == pytest.approx(optimiser.param_groups[0]["lr"])
         history.append({"learning_rate": rate, "validation_macro_f1": round(random.random() + len(history) / 40, 1)})
@@ -27,4 +27,4 @@ def test_the_schedule_is_torchs(schedule, seed):
 
 def test_training_stops_five_epochs_after_the_first_best():
     history = [{"validation_macro_f1": score} for score in (0.5, 0.8, 0.8, 0.7, 0.8, 0.6, 0.8)]
-    assert [finished(history[:count], STUDY) for count in range(8)] == [False] * 7 + [True]
+    assert [is_finished(history[:count], STUDY) for count in range(8)] == [False] * 7 + [True]

@@ -11,15 +11,18 @@ from cvrunner.aggregation.fold_logits import FoldLogits
 from cvrunner.aggregation.fold_result import run_fold
 from cvrunner.aggregation.image_predictions import PatientIndex
 from cvrunner.aggregation.rules import rules_named, usual_methods
+from cvrunner.backbones.backbone import Backbone
 from cvrunner.cohort.cohort import Cohort, data_fingerprint
 from cvrunner.config.config import STUDY_BACKBONES
 from cvrunner.config.loading import load_config
 from cvrunner.core.units import units_of
-from cvrunner.backbones.backbone import Backbone
+from cvrunner.inputs.images import Images
+from cvrunner.models.finetune import FineTune
 from cvrunner.models.fit import FitResult
+from cvrunner.plan.arms import make_arm
+from cvrunner.runs.arms import record_arm
 from cvrunner.runs.folder import RunFolder, example_name
 from cvrunner.runs.record import RunRecord
-from cvrunner.runs.legacy.upgrade import FINE_TUNED
 from cvrunner.splits.cross_validation import CrossValidation
 from cvrunner.splits.fixed_split import FixedSplit
 from cvrunner.splits.members import fold_roles
@@ -30,6 +33,16 @@ AWKWARD = ["<b>x</b>", "$a_b$", "50%_&", "=1+1", "007", "7", "1e3", "NA"]
 MAGNIFICATIONS = np.array(["40X", "100X", "200X", "400X"])
 TARGET = Binary(("benign", "malignant"))
 GRADES = Ordinal(("none", "doubtful", "mild", "moderate", "severe"))
+
+
+def backbone_of(name):
+    return Backbone(name, {}, 224, [], [], 2 * 10**7, 1, "0", False)
+
+
+def fine_tuned_arm(name, target):
+    arm = make_arm(Images, FineTune(), name, load_config(), None)
+    arm.input.backbone = backbone_of(name)
+    return record_arm(arm, [], target, "patient", "fp32")
 
 
 def synthetic_run(
@@ -82,8 +95,8 @@ def synthetic_run(
         kind=target.kind,
         config=load_config(folds=folds, repeats=repeats, inner_folds=inner_folds),
         data_fingerprint=data_fingerprint(images),
-        backbones={name: Backbone(name, {}, 224, [], [], 2 * 10**7, 1, "0", False) for name in backbones},
-        arms=dict.fromkeys(backbones, FINE_TUNED),
+        backbones={name: backbone_of(name) for name in backbones},
+        arms={name: fine_tuned_arm(name, target) for name in backbones},
         rules={rule.name: rule.traits for rule in rules},
     )
     folder.write_plan(record, Cohort(path, images, target), splits, pd.DataFrame())

@@ -50,12 +50,22 @@ def finished_work(run):
 
 
 @pytest.mark.parametrize("name", COMMANDS)
-def test_a_new_run_has_the_same_keys_and_probabilities(name):
+def test_a_run_that_began_in_format_1_gets_the_same_keys_and_probabilities(name):
+    """Only run.json is left of it, so everything is trained again."""
+    Path("new").mkdir()
+    shutil.copy(PINNED / name / "run.json", "new")
     run = repeat_command(name, "new")
     then, now = (json.loads((folder / "run.json").read_text()) for folder in (PINNED / name, run.path))
     assert [{key: fold[key] for key in then["folds"][0]} for fold in now["folds"]] == then["folds"]
-    assert now["identity"] == then["identity"]
+    assert (now["identity"], now["format_version"], now["begun_in_format"]) == (then["identity"], 3, 1)
     expected = read_table(PINNED / name / "report/patients.csv")
+    pd.testing.assert_frame_equal(read_table("new/report/patients.csv"), expected, atol=TOLERANCE)
+
+
+def test_a_new_frozen_run_has_the_probabilities_of_format_1():
+    """A probe draws no random numbers, so today's seeds change nothing."""
+    repeat_command("frozen", "new")
+    expected = read_table(PINNED / "frozen/report/patients.csv")
     pd.testing.assert_frame_equal(read_table("new/report/patients.csv"), expected, atol=TOLERANCE)
 
 
@@ -121,6 +131,8 @@ def test_a_run_of_format_2_resumes_with_nothing_retrained(stored):
     assert finished_work(stored.name) == before
     for table in stored.glob("report/*.csv"):
         assert_same_table(run.path / "report" / table.name, table, atol=1e-6)
+    resume(stored.name)  # its run.json is now of today's format
+    assert finished_work(stored.name) == before
 
 
 def test_a_run_of_format_2_opens_without_its_inputs(stored, monkeypatch):

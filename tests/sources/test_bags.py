@@ -7,10 +7,11 @@ import pytest
 import torch
 
 from cvrunner.core.errors import InputError
+from cvrunner.inputs.bags.store import InstanceRange, write_bags
+from cvrunner.inputs.workspace import seed_by_size
 from cvrunner.sources.bags.bag_file import read_bag, read_places
 from cvrunner.sources.bags.bag_folder import BagFolder
 from cvrunner.sources.bags.bag_manifest import BagManifest
-from cvrunner.inputs.bags.store import InstanceRange, write_bags
 from tests.bags import SIDE, as_clam, as_npy, as_slideflow, as_stamp, as_trident, grid, store_of, write_h5
 
 BAG = np.random.default_rng(0).normal(size=(23, 6)).astype(np.float16)
@@ -107,4 +108,4 @@ def test_a_bag_that_changes_after_its_survey_is_refused(tmp_path):
     survey = BagManifest.of([as_npy(tmp_path, "a", BAG)])
     as_npy(tmp_path, "a", -BAG)
     with (tmp_path / "store").open("wb") as file, pytest.raises(InputError, match="changed"):
-        write_bags(file, survey)
+        write_bags(file, survey, seed_by_size)
