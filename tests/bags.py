@@ -1,8 +1,5 @@
 """Synthetic feature bags, in the layouts of the tools that write them."""
 
-from contextlib import nullcontext
-from unittest.mock import patch
-
 import h5py
 import numpy as np
 import pandas as pd
@@ -87,10 +84,8 @@ def run_bags(out, design="cv", report=False, **settings):
     from tests.studies import TINY, Transcript, load_config, prepare, run_study
 
     small = {key: TINY[key] for key in ("folds", "repeats", "inner_folds", "methods", "executor", "figures")}
-    with nullcontext() if report else patch("cvrunner.commands.run_study.report_run"):
-        run_study(
-            prepare(design, load_config(out=out, **small | {"refits": False} | settings)), progress := Transcript()
-        )
+    config = load_config(out=out, **small | {"refits": False, "report": report} | settings)
+    run_study(prepare(design, config), progress := Transcript())
     return progress
 
 

@@ -143,12 +143,13 @@ class MaxPooling(Model):
 
 def test_a_model(tmp_path):
     labels = np.arange(60) % 2
-    reading = write_cohort(tmp_path, labels, planted_bags(labels, sizes=(5, 20), share=0.2))
+    reading = write_cohort(tmp_path, labels, planted_bags(labels, sizes=(5, 20), share=0.4))
     settings = {
         "learner": "max_pooling",
         "model_arguments": {"hidden": 12},
         "schedule": "cosine",
         "learning_rate": 0.02,
+        "batch_size": 8,
     }
     with registered(LEARNERS, MaxPooling()):
         run = cvrunner.fixed_split(out=tmp_path / "run", features=tmp_path / "uni", **SMALL | reading | settings)

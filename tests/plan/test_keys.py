@@ -17,7 +17,7 @@ def probabilities(out):
 
 
 def test_arms_that_differ_in_a_setting_that_barely_matters_barely_differ(cohort, tmp_path):
-    arm = {"backbone": "test_resnet", "schedule": "cosine"}
+    arm = {"backbone": "test_resnet", "schedule": "cosine", "precision": "fp32"}
     arms = [arm | {"name": "a", "weight_decay": 1e-4}, arm | {"name": "b", "weight_decay": 1.000001e-4}]
     assert len(run_tiny(cohort, tmp_path, "fixed-split", backbones=[], arms=arms).worked("fit")) == 2
     np.testing.assert_allclose(*probabilities(tmp_path).values(), atol=1e-4)
