@@ -31,7 +31,7 @@ Data: TypeAlias = Location | pd.DataFrame
 
 
 class Comparison:
-    """Patient probabilities and their paired statistics, as in the report's CSV files of the same names."""
+    """It holds patients' probabilities and their paired statistics, as the report's CSV files of the same names do."""
 
     def __init__(self, results: Results, report: Path | None) -> None:
         self.patients, self.metrics, self.comparisons = results.patients, results.metrics, results.comparisons
@@ -43,7 +43,7 @@ class Comparison:
 
 
 class Run(Comparison):
-    """A finished run. It can stand for its folder wherever a path is wanted."""
+    """This is a finished run. It can stand for its folder wherever a path is wanted."""
 
     def __init__(self, results: Results, folder: RunFolder) -> None:
         super().__init__(results, folder.report.path())
@@ -63,7 +63,7 @@ def cross_validate(
     quiet: bool = False,
     **settings: Any,
 ) -> Run:
-    """`cvrunner cv`. `settings` are config keys, and override the `config` file."""
+    """Runs `cvrunner cv`. `settings` are config keys, and override the `config` file."""
     return _run("cv", data, config, quiet, settings | {"out": out})
 
 
@@ -75,12 +75,12 @@ def fixed_split(
     quiet: bool = False,
     **settings: Any,
 ) -> Run:
-    """`cvrunner fixed-split`. `settings` are config keys, and override the `config` file."""
+    """Runs `cvrunner fixed-split`. `settings` are config keys, and override the `config` file."""
     return _run("fixed-split", data, config, quiet, settings | {"out": out})
 
 
 def load_run(run: Location) -> Run:
-    """Opens a finished run. Needs neither Ray, torch nor the images, and writes nothing."""
+    """Opens a finished run. It needs neither Ray, torch nor the images, and writes nothing."""
     folder = RunFolder(_path(run))
     return Run(reduce_run(read_run(folder)), folder)
 
@@ -95,7 +95,7 @@ def compare(
     seed: int = 42,
     **settings: Any,
 ) -> Comparison:
-    """`cvrunner compare`. A mapping names its sources. A report is written only if there is an `out`.
+    """Runs `cvrunner compare`. A mapping names its sources. A report is written only if there is an `out`.
 
     `settings` are the config keys for reading a table.
     """
@@ -124,7 +124,7 @@ def predict(
     quiet: bool = False,
     **settings: Any,
 ) -> "Prediction":
-    """`cvrunner predict`. `settings` are the config keys for reading a table. Writes only if there is an `out`.
+    """Runs `cvrunner predict`. `settings` are the config keys for reading a table. It writes only to an `out`.
 
     `rules` are the run's own `Rule`s, unless they are installed.
     """

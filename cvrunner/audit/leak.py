@@ -14,7 +14,7 @@ from cvrunner.targets.linear import balanced_weights, fit_standardised
 
 
 def folds_of_images(cohort: Cohort, scheme: CrossValidation) -> dict[str, list[np.ndarray]]:
-    """For each way to split, each image's fold in each repeat."""
+    """Returns each image's fold in each repeat, for each way to split."""
     units, labels, unit = cohort.units, cohort.images["label"], unit_numbers(cohort.images)
     by_image = np.zeros((scheme.repeats, len(labels)), int)
     splitter = RepeatedStratifiedKFold(n_splits=scheme.folds, n_repeats=scheme.repeats, random_state=scheme.seed)
@@ -28,7 +28,7 @@ def folds_of_images(cohort: Cohort, scheme: CrossValidation) -> dict[str, list[n
 
 
 def split_scores(cohort: Cohort, folds: dict[str, list[np.ndarray]], features: np.ndarray, c: float) -> pd.DataFrame:
-    """split_by, repeat, image_auroc, patient_auroc"""
+    """Returns a probe's AUROC by image and by patient, for each way to split and each repeat."""
     patient, labels = unit_numbers(cohort.images), cohort.images["label"].to_numpy()
     target, index = cohort.target, PatientIndex(patient, np.zeros_like(patient), patient.max() + 1, 1)
     patient_labels = labels[np.unique(patient, return_index=True)[1]]

@@ -29,7 +29,7 @@ STORED = {"stored": True}  # the validation context of a run's own config
 
 
 class Config(Training):
-    """docs/configuration.md explains each key."""
+    """A config holds every setting of a command. docs/configuration.md explains each key."""
 
     # Cohort
     data: LocalPath | None = None
@@ -210,7 +210,7 @@ class Config(Training):
         return next((list(own.overrides) for own in self.arms if own.name == arm), [])
 
     def of_arm(self, name: str) -> Self:
-        """With that arm's own keys in place of the shared ones."""
+        """Returns the config with that arm's own keys in place of the shared ones."""
         own = next((arm for arm in self.arms if arm.name == name), None)
         if not own:
             return self
@@ -238,7 +238,7 @@ def only_one(paths: list | tuple, key: str) -> Any:
 
 
 def shown_settings(config: Config) -> dict[str, Any]:
-    """Paths and addresses say nothing of the science, and results travel."""
+    """Returns the settings without paths and addresses, which say nothing of the science, since results travel."""
     private = "data", "out", "cache", "image_root", "patients", "splits", "address", "backbones", "arms", "features"
     return {key: value for key, value in config.model_dump(mode="json").items() if key not in private}
 

@@ -37,7 +37,7 @@ class Settings(BaseModel):
 
 
 class Section(Settings):
-    """Settings under one key of the config."""
+    """A section holds the settings under one key of the config."""
 
     @model_validator(mode="before")
     @classmethod
@@ -46,7 +46,7 @@ class Section(Settings):
 
 
 def keyed(document: dict, name: str) -> dict[str, Any]:
-    """With each key in lower case and underscores, however it was typed."""
+    """Returns the document with each key in lower case and underscores, however it was typed."""
     values: dict[str, Any] = {}
     for spelling, value in document.items():
         key = str(spelling).lower().replace("-", "_").replace(" ", "_")
@@ -57,5 +57,5 @@ def keyed(document: dict, name: str) -> dict[str, Any]:
 
 
 def located(problem: Any) -> str:
-    """One of pydantic's errors, with the key and the value that caused it."""
+    """Returns one of pydantic's errors as text, with the key and the value that caused it."""
     return f"{'.'.join(map(str, problem['loc']))}: {problem['msg']} (got {str(problem['input'])[:80]!r})"

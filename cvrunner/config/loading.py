@@ -15,7 +15,7 @@ PRESETS = Path(__file__).parent / "presets"
 
 
 def load_config(path: Path | None = None, **overrides: Any) -> Config:
-    """The settings in the YAML file at `path`, under the overrides that are not None. `data` may be $CVRUNNER_DATA."""
+    """Returns the settings of the YAML file, under the overrides that are not None. `data` may be $CVRUNNER_DATA."""
     values = _read_yaml(path) if path else {}
     values |= {key: value for key, value in overrides.items() if value is not None}
     if values.get("data") is None:

@@ -9,14 +9,14 @@ from cvrunner.sources.scaling import Scale
 
 
 class DeclaredComparison(Settings):
-    """Two methods to compare, each written `[BACKBONE/]METHOD`."""
+    """It names two methods to compare, each written `[BACKBONE/]METHOD`."""
 
     method: str
     reference: str
 
 
 class Intensity(Section):
-    """How a file's values become 8-bit pixels. Exactly one of these."""
+    """Exactly one of these says how a file's values become 8-bit pixels."""
 
     depth: Literal[8, 10, 12, 14, 16] | None = None
     window: tuple[float, float] | None = None
@@ -38,7 +38,7 @@ class Intensity(Section):
 
 
 class OperatingPoint(Section):
-    """How each fold chooses its threshold. Exactly one of these; the bare word `youden` stands for the third."""
+    """Exactly one of these says how each fold chooses its threshold. The bare word `youden` stands for the third."""
 
     sensitivity: float | None = Field(None, gt=0, le=1)
     specificity: float | None = Field(None, gt=0, le=1)

@@ -16,7 +16,7 @@ Spelt = BeforeValidator(lambda value: re.sub("[ -]", "_", value.strip().lower())
 
 
 class Range(Settings):
-    """Exactly one of these; a bare list is a choice."""
+    """Exactly one of these gives the values to search. A bare list is a choice."""
 
     choice: list[float] | None = Field(None, min_length=1, max_length=100)
     uniform: tuple[float, float] | None = None
@@ -48,7 +48,7 @@ class Search(Section):
         return {name: value.given[0] for name, value in self if isinstance(value, Range)}
 
     def rungs(self, epochs: int) -> list[int]:
-        """The epochs at which trials of this length are scored; ASHA judges them at all but the last."""
+        """Returns the epochs at which trials of this length are scored. ASHA judges them at all but the last."""
         rungs = [self.grace_epochs]
         while rungs[-1] < epochs:
             rungs.append(rungs[-1] * self.reduction_factor)
@@ -78,7 +78,7 @@ class Normalisation(Section):
 
 
 class Training(Settings):
-    """docs/configuration.md explains each key."""
+    """These are the keys that an arm may set for itself. docs/configuration.md explains each."""
 
     pretrained: bool = True
     frozen: bool = False
@@ -126,7 +126,7 @@ class Training(Settings):
         return BackboneOptions(self.model_arguments, self.pooling, normalisation, self.trust_remote_code)
 
     def augmentation(self, strength: float) -> dict[str, float]:
-        """The crop, rotation and colour settings, each moved `strength` times as far from doing nothing."""
+        """Returns the crop, rotation and colour settings, each moved `strength` times as far from doing nothing."""
         return {
             "min_crop_area": round(max(1 - strength * (1 - self.min_crop_area), 0.05), 12),
             "rotation_degrees": min(strength * self.rotation_degrees, 180),
@@ -143,7 +143,7 @@ def _plain_name(name: str) -> str:
 
 
 class ArmSettings(Section, Training):
-    """One entry of `arms`. Only the keys that it sets count; the others are the config's."""
+    """This is one entry of `arms`. Only the keys that it sets count; the others are the config's."""
 
     name: Annotated[str, AsText, AfterValidator(_plain_name)]
     backbone: str | None = None

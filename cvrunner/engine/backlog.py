@@ -14,11 +14,11 @@ from cvrunner.runs.folder import RunFolder
 
 
 class Backlog:
-    """`fits` and `folds` are those still to do."""
+    """A backlog is the part of a plan that its run folder lacks. `fits` and `folds` are those still to do."""
 
     def __init__(self, plan: Plan, folder: RunFolder) -> None:
         self.plan, self.folder = plan, folder
-        # Of each fit's scored images alone.
+        # These hold only the rows that each fit scores.
         self._logits = {key: found for key, fit in plan.fits.items() if (found := self._stored_logits(fit)) is not None}
         self.fits = [
             fit
@@ -31,7 +31,7 @@ class Backlog:
         self.folds = [fold for fold in plan.all_folds if has_users_rule or not self.is_stored(fold)]
 
     def states(self) -> dict[str, TaskState]:
-        """Of every fit and fold of the plan, before any work."""
+        """Returns the state of every fit and fold of the plan, before any work."""
         states = {key: TaskState(fit.title, "fit", state="done") for key, fit in self.plan.fits.items()}
         states |= {fold.name: TaskState(fold.title, "fold", state="done") for fold in self.plan.all_folds}
         for name in (*self.fit_keys, *(fold.name for fold in self.folds)):
@@ -42,7 +42,7 @@ class Backlog:
         return self.folder.winner(fit.search) if fit.search else None
 
     def stored_facts(self, fit: PlannedFit) -> dict[str, Any] | None:
-        """None unless the stored fit was trained with its search's stored winner."""
+        """Returns the stored fit.json, or None unless that fit was trained with its search's stored winner."""
         facts = self.folder.fit_facts(fit.key)
         return facts if facts and facts.get("searched") == self.winner_for(fit) else None
 
@@ -50,7 +50,7 @@ class Backlog:
         self._logits[fit.key] = logits[self.plan.rows(fit.scored)]
 
     def logits(self, key: str) -> np.ndarray:
-        """(images, width); NaN for an image that the fit does not score."""
+        """Returns a fit's (rows, width) logits, which are NaN for the rows that it does not score."""
         logits = np.full((len(self.plan.images), self.plan.target.width), np.nan, np.float32)
         logits[self.plan.rows(self.plan.fits[key].scored)] = self._logits[key]
         return logits
@@ -73,7 +73,7 @@ class Backlog:
 def plan_at_its_precision(
     plan_at: Callable[[str], Plan], config: Config, folder: RunFolder, machines: Machines
 ) -> Plan:
-    """Under `auto` a run keeps the precision that it began with, so that other hardware carries it on."""
+    """Returns the plan. Under `auto` a run keeps the precision that it began with, so other hardware carries it on."""
     if config.precision != "auto":
         return plan_at(config.precision)
     if previous := folder.record():

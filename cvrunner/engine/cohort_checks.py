@@ -21,7 +21,7 @@ def checked_splits(study: Study, intake: Intake, folder: RunFolder, progress: Pr
 
 
 def _require_same_cohort(study: Study, intake: Intake, folder: RunFolder) -> list[str]:
-    """The same cohort has the same patients and labels, and mostly the same pixels. Returns a note on any change."""
+    """Refuses other patients, labels or mostly other pixels than the folder's, and returns a note on lesser changes."""
     images, stored, record = intake.cohort.images, folder.images(), folder.record()
     if stored is None or not record:
         return []

@@ -26,7 +26,7 @@ ANALYSIS_KEYS = {"outcome", "learning_curve", "prevalence", "subgroup", "primary
 
 
 def record_plan(plan: Plan, intake: Intake, hardware: dict[str, Any] | None, folder: RunFolder) -> RunRecord:
-    """`hardware` is None where this command trains nothing, and the earlier command's then stands."""
+    """Writes run.json and the cohort. Without `hardware`, as when nothing is trained, the last command's stands."""
     study, config, cohort, previous = plan.study, plan.config, intake.cohort, folder.record()
     asked = study.declared, config.primary_metric, config.margin
     if previous and (previous.primary_comparisons, previous.config.primary_metric, previous.config.margin) == asked:

@@ -20,13 +20,13 @@ MOST_ERRORS = 8
 
 
 def thumbnail_names(cohort: Cohort, folder: RunFolder) -> list[str]:
-    """The errors are not known before training, so any file that is named like one counts."""
+    """Returns the files that may be written. The errors are not yet known, so any file named like one counts."""
     errors = filter(ERROR_NAME.fullmatch, folder.examples.names())
     return [f"examples/{name}" for name in (*_first_images(cohort), *errors)]
 
 
 def keep_thumbnails(intake: Intake, folder: RunFolder) -> None:
-    """Those of a cohort that did not have to be decoded are still right."""
+    """Writes the example images, unless the cohort is unchanged and the folder has them."""
     wanted = _first_images(intake.cohort)
     if intake.is_recalled and all(map(folder.examples.exists, wanted)):
         return
@@ -48,7 +48,7 @@ def keep_errors(run: StoredRun, cohort: Cohort, folder: RunFolder) -> None:
 
 
 def worst_images(run: StoredRun) -> list[int]:
-    """For each unit that the primary's `mean` gets most confidently wrong, the row of its most misleading image."""
+    """Returns the most misleading image of each unit that the primary's `mean` gets most confidently wrong."""
     target, ids, names = run.record.target, unit_columns(run.images), run.record.target.column_names("probability")
     own = run.patients("test").query("backbone == @run.record.primary and method == 'mean'")
     units = own.groupby([*ids, "label"])[names].mean().reset_index()

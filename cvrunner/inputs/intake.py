@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from cvrunner.audit.checks import Audit, across_groups, id_finding, shared_finding
+from cvrunner.audit.checks import Audit, id_finding, join_duplicate_groups, shared_finding
 from cvrunner.audit.shortcuts import of_images, table_findings
 from cvrunner.cohort.cohort import Cohort, bag_size_column
 from cvrunner.core.errors import InputError
@@ -119,10 +119,7 @@ def _audit_features(cohort: Cohort, manifests: dict[Input, Manifest], join: bool
 
     pairs = pd.concat([_shared_rows(cohort.images, manifest) for manifest in manifests.values()]).drop_duplicates()
     identical, blank = (pairs[pairs["kind"] == kind] for kind in ("identical", "blank"))
-    consequence = "They share a group already."
-    if across_groups(identical, cohort):
-        consequence = "Their groups were joined." if join else "Their groups were not joined, so splits may leak."
-        cohort = cohort.joining(identical["patient"], identical["other_patient"]) if join else cohort
+    cohort, consequence = join_duplicate_groups(cohort, identical, join)
     noun = first.noun
     findings = [
         shared_finding(f"Identical {noun}s", identical, f"identical {noun}", consequence),

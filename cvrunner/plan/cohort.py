@@ -46,14 +46,14 @@ def reading_of(config: Config) -> Reading:
 
 
 def opening_of(config: Config, key: str) -> Opening:
-    """Of a second table, whose sheet has this key. `sheet` serves it where that can mean no other workbook."""
+    """Returns how to open a second table. `sheet` stands in for its own key where there is no other workbook."""
     if not getattr(config, key) and sum(map(is_workbook, (config.data, config.patients, *config.splits[:1]))) == 1:
         return Opening(config.sheet, config.encoding)
     return Opening(getattr(config, key), config.encoding, f"`{key}` in the config")
 
 
 def configured_cohort(config: Config, out: Path, table: pd.DataFrame | None = None) -> Cohort:
-    """`table` stands in for the config's `data`."""
+    """Reads the cohort from the config's `data`, or from `table` in its place."""
     if table is not None:
         return read_cohort(table, reading_of(config))
     if config.data is None:

@@ -17,7 +17,7 @@ from cvrunner.inputs.workspace import seed_by_size
 
 @dataclass(frozen=True)
 class FitSpec:
-    """A search has one too, for the rows that its trials train on and are scored on."""
+    """These fields decide a fit. A search has a spec too, for the rows that its trials train and are scored on."""
 
     input: Any  # see Input.key
     learner: str
@@ -34,7 +34,7 @@ class FitSpec:
 
 @dataclass(frozen=True)
 class FoldSpec:
-    """A repeat's refits are named by its folds, and so by these fields too."""
+    """These fields decide a fold, and so a repeat's refits too, which are named by its folds."""
 
     version: int
     data: str  # the cohort's fingerprint

@@ -44,12 +44,12 @@ class Study:
 
     @property
     def users_modules(self) -> frozenset[str]:
-        """Those that a task must carry to run the rules."""
+        """A task must carry these modules to run the user's rules."""
         return frozenset(rule.module for rule in self.rules if rule.module)
 
 
 def prepare(design: Design, config: Config, cohort: Cohort | None = None) -> Study:
-    """`cohort` is the config's, where the caller has read it already."""
+    """Checks the settings against the cohort, which is read here unless the caller has read it already."""
     config = config.for_design(design)
     cohort = cohort or configured_cohort(config, config.out_path)
     scheme = _scheme(design, config, cohort)
@@ -70,7 +70,7 @@ def prepare(design: Design, config: Config, cohort: Cohort | None = None) -> Stu
 
 
 def split_cohort(study: Study, audited: Cohort) -> pd.DataFrame:
-    """After the audit, because only the pixels can show that two groups must be joined."""
+    """Splits the cohort after the audit, because only the pixels can show that two groups must be joined."""
     try:
         return study.scheme.split(audited.units, audited.target)
     except InputError as error:

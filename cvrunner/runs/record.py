@@ -10,7 +10,6 @@ from cvrunner.aggregation.arm_set import ArmSet
 from cvrunner.aggregation.rules.interface import Traits
 from cvrunner.backbones.backbone import Backbone
 from cvrunner.cohort.left_out import LeftOut
-from cvrunner.cohort.sheets import column_name
 from cvrunner.config.config import Config
 from cvrunner.config.training import Training
 from cvrunner.core.model_ids import Design, ModelId, Pair
@@ -110,7 +109,7 @@ class RunRecord(Recorded):
 
     @property
     def primary_metric(self) -> str:
-        """What the verdicts rest on."""
+        """The verdicts rest on the metric of this name."""
         return self.target.primary_metric(self.config.primary_metric)
 
     @property
@@ -151,7 +150,7 @@ class RunRecord(Recorded):
         return path
 
     def settings_of(self, arm: str) -> Training:
-        """What it trained with: its own keys, the config's, and the defaults of its learner and its model."""
+        """Returns what the arm trained with: its own keys, the config's, and its learner's and backbone's defaults."""
         return self.arms[arm].settings or self.config
 
     def precision_of(self, arm: str) -> str:
@@ -161,14 +160,6 @@ class RunRecord(Recorded):
     def scale(self) -> Scale:
         return self.config.intensity.scale if self.config.intensity else Scale(self.bit_depth)
 
-    @property
-    def has_sites_as_groups(self) -> bool:
-        """Before runs had sites, `group_by` wrote its column over `group`."""
-        group_column = column_name(self.config.group_column or "group")
-        patient_column = column_name(self.config.patient_column or "patient")
-        by_site = column_name(self.config.group_by) not in ("group", "patient", group_column, patient_column)
-        return by_site and not self.site_column
-
-    def sharing_a_fit(self, series: Iterable[ModelId]) -> set[ModelId]:
-        """Those whose rule declared that it moves with its arm's fit."""
-        return {(backbone, method) for backbone, method in series if self.rules[method].moves_with_its_fit}
+    def sharing_a_fit(self, models: Iterable[ModelId]) -> set[ModelId]:
+        """Returns the models whose rule declared that it moves with its arm's fit."""
+        return {(backbone, method) for backbone, method in models if self.rules[method].moves_with_its_fit}

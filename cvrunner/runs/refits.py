@@ -23,7 +23,7 @@ def refit_name(repeat: int, folds: Sequence[str]) -> str:
 
 
 def save_replicates(folder: RunFolder, repeat: int, folds: Sequence[str], table: pd.DataFrame) -> None:
-    """After those folds are stored."""
+    """Stores a repeat's replicates, once its folds are stored."""
     files = {TABLE: as_parquet(table), FACTS: as_json(_fitted_on(folder, folds))}
     write_with_checksums(folder.store / f"refits/{refit_name(repeat, folds)}", files)
 
@@ -40,7 +40,7 @@ def stored_replicates(
 
 
 def read_refits(folder: RunFolder, record: RunRecord) -> Refits | None:
-    """None unless the run wants them, and every repeat has its own."""
+    """Returns the refits, or None unless the run wants them and every repeat has its own."""
     tables = [
         stored_replicates(folder, repeat, [fold.name for fold in folds], record.target.paired_metrics)
         for repeat, folds in groupby(record.folds if record.config.refits else (), lambda fold: fold.repeat)

@@ -22,6 +22,7 @@ from cvrunner.evaluation.metrics import metrics_table
 from cvrunner.inputs.workspace import Workspace, temporary_scratch
 from cvrunner.report.external import external_page
 from cvrunner.runs.folder import RunFolder
+from cvrunner.runs.legacy.upgrade import has_sites_as_groups
 from cvrunner.runs.ownership import output_store
 from cvrunner.runs.stored import read_run
 from cvrunner.targets.interface import Target
@@ -72,7 +73,7 @@ def predict(
         _require_free(out, "label" in cohort.images, data, folder)
     for line in cohort.describe():
         progress.say(line)
-    if record.has_sites_as_groups:
+    if has_sites_as_groups(record):
         progress.say("Warning: this run did not keep its groups, so relatives of its patients cannot be recognised.")
 
     with temporary_scratch() as scratch:

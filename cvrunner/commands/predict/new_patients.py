@@ -39,7 +39,7 @@ READING_KEYS = (*INHERITED_KEYS, "sheet", "patients", "patients_sheet", "positiv
 def read_new_patients(
     run: StoredRun, data: Path | pd.DataFrame, settings: dict[str, Any], columns: list[str]
 ) -> Cohort:
-    """As the run's table was read, unless `settings` say otherwise. It must have these `columns`."""
+    """Reads the table as the run's was read, unless `settings` say otherwise. It must have these `columns`."""
     if unknown := set(settings) - set(READING_KEYS):
         raise InputError(
             f"predict does not take {truncated_list(sorted(unknown))}; it takes {', '.join(READING_KEYS)}."
@@ -78,7 +78,7 @@ def read_new_patients(
 
 
 def _new_categories(run: StoredRun, cohort: Cohort, columns: list[str]) -> Iterator[str]:
-    """`Male` is not the run's `M`. A column of numbers is checked when it is read."""
+    """Yields a note on each category that the run never saw, such as `Male` where it knows `M`."""
     if run.columns is None or cohort.patient_columns is None:
         return
     codes = {column_name(name) for arm in run.record.config.arms for name in arm.categorical}

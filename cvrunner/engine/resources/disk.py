@@ -24,13 +24,13 @@ def _fold_bytes(plan: Plan) -> int:
 
 
 def reserve_bytes(plan: Plan) -> int:
-    """Enough for any one fit or fold."""
+    """Returns a size that is enough for any one fit or fold."""
     fit = max((_weight_bytes(plan, fit) for fit in plan.fits.values()), default=0)
     return BLOCK + fit + _fold_bytes(plan)
 
 
 def plan_bytes(plan: Plan, fits: list[PlannedFit], at_once: int) -> float:
-    """What the unfinished `fits`, their checkpoints, the folds and the report will write."""
+    """Returns the bytes that the unfinished `fits`, their checkpoints, the folds and the report will write."""
     images = len(plan.images)
     results = sum(LOGIT * images * plan.target.width + fit.keep_weights * _weight_bytes(plan, fit) for fit in fits)
     # A checkpoint is four sets of weights, and one more is written before the last is replaced.

@@ -14,7 +14,7 @@ from cvrunner.plan.plan import Plan, PlannedFit, as_split, count_fits, curve_sha
 from cvrunner.plan.study import Study
 from cvrunner.splits.members import ROLES, fold_roles
 
-# Both of these are for a GPU, and are assumed. On a CPU, compiled steps measure no faster.
+# Both of these are assumed, for a GPU. On a CPU, compiled steps measure no faster.
 COMPILE_SECONDS, COMPILED_SHARE_SAVED = 120, 0.25
 # Seconds of one core, at BreakHis's size
 FOLD_SECONDS, PROBE_SECONDS, REPORT_SECONDS = 3, 2, 15
@@ -26,7 +26,7 @@ def fit_seconds(plan: Plan, fit: PlannedFit, timing: Timing, epochs: int) -> flo
 
 
 def trial_epochs(arm: Arm, most: int) -> list[int]:
-    """The epochs that each trial of a search is expected to train. ASHA passes the first that it sees at a rung."""
+    """Returns the epochs that each trial is expected to train. ASHA passes the first trial that it sees at a rung."""
     assert arm.search
     epochs, alive = [0] * arm.search.trials, arm.search.trials
     for rung in arm.search.rungs(arm.epochs):
@@ -42,7 +42,7 @@ def repays_compiling(plan: Plan, fits: list[PlannedFit], timing: Timing, slots: 
 
 
 def makespan(seconds: list[float], slots: int) -> float:
-    """Longest first, each to the slot that is free first."""
+    """Returns when the last task ends, if the longest go first, each to the slot that is free first."""
     ends = [0.0] * slots
     for each in sorted(seconds, reverse=True):
         heapq.heapreplace(ends, ends[0] + each)

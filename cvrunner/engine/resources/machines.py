@@ -35,7 +35,7 @@ def require_local_resources(config: Config) -> None:
 
 @contextmanager
 def open_executor(config: Config, inputs: Path, progress: Progress, tick: Callable[[], None]) -> Iterator[Executor]:
-    """`inputs` is the folder of the driver's files that tasks may ask for."""
+    """Yields the config's executor. `inputs` is the folder of the driver's files that tasks may ask for."""
     if config.executor == "inline":
         progress.say("Running in this process, one task at a time.")
         yield InlineExecutor(progress, tick)
@@ -80,7 +80,7 @@ class Machines(ExitStack):
         self._started().run(tasks)
 
     def ask(self, title: str, question: Work, request: Request) -> Any:
-        """The last thing that `question` yields, on a node that holds the request."""
+        """Runs `question` on a node that holds the request, and returns the last thing that it yields."""
         answers, status = [], TaskState(title, "check")
         self.run([Task("check", status, request, lambda: question, lambda answer, _: answers.append(answer))])
         if status.error:
@@ -88,7 +88,7 @@ class Machines(ExitStack):
         return answers[-1]
 
     def request(self) -> Request:
-        """Of each fit. It is the same under both executors, because the number of threads changes a fit's rounding."""
+        """Returns what each fit asks for. Both executors agree on it, because threads change a fit's rounding."""
         if self._request is None:
             config, executor = self._config, self._started()
             if config.gpus_per_fit is None and not Request().slots(executor.nodes()):
@@ -98,27 +98,27 @@ class Machines(ExitStack):
         return self._request
 
     def small_request(self) -> Request:
-        """Of a fit on bags. Unless the user says otherwise, it takes one thread and shares its card."""
+        """Returns what a small network asks for, which is one thread and part of a GPU unless the user says more."""
         config, gpus = self._config, self.request().gpus
         shared = gpu_fraction(SMALL_FITS_PER_GPU) if gpus else 0
         return Request(config.cpus_per_fit or 1, shared if config.gpus_per_fit is None else config.gpus_per_fit)
 
     def ask_for(self, request: Request) -> None:
-        """From now on, for each fit."""
+        """Makes this the request of each fit from now on."""
         self._request = request
 
     def nodes(self) -> list[Resources]:
         return self._started().nodes()
 
     def slots(self) -> int:
-        """How many fits run at once."""
+        """Returns how many fits run at once."""
         if self._config.executor == "inline":
             return 1
         slots = max(self.request().slots(self._started().nodes()), 1)
         return min(slots, self._config.max_concurrent_fits or slots)
 
     def hardware(self) -> dict[str, Any]:
-        """Of a node that fits run on."""
+        """Returns the hardware of a node that fits run on."""
         if self._hardware is None:
             self._hardware = self._inspect(self.request())
             if self.request().gpus and not self._hardware["gpu"]:

@@ -12,7 +12,7 @@ DRAWS_A_TRIAL = 50
 
 
 def sample(space: Mapping[str, tuple[str, list[float]]], trials: int, seed: int) -> list[dict[str, float]]:
-    """Up to `trials` different settings; fewer if the choices give no more."""
+    """Draws `trials` different settings, or fewer if the choices give no more."""
     random = np.random.default_rng(seed)
 
     def draw(kind: str, values: list[float]) -> float:
@@ -26,7 +26,7 @@ def sample(space: Mapping[str, tuple[str, list[float]]], trials: int, seed: int)
 
 
 def passing(losses: Mapping[int, float], reduction_factor: int) -> list[int]:
-    """The trials that pass a rung: those that rank among the best 1 / `reduction_factor` of the ones before them."""
+    """Returns the trials that rank among the best 1 / `reduction_factor` of those before them at a rung."""
     merits = [-loss for loss in losses.values()]
     share = (1 - 1 / reduction_factor) * 100
     return [trial for n, trial in enumerate(losses) if not n or merits[n] >= np.percentile(merits[:n], share)]

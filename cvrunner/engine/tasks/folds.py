@@ -16,12 +16,12 @@ from cvrunner.engine.resources.disk import Reserve
 from cvrunner.engine.worker import FoldWork
 from cvrunner.plan.plan import PlannedFold
 
-# Nominal, for the order of tasks and the time left
+# This nominal cost serves only the order of tasks and the time left.
 FOLD_COST = 6e10
 
 
 def fold_logits(fold: PlannedFold, backlog: Backlog) -> FoldLogits:
-    """Once its fits are done."""
+    """Gathers what a fold is fitted on, once its fits are done."""
     plan, config = backlog.plan, backlog.plan.config
     return FoldLogits(
         design=plan.study.design,

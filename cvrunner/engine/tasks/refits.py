@@ -37,13 +37,13 @@ class PendingRefit:
         return [fold.name for fold in self.folds]
 
     def is_finished(self, backlog: Backlog) -> bool:
-        """A fold that is to be done again need not count: a user's rule causes that, but takes no part here."""
+        """Returns whether the stored refits stand. They do when only a user's rule has the folds done again."""
         metrics = backlog.plan.target.paired_metrics
         is_stored = stored_replicates(backlog.folder, self.repeat, self.fold_names, metrics) is not None
         return is_stored and all(map(backlog.is_stored, self.folds))
 
     def task(self, backlog: Backlog, workspace: Workspace, reserve: Reserve, preparing: frozenset[str]) -> Task:
-        """The probes' features exist once the tasks that are `preparing` the inputs are done."""
+        """Returns the task, which waits for its folds and for the tasks that are `preparing` the probes' features."""
 
         def receive(table: pd.DataFrame, _: ExecutionInfo) -> None:
             reserve.save(partial(save_replicates, backlog.folder, self.repeat, self.fold_names, table))

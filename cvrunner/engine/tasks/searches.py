@@ -37,7 +37,7 @@ class SearchTasks:
         self._tasks: dict[tuple[int, int], Task] = {}
 
     def tasks(self, after: frozenset[str]) -> list[Task]:
-        """The last is named by the search's key, and stores the winner."""
+        """Returns a task for each trial and rung, and a last one, named by the search's key, that stores the winner."""
         for rung in range(len(self._rungs)):
             for trial in range(len(self._settings)):
                 earlier = frozenset(self._tasks[other, rung - 1].name for other in range(trial + 1)) if rung else after
@@ -73,7 +73,7 @@ class SearchTasks:
         self._folder.scratch.save_search_scores(self._key, self._scores)
 
     def _nll(self, logits: np.ndarray) -> float:
-        """Of the uncalibrated mean probability of each patient who judges the trials."""
+        """Returns the log loss of the uncalibrated mean probabilities of the patients who judge the trials."""
         plan, rows = self._plan, self._plan.labelled_rows(self._fit.arm, self._fit.scored).rows
         patients, patient = np.unique(plan.patient_index.patient[rows], return_inverse=True)
         index = PatientIndex(patient, np.zeros_like(patient), len(patients), 1)
@@ -81,14 +81,14 @@ class SearchTasks:
         return float(plan.target.log_loss(p, plan.units["label"].to_numpy()[patients]).mean())
 
     def _score(self, trial: int, rung: int) -> RungScore | None:
-        """A trial that stopped early by itself keeps its last score."""
+        """Returns a trial's score at a rung, if it has one. A trial that stopped early by itself keeps its last."""
         own = self._scores[trial]
         if rung < len(own):
             return own[rung]
         return own[-1] if own and own[-1]["over"] else None
 
     def _survivors(self, rung: int) -> list[int]:
-        """The trials that ASHA lets pass every rung before this one."""
+        """Returns the trials that ASHA lets pass every rung before this one."""
         alive = list(range(len(self._settings)))
         for passed in range(rung):
             losses = {trial: score["nll"] for trial in alive if (score := self._score(trial, passed))}

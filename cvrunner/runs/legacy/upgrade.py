@@ -5,6 +5,7 @@ from typing import Any
 
 import pandas as pd
 
+from cvrunner.cohort.sheets import column_name
 from cvrunner.config.config import STORED
 from cvrunner.runs.record import RunRecord
 
@@ -84,3 +85,10 @@ def with_sites_not_called_unit(record: RunRecord, images: pd.DataFrame) -> tuple
         return record, images
     renamed = record.model_copy(update={"site_column": record.site_column and "unit column"})
     return renamed, images.rename(columns={"unit": "unit column"})
+
+
+def has_sites_as_groups(record: RunRecord) -> bool:
+    """Returns whether the run is from before there were sites, when `group_by` wrote its column over `group`."""
+    config = record.config
+    own = column_name(config.group_column or "group"), column_name(config.patient_column or "patient")
+    return column_name(config.group_by) not in ("group", "patient", *own) and not record.site_column
