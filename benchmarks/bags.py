@@ -1,4 +1,4 @@
-"""Memory and speed of `mil` on synthetic bags: python -m benchmarks.bags [BAGS] [FOLDER]
+"""Measures the memory and speed of `mil` on synthetic bags: python -m benchmarks.bags [BAGS] [FOLDER]
 
 1,000 bags need 21 GB in FOLDER, which is left as it was. Times are of one CPU thread, and the loops take turns.
 """
@@ -16,22 +16,24 @@ import pandas as pd
 import torch
 from torch.nn.functional import binary_cross_entropy_with_logits
 
-from cvrunner.models.bag_backbone import bag_backbone
-from cvrunner.models.bag_trainer import BagTrainer
-from cvrunner.models.device import accelerated
-from cvrunner.models.fit import LabelledRows, FitJob
-from cvrunner.models.gated_attention import GatedAttention
-from cvrunner.models.recipe import Recipe
-from cvrunner.sources.bags.bag_manifest import BagManifest
+from cvrunner.inputs.bags.dataset import BagDataset
 from cvrunner.inputs.bags.store import BagStore, write_bags
+from cvrunner.inputs.workspace import seed_by_size
+from cvrunner.models.dataset import InputSpec
+from cvrunner.models.device import accelerated
+from cvrunner.models.fit import FitJob, LabelledRows
+from cvrunner.models.mil import Mil, MilSettings
+from cvrunner.models.recipe import Recipe
+from cvrunner.models.training import Trainer
+from cvrunner.sources.bags.bag_manifest import BagManifest
 
 INSTANCES, WIDTH = 5000, 1024
 RECIPE = Recipe(20, 8, 2e-3, 1e-4, "cosine", 2, 5, 1, 0, 0, 0)
-ROUNDS, BAGS_A_ROUND = 5, 200
+ROUNDS, BAGS_PER_ROUND = 5, 200
 
 
 def write_cohort(folder: Path, count: int) -> list[Path]:
-    """As STAMP's, uncompressed and in one piece, which is the plain loop's best case."""
+    """Writes the bags as STAMP does, uncompressed and in one piece, which is the plain loop's best case."""
     random = np.random.default_rng(0)
     pool = random.standard_normal((10 * INSTANCES, WIDTH), np.float32).astype(np.float16)
     paths = [folder / f"{row}.h5" for row in range(count)]
@@ -44,7 +46,7 @@ def write_cohort(folder: Path, count: int) -> list[Path]:
 
 
 def peak_memory(folder: Path, count: int) -> float:
-    """In GB, of a whole command, from the files to the report."""
+    """Returns the peak gigabytes of a whole command, from the files to the report."""
     rows = np.arange(count)
     pd.DataFrame({"image": rows, "patient": rows, "label": rows % 2}).to_csv(folder / "slides.csv", index=False)
     flags = {"data": folder / "slides.csv", "features": folder / "bags", "out": folder / f"run-{count}", "epochs": 2}
@@ -55,27 +57,28 @@ def peak_memory(folder: Path, count: int) -> float:
 
 
 def plain_epoch(paths: list[Path], cap: int) -> None:
-    """The same network, with one file and one step of Adam for each bag."""
-    network = GatedAttention(WIDTH, 1)
+    """Trains the same network, with one file and one step of Adam for each bag."""
+    network = Mil().build(InputSpec(WIDTH), 1, MilSettings())
     adam = torch.optim.Adam(network.parameters(), RECIPE.learning_rate, fused=True)
     for row in torch.randperm(len(paths)).tolist():
         with h5py.File(paths[row]) as file:
             bag = torch.from_numpy(file["feats"][:])
-        scores, logits = network.of_instances(bag[torch.randperm(len(bag))[:cap]] if cap < len(bag) else bag)
-        binary_cross_entropy_with_logits(scores.softmax(0) @ logits, torch.tensor([row % 2.0])).backward()
+        sample = bag[torch.randperm(len(bag))[:cap]] if cap < len(bag) else bag
+        logits = network(sample, torch.ones((1, len(sample)), dtype=torch.bool))[0]
+        binary_cross_entropy_with_logits(logits, torch.tensor([row % 2.0])).backward()
         adam.step()
         adam.zero_grad()
 
 
-def milliseconds_a_bag(folder: Path, paths: list[Path]) -> pd.DataFrame:
+def milliseconds_per_bag(folder: Path, paths: list[Path]) -> pd.DataFrame:
     started, rows = time.process_time(), np.arange(len(paths))
     with (folder / "store").open("wb") as file:
-        store = BagStore(folder / "store", write_bags(file, BagManifest.of(paths)))
+        store = BagStore(folder / "store", write_bags(file, BagManifest.of(paths), seed_by_size))
     print(f"Checking and storing, once a command: {1e3 * (time.process_time() - started) / len(paths):.0f} ms a bag")
-    job = FitJob(bag_backbone(WIDTH), RECIPE, "fp32", 0, LabelledRows.of(rows, rows, rows % 2), None, False)
+    job = FitJob(RECIPE, MilSettings(), "fp32", 0, LabelledRows.of(rows, rows, rows % 2))
     with accelerated(False, "fp32") as accelerator:
         loops = {
-            "cvrunner": BagTrainer(job, store, accelerator).run_epoch,
+            "cvrunner": Trainer(Mil(), BagDataset(store), job, accelerator).run_epoch,
             "plain, the same cap": lambda: plain_epoch(paths, RECIPE.max_bag_size),
             "plain, whole bags": lambda: plain_epoch(paths, INSTANCES),
         }
@@ -95,7 +98,7 @@ def main(count: int, where: str | None) -> None:
         paths = write_cohort(bags, count)
         for size in (count // 10, count):
             print(f"{size:,} bags: at most {peak_memory(bags.parent, size):.2f} GB of memory", flush=True)
-        times = milliseconds_a_bag(bags.parent, paths[:BAGS_A_ROUND])
+        times = milliseconds_per_bag(bags.parent, paths[:BAGS_PER_ROUND])
     print("Milliseconds a bag, in an epoch:")
     print(times.assign(ratio=times["median"] / times["median"].iloc[0]).round(2))
 

@@ -1,4 +1,4 @@
-"""Accuracy of `mil`, at its defaults, on the classic benchmarks: python -m benchmarks.classic_bags PATH [SEED]
+"""Scores `mil`, at its defaults, on the classic benchmarks: python -m benchmarks.classic_bags PATH [SEED]
 
 PATH holds musk1.csv.gz, musk2.csv.gz and elephant.csv.gz. A row is an instance: its bag's label and id, then features.
 """
@@ -12,7 +12,7 @@ import pandas as pd
 
 import cvrunner
 
-SETTINGS = {"folds": 5, "repeats": 2, "methods": ["mean"], "executor": "inline", "figures": False, "quiet": True}
+SETTINGS = {"folds": 5, "repeats": 2, "methods": ["mean"], "executor": "inline", "report": False, "quiet": True}
 SEED = int(sys.argv[2]) if sys.argv[2:] else None
 
 for name in ("musk1", "musk2", "elephant"):

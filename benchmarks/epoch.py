@@ -1,4 +1,4 @@
-"""One more epoch of a user's own command, beside a plain loop: python -m benchmarks.epoch DATA
+"""Times one more epoch of a user's own command, beside a plain loop: python -m benchmarks.epoch DATA
 
 Both fine-tune ResNet-18 on the patients of `cvrunner fixed-split`, and validate after each epoch. The plain loop is in
 fp32 with one loader worker. They take turns, and each one's first epoch is left out.
@@ -24,7 +24,7 @@ BACKBONE, EPOCHS, TURNS = "resnet18.a1_in1k", 4, 2
 
 
 def own_command(data: Path, out: Path) -> list[float]:
-    """By the clock, from one line of its log to the next, so checkpoints and the driver count."""
+    """Returns the seconds from each epoch's line of the log to the next, so checkpoints and the driver count."""
     (config := out.with_suffix(".yaml")).write_text(json.dumps({"stop_patience": EPOCHS, "figures": False}))
     flags = ["--backbone", BACKBONE, "--no-pretrained", "--epochs", str(EPOCHS), "--config", config]
     command = [sys.executable, "-u", "-m", "cvrunner", "fixed-split", "--data", data, "--out", out, *flags]

@@ -1,4 +1,4 @@
-"""Time and memory of whole frozen runs on large stand-in cohorts: python -m benchmarks.scale PATH [full|small|largest]
+"""Measures whole frozen runs on large synthetic cohorts: python -m benchmarks.scale PATH [full|small|largest]
 
 `full` is files of 700 × 460, each a shifted copy of one of the images under PATH; `small` is 7,909 and then 79,090
 synthetic files of 70 × 46, and `largest` only the second. Their labels mean nothing.
@@ -20,7 +20,7 @@ from PIL import Image
 
 BREAKHIS, PATIENTS = 7909, 82
 SUBTYPES = ("B_A", "B_F", "B_PT", "B_TA", "M_DC", "M_LC", "M_MC", "M_PC")
-# A line of the log by which each stage is known to have begun
+# Each stage is known to have begun by this text in the log.
 STAGES = {
     "decoding": "Decoding",
     "Ray": "Starting Ray",
@@ -45,7 +45,7 @@ def write_cohort(root, count, picture):
 
 
 def measure(data, out, checkout, flags):
-    """Seconds, and the peak memory over all of the command's processes, with each shared page counted once."""
+    """Returns a run's probabilities, and prints its seconds and peak memory, with shared pages counted once."""
     command = [sys.executable, "-m", "cvrunner", "cv", "--frozen", "--data", data, "--out", out, *flags]
     started, peak, stages = time.monotonic(), 0, {}
     process = psutil.Popen(command, cwd=checkout, stdout=(log := out.with_suffix(".log")).open("w"))

@@ -1,4 +1,4 @@
-"""Slot use of the real scheduler on logical GPUs, and a fit's fixed cost: python -m benchmarks.scheduling"""
+"""Measures the real scheduler's slot use on logical GPUs, and a fit's fixed cost: python -m benchmarks.scheduling"""
 
 import os
 import time
@@ -15,14 +15,16 @@ from cvrunner.cluster.resources import Request
 from cvrunner.cluster.tasks import Task
 from cvrunner.core.progress import Progress, TaskState
 from cvrunner.engine.resources.estimate import makespan
-from cvrunner.engine.worker import SharedPixels, train
+from cvrunner.engine.worker import FitWork
+from cvrunner.inputs.images.dataset import ImageDataset
+from cvrunner.models.dataset import SharedDataset
 from cvrunner.models.device import best_precision
-from cvrunner.models.fit import FitResult
 from cvrunner.models.finetune import FineTune
+from cvrunner.models.fit import FitResult
 from cvrunner.runs.folder import RunFolder
 from tests.models.fits import small_fit
 
-# Swin-Small and ResNet-50. The scheduler knows these costs, but not the epoch at which a fit will stop.
+# The scheduler knows these costs of Swin-Small and ResNet-50, but not the epoch at which a fit will stop.
 EPOCH_COSTS, EPOCHS, SECONDS_A_PLAN = (2.1, 1.0), (8, 20), 60
 ENDS = {}
 
@@ -45,7 +47,7 @@ def record(name):
 
 
 def in_turn(lengths, slots):
-    """When the last fit ends, if each takes the first free slot."""
+    """Returns when the last fit ends, if each takes the first free slot."""
     ends = np.zeros(slots)
     for length in lengths:
         ends[ends.argmin()] += length
@@ -91,20 +93,21 @@ def slot_use(gpus, folder):
 
 
 def fixed_cost(architecture, folder):
-    """All of a fit that is not an epoch or its last predictions, from submission to its weights on disk."""
+    """Times a fit from its submission to its weights on disk, apart from its epoch and its last predictions."""
     from cvrunner.cluster.ray_executor import ExecutorOptions, ray_executor
 
-    fit, pixels, weights = small_fit(folder, architecture, 224, 8, best_precision(False), epochs=1)
-    fit = replace(fit, scored=fit.stop.rows)
-    (folder / "weights").write_bytes(weights)
-    files, results = (SharedPixels(SharedFile("", pixels.path), pixels.index), SharedFile("", folder / "weights")), []
+    fit, data = small_fit(folder, architecture, 224, 8, best_precision(False), epochs=1)
+    fit = replace(fit, scored=fit.validation.rows)
+    (folder / "weights").write_bytes(data.spec.weights)
+    files = SharedFile("", folder / "images"), SharedFile("", folder / "weights")
+    shared, results = SharedDataset(partial(ImageDataset.open, data.pixels.index, data.backbone), files), []
 
     def receive(event, _):
         if isinstance(event, FitResult):
             RunFolder(folder).save_fit("0" * 20, event, np.arange(8), fit.target)
             results.append(event.history[0]["seconds"])
 
-    costs, work = [], partial(train, FineTune(), fit, *files)
+    costs, work = [], FitWork(FineTune(), fit, shared)
     with ray_executor(folder, ExecutorOptions(False, None, 0, 600), Progress(), lambda: None) as executor:
         for _ in range(4):
             started = time.monotonic()

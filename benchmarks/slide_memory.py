@@ -1,4 +1,4 @@
-"""The peak memory of `cvrunner embed` on synthetic slides that are all tissue: python -m benchmarks.slide_memory"""
+"""Measures the peak memory of `cvrunner embed` on synthetic slides of tissue: python -m benchmarks.slide_memory"""
 
 import itertools
 import os

@@ -1,4 +1,4 @@
-"""cvrunner's training step beside the bare one, on a CPU: python -m benchmarks.steps
+"""Times cvrunner's training step beside the bare one, on a CPU: python -m benchmarks.steps
 
 They take turns in one process, step by step, so that a machine whose speed drifts favours neither.
 """
@@ -6,6 +6,7 @@ They take turns in one process, step by step, so that a machine whose speed drif
 import os
 import time
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -16,17 +17,22 @@ os.environ.update(HUGE_PAGES)  # before torch reads it
 import torch
 from torch.nn.functional import binary_cross_entropy_with_logits
 
-from cvrunner.models.device import accelerated, best_precision
-from cvrunner.models.profiling import TRIAL_RECIPE, job_without_images, noise_trainer
 from cvrunner.backbones.networks import choose_backbone, fetch
+from cvrunner.engine.worker import TRIAL_RECIPE
+from cvrunner.inputs.images.dataset import synthetic_images
+from cvrunner.models.device import accelerated, best_precision
+from cvrunner.models.finetune import FineTune
+from cvrunner.models.fit import FitJob
+from cvrunner.models.profiling import Workload
 
 BATCH, SIZE, TURNS = 32, 224, 9
 
 backbone, _ = fetch(choose_backbone("resnet18"), SIZE, False, 0)
-job = job_without_images(backbone, replace(TRIAL_RECIPE, batch_size=BATCH), best_precision(False))
+job = FitJob.without_rows(replace(TRIAL_RECIPE, batch_size=BATCH), None, best_precision(False))
+workload = Workload(FineTune(), job, partial(synthetic_images, backbone, job.recipe.min_crop_area))
 images = torch.randn(BATCH, 3, SIZE, SIZE).contiguous(memory_format=torch.channels_last)
 with accelerated(False, job.precision) as accelerator:
-    trainer = noise_trainer(job, BATCH, accelerator)
+    trainer = workload.trainer(BATCH, accelerator)
 
     def bare():
         binary_cross_entropy_with_logits(trainer.network(images), torch.ones(BATCH, 1)).backward()

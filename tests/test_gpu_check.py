@@ -1,4 +1,4 @@
-"""The parts of `make gpu-check` that would otherwise break unseen until someone has a GPU."""
+"""These are the parts of `make gpu-check` that would otherwise break unseen until someone has a GPU."""
 
 import os
 import subprocess

@@ -1,4 +1,4 @@
-"""The GPU check. Each of its processes imports this file before torch, so the pretend GPU is installed here."""
+"""Each process of the GPU check imports this file before torch, so the pretend GPU is installed here."""
 
 import os
 

@@ -24,7 +24,7 @@ SECONDS_IN_ALL, SECONDS_A_STEP = (560, 200) if GPU and not PRETEND else (1800, 6
 TESTS = ["tests/models/test_gpu.py"]
 # One of these counts compilations, and the pretend GPU compiles nothing.
 TESTS += ["-p", "tests.pretend_gpu"] if PRETEND else ["tests/models/test_speed_ups.py"]
-# The quick ones first: compiling may use up the time.
+# The quick ones come first, because compiling may use up the time.
 SPEED_UPS = [], ["images_on_gpu"], ["cudnn_benchmark"], ["pack_gpus"], ["compile"], ["compile", "images_on_gpu"]
 
 

@@ -1,4 +1,4 @@
-"""The synthetic cohorts of the check. Each function writes one, and returns the config keys that read it."""
+"""Each function writes one of the check's synthetic cohorts, and returns the config keys that read it."""
 
 from pathlib import Path
 from typing import Any
@@ -16,7 +16,7 @@ def write_images(folder: Path, sizes: Sizes = SIZES) -> dict[str, Any]:
 
 
 def write_bags(folder: Path, sizes: Sizes = SIZES) -> dict[str, Any]:
-    """Write one bag for each patient. In a positive bag, a tenth of the instances stand out in eight features."""
+    """Writes one bag for each patient. In a positive bag, a tenth of the instances stand out in eight features."""
     (features := folder / "features").mkdir(parents=True)
     random, (most, width) = np.random.default_rng(0), sizes.bag
     names, labels = [f"slide-{number}" for number in range(sizes.patients)], np.arange(sizes.patients) % 2

@@ -1,4 +1,4 @@
-"""How large each step is, on a GPU and in a rehearsal without one."""
+"""Sets how large each step is, on a GPU and in a rehearsal without one."""
 
 from dataclasses import dataclass
 

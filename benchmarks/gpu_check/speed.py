@@ -1,4 +1,4 @@
-"""One row of the training benchmark: python -m benchmarks.gpu_check.speed DATA [SPEED_UP ...]"""
+"""Prints one row of the training benchmark: python -m benchmarks.gpu_check.speed DATA [SPEED_UP ...]"""
 
 import multiprocessing
 import sys

@@ -17,7 +17,7 @@ class Steps:
     failures: list[str] = field(default_factory=list)
 
     def run(self, title: str, *arguments: object) -> list[str]:
-        """Return the lines that `python ARGUMENTS` printed, even if it then failed."""
+        """Returns the lines that `python ARGUMENTS` printed, even if it then failed."""
         seconds = min(self.longest_step, self.deadline - time.monotonic())
         if seconds <= 0:
             self.failures.append(f"**{title}** did not run: no time was left.")

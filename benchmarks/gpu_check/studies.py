@@ -1,4 +1,4 @@
-"""Whole inline studies, as rows of a table: python -m benchmarks.gpu_check.studies WORK [STUDY ...]
+"""Runs whole inline studies, as rows of a table: python -m benchmarks.gpu_check.studies WORK [STUDY ...]
 
 To cover a new feature, add an entry to `STUDIES`. Each entry is cross-validated, and its run then predicts.
 """
@@ -41,7 +41,7 @@ HEADER = "| study | step | seconds | precision | patient AUROC |", "|---" * 5 + 
 
 @contextmanager
 def using_the_gpu(step: str) -> Iterator[None]:
-    """Fail if there is a GPU and the block allocates nothing on it, since a fall back to the CPU would pass too."""
+    """Fails if there is a GPU and the block allocates nothing on it, since a fall back to the CPU would pass too."""
     if not GPU:
         yield
         return
@@ -52,7 +52,7 @@ def using_the_gpu(step: str) -> Iterator[None]:
 
 
 def check(name: str, study: Study, folder: Path) -> None:
-    """Run one study and predict from it, and print a row for each step."""
+    """Runs one study and predicts from it, and prints a row for each step."""
     cohort = study.write_cohort(folder)
     settings = SHARED | cohort | study.settings | ({"cache": folder / "cache"} if study.cached else {})
     with using_the_gpu("cv"):

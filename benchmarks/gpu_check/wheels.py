@@ -20,7 +20,7 @@ def download(folder: Path, python_version: str) -> None:
 
 
 def check_size(folder: Path) -> None:
-    """Print the size of the wheels, and exit with an error if they are too large to carry."""
+    """Prints the size of the wheels, and exits with an error if they are too large to carry."""
     sizes = {wheel.name: wheel.stat().st_size / 1e6 for wheel in folder.glob("*.whl")}
     total = f"The {len(sizes)} wheels in {folder} take {sum(sizes.values()):.1f} MB"
     if sum(sizes.values()) >= MOST_MEGABYTES:

@@ -1,4 +1,4 @@
-"""The bare training step, on a batch already on the device. On a CPU each core steps a network of its own."""
+"""Times the bare training step, on a batch already on the device. On a CPU each core steps a network of its own."""
 
 import multiprocessing
 import os
@@ -19,7 +19,7 @@ LEAST_SECONDS = 12
 
 
 def step_for_a_while(backbone: str, threads: int, compiled: bool, everyone_ready) -> tuple[float, float]:
-    """When start-up ended, and images a second."""
+    """Returns the time at which start-up ended, and the images a second after it."""
     torch.set_num_threads(threads)
     torch.backends.cudnn.benchmark = True
     device, dtype = "cuda" if GPU else "cpu", DTYPES[best_precision(GPU)]

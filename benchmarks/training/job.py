@@ -1,4 +1,4 @@
-"""The fits that every contender runs."""
+"""Defines the fits that every contender runs."""
 
 import multiprocessing
 from dataclasses import dataclass
@@ -52,7 +52,7 @@ class Measured:
 def make_job(
     data: Path, backbone: str, pretrained: bool, fits: int, epochs: int, most_images: int | None, rate: float = 1e-4
 ) -> Job:
-    """The first members of a 5-fold split, cut to `most_images` training images and a third as many of the others."""
+    """Returns the first fits of a 5-fold split, cut to `most_images` in training and a third as many elsewhere."""
     cohort = read_cohort(data)
     patient = pd.Index(cohort.units["patient"]).get_indexer(cohort.images["patient"])
     labels, random = cohort.images["label"].to_numpy(), np.random.default_rng(0)
@@ -64,7 +64,7 @@ def make_job(
         cut = [rows[: most and most // share] for rows, share in zip(parts, (1, 3, 3), strict=True)]
         return Fit(seed, *(LabelledRows.of(rows, patient, labels) for rows in cut))
 
-    # The study's recipe, except that no fit stops early: every contender does the same work.
+    # This is the study's recipe, except that no fit stops early, so that every contender does the same work.
     recipe = Recipe(epochs, BATCH, rate, 1e-4, "plateau", 2, epochs + 1, 0.8, 0.5, 15, 0.1)
     paths = [cohort.root / name for name in cohort.images["image"]]
     return Job(backbone, pretrained, recipe, paths, [fit(seed, most_images) for seed in range(fits)], fit(0, BATCH))

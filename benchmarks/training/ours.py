@@ -1,4 +1,4 @@
-"""cvrunner's decoding, executor and fits. Where Ray is not installed, the executor is the inline one."""
+"""Runs the fits by cvrunner's own decoding and executor. Where Ray is not installed, the executor is the inline one."""
 
 import time
 from collections.abc import Callable, Collection
@@ -11,17 +11,18 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 from benchmarks.training.job import GPU, SIZE, Fit, Job, Measured
+from cvrunner.backbones.networks import choose_backbone, fetch
 from cvrunner.cluster.node import SharedFile
 from cvrunner.cluster.tasks import Task
 from cvrunner.config.loading import load_config
 from cvrunner.core.progress import Progress, TaskState
 from cvrunner.engine.resources.machines import Machines, open_executor
-from cvrunner.engine.worker import SharedPixels, train
-from cvrunner.backbones.backbone import Backbone
+from cvrunner.engine.worker import FitWork
+from cvrunner.inputs.images.dataset import ImageDataset
+from cvrunner.models.dataset import SharedDataset
 from cvrunner.models.device import best_precision
-from cvrunner.models.fit import FitJob, FitResult
 from cvrunner.models.finetune import FineTune
-from cvrunner.backbones.networks import choose_backbone, fetch
+from cvrunner.models.fit import FitJob, FitResult
 from cvrunner.sources.decoding import decode_all
 from cvrunner.sources.pixel_cache import resize_image, write_pixels
 from cvrunner.sources.scaling import Scale
@@ -37,7 +38,7 @@ def run(job: Job, compiled: bool) -> Measured:
 def measure(
     job: Job, speed_ups: Collection[str], executor: str, warmed: Callable[[], object] = lambda: None
 ) -> Measured:
-    """`warmed` is called between the start-up and the timed fits."""
+    """Runs the job's fits, and calls `warmed` between the start-up and the timed ones."""
     config, progress, histories = load_config(executor=executor), Progress(), {}
     with (
         TemporaryDirectory() as temporary,
@@ -45,8 +46,8 @@ def measure(
             config, len(job.fits), open_executor(config, Path(temporary), progress, lambda: None), progress
         ) as machines,
     ):
-        backbone, inputs = _write_inputs(job, Path(temporary))
-        template = FitJob(backbone, job.recipe, best_precision(GPU), 0, job.warm_up.train, None, True)
+        data = _write_inputs(job, Path(temporary))
+        template = FitJob(job.recipe, None, best_precision(GPU), 0, job.warm_up.train, keep_weights=True)
         template = replace(template, **dict.fromkeys(speed_ups, True))
 
         def task(number: int, fit: Fit, epochs: int) -> Task:
@@ -55,7 +56,7 @@ def measure(
                 recipe=replace(job.recipe, epochs=epochs),
                 seed=fit.seed,
                 train=fit.train,
-                stop=fit.validation,
+                validation=fit.validation,
                 scored=np.concatenate([fit.validation.rows, fit.test.rows]),
             )
 
@@ -63,7 +64,7 @@ def measure(
                 if isinstance(event, FitResult):
                     histories[number] = event.history
 
-            work = partial(train, FineTune(), own, *inputs)
+            work = FitWork(FineTune(), own, data)
             return Task(str(number), TaskState("", "fit"), machines.request(), lambda: work, receive)
 
         def complete(tasks: list[Task]) -> None:
@@ -81,12 +82,10 @@ def measure(
     return Measured(started, ended, slots * job.training_images / stepping, [histories[n] for n in sorted(histories)])
 
 
-def _write_inputs(job: Job, folder: Path) -> tuple[Backbone, tuple[SharedPixels, SharedFile]]:
+def _write_inputs(job: Job, folder: Path) -> SharedDataset:
     with (folder / "images").open("wb") as file:
         index = write_pixels(file, decode_all(job.paths, Scale(8), lambda picture: resize_image(picture, SIZE, 0.8)))
     backbone, weights = fetch(choose_backbone(job.backbone), SIZE, job.pretrained, 0)
     (folder / "weights").write_bytes(weights)
-    return backbone, (
-        SharedPixels(SharedFile("images", folder / "images"), index),
-        SharedFile("weights", folder / "weights"),
-    )
+    files = tuple(SharedFile(name, folder / name) for name in ("images", "weights"))
+    return SharedDataset(partial(ImageDataset.open, index, backbone), files)

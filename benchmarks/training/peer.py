@@ -1,4 +1,4 @@
-"""PyTorch Lightning as an expert would set it up."""
+"""Runs the fits in PyTorch Lightning, as an expert would set it up."""
 
 import copy
 import logging
@@ -12,10 +12,8 @@ import torch
 from torch.nn.functional import binary_cross_entropy_with_logits
 
 from benchmarks.training.job import BATCH, GPU, Fit, Job, Measured
-from benchmarks.training.plain import loaders, one_after_another
+from benchmarks.training.plain import loaders, one_after_another, validation_scores
 from cvrunner.models.device import best_precision
-from cvrunner.models.training import validation_scores
-from cvrunner.targets.binary import Binary
 
 PRECISIONS = {"fp32": "32-true", "bf16": "bf16-mixed", "fp16": "16-mixed"}
 
@@ -49,7 +47,7 @@ class Classifier(lightning.LightningModule):
         return self.network(batch[0])[:, 0].float()
 
     def on_validation_epoch_end(self) -> None:
-        scores = validation_scores(torch.cat(self.outputs).cpu().numpy()[:, None], self.fit.validation, Binary())
+        scores = validation_scores(torch.cat(self.outputs), self.fit)
         self.log("f1", scores["validation_macro_f1"])
         if all(scores["validation_macro_f1"] > earlier["validation_macro_f1"] for earlier in self.history):
             self.best = copy.deepcopy(self.state_dict())

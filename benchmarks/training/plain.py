@@ -1,4 +1,4 @@
-"""What the study's authors would write: Pillow and torchvision in a DataLoader, fp32, one fit after another."""
+"""Runs the fits as a plain script would, with Pillow and torchvision in a DataLoader, in fp32 and one at a time."""
 
 import copy
 import time
@@ -12,7 +12,6 @@ from torch.utils.data import DataLoader, Dataset
 from torchvision import transforms
 
 from benchmarks.training.job import BATCH, GPU, SIZE, Fit, Job, Measured
-from cvrunner.models.training import validation_scores
 from cvrunner.models.fit import LabelledRows
 from cvrunner.targets.binary import Binary
 
@@ -44,7 +43,7 @@ class Images(Dataset):
 
 
 def loaders(job: Job, fit: Fit, workers: int | None = None, **options: object) -> list[DataLoader]:
-    """Training, validation and test."""
+    """Returns the loaders of the training, validation and test images."""
     return [
         DataLoader(Images(job, part, how), BATCH, how is TRAINING, num_workers=workers or joblib.cpu_count(), **options)
         for part, how in ((fit.train, TRAINING), (fit.validation, EVALUATION), (fit.test, EVALUATION))
@@ -55,6 +54,10 @@ def loaders(job: Job, fit: Fit, workers: int | None = None, **options: object) -
 def logits_of(network: torch.nn.Module, loader: DataLoader) -> torch.Tensor:
     network.eval()
     return torch.cat([network(images.to(DEVICE))[:, 0].cpu() for images, _, _ in loader])
+
+
+def validation_scores(logits: torch.Tensor, fit: Fit) -> dict[str, float]:
+    return Binary().validation_scores(logits.cpu().numpy()[:, None], fit.validation.labels, fit.validation.weights)
 
 
 def train(job: Job, fit: Fit, epochs: int, workers: int | None = None) -> list[dict[str, float]]:
@@ -75,7 +78,7 @@ def train(job: Job, fit: Fit, epochs: int, workers: int | None = None) -> list[d
             optimiser.step()
             total += loss.item() * len(labels)
         facts = {"train_seconds": time.time() - started, "train_loss": total / len(fit.train.rows)}
-        facts |= validation_scores(logits_of(network, validation).numpy()[:, None], fit.validation, Binary())
+        facts |= validation_scores(logits_of(network, validation), fit)
         if all(facts["validation_macro_f1"] > earlier["validation_macro_f1"] for earlier in history):
             best = copy.deepcopy(network.state_dict())
         schedule.step(facts["validation_macro_f1"])
