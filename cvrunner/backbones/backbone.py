@@ -1,13 +1,13 @@
-"""A network before it is trained: as a user names it, and as a run stores it."""
+"""Describes a backbone, both as a user names it and as a run stores it."""
 
 from dataclasses import dataclass, field, fields
 from pathlib import Path
 
 from cvrunner.core.fingerprint import fingerprint
 
-# Part of every fit's name. Raise it when a change to this package alters logits, so that no stale fit is reused.
+# This is part of every backbone's key. Raise it when a change to this package alters logits, so that no fit is stale.
 TRAINING_VERSION = 1
-FIRST_ENCODER = "timm"
+DEFAULT_ENCODER = "timm"
 POOLINGS = {
     None: "the model's own",
     "class_token": "the class token",
@@ -18,7 +18,7 @@ POOLINGS = {
 
 @dataclass(frozen=True)
 class BackboneOptions:
-    """What an arm may say of its network. The config keys explain these; None leaves it to the model."""
+    """An arm may set these options of its network, by the config's keys. None leaves the choice to the model."""
 
     arguments: dict = field(default_factory=dict)
     pooling: str | None = None  # class_token, mean or both
@@ -28,7 +28,7 @@ class BackboneOptions:
 
 @dataclass(frozen=True)
 class BackboneChoice:
-    """What `--backbone` said, checked but not yet downloaded."""
+    """A choice is the value of `--backbone`, once it is checked and before anything is downloaded."""
 
     encoder: str
     name: str  # in the result tables
@@ -47,7 +47,7 @@ class BackboneChoice:
 
 @dataclass(frozen=True)
 class Backbone:
-    """Enough to rebuild a network with no model hub. `digest` names its starting weights."""
+    """A backbone holds enough to rebuild a network without a model hub. `digest` names its starting weights."""
 
     architecture: str
     arguments: dict
@@ -58,7 +58,7 @@ class Backbone:
     flops: int  # of one image's forward pass
     digest: str
     from_file: bool
-    encoder: str = FIRST_ENCODER
+    encoder: str = DEFAULT_ENCODER
     pooling: str | None = None  # a key of POOLINGS
     normalisation_source: str = ""  # follows "from", as in "the model's image processor"
     weights_source: str = ""  # a repository or a file, with the part of it that was taken
@@ -69,16 +69,18 @@ class Backbone:
         return POOLINGS[self.pooling]
 
     def trusted(self) -> "TrustedBackbone":
-        """With the user's leave to run the code that came with the model."""
+        """Returns this backbone under `trust_remote_code`, so that the code that came with the model may run."""
         return TrustedBackbone(**{each.name: getattr(self, each.name) for each in fields(self)})
 
     def key(self, precision: str) -> str:
-        """A fingerprint of all that decides what it computes."""
-        # timm's tag names only the weights. Its name stays out too, as in the keys of stored runs.
-        named = self.architecture.split(".")[0] if self.encoder == FIRST_ENCODER else (self.encoder, self.architecture)
+        """Returns a fingerprint of all that decides what it computes."""
+        # timm's tag names only the weights, which the digest covers. The default encoder needs no name.
+        named = (
+            self.architecture.split(".")[0] if self.encoder == DEFAULT_ENCODER else (self.encoder, self.architecture)
+        )
         built = named, self.arguments, self.digest, *([self.pooling] if self.pooling else [])
         return fingerprint(TRAINING_VERSION, precision, built, self.image_size, self.mean, self.std)
 
 
 class TrustedBackbone(Backbone):
-    """The leave is a type and not a field, so that it reaches a worker, but no run.json can claim it."""
+    """This backbone may run its own code. As a type, the permission reaches a worker, but no run.json can grant it."""

@@ -1,4 +1,4 @@
-"""Folds batch normalisation into the convolution before it, for a network that will only be evaluated."""
+"""Fuses batch normalisation into the convolution before it, for a network that will only be evaluated."""
 
 import copy
 from typing import Any
@@ -7,32 +7,32 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.fusion import fuse_conv_bn_weights
 
-# Of the output's size. Rounding stays far below it.
+# This is relative to the output's norm, and rounding stays far below it.
 TOLERANCE = 1e-4
 
 
 @torch.no_grad()
 def fuse_batch_norm(network: nn.Module, images: Tensor) -> nn.Module:
-    """A copy with the same output for `images`, up to rounding; or else the network itself.
+    """Returns a fused copy if that has the same output for `images` up to rounding, or else the network itself.
 
     The comparison is what makes this safe for any architecture, such as one that also uses a convolution's own output.
     """
-    pairs, expected = _pairs(network.eval(), images)
+    pairs, expected = _conv_norm_pairs(network.eval(), images)
     if not pairs:
         return network
-    result = copy.deepcopy(network)
+    fused = copy.deepcopy(network)
     for conv_name, norm_name in pairs:
-        conv: Any = result.get_submodule(conv_name)
-        norm: Any = result.get_submodule(norm_name)
+        conv: Any = fused.get_submodule(conv_name)
+        norm: Any = fused.get_submodule(norm_name)
         statistics = norm.running_mean, norm.running_var, norm.eps
         conv.weight, conv.bias = fuse_conv_bn_weights(conv.weight, conv.bias, *statistics, norm.weight, norm.bias)
         # timm's BatchNormAct2d holds its activation as a child.
-        result.set_submodule(norm_name, nn.Sequential(*norm.children()))
-    return result if (result(images) - expected).norm() <= TOLERANCE * expected.norm() else network
+        fused.set_submodule(norm_name, nn.Sequential(*norm.children()))
+    return fused if (fused(images) - expected).norm() <= TOLERANCE * expected.norm() else network
 
 
-def _pairs(network: nn.Module, images: Tensor) -> tuple[list[tuple[str, str]], Tensor]:
-    """The names of each convolution and of the normalisation that takes its output; and the network's output."""
+def _conv_norm_pairs(network: nn.Module, images: Tensor) -> tuple[list[tuple[str, str]], Tensor]:
+    """Returns the names of each convolution and of the normalisation after it, and the network's output."""
     names = {module: name for name, module in network.named_modules()}
     pairs: list[tuple[str, str]] = []
     latest: dict[str, Tensor] = {}

@@ -1,44 +1,49 @@
-"""Gets a backbone's weights on the driver, and rebuilds its network on a worker."""
+"""Gets a backbone's weights on the driver, and rebuilds its network, with its pooling, on a worker."""
 
 import copy
 import json
 from dataclasses import replace
 from functools import lru_cache
+from math import isqrt
 
 import torch
 from safetensors.torch import load, save
+from torch import Tensor
 from torch.utils.flop_counter import FlopCounterMode
 
 from cvrunner.backbones.backbone import POOLINGS, Backbone, BackboneChoice, BackboneOptions, TrustedBackbone
 from cvrunner.backbones.encoders import ENCODERS
 from cvrunner.backbones.encoders.interface import Encoder, LoadedNetwork, with_linear_head
-from cvrunner.backbones.encoders.pooling import Pooled, usual_pooling
-from cvrunner.backbones.encoders.snapshots import gate_advice
+from cvrunner.backbones.encoders.snapshots import gated_model_advice
 from cvrunner.core.errors import InputError
 from cvrunner.core.fingerprint import bytes_fingerprint
 
+# These are timm's and transformers' names for the learned tokens that stand before the patches.
+CLASS_TOKENS = ("cls_token", "class_embedding")
+OTHER_TOKENS = ("dist_token", "distillation_token", "reg_token", "register_tokens")
+
 
 def choose_backbone(text: str, options: BackboneOptions | None = None) -> BackboneChoice:
-    """Downloads nothing."""
+    """Checks a value of `--backbone` and its options, and downloads nothing."""
     choice = next(choice for encoder in ENCODERS if (choice := encoder.choose(text)))
     if options:
-        _check(options)
+        _check_options(options)
     return replace(choice, options=options) if options else choice
 
 
 def fetch(choice: BackboneChoice, image_size: int, pretrained: bool, seed: int) -> tuple[Backbone, bytes]:
-    """The backbone and its starting weights. Weights that cannot be had are an error, never random."""
+    """Returns the backbone and its starting weights. Unavailable weights are an error, and are never left random."""
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(seed)
         loaded = _with_stated_normalisation(_load(choice, image_size, pretrained), choice)
-        pooling, flops = _try_out(loaded.network, choice, image_size)
+        pooling, flops = _trial_forward(loaded.network, choice, image_size)
     weights = serialise(_pooled(loaded.network, pooling))
     backbone = Backbone(
         architecture=loaded.architecture,
         arguments=json.loads(json.dumps(loaded.arguments)),
         image_size=image_size,
-        mean=_for_each_colour(loaded.mean),
-        std=_for_each_colour(loaded.std),
+        mean=_per_channel(loaded.mean),
+        std=_per_channel(loaded.std),
         parameters=sum(parameter.numel() for parameter in loaded.network.parameters()),
         flops=flops,
         digest=bytes_fingerprint(weights),
@@ -53,20 +58,21 @@ def fetch(choice: BackboneChoice, image_size: int, pretrained: bool, seed: int) 
 
 
 def build(backbone: Backbone, weights: bytes | None) -> torch.nn.Module:
-    """The network without a head: images to features. Without `weights`, its own are random."""
-    code = _encoder(backbone.encoder).foreign_code(backbone.arguments)
+    """Returns the network from images to features, without a head. Its weights are random unless they are given."""
+    code = _encoder(backbone.encoder).remote_code(backbone.arguments)
     if code and not isinstance(backbone, TrustedBackbone):
         raise InputError(
             f"This run's backbone needs Python code from {code}. If you trust it, add --trust-remote-code."
         )
-    blank = _blank(backbone.encoder, backbone.architecture, json.dumps(backbone.arguments))
-    network = _pooled(copy.deepcopy(blank), backbone.pooling)
+    template = _template(backbone.encoder, backbone.architecture, json.dumps(backbone.arguments))
+    network = _pooled(copy.deepcopy(template), backbone.pooling)
     if weights:
         network.load_state_dict(load(weights))
     return network
 
 
 def with_head(network: torch.nn.Module, backbone: Backbone, width: int) -> torch.nn.Module:
+    """Returns the network under a new head, which gives (batch, width) logits."""
     add_head = with_linear_head if backbone.pooling else _encoder(backbone.encoder).with_head
     return add_head(network, backbone.image_size, width)
 
@@ -75,7 +81,7 @@ def serialise(network: torch.nn.Module) -> bytes:
     return save({key: value.detach().cpu().contiguous() for key, value in network.state_dict().items()})
 
 
-def _check(options: BackboneOptions) -> None:
+def _check_options(options: BackboneOptions) -> None:
     if options.pooling not in POOLINGS:
         raise InputError(f"`pooling` is class_token, mean or both, not '{options.pooling}'.")
     if options.normalisation:
@@ -93,7 +99,7 @@ def _load(choice: BackboneChoice, image_size: int, pretrained: bool) -> LoadedNe
     except InputError as error:
         raise InputError(f"{failure}: {error}") from error
     except Exception as error:  # each library, the hub client and torch have their own types
-        if advice := gate_advice(error, (choice.repository or choice.model).partition("@")[0]):
+        if advice := gated_model_advice(error, (choice.repository or choice.model).partition("@")[0]):
             raise InputError(f"{failure}: {advice}") from error
         cause = str(error.__cause__ or error).strip().partition("\n")[0] or type(error).__name__
         suspects = "the file" if choice.file else "the name and the network"
@@ -110,7 +116,7 @@ def _with_stated_normalisation(loaded: LoadedNetwork, choice: BackboneChoice) ->
     return loaded
 
 
-def _for_each_colour(values: list[float]) -> list[float]:
+def _per_channel(values: list[float]) -> list[float]:
     return list(values) * 3 if len(values) == 1 else list(values)
 
 
@@ -124,15 +130,15 @@ def _warnings(loaded: LoadedNetwork, choice: BackboneChoice) -> list[str]:
     ]
 
 
-def _try_out(network: torch.nn.Module, choice: BackboneChoice, image_size: int) -> tuple[str | None, int]:
-    """The pooling that it needs, and the operations of one image's forward pass."""
+def _trial_forward(network: torch.nn.Module, choice: BackboneChoice, image_size: int) -> tuple[str | None, int]:
+    """Returns the pooling that the network needs, and the operations of one image's forward pass."""
     image, pooling = torch.zeros(1, 3, image_size, image_size), choice.options.pooling or choice.published.pooling
     # Under no_grad alone, the counter fails on a network that passes a parameter to a layer, as PiT does.
     network.requires_grad_(False)
     try:
         with FlopCounterMode(display=False) as counter:
             output = _pooled(network, pooling).eval()(image)
-        if needed := usual_pooling(network, output):
+        if needed := _default_pooling(network, output):
             Pooled(network, needed)(image)
     except InputError as error:
         raise InputError(f"'{choice.name}' cannot be pooled: {error}") from error
@@ -146,10 +152,59 @@ def _pooled(network: torch.nn.Module, pooling: str | None) -> torch.nn.Module:
 
 
 @lru_cache(maxsize=1)
-def _blank(encoder: str, architecture: str, arguments: str) -> torch.nn.Module:
-    """A copy is quicker than drawing new random weights."""
+def _template(encoder: str, architecture: str, arguments: str) -> torch.nn.Module:
+    """Returns a network to copy, because copying is quicker than drawing new random weights."""
     return _encoder(encoder).blank(architecture, json.loads(arguments))
 
 
 def _encoder(name: str) -> Encoder:
     return {encoder.name: encoder for encoder in ENCODERS}[name]
+
+
+class Pooled(torch.nn.Module):
+    """This pools a network's tokens, or its feature map, into one vector for each image."""
+
+    def __init__(self, network: torch.nn.Module, pooling: str) -> None:
+        super().__init__()
+        self.network, self.pooling = network, pooling
+        self.has_class_token = _count_tokens(network, CLASS_TOKENS) > 0
+        self.prefix_tokens = _count_tokens(network, CLASS_TOKENS + OTHER_TOKENS)
+        self.has_channels_last = getattr(network, "output_fmt", None) == "NHWC"
+
+    def forward(self, images: Tensor) -> Tensor:
+        tokens = getattr(self.network, "forward_features", self.network)(images)
+        parts = [] if self.pooling == "mean" else [self._class_token(tokens)]
+        if self.pooling != "class_token":
+            parts.append(self._patches(tokens).mean(dim=1))
+        # timm's transformers that were trained on the mean have their last normalisation after it.
+        normalise = getattr(self.network, "fc_norm", None)
+        return torch.cat([normalise(part) if normalise else part for part in parts], dim=1)
+
+    def _class_token(self, tokens: Tensor) -> Tensor:
+        if not (self.has_class_token and isinstance(tokens, Tensor) and tokens.ndim == 3):
+            raise InputError(f"it has no class token for `pooling: {self.pooling}`. Use `mean`, or leave pooling out.")
+        return tokens[:, 0]
+
+    def _patches(self, tokens: Tensor) -> Tensor:
+        """Returns the (batch, patches, features) values, without any class or register tokens."""
+        if isinstance(tokens, Tensor) and tokens.ndim == 4:
+            return tokens.flatten(1, 2) if self.has_channels_last else tokens.flatten(2).transpose(1, 2)
+        count = tokens.shape[1] - self.prefix_tokens if isinstance(tokens, Tensor) and tokens.ndim == 3 else 0
+        # Images are square, so any other count includes tokens that are no patches.
+        if count < 1 or isqrt(count) ** 2 != count:
+            raise InputError("its output is no square of patches, so their mean cannot be taken.")
+        return tokens[:, self.prefix_tokens :]
+
+
+def _default_pooling(network: torch.nn.Module, output: object) -> str | None:
+    """Returns the pooling for the network that gave `output`, or None if that is pooled already."""
+    if not isinstance(output, Tensor) or output.ndim not in (2, 3, 4):
+        raise InputError("its output is neither features, nor tokens, nor one map of features.")
+    if output.ndim == 2:
+        return None
+    return "class_token" if output.ndim == 3 and _count_tokens(network, CLASS_TOKENS) else "mean"
+
+
+def _count_tokens(network: torch.nn.Module, names: tuple[str, ...]) -> int:
+    tokens = [value for name, value in network.named_parameters() if name.rpartition(".")[2] in names]
+    return sum(each.numel() // each.shape[-1] for each in tokens)

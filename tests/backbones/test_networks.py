@@ -3,8 +3,8 @@ import timm
 import torch
 from safetensors.torch import load, save_file
 
-from cvrunner.core.errors import InputError
 from cvrunner.backbones.networks import build, choose_backbone, fetch
+from cvrunner.core.errors import InputError
 
 
 @pytest.mark.parametrize("spec", ["test_resnet={folder}/mine.pth", "{folder}/test_resnet.safetensors"])

@@ -1,4 +1,4 @@
-"""What a library of networks must offer."""
+"""Defines what a library of networks must offer."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
@@ -10,26 +10,28 @@ from cvrunner.backbones.backbone import BackboneChoice
 
 
 class Encoder(ABC):
+    """An encoder gets networks from one library, such as timm."""
+
     name: ClassVar[str]  # stored with each backbone
 
     @abstractmethod
     def choose(self, text: str) -> BackboneChoice | None:
-        """Checks what `--backbone` said, and downloads nothing. None if the text is meant for another encoder."""
+        """Checks a value of `--backbone`, and downloads nothing. Returns None if it is meant for another encoder."""
 
     @abstractmethod
     def load(self, choice: BackboneChoice, image_size: int, pretrained: bool) -> "LoadedNetwork":
-        """On the driver. Weights that cannot be had raise an error, and are never replaced by random ones."""
+        """Loads the network on the driver. Unavailable weights raise an error, and are never left random."""
 
     @abstractmethod
     def blank(self, architecture: str, arguments: dict) -> torch.nn.Module:
-        """The network that `load` gave, with any weights and without a model hub."""
+        """Returns the network that `load` gave, with any weights and without a model hub."""
 
-    def foreign_code(self, arguments: dict) -> str | None:
-        """Where `blank` would get code that is no part of an installed library."""
+    def remote_code(self, arguments: dict) -> str | None:
+        """Returns the source of any code that rebuilding would run, and that is no part of an installed library."""
         return None
 
     def with_head(self, network: torch.nn.Module, image_size: int, width: int) -> torch.nn.Module:
-        """From images to (batch, width) logits."""
+        """Returns a network from images to (batch, width) logits."""
         return with_linear_head(network, image_size, width)
 
 

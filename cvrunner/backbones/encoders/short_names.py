@@ -1,4 +1,4 @@
-"""Foundation models by a short name, each set up as its authors' instructions say."""
+"""Lists foundation models under short names, and sets each up as its authors' instructions say."""
 
 from dataclasses import dataclass
 
@@ -10,7 +10,7 @@ SWIGLU = {"mlp_layer": "SwiGLUPacked", "act_layer": "SiLU"}
 
 
 @dataclass(frozen=True)
-class Published:
+class PublishedModel:
     repository: str
     architecture: str | None  # timm's; None for a model of transformers, whose repository describes it
     options: BackboneOptions
@@ -28,12 +28,12 @@ class Published:
 
 
 SHORT_NAMES = {
-    "uni": Published(
+    "uni": PublishedModel(
         "MahmoodLab/UNI",
         "vit_large_patch16_224",
         BackboneOptions(LAYER_SCALE | {"dynamic_img_size": True}, "class_token", IMAGENET),
     ),
-    "uni2-h": Published(
+    "uni2-h": PublishedModel(
         "MahmoodLab/UNI2-h",
         "vit_giant_patch14_224",
         BackboneOptions(
@@ -45,7 +45,7 @@ SHORT_NAMES = {
             IMAGENET,
         ),
     ),
-    "virchow2": Published(
+    "virchow2": PublishedModel(
         "paige-ai/Virchow2",
         "vit_huge_patch14_224",
         BackboneOptions(
@@ -54,7 +54,7 @@ SHORT_NAMES = {
             IMAGENET,
         ),
     ),
-    "h-optimus-0": Published(
+    "h-optimus-0": PublishedModel(
         "bioptimus/H-optimus-0",
         "vit_giant_patch14_reg4_dinov2",
         BackboneOptions(
@@ -63,15 +63,15 @@ SHORT_NAMES = {
             ([0.707223, 0.578729, 0.703617], [0.211883, 0.230117, 0.177517]),
         ),
     ),
-    "phikon-v2": Published("owkin/phikon-v2", None, BackboneOptions({}, "class_token", IMAGENET)),
-    "rad-dino": Published(
+    "phikon-v2": PublishedModel("owkin/phikon-v2", None, BackboneOptions({}, "class_token", IMAGENET)),
+    "rad-dino": PublishedModel(
         "microsoft/rad-dino", None, BackboneOptions({}, "class_token", ([0.5307] * 3, [0.2583] * 3)), image_size=518
     ),
 }
 
 
-def published_as(name: str) -> Published | None:
-    """By its short name, or by its repository behind any hub prefix, where it would otherwise be set up wrongly."""
+def find_published_model(name: str) -> PublishedModel | None:
+    """Finds a model by its short name, or by its repository, under which it would otherwise be set up wrongly."""
     prefix, _, repository = name.lower().partition(":")
     if prefix in ("hf", "hf-hub", "hf_hub"):
         return next((each for each in SHORT_NAMES.values() if each.repository.lower() == repository), None)

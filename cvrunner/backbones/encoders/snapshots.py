@@ -1,4 +1,4 @@
-"""A model's files as the Hugging Face hub lays them out: in a repository there, or in a local folder."""
+"""Finds a model's files in a repository of the Hugging Face hub, or in a local folder of the same layout."""
 
 import json
 from dataclasses import dataclass
@@ -22,7 +22,7 @@ class Snapshot:
 
     @classmethod
     def of(cls, repository: str, folder: Path | None) -> "Snapshot":
-        """`repository` may end in @REVISION."""
+        """Returns the folder's snapshot if there is one, or else that of `repository`, which may end in @REVISION."""
         if folder:
             return cls(str(folder.resolve()), is_local=True)
         location, _, revision = repository.partition("@")
@@ -53,7 +53,7 @@ class Snapshot:
 
 
 def snapshot_folder(text: str) -> Path | None:
-    """The folder that `text` names, if it holds a model. That of the hub's cache stands for its main revision."""
+    """Returns the folder that `text` names, if it holds a model. One of the hub's cache means its main revision."""
     folder = Path(text).expanduser()
     if folder.name.startswith(CACHE_PREFIX) and (main := folder / "refs" / "main").is_file():
         folder = folder / "snapshots" / main.read_text().strip()
@@ -61,7 +61,7 @@ def snapshot_folder(text: str) -> Path | None:
 
 
 def folder_name(folder: Path) -> str:
-    """In the hub's cache a snapshot is called by its commit, which says nothing in a table."""
+    """Returns a name for the tables. In the hub's cache that is the repository's, because the folder's is a commit."""
     folder = folder.resolve()
     repository = folder.parent.parent.name
     return repository.rpartition("--")[2] if repository.startswith(CACHE_PREFIX) else folder.name
@@ -71,8 +71,8 @@ def is_for_timm(config: dict) -> bool:
     return "architecture" in config and config.get("model_type") in (None, "timm_wrapper")
 
 
-def gate_advice(error: BaseException | None, repository: str) -> str | None:
-    """How to get access, if the hub refused it. The libraries wrap that refusal in errors of their own."""
+def gated_model_advice(error: BaseException | None, repository: str) -> str | None:
+    """Returns how to get access, if the hub refused it. The libraries wrap that refusal in errors of their own."""
     while error and not isinstance(error, GatedRepoError):
         error = error.__cause__
     if not error:

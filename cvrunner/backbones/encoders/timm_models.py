@@ -1,4 +1,4 @@
-"""timm's networks, by name, from the Hugging Face hub, or with weights from a file or a folder."""
+"""Loads timm's networks by name, from the Hugging Face hub, or with weights from a file or a folder."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -9,34 +9,33 @@ import timm
 import torch
 
 from cvrunner.backbones.backbone import BackboneChoice
-from cvrunner.backbones.encoders.checkpoints import WEIGHT_SUFFIXES, tensors_in
+from cvrunner.backbones.encoders.checkpoints import WEIGHT_SUFFIXES, load_strictly, read_tensors
 from cvrunner.backbones.encoders.interface import Encoder, LoadedNetwork
-from cvrunner.backbones.encoders.short_names import IMAGENET, SHORT_NAMES, published_as
+from cvrunner.backbones.encoders.short_names import IMAGENET, SHORT_NAMES, find_published_model
 from cvrunner.backbones.encoders.snapshots import CONFIG, Snapshot, folder_name, is_for_timm, snapshot_folder
-from cvrunner.backbones.encoders.strict_loading import load_strictly
 from cvrunner.core.errors import InputError
 from cvrunner.core.phrases import nearest
 
 HUB_PREFIXES = ("hf-hub:", "hf_hub:")
 # A model's instructions may give these, but cvrunner makes the head itself and always feeds three colours.
-DECIDED_HERE = ("num_classes", "in_chans")
+RESERVED_ARGUMENTS = ("num_classes", "in_chans")
 
 
 class Timm(Encoder):
     name = "timm"
 
     def choose(self, text: str) -> BackboneChoice:
-        """`NAME`, `hf-hub:OWNER/NAME`, a folder, `NAME=FILE`, `NAME=FOLDER`, or a file called after its network."""
-        if published := published_as(text):
+        """Takes `NAME`, `hf-hub:OWNER/NAME`, a folder, `NAME=FILE`, `NAME=FOLDER`, or a file named for its network."""
+        if published := find_published_model(text):
             return published.choice(self.name, text)
         if text.startswith(HUB_PREFIXES):
             return BackboneChoice(self.name, text, text, repository=text.partition(":")[2])
         if not timm.is_model(text) and (folder := snapshot_folder(text.removeprefix("hf:"))):
             return BackboneChoice(self.name, folder_name(folder), "", folder)
         model, named, location = text.partition("=")
-        if not named and not _without_part(text)[0].lower().endswith(WEIGHT_SUFFIXES):
-            return BackboneChoice(self.name, _known(text), _known(text))
-        path, part = _without_part(location if named else text)
+        if not named and not _split_part(text)[0].lower().endswith(WEIGHT_SUFFIXES):
+            return BackboneChoice(self.name, _canonical_name(text), _canonical_name(text))
+        path, part = _split_part(location if named else text)
         file = snapshot_folder(path) or Path(path).expanduser()
         if not (file.exists() if named else file.is_file()):
             raise InputError(f"--backbone: there is no weights file {file}.")
@@ -47,22 +46,22 @@ class Timm(Encoder):
             # The tag says how the weights were normalised. Any other ending is the user's own.
             model = file.stem if file.stem in timm.list_pretrained() else file.stem.split(".")[0]
             return BackboneChoice(self.name, stem, model, file, part=part)
-        if published := published_as(model):
+        if published := find_published_model(model):
             return replace(published.choice(self.name, f"{model}={stem}"), file=file, part=part)
-        return BackboneChoice(self.name, f"{_known(model)}={stem}", _known(model), file, part=part)
+        return BackboneChoice(self.name, f"{_canonical_name(model)}={stem}", _canonical_name(model), file, part=part)
 
     def load(self, choice: BackboneChoice, image_size: int, pretrained: bool) -> LoadedNetwork:
-        architecture, arguments, settings = _construction(choice, image_size)
+        architecture, arguments, settings = _resolve_architecture(choice, image_size)
         if choice.file or (pretrained and (choice.repository or choice.arguments)):
-            source, tensors = _tensors(choice, image_size, settings.get("hf_hub_filename"))
+            source, tensors = _read_weights(choice, image_size, settings.get("hf_hub_filename"))
             network = self.blank(architecture, arguments)
             match = load_strictly(network, tensors, source, choice.part)
-            source, is_grey = match.described(source), match.is_grey
+            source, is_grey = match.describe(source), match.is_grey
         else:
             network = _create(architecture, arguments, pretrained)
             source, is_grey = f"timm's {architecture}" if pretrained else "", False
         loaded = LoadedNetwork(network, architecture, arguments, *IMAGENET, weights_source=source)
-        return _normalised(loaded, choice, settings, is_grey)
+        return _with_normalisation(loaded, choice, settings, is_grey)
 
     def blank(self, architecture: str, arguments: dict) -> torch.nn.Module:
         return _create(architecture, arguments, pretrained=False)
@@ -72,7 +71,7 @@ class Timm(Encoder):
         return network
 
 
-def _known(name: str) -> str:
+def _canonical_name(name: str) -> str:
     valid = {option.lower(): option for option in (*timm.list_models(), *timm.list_pretrained())}
     if name.lower() in valid:
         return valid[name.lower()]
@@ -84,8 +83,8 @@ def _known(name: str) -> str:
     raise InputError(f"timm has no backbone '{name}'. {hint}")
 
 
-def _without_part(location: str) -> tuple[str, str]:
-    """`FILE#PART` as its two halves. A folder's or a file's own name may hold that sign too."""
+def _split_part(location: str) -> tuple[str, str]:
+    """Splits `FILE#PART` in two. A folder's or a file's own name may hold that sign too."""
     path, _, part = location.rpartition("#")
     return (path, part) if path.lower().endswith(WEIGHT_SUFFIXES) else (location, "")
 
@@ -96,7 +95,7 @@ def _create(architecture: str, arguments: dict, pretrained: bool) -> torch.nn.Mo
 
 
 def _layer(name: object) -> object:
-    """The layer that a config can give only by its name, as in `SiLU` or `timm.layers.SwiGLUPacked`."""
+    """Returns the layer that a config can give only by its name, as in `SiLU` or `timm.layers.SwiGLUPacked`."""
     for library in (torch.nn, timm.layers):
         found = getattr(library, str(name).rpartition(".")[2], None)
         kind = getattr(found, "func", found)  # some are partial calls of a class
@@ -105,8 +104,8 @@ def _layer(name: object) -> object:
     return name
 
 
-def _construction(choice: BackboneChoice, image_size: int) -> tuple[str, dict, dict]:
-    """The architecture, its arguments, and what the model's own config says of its input, if it has one."""
+def _resolve_architecture(choice: BackboneChoice, image_size: int) -> tuple[str, dict, dict]:
+    """Returns the architecture, its arguments, and what the model's own config says of its input, if it has one."""
     arguments: dict
     if choice.model and not choice.model.startswith(HUB_PREFIXES):
         architecture, arguments, settings = choice.model, {}, {}
@@ -122,23 +121,25 @@ def _construction(choice: BackboneChoice, image_size: int) -> tuple[str, dict, d
         fixed_size = settings.get("fixed_input_size") or "img_size" in arguments
     if choice.arguments.get("img_size", image_size) != image_size:
         raise InputError("Set `image_size`, and leave img_size out of `model_arguments`.")
-    arguments = {key: value for key, value in (arguments | choice.arguments).items() if key not in DECIDED_HERE}
+    arguments = {key: value for key, value in (arguments | choice.arguments).items() if key not in RESERVED_ARGUMENTS}
     return architecture, arguments | ({"img_size": image_size} if fixed_size else {}), settings
 
 
-def _tensors(choice: BackboneChoice, image_size: int, file_name: str | None) -> tuple[str, dict[str, torch.Tensor]]:
-    """A name for the weights, and the weights. timm's own loading would leave random whatever they lack."""
+def _read_weights(
+    choice: BackboneChoice, image_size: int, file_name: str | None
+) -> tuple[str, dict[str, torch.Tensor]]:
+    """Returns a name for the weights, and the weights. timm's own loading would leave random whatever they lack."""
     if choice.file and choice.file.is_file():
-        return choice.file.name, tensors_in(choice.file)
+        return choice.file.name, read_tensors(choice.file)
     if choice.file or choice.repository:
         snapshot = Snapshot.of(choice.repository or "", choice.file)
-        return snapshot.title, tensors_in(snapshot.file(file_name) if file_name else snapshot.weights())
-    _, as_published, _ = _construction(BackboneChoice(choice.encoder, choice.name, choice.model), image_size)
+        return snapshot.title, read_tensors(snapshot.file(file_name) if file_name else snapshot.weights())
+    _, as_published, _ = _resolve_architecture(BackboneChoice(choice.encoder, choice.name, choice.model), image_size)
     return f"timm's {choice.model}", _create(choice.model, as_published, pretrained=True).state_dict()
 
 
-def _normalised(loaded: LoadedNetwork, choice: BackboneChoice, settings: dict, is_grey: bool) -> LoadedNetwork:
-    """With the best that is known of the weights' normalisation."""
+def _with_normalisation(loaded: LoadedNetwork, choice: BackboneChoice, settings: dict, is_grey: bool) -> LoadedNetwork:
+    """Returns the network with the best that is known of its weights' normalisation."""
     if "mean" in settings and "std" in settings:
         source, is_assumed = f"the model's {CONFIG}", False
     else:

@@ -1,4 +1,4 @@
-"""Builds a vision model of transformers from its config, and loads its weights."""
+"""Builds a vision model of transformers from its config, and loads its weights and its normalisation."""
 
 import inspect
 import json
@@ -8,36 +8,38 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 import transformers
 from accelerate.utils import patch_environment
+from PIL import Image
 from torch import Tensor
-from transformers import CONFIG_MAPPING, MODEL_MAPPING
+from transformers import CONFIG_MAPPING, MODEL_MAPPING, AutoImageProcessor
 from transformers.dynamic_module_utils import get_class_from_dynamic_module
 
 from cvrunner.backbones.backbone import BackboneChoice
-from cvrunner.backbones.encoders.image_processors import processor_normalisation
+from cvrunner.backbones.encoders.checkpoints import require_matching_weights
 from cvrunner.backbones.encoders.interface import LoadedNetwork
 from cvrunner.backbones.encoders.short_names import IMAGENET
 from cvrunner.backbones.encoders.snapshots import CONFIG, Snapshot, is_for_timm
-from cvrunner.backbones.encoders.strict_loading import require_fit
 from cvrunner.core.errors import InputError
 from cvrunner.core.fingerprint import file_fingerprint, fingerprint
 from cvrunner.core.phrases import nearest
 
-# Settings that say nothing of the features, and would only change a backbone's key
-IRRELEVANT = {
+# These settings say nothing of the features, and would only change a backbone's key.
+IRRELEVANT_SETTINGS = {
     *("transformers_version", "architectures", "dtype", "torch_dtype", "problem_type"),
     *("id2label", "label2id", "num_labels", "out_features", "out_indices", "stage_names"),
     *("return_dict", "output_hidden_states", "output_attentions"),
 }
-# Settings that can name code or a kernel on the hub. So can those that begin with an underscore.
-NAMING_CODE = {"auto_map", "attn_implementation", "experts_implementation", "quantization_config", "kernel_config"}
+# These settings can name code or a kernel on the hub. So can those that begin with an underscore.
+CODE_SETTINGS = {"auto_map", "attn_implementation", "experts_implementation", "quantization_config", "kernel_config"}
 PROCESSOR_FILES = ("preprocessor_config.json", "processor_config.json")
+PLAIN_IMAGE_SIDE = 64
 
 
-class Vision(torch.nn.Module):
-    """Gives the model's own pooled output, or else its tokens."""
+class VisionModel(torch.nn.Module):
+    """This wrapper gives the model's own pooled output, or else its tokens."""
 
     def __init__(self, model: Any) -> None:
         super().__init__()
@@ -72,7 +74,7 @@ class Vision(torch.nn.Module):
 def load(choice: BackboneChoice, pretrained: bool) -> LoadedNetwork:
     snapshot = Snapshot.of(choice.model, choice.file)
     with _quiet_and_without_kernels():
-        architecture, arguments = _construction(snapshot, choice)
+        architecture, arguments = _resolve_architecture(snapshot, choice)
         network = _pretrained(snapshot, architecture, arguments) if pretrained else blank(architecture, arguments)
         loaded = LoadedNetwork(
             network, architecture, arguments, *IMAGENET, weights_source=snapshot.title if pretrained else ""
@@ -81,19 +83,19 @@ def load(choice: BackboneChoice, pretrained: bool) -> LoadedNetwork:
             return loaded
         if choice.file and not any((choice.file / name).is_file() for name in PROCESSOR_FILES):
             return replace(loaded, normalisation_source="ImageNet's values", normalisation_is_assumed=True)
-        mean, std = processor_normalisation(snapshot, network.is_grey, choice.options.trust_remote_code)
+        mean, std = _processor_normalisation(snapshot, network.is_grey, choice.options.trust_remote_code)
         return replace(loaded, mean=mean, std=std, normalisation_source="the model's image processor")
 
 
-def blank(architecture: str, arguments: dict) -> Vision:
+def blank(architecture: str, arguments: dict) -> VisionModel:
     with _quiet_and_without_kernels():
         model_class, config = _class_and_config(architecture, arguments)
-        return Vision(model_class(config))
+        return VisionModel(model_class(config))
 
 
 @contextmanager
 def _quiet_and_without_kernels() -> Iterator[None]:
-    """Its report on the weights would only warn of a dropped head: `_pretrained` refuses all that matters."""
+    """Turns off hub kernels, and the report on the weights, because `_pretrained` refuses all that matters in it."""
     verbosity = transformers.logging.get_verbosity()
     transformers.logging.set_verbosity_error()
     try:
@@ -103,8 +105,8 @@ def _quiet_and_without_kernels() -> Iterator[None]:
         transformers.logging.set_verbosity(verbosity)
 
 
-def _construction(snapshot: Snapshot, choice: BackboneChoice) -> tuple[str, dict]:
-    """The model's type, and its whole config with the arm's arguments in it."""
+def _resolve_architecture(snapshot: Snapshot, choice: BackboneChoice) -> tuple[str, dict]:
+    """Returns the model's type, and its whole config with the arm's arguments in it."""
     saved, trusted = snapshot.config(), choice.options.trust_remote_code
     if is_for_timm(saved):
         raise InputError(f"{snapshot.title} is a model of timm. Write hf-hub:{snapshot.title}.")
@@ -120,11 +122,11 @@ def _construction(snapshot: Snapshot, choice: BackboneChoice) -> tuple[str, dict
             f"{snapshot.title} comes with Python code of its own, which would run on this machine and on every worker. "
             "Read that code. If you trust it, set `trust_remote_code: true`."
         )
-    code = _code(snapshot, saved) if has_code and trusted else None
-    config = _config_class(saved["model_type"], code).from_dict(_plain(saved))
+    code = _locate_code(snapshot, saved) if has_code and trusted else None
+    config = _config_class(saved["model_type"], code).from_dict(_safe_settings(saved))
     if not code:
         config = getattr(config, "vision_config", None) or config  # of a model for both images and text, such as CLIP
-    settings = _plain(json.loads(config.to_json_string(use_diff=False)))
+    settings = _safe_settings(json.loads(config.to_json_string(use_diff=False)))
     if unknown := [key for key in choice.arguments if key not in settings]:
         raise InputError(f"{snapshot.title} has no argument '{unknown[0]}'. {nearest(unknown[0], settings)}")
     if config.model_type == "vit_mae":
@@ -132,8 +134,8 @@ def _construction(snapshot: Snapshot, choice: BackboneChoice) -> tuple[str, dict
     return config.model_type, {"config": settings | choice.arguments} | ({"code": code} if code else {})
 
 
-def _code(snapshot: Snapshot, saved: dict) -> dict:
-    """Where the model's own code is, and which version of it, so that other code gives another key."""
+def _locate_code(snapshot: Snapshot, saved: dict) -> dict:
+    """Returns the location and the version of the model's own code, so that other code gives another key."""
     code = {"location": snapshot.location, "classes": saved["auto_map"]}
     if snapshot.is_local:
         files = sorted(Path(snapshot.location).glob("*.py"))
@@ -141,33 +143,37 @@ def _code(snapshot: Snapshot, saved: dict) -> dict:
     return code | {"revision": snapshot.file(CONFIG).parent.name}
 
 
-def _plain(settings: dict) -> dict:
-    kept = {key: value for key, value in settings.items() if key not in IRRELEVANT | NAMING_CODE and key[:1] != "_"}
-    return {key: _plain(value) if isinstance(value, dict) else value for key, value in kept.items()}
+def _safe_settings(settings: dict) -> dict:
+    kept = {
+        key: value
+        for key, value in settings.items()
+        if key not in IRRELEVANT_SETTINGS | CODE_SETTINGS and key[:1] != "_"
+    }
+    return {key: _safe_settings(value) if isinstance(value, dict) else value for key, value in kept.items()}
 
 
-def _foreign_class(code: dict, role: str) -> Any:
-    """This runs the model's own code."""
+def _remote_class(code: dict, role: str) -> Any:
+    """Returns one of the model's own classes, which runs its code."""
     return get_class_from_dynamic_module(code["classes"][role], code["location"], revision=code["revision"])
 
 
 def _config_class(architecture: str, code: dict | None) -> Any:
     if code and "AutoConfig" in code["classes"]:
-        return _foreign_class(code, "AutoConfig")
+        return _remote_class(code, "AutoConfig")
     return CONFIG_MAPPING[architecture]
 
 
 def _class_and_config(architecture: str, arguments: dict) -> tuple[Any, Any]:
-    config = _config_class(architecture, arguments.get("code")).from_dict(_plain(arguments["config"]))
+    config = _config_class(architecture, arguments.get("code")).from_dict(_safe_settings(arguments["config"]))
     if "code" in arguments:
-        return _foreign_class(arguments["code"], "AutoModel"), config
+        return _remote_class(arguments["code"], "AutoModel"), config
     model_class = MODEL_MAPPING.get(type(config), None)
     if getattr(model_class, "main_input_name", None) != "pixel_values" or config.is_encoder_decoder:
         raise InputError(f"A model of the type '{architecture}' is no encoder of images.")
     return model_class, config
 
 
-def _pretrained(snapshot: Snapshot, architecture: str, arguments: dict) -> Vision:
+def _pretrained(snapshot: Snapshot, architecture: str, arguments: dict) -> VisionModel:
     model_class, config = _class_and_config(architecture, arguments)
     model, report = model_class.from_pretrained(
         snapshot.location,
@@ -180,7 +186,7 @@ def _pretrained(snapshot: Snapshot, architecture: str, arguments: dict) -> Visio
         output_loading_info=True,
         trust_remote_code=False,  # the class is chosen already
     )
-    network, tensors = Vision(model), model.state_dict()
+    network, tensors = VisionModel(model), model.state_dict()
     body, prefix = {key.partition(".")[0] for key in tensors}, f"{model.base_model_prefix}."
     faults = {
         # Only pretraining uses the mask token.
@@ -192,5 +198,32 @@ def _pretrained(snapshot: Snapshot, architecture: str, arguments: dict) -> Visio
         ],
         "the shape differs for": [key for key, *_ in report["mismatched_keys"]],
     }
-    require_fit(snapshot.title, faults)
+    require_matching_weights(snapshot.title, faults)
     return network
+
+
+def _processor_normalisation(snapshot: Snapshot, is_grey: bool, trusted: bool) -> tuple[list[float], list[float]]:
+    """Returns the image processor's mean and standard deviation.
+
+    They are measured on plain images, because processors state them by default, by a factor, or in two steps.
+    """
+    try:
+        processor = AutoImageProcessor.from_pretrained(
+            snapshot.location, revision=snapshot.revision, trust_remote_code=trusted
+        )
+    except (OSError, ValueError):
+        raise InputError(
+            f"The image processor of {snapshot.title} cannot be loaded, so its normalisation is unknown. Give it, as "
+            "in `normalisation: {mean: [0.485, 0.456, 0.406], std: [0.229, 0.224, 0.225]}`."
+        ) from None
+
+    def response(colour: str) -> np.ndarray:
+        picture = Image.new("L" if is_grey else "RGB", (PLAIN_IMAGE_SIDE, PLAIN_IMAGE_SIDE), colour)
+        pixels = processor(images=picture, return_tensors="pt")["pixel_values"][0].double().numpy()
+        return pixels[:, pixels.shape[1] // 2, pixels.shape[2] // 2]
+
+    black, white = response("black"), response("white")
+    if not is_grey and not np.isclose(response("red")[0], white[0]):
+        raise InputError(f"{snapshot.title} takes its colours in another order than red, green, blue.")
+    std = 1 / (white - black)
+    return (0 - black * std).round(6).tolist(), std.round(6).tolist()

@@ -1,14 +1,14 @@
-"""The vision models of transformers. That library is optional and slow to import, so only the methods import it."""
+"""Loads the vision models of transformers. It is optional and slow to import, so only the methods import it."""
 
 import re
 from dataclasses import replace
 
 import torch
-from timm import is_model as is_timms_name
+from timm import is_model as is_timm_model
 
 from cvrunner.backbones.backbone import BackboneChoice
 from cvrunner.backbones.encoders.interface import Encoder, LoadedNetwork
-from cvrunner.backbones.encoders.short_names import published_as
+from cvrunner.backbones.encoders.short_names import find_published_model
 from cvrunner.backbones.encoders.snapshots import CONFIG, Snapshot, folder_name, is_for_timm, snapshot_folder
 from cvrunner.core.errors import InputError
 from cvrunner.core.versions import require
@@ -21,7 +21,7 @@ class Transformers(Encoder):
     name = "transformers"
 
     def choose(self, text: str) -> BackboneChoice | None:
-        """`hf:OWNER/NAME`, a folder, a short name, or `SHORT_NAME=FOLDER`."""
+        """Takes `hf:OWNER/NAME`, a folder, a short name, or `SHORT_NAME=FOLDER`."""
         if choice := self._short_name(text) or self._folder(text) or self._repository(text):
             _require_library()
         return choice
@@ -37,12 +37,12 @@ class Transformers(Encoder):
 
         return blank(architecture, arguments)
 
-    def foreign_code(self, arguments: dict) -> str | None:
+    def remote_code(self, arguments: dict) -> str | None:
         return repr(arguments["code"]["location"]) if "code" in arguments else None
 
     def _short_name(self, text: str) -> BackboneChoice | None:
         name, named, location = text.partition("=")
-        if not (published := published_as(name)) or published.architecture:
+        if not (published := find_published_model(name)) or published.architecture:
             return None
         if not named:
             return published.choice(self.name, text)
@@ -52,7 +52,11 @@ class Transformers(Encoder):
 
     def _folder(self, text: str) -> BackboneChoice | None:
         # A name keeps its meaning, whatever folders the working directory holds.
-        if published_as(text) or is_timms_name(text) or not (folder := snapshot_folder(text.removeprefix(PREFIX))):
+        if (
+            find_published_model(text)
+            or is_timm_model(text)
+            or not (folder := snapshot_folder(text.removeprefix(PREFIX)))
+        ):
             return None
         if is_for_timm(Snapshot.of("", folder).config()):
             return None
@@ -60,7 +64,7 @@ class Transformers(Encoder):
 
     def _repository(self, text: str) -> BackboneChoice | None:
         repository = text.removeprefix(PREFIX)
-        if repository == text or published_as(text.partition("=")[0]) or snapshot_folder(repository):
+        if repository == text or find_published_model(text.partition("=")[0]) or snapshot_folder(repository):
             return None
         if not REPOSITORY.fullmatch(repository):
             raise InputError(f"--backbone: {text} is neither hf:OWNER/NAME nor a folder with a {CONFIG}.")

@@ -1,4 +1,4 @@
-"""Tiny models as the hub lays them out, and the features that cvrunner gets from a backbone."""
+"""Writes tiny models as the hub lays them out, and gives the features that cvrunner gets from a backbone."""
 
 import json
 
@@ -25,8 +25,8 @@ def features(text, size=32, **options):
     return build(*fetched(text, size, **options)).eval()(images(size))
 
 
-def shaken(network):
-    """No weight keeps a starting value that another network would share."""
+def perturbed(network):
+    """Adds noise to each weight, so that none keeps a starting value that another network would share."""
     generator = torch.Generator().manual_seed(2)
     for parameter in network.parameters():
         parameter.data += 0.05 * torch.randn(parameter.shape, generator=generator)
@@ -34,7 +34,7 @@ def shaken(network):
 
 
 def cached_repository(cache, monkeypatch, repository):
-    """An empty snapshot, in a cache that now stands for the whole hub."""
+    """Returns an empty snapshot, in a cache that now stands for the whole hub."""
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(cache))
     root = cache / f"models--{repository.replace('/', '--')}"

@@ -9,9 +9,9 @@ import timm
 import torch
 from safetensors.torch import load, save_file
 
-from cvrunner.core.errors import InputError
 from cvrunner.backbones.networks import build
-from tests.backbones.encoders.hubs import features, fetched, images, shaken
+from cvrunner.core.errors import InputError
+from tests.backbones.encoders.hubs import features, fetched, images, perturbed
 
 
 class SettingsDict(dict):
@@ -28,7 +28,7 @@ class Call:
 
 @pytest.fixture(scope="module")
 def state():
-    return shaken(timm.create_model("test_resnet", num_classes=7)).state_dict()
+    return perturbed(timm.create_model("test_resnet", num_classes=7)).state_dict()
 
 
 def behind(prefix, state):
@@ -117,7 +117,7 @@ def test_a_whole_pickled_network_is_refused_with_the_remedy(tmp_path):
         loaded(tmp_path, timm.create_model("test_resnet"))
 
 
-def test_a_pointer_of_git_is_called_that(tmp_path):
+def test_a_git_lfs_pointer_is_recognised(tmp_path):
     (tmp_path / "test_resnet.safetensors").write_text("version https://git-lfs.github.com/spec/v1\n")
     with pytest.raises(InputError, match="git lfs pull"):
         fetched(tmp_path / "test_resnet.safetensors")
@@ -125,7 +125,7 @@ def test_a_pointer_of_git_is_called_that(tmp_path):
 
 @pytest.mark.parametrize(("name", "arguments"), [("test_resnet", {}), ("test_vit", {"img_size": 32})])
 def test_weights_for_one_channel_give_grey_images_the_same_features(tmp_path, name, arguments):
-    network = shaken(timm.create_model(name, in_chans=1, num_classes=0, **arguments))
+    network = perturbed(timm.create_model(name, in_chans=1, num_classes=0, **arguments))
     save_file(network.state_dict(), tmp_path / "grey.safetensors")
     backbone, weights = fetched(f"{name}={tmp_path}/grey.safetensors", normalisation=([0.4], [0.2]))
     grey = images()[:, :1]
@@ -134,7 +134,7 @@ def test_weights_for_one_channel_give_grey_images_the_same_features(tmp_path, na
 
 
 def test_a_teacher_of_dinov2_loads_with_its_blocks_in_chunks(tmp_path):
-    network = shaken(timm.create_model("test_vit", img_size=32, num_classes=0, depth=2))
+    network = perturbed(timm.create_model("test_vit", img_size=32, num_classes=0, depth=2))
     chunked = {key.replace("blocks.", "blocks.0."): value for key, value in network.state_dict().items()}
     torch.save({"teacher": behind("backbone.", chunked | {"mask_token": torch.ones(1, 64)})}, tmp_path / "t.pth")
     torch.testing.assert_close(features(f"test_vit={tmp_path}/t.pth", arguments={"depth": 2}), network(images()))

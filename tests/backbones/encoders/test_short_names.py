@@ -1,4 +1,4 @@
-"""These models cannot be downloaded without leave, so random weights of the same layout stand in for them."""
+"""These models are gated, so random weights of the same layout stand in for them."""
 
 import pytest
 import timm
@@ -7,7 +7,7 @@ from timm.layers import SwiGLUPacked
 
 from cvrunner.backbones.encoders.timm_models import Timm
 from cvrunner.backbones.networks import build, choose_backbone
-from tests.backbones.encoders.hubs import cached_repository, features, fetched, images, shaken
+from tests.backbones.encoders.hubs import cached_repository, features, fetched, images, perturbed
 
 SWIGLU = {"mlp_layer": SwiGLUPacked, "act_layer": torch.nn.SiLU}
 # As their authors build them: the repository, timm's architecture, and its arguments
@@ -41,7 +41,9 @@ def test_the_whole_layout_has_the_published_number_of_parameters(name, millions)
 def test_a_short_name_gives_the_features_of_its_instructions(tmp_path, monkeypatch, name):
     repository, architecture, arguments = INSTRUCTIONS[name]
     thin = {"depth": 1, "embed_dim": 96}
-    network = shaken(timm.create_model(architecture, img_size=224, init_values=1e-5, num_classes=0, **arguments | thin))
+    network = perturbed(
+        timm.create_model(architecture, img_size=224, init_values=1e-5, num_classes=0, **arguments | thin)
+    )
     torch.save(network.state_dict(), file := cached_repository(tmp_path, monkeypatch, repository) / "pytorch_model.bin")
     expected = network(images(224))
     if name == "Virchow2":
@@ -61,7 +63,7 @@ def test_a_short_name_of_transformers_gives_its_class_token(tmp_path, monkeypatc
     from transformers import Dinov2Config, Dinov2Model
 
     thin = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1}
-    model = shaken(Dinov2Model(Dinov2Config(image_size=size, patch_size=patch, **thin)))
+    model = perturbed(Dinov2Model(Dinov2Config(image_size=size, patch_size=patch, **thin)))
     model.save_pretrained(folder := cached_repository(tmp_path, monkeypatch, repository))
     assert choose_backbone(name).image_size == size
     torch.testing.assert_close(features(name, size), model(images(size)).last_hidden_state[:, 0])

@@ -7,17 +7,16 @@ import timm
 import torch
 from safetensors.torch import save_file
 
-from cvrunner.core.errors import InputError
 from cvrunner.backbones.networks import build, choose_backbone, with_head
-from cvrunner.targets.multiclass import Multiclass
-from tests.backbones.encoders.hubs import cached_repository, features, fetched, images, save_timm, shaken
+from cvrunner.core.errors import InputError
+from tests.backbones.encoders.hubs import cached_repository, features, fetched, images, perturbed, save_timm
 
 IMAGENET_MEAN = [0.485, 0.456, 0.406]
 THIN = {"depth": 1, "embed_dim": 24}
 
 
 def saved(folder, name, file_name="mine", **arguments):
-    network = shaken(timm.create_model(name, num_classes=0, **arguments))
+    network = perturbed(timm.create_model(name, num_classes=0, **arguments))
     save_file(network.state_dict(), file := folder / f"{file_name}.safetensors")
     return network, file
 
@@ -46,7 +45,7 @@ def test_an_impossible_normalisation_is_refused(values):
 
 def test_a_hub_repository_and_its_folder_give_their_weights_and_normalisation(tmp_path, monkeypatch):
     folder = cached_repository(tmp_path, monkeypatch, "lab/net")
-    network = shaken(timm.create_model("test_resnet", num_classes=7))
+    network = perturbed(timm.create_model("test_resnet", num_classes=7))
     save_timm(folder, "test_resnet", network.state_dict(), mean=[0.1, 0.2, 0.3], std=[0.3] * 3)
     network.reset_classifier(0)
     for text in ("hf-hub:lab/net", folder, f"hf:{folder}", folder.parent.parent):
@@ -117,7 +116,7 @@ def test_a_network_that_returns_tokens_or_a_map_is_pooled(name, pooling, width):
     backbone, weights = fetched(name, pretrained=False, arguments={"global_pool": ""})
     network = build(backbone, weights)
     assert (backbone.pooling, network(images()).shape) == (pooling, (2, width))
-    assert with_head(network, backbone, Multiclass(("a", "b", "c")))(images()).shape == (2, 3)
+    assert with_head(network, backbone, 3)(images()).shape == (2, 3)
 
 
 @pytest.mark.parametrize(

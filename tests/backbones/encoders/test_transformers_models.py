@@ -14,10 +14,10 @@ from pydantic import TypeAdapter
 from safetensors.torch import load_file, save_file
 
 import cvrunner
-from cvrunner.core.errors import InputError
 from cvrunner.backbones.backbone import Backbone
 from cvrunner.backbones.networks import build, choose_backbone
-from tests.backbones.encoders.hubs import COMMIT, cached_repository, features, fetched, images, shaken
+from cvrunner.core.errors import InputError
+from tests.backbones.encoders.hubs import COMMIT, cached_repository, features, fetched, images, perturbed
 from tests.studies import TINY
 from tests.test_extensions import assert_predicts_its_test_patients
 
@@ -45,7 +45,7 @@ class OwnModel(PreTrainedModel):
 
 
 def saved(folder, model):
-    shaken(model).save_pretrained(folder)
+    perturbed(model).save_pretrained(folder)
     return model
 
 
@@ -217,7 +217,7 @@ def test_without_the_library_the_extra_is_named(monkeypatch):
 
 def test_training_a_network_of_timm_does_not_import_transformers():
     script = (
-        "import sys, cvrunner.inputs.images.embedding, cvrunner.models.profiling as d; d.trial_loss('fp32', False); "
+        "import sys, cvrunner.inputs.images.embedding, cvrunner.engine.worker as w; w.trial_loss('fp32', False); "
         "sys.exit('transformers' in sys.modules)"
     )
     subprocess.run([sys.executable, "-c", script], check=True)
