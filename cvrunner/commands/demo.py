@@ -1,4 +1,4 @@
-"""`cvrunner demo`: the settings of a small study on a synthetic cohort."""
+"""`cvrunner demo` runs a small study on a synthetic cohort, with these settings."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -24,7 +24,7 @@ DEMO: dict[str, Any] = {
 
 @contextmanager
 def demo_config(out: Path) -> Iterator[Config]:
-    """Its cohort exists only inside the block."""
+    """Yields the config of `cvrunner demo`, whose cohort exists only inside the block."""
     with TemporaryDirectory() as data:
         write_synthetic_cohort(Path(data))
         yield load_config(data=data, out=out, **DEMO)

@@ -1,4 +1,4 @@
-"""`cvrunner example`: a synthetic cohort in spreadsheets, for the tutorial."""
+"""`cvrunner example` writes a synthetic cohort in spreadsheets, for the tutorial."""
 
 import io
 from pathlib import Path
@@ -15,6 +15,7 @@ PATIENTS, NEW_PATIENTS = 80, 20
 
 
 def write_example(folder: Path) -> None:
+    """Writes the tutorial's synthetic images, with a workbook of its cohort and one of new patients."""
     with TemporaryDirectory() as temporary:
         write_synthetic_cohort(Path(temporary), PATIENTS + NEW_PATIENTS, images_each=1)
         cohort = read_cohort(Path(temporary))
@@ -29,7 +30,7 @@ def write_example(folder: Path) -> None:
 
 
 def _table(images: pd.DataFrame) -> pd.DataFrame:
-    """Patients with a tumour are a little older, so that age is a baseline worth beating."""
+    """Returns the cohort's table. Patients with a tumour are a little older, so that age is a fair baseline."""
     number, random = images["group"].str.partition("-")[2].astype(int), np.random.default_rng(0)
     age, sex = random.normal(55, 10, number.max() + 1), random.choice(["F", "M"], number.max() + 1)
     patient = number.map("P{:03}".format)

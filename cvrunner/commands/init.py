@@ -1,4 +1,4 @@
-"""`cvrunner init`: writes a commented config to start from."""
+"""`cvrunner init` writes a commented config to start from."""
 
 import shlex
 from pathlib import Path
@@ -8,6 +8,7 @@ from cvrunner.core.errors import InputError
 
 
 def write_starter(file: Path) -> None:
+    """Writes the commented config of `cvrunner init`, and never replaces a file."""
     starter = (PRESETS / "starter.yaml").read_text().replace("cvrunner.yaml", shlex.quote(str(file)))
     try:
         with file.open("x") as config:

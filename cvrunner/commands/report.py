@@ -1,4 +1,4 @@
-"""`cvrunner report`: rebuilds a run's report from its stored predictions."""
+"""`cvrunner report` rebuilds a run's report from its stored predictions."""
 
 from pathlib import Path
 
@@ -8,7 +8,7 @@ from cvrunner.runs.folder import RunFolder
 
 
 def rebuild_report(path: Path, examples: bool) -> Results:
-    """It draws the figures even of a run that left them out."""
+    """Writes the report and returns its results. It draws the figures even of a run that left them out."""
     folder = RunFolder(path)
     folder.require_record()
     with folder.claimed(IN_RUN_FOLDER):

@@ -1,4 +1,4 @@
-"""`cvrunner status`: the progress and the failures of a live or dead run. It writes nothing."""
+"""`cvrunner status` shows the progress and the failures of a live or dead run. It writes nothing."""
 
 import time
 from pathlib import Path
@@ -24,7 +24,7 @@ def describe_status(path: Path) -> list[str]:
         lines = ["running", progress.summary()]
         lines += [f"  {task.activity} on {task.node}" for task in progress.having("running")]
     else:
-        state = _how_it_ended(folder, record, status)
+        state = _final_state(folder, record, status)
         for task in progress.having("running"):
             task.state = "waiting"
         lines = [state, progress.counts(), "" if state == "complete" else "Repeat the command to carry on."]
@@ -32,7 +32,7 @@ def describe_status(path: Path) -> list[str]:
     return [line for line in (*lines, *(failures or [status.message if status else ""])) if line]
 
 
-def _how_it_ended(folder: RunFolder, record: RunRecord | None, status: Status | None) -> str:
+def _final_state(folder: RunFolder, record: RunRecord | None, status: Status | None) -> str:
     damaged = [fold.name for fold in (record.folds if record else []) if not folder.fold_facts(fold.name)]
     if not status:
         return "stopped" if damaged else "complete"

@@ -1,4 +1,4 @@
-"""A run's finished results, and the form in which each is stored."""
+"""Reads and writes a run's finished results, each in its stored form."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -55,13 +55,13 @@ class RunFolder:
         return self.store / "examples"
 
     def reports(self) -> list[Store]:
-        """This plan's, and those of earlier ones."""
+        """Returns the folders of this plan's report, and of the reports of earlier plans."""
         earlier = {name.partition("/")[0] for name in (self.store / "earlier").names()}
         return [self.report, *(self.store / f"earlier/{identity}/report" for identity in sorted(earlier))]
 
     @contextmanager
     def claimed(self, writes: Iterable[str] = ()) -> Iterator[None]:
-        """For one command, which may then write a run's own files and these. It harms none of a user's."""
+        """Locks the folder for one command, unless a run's own files or `writes` would replace a user's."""
         writes = list(writes)
         if previous := self.record():
             moved = [*PLAN_FILES, *(name for name in writes if name.startswith("report/"))]
@@ -73,7 +73,7 @@ class RunFolder:
     # The plan
 
     def record(self) -> RunRecord | None:
-        """None if run.json is missing or cut short."""
+        """Returns run.json in today's format, or None if it is missing or cut short."""
         record = from_json(self.store.read("run.json"))
         if not isinstance(record, dict) or not isinstance(record.get("format_version"), int):
             return None
@@ -116,7 +116,7 @@ class RunFolder:
             self.store.write(PATIENT_COLUMNS_FILE, as_parquet(cohort.patient_columns))
 
     def write_plan(self, record: RunRecord, cohort: Cohort, splits: pd.DataFrame, duplicates: pd.DataFrame) -> None:
-        """A report of other settings moves to `earlier/`: it is neither lost nor taken for this plan's."""
+        """Writes the plan. A report of other settings moves to `earlier/`, so it is neither lost nor mistaken."""
         previous = self.record()
         if previous and previous.identity != record.identity and (written := self.report.owned(self.report.names())):
             earlier = self.store / f"earlier/{previous.identity}"
@@ -128,7 +128,7 @@ class RunFolder:
         self.store.write("run.json", as_json(record.model_dump(mode="json")))
 
     def has_started(self, key: str) -> bool:
-        """Of a fit or a search."""
+        """Returns whether the fit or the search of this key has stored any work."""
         finished = any(self.store.exists(f"{kind}/{key}/{CHECKSUM_FILE}") for kind in ("fits", "searches"))
         return finished or self.scratch.has_started(key)
 
@@ -140,19 +140,19 @@ class RunFolder:
     def _fit(self, key: str) -> Store:
         return self.store / f"fits/{key}"
 
-    def save_fit(self, key: str, result: FitResult, pixel_hashes: pd.Series, target: Target) -> None:
-        logits = pd.DataFrame({"pixel_hash": pixel_hashes, **target.columns("logit", result.logits)})
+    def save_fit(self, key: str, result: FitResult, row_hashes: pd.Series, target: Target) -> None:
+        logits = pd.DataFrame({"pixel_hash": row_hashes, **target.columns("logit", result.logits)})
         logits = logits.dropna().drop_duplicates("pixel_hash")
         files = {"logits.parquet": as_parquet(logits), "fit.json": as_json({**result.facts, "history": result.history})}
         write_with_checksums(self._fit(key), files | ({WEIGHTS: result.weights} if result.weights else {}))
         self.scratch.drop_checkpoint(key)
 
-    def logits(self, key: str, pixel_hashes: pd.Series, target: Target) -> np.ndarray | None:
-        """(images, width); None unless the fit has predicted each of these images."""
+    def logits(self, key: str, row_hashes: pd.Series, target: Target) -> np.ndarray | None:
+        """Returns the (rows, width) logits, or None unless the fit has predicted each of these rows."""
         table = from_parquet(read_verified(self._fit(key), "logits.parquet"))
         if table is None:
             return None
-        found = target.values(table.set_index("pixel_hash").reindex(pixel_hashes), "logit")
+        found = target.values(table.set_index("pixel_hash").reindex(row_hashes), "logit")
         return None if np.isnan(found).any() else found
 
     def fit_facts(self, key: str) -> dict[str, Any] | None:
@@ -171,7 +171,7 @@ class RunFolder:
         self.scratch.drop_search_scores(key)
 
     def search(self, key: str) -> dict[str, Any] | None:
-        """Its trials and the number of its winner; None until it has one."""
+        """Returns a search's trials and the number of its winner, or None until it has one."""
         return from_json(read_verified(self.store / f"searches/{key}", "search.json"))
 
     def winner(self, key: str) -> dict[str, float] | None:
@@ -195,7 +195,7 @@ class RunFolder:
         return self.store / f"folds/{name}"
 
     def save_fold(self, name: str, result: FoldResult, units: pd.DataFrame, logits: str) -> None:
-        """`logits` is a fingerprint of the logits that the fold was fitted on."""
+        """Stores a fold's results. `logits` is a fingerprint of the logits that it was fitted on."""
         facts, arrays = packed(result.aggregators)
         rows = result.patients["patient"]
         named = result.patients.assign(**{name: units[name].to_numpy()[rows] for name in unit_columns(units)})
@@ -203,16 +203,16 @@ class RunFolder:
         write_with_checksums(self._fold(name), dict(zip(FOLD_FILES, contents, strict=True)))
 
     def fold_facts(self, name: str) -> dict[str, Any] | None:
-        """None unless the fold is whole."""
+        """Returns a fold's fold.json, or None unless all of its files are intact."""
         return from_json(self._fold(name).read("fold.json")) if is_intact(self._fold(name), *FOLD_FILES) else None
 
     def aggregators(self, name: str, series: list[ModelId], target: Target) -> FoldPredictor:
-        """Of a fold that is whole, for these series."""
+        """Returns what an intact fold fitted for these models."""
         fold = self._fold(name)
         return unpacked(from_json(fold.read("fold.json")), fold.read("aggregators.safetensors") or b"", series, target)
 
     def fold_tables(self, name: str) -> tuple[pd.DataFrame, pd.DataFrame]:
-        """The patient probabilities and image predictions of a fold that is whole."""
+        """Returns the patient probabilities and the image predictions of an intact fold."""
         fold = self._fold(name)
         return from_parquet(fold.read("patients.parquet")), from_parquet(fold.read("images.parquet"))
 
@@ -222,5 +222,5 @@ def example_name(label: int, magnification: int) -> str:
 
 
 def error_name(rank: int, image: int) -> str:
-    """`image` is a row of the cohort."""
+    """Returns the name of a misclassified image's thumbnail. `image` is its row of the cohort."""
     return f"errors/{rank}-{image}.jpg"

@@ -1,4 +1,4 @@
-"""Which files of a folder are cvrunner's own, apart from those that its ledger lists."""
+"""Decides which files of a folder are cvrunner's own, apart from those that its ledger lists."""
 
 import re
 from collections.abc import Iterable
@@ -28,7 +28,7 @@ NAMED_BY_CONTENT = re.compile(
     rf"|scratch/inputs/(images|reserve|weights|features)-{KEY}(\.safetensors|\.npy)?"
 )
 # These keep their first key even when they are cut short.
-OPENINGS = {"run.json": rb'\{\s*"format_version"', "status.json": rb'\{\s*"state"'}
+JSON_PREFIXES = {"run.json": rb'\{\s*"format_version"', "status.json": rb'\{\s*"state"'}
 
 
 def run_store(path: Path) -> Store:
@@ -36,14 +36,14 @@ def run_store(path: Path) -> Store:
 
 
 def output_store(path: Path) -> Store:
-    """For the results of a command that makes no run."""
+    """Returns the store for the results of a command that makes no run."""
     return Store(path, inherited=unlisted_files)
 
 
 def claim_run_folder(store: Store, writes: Iterable[str]) -> None:
     """Refuses a folder in which a run's own files, or these, would replace or lie among a user's."""
     if store.owned(["run.json", "status.json", LOCK, "splits.parquet"]):
-        _adopt_what_was_cut_short(store)
+        _adopt_truncated_files(store)
     elif taken := [name for name in FOLDERS if store.exists(name)]:
         held = [f"{name}/{file}" for name in taken for file in (store / name).names()[:3]] or taken
         raise InputError(f"{store.root} is not a run folder, but holds {truncated_list(held)}. Choose another --out.")
@@ -51,20 +51,13 @@ def claim_run_folder(store: Store, writes: Iterable[str]) -> None:
 
 
 def _recognises(name: str, first_bytes: bytes) -> bool:
-    if name in OPENINGS:
-        return bool(re.match(OPENINGS[name], first_bytes))
+    if name in JSON_PREFIXES:
+        return bool(re.match(JSON_PREFIXES[name], first_bytes))
     return not first_bytes if name == LOCK else bool(NAMED_BY_CONTENT.fullmatch(name))
 
 
-def _adopt_what_was_cut_short(store: Store) -> None:
-    for name in (
-        "run.json",
-        "status.json",
-        "images.parquet",
-        "splits.parquet",
-        "duplicates.parquet",
-        PATIENT_COLUMNS_FILE,
-    ):
+def _adopt_truncated_files(store: Store) -> None:
+    for name in (*JSON_PREFIXES, "images.parquet", "splits.parquet", "duplicates.parquet", PATIENT_COLUMNS_FILE):
         content = store.read(name)
         if content == b"" or (content and content.startswith(b"PAR1") and not content.endswith(b"PAR1")):
             store.adopt(name)

@@ -1,4 +1,4 @@
-"""A run's working files. They must be on a local disk, and none is needed once the run is finished."""
+"""Keeps a run's working files. They must be on a local disk, and none is needed once the run is finished."""
 
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
@@ -18,7 +18,7 @@ class Scratch:
 
     @property
     def inputs(self) -> Store:
-        """Decoded images, features and starting weights; removed when a command ends."""
+        """This store holds decoded images, features and starting weights, and is emptied when a command ends."""
         return self.store / "inputs"
 
     # One command at a time

@@ -1,4 +1,4 @@
-"""status.json: written as a run goes, and read by `cvrunner status`."""
+"""Writes status.json as a run goes, and reads it for `cvrunner status`."""
 
 import time
 from collections.abc import Iterator
@@ -34,11 +34,13 @@ class StatusFile:
         self._folder, self._progress, self._written = folder, progress, 0.0
 
     def refresh(self) -> None:
+        """Records the progress, unless it was recorded a moment ago."""
         if time.time() - self._written > SECONDS_BETWEEN_WRITES:
             self._write("running")
 
     @contextmanager
     def recording_the_end(self) -> Iterator[None]:
+        """Records whether the block completed, failed or was interrupted."""
         try:
             yield
         except InputError as error:
@@ -61,7 +63,7 @@ class StatusFile:
 
 
 def record_interruption(folder: RunFolder) -> None:
-    """For a command that cannot end in the usual way."""
+    """Marks a running command as interrupted, and removes its inputs, when it has no time to end as usual."""
     if (status := read_status(folder)) and status.state == "running":
         folder.store.write("status.json", as_json(asdict(replace(status, state="interrupted"))))
         folder.scratch.inputs.clear()

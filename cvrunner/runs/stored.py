@@ -23,6 +23,8 @@ from cvrunner.targets.interface import Target
 
 @dataclass(frozen=True)
 class StoredRun:
+    """A stored run holds all that a report reads. The comment beside a table gives its columns."""
+
     record: RunRecord
     images: pd.DataFrame
     splits: pd.DataFrame
@@ -33,17 +35,17 @@ class StoredRun:
     fits: dict[str, dict[str, Any]]  # the fit.json of each fit that still has one
     examples: dict[tuple[int, str], bytes]  # JPEGs, by label and magnification
     trials: pd.DataFrame  # repeat, fold, backbone, trial, the searched settings, epochs, nll, state, winner, error
-    # One row a unit: its ids, and as text or null each column of --patients, of an arm and of a subgroup
+    # Each unit has a row, with its ids and, as text or null, each column of --patients, of an arm and of a subgroup.
     columns: pd.DataFrame | None = None
     thresholds: pd.DataFrame = field(default_factory=pd.DataFrame)  # repeat, fold, backbone, method, threshold
-    # The held-out probabilities at each share of a learning curve: those columns, share and training_groups
+    # This has the held-out probabilities at each point of a learning curve, with share and training_groups.
     curve: pd.DataFrame = field(default_factory=pd.DataFrame)
     errors: dict[int, bytes] = field(default_factory=dict)  # JPEGs, by their row of `images`; the worst first
     refits: Refits | None = None
 
     @property
     def search_space(self) -> dict[str, tuple[str, list[float]]]:
-        """Of all arms together."""
+        """These are the searched settings of all arms together, each with its distribution and its values."""
         return {name: values for arm in self.record.arms for name, values in self.search_space_of(arm).items()}
 
     def search_space_of(self, arm: str) -> dict[str, tuple[str, list[float]]]:
@@ -56,20 +58,21 @@ class StoredRun:
 
     @property
     def contrasted_magnifications(self) -> list[str]:
-        """None of them where there is only one, which would repeat the totals."""
+        """These are the magnifications to show apart. A single one is left out, as it would repeat the totals."""
         return self.magnifications if len(self.magnifications) > 1 else []
 
-    def fits_of(self, backbone: str) -> list[dict[str, Any]]:
-        keys = dict.fromkeys(member.get(backbone, "") for fold in self.record.folds for member in fold.fits)
+    def fits_of(self, arm: str) -> list[dict[str, Any]]:
+        keys = dict.fromkeys(member.get(arm, "") for fold in self.record.folds for member in fold.fits)
         return [self.fits[key] for key in keys if key in self.fits]
 
     def patients(self, role: str) -> pd.DataFrame:
-        """`label` is the position of a class, and the probabilities are the outcome's `column_names`."""
+        """Returns the predictions for patients in this role, in the target's columns. `label` is a class's index."""
         columns = [*PATIENT_COLUMNS[:-1], *self.record.target.column_names("probability")]
         return self.probabilities[self.probabilities["role"] == role].filter(columns).reset_index(drop=True)
 
 
 def read_run(folder: RunFolder) -> StoredRun:
+    """Returns a finished run, and refuses one that is unfinished or damaged."""
     record, images, splits = folder.require_record(), folder.images(), folder.splits()
     if images is None or splits is None or data_fingerprint(images) != record.data_fingerprint:
         raise InputError(f"{folder.path} has lost its images.parquet or splits.parquet. Repeat the run's command.")
@@ -80,7 +83,7 @@ def read_run(folder: RunFolder) -> StoredRun:
     tables = {fold.name: folder.fold_tables(fold.name) for fold in record.folds}
 
     def stacked(rows: Callable[[FoldRecord, dict[str, Any]], Any]) -> pd.DataFrame:
-        """Each fold's rows, after its repeat and number."""
+        """Returns the rows of all folds as one table, which begins with each row's repeat and fold."""
         each = [pd.DataFrame(rows(fold, facts)).assign(repeat=fold.repeat, fold=fold.fold) for fold, facts in folds]
         table = pd.concat(each, ignore_index=True)
         return table[["repeat", "fold", *table.columns.drop(["repeat", "fold"])]]
@@ -93,9 +96,9 @@ def read_run(folder: RunFolder) -> StoredRun:
         stacked(lambda fold, _: tables[fold.name][0]).merge(units, on=unit_columns(units), how="left"),
         stacked(lambda fold, _: tables[fold.name][1]),
         stacked(lambda _, facts: _calibration(facts, record.target)),
-        stacked(lambda _, facts: _weights(facts, magnifications)),
+        stacked(lambda _, facts: _magnification_weights(facts, magnifications)),
         {key: facts for key in keys if (facts := folder.fit_facts(key))},
-        _examples(folder, len(record.classes), magnifications),
+        _example_thumbnails(folder, len(record.classes), magnifications),
         stacked(
             lambda fold, _: [
                 {"backbone": arm} | row for arm, key in fold.searches.items() for row in _trials(folder.search(key))
@@ -105,15 +108,15 @@ def read_run(folder: RunFolder) -> StoredRun:
         stacked(
             lambda _, facts: pd.DataFrame(facts.get("thresholds", []), columns=["backbone", "method", "threshold"])
         ),
-        _curve(folder, record, units),
-        _errors(folder),
+        _learning_curve(folder, record, units),
+        _error_thumbnails(folder),
         read_refits(folder, record),
     )
 
 
 def _require_complete(folder: RunFolder, folds: list[tuple[FoldRecord, Any]]) -> None:
-    lacking = [fold for fold, facts in folds if not facts or not all(map(folder.search, fold.searches.values()))]
-    if missing := dict.fromkeys(f"repeat {fold.repeat} fold {fold.fold}" for fold in lacking):
+    unfinished = [fold for fold, facts in folds if not facts or not all(map(folder.search, fold.searches.values()))]
+    if missing := dict.fromkeys(f"repeat {fold.repeat} fold {fold.fold}" for fold in unfinished):
         raise InputError(
             f"{folder.path} is not complete: {truncated_list(missing, 5)} unfinished or damaged. Repeat the "
             f"run's command."
@@ -129,13 +132,13 @@ def _calibration(facts: dict[str, Any], target: Target) -> Iterator[dict[str, An
         )
 
 
-def _weights(facts: dict[str, Any], magnifications: list[str]) -> Iterator[dict[str, Any]]:
+def _magnification_weights(facts: dict[str, Any], magnifications: list[str]) -> Iterator[dict[str, Any]]:
     for arm, weights in facts["magnification_weights"].items():
         for name, weight in zip(magnifications, weights, strict=True):
             yield {"backbone": arm, "magnification": name, "weight": weight}
 
 
-def _curve(folder: RunFolder, record: RunRecord, units: pd.DataFrame) -> pd.DataFrame:
+def _learning_curve(folder: RunFolder, record: RunRecord, units: pd.DataFrame) -> pd.DataFrame:
     if not record.config.learning_curve:
         return pd.DataFrame()
     tables = [
@@ -147,7 +150,7 @@ def _curve(folder: RunFolder, record: RunRecord, units: pd.DataFrame) -> pd.Data
     return pd.concat(tables, ignore_index=True).drop(columns="role").merge(units, on=unit_columns(units), how="left")
 
 
-def _examples(folder: RunFolder, classes: int, magnifications: list[str]) -> dict[tuple[int, str], bytes]:
+def _example_thumbnails(folder: RunFolder, classes: int, magnifications: list[str]) -> dict[tuple[int, str], bytes]:
     return {
         (label, name): picture
         for label in range(classes)
@@ -156,7 +159,7 @@ def _examples(folder: RunFolder, classes: int, magnifications: list[str]) -> dic
     }
 
 
-def _errors(folder: RunFolder) -> dict[int, bytes]:
+def _error_thumbnails(folder: RunFolder) -> dict[int, bytes]:
     found = filter(None, (ERROR_NAME.fullmatch(name) for name in folder.examples.names()))
     return {int(name[1]): picture for name in found if (picture := folder.examples.read(name[0]))}
 
@@ -164,5 +167,5 @@ def _errors(folder: RunFolder) -> dict[int, bytes]:
 def _trials(search: Any) -> Iterator[dict[str, Any]]:
     for number, trial in enumerate(search["trials"]):
         epochs, nll = trial["rungs"][-1] if trial["rungs"] else (0, float("nan"))
-        target = {"state": trial["state"], "winner": number == search["winner"], "error": trial["error"]}
-        yield {"trial": number, **trial["settings"], "epochs": epochs, "nll": nll, **target}
+        outcome = {"state": trial["state"], "winner": number == search["winner"], "error": trial["error"]}
+        yield {"trial": number, **trial["settings"], "epochs": epochs, "nll": nll, **outcome}

@@ -3,13 +3,13 @@ from dataclasses import replace
 import pytest
 
 from cvrunner.cluster.node_info import node_info
-from cvrunner.commands.doctor.checks import node_checks
+from cvrunner.commands.doctor import node_checks
 from cvrunner.core.gpus import Gpu, gpu_fault
 from tests.cluster.drivers import OLD_DRIVER, stand_in_driver
 from tests.studies import invoke, run_tiny
 
 HERE = {"python": "3.11.7", "torch": "2.14.1+cu130", "timm": "1.0.32", "pillow": "13.0.0"}
-STEP = {"device": "L4 (card 0)", "precision": "bf16", "loss": 0.7, "gpu": "L4"}
+STEP = {"device": "L4 (GPU 0)", "precision": "bf16", "loss": 0.7, "gpu": "L4"}
 
 
 @pytest.mark.parametrize(
@@ -48,7 +48,7 @@ def test_this_machine_passes_and_an_unwritable_run_folder_does_not(tmp_path):
 
 @pytest.fixture
 def under_an_old_driver(tmp_path, monkeypatch):
-    """torch counts such a card, but cannot start CUDA on it."""
+    """torch counts such a GPU, but cannot start CUDA on it."""
     monkeypatch.setenv("PATH", stand_in_driver(tmp_path, OLD_DRIVER))
     for name, value in (("device_count", 1), ("is_available", False)):
         monkeypatch.setattr(f"torch.cuda.{name}", lambda value=value: value)
@@ -58,7 +58,7 @@ def under_an_old_driver(tmp_path, monkeypatch):
     gpu_fault.cache_clear()
 
 
-def test_a_fit_that_holds_a_card_never_trains_on_the_cpu_instead(cohort, tmp_path, under_an_old_driver):
+def test_a_fit_that_holds_a_gpu_never_trains_on_the_cpu_instead(cohort, tmp_path, under_an_old_driver):
     message = r"under driver 550\.54\.15\. Install the wheel torch==[\d.]+\+cu126"
     with pytest.raises(RuntimeError, match=message):
         run_tiny(cohort, tmp_path / "run")

@@ -103,6 +103,17 @@ def test_a_folder_never_mixes_features_of_two_kinds(root, options, settings, cau
         run(root, options, **settings)
 
 
+def test_one_note_lists_the_settings_of_a_study_that_embedding_does_not_read(root):
+    def notes(**settings):
+        return [line for line in run(root, **settings).lines if line.startswith("Note")]
+
+    assert notes(epochs=30, trust_remote_code=True) == []
+    of_a_study = {"features": root / "features", "epochs": 3, "intensity": {"depth": 12}, "compile": "always"}
+    assert notes(**of_a_study, retries=1) == [
+        "Note: these settings have no effect on `embed`: compile, epochs, features, intensity, retries."
+    ]
+
+
 def test_a_file_that_cvrunner_did_not_write_is_left_alone(root):
     (root / "features/h5_files/b.h5").write_bytes(b"theirs")
     with pytest.raises(InputError, match="would overwrite"):
@@ -161,7 +172,7 @@ def test_a_node_that_lacks_the_slide_says_so(root, monkeypatch):
         run(root)
 
 
-def test_a_card_gets_its_share_of_the_smallest_nodes_cpus():
+def test_a_gpu_gets_its_share_of_the_smallest_nodes_cpus():
     nodes = [{"CPU": 2}, {"CPU": 24, "GPU": 4}, {"CPU": 64, "GPU": 1}]
     requests = [Request(1, 1), Request(1, 0.5), Request(2, 0)]
     assert [slide_tasks.with_readers(request, nodes).cpus for request in requests] == [6, 3, 2]

@@ -1,4 +1,4 @@
-"""`cvrunner embed`: turns whole slides into files of tile features."""
+"""`cvrunner embed` turns whole slides into files of tile features."""
 
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, replace
@@ -17,6 +17,7 @@ from cvrunner.core.phrases import bullets, counted
 from cvrunner.core.progress import Progress
 from cvrunner.core.versions import require
 from cvrunner.engine.resources.machines import Machines, open_executor, require_local_resources
+from cvrunner.inputs.images import BACKBONE_KEYS
 from cvrunner.inputs.workspace import temporary_scratch
 from cvrunner.plan.cohort import reading_of
 from cvrunner.runs.folder import RunFolder
@@ -27,7 +28,13 @@ from cvrunner.slides.slide_list import ListedSlide, list_slides
 from cvrunner.slides.tiling import ScaledSlide, Tiling, scaled
 from cvrunner.sources.decoding import map_files
 
-MOST_NAMED = 50
+MAX_LISTED_SLIDES = 50
+# These are the config's keys that the command reads. It reads RAY_KEYS only under Ray.
+READ_KEYS = {
+    *("data", "image_column", "image_root", "sheet", "encoding", "backbones", *BACKBONE_KEYS, "seed"),
+    *("executor", "gpus_per_fit", "cpus_per_fit"),
+}
+RAY_KEYS = {"address", "max_concurrent_fits", "retries", "wait_minutes"}
 
 
 @dataclass(frozen=True)
@@ -49,7 +56,7 @@ class EmbedOptions:
 
 @dataclass(frozen=True)
 class SlideResult:
-    """A row of the summary."""
+    """A result is one slide's row of the summary."""
 
     slide: str
     state: str  # done, refused or failed
@@ -59,14 +66,16 @@ class SlideResult:
 
 
 def embed(config: Config, options: EmbedOptions, out: Path, progress: Progress) -> pd.DataFrame:
-    """The summary. If a slide was refused or failed, it raises once all the others are done."""
+    """Returns the summary. If a slide was refused or failed, it raises once all the others are done."""
     require_openslide()
     require("h5py", "slides", "Writing feature files")
-    listed = _listed(config, out)
+    listed = _list_slides(config, out)
     choice = _one_backbone(config)
+    if ignored := _ignored_keys(config):
+        progress.say(f"Note: these settings have no effect on `embed`: {', '.join(ignored)}.")
     size = config.image_size if "image_size" in config.model_fields_set else choice.image_size or config.image_size
     tiling = Tiling(float(options.mpp), options.tile_size or size, float(options.min_tissue))
-    slides, results = _surveyed(listed, tiling, options.slide_mpp, progress)
+    slides, results = _scale_slides(listed, tiling, options.slide_mpp, progress)
 
     folder = FeatureFolder(output_store(out), options.pt)
     stored = folder.settings()
@@ -88,11 +97,11 @@ def embed(config: Config, options: EmbedOptions, out: Path, progress: Progress) 
         f"Tiles have {tiling.tile_size} pixels at {tiling.mpp:g} microns a pixel."
     )
     if waiting:
-        results += _embedded(waiting, settings, backbone, weights, folder, config, progress)
-    return _summarised(listed, results, folder, progress)
+        results += _embed_slides(waiting, settings, backbone, weights, folder, config, progress)
+    return _write_summary(listed, results, folder, progress)
 
 
-def _listed(config: Config, out: Path) -> list[ListedSlide]:
+def _list_slides(config: Config, out: Path) -> list[ListedSlide]:
     if config.data is None:
         raise InputError("Say where the slides are: --data PATH, `data:` in the config, or CVRUNNER_DATA.")
     if out.resolve().is_relative_to(config.data.resolve()):
@@ -108,27 +117,33 @@ def _one_backbone(config: Config) -> BackboneChoice:
     return choose_backbone(config.backbones[0], config.backbone_options)
 
 
-def _surveyed(
+def _ignored_keys(config: Config) -> list[str]:
+    """Returns the keys that are set and not read. They are no error, because a study may share the config."""
+    read = READ_KEYS | RAY_KEYS if config.executor == "ray" else READ_KEYS
+    return sorted(set(config.model_dump(exclude_unset=True, exclude_defaults=True)) - read)
+
+
+def _scale_slides(
     listed: list[ListedSlide], tiling: Tiling, unstated_mpp: float | None, progress: Progress
 ) -> tuple[list[ScaledSlide], list[SlideResult]]:
-    """The slides that can be tiled, and the others."""
+    """Returns the slides that can be tiled, and a refusal for each of the others."""
 
-    def survey(slide: ListedSlide) -> ScaledSlide | SlideResult:
+    def scale(slide: ListedSlide) -> ScaledSlide | SlideResult:
         try:
             return scaled(slide, tiling, unstated_mpp)
         except InputError as error:
             return SlideResult(slide.name, "refused", problem=str(error))
 
-    found = list(map_files(survey, listed))
+    found = list(map_files(scale, listed))
     refused = [each for each in found if isinstance(each, SlideResult)]
     if len(refused) == len(found):
-        raise InputError(_problems("No slide can be embedded:", refused))
+        raise InputError(_describe_problems("No slide can be embedded:", refused))
     if refused:
-        progress.say(_problems(f"Going on without {counted(len(refused), 'slide')}:", refused))
+        progress.say(_describe_problems(f"Going on without {counted(len(refused), 'slide')}:", refused))
     return [each for each in found if isinstance(each, ScaledSlide)], refused
 
 
-def _embedded(
+def _embed_slides(
     slides: list[ScaledSlide],
     settings: EmbeddingSettings,
     backbone: Backbone,
@@ -155,24 +170,24 @@ def _embedded(
         yield SlideResult(each.slide.name, each.status.state, tiles, each.slide.mpp, each.status.error)
 
 
-def _summarised(
+def _write_summary(
     listed: list[ListedSlide], results: list[SlideResult], folder: FeatureFolder, progress: Progress
 ) -> pd.DataFrame:
     by_name = {result.slide: result for result in results}
     summary = pd.DataFrame(asdict(by_name[slide.name]) for slide in listed)
     folder.save_summary(summary)
-    lacking = [result for result in results if result.state != "done"]
-    done = f"{counted(summary['tiles'].sum(), 'tile')} of {counted(len(results) - len(lacking), 'slide')}"
+    unfinished = [result for result in results if result.state != "done"]
+    done = f"{counted(summary['tiles'].sum(), 'tile')} of {counted(len(results) - len(unfinished), 'slide')}"
     progress.say(f"The features of {done} are in {folder.store.root}. Check the tiles in its thumbnails/.")
-    if lacking:
+    if unfinished:
         heading = (
-            f"{counted(len(lacking), 'slide')} of {len(results):,} could not be embedded ({SUMMARY_FILE} has all):"
+            f"{counted(len(unfinished), 'slide')} of {len(results):,} could not be embedded ({SUMMARY_FILE} has all):"
         )
-        raise RunError(_problems(heading, lacking))
+        raise RunError(_describe_problems(heading, unfinished))
     return summary
 
 
-def _problems(heading: str, results: list[SlideResult]) -> str:
+def _describe_problems(heading: str, results: list[SlideResult]) -> str:
     lines = [each.problem if each.slide in each.problem else f"{each.slide}: {each.problem}" for each in results]
-    more = [f"and {len(lines) - MOST_NAMED:,} more"] if lines[MOST_NAMED:] else []
-    return bullets(heading, [*lines[:MOST_NAMED], *more])
+    more = [f"and {len(lines) - MAX_LISTED_SLIDES:,} more"] if lines[MAX_LISTED_SLIDES:] else []
+    return bullets(heading, [*lines[:MAX_LISTED_SLIDES], *more])

@@ -1,4 +1,4 @@
-"""One task a slide. A node reads the slide and sends its features in chunks, and the driver writes them."""
+"""Each slide is one task. A node reads the slide and sends its features in chunks, and the driver writes them."""
 
 import io
 import socket
@@ -21,7 +21,7 @@ from cvrunner.slides.slide import Slide
 from cvrunner.slides.tiling import ScaledSlide, sampled_fingerprint
 from cvrunner.slides.tissue import OVERVIEW, Tiles, marked, tiles_on_tissue
 
-MOST_READERS = 8
+MAX_READER_THREADS = 8
 
 
 @dataclass(frozen=True)
@@ -35,20 +35,20 @@ class SlideJob:
 
 @dataclass(frozen=True)
 class TissueFound:
-    """What every attempt sends first."""
+    """Every attempt sends this before any features."""
 
     tiles: Tiles
     thumbnail: bytes
 
 
 def with_readers(request: Request, nodes: list[Resources]) -> Request:
-    """One CPU cannot decode tiles as fast as a card embeds them, so a task takes its card's share of the node."""
+    """Returns the request with its GPU's share of the CPUs, because one CPU cannot decode tiles as fast as needed."""
     shares = [int(node.get("CPU", 0) * request.gpus / node["GPU"]) for node in nodes if node.get("GPU")]
-    return replace(request, cpus=max(min([*shares, MOST_READERS]), 1)) if request.gpus and shares else request
+    return replace(request, cpus=max(min([*shares, MAX_READER_THREADS]), 1)) if request.gpus and shares else request
 
 
 def embed_slide(job: SlideJob, node: Node) -> Iterator[TissueFound | np.ndarray]:
-    """Runs on the node."""
+    """Yields a slide's tiles, and then their features in chunks. It runs on the node."""
     from cvrunner.inputs.images.embedding import embed_each
 
     _require_same_file(job.slide)
@@ -81,7 +81,7 @@ def _require_same_file(slide: ScaledSlide) -> None:
 
 
 class SlideTask(ExitStack):
-    """The driver's side. Closing it drops the features of a slide that did not finish."""
+    """This is the driver's side of a slide's task. Closing it drops the features of a slide that did not finish."""
 
     def __init__(self, job: SlideJob, folder: FeatureFolder, request: Request) -> None:
         super().__init__()
@@ -91,11 +91,11 @@ class SlideTask(ExitStack):
         name = f"{job.slide.name}-{job.settings.key(job.slide)}"
         self.task = Task(name, self.status, request, lambda: partial(embed_slide, job), self._receive)
 
-    def _receive(self, event: TissueFound | np.ndarray, place: ExecutionInfo) -> None:
+    def _receive(self, event: TissueFound | np.ndarray, _: ExecutionInfo) -> None:
         if isinstance(event, TissueFound):
             self._begin(event)
             return
-        # Only now, so that a backbone that fails on every slide does not leave a file open for each.
+        # The file is opened only now, so that a backbone that fails on every slide leaves no file open for each.
         if self._found:
             from cvrunner.slides.feature_writer import FeatureWriter  # a node needs no h5py
 
@@ -104,8 +104,8 @@ class SlideTask(ExitStack):
         self._writer.add(event)
 
     def _begin(self, found: TissueFound) -> None:
-        self.close()  # of an attempt that was lost
+        self.close()  # an earlier attempt may have been lost halfway
         names, store = SlideFiles.of(self.slide), self._folder.store
-        store.remove(names.h5, names.pt)  # of what the slide, or its scale, was before
+        store.remove(names.h5, names.pt)  # the slide, or its scale, may have changed
         store.write(names.thumbnail, found.thumbnail)
         self._found, self.tiles = found.tiles, len(found.tiles.corners)
