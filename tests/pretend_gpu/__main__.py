@@ -3,7 +3,6 @@
 It ends by saying how many operations ran there, because a command that ignored the GPU would succeed too.
 """
 
-import runpy
 import sys
 
 from tests.pretend_gpu import install
@@ -12,10 +11,11 @@ from tests.pretend_gpu import install
 def main():
     install()
 
+    from cvrunner.cli import app
     from tests.pretend_gpu.tensors import gpu
 
     try:
-        runpy.run_module("cvrunner", run_name="__main__")
+        app(prog_name="cvrunner")  # The usual entry point forks, which is unsafe once torch has started threads.
     finally:
         print(f"The pretend GPU ran {gpu.operations:,} operations.", file=sys.stderr)
 
