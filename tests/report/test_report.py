@@ -134,9 +134,12 @@ def test_a_stored_run_opens_whole_without_ray_or_torch(tmp_path, name):
         if table.name == "comparisons.csv":
             # These now allow for the size of the family, which can only widen them within the metric's range.
             most = np.where(then["metric"] == "nll", -np.log(1e-6), 1)
-            assert not (now["low"] > np.maximum(then["low"], -most) + 1e-9).any()
-            assert not (now["high"] < np.minimum(then["high"], most) - 1e-9).any()
-            then = then.drop(columns=["low", "high", "detectable"])
+            widened, has_interval = ["low", "high", "detectable"], then["low"].notna()
+            pd.testing.assert_frame_equal(now[widened].isna(), then[widened].isna())
+            assert has_interval.any()
+            assert now["low"].between(-most - 1e-9, np.maximum(then["low"], -most) + 1e-9)[has_interval].all()
+            assert now["high"].between(np.minimum(then["high"], most) - 1e-9, most + 1e-9)[has_interval].all()
+            then = then.drop(columns=widened)
         pd.testing.assert_frame_equal(now[then.columns], then)
     assert (run / "report/figures/examples.pdf").exists()
     assert invoke("status", run).output.startswith("complete")
