@@ -1,4 +1,4 @@
-"""Brings the driver's files to a node, once, with no shared file system."""
+"""Copies the driver's files to each node that needs them, once, so that no shared file system is needed."""
 
 import shutil
 from collections.abc import Callable
@@ -14,7 +14,7 @@ CHUNK_BYTES = 16 << 20
 
 
 class FileServer:
-    """An actor beside the driver. Chunks keep a file of any size within a small object store."""
+    """An actor on the driver's node that serves files in chunks, so that any file fits a small object store."""
 
     def __init__(self, root: Path) -> None:
         self._root = root
@@ -26,6 +26,7 @@ class FileServer:
 
 
 def node_cache(node: str, run: str) -> Path:
+    """Returns the folder that holds one node's copies of one run's files."""
     return node_cache_root() / f"cvrunner-{node[:16]}-{run}"
 
 
@@ -35,7 +36,7 @@ def clear_node_cache(node: str, run: str) -> None:
 
 @dataclass
 class RemoteNode(Node):
-    """A node other than the driver's."""
+    """A node other than the driver's, which fetches each shared file into its cache on first use."""
 
     cache: Path = field(kw_only=True)
     read: Callable[[Path, int], bytes] = field(kw_only=True)

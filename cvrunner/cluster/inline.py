@@ -12,8 +12,10 @@ from cvrunner.core.progress import Progress
 
 
 class InlineExecutor:
-    def __init__(self, progress: Progress, tick: Callable[[], None]) -> None:
-        self._progress, self._tick = progress, tick
+    """An executor without Ray. It calls `on_poll` after each event that a task yields."""
+
+    def __init__(self, progress: Progress, on_poll: Callable[[], None]) -> None:
+        self._progress, self._on_poll = progress, on_poll
 
     def nodes(self) -> list[Resources]:
         return [local_resources()]
@@ -21,7 +23,7 @@ class InlineExecutor:
     def run(self, tasks: Sequence[Task]) -> None:
         queue = TaskQueue(tasks, self._progress.changed)
         while ready := queue.ready():
-            queue.take(ready[0])
+            queue.remove(ready[0])
             self._run_one(ready[0], queue)
 
     def _run_one(self, task: Task, queue: TaskQueue) -> None:
@@ -30,7 +32,7 @@ class InlineExecutor:
             while True:
                 # Only the work's own errors fail the task. One in storing its result ends the run, as under Ray.
                 try:
-                    event, place = next(events)
+                    event, info = next(events)
                 except StopIteration:
                     return queue.mark(task, "done")
                 except Exception as error:
@@ -38,8 +40,8 @@ class InlineExecutor:
                         self._progress.say(traceback.format_exc().rstrip())
                     return queue.fail(task, error)
                 if event is None:
-                    task.status.node = place["host"]
+                    task.status.node = info["host"]
                     queue.mark(task, "running")
                 else:
-                    task.receive(event, place)
-                self._tick()
+                    task.receive(event, info)
+                self._on_poll()

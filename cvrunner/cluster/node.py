@@ -1,6 +1,6 @@
-"""The machine that a task runs on, as its work sees it.
+"""Runs a task's work on a node, in the same way under every executor.
 
-torch is imported only for a task: the workers that carry and remove files would wait seconds for it.
+torch is imported only for a task: the workers that serve and remove files would wait seconds for it.
 """
 
 import gc
@@ -23,14 +23,18 @@ ExecutionInfo = dict[str, Any]  # where and when something was computed; it goes
 
 @dataclass(frozen=True)
 class SharedFile:
+    """A file on the driver that tasks may read on any node."""
+
     name: str  # changes whenever the content does
     path: Path  # on the driver, absolute
 
 
 @dataclass
 class Node:
+    """The machine that a task runs on, as the task's work sees it."""
+
     name: str
-    gpu_ids: list[str]  # that this task was given
+    gpu_ids: list[str]  # the GPUs that this task was given
     fetched: list[str] = field(default_factory=list)  # the files that it had to copy from the driver
 
     @property
@@ -40,18 +44,22 @@ class Node:
         return bool(self.gpu_ids) and torch.cuda.is_available()
 
     def file(self, shared: SharedFile) -> Path:
+        """Returns the path at which this node can read the file."""
         return shared.path
 
 
 def run_work(
     work: Callable[[Node], Iterator[Any]], request: Request, node: Node
 ) -> Generator[tuple[Any, ExecutionInfo], None, None]:
-    """Yields (event, where it happened), beginning with an event of None. It leaves the process as it found it."""
+    """Yields each event of the work with its ExecutionInfo, after a first event of None that marks the start.
+
+    The process's thread limits and torch's random state are restored afterwards, because workers are reused.
+    """
     import torch
 
     if node.gpu_ids and (fault := gpu_fault()):
         raise TaskError(f"On {socket.gethostname()}: {fault}")
-    place = {
+    info = {
         "host": socket.gethostname(),
         "node": node.name,
         "pid": os.getpid(),
@@ -61,13 +69,13 @@ def run_work(
         "started": time.time(),
         "fetched": node.fetched,
     }
-    yield None, place
-    threads, cards = torch.get_num_threads(), [torch.cuda.current_device()] if node.has_gpu else []
+    yield None, info
+    threads, devices = torch.get_num_threads(), [torch.cuda.current_device()] if node.has_gpu else []
     torch.set_num_threads(request.cpus)
     try:
-        with threadpool_limits(request.cpus), torch.random.fork_rng(cards):
+        with threadpool_limits(request.cpus), torch.random.fork_rng(devices):
             for event in work(node):
-                yield event, place | {"ended": time.time()}
+                yield event, info | {"ended": time.time()}
     finally:
         torch.set_num_threads(threads)
         if node.has_gpu:
@@ -75,6 +83,7 @@ def run_work(
 
 
 def release_memory() -> None:
+    """Returns torch's cached GPU memory to CUDA, so that other tasks on that GPU can use it."""
     import torch
 
     gc.collect()

@@ -1,4 +1,7 @@
-"""What a node has. It needs only the standard library and psutil, since it must also run where packages are missing."""
+"""Describes a node's packages, GPUs, memory and scratch disk, for `cvrunner doctor`.
+
+It needs only the standard library and psutil, since it must also run where packages are missing.
+"""
 
 import os
 import platform
@@ -11,7 +14,7 @@ from shutil import disk_usage
 from cvrunner.core.gpus import Gpu, installed_gpus
 from cvrunner.core.versions import installed_versions
 
-# What a worker imports
+# A worker imports these, so every node needs them.
 PACKAGES = (
     *("ray", "torch", "torchvision", "timm", "accelerate", "numpy", "pandas", "scipy", "scikit-learn", "pyarrow"),
     *("pillow", "safetensors", "filelock", "psutil", "threadpoolctl"),
@@ -20,6 +23,8 @@ PACKAGES = (
 
 @dataclass(frozen=True)
 class NodeInfo:
+    """The packages and hardware of one node. An error field is empty if that check succeeded."""
+
     host: str
     versions: dict[str, str]
     gpus: list[Gpu]
@@ -31,15 +36,16 @@ class NodeInfo:
 
 
 def node_cache_root() -> Path:
+    """Returns the folder in which this node keeps its copies of the driver's files."""
     return Path(os.environ.get("CVRUNNER_NODE_CACHE") or tempfile.gettempdir())
 
 
 def node_info() -> NodeInfo:
     import psutil  # Ray brings one along
 
-    cards, driver_error, scratch, free, scratch_error = [], "", node_cache_root(), 0, ""
+    gpus, driver_error, scratch, free, scratch_error = [], "", node_cache_root(), 0, ""
     try:
-        cards = installed_gpus()
+        gpus = installed_gpus()
     except OSError as error:
         driver_error = str(error)
     try:
@@ -48,14 +54,16 @@ def node_info() -> NodeInfo:
         scratch_error = error.strerror or str(error)
     versions = {"python": platform.python_version(), **installed_versions(PACKAGES)}
     memory = psutil.virtual_memory().available
-    return NodeInfo(socket.gethostname(), versions, cards, driver_error, memory, str(scratch), free, scratch_error)
+    return NodeInfo(socket.gethostname(), versions, gpus, driver_error, memory, str(scratch), free, scratch_error)
 
 
 def nearest_existing(folder: Path) -> Path:
+    """Returns the folder if it exists, or else its nearest ancestor that does."""
     return next(each for each in (folder.absolute(), *folder.absolute().parents) if each.exists())
 
 
 def free_bytes_if_writable(folder: Path) -> int:
+    """Returns the free space on the folder's disk. Raises OSError if a file cannot be written there."""
     with tempfile.TemporaryFile(dir=nearest_existing(folder)) as file:
         file.write(b"cvrunner")
         file.flush()

@@ -16,14 +16,14 @@ import psutil
 from cvrunner.cluster.resources import local_resources
 from cvrunner.core.errors import InputError
 
-NOWHERE = "http://127.0.0.1:9"
+DEAD_URL = "http://127.0.0.1:9"
 # Ray puts sockets under the temporary folder, and a socket's path holds about 100 characters.
-LONGEST_TEMP_PATH = 24
+MAX_TEMP_PATH_LENGTH = 24
 # Only checkpoints and results pass through the object store. Ray's default of 30 % would be taken from the fits.
-STORE_SHARE, MOST_STORE_BYTES = 0.1, 2e9
+OBJECT_STORE_FRACTION, MAX_OBJECT_STORE_BYTES = 0.1, 2e9
 NO_USAGE_STATS = {
     "RAY_USAGE_STATS_ENABLED": "0",
-    "RAY_USAGE_STATS_REPORT_URL": f"{NOWHERE}/",
+    "RAY_USAGE_STATS_REPORT_URL": f"{DEAD_URL}/",
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # would upload the working directory
 }
 # Each step on a CPU maps its activations anew. In huge pages that costs a small part of what it does in ordinary ones.
@@ -32,13 +32,13 @@ LOOPBACK_ONLY = {
     # Despite its name, this works on Linux too. Without it Ray asks a public DNS server and listens on every interface.
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
     # A head node asks cloud metadata addresses who it is, and no setting stops that. A dead proxy does.
-    "http_proxy": NOWHERE,
+    "http_proxy": DEAD_URL,
     "no_proxy": "127.0.0.1,localhost",
 }
 
 
 def cluster_address(setting: str | None) -> str | None:
-    """None for a private Ray."""
+    """Returns the address of the cluster to join, or None if a private Ray is to be started."""
     address = setting or os.environ.get("RAY_ADDRESS")
     if address and "://" in address:
         raise InputError(
@@ -48,17 +48,18 @@ def cluster_address(setting: str | None) -> str | None:
     return None if address in (None, "", "local") else address
 
 
-_private = False  # whether the Ray that this process is connected to is one that `connected` started
+_private = False  # whether the Ray that this process is connected to is one that `ray_session` started
 
 
 def caller_has_ray() -> bool:
-    """Whether the calling program connected to a Ray of its own, which may be a cluster of any size."""
+    """Returns whether the calling program connected to a Ray of its own, which may be a cluster of any size."""
     ray = sys.modules.get("ray")
     return bool(ray and not _private and ray.is_initialized())
 
 
 @contextmanager
 def patch_environment(values: dict[str, str]) -> Iterator[None]:
+    """Sets these environment variables within the block, and restores their earlier values afterwards."""
     before = {name: os.environ[name] for name in values if name in os.environ}
     os.environ.update(values)
     try:
@@ -70,8 +71,8 @@ def patch_environment(values: dict[str, str]) -> Iterator[None]:
 
 
 @contextmanager
-def _own_sigterm() -> Iterator[None]:
-    """`ray.init` installs a handler that aborts the process, before it can record that it was stopped."""
+def _keep_sigterm_handler() -> Iterator[None]:
+    """Restores the SIGTERM handler, since that of `ray.init` ends the process before it can record the stop."""
     handler = signal.getsignal(signal.SIGTERM)
     try:
         yield
@@ -82,16 +83,19 @@ def _own_sigterm() -> Iterator[None]:
 
 @contextmanager
 def ray_session(address: str | None) -> Iterator[None]:
-    """A Ray that the caller started is used as it is, and left running."""
+    """Connects to the cluster at `address`, or to a new private Ray, for the length of the block.
+
+    A Ray that the caller started is used as it is, and left running.
+    """
     global _private
-    with patch_environment(NO_USAGE_STATS | ({} if address else LOOPBACK_ONLY | HUGE_PAGES)), _own_sigterm():
+    with patch_environment(NO_USAGE_STATS | ({} if address else LOOPBACK_ONLY | HUGE_PAGES)), _keep_sigterm_handler():
         import ray  # reads the environment as it is imported
 
-        ours = not ray.is_initialized()
+        owned = not ray.is_initialized()
         try:
-            if ours and address:
+            if owned and address:
                 _attach(address)
-            elif ours:
+            elif owned:
                 _start()
                 _private = True
         except BaseException:
@@ -100,14 +104,17 @@ def ray_session(address: str | None) -> Iterator[None]:
     try:
         yield
     finally:
-        if ours:
+        if owned:
             _private = False
             ray.shutdown()
 
 
 def short_temp_folder(system: str, usual: str) -> dict[str, str]:
-    """On Windows, Ray uses no socket files, and there is no /tmp."""
-    too_long = system != "win32" and len(usual) > LONGEST_TEMP_PATH and "RAY_TMPDIR" not in os.environ
+    """Returns the environment that moves Ray's sockets to /tmp, if the usual temporary folder's path is too long.
+
+    On Windows, Ray uses no socket files, and there is no /tmp.
+    """
+    too_long = system != "win32" and len(usual) > MAX_TEMP_PATH_LENGTH and "RAY_TMPDIR" not in os.environ
     return {"RAY_TMPDIR": "/tmp"} if too_long else {}
 
 
@@ -118,12 +125,13 @@ def _start() -> None:
 
     keep_to_loopback()
     resources = local_resources()
+    store_bytes = min(OBJECT_STORE_FRACTION * psutil.virtual_memory().available, MAX_OBJECT_STORE_BYTES)
     with patch_environment(short_temp_folder(sys.platform, tempfile.gettempdir())):
         ray.init(
             address="local",
             num_cpus=int(resources["CPU"]),
             num_gpus=int(resources["GPU"]),
-            object_store_memory=int(min(STORE_SHARE * psutil.virtual_memory().available, MOST_STORE_BYTES)),
+            object_store_memory=int(store_bytes),
             include_dashboard=False,
             logging_level=logging.ERROR,
             log_to_driver=False,

@@ -1,8 +1,8 @@
-"""The only use of Ray's private names. pyproject.toml bounds its version for this file's sake."""
+"""This file holds the only use of Ray's private names, and pyproject.toml bounds Ray's version for its sake."""
 
 from ray._private import ray_constants
 
 
 def keep_to_loopback() -> None:
-    """Ray reads this setting from the environment once, as it is imported, and the calling program may have done so."""
+    """Makes Ray listen on loopback only, even if the calling program imported it before the environment was set."""
     ray_constants.ENABLE_RAY_CLUSTER = False

@@ -1,4 +1,4 @@
-"""The one function that runs on a Ray worker, and the options that it is sent with."""
+"""Defines the one function that runs on a Ray worker, and the options that it is submitted with."""
 
 import gc
 import sys
@@ -17,31 +17,33 @@ from cvrunner.cluster.node import ExecutionInfo, Node, run_work
 from cvrunner.cluster.resources import Request
 from cvrunner.cluster.tasks import Work
 
-# Ray shows every card to a task that asks for none, and torch's optimisers would then start CUDA on the first.
+# Ray shows every GPU to a task that asks for none, and torch's optimisers would then start CUDA on the first.
 # CUDA reads its mask once a process, so each kind of task has its own environment, and with it its own workers.
-NO_CARDS: dict[str, Any] = {"runtime_env": {"env_vars": {"CUDA_VISIBLE_DEVICES": ""}}}
-OWN_PROCESS: dict[str, Any] = {"runtime_env": {"env_vars": {"CVRUNNER_CARD_WORKER": "1"}}}
+HIDE_GPUS: dict[str, Any] = {"runtime_env": {"env_vars": {"CUDA_VISIBLE_DEVICES": ""}}}
+GPU_WORKER_ENV: dict[str, Any] = {"runtime_env": {"env_vars": {"CVRUNNER_GPU_WORKER": "1"}}}
 
 
 def on_node(node: str) -> dict[str, Any]:
+    """Returns the Ray options that pin a task or an actor to this node."""
     return {"scheduling_strategy": NodeAffinitySchedulingStrategy(node, soft=False)}
 
 
 @dataclass(frozen=True)
-class Driver:
-    node: str
-    run: str
-    file_server: Any
+class DriverInfo:
+    """The ids and the actor with which a worker fetches the driver's files."""
+
+    node_id: str
+    run_id: str  # names the run's cache on each node
+    file_server: Any  # the FileServer actor, or None on a private Ray of one node
 
 
-_has_worked = False
+_imports_done = False
 
 
-def packed(work: Work, carries: Collection[str] = ()) -> bytes:
-    """The packages of these modules go as code. Any other goes by its name, for the worker to import."""
-    packages = {name.partition(".")[0] for name in carries} & set(
-        sys.modules
-    ) - cloudpickle.list_registry_pickle_by_value()
+def serialize_work(work: Work, pickle_by_value: Collection[str] = ()) -> bytes:
+    """Pickles the work, with the code of these modules' packages. The worker imports any other package by name."""
+    imported = {name.partition(".")[0] for name in pickle_by_value} & set(sys.modules)
+    packages = imported - cloudpickle.list_registry_pickle_by_value()
     with ExitStack() as registered:
         for name in packages:
             cloudpickle.register_pickle_by_value(sys.modules[name])
@@ -49,20 +51,24 @@ def packed(work: Work, carries: Collection[str] = ()) -> bytes:
         return cloudpickle.dumps(work)
 
 
-def _unpacked(work: bytes) -> Work:
-    """The first makes the worker's imports. The collector would slow them by a fifth, and walk them ever after."""
-    global _has_worked
+def _deserialize_work(work: bytes) -> Work:
+    """Unpickles the work with the garbage collector paused.
+
+    The first call makes the worker's imports, which the collector would slow by a fifth and then scan ever after.
+    """
+    global _imports_done
     gc.disable()
     try:
         return cloudpickle.loads(work)
     finally:
-        if not _has_worked:
+        if not _imports_done:
             gc.freeze()
-        _has_worked = True
+        _imports_done = True
         gc.enable()
 
 
-def perform_on_worker(work: bytes, request: Request, driver: Driver) -> Iterator[tuple[Any, ExecutionInfo]]:
+def run_on_worker(work: bytes, request: Request, driver: DriverInfo) -> Iterator[tuple[Any, ExecutionInfo]]:
+    """Runs serialized work on this Ray worker, and yields what `run_work` yields."""
     context = ray.get_runtime_context()
     here, gpus = context.get_node_id(), context.get_accelerator_ids()["GPU"]
 
@@ -70,6 +76,6 @@ def perform_on_worker(work: bytes, request: Request, driver: Driver) -> Iterator
         return ray.get(driver.file_server.read.remote(path, offset))
 
     node = Node(here, gpus)
-    if here != driver.node:
-        node = RemoteNode(here, gpus, cache=node_cache(here, driver.run), read=read)
-    yield from run_work(_unpacked(work), request, node)
+    if here != driver.node_id:
+        node = RemoteNode(here, gpus, cache=node_cache(here, driver.run_id), read=read)
+    yield from run_work(_deserialize_work(work), request, node)

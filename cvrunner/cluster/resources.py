@@ -1,4 +1,4 @@
-"""What a task needs of a node, and what nodes have."""
+"""Describes the resources that tasks request and nodes have, and enlarges a request that ran out of memory."""
 
 import math
 import os
@@ -10,22 +10,24 @@ from cvrunner.core.phrases import counted
 Resources = Mapping[str, float]
 
 # Each fit on a CPU takes several GB, so by default a large node runs a few fits of many threads.
-CPU_FITS_A_NODE = 4
+CPU_FITS_PER_NODE = 4
 
 
 @dataclass(frozen=True)
 class Request:
+    """The resources that one task reserves on a node. A fraction of a GPU lets tasks share it."""
+
     cpus: int = 1
     gpus: float = 0
-    memory: int = 0  # bytes; asked for only where it is what limits a node
+    memory: int = 0  # bytes; reserved only where it is what limits a node
 
     @property
     def tasks_per_gpu(self) -> int:
-        """How many such tasks share one card."""
+        """The number of such tasks that can share one GPU."""
         return int(1 / self.gpus + 1e-9)
 
     def slots(self, nodes: Sequence[Resources]) -> int:
-        """How many such tasks the nodes hold at once."""
+        """Returns how many such tasks the nodes can run at once."""
 
         def on(node: Resources) -> int:
             by_gpu = int(node.get("GPU", 0)) * self.tasks_per_gpu if self.gpus else math.inf
@@ -39,21 +41,25 @@ class Request:
         return " and ".join(filter(None, [counted(self.cpus, "CPU"), gpus, memory]))
 
 
-def gpu_fraction(fits: int) -> float:
-    """Rounded down to Ray's resolution, so that the shares never sum to more than a card."""
-    return 10_000 // fits / 10_000
+def gpu_fraction(tasks_per_gpu: int) -> float:
+    """Returns each task's fraction of a GPU, rounded down to Ray's resolution so that they never sum to over 1."""
+    return 10_000 // tasks_per_gpu / 10_000
 
 
 def fit_request(nodes: Sequence[Resources], fits: int, cpus: int | None, gpus: float | None) -> Request:
-    """The user's request, or a GPU where there is one. The threads never depend on how many fits are left."""
+    """Returns each fit's request: the user's numbers, or by default one GPU if any node has one.
+
+    `fits` counts the whole study and not what is left of it, because the number of threads changes a fit's rounding.
+    """
     if gpus is None:
         gpus = 1 if any(node.get("GPU") for node in nodes) else 0
     smallest = min((int(node["CPU"]) for node in nodes if node.get("CPU")), default=1)
-    sharing = min(math.ceil(fits / max(sum(bool(node.get("CPU")) for node in nodes), 1)), CPU_FITS_A_NODE)
+    sharing = min(math.ceil(fits / max(sum(bool(node.get("CPU")) for node in nodes), 1)), CPU_FITS_PER_NODE)
     return Request(cpus or (1 if gpus else max(1, smallest // max(sharing, 1))), gpus)
 
 
 def describe_nodes(nodes: Sequence[Resources]) -> str:
+    """Returns a phrase such as "2 nodes with 8 CPUs and 1 GPU"."""
     kinds = [
         f"{counted(int(node.get('CPU', 0)), 'CPU')} and {counted(int(node.get('GPU', 0)), 'GPU')}" for node in nodes
     ]
@@ -61,7 +67,10 @@ def describe_nodes(nodes: Sequence[Resources]) -> str:
 
 
 def local_resources() -> dict[str, float]:
-    """Ray's own count ignores SLURM's share of a node, and takes Apple Silicon for a GPU."""
+    """Returns the CPUs and CUDA GPUs that this process may use.
+
+    Ray's own count ignores SLURM's allocation, and takes Apple Silicon for a GPU.
+    """
     import joblib
     import torch
 
@@ -70,23 +79,26 @@ def local_resources() -> dict[str, float]:
 
 
 class OomBackoff:
+    """Enlarges a request after a task with it ran out of memory, so that fewer tasks share a node or a GPU."""
+
     def __init__(self) -> None:
-        self._eased: dict[Request, Request] = {}
+        self._larger: dict[Request, Request] = {}
 
-    def request(self, asked: Request) -> Request:
-        """What a task that asks for this is to get."""
-        while asked in self._eased:
-            asked = self._eased[asked]
-        return asked
+    def request(self, request: Request) -> Request:
+        """Returns the request to use in place of this one, which is itself until such a task runs out of memory."""
+        while request in self._larger:
+            request = self._larger[request]
+        return request
 
-    def back_off_node(self, held: Request, node: Resources, tasks: int) -> bool:
-        """`tasks` ran on the node when one of them, with `held`, was killed. Whether fewer will run from now on."""
-        fewer = min(tasks, held.slots([node])) - 1
-        if held not in self._eased and fewer > 0 and node.get("memory"):
-            self._eased[held] = replace(held, memory=int(node["memory"] / (fewer + 0.5)))
-        return held in self._eased
+    def back_off_node(self, request: Request, node: Resources, tasks: int) -> bool:
+        """Reserves more memory after one of a node's `tasks` was killed. Returns whether fewer will now run at once."""
+        fewer = min(tasks, request.slots([node])) - 1
+        if request not in self._larger and fewer > 0 and node.get("memory"):
+            self._larger[request] = replace(request, memory=int(node["memory"] / (fewer + 0.5)))
+        return request in self._larger
 
-    def back_off_gpu(self, held: Request) -> bool:
-        if held not in self._eased and 0 < held.gpus <= 0.5:
-            self._eased[held] = replace(held, gpus=gpu_fraction(held.tasks_per_gpu - 1))
-        return held in self._eased
+    def back_off_gpu(self, request: Request) -> bool:
+        """Reserves a larger fraction of the GPU. Returns whether fewer tasks will now share one."""
+        if request not in self._larger and 0 < request.gpus <= 0.5:
+            self._larger[request] = replace(request, gpus=gpu_fraction(request.tasks_per_gpu - 1))
+        return request in self._larger

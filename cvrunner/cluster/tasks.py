@@ -1,4 +1,4 @@
-"""A unit of work, and what runs it."""
+"""Defines a task, the executors' interface, and the queue that gives every executor the same order of tasks."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -14,33 +14,36 @@ Work = Callable[[Node], Iterator[Any]]
 
 @dataclass(frozen=True, eq=False)
 class Task:
-    """Only the work that `work` returns runs on a node. The other functions run on the driver."""
+    """A unit of work. Only the function that `work` returns runs on a node, and the others run on the driver."""
 
     name: str
     status: TaskState
     request: Request
     work: Callable[[], Work]  # called at each attempt, so that a retry starts from the newest checkpoint
-    receive: Callable[[Any, ExecutionInfo], None]  # each thing that the work yields, and from where
-    after: frozenset[str] = frozenset()  # the names of other tasks
+    receive: Callable[[Any, ExecutionInfo], None]  # called with each event that the work yields
+    after: frozenset[str] = frozenset()  # the names of the tasks that must end first
     needs_node: Callable[[], bool] = lambda: True  # asked once, when the tasks before it have ended
-    run_on_driver: Callable[[], None] = lambda: None  # what to do if it needs none; may raise TaskError
-    pickle_by_value: frozenset[str] = frozenset()  # modules that a node may lack, whose code travels with the work
+    run_on_driver: Callable[[], None] = lambda: None  # called if it needs no node; may raise TaskError
+    pickle_by_value: frozenset[str] = frozenset()  # modules that a node may lack, sent as code with the work
 
     @classmethod
     def on_driver(cls, name: str, status: TaskState, action: Callable[[], None], after: frozenset[str]) -> "Task":
+        """Returns a task that only calls `action` on the driver, once the tasks in `after` have ended."""
         return cls(name, status, Request(), lambda: lambda _: iter(()), lambda *_: None, after, lambda: False, action)
 
 
 class Executor(Protocol):
+    """Runs tasks, on Ray or in this process."""
+
     def run(self, tasks: Sequence[Task]) -> None:
         """Returns when each task's status says done, failed, or skipped because one before it failed."""
 
     def nodes(self) -> list[Resources]:
-        """What there is to run on, at this moment."""
+        """Returns the resources of each node that is alive now."""
 
 
 class TaskQueue:
-    """Longest first, and each after the tasks that it names. `changed` hears of every new state."""
+    """Orders tasks longest first, each after those that it depends on, and calls `changed` with every new state."""
 
     def __init__(self, tasks: Sequence[Task], changed: Callable[[TaskState], None]) -> None:
         self.waiting = sorted(tasks, key=lambda task: -task.status.cost)
@@ -48,15 +51,15 @@ class TaskQueue:
         self._statuses = {task.name: task.status for task in tasks}
 
     def ready(self) -> list[Task]:
-        """The waiting tasks whose turn has come, after ending those that need no node."""
+        """Returns the waiting tasks whose dependencies have ended, after running those that need no node."""
         while self._unblock():
             pass
         return [task for task in self.waiting if task not in self._blocked]
 
-    def take(self, task: Task) -> None:
+    def remove(self, task: Task) -> None:
         self.waiting.remove(task)
 
-    def put_back(self, task: Task) -> None:
+    def requeue(self, task: Task) -> None:
         self.waiting.insert(0, task)
         self.mark(task, "waiting")
 
@@ -78,14 +81,14 @@ class TaskQueue:
                 continue
             self._blocked.remove(task)
             if blocker:
-                self.take(task)
+                self.remove(task)
                 self.mark(task, "skipped")
             elif not task.needs_node():
-                self.take(task)
-                self._end_on_driver(task)
+                self.remove(task)
+                self._run_on_driver(task)
         return before - len(self.waiting)
 
-    def _end_on_driver(self, task: Task) -> None:
+    def _run_on_driver(self, task: Task) -> None:
         try:
             task.run_on_driver()
         except TaskError as error:

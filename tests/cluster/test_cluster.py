@@ -80,7 +80,7 @@ def test_a_cluster_that_never_grows_is_given_up_on(cohort, cluster, tmp_path):
     assert any(line.startswith("Waiting up to 2 s for a node with 1 CPU and 1 GPU") for line in progress.lines)
 
 
-def test_doctor_tries_every_card_of_every_node(cluster, workers, tmp_path, monkeypatch):
+def test_doctor_tries_every_gpu_of_every_node(cluster, workers, tmp_path, monkeypatch):
     monkeypatch.setattr("cvrunner.commands.doctor.SURVEY_SECONDS", 200)
     assert "workers (cluster): Nothing could be tried" in invoke("doctor", "--address", cluster.address).output
     workers(1, 0)
@@ -249,10 +249,10 @@ def test_a_stopped_command_leaves_no_process_and_carries_on_later(cohort, unbrok
     assert any(fit["resumed_at_epoch"] for fit in fit_facts(tmp_path / "run").values())
 
 
-def test_a_full_card_is_shared_by_fewer_and_a_task_without_one_sees_none(cluster, workers, tmp_path):
+def test_a_full_gpu_is_shared_by_fewer_and_a_task_without_one_sees_none(cluster, workers, tmp_path):
     workers(2, 1)
 
-    def on_card(node):
+    def on_gpu(node):
         if not (tmp_path / "was full").exists():
             (tmp_path / "was full").touch()
             raise GpuOutOfMemory("The GPU ran out of memory.")
@@ -262,7 +262,7 @@ def test_a_full_card_is_shared_by_fewer_and_a_task_without_one_sees_none(cluster
         yield os.environ.get("CUDA_VISIBLE_DEVICES")
 
     masks, progress = [], Transcript()
-    works = {"fit": (Request(1, 0.5), on_card), "fold": (Request(), on_cpu)}
+    works = {"fit": (Request(1, 0.5), on_gpu), "fold": (Request(), on_cpu)}
     tasks = [
         Task(kind, TaskState(kind, kind), request, lambda work=work: work, lambda mask, _: masks.append(mask))
         for kind, (request, work) in works.items()

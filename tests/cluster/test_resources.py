@@ -21,8 +21,8 @@ def test_what_a_fit_asks_for(nodes, fits, asked, expected, slots):
 
 def test_each_lack_of_memory_lets_one_task_fewer_share_until_one_is_alone():
     node, backoff, slots = {"CPU": 4, "GPU": 1, "memory": 10e9}, OomBackoff(), []
-    while backoff.back_off_node(held := backoff.request(Request()), node, 3):
-        assert backoff.back_off_node(held, node, 1)  # another victim of the same crowd changes nothing more
+    while backoff.back_off_node(request := backoff.request(Request()), node, 3):
+        assert backoff.back_off_node(request, node, 1)  # a second kill under the same request changes nothing more
         slots.append(backoff.request(Request()).slots([node]))
     while backoff.back_off_gpu(backoff.request(Request(1, 0.25))):
         slots.append(backoff.request(Request(1, 0.25)).slots([node]))

@@ -1,4 +1,4 @@
-"""The drivers, cards and builds are given here, since there may be none."""
+"""The drivers, GPUs and builds are given here, since there may be none."""
 
 import pytest
 
@@ -11,7 +11,7 @@ STALLED = TorchBuild("2.14.1+cu130", "13.0", [], False)
 
 
 @pytest.mark.parametrize(
-    ("card", "build", "phrases"),
+    ("gpu", "build", "phrases"),
     [
         (Gpu("H100", "580.65.06", 9.0), CU130, []),
         (Gpu("V100", "535.104.05", 7.0), CU126, []),
@@ -23,13 +23,13 @@ STALLED = TorchBuild("2.14.1+cu130", "13.0", [], False)
         (Gpu("L4", "580.65", 8.9), STALLED, ["cannot start CUDA", "The wheel suits it"]),
     ],
 )
-def test_a_fault_names_the_driver_and_the_wheel(card, build, phrases):
-    fault = describe_incompatibility(card, build)
+def test_a_fault_names_the_driver_and_the_wheel(gpu, build, phrases):
+    fault = describe_incompatibility(gpu, build)
     assert bool(fault) == bool(phrases)
     assert [phrase for phrase in phrases if phrase not in fault] == []
 
 
-def test_the_cards_are_asked_of_the_driver(tmp_path, monkeypatch):
+def test_the_gpus_are_asked_of_the_driver(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", stand_in_driver(tmp_path, "echo 'Tesla V100-SXM2-16GB, 550.54.15, 7.0'"))
     assert installed_gpus() == [Gpu("Tesla V100-SXM2-16GB", "550.54.15", 7.0)]
     stand_in_driver(tmp_path, "case $1 in *compute_cap) exit 2;; esac; echo 'Tesla T4, 470.82'")
