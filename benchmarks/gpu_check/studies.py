@@ -36,7 +36,7 @@ STUDIES = {
     "probe": Study(write_images, BACKBONE | {"frozen": True}, cached=True),
     "mil": Study(write_bags, {"epochs": SIZES.study_epochs}),
 }
-HEADER = "| study | step | seconds | precision | patient AUROC |", "|---" * 5 + "|"
+HEADER = "| study | step | seconds | precision of any backbone | patient AUROC |", "|---" * 5 + "|"
 
 
 @contextmanager
