@@ -8,8 +8,8 @@ from threadpoolctl import threadpool_limits
 
 from cvrunner.aggregation.fold_logits import FoldLogits
 from cvrunner.aggregation.image_predictions import PatientIndex
-from cvrunner.aggregation.refits import RefitJob, cheap_rules, replicates_table
-from cvrunner.aggregation.rules import rules_named, usual_methods
+from cvrunner.aggregation.refits import RefitJob, refittable_rules, replicates_table
+from cvrunner.aggregation.rules import default_methods, rules_named
 from cvrunner.splits.cross_validation import CrossValidation
 from cvrunner.splits.members import fold_roles
 from cvrunner.targets.binary import Binary
@@ -26,7 +26,7 @@ loadings = random.normal(size=(FACTORS, FEATURES)) / np.sqrt(np.arange(1, FACTOR
 features = random.normal(factors @ loadings).clip(0).astype(np.float32)
 units = pd.DataFrame({"patient": everyone, "group": everyone, "label": labels})
 splits = CrossValidation(5, 1, 4, 0).split(units, target)
-rules = cheap_rules(rules_named(usual_methods(Binary)))
+rules = refittable_rules(rules_named(default_methods(Binary)))
 
 with threadpool_limits(1):
     started, fits, folds = time.process_time(), {}, []

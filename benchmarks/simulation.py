@@ -20,9 +20,9 @@ from threadpoolctl import threadpool_limits
 
 from benchmarks.simulated_cohorts import Cohort, Population, synthetic_cohort
 from cvrunner.aggregation.fold_logits import FoldLogits, Logits
-from cvrunner.aggregation.fold_predictor import fit_aggregators, score_held_out
-from cvrunner.aggregation.refits import RefitJob, cheap_rules, replicates_table
-from cvrunner.aggregation.rules import rules_named, usual_methods
+from cvrunner.aggregation.fold_predictor import FoldPredictor
+from cvrunner.aggregation.refits import RefitJob, refittable_rules, replicates_table
+from cvrunner.aggregation.rules import default_methods, rules_named
 from cvrunner.evaluation.paired import comparisons_table
 from cvrunner.evaluation.predictions import Predictions
 from cvrunner.evaluation.refits import FOLD_JACKKNIFE, GROUP_JACKKNIFE, Refits, replicate_scores
@@ -30,9 +30,9 @@ from cvrunner.models.fit import Examples
 from cvrunner.report.results import standard_pairs
 from cvrunner.splits.cross_validation import CrossValidation
 from cvrunner.splits.members import fold_roles
-from cvrunner.targets.batched_linear import refit_probe
 from cvrunner.targets.binary import Binary
 from cvrunner.targets.interface import Target
+from cvrunner.targets.linear import fit_standardised
 from cvrunner.targets.multiclass import Multiclass
 
 FOLDS, REPEATS = 5, 3
@@ -90,7 +90,7 @@ class Learners:
 
     def _fit(self, features: np.ndarray, train: Examples) -> np.ndarray:
         c, target = self._scenario.probe_c, self._scenario.target
-        return refit_probe(features[train.rows], train.labels, train.weights[None], features, c, target)[0]
+        return fit_standardised(target, features[train.rows], train.labels, train.weights[None], c).logits(features)[0]
 
     def _jittered(self, logits: np.ndarray, features: np.ndarray) -> np.ndarray:
         if not self._scenario.jitter:
@@ -106,7 +106,7 @@ def one_study(scenario: Scenario, population: Population | None, seed: int) -> p
         cohort, fresh = population.two_cohorts(random, scenario.real_arms)
     else:
         cohort, fresh = (synthetic_cohort(random, scenario.signals, scenario.classes) for _ in range(2))
-    rules = cheap_rules(rules_named(usual_methods(type(target)) if scenario.every_rule else ["mean"]))
+    rules = refittable_rules(rules_named(default_methods(type(target)) if scenario.every_rule else ["mean"]))
     labels, groups, images = cohort.labels, cohort.patients["group"].to_numpy(), len(cohort.index.patient)
     splits = CrossValidation(FOLDS, REPEATS, FOLDS - 1, seed).split(cohort.patients, target)
     learners, folds = Learners(scenario, cohort, fresh, random), [[] for _ in range(REPEATS)]
@@ -115,16 +115,16 @@ def one_study(scenario: Scenario, population: Population | None, seed: int) -> p
         members = [learners.logits(member == "train") for member in roles]
         logits = [{arm: z[:images] for arm, z in member.items()} for member in members]
         fold = FoldLogits("cv", target, cohort.index, labels, groups, roles, logits, rules, False, seed)
-        fitted = fit_aggregators(fold)
+        fitted = FoldPredictor.fit(fold)
         folds[repeat].append(fold)
         numbers[repeat, fold.held_out] = number
-        for model, p in score_held_out(fold, fitted).items():
-            held_out.setdefault(model, np.zeros((*numbers.shape, target.width)))[repeat, fold.held_out] = p
+        for model, p in fitted.predict_held_out(fold).items():
+            held_out.setdefault(model, np.zeros((*numbers.shape, target.width)))[repeat, fold.held_out] = p[0]
         if repeat == 0:
             scores = [
-                fitted.score(rules, fresh.index, {arm: z[images:] for arm, z in each.items()}) for each in members
+                fitted.predict(rules, fresh.index, {arm: z[images:] for arm, z in each.items()}) for each in members
             ]
-            p = np.mean([list(each.values()) for each in scores], axis=0)
+            p = np.mean([np.concatenate(list(each.values())) for each in scores], axis=0)
             on_fresh.append(replicate_scores(METRICS, p, fresh.labels, numbers[0], target))
 
     features = {} if scenario.jitter else cohort.features

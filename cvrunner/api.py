@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import pandas as pd
 
 from cvrunner.aggregation.rules.users_rules import Rule as Rule
-from cvrunner.aggregation.rules.users_rules import checked
+from cvrunner.aggregation.rules.users_rules import checked_rule
 from cvrunner.commands import compare as comparing
 from cvrunner.config.fields import as_list
 from cvrunner.config.loading import load_config
@@ -16,10 +16,10 @@ from cvrunner.core.model_ids import Design
 from cvrunner.core.paths import local_path
 from cvrunner.core.phrases import printable
 from cvrunner.plan.cohort import configured_cohort
-from cvrunner.report.answer import answer
 from cvrunner.report.build import PAGE
-from cvrunner.report.results import Results, reduce_run
-from cvrunner.report.terminal import Display, console
+from cvrunner.report.results import Results, analyse_run
+from cvrunner.report.summary import summary_lines
+from cvrunner.report.terminal import ProgressDisplay, console
 from cvrunner.runs.folder import RunFolder
 from cvrunner.runs.stored import read_run
 
@@ -35,7 +35,7 @@ class Comparison:
 
     def __init__(self, results: Results, report: Path | None) -> None:
         self.patients, self.metrics, self.comparisons = results.patients, results.metrics, results.comparisons
-        self.summary, self.warnings = answer(results), results.warnings
+        self.summary, self.warnings = summary_lines(results), results.warnings
         self.report = report and report / PAGE
 
     def __repr__(self) -> str:
@@ -47,7 +47,7 @@ class Run(Comparison):
 
     def __init__(self, results: Results, folder: RunFolder) -> None:
         super().__init__(results, folder.report.path())
-        run, self.path = results.of_run, folder.path
+        run, self.path = results.run_results, folder.path
         self.calibration, self.image_metrics = run.calibration, run.image_metrics
         self.images, self.splits = run.stored.images, run.stored.splits
 
@@ -82,7 +82,7 @@ def fixed_split(
 def load_run(run: Location) -> Run:
     """Opens a finished run. It needs neither Ray, torch nor the images, and writes nothing."""
     folder = RunFolder(_path(run))
-    return Run(reduce_run(read_run(folder)), folder)
+    return Run(analyse_run(read_run(folder)), folder)
 
 
 def compare(
@@ -130,9 +130,9 @@ def predict(
     """
     from cvrunner.commands.predict import PredictOptions, predict  # imports torch
 
-    options = PredictOptions(as_list(methods), list(map(checked, as_list(rules))), allow_seen, trust_remote_code)
+    options = PredictOptions(as_list(methods), list(map(checked_rule, as_list(rules))), allow_seen, trust_remote_code)
     file = _path(out) if out else None
-    return predict(_path(run), _data(data), file, options, settings, Display(console(quiet)))
+    return predict(_path(run), _data(data), file, options, settings, ProgressDisplay(console(quiet)))
 
 
 def _run(design: Design, data: Data | None, config: Location | None, quiet: bool, settings: dict[str, Any]) -> Run:
@@ -142,7 +142,7 @@ def _run(design: Design, data: Data | None, config: Location | None, quiet: bool
     table = data if isinstance(data, pd.DataFrame) else None
     resolved = load_config(_path(config) if config else None, data=data if table is None else None, **settings)
     study = prepare(design, resolved, configured_cohort(resolved, resolved.for_design(design).out_path, table))
-    with Display(console(quiet)) as display:
+    with ProgressDisplay(console(quiet)) as display:
         return Run(run_study(study, display), RunFolder(study.config.out_path.absolute()))
 
 

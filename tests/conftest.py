@@ -70,7 +70,7 @@ def blank_figures():
     from cvrunner.report.figures.style import Drawing
 
     with pytest.MonkeyPatch.context() as patch:
-        for registry in (figures.OF_PATIENTS, figures.OF_RUNS, figures.OF_SEARCHES):
-            for name in set(registry) - set(figures.OF_PICTURES):
+        for registry in (figures.PATIENT_FIGURES, figures.RUN_FIGURES, figures.SEARCH_FIGURES):
+            for name in set(registry) - set(figures.IMAGE_GALLERIES):
                 patch.setitem(registry, name, (registry[name][0], lambda _: Drawing(Figure((0.5, 0.5)), "")))
         yield

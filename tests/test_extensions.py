@@ -79,9 +79,9 @@ class OneLayer(Encoder):
 
     def load(self, choice, image_size, pretrained):
         arguments = {"width": int(choice.model.removeprefix("layer:"))}
-        return LoadedNetwork(self.blank("layer", arguments), "layer", arguments, [0.5] * 3, [0.25] * 3)
+        return LoadedNetwork(self.build_untrained("layer", arguments), "layer", arguments, [0.5] * 3, [0.25] * 3)
 
-    def blank(self, architecture, arguments):
+    def build_untrained(self, architecture, arguments):
         layers = torch.nn.Conv2d(3, arguments["width"], 3), torch.nn.AdaptiveAvgPool2d(1), torch.nn.Flatten()
         return torch.nn.Sequential(*layers)
 

@@ -25,7 +25,7 @@ from cvrunner.models.finetune import FineTune
 from cvrunner.models.fit import FitJob, FitResult
 from cvrunner.sources.decoding import decode_all
 from cvrunner.sources.pixel_cache import resize_image, write_pixels
-from cvrunner.sources.scaling import Scale
+from cvrunner.sources.scaling import IntensityScale
 
 SPEED_UPS = ("compile", "images_on_gpu", "cudnn_benchmark")
 
@@ -84,7 +84,9 @@ def measure(
 
 def _write_inputs(job: Job, folder: Path) -> SharedDataset:
     with (folder / "images").open("wb") as file:
-        index = write_pixels(file, decode_all(job.paths, Scale(8), lambda picture: resize_image(picture, SIZE, 0.8)))
+        index = write_pixels(
+            file, decode_all(job.paths, IntensityScale(8), lambda picture: resize_image(picture, SIZE, 0.8))
+        )
     backbone, weights = fetch(choose_backbone(job.backbone), SIZE, job.pretrained, 0)
     (folder / "weights").write_bytes(weights)
     files = tuple(SharedFile(name, folder / name) for name in ("images", "weights"))

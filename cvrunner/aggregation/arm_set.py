@@ -33,7 +33,7 @@ class ArmSet:
         """Returns whether the arm has both images and columns."""
         return arm in self.with_columns and arm not in self.without_images
 
-    def series(self, rules: Sequence[Aggregator]) -> list[ModelId]:
+    def models(self, rules: Sequence[Aggregator]) -> list[ModelId]:
         """Returns the (arm, method) of each model. An arm without images has nothing to aggregate, so only `mean`."""
         names = [*self.arms, *SELECTED] if self.selects else self.arms
         each = [(name, rule.name) for name in names for rule in rules if rule.traits.uses == "each"]

@@ -20,7 +20,7 @@ class ColumnModel:
     intercepts: list[float]
 
     @classmethod
-    def of_encoding(cls, table: pd.DataFrame) -> "ColumnModel":
+    def fit_encoding(cls, table: pd.DataFrame) -> "ColumnModel":
         """Returns a model that can encode such a table, but has no coefficients yet."""
         numbers = table.select_dtypes("number")
         medians = {name: float(column.median()) if column.notna().any() else 0.0 for name, column in numbers.items()}
@@ -29,7 +29,7 @@ class ColumnModel:
 
     @classmethod
     def fit(cls, table: pd.DataFrame, labels: np.ndarray, target: Target) -> "ColumnModel":
-        model = cls.of_encoding(table)
+        model = cls.fit_encoding(table)
         values = model.encoded(table)
         # Only numbers are scaled, because a rare category would escape the penalty if it were scaled too.
         scale, centre = np.ones(values.shape[1]), values.mean(axis=0)

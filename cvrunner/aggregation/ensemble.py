@@ -7,7 +7,6 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from cvrunner.aggregation.arm_set import ArmSet
 from cvrunner.aggregation.fold_logits import Logits, with_column_logits
 from cvrunner.aggregation.fold_predictor import FoldPredictor
 from cvrunner.aggregation.image_predictions import PatientIndex
@@ -19,17 +18,16 @@ from cvrunner.core.units import units_of
 from cvrunner.targets.interface import Target
 
 
-class Member(NamedTuple):
+class MemberLogits(NamedTuple):
     predictor: FoldPredictor  # of its fold
     number: int  # in its fold
     logits: Logits  # of every new image
 
 
-def score_patients(
+def prediction_tables(
     run_target: Target,
-    arm_set: ArmSet,
     magnifications: Sequence[str],
-    members: Iterable[Member],
+    members: Iterable[MemberLogits],
     rules: list[Aggregator],
     cohort: Cohort,
 ) -> tuple[pd.DataFrame, pd.DataFrame]:

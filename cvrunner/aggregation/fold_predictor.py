@@ -41,7 +41,7 @@ class FoldPredictor:
     @classmethod
     def fit(cls, fold: FoldLogits, models: Sequence[ModelId] | None = None) -> Self:
         """Fits these models, or all the fold's, on its out-of-fold logits. No held-out patient takes part."""
-        models = fold.arm_set.series(fold.rules) if models is None else models
+        models = fold.arm_set.models(fold.rules) if models is None else models
         index, logits = fold.out_of_fold(fold.validated)
         labels, weights = fold.labels[fold.validated], fold.patient_weights[:, fold.validated]
 
@@ -164,9 +164,6 @@ class FoldPredictor:
             by_model(facts.get("thresholds", [])),
         )
 
-    def score(self, rules: Sequence[Aggregator], index: PatientIndex, logits: Logits) -> dict[ModelId, np.ndarray]:
-        return {model: p[0] for model, p in self.predict(rules, index, logits).items()}
-
     def _fit_rules(
         self, fold: FoldLogits, models: Sequence[ModelId], index: PatientIndex, logits: Logits
     ) -> dict[ModelId, Parameters]:
@@ -245,10 +242,3 @@ def _pick(values: Mapping[str, np.ndarray], arms: Sequence[str]) -> np.ndarray:
     if len(set(arms)) == 1:
         return values[arms[0]]
     return np.array([values[arm][replicate] for replicate, arm in enumerate(arms)])
-
-
-fit_aggregators = FoldPredictor.fit
-
-
-def score_held_out(fold: FoldLogits, predictor: FoldPredictor) -> dict[ModelId, np.ndarray]:
-    return {model: p[0] for model, p in predictor.predict_held_out(fold).items()}

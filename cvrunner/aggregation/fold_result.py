@@ -13,7 +13,7 @@ from cvrunner.aggregation.fold_predictor import FoldPredictor, Probabilities
 class FoldResult:
     """In its tables, `patient` and `image` are row numbers in the cohort."""
 
-    aggregators: FoldPredictor
+    predictor: FoldPredictor
     patients: pd.DataFrame  # role, patient, backbone, method, probability
     images: pd.DataFrame  # member, role, backbone, image, logit, probability, and a column an attention rule
 

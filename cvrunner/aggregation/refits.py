@@ -27,7 +27,7 @@ class RefitJob:
     metrics: Sequence[str]
 
 
-def cheap_rules(rules: Sequence[Aggregator]) -> list[Aggregator]:
+def refittable_rules(rules: Sequence[Aggregator]) -> list[Aggregator]:
     """Returns the rules that can be fitted hundreds of times. A network cannot, and a user's rule is unknown."""
     return [rule for rule in rules if rule.can_be_refitted]
 
@@ -36,7 +36,7 @@ def replicates_table(job: RefitJob, features: Mapping[str, np.ndarray]) -> pd.Da
     """Returns the job's metrics for each replicate and model, from the features of each arm that is a probe."""
     folds = [replace(fold, operating_point=None) for fold in job.folds]
     job, rows = replace(job, folds=folds), []
-    refitted, every = refitted_models(folds[0], features), folds[0].arm_set.series(folds[0].rules)
+    refitted, every = refitted_models(folds[0], features), folds[0].arm_set.models(folds[0].rules)
     for test, models, replicates in (
         (GROUP_JACKKNIFE, refitted, _without_each_block(job, features, refitted)),
         (FOLD_JACKKNIFE, every, _without_each_fold(job)),
@@ -52,7 +52,7 @@ def refitted_models(fold: FoldLogits, probes: Collection[str]) -> list[ModelId]:
     refitted = {*probes, *arm_set.without_images}
     return [
         (arm, method)
-        for arm, method in arm_set.series(fold.rules)
+        for arm, method in arm_set.models(fold.rules)
         if refitted.issuperset([arm] if arm in arm_set.arms and uses[method] == "each" else arm_set.candidates)
     ]
 

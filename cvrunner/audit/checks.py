@@ -5,11 +5,11 @@ from pathlib import Path
 
 import pandas as pd
 
+from cvrunner.audit import Finding
 from cvrunner.audit.duplicates import ImageSummary, duplicate_pairs
-from cvrunner.audit.finding import Finding
 from cvrunner.audit.shortcuts import shortcut_findings
 from cvrunner.cohort.cohort import Cohort
-from cvrunner.cohort.ids import alike_ids, rounded_ids_warning
+from cvrunner.cohort.ids import rounded_ids_warning, similar_ids_warning
 from cvrunner.core.phrases import counted, truncated_list
 from cvrunner.core.units import unit_names
 from cvrunner.sources.decoding import map_files, scans_among
@@ -28,21 +28,21 @@ class Audit:
 
 def audit_cohort(cohort: Cohort, summaries: list[ImageSummary], join: bool) -> Audit:
     """Checks the cohort for duplicates, doubtful ids and shortcuts. `join` merges the groups that share an image."""
-    cohort = cohort.having(pixel_hash=[summary.pixel_hash for summary in summaries])
+    cohort = cohort.with_columns(pixel_hash=[summary.pixel_hash for summary in summaries])
     pairs = duplicate_pairs(cohort.images, summaries)
     identical, blank, near = (pairs[pairs["kind"] == kind] for kind in ("identical", "blank", "near"))
     cohort, consequence = join_duplicate_groups(cohort, identical, join)
     findings = [
-        shared_finding("Identical images", identical, "pixel-identical image", consequence),
-        shared_finding(
+        duplicate_finding("Identical images", identical, "pixel-identical image", consequence),
+        duplicate_finding(
             "Blank images", blank, "identical but blank image", "They say nothing of a patient, and join no groups."
         ),
-        shared_finding(
+        duplicate_finding(
             "Near-duplicates",
             near,
             "nearly identical image",
             "If they are copies, remove them or give those patients one group."
-            if across_groups(near, cohort)
+            if spans_groups(near, cohort)
             else ONE_GROUP,
         ),
         id_finding(cohort),
@@ -55,20 +55,20 @@ def audit_cohort(cohort: Cohort, summaries: list[ImageSummary], join: bool) -> A
 
 def join_duplicate_groups(cohort: Cohort, identical: pd.DataFrame, join: bool) -> tuple[Cohort, str]:
     """Merges the groups that share these identical rows if `join` is set, and returns a sentence on what was done."""
-    if not across_groups(identical, cohort):
+    if not spans_groups(identical, cohort):
         return cohort, ONE_GROUP
     if not join:
         return cohort, "Their groups were not joined, so splits may leak."
-    return cohort.joining(identical["patient"], identical["other_patient"]), "Their groups were joined."
+    return cohort.merge_groups(identical["patient"], identical["other_patient"]), "Their groups were joined."
 
 
-def across_groups(pairs: pd.DataFrame, cohort: Cohort) -> bool:
+def spans_groups(pairs: pd.DataFrame, cohort: Cohort) -> bool:
     """Returns whether the two patients of any pair are in different groups."""
     group = cohort.group_of
     return bool((group[pairs["patient"]].to_numpy() != group[pairs["other_patient"]].to_numpy()).any())
 
 
-def shared_finding(check: str, pairs: pd.DataFrame, noun: str, consequence: str) -> Finding:
+def duplicate_finding(check: str, pairs: pd.DataFrame, noun: str, consequence: str) -> Finding:
     """Returns the finding on the duplicates that patients share. `consequence` is its last sentence."""
     if pairs.empty:
         return Finding(check, False, "None across patients.")
@@ -83,7 +83,7 @@ def id_finding(cohort: Cohort) -> Finding:
     columns = [images[name] for name in ("patient", "group", cohort.site_column) if name]
     if "unit" in images and not images["unit"].equals(images["image"]):
         columns.append(unit_names(images))
-    text = " ".join(filter(None, [alike_ids(*columns), rounded_ids_warning(images["patient"])]))
+    text = " ".join(filter(None, [similar_ids_warning(*columns), rounded_ids_warning(images["patient"])]))
     return Finding("Ids", bool(text), text or "No two differ only in case, spacing or zeros.")
 
 

@@ -11,16 +11,15 @@ from sklearn.preprocessing import scale
 from sklearn.utils.class_weight import compute_sample_weight
 
 from cvrunner.aggregation.column_model import ColumnModel
+from cvrunner.audit import Finding
 from cvrunner.audit.duplicates import ImageSummary
-from cvrunner.audit.finding import Finding
 from cvrunner.cohort.cohort import Cohort
-from cvrunner.cohort.covariates import typed
+from cvrunner.cohort.covariates import infer_types
 from cvrunner.core.errors import InputError
 from cvrunner.core.phrases import counted, truncated_list
 from cvrunner.core.units import unit_columns, unit_noun, unit_numbers, units_of
 from cvrunner.evaluation.inference import auroc_interval
 from cvrunner.targets.interface import Target
-from cvrunner.targets.linear import fit_regression
 
 FOLDS, COMMON_SIZES, MAX_COLUMNS = 5, 12, 200
 LEAKAGE_AUROC = 0.95
@@ -40,16 +39,16 @@ class AurocEstimate:
 
 
 def shortcut_findings(cohort: Cohort, summaries: list[ImageSummary]) -> Iterator[Finding]:
-    yield of_images("Image size", _size_features(summaries), cohort)
+    yield shortcut_finding("Image size", _size_features(summaries), cohort)
     yield from table_findings(cohort)
 
 
 def table_findings(cohort: Cohort) -> Iterator[Finding]:
     images = cohort.images
-    yield of_images("Magnification mix", pd.get_dummies(images["magnification"]), cohort)
+    yield shortcut_finding("Magnification mix", pd.get_dummies(images["magnification"]), cohort)
     if site := cohort.site_column:
         common = images[site].where(images[site].isin(images[site].value_counts().index[:MAX_COLUMNS]))
-        yield of_images("Site", pd.get_dummies(common), cohort)
+        yield shortcut_finding("Site", pd.get_dummies(common), cohort)
     if cohort.patient_columns is not None:
         yield _column_finding(cohort.patient_columns.drop(columns=unit_columns(images)), cohort)
 
@@ -60,7 +59,7 @@ def _size_features(summaries: list[ImageSummary]) -> pd.DataFrame:
     return pd.DataFrame(np.log(sizes.tolist()), columns=["width", "height"]).assign(**common)
 
 
-def of_images(check: str, features: pd.DataFrame, cohort: Cohort) -> Finding:
+def shortcut_finding(check: str, features: pd.DataFrame, cohort: Cohort) -> Finding:
     """Returns whether each unit's mean of these features, which have one row an image, predicts the label."""
     noun, means = unit_noun(cohort.images), features.astype(float).groupby(unit_numbers(cohort.images)).mean().round(9)
     if (means.nunique() == 1).all():
@@ -78,7 +77,7 @@ def _column_finding(table: pd.DataFrame, cohort: Cohort) -> Finding:
     check, units, scores = "Patient columns", units_of(cohort.images), {}
     for name in table.columns[:MAX_COLUMNS]:
         if (column := _typed_column(table, name)) is not None:
-            values = ColumnModel.of_encoding(column).encoded(column)
+            values = ColumnModel.fit_encoding(column).encoded(column)
             if not (score := _cross_validated_auroc(values, units, cohort.target)):
                 return Finding(check, False, TOO_FEW, checked=False)
             scores[name] = score
@@ -108,7 +107,7 @@ def _column_finding(table: pd.DataFrame, cohort: Cohort) -> Finding:
 def _typed_column(table: pd.DataFrame, name: str) -> pd.DataFrame | None:
     for categorical in ((), (name,)):
         with suppress(InputError):
-            return typed(table, [name], categorical)
+            return infer_types(table, [name], categorical)
     return None
 
 
@@ -129,8 +128,8 @@ def _cross_validated_auroc(values: np.ndarray, units: pd.DataFrame, target: Targ
     p = np.zeros((len(labels), target.width))
     for train, test in GroupKFold(FOLDS, shuffle=True, random_state=0).split(values, groups=groups):
         weights = compute_sample_weight("balanced", labels[train])
-        slopes, intercepts = fit_regression(values[train], labels[train], weights, 1, target)
+        linear = target.fit_linear(values[train], labels[train], weights[None], 1)
         # Rounded, so that what is constant ranks nobody.
-        p[test] = target.probabilities(values[test] @ slopes + intercepts).round(9)
+        p[test] = target.probabilities(linear.logits(values[test])[0]).round(9)
     area = target.auroc(labels, p)
     return AurocEstimate(area, *auroc_interval(area, int(counts.sum() - counts.min()), int(counts.min())))

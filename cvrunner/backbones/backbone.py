@@ -65,7 +65,7 @@ class Backbone:
     warnings: list[str] = field(default_factory=list)
 
     @property
-    def pooling_in_words(self) -> str:
+    def pooling_description(self) -> str:
         return POOLINGS[self.pooling]
 
     def trusted(self) -> "TrustedBackbone":

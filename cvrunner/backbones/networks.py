@@ -154,7 +154,7 @@ def _pooled(network: torch.nn.Module, pooling: str | None) -> torch.nn.Module:
 @lru_cache(maxsize=1)
 def _template(encoder: str, architecture: str, arguments: str) -> torch.nn.Module:
     """Returns a network to copy, because copying is quicker than drawing new random weights."""
-    return _encoder(encoder).blank(architecture, json.loads(arguments))
+    return _encoder(encoder).build_untrained(architecture, json.loads(arguments))
 
 
 def _encoder(name: str) -> Encoder:

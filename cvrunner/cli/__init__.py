@@ -116,7 +116,7 @@ def fixed_split(dry_run: DryRun = False, **settings: Any) -> None:
 @command
 def demo(out: Annotated[Path, typer.Option(help="Run folder.")] = Path("results/demo")) -> None:
     """Cross-validate two small networks on a synthetic cohort. Downloads nothing."""
-    from cvrunner.commands.demo import demo_config
+    from cvrunner.commands.getting_started import demo_config
 
     with demo_config(out) as config:
         _study("cv", config)
@@ -125,7 +125,7 @@ def demo(out: Annotated[Path, typer.Option(help="Run folder.")] = Path("results/
 @command
 def example(folder: Annotated[Path, typer.Argument(help="Where to put it.")] = Path("tutorial")) -> None:
     """Write the tutorial's synthetic cohort: images, and two spreadsheets that list them."""
-    from cvrunner.commands.example import write_example
+    from cvrunner.commands.getting_started import write_example
 
     write_example(folder)
     typer.echo(f"Wrote {folder / 'cohort.xlsx'}, {folder / 'new.xlsx'} and their synthetic images.")
@@ -134,7 +134,7 @@ def example(folder: Annotated[Path, typer.Argument(help="Where to put it.")] = P
 @command
 def init(file: Annotated[Path, typer.Argument(help="The config to write.")] = Path("cvrunner.yaml")) -> None:
     """Write a commented config to start from."""
-    from cvrunner.commands.init import write_starter
+    from cvrunner.commands.getting_started import write_starter
 
     write_starter(file)
     typer.echo(f"Wrote {file}. Say in it where your images are.")
@@ -152,9 +152,9 @@ def audit(
     cohort = _cohort(config, out)
 
     from cvrunner.commands.audit import audit
-    from cvrunner.report.terminal import Display, console
+    from cvrunner.report.terminal import ProgressDisplay, console
 
-    audit(config, cohort, out, scores, Display(console()))
+    audit(config, cohort, out, scores, ProgressDisplay(console()))
 
 
 @command
@@ -195,9 +195,9 @@ def embed(
 ) -> None:
     """Cut whole slides into tiles of tissue, and write their features for --features, CLAM or TRIDENT."""
     from cvrunner.commands.embed import EmbedOptions, embed
-    from cvrunner.report.terminal import Display, console
+    from cvrunner.report.terminal import ProgressDisplay, console
 
-    with if_killed(), Display(console()) as display:
+    with if_killed(), ProgressDisplay(console()) as display:
         options = EmbedOptions(mpp, tile_size, min_tissue, slide_mpp, pt)
         embed(_config(**settings), options, out, display)
 
@@ -217,10 +217,10 @@ def explain(
 ) -> None:
     """Draw where the models that held a patient out looked. For research, not for diagnosis."""
     from cvrunner.commands.explain import ExplainOptions, explain
-    from cvrunner.report.terminal import Display, console
+    from cvrunner.report.terminal import ProgressDisplay, console
 
     options = ExplainOptions(patient, arm, of_class, image, slides, features, image_root, trust_remote_code)
-    explain(run, options, out, Display(console()))
+    explain(run, options, out, ProgressDisplay(console()))
 
 
 @command
@@ -294,13 +294,13 @@ def _study(design: Design, config: "Config", dry: bool = False) -> None:
     from cvrunner.commands.dry_run import dry_run
     from cvrunner.commands.run_study import run_study
     from cvrunner.plan.study import prepare
-    from cvrunner.report.terminal import Display, console
+    from cvrunner.report.terminal import ProgressDisplay, console
     from cvrunner.runs.folder import RunFolder
     from cvrunner.runs.status_file import record_interruption
 
     study = prepare(design, config, cohort)
     folder = RunFolder(study.config.out_path.absolute())
-    with if_killed(None if dry else partial(record_interruption, folder)), Display(console()) as display:
+    with if_killed(None if dry else partial(record_interruption, folder)), ProgressDisplay(console()) as display:
         if dry:
             return dry_run(study, display)
         results = run_study(study, display)

@@ -76,7 +76,7 @@ class TaskQueue:
         before = len(self.waiting)
         for task in [task for task in self.waiting if task in self._blocked]:
             earlier = (self._statuses[name] for name in task.after)
-            blocker = next((each for each in earlier if not each.lets_others_follow), None)
+            blocker = next((each for each in earlier if not each.unblocks_dependents), None)
             if blocker and blocker.state in ("waiting", "running"):
                 continue
             self._blocked.remove(task)

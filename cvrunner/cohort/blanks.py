@@ -14,7 +14,7 @@ MISSING = re.compile(
     r"|#n/a( n/a)?|#na|#nv|#[a-z/0]+[!?]|err:\d+|-?1\.#(ind|qnan)"  # a spreadsheet's errors
 )
 # This word may also be a real value, such as the contrast agent `none` or the name of a method.
-MAY_BE_A_NAME = ("none",)
+AMBIGUOUS_MISSING = ("none",)
 
 
 def missing_values(values: Collection[str], keep: Collection[str] = ()) -> set[str]:
@@ -29,6 +29,6 @@ def missing_values(values: Collection[str], keep: Collection[str] = ()) -> set[s
     return set(filter(is_blank, values))
 
 
-def blanked(cells: pd.Series, keep: Collection[str] = ()) -> pd.Series:
+def mask_missing(cells: pd.Series, keep: Collection[str] = ()) -> pd.Series:
     """Returns the cells with each missing value as empty text."""
     return cells.mask(cells.isin(missing_values(cells.unique().tolist(), keep)), "")

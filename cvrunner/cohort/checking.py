@@ -5,15 +5,15 @@ from dataclasses import replace
 
 import pandas as pd
 
-from cvrunner.cohort.blanks import MAY_BE_A_NAME, blanked
+from cvrunner.cohort.blanks import AMBIGUOUS_MISSING, mask_missing
 from cvrunner.cohort.cohort import MAX_IMAGES, MAX_UNITS, NO_MAGNIFICATION, Cohort
 from cvrunner.cohort.covariates import unit_covariates
-from cvrunner.cohort.ids import doubtful_groups
+from cvrunner.cohort.ids import group_column_warning
 from cvrunner.cohort.image_paths import FileFinder
-from cvrunner.cohort.labelling import LabelWords
-from cvrunner.cohort.labels import label_word
+from cvrunner.cohort.labelling import ParsedLabels
+from cvrunner.cohort.labels import normalise_label
 from cvrunner.cohort.listing import Listing, name_rows
-from cvrunner.cohort.reading import IMAGE_ROLES, Reading
+from cvrunner.cohort.options import IMAGE_ROLES, ReadOptions
 from cvrunner.core.errors import InputError
 from cvrunner.core.phrases import bullets, counted, quoted, truncated_lines, truncated_list
 from cvrunner.core.units import unit_columns, unit_names
@@ -28,14 +28,14 @@ ADVICE_ON_TWO_LABELS = (
 )
 
 
-def build_cohort(listing: Listing, options: Reading) -> Cohort:
+def build_cohort(listing: Listing, options: ReadOptions) -> Cohort:
     """Returns the checked cohort, or raises one InputError that lists every problem."""
     if len(listing.table) > MAX_IMAGES:
         raise InputError(f"{listing.name} lists more than {MAX_IMAGES:,} images, which is the limit.")
     listing, words = replace(listing, table=_with_blanks(listing.table, options)), None
     if "label" in listing.table:
         words = options.labelling.words(listing.table["label"])
-        listing = replace(listing, table=listing.table.assign(label=words.of_row)).without(words.reasons)
+        listing = replace(listing, table=listing.table.assign(label=words.labels)).without(words.reasons)
 
     listing, file_problems = _with_files(listing) if options.has_image_files else (listing, [])
     problems = [*_blank_cells(listing, options), *file_problems]
@@ -61,7 +61,7 @@ def build_cohort(listing: Listing, options: Reading) -> Cohort:
         raise InputError("\n".join([bullets(f"{listing.name} cannot be used:", problems), *advice, *listing.notes]))
 
     notes = list(listing.notes)
-    if "group" in table and not listing.files_checked and (warning := doubtful_groups(table)):
+    if "group" in table and not listing.files_checked and (warning := group_column_warning(table)):
         notes.append(warning)
     images = _sorted_table(table.assign(label=labels) if words else table, listing.files_checked)
     keys = options.covariate_keys
@@ -71,29 +71,29 @@ def build_cohort(listing: Listing, options: Reading) -> Cohort:
     return Cohort(listing.root, images, target, listing.synthetic, notes, known, None, listing.left_out, columns)
 
 
-def _with_blanks(table: pd.DataFrame, options: Reading) -> pd.DataFrame:
+def _with_blanks(table: pd.DataFrame, options: ReadOptions) -> pd.DataFrame:
     """Returns the table with missing values as empty text, and without optional columns that hold nothing else."""
     if options.ignores_groups:
         table = table.drop(columns="group", errors="ignore")
-    cells = {key: blanked(table[key]) for key in table.columns.difference([*IMAGE_ROLES, "label"])}
-    cells |= {key: blanked(table[key], MAY_BE_A_NAME) for key in options.covariate_keys}
+    cells = {key: mask_missing(table[key]) for key in table.columns.difference([*IMAGE_ROLES, "label"])}
+    cells |= {key: mask_missing(table[key], AMBIGUOUS_MISSING) for key in options.covariate_keys}
     if "group" in table:  # a patient called NA may be a group of its own
         cells["group"] = cells["group"].mask(table["group"] == table["patient"], table["group"])
     if "magnification" in table:
-        cells["magnification"] = _magnifications(blanked(table["magnification"], MAY_BE_A_NAME))
+        cells["magnification"] = _magnifications(mask_missing(table["magnification"], AMBIGUOUS_MISSING))
     table = table.assign(**cells)
     optional = [key for key in ("label", "group", "magnification") if key in table and key not in options.needed]
-    return table.drop(columns=[key for key in optional if (blanked(table[key], MAY_BE_A_NAME) == "").all()])
+    return table.drop(columns=[key for key in optional if (mask_missing(table[key], AMBIGUOUS_MISSING) == "").all()])
 
 
 def _magnifications(cells: pd.Series) -> pd.Series:
     """Returns 40, 40.0, 40x, x40 and `40 ×` as 40X. Other categories are only normalised in case and spacing."""
-    names = cells.map({cell: label_word(cell).upper() for cell in cells.unique()}).astype("str")
+    names = cells.map({cell: normalise_label(cell).upper() for cell in cells.unique()}).astype("str")
     number = names.str.extract(r"^[X×]? ?(\d+(?:[.,]\d+)?(?:E[+-]\d\d)?) ?[X×]?$")[0].str.replace(",", ".")
     return number.dropna().map(lambda text: f"{float(text):.12g}X").reindex(names.index).fillna(names).astype("str")
 
 
-def _blank_cells(listing: Listing, options: Reading) -> Iterator[str]:
+def _blank_cells(listing: Listing, options: ReadOptions) -> Iterator[str]:
     table = listing.table.drop(columns=list(options.covariate_keys))
     for key in table:
         blank = table[table[key] == ""]
@@ -104,7 +104,7 @@ def _blank_cells(listing: Listing, options: Reading) -> Iterator[str]:
         yield from truncated_lines(lines)
 
 
-def _advice_on_blanks(table: pd.DataFrame, words: LabelWords | None) -> Iterator[str]:
+def _advice_on_blanks(table: pd.DataFrame, words: ParsedLabels | None) -> Iterator[str]:
     if words and (table["label"] == "").any():
         yield "`blank_labels: exclude` leaves out the rows without a label."
         if words.blanks:
@@ -139,7 +139,7 @@ def _with_files(listing: Listing) -> tuple[Listing, list[str]]:
     return replace(listing, table=listing.table.assign(image=paths), notes=notes), problems
 
 
-def _with_units(table: pd.DataFrame, options: Reading) -> pd.DataFrame:
+def _with_units(table: pd.DataFrame, options: ReadOptions) -> pd.DataFrame:
     """Returns the table with the columns of --unit joined into one `unit` column."""
     if not (keys := options.unit_keys):
         return table

@@ -1,4 +1,4 @@
-"""The cohort as the later stages see it."""
+"""The cohort as the later stages see it, and the count of what it excludes."""
 
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -9,17 +9,41 @@ import pandas as pd
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from cvrunner.cohort.left_out import LeftOut
 from cvrunner.core.errors import InputError
 from cvrunner.core.fingerprint import fingerprint
-from cvrunner.core.natural_order import naturally_sorted
-from cvrunner.core.phrases import counted, truncated_list
+from cvrunner.core.phrases import counted, naturally_sorted, truncated_list
 from cvrunner.core.units import unit_noun, unit_numbers, units_of
 from cvrunner.targets.interface import Target
 
 MAX_IMAGES = 1_000_000
 MAX_UNITS = 250_000
 NO_MAGNIFICATION = "unspecified"
+
+
+@dataclass(frozen=True)
+class Exclusion:
+    """The numbers of images and patients that were excluded for one reason."""
+
+    reason: str
+    images: int
+    patients: int  # who have no image left, each under its first row's reason
+
+
+def count_exclusions(patients: pd.Series, reasons: pd.Series, noun: str = "image") -> tuple[list[Exclusion], list[str]]:
+    """Returns the exclusions by reason, and a sentence on each. A row that stays has an empty reason."""
+    gone = reasons != ""
+    lost = ~patients.isin(patients[~gone]) & ~patients.duplicated() & (patients != "")
+    counts, notes = [], []
+    for reason, excluded in patients[gone].groupby(reasons[gone]):
+        without_images = excluded[lost[excluded.index]]
+        counts.append(Exclusion(str(reason), len(excluded), len(without_images)))
+        who = (
+            f" That is all of {counted(len(without_images), 'patient')}: {truncated_list(without_images)}."
+            if len(without_images)
+            else ""
+        )
+        notes.append(f"Left out {counted(len(excluded), noun)}, because {reason}.{who}")
+    return counts, notes
 
 
 @dataclass(frozen=True)
@@ -40,7 +64,7 @@ class Cohort:
     notes: list[str] = field(default_factory=list)
     label_words: list[str] = field(default_factory=list)  # as a table or its folders spell them
     site_column: str | None = None  # of `images`
-    left_out: list[LeftOut] = field(default_factory=list)
+    left_out: list[Exclusion] = field(default_factory=list)
     patient_columns: pd.DataFrame | None = None  # of --patients, arms and subgroups: one row a unit, as text
     has_image_files: bool = True  # False where `image` holds only the ids of feature bags
 
@@ -67,7 +91,7 @@ class Cohort:
     def paths(self) -> list[Path]:
         return [self.root / name for name in self.images["image"]]
 
-    def having(self, **columns: object) -> Self:
+    def with_columns(self, **columns: object) -> Self:
         return replace(self, images=self.images.assign(**columns))
 
     def describe(self) -> list[str]:
@@ -94,10 +118,10 @@ class Cohort:
             raise InputError(f"The sites must be a column of their own, not the {column}.")
         return replace(self, site_column=column)
 
-    def joining(self, patients: pd.Series, others: pd.Series) -> Self:
+    def merge_groups(self, patients: pd.Series, others: pd.Series) -> Self:
         """Returns the cohort with the groups of `patients[i]` and `others[i]` merged, for every i."""
         group = self.group_of
-        return self.having(group=_component_names(self.images["group"], group[patients], group[others]))
+        return self.with_columns(group=_component_names(self.images["group"], group[patients], group[others]))
 
 
 def _component_names(values: pd.Series, ones: pd.Series, others: pd.Series) -> np.ndarray:

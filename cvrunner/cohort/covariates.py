@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 import numpy as np
 import pandas as pd
 
-from cvrunner.cohort.labels import label_word
+from cvrunner.cohort.labels import normalise_label
 from cvrunner.core.errors import InputError
 from cvrunner.core.phrases import quoted, truncated_list
 from cvrunner.core.units import unit_columns, unit_names, unit_numbers, units_of
@@ -47,7 +47,7 @@ def _one_value_per_unit(cells: pd.Series, images: pd.DataFrame) -> pd.Series:
     return first.mask(differs, as_numbers(cells).groupby(unit).mean().map("{:.10g}".format))
 
 
-def typed(table: pd.DataFrame, names: Sequence[str], categorical: Collection[str] = ()) -> pd.DataFrame:
+def infer_types(table: pd.DataFrame, names: Sequence[str], categorical: Collection[str] = ()) -> pd.DataFrame:
     """Returns each named column as floats or as text.
 
     A column that mixes the two is refused, so that no held-out cell decides how the others are read.
@@ -83,7 +83,7 @@ def as_numbers(cells: pd.Series, advice: str = "") -> pd.Series:
 
 def as_categories(cells: pd.Series) -> pd.Series:
     """Returns the cells in one spelling, whatever their case and spacing."""
-    return cells.map({cell: label_word(cell) for cell in cells.dropna().unique()}).astype("str")
+    return cells.map({cell: normalise_label(cell) for cell in cells.dropna().unique()}).astype("str")
 
 
 def are_numbers(words: pd.Series) -> pd.Series:

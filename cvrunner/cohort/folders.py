@@ -16,7 +16,7 @@ from cvrunner.core.errors import InputError
 from cvrunner.core.phrases import bullets, counted, truncated_list
 from cvrunner.sources import detect_source
 from cvrunner.sources.decoding import decode, pixel_hash
-from cvrunner.sources.scaling import Scale
+from cvrunner.sources.scaling import IntensityScale
 from cvrunner.sources.scan import ScanSource
 
 SYSTEM_FILES = {"thumbs.db", "desktop.ini", "dicomdir"}
@@ -157,7 +157,7 @@ def _check_copies_agree(copies: dict[str, list[Path]]) -> None:
         for other in rest:
             try:
                 if not filecmp.cmp(first, other, shallow=False) and (
-                    pixel_hash(decode(first, Scale())) != pixel_hash(decode(other, Scale()))
+                    pixel_hash(decode(first, IntensityScale())) != pixel_hash(decode(other, IntensityScale()))
                 ):
                     problems.append(f"{first} and {other} have different pixels")
             except (InputError, OSError) as error:

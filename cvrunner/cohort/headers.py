@@ -4,9 +4,17 @@ import re
 import shlex
 from collections.abc import Mapping, Sequence
 
-from cvrunner.cohort.sheets import NoHeader, Opening, Sheet, TextTable, column_name, read_sheet, sheet_name
+from cvrunner.cohort.sheets import (
+    FileOptions,
+    HeaderNotFound,
+    TableSource,
+    TextTable,
+    column_name,
+    read_sheet,
+    sheet_name,
+)
 from cvrunner.core.errors import InputError
-from cvrunner.core.phrases import nearest, truncated_list
+from cvrunner.core.phrases import did_you_mean, truncated_list
 
 # For each role that has a flag, what its column tends to be called, the likeliest first.
 LIKELY_NAMES = {
@@ -26,13 +34,17 @@ FOLD_COLUMN = re.compile(r"((k|cv|outer|test|val|validation) ?)?folds?( ?(id|idx
 LONGEST_NAME = 40
 
 
-def plain(name: str) -> str:
+def header_words(name: str) -> str:
     """Returns a header in lower case and without punctuation, so that `Patient_ID` is `patient id`."""
     return re.sub(r"[\W_]+", " ", name.lower()).strip()
 
 
 def read_columns(
-    source: Sheet, required: Mapping[str, str], optional: Sequence[str], opening: Opening, others: bool = False
+    source: TableSource,
+    required: Mapping[str, str],
+    optional: Sequence[str],
+    file_options: FileOptions,
+    others: bool = False,
 ) -> TextTable:
     """Reads the column that `required` gives for each role, and any optional ones. They keep their own names."""
 
@@ -42,12 +54,12 @@ def read_columns(
         return [name for name in (*required.values(), *optional) if name in header]
 
     try:
-        return read_sheet(source, choose, opening, others)
-    except NoHeader as error:
-        raise missing_columns(source, required, error) from None
+        return read_sheet(source, choose, file_options, others)
+    except HeaderNotFound as error:
+        raise missing_columns_error(source, required, error) from None
 
 
-def missing_columns(source: Sheet, required: Mapping[str, str], error: NoHeader) -> InputError:
+def missing_columns_error(source: TableSource, required: Mapping[str, str], error: HeaderNotFound) -> InputError:
     """Returns the error for a table that lacks a required column, with the flags that would probably mend it."""
 
     def resembles(name: str) -> bool:
@@ -60,7 +72,7 @@ def missing_columns(source: Sheet, required: Mapping[str, str], error: NoHeader)
     flags, advice = [], []
     for role, name in missing.items():
         if name != role or role not in LIKELY_NAMES:  # the user named it
-            advice += [nearest(name, unused)] if unused else []
+            advice += [did_you_mean(name, unused)] if unused else []
         elif likely := _likeliest(role, unused):
             flags.append(f"--{role}-column {shlex.quote(likely)}")
             unused.remove(likely)
@@ -78,6 +90,6 @@ def missing_columns(source: Sheet, required: Mapping[str, str], error: NoHeader)
 def _likeliest(role: str, header: Sequence[str]) -> str | None:
     for pattern in LIKELY_NAMES.get(role, ()):
         for cell in header:
-            if re.fullmatch(pattern, plain(cell)):
+            if re.fullmatch(pattern, header_words(cell)):
                 return cell
     return None

@@ -19,7 +19,7 @@ def normalise_id(name: str) -> str:
     return re.sub(r"^0*(\d+)(?:[.,]0*)?$", r"\1", visible.casefold())
 
 
-def alike_ids(*columns: Iterable[str], among: Iterable[str] | None = None) -> str:
+def similar_ids_warning(*columns: Iterable[str], among: Iterable[str] | None = None) -> str:
     """Returns a sentence on the ids of a column that may be two spellings of one id, or "" if there are none.
 
     If `among` is given, only the spellings of those ids are reported.
@@ -48,7 +48,7 @@ def rounded_ids_warning(patients: pd.Series) -> str:
     return f"A spreadsheet seems to have rounded these ids, which can merge patients: {truncated_list(rounded)}."
 
 
-def doubtful_groups(rows: pd.DataFrame) -> str:
+def group_column_warning(rows: pd.DataFrame) -> str:
     """Returns a warning if the `group` column seems to hold a study's arms or classes, and otherwise ""."""
     groups, patients = rows["group"].unique(), rows["patient"].nunique()
     of_one_class = "label" in rows and (rows.groupby("group")["label"].nunique() == 1).all()

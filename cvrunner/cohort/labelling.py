@@ -1,4 +1,4 @@
-"""Turns a table's label cells into classes, and says which rows to exclude."""
+"""Turns a table's label cells into classes, for a new study or so that they mean what a finished run's did."""
 
 import re
 from collections.abc import Sequence
@@ -6,10 +6,18 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from cvrunner.cohort.blanks import MAY_BE_A_NAME, missing_values
+from cvrunner.cohort.blanks import AMBIGUOUS_MISSING, missing_values
 from cvrunner.cohort.ids import normalise_id
-from cvrunner.cohort.labels import label_word, named_classes, named_labels, read_classes, read_labels, require_labels
-from cvrunner.cohort.run_labels import RunLabels
+from cvrunner.cohort.labels import (
+    STANDARD_LABELS,
+    class_indices,
+    named_classes,
+    named_labels,
+    normalise_label,
+    read_classes,
+    read_labels,
+    require_labels,
+)
 from cvrunner.core.errors import InputError
 from cvrunner.core.phrases import quoted
 from cvrunner.targets import DEFAULT_KIND, target_type
@@ -22,17 +30,104 @@ BLANK_LABEL = "the label is blank"
 
 
 @dataclass(frozen=True)
-class LabelWords:
+class RunLabels:
+    """The labels that a finished run was trained on, and the class of each."""
+
+    class_of: dict[str, int]  # the class index of each label in the run's cohort
+    target: Target
+    by_name: bool = False  # whether each class is one word, as under --outcome
+
+    @classmethod
+    def of(
+        cls, words: Sequence[str], positive: Sequence[str], target: Target, negative: Sequence[str] = ()
+    ) -> "RunLabels":
+        """Rebuilds the two classes from a run's labels and settings. Without `words`, its file names gave them."""
+        if not words:
+            return cls({name: label for label, name in enumerate(target.classes)}, target)
+        words = list(map(normalise_label, words))
+        # Where a cell lists several labels, a third may have stood beside a positive one.
+        labels, _ = read_labels(pd.Series(words, dtype="str"), positive, () if positive else negative)
+        return cls(dict(zip(words, labels.tolist(), strict=True)), target)
+
+    @classmethod
+    def of_classes(cls, target: Target) -> "RunLabels":
+        return cls({normalise_label(name): label for label, name in enumerate(target.classes)}, target, by_name=True)
+
+    def positive_words(self, named: set[str]) -> set[str]:
+        """Returns the labels of the run's positive class, given those that the new table's --positive names."""
+        if self.by_name:
+            return set()
+        return {word for word, label in self.class_of.items() if label} | (named - set(self.class_of))
+
+    def read(self, words: pd.Series, positive: Sequence[str], negative: Sequence[str] = ()) -> tuple[pd.Series, Target]:
+        """Returns each label's class and the run's target, reversed if `positive` names its negative class."""
+        if self.by_name:
+            if positive or negative:
+                raise InputError("This run's classes go by their names, so it takes neither --positive nor --negative.")
+            return class_indices(words, self.target, "The run"), self.target
+        found, class_of = set(words), self._with_synonyms()
+        wanted = named_labels(positive, found | set(class_of))
+        require_labels("--positive", wanted, found | set(class_of))
+        reverse = self._names_the_negative_class(wanted, found, class_of)
+        negative_class = int(reverse)
+        for word in named_labels(negative, found):
+            if class_of.get(word, negative_class) != negative_class or word in wanted:
+                raise InputError(f"--negative {word} names the positive class.")
+            class_of = class_of | {word: negative_class}
+        if new_positives := set(wanted) - set(class_of):
+            # The table has words of its own. Beside the positive ones, only a single other word is surely negative.
+            others = found - set(wanted)
+            class_of = (
+                dict.fromkeys(others if len(others) == 1 and not negative else (), 0)
+                | class_of
+                | dict.fromkeys(new_positives, 1)
+            )
+        if unknown := found - set(class_of):
+            raise InputError(
+                f"The run never saw the labels {quoted(unknown)}; it knows {quoted(self.class_of)}. Spell them as the "
+                f"run's are, or say with --positive which of the table's own words means '{self.target.classes[1]}'."
+            )
+        labels = words.map(class_of)
+        return (1 - labels, Binary(self.target.classes).reversed()) if reverse else (labels, self.target)
+
+    def _with_synonyms(self) -> dict[str, int]:
+        """Returns the run's labels with their synonyms.
+
+        A run on benign and malignant also knows 0 and 1, no and yes, and so on.
+        """
+        if not set(self.class_of) <= set(STANDARD_LABELS):
+            return self.class_of
+        is_reversed = any(label != STANDARD_LABELS[word] for word, label in self.class_of.items())
+        return {word: 1 - label if is_reversed else label for word, label in STANDARD_LABELS.items()} | self.class_of
+
+    def _names_the_negative_class(self, wanted: list[str], found: set[str], class_of: dict[str, int]) -> bool:
+        named = {class_of.get(word, 1) for word in wanted}
+        left_out = {word for word in found - set(wanted) - set(STANDARD_LABELS) if self.class_of.get(word) in named}
+        # Under a run on benign and malignant, `--positive 0` might mean either class.
+        unclear = named == {0} and not set(wanted) <= set(self.class_of)
+        if len(named) > 1 or left_out or unclear:
+            negative, positive = (
+                quoted(word for word, its_class in self.class_of.items() if its_class == label) for label in (0, 1)
+            )
+            raise InputError(
+                f"--positive {', '.join(wanted)} is neither of the run's classes: it learnt to tell {positive} from "
+                f"{negative}. Name one of those, or leave --positive out."
+            )
+        return named == {0}
+
+
+@dataclass(frozen=True)
+class ParsedLabels:
     """The normalised labels of a table's rows, before they are numbered as classes."""
 
-    of_row: pd.Series  # the one label that decides each row's class; empty where there is none
+    labels: pd.Series  # the one label that decides each row's class; empty where there is none
     reasons: pd.Series  # why each row is left out; empty for the others
     known: list[str]  # every word of the rows that stay
     blanks: list[str]  # the words that were taken for a missing value
 
 
 @dataclass(frozen=True)
-class Labelling:
+class LabelParser:
     """Parses a label column. The config keys of the same names explain the fields."""
 
     positive: Sequence[str] = ()
@@ -44,7 +139,7 @@ class Labelling:
     kind: str = DEFAULT_KIND  # the config's `outcome`
     order: Sequence[str] = ()  # the config's `classes`
 
-    def words(self, cells: pd.Series) -> LabelWords:
+    def words(self, cells: pd.Series) -> ParsedLabels:
         """Returns the one label that decides each cell's class, and the reason why any row is excluded."""
         parts = {cell: self._parts(cell) for cell in cells.unique()}
         found = {word for listed in parts.values() for word in listed}
@@ -54,7 +149,7 @@ class Labelling:
         if both := excluded & (positive | negative):
             raise InputError(f"--exclude leaves out {quoted(both)}, which is also named as a class.")
         named = positive | negative | excluded | set(self.run.class_of if self.run else ())
-        named |= set(map(label_word, named_classes(self.order, found)))
+        named |= set(map(normalise_label, named_classes(self.order, found)))
         blanks = self._blanks(found, named, positive)
         if self.run:
             positive = self.run.positive_words(positive)
@@ -62,7 +157,7 @@ class Labelling:
             require_labels("--exclude", sorted(excluded), found)
         _require_no_near_miss(found - named - blanks, positive)
         if not self.label_separator:
-            _require_one_label_per_cell(cells[cells.map(label_word).isin(found - named - blanks)], positive)
+            _require_one_label_per_cell(cells[cells.map(normalise_label).isin(found - named - blanks)], positive)
 
         deciding, reasons, known = {}, {}, set()
         for cell, listed in parts.items():
@@ -76,7 +171,7 @@ class Labelling:
             else:
                 reasons[cell] = ""
                 known.update(words)
-        return LabelWords(cells.map(deciding).astype("str"), cells.map(reasons), sorted(known), sorted(blanks))
+        return ParsedLabels(cells.map(deciding).astype("str"), cells.map(reasons), sorted(known), sorted(blanks))
 
     def classes(self, words: pd.Series) -> tuple[pd.Series, Target]:
         """Returns each label as the index of its class, and the target. No label may be empty."""
@@ -92,14 +187,14 @@ class Labelling:
             target = Binary((f"no {target.classes[1]}", target.classes[1]))
         return labels, target
 
-    def require_named_labels(self, words: LabelWords) -> None:
+    def require_named_labels(self, words: ParsedLabels) -> None:
         if self.label_separator and not self.run and words.known:
             require_labels("--positive", named_labels(self.positive, words.known), words.known)
 
     def _parts(self, cell: str) -> list[str]:
         if self.label_separator:
             return _split_labels(cell, self.label_separator)
-        return [word] if (word := label_word(cell)) else []
+        return [word] if (word := normalise_label(cell)) else []
 
     def _blanks(self, found: set[str], named: set[str], positive: set[str]) -> set[str]:
         blanks = missing_values(found, named)
@@ -107,13 +202,13 @@ class Labelling:
         lacks_a_class = (
             positive and not self.negative and found - blanks <= named - set(self.run.class_of if self.run else ())
         )
-        return blanks - set(MAY_BE_A_NAME) if lacks_a_class else blanks
+        return blanks - set(AMBIGUOUS_MISSING) if lacks_a_class else blanks
 
 
 def _split_labels(cell: str, separator: str) -> list[str]:
     whole_list = cell.startswith(("[", "{"))
     parts = (part.strip(LIST_PUNCTUATION) if whole_list else part for part in re.split(re.escape(separator), cell))
-    return [word for word in map(label_word, parts) if word]
+    return [word for word in map(normalise_label, parts) if word]
 
 
 def _require_no_near_miss(unnamed: set[str], positive: set[str]) -> None:

@@ -7,7 +7,7 @@ import pandas as pd
 
 from cvrunner.cohort.sheets import column_name
 from cvrunner.core.errors import InputError
-from cvrunner.core.phrases import nearest, quoted, truncated_list
+from cvrunner.core.phrases import did_you_mean, quoted, truncated_list
 from cvrunner.targets import make_target, target_type
 from cvrunner.targets.binary import Binary
 from cvrunner.targets.interface import MAX_CLASSES, Target
@@ -20,7 +20,7 @@ STANDARD_LABELS = {word: label for pair in STANDARD_PAIRS for label, word in enu
 NUMBER = re.compile(r"-?\d+([.,]\d+)?")
 
 
-def label_word(text: str) -> str:
+def normalise_label(text: str) -> str:
     """Returns the label in one spelling, whatever its case, spacing, dash or decimal zeros."""
     word = re.sub("^[−–]", "-", column_name(text))
     return re.sub(r"^(-?\d+)[.,]0*$", r"\1", word)
@@ -28,14 +28,14 @@ def label_word(text: str) -> str:
 
 def named_labels(names: Sequence[str], valid: Collection[str]) -> list[str]:
     """Returns the labels that a flag names. A comma separates two names, unless it is part of a label."""
-    parts = [part for word in map(label_word, names) for part in ([word] if word in valid else word.split(","))]
-    return sorted(set(map(label_word, parts)) - {""})
+    parts = [part for word in map(normalise_label, names) for part in ([word] if word in valid else word.split(","))]
+    return sorted(set(map(normalise_label, parts)) - {""})
 
 
 def require_labels(flag: str, wanted: Collection[str], valid: Collection[str]) -> None:
     for word in wanted:
         if word not in valid:
-            raise InputError(f"{flag}: there is no label '{word}'. {nearest(word, valid)}")
+            raise InputError(f"{flag}: there is no label '{word}'. {did_you_mean(word, valid)}")
 
 
 def read_labels(words: pd.Series, positive: Sequence[str], negative: Sequence[str] = ()) -> tuple[pd.Series, Target]:
@@ -90,9 +90,9 @@ def labels_with_rows(words: pd.Series) -> str:
 
 def named_classes(names: Sequence[str], found: set[str]) -> list[str]:
     """Returns the classes as --classes spells and orders them. A comma separates names, unless it is in a label."""
-    parts = [part for name in names for part in ([name] if label_word(name) in found else name.split(","))]
+    parts = [part for name in names for part in ([name] if normalise_label(name) in found else name.split(","))]
     classes = [" ".join(part.split()) for part in parts if part.strip()]
-    if len(set(map(label_word, classes))) < len(classes):
+    if len(set(map(normalise_label, classes))) < len(classes):
         raise InputError(f"--classes names a class twice: {truncated_list(classes, MAX_CLASSES)}.")
     return classes
 
@@ -111,7 +111,7 @@ def read_classes(words: pd.Series, kind: str, names: Sequence[str]) -> tuple[pd.
 
 def class_indices(words: pd.Series, target: Target, source: str) -> pd.Series:
     """Returns the index of each label's class. `source` gave the classes, and is named in an error."""
-    position = {label_word(name): label for label, name in enumerate(target.classes)}
+    position = {normalise_label(name): label for label, name in enumerate(target.classes)}
     if len(unknown := words[~words.isin(position)]):
         raise InputError(
             f"{source} has the classes {truncated_list(target.classes, MAX_CLASSES)}, but not "

@@ -8,8 +8,8 @@ from typing import Self
 
 import pandas as pd
 
-from cvrunner.cohort.left_out import LeftOut, account_for
-from cvrunner.cohort.reading import COLUMN_ROLES
+from cvrunner.cohort.cohort import Exclusion, count_exclusions
+from cvrunner.cohort.options import COLUMN_ROLES
 from cvrunner.core.errors import InputError
 from cvrunner.core.phrases import counted, truncated_list
 
@@ -18,14 +18,14 @@ from cvrunner.core.phrases import counted, truncated_list
 class Listing:
     """The rows of a table or folder, as text.
 
-    `table` has the keys of `Reading` as columns, and is indexed by row number or, for a folder, by path.
+    `table` has the keys of `ReadOptions` as columns, and is indexed by row number or, for a folder, by path.
     """
 
     table: pd.DataFrame
     root: Path
     name: str  # in messages
     notes: list[str] = field(default_factory=list)
-    left_out: list[LeftOut] = field(default_factory=list)
+    left_out: list[Exclusion] = field(default_factory=list)
     files_checked: bool = False  # its files exist, each once, and their order stands
     synthetic: bool = False
     patient_columns: pd.DataFrame | None = None
@@ -33,7 +33,7 @@ class Listing:
 
     def without(self, reasons: pd.Series) -> Self:
         """Returns the listing without each row whose reason is not empty."""
-        counts, notes = account_for(self.table["patient"], reasons)
+        counts, notes = count_exclusions(self.table["patient"], reasons)
         if (reasons != "").all():
             raise InputError(f"Nothing is left of {self.name}. {' '.join(notes)}")
         kept = self.table[reasons == ""]

@@ -5,18 +5,18 @@ from dataclasses import replace
 
 import pandas as pd
 
-from cvrunner.cohort.blanks import MAY_BE_A_NAME, blanked
-from cvrunner.cohort.headers import missing_columns
-from cvrunner.cohort.ids import alike_ids
-from cvrunner.cohort.labels import label_word
+from cvrunner.cohort.blanks import AMBIGUOUS_MISSING, mask_missing
+from cvrunner.cohort.headers import missing_columns_error
+from cvrunner.cohort.ids import similar_ids_warning
+from cvrunner.cohort.labels import normalise_label
 from cvrunner.cohort.listing import Listing, name_rows
-from cvrunner.cohort.reading import IMAGE_ROLES, Reading
-from cvrunner.cohort.sheets import NoHeader, TextTable, read_sheet
+from cvrunner.cohort.options import IMAGE_ROLES, ReadOptions
+from cvrunner.cohort.sheets import HeaderNotFound, TextTable, read_sheet
 from cvrunner.core.errors import InputError
 from cvrunner.core.phrases import bullets, counted, truncated_list
 
 
-def read_patient_table(options: Reading, listed: Collection[str]) -> TextTable:
+def read_patient_table(options: ReadOptions, listed: Collection[str]) -> TextTable:
     """Returns every column of --patients, with the id as `patient`.
 
     The table must give each required key that is not `listed` with the images.
@@ -32,9 +32,9 @@ def read_patient_table(options: Reading, listed: Collection[str]) -> TextTable:
         return [*found, *(name for name in wanted.values() if name in header)] if fits else []
 
     try:
-        sheet = read_sheet(path, choose, options.patients.opening, others=True)
-    except NoHeader as error:
-        message = str(missing_columns(path, {"patient": ids[0]} | lacking, error))
+        sheet = read_sheet(path, choose, options.patients.file_options, others=True)
+    except HeaderNotFound as error:
+        message = str(missing_columns_error(path, {"patient": ids[0]} | lacking, error))
         raise InputError(message.replace("--patient-column", "--patients-id-column")) from None
     id_column = sheet.cells.columns[0]
     cells = sheet.cells.rename(columns={"patient": "patient column"} | {id_column: "patient"})
@@ -43,7 +43,7 @@ def read_patient_table(options: Reading, listed: Collection[str]) -> TextTable:
     return replace(sheet, cells=cells)
 
 
-def join_patient_table(listing: Listing, sheet: TextTable, options: Reading) -> Listing:
+def join_patient_table(listing: Listing, sheet: TextTable, options: ReadOptions) -> Listing:
     """Returns the listing with the patients' columns, and with notes on the patients who are in only one table."""
     assert options.patients
     name, rows, table = options.patients.path.name, sheet.cells.set_index("patient"), listing.table
@@ -64,10 +64,10 @@ def join_patient_table(listing: Listing, sheet: TextTable, options: Reading) -> 
     unlisted = table.loc[~is_matched & (table["patient"] != ""), "patient"].unique()
     if len(imageless := rows.index.difference(table["patient"])):
         notes.append(f"{name} has {counted(len(imageless), 'patient')} without an image: {truncated_list(imageless)}.")
-    if alike := alike_ids([*unlisted, *imageless]):
+    if alike := similar_ids_warning([*unlisted, *imageless]):
         notes.append(alike)
     others = sheet.cells.drop(columns=["patient", options.wanted["label"]], errors="ignore")
-    kept = others.apply(blanked, keep=MAY_BE_A_NAME).replace("", None)
+    kept = others.apply(mask_missing, keep=AMBIGUOUS_MISSING).replace("", None)
     listing = replace(
         listing,
         table=table.assign(**cells),
@@ -98,8 +98,8 @@ def _require_one_row_per_patient(cells: pd.DataFrame, path: str) -> None:
 
 def _merge_column(listed: pd.Series, given: pd.Series, table: pd.DataFrame, name: str) -> pd.Series:
     """Merges a column that both tables have. Either may fill the other's blanks, but they must not disagree."""
-    first, second = blanked(listed), blanked(given)
-    differ = (first != "") & (second != "") & (first.map(label_word) != second.map(label_word))
+    first, second = mask_missing(listed), mask_missing(given)
+    differ = (first != "") & (second != "") & (first.map(normalise_label) != second.map(normalise_label))
     if differ.any():
         who = truncated_list(table.loc[differ, "patient"].unique())
         raise InputError(f"The images and {name} disagree on the `{listed.name}` of these patients: {who}.")

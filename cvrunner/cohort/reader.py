@@ -20,23 +20,23 @@ from cvrunner.cohort.folders import (
 )
 from cvrunner.cohort.headers import read_columns
 from cvrunner.cohort.listing import Listing
+from cvrunner.cohort.options import IMAGE_ROLES, ReadOptions
 from cvrunner.cohort.patient_table import join_patient_table, read_patient_table
-from cvrunner.cohort.reading import IMAGE_ROLES, Reading
-from cvrunner.cohort.sheets import Sheet, sheet_name
+from cvrunner.cohort.sheets import TableSource, sheet_name
 from cvrunner.cohort.synthetic import MARKER
 from cvrunner.core.errors import InputError
-from cvrunner.core.phrases import counted, nearest, truncated_list
+from cvrunner.core.phrases import counted, did_you_mean, truncated_list
 from cvrunner.core.units import unit_columns
 from cvrunner.sources import SOURCES
 from cvrunner.sources.decoding import map_files, scans_among
 from cvrunner.sources.slice_names import FRAME, Slices
 
-DEFAULT_OPTIONS = Reading()
+DEFAULT_OPTIONS = ReadOptions()
 UNLABELLED_LAYOUTS: list[Layout] = [("patient",), ("patient", "magnification")]
 
 
 def read_cohort(
-    data: Sheet, options: Reading = DEFAULT_OPTIONS, layouts: Sequence[Layout] = tuple(LABELLED_LAYOUTS)
+    data: TableSource, options: ReadOptions = DEFAULT_OPTIONS, layouts: Sequence[Layout] = tuple(LABELLED_LAYOUTS)
 ) -> Cohort:
     if "label" in options.unit_keys:
         raise InputError("--unit cannot be the label: a model would be told which images belong together by it.")
@@ -61,18 +61,18 @@ def read_cohort(
     return cohort.with_sites(options.site_key) if options.site_key else cohort
 
 
-def _list_table(source: Sheet, options: Reading) -> Listing:
+def _list_table(source: TableSource, options: ReadOptions) -> Listing:
     wanted, from_paths = options.wanted, options.roles_in_paths
     required = [key for key in options.needed if key not in from_paths]
     if options.patients:  # which may give all that describes a patient
         required = [key for key in required if key in (*IMAGE_ROLES, *options.unit_keys)]
-    sheet = read_columns(source, {key: wanted[key] for key in required}, list(wanted.values()), options.opening)
+    sheet = read_columns(source, {key: wanted[key] for key in required}, list(wanted.values()), options.file_options)
     table = pd.DataFrame({key: sheet.cells[name] for key, name in wanted.items() if name in sheet.cells})
     root = options.root_of(source)
     return Listing(table, root, sheet_name(source), sheet.notes, synthetic=(root / MARKER).exists())
 
 
-def _list_folder(root: Path, options: Reading, layouts: Sequence[Layout]) -> Listing:
+def _list_folder(root: Path, options: ReadOptions, layouts: Sequence[Layout]) -> Listing:
     images, others = list_files(root)
     if not images:
         if not options.has_image_files:
@@ -93,19 +93,19 @@ def _list_folder(root: Path, options: Reading, layouts: Sequence[Layout]) -> Lis
     return Listing(table, root, str(root), notes)
 
 
-def _with_named_columns(listing: Listing, options: Reading) -> Listing:
+def _with_named_columns(listing: Listing, options: ReadOptions) -> Listing:
     """Lets what a folder's names say, such as BreakHis's subtype, serve as the label or as a covariate."""
     named = {"label": options.wanted["label"]} | options.covariate_keys
     table = listing.table
     return replace(listing, table=table.assign(**{key: table[name] for key, name in named.items() if name in table}))
 
 
-def _require_named_columns(listing: Listing, options: Reading) -> None:
+def _require_named_columns(listing: Listing, options: ReadOptions) -> None:
     """Refuses a flag that names a missing column. A table's header has shown this already, but a folder has none."""
     sites = "--leave-one-out" if options.leave_one_out else "--group-by"
     for flag, key in ((sites, options.site_key), *(("--unit", key) for key in options.unit_keys)):
         if key and key not in listing.table:
-            raise InputError(f"{flag}: there is no column '{key}'. {nearest(key, listing.table.columns)}")
+            raise InputError(f"{flag}: there is no column '{key}'. {did_you_mean(key, listing.table.columns)}")
     for key, name in options.covariate_keys.items():
         if key not in listing.table:
             raise InputError(f"There is no column '{name}'. Give it in a table of patients, with --patients.")

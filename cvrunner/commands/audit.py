@@ -22,7 +22,7 @@ from cvrunner.inputs.workspace import Workspace, temporary_scratch
 from cvrunner.models.dataset import Vectors
 from cvrunner.models.device import best_precision, has_usable_gpu
 from cvrunner.plan.arms import vector_inputs
-from cvrunner.report.figures.split_scores import scores_by_split
+from cvrunner.report.figures.leakage import scores_by_split
 from cvrunner.report.figures.style import figure_files, figure_names, styled
 from cvrunner.runs.folder import RunFolder
 from cvrunner.runs.ownership import output_store

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pandas as pd
 
-from cvrunner.cohort.ids import alike_ids, doubtful_groups
-from cvrunner.cohort.sheets import Sheet, column_name
+from cvrunner.cohort.ids import group_column_warning, similar_ids_warning
+from cvrunner.cohort.sheets import TableSource, column_name
 from cvrunner.config.config import Config
 from cvrunner.core.errors import InputError
 from cvrunner.core.fingerprint import bytes_fingerprint, file_fingerprint
@@ -60,7 +60,7 @@ class PredictionSource:
         return replace(self, patients=patients, sharing_a_fit=sharing_a_fit, refits=Refits(values))
 
 
-def compare(sources: Mapping[str, Sheet], reference: str, out: Path | None, config: Config) -> Results:
+def compare(sources: Mapping[str, TableSource], reference: str, out: Path | None, config: Config) -> Results:
     """Compares every model of the named sources with the reference, and writes a report if there is an `out`."""
     if unknown := config.model_fields_set - {*KEYS, "data"}:
         raise InputError(f"compare does not take {truncated_list(sorted(unknown))}; it takes {', '.join(KEYS)}.")
@@ -84,7 +84,9 @@ def compare(sources: Mapping[str, Sheet], reference: str, out: Path | None, conf
         raise InputError(f"There is only one method, {model_name(models[0])}; a comparison needs two.")
     notes = [f"The images of {name} are synthetic." for name, each in read.items() if each.synthetic]
     notes += [note for each in read.values() for note in each.notes]
-    notes += filter(None, [alike_ids(table["patient"].unique(), table["group"].unique()), doubtful_groups(table)])
+    notes += filter(
+        None, [similar_ids_warning(table["patient"].unique(), table["group"].unique()), group_column_warning(table)]
+    )
     if split_groups := groups_in_two_folds(table):
         notes.append(
             "These groups lie in more than one fold of a repeat, so the predictions may leak: "
@@ -102,7 +104,7 @@ def compare(sources: Mapping[str, Sheet], reference: str, out: Path | None, conf
         bins=config.ece_bins,
         seed=config.seed,
         notes=notes,
-        of_runs=all(each.blocks for each in read.values()),
+        from_runs=all(each.blocks for each in read.values()),
         refits=_shared_refits(list(read.values())),
         sources={name: each.provenance for name, each in read.items()},
     )
@@ -111,7 +113,7 @@ def compare(sources: Mapping[str, Sheet], reference: str, out: Path | None, conf
     return results
 
 
-def named(sources: Sequence[Sheet]) -> dict[str, Sheet]:
+def named(sources: Sequence[TableSource]) -> dict[str, TableSource]:
     """Names the sources by the shortest endings that tell their paths apart. A DataFrame is `table1` or the like."""
     paths = [source if isinstance(source, Path) else Path(f"table{n}") for n, source in enumerate(sources, 1)]
     parts = [(path if path.is_dir() else path.with_suffix("")).resolve().parts for path in paths]
@@ -146,7 +148,7 @@ def _grouped(table: pd.DataFrame, group_by: str) -> pd.DataFrame:
     return table.assign(group=table[group_by])
 
 
-def _read(source: Sheet, config: Config) -> PredictionSource:
+def _read(source: TableSource, config: Config) -> PredictionSource:
     if isinstance(source, Path) and source.is_dir():
         run = read_run(RunFolder(source))
         record, patients = run.record, run.patients("test")
@@ -162,6 +164,6 @@ def _read(source: Sheet, config: Config) -> PredictionSource:
         )
     reading = reading_of(config)
     columns = reading.columns | ({"fold": column_name(config.fold_column)} if config.fold_column else {})
-    patients, target, notes = read_predictions(source, TableReading(columns, reading.labelling, reading.opening))
+    patients, target, notes = read_predictions(source, TableReading(columns, reading.labelling, reading.file_options))
     digest = file_fingerprint(source) if isinstance(source, Path) else bytes_fingerprint(as_csv(patients))
     return PredictionSource(patients, target, f"a table with fingerprint {digest}", notes=notes)

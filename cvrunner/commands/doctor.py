@@ -17,7 +17,7 @@ from cvrunner.core.locks import hold, is_held, is_leased
 from cvrunner.core.phrases import counted, truncated_list
 from cvrunner.engine.worker import try_training
 
-SURVEY_SECONDS = 50
+INSPECTION_SECONDS = 50
 # Work and results cross between nodes as pickles of these, so their first two numbers must agree.
 MUST_AGREE = ("python", "ray", "torch", "timm", "numpy", "pandas")
 # Fewer gigabytes than the first fail any study, and fewer than the second fail one of BreakHis's size.
@@ -45,7 +45,7 @@ def _check_nodes(address: str | None) -> Iterator[tuple[str, list[Check]]]:
     with ray_session(cluster_address(address)):
         from cvrunner.cluster.ray_inspection import inspect_nodes  # only now is Ray's environment set
 
-        nodes = inspect_nodes(try_training, SURVEY_SECONDS)
+        nodes = inspect_nodes(try_training, INSPECTION_SECONDS)
     driver_versions = node_info().versions
     for number, node in enumerate(sorted(nodes, key=lambda each: (not each.is_driver, each.address)), 1):
         name = f"{number}. {getattr(node.info, 'host', node.address)}"

@@ -12,21 +12,21 @@ from matplotlib.figure import Figure
 from cvrunner.core.errors import InputError
 from cvrunner.core.fingerprint import fingerprint
 from cvrunner.core.formats import as_csv
-from cvrunner.core.phrases import counted, nearest, truncated_list
+from cvrunner.core.phrases import counted, did_you_mean, truncated_list
 from cvrunner.core.progress import Progress
 from cvrunner.inputs.interface import Explanation, Originals
 from cvrunner.models.fit import FittedModel
-from cvrunner.report.figures.lettering import Lettering
-from cvrunner.report.figures.style import styled
-from cvrunner.report.figures.where_it_looked import (
+from cvrunner.report.figures.attribution_maps import (
     DPI,
-    Backdrop,
-    attention_heat,
+    Background,
+    attention_heatmap,
     draw_instances,
     draw_map,
     draw_tiles,
-    evidence_heat,
+    evidence_heatmap,
 )
+from cvrunner.report.figures.labeller import Labeller
+from cvrunner.report.figures.style import styled
 from cvrunner.runs.arms import has_frozen_weights, restore_arm
 from cvrunner.runs.folder import RunFolder
 from cvrunner.runs.ownership import output_store
@@ -63,7 +63,7 @@ def explain(path: Path, options: ExplainOptions, out: Path, progress: Progress) 
     run = read_run(folder := RunFolder(path))
     record, name = run.record, _arm_name(run.record, options.arm)
     folds = _folds_holding_out(run, folder, options.patient, name)
-    images = _explained_images(run, options, name, [(fold.repeat, fold.fold) for fold in folds], words := Lettering())
+    images = _explained_images(run, options, name, [(fold.repeat, fold.fold) for fold in folds], words := Labeller())
     store = output_store(out) / _file_name(options.patient) / _file_name(name)
     stems = [_file_name(image.row["image"]) for image in images]
     store.require_free(f"{stem}.{suffix}" for stem in stems for suffix in ("png", "csv"))
@@ -103,7 +103,7 @@ def _folds_holding_out(run: StoredRun, folder: RunFolder, patient: str, arm: str
     """Returns the folds whose members neither trained nor validated on the patient, and kept their weights."""
     own = run.splits[run.splits["patient"] == patient]
     if own.empty:
-        raise InputError(f"The run has no patient '{patient}'. {nearest(patient, run.images['patient'].unique())}")
+        raise InputError(f"The run has no patient '{patient}'. {did_you_mean(patient, run.images['patient'].unique())}")
     is_held_out = (own["role"] == "test").groupby([own["repeat"], own["fold"]]).all()
     folds = [fold for fold in run.record.folds if is_held_out.get((fold.repeat, fold.fold))]
     if not folds:
@@ -114,11 +114,11 @@ def _folds_holding_out(run: StoredRun, folder: RunFolder, patient: str, arm: str
 
 
 def _explained_images(
-    run: StoredRun, options: ExplainOptions, arm: str, folds: list[tuple[int, int]], words: Lettering
+    run: StoredRun, options: ExplainOptions, arm: str, folds: list[tuple[int, int]], words: Labeller
 ) -> list[ExplainedImage]:
     target, own = run.record.target, run.images[run.images["patient"] == options.patient]
     if options.of_class and options.of_class not in target.classes:
-        raise InputError(f"--class: there is no '{options.of_class}'. {nearest(options.of_class, target.classes)}")
+        raise InputError(f"--class: there is no '{options.of_class}'. {did_you_mean(options.of_class, target.classes)}")
     if (rows := own[own["image"].str.contains(options.image, regex=False)]).empty:
         names = truncated_list(own["image"])
         raise InputError(f"--image: '{options.image}' is in none of the patient's names: {names}.")
@@ -144,8 +144,8 @@ def _draw(image: ExplainedImage, explanation: Explanation, target: Target) -> tu
     """Returns the figure and its numbers, in which x and y are each place's top left."""
     attribution, tiles = explanation.attribution, explanation.tiles
     evidence = target.evidence_for(image.label, attribution.logits)
-    heats = [evidence_heat(evidence, image.class_name)]
-    backdrop = Backdrop(explanation.picture, explanation.picture_size) if explanation.picture else None
+    heats = [evidence_heatmap(evidence, image.class_name)]
+    backdrop = Background(explanation.picture, explanation.picture_size) if explanation.picture else None
     if explanation.extent and backdrop:
         (left, right, bottom, top), side = explanation.extent, len(evidence)
         x, y = np.meshgrid(np.linspace(left, right, side, False), np.linspace(top, bottom, side, False))
@@ -157,7 +157,7 @@ def _draw(image: ExplainedImage, explanation: Explanation, target: Target) -> tu
         table[["x", "y"]] = tiles.corners
     if attribution.attention is not None:
         table["attention"] = attribution.attention
-        heats.insert(0, attention_heat(attribution.attention))
+        heats.insert(0, attention_heatmap(attribution.attention))
     table["evidence"] = evidence
     if not tiles:
         return draw_instances(image.title, heats), table

@@ -17,9 +17,8 @@ from cvrunner.inputs.intake import load_inputs
 from cvrunner.inputs.workspace import Workspace
 from cvrunner.plan.plan import Plan, count_fits
 from cvrunner.plan.study import Study
-from cvrunner.report.build import IN_RUN_FOLDER, report_run
-from cvrunner.report.patient_pictures import remove_patient_pictures
-from cvrunner.report.results import Results, reduce_run
+from cvrunner.report.build import IN_RUN_FOLDER, remove_patient_pictures, report_run
+from cvrunner.report.results import Results, analyse_run
 from cvrunner.report.tracking import Tracking, require_trackers, tracked_names, tracking
 from cvrunner.runs.folder import RunFolder
 from cvrunner.runs.status_file import StatusFile
@@ -38,7 +37,7 @@ def run_study(study: Study, progress: Progress) -> Results:
     writes = [*IN_RUN_FOLDER, *thumbnail_names(study.cohort, folder), *tracked_names(config)]
     with (
         folder.claimed(writes),
-        status.recording_the_end(),
+        status.recording_final_state(),
         tidy_scratch(folder),
         tracking(folder, progress) as tracked,
     ):
@@ -48,7 +47,7 @@ def run_study(study: Study, progress: Progress) -> Results:
         if config.examples and study.cohort.has_image_files:
             keep_errors(read_run(folder), study.cohort, folder)
         if not config.report:
-            return reduce_run(read_run(folder))
+            return analyse_run(read_run(folder))
         progress.say("Writing the report.")
         return report_run(folder, draw=config.figures)
 

@@ -22,13 +22,13 @@ def describe_status(path: Path) -> list[str]:
     progress = Progress(status.tasks, status.started) if status else Progress()
     if live:
         lines = ["running", progress.summary()]
-        lines += [f"  {task.activity} on {task.node}" for task in progress.having("running")]
+        lines += [f"  {task.activity} on {task.node}" for task in progress.tasks_in_state("running")]
     else:
         state = _final_state(folder, record, status)
-        for task in progress.having("running"):
+        for task in progress.tasks_in_state("running"):
             task.state = "waiting"
         lines = [state, progress.counts(), "" if state == "complete" else "Repeat the command to carry on."]
-    failures = [f"  failed: {task.title}: {task.error}" for task in progress.having("failed")]
+    failures = [f"  failed: {task.title}: {task.error}" for task in progress.tasks_in_state("failed")]
     return [line for line in (*lines, *(failures or [status.message if status else ""])) if line]
 
 

@@ -7,14 +7,14 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, StringConstraints, ValidationInfo, field_validator, model_validator
 
-from cvrunner.aggregation.rules import RULES, usual_methods
-from cvrunner.aggregation.rules.users_rules import checked, installed_names, is_rule
+from cvrunner.aggregation.rules import RULES, default_methods
+from cvrunner.aggregation.rules.users_rules import checked_rule, installed_names, is_rule
 from cvrunner.config.fields import AnyCase, AsText, LocalPath, OneOrMore, Settings, Words, as_list, located
 from cvrunner.config.sections import DeclaredComparison, Intensity, OperatingPoint
 from cvrunner.config.training import MAX_COLUMNS, ArmSettings, Normalisation, Range, Search, Training
 from cvrunner.core.errors import InputError
 from cvrunner.core.model_ids import Design
-from cvrunner.core.phrases import nearest
+from cvrunner.core.phrases import did_you_mean
 from cvrunner.targets import DEFAULT_KIND, target_type
 
 STUDY_BACKBONES = [
@@ -78,9 +78,11 @@ class Config(Training):
     learning_curve: Annotated[list[Annotated[float, Field(gt=0, le=1)]], OneOrMore] = Field([], max_length=20)
 
     # Analysis
-    rules: Annotated[list[Annotated[Any, AfterValidator(checked)]], OneOrMore] = Field([], exclude=True)  # from Python
+    rules: Annotated[list[Annotated[Any, AfterValidator(checked_rule)]], OneOrMore] = Field(
+        [], exclude=True
+    )  # from Python
     methods: Annotated[list[Annotated[str, AnyCase]], OneOrMore] = Field(
-        default_factory=lambda: usual_methods(target_type(DEFAULT_KIND))
+        default_factory=lambda: default_methods(target_type(DEFAULT_KIND))
     )
     top_k: int = Field(3, ge=1)
     calibration: Annotated[Literal["temperature", "affine"], AnyCase] = "temperature"
@@ -160,7 +162,7 @@ class Config(Training):
             known += [*(rule.name for rule in info.data.get("rules", [])), *installed_names()]
         for name in names:
             if name not in known:
-                raise ValueError(f"there is no method '{name}'. {nearest(name, known)}")
+                raise ValueError(f"there is no method '{name}'. {did_you_mean(name, known)}")
         # Every comparison needs `mean` as its reference.
         return [name for name in dict.fromkeys(known) if name in {*names, "mean"}]
 
@@ -262,7 +264,7 @@ def explain(problem: Any) -> str:
     if problem["type"] == "extra_forbidden":
         *within, key = (part for part in problem["loc"] if isinstance(part, str))
         model = BLOCKS.get(within[-1], Range) if within else Config
-        return f"there is no key '{where}'. {nearest(key, model.model_fields)}"
+        return f"there is no key '{where}'. {did_you_mean(key, model.model_fields)}"
     if problem["type"] == "value_error":
         return str(problem["ctx"]["error"])
     return f"{where} is {FORMS[where]}" if where in FORMS else located(problem)

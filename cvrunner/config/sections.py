@@ -5,7 +5,7 @@ from typing import Any, Literal, Self
 from pydantic import Field, model_validator
 
 from cvrunner.config.fields import Section, Settings
-from cvrunner.sources.scaling import Scale
+from cvrunner.sources.scaling import IntensityScale
 
 
 class DeclaredComparison(Settings):
@@ -23,8 +23,8 @@ class Intensity(Section):
     percentiles: tuple[float, float] | None = None
 
     @property
-    def scale(self) -> Scale:
-        return Scale(**self.model_dump(exclude_none=True))
+    def scale(self) -> IntensityScale:
+        return IntensityScale(**self.model_dump(exclude_none=True))
 
     @model_validator(mode="after")
     def _is_one_scale(self) -> Self:

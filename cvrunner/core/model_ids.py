@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Literal
 
 from cvrunner.core.errors import InputError
-from cvrunner.core.phrases import nearest
+from cvrunner.core.phrases import did_you_mean
 
 Design = Literal["cv", "fixed-split"]
 ModelId = tuple[str, str]  # backbone, method
@@ -36,7 +36,7 @@ def find_model(text: str, models: Sequence[ModelId], primary: str | None = None)
     found = [each for each in found if each[0] == primary] or found
     if not found:
         names = [*map(model_name, models), *(method for _, method in models)]
-        raise InputError(f"There are no results called '{text}'. {nearest(text, names)}")
+        raise InputError(f"There are no results called '{text}'. {did_you_mean(text, names)}")
     if len(found) > 1:
         raise InputError(f"'{text}' could mean any of: {', '.join(map(model_name, found))}. Write one in full.")
     return found[0]

@@ -1,4 +1,4 @@
-"""The phrases that messages share."""
+"""Text for people to read: the phrases that messages share, and the natural order of names."""
 
 import re
 from collections.abc import Iterable
@@ -14,7 +14,7 @@ def printable(text: str) -> str:
     return UNPRINTABLE.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
 
 
-def nearest(word: str, valid: Iterable[str]) -> str:
+def did_you_mean(word: str, valid: Iterable[str]) -> str:
     """Returns a sentence that suggests the valid word most like `word`."""
     spellings = {option.lower(): option for option in valid}
     if not spellings:
@@ -51,3 +51,12 @@ def duration(seconds: float) -> str:
     if seconds < 90:
         return f"{seconds:.0f} s"
     return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
+
+
+def naturally_sorted(names: Iterable[str]) -> list[str]:
+    """Returns the distinct names, with 40X before 100X. Ties, such as S01 and S1, are sorted by their spelling."""
+    return sorted(set(names), key=lambda name: (natural_value(name), name))
+
+
+def natural_value(name: str) -> str:
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(12), name)

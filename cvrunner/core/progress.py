@@ -32,7 +32,7 @@ class TaskState:
     error: str = ""
 
     @property
-    def lets_others_follow(self) -> bool:
+    def unblocks_dependents(self) -> bool:
         """Returns whether the tasks that wait for this one may start. A search goes on without a trial that failed."""
         return self.state == "done" or (self.state, self.kind) == ("failed", "rung")
 
@@ -54,7 +54,7 @@ class Progress:
     def changed(self, task: TaskState | None = None) -> None:
         pass
 
-    def having(self, state: Stage) -> list[TaskState]:
+    def tasks_in_state(self, state: Stage) -> list[TaskState]:
         return [task for task in self.tasks.values() if task.state == state]
 
     def counts(self) -> str:
@@ -70,7 +70,7 @@ class Progress:
 
         A running fit is expected to stop at the mean epoch of the finished ones.
         """
-        stopped = [task.epoch for task in self.having("done") if task.epoch and task.cost]
+        stopped = [task.epoch for task in self.tasks_in_state("done") if task.epoch and task.cost]
 
         def share(task: TaskState) -> float:
             if task.state not in ("waiting", "running"):

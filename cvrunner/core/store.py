@@ -112,7 +112,7 @@ class Store:
         with self._replacing(name) as file:
             yield file
 
-    def lend(self, name: str) -> Path:
+    def reserve(self, name: str) -> Path:
         """Returns the path of a file that a library will write and change by itself, such as a database."""
         self.require_free([name])
         self._list(name, ANY_CONTENT)

@@ -6,8 +6,8 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
+from cvrunner.audit import Finding
 from cvrunner.audit.checks import Audit
-from cvrunner.audit.finding import Finding
 from cvrunner.cohort.cohort import Cohort, data_fingerprint
 from cvrunner.core.fingerprint import fingerprint
 from cvrunner.core.units import unit_noun

@@ -7,13 +7,13 @@ import numpy as np
 from PIL import Image
 
 from cvrunner.cohort.cohort import Cohort
-from cvrunner.core.natural_order import naturally_sorted
+from cvrunner.core.phrases import naturally_sorted
 from cvrunner.core.units import unit_columns
 from cvrunner.inputs.intake import Intake
 from cvrunner.runs.folder import ERROR_NAME, RunFolder, error_name, example_name
 from cvrunner.runs.stored import StoredRun
 from cvrunner.sources.decoding import decode
-from cvrunner.sources.scaling import Scale
+from cvrunner.sources.scaling import IntensityScale
 
 THUMBNAIL = (360, 360)
 MOST_ERRORS = 8
@@ -66,7 +66,7 @@ def worst_images(run: StoredRun) -> list[int]:
     return wrong.join(worst, on=ids)["row"].tolist()
 
 
-def _thumbnail(path: Path, scale: Scale) -> bytes:
+def _thumbnail(path: Path, scale: IntensityScale) -> bytes:
     picture, buffer = decode(path, scale), io.BytesIO()
     picture.thumbnail(THUMBNAIL, Image.Resampling.LANCZOS)
     picture.save(buffer, "JPEG", quality=85)

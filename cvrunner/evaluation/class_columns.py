@@ -7,8 +7,8 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from cvrunner.cohort.labelling import Labelling, LabelWords
-from cvrunner.cohort.labels import label_word
+from cvrunner.cohort.labelling import LabelParser, ParsedLabels
+from cvrunner.cohort.labels import normalise_label
 from cvrunner.core.errors import InputError
 from cvrunner.core.phrases import counted, quoted, truncated_list
 from cvrunner.targets import DEFAULT_KIND, make_target, target_type
@@ -24,19 +24,21 @@ def class_columns(header: Sequence[str]) -> list[str]:
     return columns if len(columns) > 1 else []
 
 
-def label_words(table: pd.DataFrame, labelling: Labelling) -> LabelWords:
+def label_words(table: pd.DataFrame, labelling: LabelParser) -> ParsedLabels:
     """Reads the labels. A word such as `none` is no missing value where it has a column."""
     words = labelling.words(table["label"])
-    spelt = table["label"].map(label_word)
-    named = (words.of_row == "") & spelt.isin(list(map(_class_of, class_columns(list(table)))))
-    return replace(words, of_row=words.of_row.mask(named, spelt), reasons=words.reasons.mask(named, ""))
+    spelt = table["label"].map(normalise_label)
+    named = (words.labels == "") & spelt.isin(list(map(_class_of, class_columns(list(table)))))
+    return replace(words, labels=words.labels.mask(named, spelt), reasons=words.reasons.mask(named, ""))
 
 
 def _class_of(column: str) -> str:
-    return label_word(CLASS_COLUMN.sub(r"\1", column))
+    return normalise_label(CLASS_COLUMN.sub(r"\1", column))
 
 
-def read_class_columns(table: pd.DataFrame, labelling: Labelling, path: str) -> tuple[pd.DataFrame, Target, list[str]]:
+def read_class_columns(
+    table: pd.DataFrame, labelling: LabelParser, path: str
+) -> tuple[pd.DataFrame, Target, list[str]]:
     """Returns the table in its target's labels and column names, that target, and notes."""
     columns = class_columns(list(table))
     classes = list(map(_class_of, columns))
@@ -62,7 +64,7 @@ def read_class_columns(table: pd.DataFrame, labelling: Labelling, path: str) -> 
 def _notes_on_predicted(table: pd.DataFrame, p: np.ndarray, classes: Sequence[str], path: str) -> list[str]:
     if "predicted" not in table:
         return []
-    named = table["predicted"].map(label_word).to_numpy()[:, None] == np.array(classes)
+    named = table["predicted"].map(normalise_label).to_numpy()[:, None] == np.array(classes)
     agrees = (named & (p == p.max(axis=1, keepdims=True))).any(axis=1)
     if rows := int((~agrees & (table["predicted"] != "")).sum()):
         return [
@@ -98,15 +100,15 @@ def common_target(targets: Mapping[str, Target], kind: str, order: Sequence[str]
 
 def _label_spellings(target: Target) -> list[str]:
     """Returns each label as tables spell it, which is how the classes of two sources are matched."""
-    return [label_word(str(label)) for label in target.written_labels(np.arange(len(target.classes)))]
+    return [normalise_label(str(label)) for label in target.written_labels(np.arange(len(target.classes)))]
 
 
 def _as_ordered(classes: Sequence[str], order: Sequence[str]) -> tuple[str, ...]:
-    by_word = {label_word(name): name for name in classes}
-    words = [word for name in order for word in ([name] if label_word(name) in by_word else name.split(","))]
-    if sorted(map(label_word, words)) != sorted(by_word):
+    by_word = {normalise_label(name): name for name in classes}
+    words = [word for name in order for word in ([name] if normalise_label(name) in by_word else name.split(","))]
+    if sorted(map(normalise_label, words)) != sorted(by_word):
         raise InputError(f"--classes must name each of {quoted(classes)} once, but names {quoted(words)}.")
-    return tuple(by_word[label_word(word)] for word in words)
+    return tuple(by_word[normalise_label(word)] for word in words)
 
 
 def in_order_of(target: Target, table: pd.DataFrame, source: Target) -> pd.DataFrame:

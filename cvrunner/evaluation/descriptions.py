@@ -1,7 +1,6 @@
 """Sentences for a paper's methods: on the intervals, and on each value that comparisons.csv can hold."""
 
 from cvrunner.evaluation.metrics import BOOTSTRAP_DRAWS
-from cvrunner.targets.interface import Target
 
 TESTS = {
     "group jackknife": (
@@ -41,8 +40,3 @@ INTERVALS = (
     "The 95 % intervals count groups: Wilson's for proportions, a score interval for AUROC, t intervals for losses, "
     f"and percentiles of {BOOTSTRAP_DRAWS:,} resamples of groups within class for the other metrics."
 )
-
-
-# Shims
-def intervals_text(target: Target) -> str:
-    return INTERVALS if target.is_binary else " ".join([INTERVALS, *target.describe_metrics()[:2]])

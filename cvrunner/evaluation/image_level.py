@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from cvrunner.core.natural_order import naturally_sorted
+from cvrunner.core.phrases import naturally_sorted
 from cvrunner.evaluation.predictions import BINARY
 from cvrunner.targets.interface import Target
 from cvrunner.targets.scores import balanced_accuracy_of, counts_of

@@ -175,11 +175,3 @@ def _interval_over_folds(metric: AurocPerFold, scored: _ScoredModel) -> Estimate
     lacking = len(data.fold_rows) - len(data.two_class_fold_rows)
     note = f"leaves out {lacking} of {len(data.fold_rows)} folds, which hold one class" if lacking else ""
     return Estimate(mean, *interval_of_a_mean([mean] * len(rankings), intervals, correlation), note)
-
-
-# Shims
-from cvrunner.targets.scores import bin_of  # noqa: E402, F401
-
-
-def stated_and_observed(p, labels, target):  # type: ignore[no-untyped-def]
-    return target.predicted_and_observed(p, labels)

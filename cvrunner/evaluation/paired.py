@@ -233,8 +233,3 @@ def verdict_of(least_gain: float, most_gain: float, margin: float | None) -> str
     if margin and least_gain > -margin:
         return "equivalent" if most_gain < margin else "non-inferior"
     return "inconclusive"
-
-
-# Shims
-LOWER_IS_BETTER = ("brier", "nll", "rps", "mae")
-PAIRED_METRICS = ("brier", "nll", "accuracy", "auroc", "auroc_per_fold")

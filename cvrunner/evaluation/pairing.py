@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import pandas as pd
 
-from cvrunner.cohort.ids import alike_ids
+from cvrunner.cohort.ids import similar_ids_warning
 from cvrunner.core.errors import InputError
 from cvrunner.core.model_ids import model_name
 from cvrunner.core.phrases import bullets, truncated_list
@@ -28,7 +28,7 @@ def paired_by_patient(table: pd.DataFrame, target: Target) -> pd.DataFrame:
     known = table.groupby("patient")["group"].transform("first")
     table = table.assign(group=table["group"].fillna(known).fillna(table["patient"]).astype("str"))
     if problems := list(_misalignments(table)):
-        alike = filter(None, [alike_ids(table["patient"].unique())])
+        alike = filter(None, [similar_ids_warning(table["patient"].unique())])
         raise InputError(bullets("The methods cannot be paired by patient:", [*problems[:20], *alike]))
     numbered = [name for name in ("repeat", "fold") if table[name].str.fullmatch(r"0|[1-9][0-9]{0,8}").all()]
     return table.astype(dict.fromkeys(numbered, int))

@@ -6,11 +6,11 @@ from dataclasses import dataclass, field
 
 import pandas as pd
 
-from cvrunner.cohort.blanks import MAY_BE_A_NAME, blanked
-from cvrunner.cohort.headers import FOLD_COLUMN, missing_columns, plain
-from cvrunner.cohort.labelling import Labelling
-from cvrunner.cohort.left_out import account_for
-from cvrunner.cohort.sheets import NoHeader, Opening, Sheet, read_sheet, sheet_name, whole_numbers
+from cvrunner.cohort.blanks import AMBIGUOUS_MISSING, mask_missing
+from cvrunner.cohort.cohort import count_exclusions
+from cvrunner.cohort.headers import FOLD_COLUMN, header_words, missing_columns_error
+from cvrunner.cohort.labelling import LabelParser
+from cvrunner.cohort.sheets import FileOptions, HeaderNotFound, TableSource, read_sheet, sheet_name, whole_numbers
 from cvrunner.core.errors import InputError
 from cvrunner.core.phrases import bullets, quoted, truncated_list
 from cvrunner.evaluation.class_columns import class_columns, label_words, read_class_columns
@@ -30,16 +30,16 @@ class TableReading:
     """It says how to open a table of predictions, and how to read its columns and labels."""
 
     columns: Mapping[str, str] = field(default_factory=dict)  # a role to its column, where that has another name
-    labelling: Labelling = field(default_factory=Labelling)
-    opening: Opening = field(default_factory=Opening)
+    labelling: LabelParser = field(default_factory=LabelParser)
+    file_options: FileOptions = field(default_factory=FileOptions)
 
 
-def read_predictions(source: Sheet, reading: TableReading) -> tuple[pd.DataFrame, Target, list[str]]:
+def read_predictions(source: TableSource, reading: TableReading) -> tuple[pd.DataFrame, Target, list[str]]:
     """Returns a table of `patient_columns`, its target and notes. Several classes are in the order of their columns."""
     table, notes = _cells(source, reading)
     words = label_words(table, reading.labelling)
-    notes += account_for(table["patient"], words.reasons, "row")[1]
-    table = table.assign(label=words.of_row)[words.reasons == ""]
+    notes += count_exclusions(table["patient"], words.reasons, "row")[1]
+    table = table.assign(label=words.labels)[words.reasons == ""]
     if table.empty:
         raise InputError(f"Nothing is left of {sheet_name(source)}. {' '.join(notes)}")
 
@@ -78,7 +78,7 @@ def _probability(cells: pd.Series) -> pd.Series:
     return number.where(~text.str.endswith("%"), number / 100)
 
 
-def _cells(source: Sheet, reading: TableReading) -> tuple[pd.DataFrame, list[str]]:
+def _cells(source: TableSource, reading: TableReading) -> tuple[pd.DataFrame, list[str]]:
     """Returns the columns under the names of their roles, with missing values as empty text, and notes."""
     named = {role: name for role, name in reading.columns.items() if (role, name) != ("fold", NO_FOLDS)}
     required = {role: role for role in REQUIRED} | named
@@ -98,12 +98,12 @@ def _cells(source: Sheet, reading: TableReading) -> tuple[pd.DataFrame, list[str
         return list(columns.values())
 
     try:
-        sheet = read_sheet(source, choose, reading.opening)
-    except NoHeader as error:
-        raise missing_columns(source, required, error) from None
+        sheet = read_sheet(source, choose, reading.file_options)
+    except HeaderNotFound as error:
+        raise missing_columns_error(source, required, error) from None
     table, notes = pd.DataFrame({role: sheet.cells[name] for role, name in columns.items()}), sheet.notes
     for role in table.columns.intersection([*OPTIONAL, "method"]):
-        cells = blanked(table[role], MAY_BE_A_NAME if role in ("method", "backbone") else ())
+        cells = mask_missing(table[role], AMBIGUOUS_MISSING if role in ("method", "backbone") else ())
         # A patient named NA may be a group of its own.
         table[role] = cells.mask(table[role] == table["patient"], table[role]) if role == "group" else cells
     for role in table.columns.intersection(["repeat", "fold"]):
@@ -116,9 +116,9 @@ def _cells(source: Sheet, reading: TableReading) -> tuple[pd.DataFrame, list[str
 
 def _fold_column(header: list[str], path: str) -> dict[str, str]:
     """Finds the column of folds, or refuses to guess, because unnoticed folds make the tests anticonservative."""
-    likely = [name for name in header if FOLD_COLUMN.fullmatch(plain(name))]
+    likely = [name for name in header if FOLD_COLUMN.fullmatch(header_words(name))]
     possible = [name for name in header if re.search(r"(?<!scaf)(?<!mani)fold", name)]
-    splits = [name for name in header if SPLIT_COLUMN.fullmatch(plain(name))]
+    splits = [name for name in header if SPLIT_COLUMN.fullmatch(header_words(name))]
     sure = ["fold"] if "fold" in header else likely or ([] if possible else splits)
     if len(sure) == 1:
         return {"fold": sure[0]}

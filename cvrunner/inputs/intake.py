@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from cvrunner.audit.checks import Audit, id_finding, join_duplicate_groups, shared_finding
-from cvrunner.audit.shortcuts import of_images, table_findings
+from cvrunner.audit.checks import Audit, duplicate_finding, id_finding, join_duplicate_groups
+from cvrunner.audit.shortcuts import shortcut_finding, table_findings
 from cvrunner.cohort.cohort import Cohort, bag_size_column
 from cvrunner.core.errors import InputError
 from cvrunner.core.fingerprint import bytes_fingerprint, fingerprint
@@ -17,7 +17,7 @@ from cvrunner.inputs.images.decoding import audit_images, index_new_images
 from cvrunner.inputs.interface import Input, Manifest
 from cvrunner.inputs.workspace import Workspace
 from cvrunner.sources.decoding import files_fingerprint
-from cvrunner.sources.scaling import Scale
+from cvrunner.sources.scaling import IntensityScale
 
 # Raise it when a change to the audit or the bit depth alters what an intake finds, so that runs look again.
 INTAKE_VERSION = 3
@@ -26,7 +26,7 @@ INTAKE_VERSION = 3
 @dataclass(frozen=True)
 class Intake:
     audit: Audit
-    scale: Scale
+    scale: IntensityScale
     fingerprint: str = ""  # of all that it follows from
     is_recalled: bool = False  # from an earlier command, so that no image was decoded
 
@@ -48,7 +48,7 @@ def load_inputs(
     cohort, join = workspace.cohort, workspace.config.duplicates == "join"
     manifests = _index_stored_features(inputs, workspace)
     if not cohort.has_image_files:
-        intake = Intake(_audit_features(cohort, manifests, join, None), Scale())
+        intake = Intake(_audit_features(cohort, manifests, join, None), IntensityScale())
     elif recalled := recall(name := _fingerprint(workspace, manifests)):
         intake = recalled
     else:
@@ -111,22 +111,22 @@ def _audit_features(cohort: Cohort, manifests: dict[Input, Manifest], join: bool
     """Looks for rows that patients share, and for sizes that give the label away."""
     first = next(iter(manifests))
     # Every run's images.parquet has this column. Without image files it holds the first arm's hashes.
-    cohort = of_pixels.cohort if of_pixels else cohort.having(pixel_hash=manifests[first].hashes)
+    cohort = of_pixels.cohort if of_pixels else cohort.with_columns(pixel_hash=manifests[first].hashes)
     sizes = {each.arm: manifest.sizes for each, manifest in manifests.items() if manifest.sizes is not None}
     for each, manifest in manifests.items():
         size = {bag_size_column(each.arm): sizes[each.arm]} if each.arm in sizes else {}
-        cohort = cohort.having(**{each.hash_column: manifest.hashes}, **size)
+        cohort = cohort.with_columns(**{each.hash_column: manifest.hashes}, **size)
 
     pairs = pd.concat([_shared_rows(cohort.images, manifest) for manifest in manifests.values()]).drop_duplicates()
     identical, blank = (pairs[pairs["kind"] == kind] for kind in ("identical", "blank"))
     cohort, consequence = join_duplicate_groups(cohort, identical, join)
     noun = first.noun
     findings = [
-        shared_finding(f"Identical {noun}s", identical, f"identical {noun}", consequence),
-        shared_finding(
+        duplicate_finding(f"Identical {noun}s", identical, f"identical {noun}", consequence),
+        duplicate_finding(
             f"Blank {noun}s", blank, f"blank {noun}", "Each holds one value throughout, and joins no groups."
         ),
-        *([of_images(f"{noun.capitalize()} size", np.log(pd.DataFrame(sizes)), cohort)] if sizes else []),
+        *([shortcut_finding(f"{noun.capitalize()} size", np.log(pd.DataFrame(sizes)), cohort)] if sizes else []),
     ]
     if not of_pixels:
         return Audit(cohort, [*findings, id_finding(cohort), *table_findings(cohort)], pairs.reset_index(drop=True))

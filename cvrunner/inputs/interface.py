@@ -28,8 +28,8 @@ from cvrunner.inputs.workspace import Workspace
 from cvrunner.models.dataset import Dataset, Form, InputSpec, SharedDataset
 from cvrunner.models.fit import FitJob, FittedModel
 from cvrunner.models.interface import Attribution, Learner
-from cvrunner.sources.bags.bag_file import TilePlaces
-from cvrunner.sources.scaling import Scale
+from cvrunner.sources.bags.bag_file import TileCoordinates
+from cvrunner.sources.scaling import IntensityScale
 
 if TYPE_CHECKING:
     from cvrunner.models.profiling import Workload
@@ -61,7 +61,7 @@ class Originals:
     """`explain` finds a finished run's own files here."""
 
     image_root: Path
-    scale: Scale
+    scale: IntensityScale
     slides: Path | None
     progress: Progress
 
@@ -74,7 +74,7 @@ class Explanation:
     picture: Image.Image | None = None  # to draw it over, which may have been made smaller
     picture_size: tuple[float, float] = (0, 0)  # in the unit of the next two
     extent: tuple[float, float, float, float] | None = None  # left, right, bottom and top of a square map
-    tiles: TilePlaces | None = None
+    tiles: TileCoordinates | None = None
 
 
 class Input(ABC):

@@ -17,7 +17,7 @@ from cvrunner.core.errors import InputError
 from cvrunner.core.progress import Progress
 from cvrunner.core.store import Store
 from cvrunner.models.dataset import SharedDataset, Vectors
-from cvrunner.sources.scaling import Scale
+from cvrunner.sources.scaling import IntensityScale
 
 Value = TypeVar("Value")
 
@@ -36,7 +36,7 @@ class Workspace:
     when_full: str = "Set TMPDIR to a larger disk, or give fewer patients at once."
     embedding_cache: Path | None = None  # a folder that outlasts the command
     shuffle_seed: Callable[[str, int], int] = seed_by_size
-    scale: Scale = field(default_factory=Scale)  # by which the images become 8-bit
+    scale: IntensityScale = field(default_factory=IntensityScale)  # by which the images become 8-bit
     _made: dict[Hashable, Any] = field(default_factory=dict)
 
     def once(self, key: Hashable, make: Callable[[], Value]) -> Value:

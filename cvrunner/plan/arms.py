@@ -14,7 +14,7 @@ from cvrunner.config.config import Config
 from cvrunner.config.fields import located
 from cvrunner.config.training import Search, Training
 from cvrunner.core.errors import InputError
-from cvrunner.core.phrases import nearest
+from cvrunner.core.phrases import did_you_mean
 from cvrunner.inputs import INPUTS, input_types
 from cvrunner.inputs.interface import Input
 from cvrunner.models import learner_named
@@ -180,5 +180,5 @@ def _require_model_arguments_are_read(arms: list[Arm], config: Config) -> None:
                 key in dict(each.model_settings) or "model_arguments" in each.input.uses
                 for each in (sharing if arm in sharing else [arm])
             ):
-                known = nearest(key, arm.learner.Settings.model_fields) or "It takes none."
+                known = did_you_mean(key, arm.learner.Settings.model_fields) or "It takes none."
                 raise InputError(f"The arm {arm.name}: `learner: {arm.learner.name}` has no argument '{key}'. {known}")

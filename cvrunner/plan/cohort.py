@@ -5,29 +5,29 @@ from pathlib import Path
 import pandas as pd
 
 from cvrunner.cohort.cohort import Cohort
-from cvrunner.cohort.labelling import Labelling
+from cvrunner.cohort.labelling import LabelParser
+from cvrunner.cohort.options import COLUMN_ROLES, PatientTable, ReadOptions
 from cvrunner.cohort.reader import read_cohort
-from cvrunner.cohort.reading import COLUMN_ROLES, PatientTable, Reading
-from cvrunner.cohort.sheets import Opening, column_name, is_workbook
+from cvrunner.cohort.sheets import FileOptions, column_name, is_workbook
 from cvrunner.config.config import Config
 from cvrunner.core.errors import InputError
 from cvrunner.plan.arms import reads_image_files
 
 
-def reading_of(config: Config) -> Reading:
+def reading_of(config: Config) -> ReadOptions:
     patients = None
     if config.patients:
         id_column = config.patients_id_column and column_name(config.patients_id_column)
         patients = PatientTable(config.patients, id_column, opening_of(config, "patients_sheet"))
     covariates = [*(name for arm in config.arms for name in arm.columns), *config.subgroup]
-    return Reading(
+    return ReadOptions(
         columns={role: column_name(name) for role in COLUMN_ROLES if (name := getattr(config, f"{role}_column"))},
         image_root=config.image_root,
         group_by=column_name(config.group_by),
         unit=list(map(column_name, config.unit)),
         patient_pattern=config.patient_pattern,
         patients=patients,
-        labelling=Labelling(
+        labelling=LabelParser(
             config.positive,
             config.negative,
             config.exclude,
@@ -37,7 +37,7 @@ def reading_of(config: Config) -> Reading:
             config.outcome,
             config.classes,
         ),
-        opening=Opening(config.sheet, config.encoding),
+        file_options=FileOptions(config.sheet, config.encoding),
         leave_one_out=config.leave_one_out and column_name(config.leave_one_out),
         covariates=list(dict.fromkeys(map(column_name, covariates))),
         orientation=config.orientation,
@@ -45,11 +45,11 @@ def reading_of(config: Config) -> Reading:
     )
 
 
-def opening_of(config: Config, key: str) -> Opening:
+def opening_of(config: Config, key: str) -> FileOptions:
     """Returns how to open a second table. `sheet` stands in for its own key where there is no other workbook."""
     if not getattr(config, key) and sum(map(is_workbook, (config.data, config.patients, *config.splits[:1]))) == 1:
-        return Opening(config.sheet, config.encoding)
-    return Opening(getattr(config, key), config.encoding, f"`{key}` in the config")
+        return FileOptions(config.sheet, config.encoding)
+    return FileOptions(getattr(config, key), config.encoding, f"`{key}` in the config")
 
 
 def configured_cohort(config: Config, out: Path, table: pd.DataFrame | None = None) -> Cohort:

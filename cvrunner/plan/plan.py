@@ -14,14 +14,13 @@ from cvrunner.cohort.cohort import data_fingerprint
 from cvrunner.config.config import Config
 from cvrunner.core.fingerprint import fingerprint
 from cvrunner.core.model_ids import Design
-from cvrunner.core.natural_order import naturally_sorted
+from cvrunner.core.phrases import naturally_sorted
 from cvrunner.core.units import units_of
 from cvrunner.models.fit import LabelledRows
 from cvrunner.plan.arms import Arm
 from cvrunner.plan.keys import FitSpec, FoldSpec, Keys
 from cvrunner.plan.study import Study
-from cvrunner.splits.members import fold_roles
-from cvrunner.splits.shares import with_share
+from cvrunner.splits.members import fold_roles, subsample_training_groups
 
 
 @dataclass(frozen=True)
@@ -110,7 +109,12 @@ class Plan:
         roles = fold_roles(splits)
         self.folds = [self._add_fold(*place, own) for place, own in roles.items()]
         self.curve_folds = [
-            self._add_fold(repeat, fold, with_share(own, self.units, share, [self.config.seed, repeat]), share)
+            self._add_fold(
+                repeat,
+                fold,
+                subsample_training_groups(own, self.units, self.target, share, [self.config.seed, repeat]),
+                share,
+            )
             for share in curve_shares(self.config)
             for (repeat, fold), own in roles.items()
         ]

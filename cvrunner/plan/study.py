@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 import pandas as pd
 
 from cvrunner.aggregation.arm_set import ArmSet
-from cvrunner.aggregation.rules import rules_named, usual_methods
+from cvrunner.aggregation.rules import default_methods, rules_named
 from cvrunner.aggregation.rules.interface import Aggregator
 from cvrunner.cohort.cohort import Cohort
-from cvrunner.cohort.covariates import typed
+from cvrunner.cohort.covariates import infer_types
 from cvrunner.cohort.sheets import column_name
 from cvrunner.config.config import Config
 from cvrunner.core.errors import InputError
@@ -20,7 +20,7 @@ from cvrunner.plan.unused_settings import unused_settings
 from cvrunner.splits.cross_validation import CrossValidation
 from cvrunner.splits.fixed_split import FixedSplit
 from cvrunner.splits.leave_one_out import LeaveOneOut
-from cvrunner.splits.members import Scheme
+from cvrunner.splits.members import Splitter
 from cvrunner.splits.own import OwnSplits
 from cvrunner.splits.own.files import SplitFiles
 from cvrunner.splits.own.matching import IdColumns
@@ -34,7 +34,7 @@ class Study:
     design: Design
     config: Config
     cohort: Cohort
-    scheme: Scheme
+    scheme: Splitter
     arms: list[Arm]  # those that have images
     columns: dict[str, pd.DataFrame]  # of the arms that have them; one row a unit
     arm_set: ArmSet  # of all arms
@@ -63,8 +63,8 @@ def prepare(design: Design, config: Config, cohort: Cohort | None = None) -> Stu
     names = [arm.name for arm in config.arms] or with_images
     without_images = [name for name in names if name not in with_images]
     arm_set = ArmSet(names, list(columns), without_images, config.select == "validation")
-    declared = _declared_pairs(config, arm_set.series(rules), arm_set.primary)
-    warnings = unused_settings(design, config, cohort, arms, arm_set, [method for _, method in arm_set.series(rules)])
+    declared = _declared_pairs(config, arm_set.models(rules), arm_set.primary)
+    warnings = unused_settings(design, config, cohort, arms, arm_set, [method for _, method in arm_set.models(rules)])
     config = config.model_copy(update={"methods": [rule.name for rule in rules]})
     return Study(design, config, cohort, scheme, arms, columns, arm_set, rules, declared, warnings)
 
@@ -79,7 +79,7 @@ def split_cohort(study: Study, audited: Cohort) -> pd.DataFrame:
         raise InputError(f"{error}\nGroups that share identical images were joined; see --duplicates.") from None
 
 
-def _scheme(design: Design, config: Config, cohort: Cohort) -> Scheme:
+def _scheme(design: Design, config: Config, cohort: Cohort) -> Splitter:
     fixed = FixedSplit(config.train_fraction, config.validation_fraction, config.seed)
     if config.leave_one_out:
         if design != "cv" or not cohort.site_column:
@@ -104,7 +104,7 @@ def _require_keys_of_outcome(config: Config, target: Target) -> None:
 
 
 def _rules(config: Config, target: Target) -> list[Aggregator]:
-    ours = config.methods if "methods" in config.model_fields_set else usual_methods(type(target))
+    ours = config.methods if "methods" in config.model_fields_set else default_methods(type(target))
     rules = rules_named(list(dict.fromkeys([*ours, *(rule.name for rule in config.rules)])), config.rules, config.top_k)
     if unsuited := [rule.name for rule in rules if not isinstance(target, rule.suits)]:
         raise InputError(f"These methods have no meaning with --outcome {target.kind}: {truncated_list(unsuited)}.")
@@ -113,7 +113,7 @@ def _rules(config: Config, target: Target) -> list[Aggregator]:
 
 def _columns(config: Config, cohort: Cohort) -> dict[str, pd.DataFrame]:
     return {
-        arm.name: typed(
+        arm.name: infer_types(
             cohort.patient_columns,
             list(dict.fromkeys(map(column_name, arm.columns))),
             list(map(column_name, arm.categorical)),

@@ -13,16 +13,16 @@ if TYPE_CHECKING:
 
 
 def _text(results: Results, name: str) -> ArmText | None:
-    return results.of_run.stored.record.arms[name].text
+    return results.run_results.stored.record.arms[name].text
 
 
 def _backbone(results: Results, name: str) -> Backbone | None:
-    return results.of_run.stored.record.backbones.get(name)
+    return results.run_results.stored.record.backbones.get(name)
 
 
 def arm_in_words(results: Results, name: str) -> str:
     """Returns a noun phrase for the arm's model, such as `a logistic regression on age`."""
-    arms = results.of_run.stored.record.arms
+    arms = results.run_results.stored.record.arms
     if name not in arms:
         return f"whichever arm did best on each fold's training {results.noun}s"
     columns = truncated_list(map(results.names.of, arms[name].columns), 6)
@@ -43,7 +43,7 @@ def parameter_count(results: Results, name: str) -> str:
 
 def trains_in_epochs(results: Results, name: str) -> bool:
     """Returns whether the arm's fits should have recorded a history."""
-    return results.of_run.stored.record.arms[name].epochs > 0
+    return results.run_results.stored.record.arms[name].epochs > 0
 
 
 def underfitting_advice(results: Results, name: str) -> str:

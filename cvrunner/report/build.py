@@ -1,8 +1,10 @@
-"""Writes a report folder."""
+"""Writes a report folder, and removes patients' pictures from one."""
 
 import io
+import re
 from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
@@ -10,16 +12,17 @@ from PIL import Image
 
 from cvrunner.core.formats import table_files, table_names
 from cvrunner.core.store import Store
-from cvrunner.evaluation.disagreements import decisions_wrong
+from cvrunner.evaluation.predictions import misclassification_rates
 from cvrunner.report import figures
 from cvrunner.report.checklist import CHECKLIST_TABLES
 from cvrunner.report.clinical_results import PREDICTION_FILES, RUN_FILES
 from cvrunner.report.contents import build_contents
 from cvrunner.report.excel_file import excel_file
+from cvrunner.report.figures import IMAGE_GALLERIES
 from cvrunner.report.figures.style import figure_names
 from cvrunner.report.latex import tabular
 from cvrunner.report.page import html_page
-from cvrunner.report.results import Results, reduce_run
+from cvrunner.report.results import Results, analyse_run
 from cvrunner.report.tables import PATIENT_TABLES, RUN_TABLES, paired_tables
 from cvrunner.report.word_file import word_file
 from cvrunner.runs.folder import RunFolder
@@ -34,23 +37,26 @@ COMPARISON_REPORT = [
     *table_names("patients", "metrics", "comparisons", "decision_changes", *PREDICTION_FILES),
     *(f"latex/{name}.tex" for name in PATIENT_TABLES),
     *dict.fromkeys(f"latex/{name}.tex" for target in TARGETS for name in paired_tables(target.paired_metrics)),
-    *figure_names(*(f"figures/{name}" for name in figures.OF_PATIENTS)),
+    *figure_names(*(f"figures/{name}" for name in figures.PATIENT_FIGURES)),
 ]
 RUN_REPORT = [
     *COMPARISON_REPORT,
     *table_names("calibration", "image_metrics", "members", "magnification_weights", "trials", *RUN_FILES),
     *table_names("validation/patients", "validation/metrics", "validation/image_metrics"),
     *(f"latex/{name}.tex" for name in RUN_TABLES),
-    *figure_names(*(f"figures/{name}" for name in figures.OF_RUNS | figures.OF_SEARCHES)),
+    *figure_names(*(f"figures/{name}" for name in figures.RUN_FIGURES | figures.SEARCH_FIGURES)),
 ]
 IN_RUN_FOLDER = [f"report/{name}" for name in RUN_REPORT]
+PICTURE_FIGURE = re.compile(
+    rb'<figure id="figure-(?:%s)"(?:(?!</figure>).)*?<img .*?</figure>' % "|".join(IMAGE_GALLERIES).encode(), re.DOTALL
+)
 
 
 def report_run(folder: RunFolder, examples: bool = True, draw: bool = True) -> Results:
     """Writes a run's report from its stored predictions, with patients' pictures only if `examples` is true."""
     stored = read_run(folder)
     pictures = (_readable(stored.examples), _readable(stored.errors)) if examples else ({}, {})
-    results = reduce_run(replace(stored, examples=pictures[0], errors=pictures[1]))
+    results = analyse_run(replace(stored, examples=pictures[0], errors=pictures[1]))
     write_report(results, folder.report, draw)
     return results
 
@@ -86,7 +92,7 @@ def _readable(pictures: dict[Any, bytes]) -> dict[Any, bytes]:
 
 def _data_tables(results: Results) -> dict[str, pd.DataFrame]:
     """Returns the rows of each CSV file, by its name."""
-    shares = decisions_wrong(results.predictions).melt(value_name="share_wrong", ignore_index=False)
+    shares = misclassification_rates(results.predictions).melt(value_name="share_wrong", ignore_index=False)
     changes = pd.concat([results.predictions.ids.loc[shares.index], shares], axis=1).reset_index(drop=True)
     tables = {"patients": results.patients, "metrics": results.metrics, "comparisons": results.comparisons}
     tables["decision_changes"] = changes
@@ -98,3 +104,19 @@ def _data_tables(results: Results) -> dict[str, pd.DataFrame]:
             optional["validation/patients"] = results.target.published(run.stored.patients("validation"))
             optional["validation/metrics"], optional["validation/image_metrics"] = run.validation
     return tables | {name: rows for name, rows in optional.items() if not rows.empty}
+
+
+def remove_patient_pictures(folder: RunFolder) -> list[Path]:
+    """Removes them from `examples/` and from every report. Returns the files that are not cvrunner's to change."""
+    folder.examples.clear()
+    left = []
+    for report in folder.reports():
+        drawn = figure_names(*(f"figures/{name}" for name in IMAGE_GALLERIES))
+        report.remove(*drawn)
+        left += [report.path(name) for name in drawn if report.exists(name)]
+        page, found = PICTURE_FIGURE.subn(b"", report.read(PAGE) or b"")
+        if found and report.owned([PAGE]):
+            report.write(PAGE, page)
+        elif found:
+            left.append(report.path(PAGE))
+    return left

@@ -66,7 +66,7 @@ def checklist(results: Results, shows_errors: bool = False) -> dict[str, Table]:
 
 def _study_items(results: Results, shows_errors: bool) -> list[Item]:
     """Returns the items that a report may answer. Each points only to what this report has."""
-    stored, clinical = results.of_run.stored, results.clinical
+    stored, clinical = results.run_results.stored, results.clinical
     arms, errors = "Methods: the arms", "Decisions" + ("; the page's Errors" if shows_errors else "")
     paragraphs, audit = dict(methods_text(results)), "; Leakage audit" if stored.record.audit else ""
     combined = "Methods: design" + (", and aggregation" if AGGREGATION in paragraphs else "")

@@ -53,7 +53,7 @@ def find_concerns(results: "Results") -> list[Concern]:
 
 
 def audit_findings(results: "Results") -> Iterator[Concern]:
-    for finding in results.of_run.stored.record.audit:
+    for finding in results.run_results.stored.record.audit:
         if finding.found:
             advice = AUDIT_ADVICE.get(finding.check, USUAL_AUDIT_ADVICE)
             yield Concern(printed_finding(results, finding)[1], advice)
@@ -63,13 +63,13 @@ def printed_finding(results: "Results", finding: FindingRecord) -> tuple[str, st
     """Returns the name and the result of one of the audit's checks, with the study's word for a magnification."""
     if finding.check != MAGNIFICATION_CHECK:
         return finding.check, finding.text
-    check = f"{capitalised(results.of_run.magnification_noun)} mix"
+    check = f"{capitalised(results.run_results.magnification_noun)} mix"
     # The audit stores a shortcut that it found as a sentence whose subject is the name of the check.
     return check, check + finding.text.removeprefix(finding.check) if finding.found else finding.text
 
 
 def late_declaration(results: "Results") -> Iterator[Concern]:
-    record = results.of_run.stored.record
+    record = results.run_results.stored.record
     if record.primary_comparisons and not record.declared_before_training:
         yield Concern(
             "The primary comparisons, or their metric or margin, were declared after this folder held results.",
@@ -78,7 +78,7 @@ def late_declaration(results: "Results") -> Iterator[Concern]:
 
 
 def sites_as_groups(results: "Results") -> Iterator[Concern]:
-    record = results.of_run.stored.record
+    record = results.run_results.stored.record
     if record.has_sites_as_groups:
         yield Concern(
             f"An earlier cvrunner stored `{record.config.group_by}` in place of this run's groups, so the statistics "
@@ -88,7 +88,7 @@ def sites_as_groups(results: "Results") -> Iterator[Concern]:
 
 
 def missing_refits(results: "Results") -> Iterator[Concern]:
-    stored = results.of_run.stored
+    stored = results.run_results.stored
     is_older = not any(arm.settings for arm in stored.record.arms.values())
     wanted = stored.record.design == "cv" and results.pairs and results.predictions.group_count >= FEW_GROUPS
     if is_older and wanted and not stored.refits:
@@ -99,7 +99,7 @@ def missing_refits(results: "Results") -> Iterator[Concern]:
 
 
 def unused_labels(results: "Results") -> Iterator[Concern]:
-    stored = results.of_run.stored
+    stored = results.run_results.stored
     config, models = stored.record.config, results.predictions.probabilities
     known: set[str | None] = {
         *results.target.classes,
@@ -108,7 +108,7 @@ def unused_labels(results: "Results") -> Iterator[Concern]:
     }
     known |= {*stored.images, config.label_column, config.magnification_column, *config.subgroup}
     known |= set(map(str, results.target.written_labels(np.arange(len(results.classes)))))
-    known |= {*stored.magnifications, *results.of_run.sites_held_out}
+    known |= {*stored.magnifications, *results.run_results.sites_held_out}
     known |= {column for arm in stored.record.arms.values() for column in arm.columns}
     known |= set(() if stored.columns is None else stored.columns)
     if unused := [key for key in results.labels if key not in known]:
@@ -147,7 +147,7 @@ def probabilities_without_skill(results: "Results") -> Iterator[Concern]:
 
 
 def pooled_sites(results: "Results") -> Iterator[Concern]:
-    if not results.of_run.sites_held_out:
+    if not results.run_results.sites_held_out:
         return
     pooled = number(metric_row(results, results.reference, "auroc")["estimate"])
     cause = "Each site was scored by other models, so pooling mixes skill with differences between sites."
@@ -160,7 +160,7 @@ def pooled_sites(results: "Results") -> Iterator[Concern]:
 
 
 def harmful_calibration(results: "Results") -> Iterator[Concern]:
-    run, target, harmed = results.of_run, results.target, []
+    run, target, harmed = results.run_results, results.target, []
     stages = [*target.column_names("before"), *target.column_names("after")]
     for arm, images in _by_arm(run.held_out_images):
         means = images.groupby(["repeat", *unit_columns(images), "label"], as_index=False)[stages].mean()
@@ -183,12 +183,12 @@ def harmful_calibration(results: "Results") -> Iterator[Concern]:
 
 
 def loading_warnings(results: "Results") -> Iterator[Concern]:
-    for name in results.of_run.stored.record.trained_arms:
+    for name in results.run_results.stored.record.trained_arms:
         yield from map(Concern, model_warnings(results, name))
 
 
 def underfitted_members(results: "Results") -> Iterator[Concern]:
-    run, by_advice = results.of_run, defaultdict(list)
+    run, by_advice = results.run_results, defaultdict(list)
     for name, members in _by_arm(run.members):
         if count := members["no_better_than_constant"].sum():
             advice = underfitting_advice(results, name)
@@ -202,7 +202,7 @@ def underfitted_members(results: "Results") -> Iterator[Concern]:
 
 
 def failed_trials(results: "Results") -> Iterator[Concern]:
-    trials = results.of_run.stored.trials
+    trials = results.run_results.stored.trials
     if not trials.empty and len(failed := trials[trials["state"] == "failed"]):
         names = (f"{t.backbone} repeat {t.repeat} fold {t.fold} trial {t.trial}" for t in failed.itertuples())
         yield Concern(
@@ -214,7 +214,7 @@ def failed_trials(results: "Results") -> Iterator[Concern]:
 
 def bounded_temperatures(results: "Results") -> Iterator[Concern]:
     causes = "separate the classes perfectly, or are tiny", "carry almost no signal, or are huge"
-    for arm, folds in _by_arm(results.of_run.calibration):
+    for arm, folds in _by_arm(results.run_results.calibration):
         for bound, cause in zip(TEMPERATURE_BOUNDS, causes, strict=True):
             if count := int((folds["temperature"] == bound).sum()):
                 yield Concern(

@@ -11,7 +11,6 @@ from cvrunner.core.phrases import counted
 from cvrunner.core.units import units_of
 from cvrunner.core.versions import VERSION
 from cvrunner.report import figures
-from cvrunner.report.answer import Summary, build_summary, class_counts
 from cvrunner.report.arm_text import weights_digest
 from cvrunner.report.checklist import checklist
 from cvrunner.report.concerns import Concern
@@ -19,6 +18,7 @@ from cvrunner.report.figures.style import figure_files, styled
 from cvrunner.report.methods import methods_text
 from cvrunner.report.outline import FIRST_FIGURES, Section, outline
 from cvrunner.report.results import Results
+from cvrunner.report.summary import Summary, build_summary, class_counts
 from cvrunner.report.tables import all_tables
 from cvrunner.report.tables.table import Table
 from cvrunner.report.wording import capitalised

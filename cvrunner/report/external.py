@@ -7,15 +7,15 @@ import pandas as pd
 from cvrunner.core.model_ids import PAIR, ModelId
 from cvrunner.core.phrases import counted
 from cvrunner.core.versions import VERSION
-from cvrunner.evaluation.aligned import model_ids_in
+from cvrunner.evaluation.predictions import model_ids_in
 from cvrunner.report import outline
-from cvrunner.report.answer import SYNTHETIC, Summary, arm_in_words, class_counts, near_chance, scored_by, study_title
 from cvrunner.report.concerns import Concern
 from cvrunner.report.contents import Contents, draw_figures
 from cvrunner.report.headline_metrics import headline_metrics
 from cvrunner.report.outline import Section
 from cvrunner.report.page import html_page
-from cvrunner.report.results import Results, reduce_run
+from cvrunner.report.results import Results, analyse_run
+from cvrunner.report.summary import SYNTHETIC, Summary, arm_in_words, class_counts, near_chance, scored_by, study_title
 from cvrunner.report.tables import PATIENT_TABLES, make_tables
 from cvrunner.report.tables.table import Cell, Table
 from cvrunner.report.verdicts import Verdicts
@@ -34,7 +34,7 @@ def external_page(run: StoredRun, patients: pd.DataFrame, seen: int = 0, draw: b
     """
     models = model_ids_in(patients)
     chosen = primary if (primary := (run.record.primary, "mean")) in models else models[0]
-    internal = reduce_run(run)
+    internal = analyse_run(run)
     internal = replace(
         internal, held_out=model_rows(internal.held_out, chosen), reference=chosen, pairs=[], declared=[]
     )
@@ -72,11 +72,11 @@ def external_page(run: StoredRun, patients: pd.DataFrame, seen: int = 0, draw: b
 
 
 def _design(internal: Results) -> str:
-    return "cross-validation" if internal.of_run.stored.record.design == "cv" else "test set"
+    return "cross-validation" if internal.run_results.stored.record.design == "cv" else "test set"
 
 
 def _summary(external: Results, internal: Results, chosen: ModelId, seen: int) -> Summary:
-    metrics, record = headline_metrics(external), internal.of_run.stored.record
+    metrics, record = headline_metrics(external), internal.run_results.stored.record
     model = "a combination of two arms" if chosen[0] == PAIR else arm_in_words(internal, chosen[0])
     counts = class_counts(external, external.predictions.labels)
     task = [

@@ -11,10 +11,10 @@ from cvrunner.aggregation.rules.interface import Traits
 from cvrunner.core.model_ids import PAIR, ModelId, Pair
 from cvrunner.core.phrases import counted
 from cvrunner.core.units import unit_noun
-from cvrunner.evaluation.aligned import Predictions, model_ids_in
 from cvrunner.evaluation.image_level import calibration_table, ensemble, image_metrics_table, member_scores
 from cvrunner.evaluation.metrics import metrics_table
 from cvrunner.evaluation.paired import comparisons_table
+from cvrunner.evaluation.predictions import Predictions, model_ids_in
 from cvrunner.evaluation.refits import Refits
 from cvrunner.report.clinical_results import ClinicalResults
 from cvrunner.report.concerns import Concern, find_concerns
@@ -138,18 +138,18 @@ class Results:
     sources: dict[str, str] = field(default_factory=dict)  # what `compare` read
     labels: Mapping[str, str] = field(default_factory=dict)
     patient_ids: bool = False  # whether figures may show them
-    of_runs: bool = False  # whether all that `compare` read were runs
+    from_runs: bool = False  # whether all that `compare` read were runs
     refits: Refits | None = None  # the jackknife replicates that those runs share
 
     @property
-    def of_run(self) -> RunResults:
+    def run_results(self) -> RunResults:
         assert self.run, "only a run has images and fits"
         return self.run
 
     @property
     def imported(self) -> bool:
         """This is true where the predictions were not made by cross-validation or a split of cvrunner's."""
-        return not (self.run or self.of_runs)
+        return not (self.run or self.from_runs)
 
     @cached_property
     def names(self) -> DisplayNames:
@@ -263,7 +263,7 @@ class Results:
         )
 
     @cached_property
-    def judged(self) -> pd.DataFrame:
+    def verdict_rows(self) -> pd.DataFrame:
         """These are the comparisons of the primary metric, which alone carry a verdict."""
         return self.comparisons[self.comparisons["metric"] == self.primary_metric]
 
@@ -280,7 +280,7 @@ class Results:
         return list(map(str, self.concerns))
 
 
-def reduce_run(stored: StoredRun) -> Results:
+def analyse_run(stored: StoredRun) -> Results:
     """Returns the results of a stored run, with its primary model as the reference."""
     record, config = stored.record, stored.record.config
     held_out = stored.patients("test")

@@ -15,9 +15,9 @@ from rich.text import Text
 
 from cvrunner.core.phrases import counted, printable, truncated_list
 from cvrunner.core.progress import Progress, TaskState
-from cvrunner.report.answer import answer
 from cvrunner.report.build import PAGE
 from cvrunner.report.results import Results
+from cvrunner.report.summary import summary_lines
 from cvrunner.report.wording import ESTIMATE, number, with_interval
 
 MAX_RUNNING_SHOWN = 12
@@ -34,7 +34,7 @@ def console(quiet: bool = False) -> Console:
     return output
 
 
-class Display(Progress):
+class ProgressDisplay(Progress):
     """Shows a live progress bar in a terminal, and otherwise prints a line for each event."""
 
     def __init__(self, output: Console) -> None:
@@ -67,14 +67,14 @@ class Display(Progress):
             self.say(task.activity)
 
     def _live_view(self) -> Group:
-        running = [Text(f"  {task.activity}", "dim") for task in self.having("running")[:MAX_RUNNING_SHOWN]]
+        running = [Text(f"  {task.activity}", "dim") for task in self.tasks_in_state("running")[:MAX_RUNNING_SHOWN]]
         return Group(ProgressBar(1, self.fraction_done(), width=50), Text(), Text(self.summary()), *running)
 
 
 def show_results(results: Results, folder: Path, output: Console) -> None:
     """Prints a table for each arm, the summary, the warnings and the path of the report in `folder`."""
     metrics, names = results.metrics.set_index(["backbone", "method", "metric"]).sort_index(), results.names
-    verdicts = results.judged.drop_duplicates(["backbone", "method"]).set_index(["backbone", "method"])
+    verdicts = results.verdict_rows.drop_duplicates(["backbone", "method"]).set_index(["backbone", "method"])
     agreement = results.target.agreement_metric
     agreement_title, score_title = results.titles([agreement, results.proper_score])
     for arm, methods in results.metrics.groupby("backbone", sort=False)["method"]:
@@ -98,7 +98,7 @@ def show_results(results: Results, folder: Path, output: Console) -> None:
                 printable(verdict),
             )
         output.print(table)
-    for line in (*answer(results), *(f"Warning: {warning}" for warning in results.warnings)):
+    for line in (*summary_lines(results), *(f"Warning: {warning}" for warning in results.warnings)):
         output.print(printable(line))
     output.print(f"Report: {folder / PAGE}")
 

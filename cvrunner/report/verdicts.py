@@ -39,7 +39,7 @@ class Verdicts:
 
 
 def describe_verdicts(results: Results) -> Verdicts:
-    rows = results.judged
+    rows = results.verdict_rows
     if rows.empty:
         return Verdicts(remarks=["There is one model, so nothing was compared."])
     declared, others = rows[rows["family"] == "primary"], rows[rows["family"] != "primary"]

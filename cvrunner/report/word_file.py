@@ -13,7 +13,7 @@ from docx.text.paragraph import Paragraph
 
 from cvrunner.core.phrases import printable
 from cvrunner.report.contents import Contents, RenderedFigure
-from cvrunner.report.figures import OF_PICTURES
+from cvrunner.report.figures import IMAGE_GALLERIES
 from cvrunner.report.tables.table import Cell, Table
 
 TEXT_INCHES, TALLEST_INCHES = 6.5, 8
@@ -46,7 +46,7 @@ def word_file(contents: Contents) -> bytes:
         if contents.figures[name].png:
             _figure(document, contents.figures[name], next(figure_numbers))
     for section in contents.main:
-        blocks = [(kind, name) for kind, name in section.blocks if name not in OF_PICTURES]
+        blocks = [(kind, name) for kind, name in section.blocks if name not in IMAGE_GALLERIES]
         if blocks:
             _paragraph(document, section.title, "Heading 2")
         for kind, name in blocks:

@@ -13,7 +13,6 @@ from pydantic import ValidationError
 
 from cvrunner.aggregation.fold_predictor import FoldPredictor
 from cvrunner.aggregation.fold_result import FoldResult
-from cvrunner.aggregation.serialisation import packed, unpacked
 from cvrunner.cohort.cohort import Cohort
 from cvrunner.config.config import STORED, explain
 from cvrunner.core.checksums import CHECKSUM_FILE, is_intact, read_verified, write_with_checksums
@@ -196,7 +195,7 @@ class RunFolder:
 
     def save_fold(self, name: str, result: FoldResult, units: pd.DataFrame, logits: str) -> None:
         """Stores a fold's results. `logits` is a fingerprint of the logits that it was fitted on."""
-        facts, arrays = packed(result.aggregators)
+        facts, arrays = result.predictor.save()
         rows = result.patients["patient"]
         named = result.patients.assign(**{name: units[name].to_numpy()[rows] for name in unit_columns(units)})
         contents = as_parquet(named), as_parquet(result.images), arrays, as_json(facts | {"logits": logits})
@@ -206,10 +205,12 @@ class RunFolder:
         """Returns a fold's fold.json, or None unless all of its files are intact."""
         return from_json(self._fold(name).read("fold.json")) if is_intact(self._fold(name), *FOLD_FILES) else None
 
-    def aggregators(self, name: str, series: list[ModelId], target: Target) -> FoldPredictor:
+    def predictor(self, name: str, models: list[ModelId], target: Target) -> FoldPredictor:
         """Returns what an intact fold fitted for these models."""
         fold = self._fold(name)
-        return unpacked(from_json(fold.read("fold.json")), fold.read("aggregators.safetensors") or b"", series, target)
+        return FoldPredictor.load(
+            from_json(fold.read("fold.json")), fold.read("aggregators.safetensors") or b"", models, target
+        )
 
     def fold_tables(self, name: str) -> tuple[pd.DataFrame, pd.DataFrame]:
         """Returns the patient probabilities and the image predictions of an intact fold."""

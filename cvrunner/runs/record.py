@@ -9,11 +9,11 @@ from pydantic import BaseModel, ConfigDict
 from cvrunner.aggregation.arm_set import ArmSet
 from cvrunner.aggregation.rules.interface import Traits
 from cvrunner.backbones.backbone import Backbone
-from cvrunner.cohort.left_out import LeftOut
+from cvrunner.cohort.cohort import Exclusion
 from cvrunner.config.config import Config
 from cvrunner.config.training import Training
 from cvrunner.core.model_ids import Design, ModelId, Pair
-from cvrunner.sources.scaling import Scale
+from cvrunner.sources.scaling import IntensityScale
 from cvrunner.targets import DEFAULT_KIND, make_target
 from cvrunner.targets.interface import Target
 
@@ -89,7 +89,7 @@ class RunRecord(Recorded):
     synthetic: bool
     bit_depth: int
     notes: list[str]
-    left_out: list[LeftOut] = []
+    left_out: list[Exclusion] = []
     audit: list[FindingRecord] = []
     backbones: dict[str, Backbone]  # by the name of each arm that has one
     arms: dict[str, ArmRecord]
@@ -157,8 +157,8 @@ class RunRecord(Recorded):
         return self.settings_of(arm).precision_under(self.precision)
 
     @property
-    def scale(self) -> Scale:
-        return self.config.intensity.scale if self.config.intensity else Scale(self.bit_depth)
+    def scale(self) -> IntensityScale:
+        return self.config.intensity.scale if self.config.intensity else IntensityScale(self.bit_depth)
 
     def sharing_a_fit(self, models: Iterable[ModelId]) -> set[ModelId]:
         """Returns the models whose rule declared that it moves with its arm's fit."""

@@ -39,7 +39,7 @@ class StatusFile:
             self._write("running")
 
     @contextmanager
-    def recording_the_end(self) -> Iterator[None]:
+    def recording_final_state(self) -> Iterator[None]:
         """Records whether the block completed, failed or was interrupted."""
         try:
             yield

@@ -9,10 +9,9 @@ import pandas as pd
 
 from cvrunner.cohort.cohort import data_fingerprint
 from cvrunner.core.errors import InputError
-from cvrunner.core.natural_order import naturally_sorted
-from cvrunner.core.phrases import truncated_list
+from cvrunner.core.phrases import naturally_sorted, truncated_list
 from cvrunner.core.units import unit_columns, units_of
-from cvrunner.evaluation.aligned import PATIENT_COLUMNS
+from cvrunner.evaluation.predictions import PATIENT_COLUMNS
 from cvrunner.evaluation.refits import Refits
 from cvrunner.runs.folder import ERROR_NAME, RunFolder, example_name
 from cvrunner.runs.legacy.upgrade import with_sites_not_called_unit

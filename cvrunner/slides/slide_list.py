@@ -7,12 +7,12 @@ from pathlib import Path
 
 import pandas as pd
 
-from cvrunner.cohort.blanks import blanked
+from cvrunner.cohort.blanks import mask_missing
 from cvrunner.cohort.folders import walk_files
-from cvrunner.cohort.headers import missing_columns, plain
+from cvrunner.cohort.headers import header_words, missing_columns_error
 from cvrunner.cohort.image_paths import EXTENSION, FileFinder
-from cvrunner.cohort.reading import Reading
-from cvrunner.cohort.sheets import NoHeader, Sheet, read_sheet, sheet_name
+from cvrunner.cohort.options import ReadOptions
+from cvrunner.cohort.sheets import HeaderNotFound, TableSource, read_sheet, sheet_name
 from cvrunner.core.errors import InputError
 from cvrunner.core.paths import caseless_name
 from cvrunner.core.phrases import bullets, counted, truncated_lines, truncated_list
@@ -47,7 +47,7 @@ def find_slide(root: Path, cell: str) -> Path | None:
     return root / found[0] if len(found) == 1 else None
 
 
-def list_slides(data: Sheet, options: Reading) -> list[ListedSlide]:
+def list_slides(data: TableSource, options: ReadOptions) -> list[ListedSlide]:
     """Returns each slide once, though a table may have it in several rows."""
     if isinstance(data, pd.DataFrame) or data.is_file():
         slides = _slides_in_table(data, options)
@@ -62,22 +62,22 @@ def list_slides(data: Sheet, options: Reading) -> list[ListedSlide]:
     return slides
 
 
-def _slides_in_table(table: Sheet, options: Reading) -> list[ListedSlide]:
+def _slides_in_table(table: TableSource, options: ReadOptions) -> list[ListedSlide]:
     if isinstance(table, Path) and _slide_stem(table.name):
         return [ListedSlide(table)]  # it is no table, but one slide
     names = [options.columns["image"]] if "image" in options.columns else SLIDE_COLUMNS
 
     def choose(header: list[str]) -> list[str]:
-        alike = (cell for name in names for cell in header if plain(cell) == plain(name))
+        alike = (cell for name in names for cell in header if header_words(cell) == header_words(name))
         column = next((name for name in names if name in header), None) or next(alike, None)
         return [name for name in (column, MPP_COLUMN) if name in header] if column else []
 
     try:
-        cells = read_sheet(table, choose, options.opening).cells
-    except NoHeader as error:
-        raise missing_columns(table, {"image": names[0]}, error) from None
+        cells = read_sheet(table, choose, options.file_options).cells
+    except HeaderNotFound as error:
+        raise missing_columns_error(table, {"image": names[0]}, error) from None
     root = options.root_of(table)
-    stated = blanked(cells[MPP_COLUMN]) if MPP_COLUMN in cells else pd.Series("", cells.index)
+    stated = mask_missing(cells[MPP_COLUMN]) if MPP_COLUMN in cells else pd.Series("", cells.index)
     scales = pd.to_numeric(stated.str.replace(",", "."), errors="coerce")
     finder, slides, problems = _finder(root), [], []
     for row, cell in cells.iloc[:, 0].items():
@@ -109,6 +109,6 @@ def _name_collisions(slides: list[ListedSlide]) -> Iterator[str]:
             yield f"{first.path} is listed with more than one `mpp`"
 
 
-def _refuse(data: Sheet, problems: list[str]) -> None:
+def _refuse(data: TableSource, problems: list[str]) -> None:
     if problems:
         raise InputError(bullets(f"{sheet_name(data)} cannot be used:", truncated_lines(problems)))

@@ -1,8 +1,9 @@
-"""Reads many image files in parallel, each through its source."""
+"""Reads many image files in parallel, each through its source, and measures their bit depths."""
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from itertools import groupby, islice
 from pathlib import Path
 from threading import Lock
@@ -17,7 +18,7 @@ from cvrunner.core.phrases import bullets, counted, truncated_lines
 from cvrunner.core.versions import installed_versions
 from cvrunner.sources import SOURCES, source_by_content, source_of
 from cvrunner.sources.interface import RawImage, Source
-from cvrunner.sources.scaling import Scale
+from cvrunner.sources.scaling import IntensityScale, lacks_a_depth
 from cvrunner.sources.scan import LoadedScan, ScanSource
 from cvrunner.sources.slice_names import Slice, file_of, slice_of
 
@@ -25,6 +26,7 @@ FILES_IN_FLIGHT = 256
 
 File = TypeVar("File")
 Result = TypeVar("Result")
+DEPTHS = (8, 10, 12, 14, 16)
 
 
 def reader_of(path: Path) -> Source:
@@ -49,7 +51,7 @@ class ImageFile:
         self._path, self._lock = path, Lock()
         self._scan: LoadedScan | InputError | None = None
 
-    def decode(self, slice_id: Slice | None, scale: Scale) -> Image.Image:
+    def decode(self, slice_id: Slice | None, scale: IntensityScale) -> Image.Image:
         source = reader_of(self._path)
         if isinstance(source, ScanSource):
             with source.reading_errors(self._path):
@@ -80,7 +82,7 @@ class ImageFile:
         return self._scan
 
 
-def decode(path: Path, scale: Scale) -> Image.Image:
+def decode(path: Path, scale: IntensityScale) -> Image.Image:
     """Returns the upright 8-bit RGB image."""
     return ImageFile(file_of(path)).decode(slice_of(path), scale)
 
@@ -90,7 +92,9 @@ def pixel_hash(picture: Image.Image) -> str:
     return bytes_fingerprint(repr(picture.size).encode() + picture.tobytes())
 
 
-def decode_all(paths: Sequence[Path], scale: Scale, transform: Callable[[Image.Image], Result]) -> Iterator[Result]:
+def decode_all(
+    paths: Sequence[Path], scale: IntensityScale, transform: Callable[[Image.Image], Result]
+) -> Iterator[Result]:
     """Yields `transform` of each image in order, and then raises one error that names every undecodable file."""
 
     def images() -> Iterator[tuple[ImageFile, Slice | None]]:
@@ -131,3 +135,38 @@ def map_files(read: Callable[[File], Result], files: Iterable[File]) -> Iterator
             futures.clear()
     if problems:
         raise InputError(bullets(f"Cannot decode {counted(len(problems), 'file')}:", truncated_lines(problems)))
+
+
+@dataclass(frozen=True)
+class BitDepths:
+    """The bits that each image really uses: the fewest of DEPTHS that hold its values, or 0 for an 8-bit file."""
+
+    needed: np.ndarray  # by all but its hot pixels
+    peak: np.ndarray  # by every pixel
+
+    @classmethod
+    def of(cls, paths: Sequence[Path]) -> "BitDepths":
+        return cls(*np.array(list(map_files(_depths_of_file, paths))).T)
+
+    @property
+    def cohort_depth(self) -> int:
+        return max(int(self.needed.max()), DEPTHS[0])
+
+
+def _depths_of_file(path: Path) -> tuple[int, int]:
+    if isinstance(source := reader_of(path), ScanSource):  # which say themselves how they are to be shown
+        return 0, 0
+    try:
+        deep = source.deep_values(path)
+    except InputError:  # `decode_all` names this file, together with those that only fail further in
+        return 0, 0
+    if not deep or lacks_a_depth(values := deep.colours):
+        return 0, 0
+    # A sensor's faults are single pixels or lines, so a value counts only where a 2 × 2 square reaches it.
+    squares = np.minimum(values[1:], values[:-1]) if len(values) > 1 else values
+    squares = np.minimum(squares[:, 1:], squares[:, :-1]) if squares.shape[1] > 1 else squares
+    return _bits(squares.max()), _bits(values.max())
+
+
+def _bits(brightest: int) -> int:
+    return next(bits for bits in DEPTHS if int(brightest) < 2**bits)

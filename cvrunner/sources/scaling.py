@@ -15,7 +15,7 @@ CHOOSE_A_SCALE = "set `intensity: {window: [LOW, HIGH]}` or `intensity: {percent
 
 
 @dataclass(frozen=True)
-class Scale:
+class IntensityScale:
     """A window or percentiles apply to every file. Without them, deep files are scaled from `depth` bits."""
 
     depth: int = 16

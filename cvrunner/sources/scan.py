@@ -13,7 +13,7 @@ from PIL import Image
 
 from cvrunner.core.errors import InputError
 from cvrunner.sources.interface import RawImage, Source, UnreadableError
-from cvrunner.sources.scaling import Scale
+from cvrunner.sources.scaling import IntensityScale
 from cvrunner.sources.slice_names import PLANES, Slice, Slices
 
 MAX_VALUES = 1_000_000_000
@@ -36,7 +36,7 @@ class ScanSource(Source):
 
     def picture(self, path: Path) -> Image.Image:
         with self.reading_errors(path):
-            return Scale().picture(self.load(path)(None))
+            return IntensityScale().picture(self.load(path)(None))
 
     @contextmanager
     def reading_errors(self, path: Path) -> Iterator[None]:

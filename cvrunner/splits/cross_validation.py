@@ -29,7 +29,7 @@ class CrossValidation:
     def outer_folds(self, units: pd.DataFrame, target: Target) -> list[np.ndarray]:
         """Returns each unit's fold, in each repeat."""
         self.check(units, target)
-        return [_assign_folds(units, self.folds, [self.seed, repeat]) for repeat in range(self.repeats)]
+        return [_assign_folds(units, target, self.folds, [self.seed, repeat]) for repeat in range(self.repeats)]
 
 
 def nested_splits(
@@ -57,7 +57,7 @@ def inner_members(
     repeat, fold = fold_id
     is_split, inner = (outer != fold) & (outer != NEVER_HELD_OUT), np.full(len(units), -1)
     require_blocks(units[is_split], target, count, need, "Use fewer --inner-folds.", least=2)
-    inner[is_split] = _assign_folds(units[is_split], count, [seed, repeat, fold + 1])
+    inner[is_split] = _assign_folds(units[is_split], target, count, [seed, repeat, fold + 1])
     return _members(outer == fold, inner, fold_id, count)
 
 
@@ -65,12 +65,12 @@ def _members(held_out: np.ndarray, inner: np.ndarray, fold_id: tuple[int, int], 
     return [((*fold_id, member), np.where(held_out, TEST, inner == member)) for member in range(count)]
 
 
-def _assign_folds(units: pd.DataFrame, folds: int, entropy: list[int]) -> np.ndarray:
+def _assign_folds(units: pd.DataFrame, target: Target, folds: int, entropy: list[int]) -> np.ndarray:
     """Returns each unit's fold. It splits units, because on image rows the repeats would be largely the same."""
     state = int(np.random.SeedSequence(entropy).generate_state(1)[0])
     splitter = StratifiedGroupKFold(folds, shuffle=True, random_state=state)
     assigned, blocks = np.empty(len(units), int), units[block_column(units)].to_numpy()
     with warnings.catch_warnings(action="ignore", category=UserWarning):
-        for fold, (_, rows) in enumerate(splitter.split(units, units["label"], blocks)):
+        for fold, (_, rows) in enumerate(splitter.split(units, target.strata(units["label"].to_numpy()), blocks)):
             assigned[rows] = fold
     return assigned

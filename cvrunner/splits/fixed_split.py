@@ -25,7 +25,9 @@ class FixedSplit:
 
     def split(self, units: pd.DataFrame, target: Target) -> pd.DataFrame:
         self.check(units, target)
-        roles = self._fill(units, lambda count: _role_counts(count, self.train_fraction, self.validation_fraction))
+        roles = self._fill(
+            units, target, lambda count: _role_counts(count, self.train_fraction, self.validation_fraction)
+        )
         return members_table(units, [((0, 0, 0), roles)])
 
     def with_validation(self, units: pd.DataFrame, target: Target) -> np.ndarray:
@@ -37,12 +39,12 @@ class FixedSplit:
             validation = min(max(round(count * share), 1), count - 1)
             return count - validation, validation
 
-        return self._fill(units, counts)
+        return self._fill(units, target, counts)
 
-    def _fill(self, units: pd.DataFrame, counts: Callable[[int], tuple[int, ...]]) -> np.ndarray:
+    def _fill(self, units: pd.DataFrame, target: Target, counts: Callable[[int], tuple[int, ...]]) -> np.ndarray:
         """Returns each unit's role. `counts` gives the size of each role, for a class of so many units."""
         block, _ = pd.factorize(units[block_column(units)], sort=True)
-        sizes = pd.crosstab(block, units["label"].to_numpy()).to_numpy()
+        sizes = pd.crosstab(block, target.strata(units["label"].to_numpy())).to_numpy()
         quotas = np.array([counts(count) for count in sizes.sum(axis=0)]).T
         random = np.random.default_rng(self.seed)
         best, best_error = np.zeros(len(sizes), int), (np.inf, np.inf)

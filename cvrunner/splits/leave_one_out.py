@@ -6,8 +6,7 @@ import numpy as np
 import pandas as pd
 
 from cvrunner.core.errors import InputError
-from cvrunner.core.natural_order import naturally_sorted
-from cvrunner.core.phrases import counted, truncated_list
+from cvrunner.core.phrases import counted, naturally_sorted, truncated_list
 from cvrunner.splits.cross_validation import inner_members
 from cvrunner.splits.members import members_table
 from cvrunner.targets.interface import Target

@@ -23,7 +23,7 @@ MIN_BLOCKS = 3
 MemberSplit = tuple[tuple[int, int, int], np.ndarray]  # its repeat, fold and inner fold, and each unit's role
 
 
-class Scheme(Protocol):
+class Splitter(Protocol):
     """A way to split a cohort. It knows nothing of models, and never divides a group or a site."""
 
     def check(self, units: pd.DataFrame, target: Target) -> list[str]:
@@ -98,3 +98,23 @@ def fold_roles(splits: pd.DataFrame) -> dict[tuple[int, int], np.ndarray]:
         (int(repeat), int(fold)): rows["role"].to_numpy(str).reshape(rows["inner"].nunique(), -1)
         for (repeat, fold), rows in splits.groupby(["repeat", "fold"])
     }
+
+
+def subsample_training_groups(
+    roles: np.ndarray, units: pd.DataFrame, target: Target, share: float, entropy: list[int]
+) -> np.ndarray:
+    """Returns the (members, units) roles with only a fraction of the training groups, for a learning curve.
+
+    Each inner fold keeps that fraction of each stratum's groups, and at least one, and marks the others unused. The
+    subsets of growing fractions are nested. A fixed split keeps its validation set.
+    """
+    group, names = pd.factorize(units["group"], sort=True)
+    validates = roles == "validation"
+    inner = np.where(validates.any(axis=0), validates.argmax(axis=0), -1)
+    trains = (roles == "train").any(axis=0)
+    table = pd.DataFrame({"group": group, "inner": inner, "stratum": target.strata(units["label"].to_numpy())})[trains]
+    groups = table.groupby("group").max()
+    groups["draw"] = np.random.default_rng(entropy).permutation(len(names))[groups.index]
+    ranks = groups.groupby(["inner", "stratum"])["draw"]
+    dropped = groups.index[ranks.rank() > np.maximum(np.floor(share * ranks.transform("size") + 0.5), 1)]
+    return np.where(np.isin(group, dropped), UNUSED, roles)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from cvrunner.core.errors import InputError
-from cvrunner.core.phrases import nearest
+from cvrunner.core.phrases import did_you_mean
 from cvrunner.targets.binary import Binary
 from cvrunner.targets.interface import Target
 from cvrunner.targets.multiclass import Multiclass
@@ -21,7 +21,7 @@ def target_type(kind: str) -> type[Target]:
     """Returns the type that the config's `outcome` names."""
     known = {each.kind: each for each in TARGETS}
     if kind not in known:
-        raise InputError(f"There is no outcome '{kind}'. {nearest(kind, known)}")
+        raise InputError(f"There is no outcome '{kind}'. {did_you_mean(kind, known)}")
     return known[kind]
 
 

@@ -7,13 +7,9 @@ Inside the solver, logits are (outputs, replicates, rows) and coefficients are (
 """
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 import numpy as np
 from scipy.linalg import cho_factor, cho_solve, cholesky, solve_triangular
-
-if TYPE_CHECKING:
-    from cvrunner.targets.interface import Target
 
 # Fitting ends when a step changes the logits by less than this root mean square.
 TOLERANCE = 1e-3
@@ -56,15 +52,6 @@ class BatchedSolver:
 
 def row_chunks(rows: int, size: int) -> Iterator[slice]:
     return (slice(start, start + size) for start in range(0, rows, size))
-
-
-def refit_probe(
-    seen: np.ndarray, labels: np.ndarray, weights: np.ndarray, scored: np.ndarray, c: float, target: "Target"
-) -> np.ndarray:
-    """Returns the (replicates, scored rows, width) logits of a probe that is fitted on the `seen` rows."""
-    from cvrunner.targets.linear import fit_standardised  # which imports this module
-
-    return fit_standardised(target, seen, labels, weights, c).logits(scored).astype(np.float32)
 
 
 def _minimise(design: np.ndarray, targets: np.ndarray, weights: np.ndarray, ridge: float) -> np.ndarray:

@@ -10,8 +10,7 @@ import pandas as pd
 from scipy.special import entr
 
 from cvrunner.core.errors import InputError
-from cvrunner.core.natural_order import naturally_sorted
-from cvrunner.core.phrases import nearest
+from cvrunner.core.phrases import did_you_mean, naturally_sorted
 from cvrunner.targets.class_metrics import NLL_CLIP
 from cvrunner.targets.metrics import Dichotomy, Metric
 from cvrunner.targets.scores import counts_of, macro_f1_of
@@ -221,7 +220,7 @@ class Target(ABC):
         elif kinds := [each.kind for each in TARGETS if asked in each.paired_metrics]:
             fault = f"is a metric of --outcome {' or '.join(kinds)}, and this outcome is {self.kind}."
         else:
-            fault = f"is no metric of this outcome. {nearest(asked, allowed)}"
+            fault = f"is no metric of this outcome. {did_you_mean(asked, allowed)}"
         raise InputError(f"`primary_metric: {asked}` {fault} Choose from {', '.join(allowed)}.")
 
     def proper_score(self, primary_metric: str) -> str:

@@ -94,11 +94,3 @@ def _solve_one(
     # Weights times c, under the default penalty, give the same objective without `C`, which scikit-learn is removing.
     fitted = LogisticRegression(max_iter=2000).fit(features[rows], labels[rows], c * weights[0, rows])
     return fitted.coef_.T[None], fitted.intercept_[None]
-
-
-def fit_regression(
-    values: np.ndarray, labels: np.ndarray, weights: np.ndarray | None, c: float, target: Target
-) -> tuple[np.ndarray, np.ndarray]:
-    """Returns the (columns, width) slopes and (width,) intercepts of a single fit."""
-    fitted = target.fit_linear(values, labels, np.ones((1, len(labels))) if weights is None else weights[None], c)
-    return fitted.slopes[0], fitted.intercepts[0]

@@ -10,7 +10,7 @@ from sklearn.metrics import brier_score_loss
 from cvrunner.aggregation.fold_logits import FoldLogits
 from cvrunner.aggregation.fold_predictor import FoldPredictor
 from cvrunner.aggregation.image_predictions import PatientIndex
-from cvrunner.aggregation.refits import cheap_rules
+from cvrunner.aggregation.refits import refittable_rules
 from cvrunner.aggregation.rules import RULES, rules_named
 from cvrunner.targets.binary import Binary
 from cvrunner.targets.ordinal import Ordinal
@@ -107,7 +107,7 @@ def test_a_row_of_weights_equals_a_fit_on_that_subset(target, signal, options):
     shape = 3, 3, len(patient), target.width  # members, replicates, images, width
     logits = {arm: random.normal(signal * (target.encode(labels)[patient] - 0.5), size=shape) for arm in "abc"}
     columns = {name: pd.DataFrame({"age": random.normal(labels)}) for name in options.get("columns", [])}
-    rules, kept = cheap_rules(RULES), random.random((3, 36)) > 0.15
+    rules, kept = refittable_rules(RULES), random.random((3, 36)) > 0.15
 
     members = [{"a": a, "b": b, "c": c[0]} for a, b, c in zip(*logits.values(), strict=True)]  # c is not refitted
     fold = FoldLogits("cv", target, index, labels, everyone, roles, members, rules, False, 0, weights=kept)

@@ -7,9 +7,9 @@ from scipy.special import logit
 from scipy.stats import entropy
 from sklearn.metrics import brier_score_loss
 
-from cvrunner.aggregation.attention_networks import StudyAttention, features
 from cvrunner.aggregation.image_predictions import ImagePredictions, PatientIndex
 from cvrunner.aggregation.rules import RULES, rules_named
+from cvrunner.aggregation.rules.attention_networks import StudyAttention, features
 from cvrunner.aggregation.rules.interface import FittingData, LabelledPredictions
 from cvrunner.aggregation.rules.pooling import brier_skill, brier_terms
 from cvrunner.aggregation.rules.users_rules import Rule, as_aggregator

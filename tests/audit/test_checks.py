@@ -10,10 +10,10 @@ from PIL import Image
 from cvrunner.audit.checks import audit_cohort
 from cvrunner.audit.duplicates import ImageSummary, duplicate_pairs
 from cvrunner.cohort.cohort import Cohort
+from cvrunner.cohort.options import ReadOptions
 from cvrunner.cohort.reader import read_cohort
-from cvrunner.cohort.reading import Reading
 from cvrunner.sources.decoding import decode_all
-from cvrunner.sources.scaling import Scale
+from cvrunner.sources.scaling import IntensityScale
 from cvrunner.targets.binary import Binary
 
 LABELS = np.arange(40) % 2
@@ -91,8 +91,8 @@ def test_real_tissue_has_no_false_duplicate_and_hides_no_planted_one(real_data, 
     Image.open(third).save(buffer := io.BytesIO(), "JPEG", quality=30)
     (data / "SOB_B_F-99-4-40-001.jpg").write_bytes(buffer.getvalue())
 
-    cohort = read_cohort(data, Reading(group_by="patient"))
-    audit = audit_cohort(cohort, list(decode_all(cohort.paths, Scale(8), ImageSummary.of)), True)
+    cohort = read_cohort(data, ReadOptions(group_by="patient"))
+    audit = audit_cohort(cohort, list(decode_all(cohort.paths, IntensityScale(8), ImageSummary.of)), True)
     assert audit.duplicates[["kind", "patient", "other_patient"]].to_numpy().tolist() == [
         ["identical", "DC-14-13412", "LC-14-13412"],
         ["near", "F-99-1", "F-99-2"],

@@ -2,8 +2,8 @@ import numpy as np
 import pandas as pd
 
 from cvrunner.audit.checks import shared_patient_ids
+from cvrunner.cohort.options import ReadOptions
 from cvrunner.cohort.reader import read_cohort
-from cvrunner.cohort.reading import Reading
 from tests.sources.scans import write_dicom
 
 
@@ -11,7 +11,7 @@ def finding(root, ids, **columns):
     for number, value in enumerate(ids):
         write_dicom(root / f"{number}.dcm", np.full((2, 2), number, np.uint8), PatientID=value)
     table = pd.DataFrame({"image": list("0123"), "patient": list("abcc"), "label": [0, 0, 1, 1], **columns})
-    return shared_patient_ids(read_cohort(table, Reading(image_root=root)))
+    return shared_patient_ids(read_cohort(table, ReadOptions(image_root=root)))
 
 
 def test_one_id_under_two_patients_is_found_and_not_shown(tmp_path):

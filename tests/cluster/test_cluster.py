@@ -81,7 +81,7 @@ def test_a_cluster_that_never_grows_is_given_up_on(cohort, cluster, tmp_path):
 
 
 def test_doctor_tries_every_gpu_of_every_node(cluster, workers, tmp_path, monkeypatch):
-    monkeypatch.setattr("cvrunner.commands.doctor.SURVEY_SECONDS", 200)
+    monkeypatch.setattr("cvrunner.commands.doctor.INSPECTION_SECONDS", 200)
     assert "workers (cluster): Nothing could be tried" in invoke("doctor", "--address", cluster.address).output
     workers(1, 0)
     with patch_environment({"PATH": stand_in_driver(tmp_path, OLD_DRIVER)}):
@@ -151,7 +151,7 @@ def test_whole_gpus_are_not_shared_and_a_killed_worker_is_replaced(cohort, clust
             children = still_running(psutil.Process().children(recursive=True))
             killed.extend(child for child in children if child.cmdline()[0].strip() == f"ray::{held[0].name}")
             end(killed)
-        if any(task.losses for task in progress.having("running")):
+        if any(task.losses for task in progress.tasks_in_state("running")):
             (tmp_path / "replaced").touch()
 
     progress = Watching(kill_after_a_checkpoint)

@@ -1,13 +1,13 @@
 import pandas as pd
 import pytest
 
-from cvrunner.cohort.covariates import typed, unit_covariates
+from cvrunner.cohort.covariates import infer_types, unit_covariates
 from cvrunner.core.errors import InputError
 
 
 def read(*cells, categorical=()):
     return (
-        typed(pd.DataFrame({"x": pd.Series(cells, dtype="str")}), ["x"], categorical)["x"]
+        infer_types(pd.DataFrame({"x": pd.Series(cells, dtype="str")}), ["x"], categorical)["x"]
         .fillna(-1 if not categorical else "")
         .tolist()
     )

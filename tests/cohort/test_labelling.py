@@ -1,6 +1,6 @@
 import pytest
 
-from cvrunner.cohort.left_out import LeftOut
+from cvrunner.cohort.cohort import Exclusion
 from cvrunner.core.errors import InputError
 from tests.cohort.tables import CLEAN, EXPECTED, labelled
 
@@ -20,7 +20,7 @@ def test_a_word_for_a_missing_value_is_no_class_group_or_site(read, cell):
     with pytest.raises(InputError, match="row 4: `label` is blank"):
         read(table, positive="tumour")
     cohort = read(table, positive="tumour", blank_labels="exclude")
-    assert (cohort.target.classes, cohort.left_out) == (("normal", "tumour"), [LeftOut("the label is blank", 1, 1)])
+    assert (cohort.target.classes, cohort.left_out) == (("normal", "tumour"), [Exclusion("the label is blank", 1, 1)])
     for column in ("group", "site"):
         with pytest.raises(InputError, match=f"row 4: `{column}` is blank"):
             read(CLEAN.assign(**{column: ["a", "a", cell, "b", "c", "c"]}), group_by=column)

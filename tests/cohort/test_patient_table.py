@@ -1,7 +1,7 @@
 import pandas as pd
 import pytest
 
-from cvrunner.cohort.left_out import LeftOut
+from cvrunner.cohort.cohort import Exclusion
 from cvrunner.core.errors import InputError
 from tests.cohort.tables import CLEAN, EXPECTED, read_with, touch
 
@@ -29,7 +29,7 @@ def test_the_label_comes_from_the_patients_table_and_every_other_column_is_kept(
 
 def test_rows_without_a_partner_are_counted_and_named(join):
     cohort = join(PATIENTS.replace("NA", "na"))
-    assert cohort.left_out == [LeftOut("clinical.csv lacks the patient", 2, 1)]
+    assert cohort.left_out == [Exclusion("clinical.csv lacks the patient", 2, 1)]
     assert cohort.notes[0] == "clinical.csv has 1 patient without an image: na."
     assert "kept apart: 'NA' and 'na'" in cohort.notes[1]
     assert cohort.notes[2].endswith("because clinical.csv lacks the patient. That is all of 1 patient: NA.")

@@ -1,7 +1,7 @@
 import pandas as pd
 import pytest
 
-from cvrunner.cohort.run_labels import RunLabels
+from cvrunner.cohort.labelling import RunLabels
 from cvrunner.core.errors import InputError
 from cvrunner.targets.binary import Binary
 

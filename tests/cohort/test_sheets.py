@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from cvrunner.cohort.headers import read_columns
-from cvrunner.cohort.sheets import Opening, grid, workbook
+from cvrunner.cohort.sheets import FileOptions, grid, workbook
 from cvrunner.core.errors import InputError
 from tests.cohort.tables import CLEAN, EXPECTED, read_with
 
@@ -21,7 +21,7 @@ PIECES = ["a", "Zoë", "007", "1.0", "NA", " ", ",", ";", "\t", "|", '"', '""', 
 
 
 def rows_of(path, **opening):
-    return read_columns(path, NEEDED, [], Opening(**opening)).cells.to_numpy().tolist()
+    return read_columns(path, NEEDED, [], FileOptions(**opening)).cells.to_numpy().tolist()
 
 
 def cohort_rows(count):

@@ -7,8 +7,8 @@ from PIL import Image
 from cvrunner.cohort import reader
 from cvrunner.cohort.folders import list_files
 from cvrunner.cohort.image_paths import FileFinder
+from cvrunner.cohort.options import ReadOptions
 from cvrunner.cohort.reader import read_cohort
-from cvrunner.cohort.reading import Reading
 from cvrunner.core import versions as extras
 from cvrunner.core.errors import InputError
 from cvrunner.core.fingerprint import file_fingerprint, fingerprint
@@ -34,7 +34,7 @@ def root(tmp_path_factory):
 
 def read(root, *cells, **reading):
     table = pd.DataFrame({"image": cells, "patient": list("abcd")[: len(cells)], "label": [0, 1, 0, 1][: len(cells)]})
-    return read_cohort(table, Reading(image_root=root, **reading))
+    return read_cohort(table, ReadOptions(image_root=root, **reading))
 
 
 def test_each_slice_is_a_row_of_its_patient(root):

@@ -100,7 +100,7 @@ def test_a_size_past_the_limit_is_refused(compared):
 def test_runs_and_tables_are_compared_under_their_own_names(compared, tmp_path):
     twin = shutil.copytree(RUN, tmp_path / "twin")
     results = compared(RUN, twin, RUN / "report/patients.csv", reference="twin:test_resnet/mean")
-    verdicts = results.judged.set_index(["backbone", "method"])["verdict"]
+    verdicts = results.verdict_rows.set_index(["backbone", "method"])["verdict"]
     assert verdicts["format-1-cv:test_resnet", "mean"] == verdicts["patients:test_resnet", "mean"] == "identical"
     assert verdicts["twin:test_convnext", "mean"] != "identical"
 
@@ -126,7 +126,7 @@ def test_the_command_writes_a_report_from_the_four_needed_columns(tmp_path, tabl
 
 def test_only_a_run_can_vouch_that_two_methods_share_their_fit(compared):
     def vote_against_mean(source):
-        rows = compared(source, reference="test_resnet/mean").judged
+        rows = compared(source, reference="test_resnet/mean").verdict_rows
         return rows.query("backbone == 'test_resnet' and method == 'vote'").iloc[0]
 
     of_the_run, of_a_table = vote_against_mean(RUN), vote_against_mean(RUN / "report/patients.csv")

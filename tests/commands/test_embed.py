@@ -14,9 +14,9 @@ from cvrunner.commands.embed import EmbedOptions, embed
 from cvrunner.commands.embed import tasks as slide_tasks
 from cvrunner.config.loading import load_config
 from cvrunner.core.errors import InputError, RunError
-from cvrunner.slides import cutting
+from cvrunner.slides import tiling as cutting
 from cvrunner.slides.feature_files import slide_of
-from cvrunner.slides.tissue import MARK
+from cvrunner.slides.tiling import MARK
 from tests.slides.synthetic_slides import damage_a_tile, section, write_slide
 from tests.studies import Transcript, invoke
 
@@ -46,7 +46,7 @@ def first(tmp_path_factory):
     write_slide(root / "slides/a.1.svs", section(), levels=(1, 2))
     write_slide(root / "slides/more/b.svs", section(seed=1))
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(cutting, "TILES_A_CHUNK", 3)
+        patch.setattr(cutting, "CHUNK_TILES", 3)
         run(root)
     return root
 
@@ -133,7 +133,7 @@ def test_bad_slides_are_named_and_stop_no_other(tmp_path, monkeypatch):
     # The tissue is found at level 1, so this one fails only after some of its features have arrived.
     damage_a_tile(write_slide(slides / "torn.svs", section(), mpp=0.5, levels=(1, 4)), 2 * 8 + 5)
     monkeypatch.setattr(slide_tasks, "OVERVIEW", 128)
-    monkeypatch.setattr(cutting, "TILES_A_CHUNK", 8)
+    monkeypatch.setattr(cutting, "CHUNK_TILES", 8)
     with pytest.raises(RunError, match="4 slides of 5 could not") as failure:
         run(tmp_path)
     for cause in ("cut.svs: it is cut", "glass.svs: no tile", "unscaled.svs: it states no", "torn.svs: it is damaged"):
@@ -156,7 +156,7 @@ def test_an_attempt_that_was_lost_halfway_leaves_no_trace_in_the_next(root, monk
         yield from once(job, node)
 
     (root / "features/h5_files/b.h5").unlink()
-    monkeypatch.setattr(cutting, "TILES_A_CHUNK", 3)
+    monkeypatch.setattr(cutting, "CHUNK_TILES", 3)
     monkeypatch.setattr(slide_tasks, "embed_slide", twice)
     run(root)
     np.testing.assert_array_equal(features_of(root, "b"), before)
@@ -175,7 +175,7 @@ def test_a_node_that_lacks_the_slide_says_so(root, monkeypatch):
 def test_a_gpu_gets_its_share_of_the_smallest_nodes_cpus():
     nodes = [{"CPU": 2}, {"CPU": 24, "GPU": 4}, {"CPU": 64, "GPU": 1}]
     requests = [Request(1, 1), Request(1, 0.5), Request(2, 0)]
-    assert [slide_tasks.with_readers(request, nodes).cpus for request in requests] == [6, 3, 2]
+    assert [slide_tasks.with_reader_cpus(request, nodes).cpus for request in requests] == [6, 3, 2]
 
 
 def test_the_command_line(first, tmp_path):

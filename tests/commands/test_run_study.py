@@ -10,7 +10,7 @@ import cvrunner
 from cvrunner.cohort.reader import read_cohort
 from cvrunner.commands.predict import PredictOptions, predict
 from cvrunner.core.errors import InputError
-from cvrunner.report.results import reduce_run
+from cvrunner.report.results import analyse_run
 from cvrunner.runs.folder import RunFolder
 from cvrunner.runs.stored import read_run
 from tests.studies import (
@@ -40,9 +40,9 @@ def test_a_declaration_made_after_results_is_marked(cohort, finished, tmp_path):
     declared = {"primary_comparisons": [{"method": "platt", "reference": "mean"}]}
     for out, late in ((finished, True), (tmp_path / "new", False), (tmp_path / "new", False)):
         run_tiny(cohort, out, frozen=True, **declared)
-        results = reduce_run(read_run(RunFolder(out)))
+        results = analyse_run(read_run(RunFolder(out)))
         assert any("declared after" in warning for warning in results.warnings) == late
-        assert results.judged["family"].tolist() == ["primary"]
+        assert results.verdict_rows["family"].tolist() == ["primary"]
 
 
 def test_frozen_resnet50_learns_from_real_tissue(real_data, tmp_path):

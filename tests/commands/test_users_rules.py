@@ -68,7 +68,7 @@ def test_an_installed_rule_is_found_by_its_name(cohort, tmp_path, monkeypatch):
     [
         ({"name": "mean"}, cvrunner.InputError, "There is a method 'mean' already"),
         ({"name": "My Rule"}, cvrunner.InputError, "needs a `name`"),
-        ({"score": lambda *_: 1.5}, cvrunner.RunError, "one number from 0 to 1, but gave 1.5"),
+        ({"score": lambda *_: 1.5}, cvrunner.RunError, "1 number from 0 to 1, but gave 1.5"),
         ({"fit": lambda *_: {"model": object()}}, cvrunner.RunError, "a run stores only numbers"),
     ],
 )

@@ -7,7 +7,7 @@ from cvrunner.core.model_ids import find_model
 
 
 def test_a_method_is_found_by_its_name_or_refused_with_the_choices():
-    series = ArmSet(["hf-hub:x/a", "b"]).series(RULES)
+    series = ArmSet(["hf-hub:x/a", "b"]).models(RULES)
     assert find_model("Mean", series, "b") == ("b", "mean")
     assert find_model("hf-hub:x/a/vote", series, "b") == ("hf-hub:x/a", "vote")
     assert find_model("attention", series, "b") == ("pair", "attention")

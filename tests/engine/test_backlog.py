@@ -11,7 +11,7 @@ from PIL import Image
 
 import cvrunner
 from cvrunner.aggregation.rules import RULES
-from cvrunner.aggregation.rules.logistic import PLATT
+from cvrunner.aggregation.rules.learned import PLATT
 from cvrunner.core.errors import InputError, RunError
 from cvrunner.core.store import Store
 from cvrunner.runs.folder import RunFolder

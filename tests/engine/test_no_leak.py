@@ -5,7 +5,7 @@ import pytest
 from PIL import Image
 from sklearn.metrics import roc_auc_score
 
-from cvrunner.report.results import reduce_run
+from cvrunner.report.results import analyse_run
 from cvrunner.runs.folder import RunFolder
 from cvrunner.runs.stored import read_run
 from cvrunner.splits.cross_validation import CrossValidation
@@ -71,7 +71,7 @@ def test_distinct_patients_with_random_labels_score_at_chance(tmp_path):
             picture.save(tmp_path / f"data/SOB_{'BM'[label]}_A-00-{patient}-40-{image}.png")
     run_tiny(tmp_path / "data", tmp_path / "run", frozen=True, probe_c=100, backbones=["resnet18"], methods=LEARNED)
 
-    results = reduce_run(read_run(RunFolder(tmp_path / "run")))
+    results = analyse_run(read_run(RunFolder(tmp_path / "run")))
     assert results.metrics.query("metric == 'auroc'")["estimate"].between(0.3, 0.7).all()
     assert any("no better than a constant prediction" in warning for warning in results.warnings)
     # A leak would show: the members know their own training patients by heart.

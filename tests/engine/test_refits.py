@@ -94,7 +94,7 @@ def test_only_results_that_rest_on_probes_alone_are_refitted(job):
     logits = [member | {"tuned": member["net"]} for member in job.folds[0].logits]
     fold = replace(job.folds[0], logits=logits, rules=rules_named(["mean", "pair_mean"]), select=True)
     assert refitted_models(fold, ["net"]) == [("net", "mean")]
-    assert refitted_models(fold, ["net", "tuned"]) == fold.arm_set.series(fold.rules)
+    assert refitted_models(fold, ["net", "tuned"]) == fold.arm_set.models(fold.rules)
 
 
 def test_refits_are_added_to_a_finished_run_resume_and_can_be_turned_off(tmp_path):

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from PIL import Image
 
-from cvrunner.report.results import reduce_run
+from cvrunner.report.results import analyse_run
 from cvrunner.runs.folder import RunFolder
 from cvrunner.runs.stored import read_run
 from tests.studies import run_tiny
@@ -25,7 +25,7 @@ def write_cohort(root, rows, brightness):
 
 
 def results_in(path):
-    return reduce_run(read_run(RunFolder(path)))
+    return analyse_run(read_run(RunFolder(path)))
 
 
 @pytest.fixture(scope="package")

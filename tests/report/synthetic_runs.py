@@ -10,7 +10,7 @@ from PIL import Image
 from cvrunner.aggregation.fold_logits import FoldLogits
 from cvrunner.aggregation.fold_result import run_fold
 from cvrunner.aggregation.image_predictions import PatientIndex
-from cvrunner.aggregation.rules import rules_named, usual_methods
+from cvrunner.aggregation.rules import default_methods, rules_named
 from cvrunner.backbones.backbone import Backbone
 from cvrunner.cohort.cohort import Cohort, data_fingerprint
 from cvrunner.config.config import STUDY_BACKBONES
@@ -57,7 +57,7 @@ def synthetic_run(
     target=TARGET,
     methods=None,
 ):
-    rules = rules_named(methods or usual_methods(type(target)))
+    rules = rules_named(methods or default_methods(type(target)))
     random, folder, backbones = np.random.default_rng(0), RunFolder(path), STUDY_BACKBONES[:2]
     names = np.sort([*AWKWARD, *(f"DC-14-{n:05}AB" for n in range(patients - len(AWKWARD)))])
     patient, labels = np.repeat(np.arange(patients), images_each), np.arange(patients) % len(target.classes)

@@ -9,11 +9,11 @@ import pytest
 from cvrunner.aggregation.rules import RULES
 from cvrunner.config.loading import load_config
 from cvrunner.report import figures
-from cvrunner.report.answer import answer
 from cvrunner.report.contents import build_contents
 from cvrunner.report.methods import methods_text
 from cvrunner.report.methods.models import RULE_TEMPLATES, method_in_words
-from cvrunner.report.results import reduce_run
+from cvrunner.report.results import analyse_run
+from cvrunner.report.summary import summary_lines
 from cvrunner.report.tables import all_tables
 from cvrunner.runs.record import FindingRecord
 from tests.report.conftest import PROBE, results_in
@@ -68,11 +68,11 @@ def paragraph(results, heading):
 
 def altered(results, images=None, config=None, **fields):
     """Returns the results of the same run, as if its image names, its config or its record had been these."""
-    stored = results.of_run.stored
+    stored = results.run_results.stored
     settings = load_config(**config or {})
     fields["config"] = stored.record.config.model_copy(update={key: getattr(settings, key) for key in config or {}})
     table = stored.images.assign(image=images) if images else stored.images
-    return reduce_run(replace(stored, record=stored.record.model_copy(update=fields), images=table))
+    return analyse_run(replace(stored, record=stored.record.model_copy(update=fields), images=table))
 
 
 def test_only_numbers_are_said_to_be_standardised(six_arms):
@@ -83,7 +83,7 @@ def test_only_numbers_are_said_to_be_standardised(six_arms):
 
 
 def test_a_rule_without_results_is_not_described(one_arm, six_arms):
-    assert {"pair_mean", "stack"} < set(one_arm.of_run.stored.record.rules)
+    assert {"pair_mean", "stack"} < set(one_arm.run_results.stored.record.rules)
     assert set(one_arm.held_out["method"]) == {"mean"}
     text = paragraph(one_arm, "Calibration and aggregation")
     assert "probabilities by mean (mean of the calibrated image probabilities)." in text
@@ -129,7 +129,7 @@ def test_arms_are_not_said_to_be_selected_where_there_was_one_candidate(hospital
 def test_patients_who_are_never_held_out_are_counted(one_arm, six_arms):
     assert len(one_arm.predictions.ids) == 15 - 3
     assert "kept 3 patients in training throughout" in paragraph(one_arm, "Design")
-    assert "each scored patient was held out" in " ".join(answer(one_arm))
+    assert "each scored patient was held out" in " ".join(summary_lines(one_arm))
     assert "throughout" not in paragraph(six_arms, "Design")
 
 
@@ -181,7 +181,7 @@ def test_each_family_has_its_own_adjustment(six_arms):
 
 
 def test_a_users_rule_keeps_its_authors_words(bags):
-    rules = bags.of_run.stored.record.rules
+    rules = bags.run_results.stored.record.rules
     theirs = replace(rules["mean"], description="an imagenet prior at one magnification", is_users=True)
     results = altered(bags, rules=rules | {"prior": theirs})
     assert method_in_words(results, "prior") == "an imagenet prior at one magnification"
@@ -206,11 +206,11 @@ def test_a_finding_gets_the_studys_word_but_a_users_names_stay(bags):
 
 def test_the_profiles_name_the_arm_that_they_show(one_arm):
     assert one_arm.reference == ("clinical", "mean")
-    assert "from the arm frozen" in figures.OF_RUNS["profiles"][1](one_arm).caption
+    assert "from the arm frozen" in figures.RUN_FIGURES["profiles"][1](one_arm).caption
     assert "not the study's primary model" in all_tables(one_arm)["backbones"].caption
 
 
 def test_predictions_made_elsewhere_are_not_called_held_out(one_arm):
     imported = replace(one_arm, run=None, thresholds=pd.DataFrame())
-    captions = [figures.OF_PATIENTS["confusion"][1](each).caption for each in (one_arm, imported)]
+    captions = [figures.PATIENT_FIGURES["confusion"][1](each).caption for each in (one_arm, imported)]
     assert ["held-out" in caption for caption in captions] == [True, False]

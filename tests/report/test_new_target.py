@@ -8,7 +8,7 @@ import pytest
 from cvrunner.report import figures
 from cvrunner.report.build import write_report
 from cvrunner.report.figures.style import Drawing
-from cvrunner.report.results import reduce_run
+from cvrunner.report.results import analyse_run
 from cvrunner.runs.folder import RunFolder
 from cvrunner.runs.stored import read_run
 from cvrunner.targets import TARGETS
@@ -44,7 +44,7 @@ def results(tmp_path_factory):
     try:
         target, path = Triage(("home", "ward", "urgent")), tmp_path_factory.mktemp("triage")
         folder = synthetic_run(path, 30, repeats=1, magnifications=2, target=target, methods=["mean"])
-        yield reduce_run(with_everything(read_run(folder)))
+        yield analyse_run(with_everything(read_run(folder)))
     finally:
         TARGETS.remove(Triage)
 

@@ -17,7 +17,7 @@ from sklearn.metrics import brier_score_loss, log_loss, roc_auc_score
 import cvrunner
 from cvrunner.report.build import report_run
 from cvrunner.report.latex import escape, tabular
-from cvrunner.report.results import reduce_run
+from cvrunner.report.results import analyse_run
 from cvrunner.report.tables import all_tables
 from cvrunner.report.wording import difference_in_words
 from cvrunner.runs.folder import RunFolder
@@ -49,7 +49,7 @@ def illustrated(small, tmp_path_factory):
 
 
 def test_a_single_magnification_is_not_compared_with_itself(tmp_path):
-    results = reduce_run(read_run(synthetic_run(tmp_path, 8, repeats=1, magnifications=1)))
+    results = analyse_run(read_run(synthetic_run(tmp_path, 8, repeats=1, magnifications=1)))
     assert [name for name, table in all_tables(results).items() if "40X" in tabular(table)] == []
 
 
@@ -137,7 +137,7 @@ def test_a_stored_run_opens_whole_without_ray_or_torch(tmp_path, name):
     run = shutil.copytree(STORED / name, tmp_path / "run")
     blocked = "import sys; sys.modules.update(ray=None, timm=None, accelerate=None)"
     if name != "format-1-cv":  # drawing is slow, so one run stands for both
-        blocked += "; from cvrunner.report import figures; figures.OF_PATIENTS.clear()"
+        blocked += "; from cvrunner.report import figures; figures.PATIENT_FIGURES.clear()"
     script = f"{blocked}; from cvrunner.cli import app; app(standalone_mode=False); assert 'torch' not in sys.modules"
     subprocess.run([sys.executable, "-c", script, "report", run], check=True, capture_output=True)
     for table in (STORED / name).glob("report/*.csv"):
@@ -161,7 +161,7 @@ def test_a_stored_run_opens_whole_without_ray_or_torch(tmp_path, name):
 def test_a_collapsed_attention_network_is_flagged(small, spread, flagged):
     stored = read_run(small)
     squeezed = stored.probabilities.assign(probability=0.5 + spread * (2 * stored.probabilities["label"] - 1))
-    warnings = reduce_run(replace(stored, probabilities=squeezed)).warnings
+    warnings = analyse_run(replace(stored, probabilities=squeezed)).warnings
     assert any("nearly every patient about 0.5" in warning for warning in warnings) == flagged
 
 

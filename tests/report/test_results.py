@@ -1,11 +1,11 @@
 from cvrunner.aggregation.arm_set import ArmSet
-from cvrunner.aggregation.rules import rules_named, usual_methods
+from cvrunner.aggregation.rules import default_methods, rules_named
 from cvrunner.evaluation.paired import share_their_fit
 from cvrunner.report.results import standard_pairs
 from cvrunner.targets.binary import Binary
 
-RULES = rules_named(usual_methods(Binary))
-SERIES, TRAITS = ArmSet(["a", "b"]).series(RULES), {rule.name: rule.traits for rule in RULES}
+RULES = rules_named(default_methods(Binary))
+SERIES, TRAITS = ArmSet(["a", "b"]).models(RULES), {rule.name: rule.traits for rule in RULES}
 
 
 def test_two_backbones_give_26_rows():

@@ -8,8 +8,7 @@ from cvrunner.core.errors import InputError
 from cvrunner.slides import slide as reading
 from cvrunner.slides.slide import Slide
 from cvrunner.slides.slide_list import ListedSlide
-from cvrunner.slides.tiling import Tiling, scaled
-from cvrunner.slides.tissue import tiles_on_tissue
+from cvrunner.slides.tiling import Tiling, scale_slide, tiles_on_tissue
 from tests.slides.synthetic_slides import section, write_slide
 
 
@@ -58,11 +57,11 @@ def test_the_tables_scale_comes_before_the_files_and_the_flags_after(tmp_path):
     stated, silent = (write_slide(tmp_path / f"{mpp}.svs", section(), mpp) for mpp in (0.25, None))
     tiling = Tiling(0.5, 32, 0.25)
     cases = [ListedSlide(stated, 0.5), ListedSlide(stated), ListedSlide(silent)]
-    assert [scaled(each, tiling, 0.125).tile_side for each in cases] == [32, 64, 128]
+    assert [scale_slide(each, tiling, 0.125).tile_side for each in cases] == [32, 64, 128]
     with pytest.raises(InputError, match="states no scale"):
-        scaled(ListedSlide(silent), tiling, None)
+        scale_slide(ListedSlide(silent), tiling, None)
     with pytest.raises(InputError, match=r"too coarse for --mpp 0\.5"):
-        scaled(ListedSlide(silent), tiling, 1)
+        scale_slide(ListedSlide(silent), tiling, 1)
 
 
 def test_a_printers_resolution_is_no_scale(tmp_path):

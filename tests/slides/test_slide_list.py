@@ -1,6 +1,6 @@
 import pytest
 
-from cvrunner.cohort.reading import Reading
+from cvrunner.cohort.options import ReadOptions
 from cvrunner.core.errors import InputError
 from cvrunner.slides.slide_list import find_slide, list_slides
 
@@ -13,7 +13,7 @@ def listed(tmp_path):
 
     def of(text, **reading):
         (tmp_path / "slides.csv").write_text(text)
-        return [(slide.name, slide.mpp) for slide in list_slides(tmp_path / "slides.csv", Reading(**reading))]
+        return [(slide.name, slide.mpp) for slide in list_slides(tmp_path / "slides.csv", ReadOptions(**reading))]
 
     return of
 

@@ -5,7 +5,7 @@ import numpy as np
 
 from cvrunner.sources.decoding import decode
 from cvrunner.sources.dicom.library import pydicom
-from cvrunner.sources.scaling import Scale
+from cvrunner.sources.scaling import IntensityScale
 
 
 def item(**elements):
@@ -37,4 +37,4 @@ def write_nifti(path, values, affine=None, **header):
 
 
 def grey(path, piece="", **scale):
-    return np.asarray(decode(path.with_name(path.name + piece), Scale(**scale)))[..., 0]
+    return np.asarray(decode(path.with_name(path.name + piece), IntensityScale(**scale)))[..., 0]

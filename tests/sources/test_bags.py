@@ -9,7 +9,7 @@ import torch
 from cvrunner.core.errors import InputError
 from cvrunner.inputs.bags.store import InstanceRange, write_bags
 from cvrunner.inputs.workspace import seed_by_size
-from cvrunner.sources.bags.bag_file import read_bag, read_places
+from cvrunner.sources.bags.bag_file import read_bag, read_coordinates
 from cvrunner.sources.bags.bag_folder import BagFolder
 from cvrunner.sources.bags.bag_manifest import BagManifest
 from tests.bags import SIDE, as_clam, as_npy, as_slideflow, as_stamp, as_trident, grid, store_of, write_h5
@@ -25,7 +25,7 @@ def test_each_tools_layout_gives_the_same_bag_and_the_same_tiles(tmp_path, write
         assert [tmp_path / "f" / name for name in BagFolder(tmp_path / "f").find(cell)] == [path]
     assert np.array_equal(read_bag(path), BAG)
     assert len(set(BagManifest.of([path, as_npy(tmp_path, "copy", BAG.astype(np.float64))]).hashes)) == 1
-    places = read_places(path, len(BAG))
+    places = read_coordinates(path, len(BAG))
     pixels = 2 if places.unit == "µm" else 1
     assert np.array_equal(places.corners * pixels, grid(len(BAG)))
     assert places.side * pixels == SIDE
@@ -46,7 +46,7 @@ def test_a_pooled_slide_is_a_bag_of_one_and_no_value_is_rounded(tmp_path):
     pooled = np.array([1, 0.1, 1e6], np.float32)
     path = write_h5(tmp_path / "a.h5", features=pooled)
     assert np.array_equal(read_bag(path), pooled[None])
-    assert read_places(path, 1) is None
+    assert read_coordinates(path, 1) is None
     torch.save({"features": torch.ones(1, 4, 3, dtype=torch.bfloat16, requires_grad=True)}, tmp_path / "b.pt")
     assert np.array_equal(read_bag(tmp_path / "b.pt"), np.ones((4, 3)))
 

@@ -7,10 +7,9 @@ import numpy as np
 import pytest
 
 from cvrunner.core.errors import InputError
-from cvrunner.sources.decoding import decode, decode_all, pixel_hash
-from cvrunner.sources.depth import Depths
+from cvrunner.sources.decoding import BitDepths, decode, decode_all, pixel_hash
 from cvrunner.sources.dicom.library import pydicom
-from cvrunner.sources.scaling import Scale
+from cvrunner.sources.scaling import IntensityScale
 from tests.sources.scans import grey, item, write_dicom, write_nifti
 
 uid = pydicom.uid
@@ -26,7 +25,7 @@ NOISE = np.random.default_rng(0).integers(0, 4096, (32, 40), np.uint16)
 def test_the_first_window_applies_to_the_rescaled_values(tmp_path):
     path = write_dicom(tmp_path / "a.dcm", CT, **HOUNSFIELD, **SOFT_TISSUE)
     np.testing.assert_array_equal(grey(path), WINDOWED)
-    assert not Depths.of([path]).peak.any()
+    assert not BitDepths.of([path]).peak.any()
 
 
 def test_a_sigmoid_window(tmp_path):
@@ -134,7 +133,7 @@ def test_each_file_that_cannot_be_read_is_named_with_its_cause(tmp_path):
         "absent.dcm": "absent.dcm: No such file",
     }
     with pytest.raises(InputError) as refusal:
-        list(decode_all([tmp_path / name for name in causes], Scale(), pixel_hash))
+        list(decode_all([tmp_path / name for name in causes], IntensityScale(), pixel_hash))
     assert [cause for cause in causes.values() if cause not in str(refusal.value)] == []
 
 
@@ -144,8 +143,8 @@ def test_neither_a_warning_nor_an_error_quotes_the_header(tmp_path):
     path.write_bytes(path.read_bytes().replace(b"ISO_IR 100", b"DOE^JANE  ").replace(b"1.234567", b"DOE^JANE"))
     script = (
         f"import logging, pathlib, sys; logging.basicConfig(); sys.path.append({str(tmp_path)!r});"
-        "from cvrunner.sources.decoding import Scale, decode;"
-        f"decode(pathlib.Path({str(path)!r}), Scale())"
+        "from cvrunner.sources.decoding import IntensityScale, decode;"
+        f"decode(pathlib.Path({str(path)!r}), IntensityScale())"
     )
     (tmp_path / "dl").mkdir()
     said = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stderr
@@ -154,7 +153,7 @@ def test_neither_a_warning_nor_an_error_quotes_the_header(tmp_path):
 
 def test_real_copies_agree_in_every_encoding(real_data):
     def hashes(names):
-        return set(decode_all([real_data / "dicom" / name for name in names], Scale(), pixel_hash))
+        return set(decode_all([real_data / "dicom" / name for name in names], IntensityScale(), pixel_hash))
 
     assert len(hashes(["693_J2KR.dcm", "693_UNCR.dcm"])) == 1
     assert len(hashes(f"emri_small{kind}.dcm#frame-{n}" for kind in ("", "_RLE", "_big_endian") for n in (1, 10))) == 2
@@ -170,7 +169,7 @@ def test_real_files_agree_with_pydicoms_own_steps(real_data, name):
 
 def test_real_colour_files_keep_their_colours(real_data):
     doppler = pydicom.dcmread(path := real_data / "dicom/US1_J2KR.dcm")
-    np.testing.assert_array_equal(decode(path, Scale()), doppler.pixel_array)
+    np.testing.assert_array_equal(decode(path, IntensityScale()), doppler.pixel_array)
     cine = pydicom.dcmread(path := real_data / "dicom/OBXXXX1A_rle_2frame.dcm")
     colours = pydicom.pixels.apply_color_lut(cine.pixel_array[1], cine) / 257
-    np.testing.assert_array_equal(decode(path.with_name(f"{path.name}#frame-2"), Scale()), colours.round())
+    np.testing.assert_array_equal(decode(path.with_name(f"{path.name}#frame-2"), IntensityScale()), colours.round())

@@ -7,7 +7,7 @@ import pytest
 from cvrunner.core.errors import InputError
 from cvrunner.sources.decoding import decode, decode_all, files_fingerprint, pixel_hash
 from cvrunner.sources.nifti import Nifti
-from cvrunner.sources.scaling import Scale
+from cvrunner.sources.scaling import IntensityScale
 from tests.sources.scans import grey, write_nifti
 
 VOLUME = np.random.default_rng(0).integers(0, 1000, (4, 5, 6), np.int16)
@@ -26,7 +26,7 @@ def test_all_48_orders_of_the_axes_give_the_same_slices(tmp_path):
     for order, signs in product(permutations(range(3)), product((1, -1), repeat=3)):
         image.as_reoriented(np.column_stack([order, signs])).to_filename(tmp_path / "a.nii")
         paths = [tmp_path / f"a.nii#{plane}-2" for plane in ("axial", "coronal", "sagittal")]
-        seen.add(tuple(decode_all(paths, Scale(), lambda picture: (picture.size, pixel_hash(picture)))))
+        seen.add(tuple(decode_all(paths, IntensityScale(), lambda picture: (picture.size, pixel_hash(picture)))))
     assert [[size for size, _ in each] for each in seen] == [[(4, 5), (4, 18), (5, 18)]]
 
 
@@ -49,7 +49,7 @@ def test_a_masked_slice_is_black(tmp_path, scale):
 def test_colour_voxels(tmp_path):
     volume = np.full((2, 2, 2), np.array((10, 20, 30), [(name, "u1") for name in "RGB"]))
     write_nifti(tmp_path / "a.nii", volume)
-    assert decode(tmp_path / "a.nii#axial-1", Scale()).getpixel((0, 0)) == (10, 20, 30)
+    assert decode(tmp_path / "a.nii#axial-1", IntensityScale()).getpixel((0, 0)) == (10, 20, 30)
 
 
 def test_a_volume_is_read_once_for_all_its_slices(tmp_path, monkeypatch):
@@ -57,7 +57,7 @@ def test_a_volume_is_read_once_for_all_its_slices(tmp_path, monkeypatch):
     monkeypatch.setattr(Nifti, "load", lambda self, path: loaded.append(path) or load(self, path))
     files = [write_nifti(tmp_path / f"{name}.nii", np.resize(VOLUME, (2, 2, 300))) for name in "ab"]
     paths = [tmp_path / f"{file.name}#axial-{number}" for file in files for number in range(1, 301)]
-    assert len(list(decode_all(paths, Scale(), pixel_hash))) == 600 and sorted(loaded) == files
+    assert len(list(decode_all(paths, IntensityScale(), pixel_hash))) == 600 and sorted(loaded) == files
 
 
 def test_the_fingerprint_follows_the_file_and_the_slice(tmp_path):
@@ -75,7 +75,7 @@ def test_damage_that_only_the_checksum_shows_is_named_once(tmp_path):
     content[-6] ^= 1
     (tmp_path / "a.nii.gz").write_bytes(content)
     with pytest.raises(InputError, match=r"Cannot decode 1 file:\n.*a.nii.gz: it is damaged"):
-        list(decode_all([tmp_path / f"a.nii.gz#axial-{number}" for number in (1, 2)], Scale(), pixel_hash))
+        list(decode_all([tmp_path / f"a.nii.gz#axial-{number}" for number in (1, 2)], IntensityScale(), pixel_hash))
 
 
 def test_a_header_that_claims_too_much_is_refused_before_any_reading(tmp_path):

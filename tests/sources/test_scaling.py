@@ -5,7 +5,7 @@ import tifffile
 from cvrunner.audit.duplicates import ImageSummary
 from cvrunner.core.errors import InputError
 from cvrunner.sources.decoding import decode
-from cvrunner.sources.scaling import Scale
+from cvrunner.sources.scaling import IntensityScale
 
 HOUNSFIELD = np.linspace(-1024, 3071, 64 * 64).round().reshape(64, 64)
 GREY = np.arange(256).reshape(16, 16)
@@ -15,7 +15,7 @@ GREY = np.arange(256).reshape(16, 16)
 def scaled(tmp_path):
     def scaled(values, dtype, **scale):
         tifffile.imwrite(tmp_path / "a.tif", values.astype(dtype))
-        return decode(tmp_path / "a.tif", Scale(**scale))
+        return decode(tmp_path / "a.tif", IntensityScale(**scale))
 
     return scaled
 

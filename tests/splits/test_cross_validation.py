@@ -6,7 +6,9 @@ import pytest
 
 from cvrunner.core.errors import InputError
 from cvrunner.splits.cross_validation import CrossValidation
+from cvrunner.splits.fixed_split import FixedSplit
 from cvrunner.splits.members import fold_roles
+from cvrunner.targets.multiclass import Multiclass
 from tests.splits.cohorts import TARGET, patients
 
 
@@ -62,3 +64,17 @@ def test_a_class_with_fewer_groups_than_folds_gets_a_note_and_is_spread_over_the
     scheme, units = CrossValidation(5, 1, 4, 0), patients(3, 20)
     assert "'benign' has 3 groups" in scheme.check(units, TARGET)[0]
     assert scheme.split(units, TARGET).query("role == 'test' and label == 0")["fold"].nunique() == 3
+
+
+@pytest.mark.parametrize("splitter", [CrossValidation(3, 1, 3, 0), FixedSplit(0.5, 0.25, 0)])
+def test_splits_are_stratified_by_the_targets_strata(splitter):
+    class InPairs(Multiclass):
+        def strata(self, labels):
+            return labels // 2
+
+    def roles(labels, target):
+        units = pd.DataFrame({"patient": np.arange(60), "group": np.arange(60), "label": labels})
+        return splitter.split(units, target)["role"].tolist()
+
+    labels, classes = np.random.default_rng(0).permutation(60) % 4, tuple("abcd")
+    assert roles(labels, InPairs(classes)) == roles(labels // 2, TARGET) != roles(labels, Multiclass(classes))

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterable, Sequence
 
-from cvrunner.aggregation.rules import attention, logistic, pooling
+from cvrunner.aggregation.rules import learned, pooling
 from cvrunner.aggregation.rules.interface import Aggregator
 from cvrunner.aggregation.rules.users_rules import Rule, as_aggregator, installed_names, installed_rule
 from cvrunner.core.errors import InputError
-from cvrunner.core.phrases import nearest
+from cvrunner.core.phrases import did_you_mean
 from cvrunner.targets.interface import Target
 
 RULES: list[Aggregator] = [
@@ -17,20 +17,20 @@ RULES: list[Aggregator] = [
     pooling.MAGNIFICATION_EQUAL,
     pooling.MAGNIFICATION_RELIABILITY,
     pooling.HIERARCHICAL,
-    attention.ATTENTION,
+    learned.ATTENTION,
     pooling.MEAN_UNCALIBRATED,
     pooling.MEAN_LOGIT,
-    logistic.PLATT,
+    learned.PLATT,
     pooling.PAIR_MEAN,
-    logistic.STACK,
-    attention.ATTENTION_ANCHORED,
+    learned.STACK,
+    learned.ATTENTION_ANCHORED,
     pooling.MAX,
     pooling.TOP_K,
     pooling.NOISY_OR,
 ]
 
 
-def usual_methods(kind: type[Target]) -> list[str]:
+def default_methods(kind: type[Target]) -> list[str]:
     """Returns the names of the rules that run for this type of target when `methods` is not set."""
     return [rule.name for rule in RULES if issubclass(kind, rule.suits) and issubclass(kind, rule.default_for)]
 
@@ -44,6 +44,6 @@ def rules_named(names: Iterable[str], own: Sequence[Rule] = (), k: int = pooling
         known[rule.name] = as_aggregator(rule)
     for name in (name for name in names if name not in known):
         if name not in installed_names():
-            raise InputError(f"There is no method '{name}'. {nearest(name, [*known, *installed_names()])}")
+            raise InputError(f"There is no method '{name}'. {did_you_mean(name, [*known, *installed_names()])}")
         known[name] = as_aggregator(installed_rule(name))
     return [known[name] for name in names]

@@ -52,7 +52,7 @@ def installed_names() -> list[str]:
 
 def installed_rule(name: str) -> Rule:
     try:
-        rule = checked(entry_points(group=ENTRY_POINTS)[name].load())
+        rule = checked_rule(entry_points(group=ENTRY_POINTS)[name].load())
     except Exception as error:  # importing it runs its author's code
         raise InputError(f"Cannot load the installed rule '{name}': {type(error).__name__}: {error}") from error
     if rule.name != name:
@@ -64,7 +64,7 @@ def is_rule(given: Any) -> bool:
     return isinstance(given, Rule) or (isinstance(given, type) and issubclass(given, Rule))
 
 
-def checked(given: Any) -> Rule:
+def checked_rule(given: Any) -> Rule:
     """Returns a valid rule, from an instance or from its class."""
     if not is_rule(given):
         raise InputError(f"A rule is a subclass of cvrunner.Rule, not {given!r}.")

@@ -23,7 +23,7 @@ class Encoder(ABC):
         """Loads the network on the driver. Unavailable weights raise an error, and are never left random."""
 
     @abstractmethod
-    def blank(self, architecture: str, arguments: dict) -> torch.nn.Module:
+    def build_untrained(self, architecture: str, arguments: dict) -> torch.nn.Module:
         """Returns the network that `load` gave, with any weights and without a model hub."""
 
     def remote_code(self, arguments: dict) -> str | None:

@@ -14,7 +14,7 @@ from cvrunner.backbones.encoders.interface import Encoder, LoadedNetwork
 from cvrunner.backbones.encoders.short_names import IMAGENET, SHORT_NAMES, find_published_model
 from cvrunner.backbones.encoders.snapshots import CONFIG, Snapshot, folder_name, is_for_timm, snapshot_folder
 from cvrunner.core.errors import InputError
-from cvrunner.core.phrases import nearest
+from cvrunner.core.phrases import did_you_mean
 
 HUB_PREFIXES = ("hf-hub:", "hf_hub:")
 # A model's instructions may give these, but cvrunner makes the head itself and always feeds three colours.
@@ -54,7 +54,7 @@ class Timm(Encoder):
         architecture, arguments, settings = _resolve_architecture(choice, image_size)
         if choice.file or (pretrained and (choice.repository or choice.arguments)):
             source, tensors = _read_weights(choice, image_size, settings.get("hf_hub_filename"))
-            network = self.blank(architecture, arguments)
+            network = self.build_untrained(architecture, arguments)
             match = load_strictly(network, tensors, source, choice.part)
             source, is_grey = match.describe(source), match.is_grey
         else:
@@ -63,7 +63,7 @@ class Timm(Encoder):
         loaded = LoadedNetwork(network, architecture, arguments, *IMAGENET, weights_source=source)
         return _with_normalisation(loaded, choice, settings, is_grey)
 
-    def blank(self, architecture: str, arguments: dict) -> torch.nn.Module:
+    def build_untrained(self, architecture: str, arguments: dict) -> torch.nn.Module:
         return _create(architecture, arguments, pretrained=False)
 
     def with_head(self, network: Any, image_size: int, width: int) -> torch.nn.Module:
@@ -78,7 +78,9 @@ def _canonical_name(name: str) -> str:
     if Path(name).expanduser().is_dir():
         raise InputError(f"--backbone: the folder {name} has no {CONFIG}. Name its weights, as in resnet50=FILE.")
     hint = (
-        f"For a model on the hub, write hf:{name}." if "/" in name else nearest(name, [*valid.values(), *SHORT_NAMES])
+        f"For a model on the hub, write hf:{name}."
+        if "/" in name
+        else did_you_mean(name, [*valid.values(), *SHORT_NAMES])
     )
     raise InputError(f"timm has no backbone '{name}'. {hint}")
 

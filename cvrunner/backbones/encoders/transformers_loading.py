@@ -24,7 +24,7 @@ from cvrunner.backbones.encoders.short_names import IMAGENET
 from cvrunner.backbones.encoders.snapshots import CONFIG, Snapshot, is_for_timm
 from cvrunner.core.errors import InputError
 from cvrunner.core.fingerprint import file_fingerprint, fingerprint
-from cvrunner.core.phrases import nearest
+from cvrunner.core.phrases import did_you_mean
 
 # These settings say nothing of the features, and would only change a backbone's key.
 IRRELEVANT_SETTINGS = {
@@ -75,7 +75,9 @@ def load(choice: BackboneChoice, pretrained: bool) -> LoadedNetwork:
     snapshot = Snapshot.of(choice.model, choice.file)
     with _quiet_and_without_kernels():
         architecture, arguments = _resolve_architecture(snapshot, choice)
-        network = _pretrained(snapshot, architecture, arguments) if pretrained else blank(architecture, arguments)
+        network = (
+            _pretrained(snapshot, architecture, arguments) if pretrained else build_untrained(architecture, arguments)
+        )
         loaded = LoadedNetwork(
             network, architecture, arguments, *IMAGENET, weights_source=snapshot.title if pretrained else ""
         )
@@ -87,7 +89,7 @@ def load(choice: BackboneChoice, pretrained: bool) -> LoadedNetwork:
         return replace(loaded, mean=mean, std=std, normalisation_source="the model's image processor")
 
 
-def blank(architecture: str, arguments: dict) -> VisionModel:
+def build_untrained(architecture: str, arguments: dict) -> VisionModel:
     with _quiet_and_without_kernels():
         model_class, config = _class_and_config(architecture, arguments)
         return VisionModel(model_class(config))
@@ -128,7 +130,7 @@ def _resolve_architecture(snapshot: Snapshot, choice: BackboneChoice) -> tuple[s
         config = getattr(config, "vision_config", None) or config  # of a model for both images and text, such as CLIP
     settings = _safe_settings(json.loads(config.to_json_string(use_diff=False)))
     if unknown := [key for key in choice.arguments if key not in settings]:
-        raise InputError(f"{snapshot.title} has no argument '{unknown[0]}'. {nearest(unknown[0], settings)}")
+        raise InputError(f"{snapshot.title} has no argument '{unknown[0]}'. {did_you_mean(unknown[0], settings)}")
     if config.model_type == "vit_mae":
         settings["mask_ratio"] = 0.0  # or it would see a random quarter of each image
     return config.model_type, {"config": settings | choice.arguments} | ({"code": code} if code else {})

@@ -31,11 +31,11 @@ class Transformers(Encoder):
 
         return load(choice, pretrained or bool(choice.file))
 
-    def blank(self, architecture: str, arguments: dict) -> torch.nn.Module:
+    def build_untrained(self, architecture: str, arguments: dict) -> torch.nn.Module:
         _require_library()
-        from cvrunner.backbones.encoders.transformers_loading import blank
+        from cvrunner.backbones.encoders.transformers_loading import build_untrained
 
-        return blank(architecture, arguments)
+        return build_untrained(architecture, arguments)
 
     def remote_code(self, arguments: dict) -> str | None:
         return repr(arguments["code"]["location"]) if "code" in arguments else None

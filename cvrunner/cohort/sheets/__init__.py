@@ -12,15 +12,15 @@ from cvrunner.cohort.sheets.delimited import text_grids
 from cvrunner.cohort.sheets.grid import FrameGrid, Grid, ParquetGrid, as_input_error
 from cvrunner.cohort.sheets.workbook import WORKBOOK_SUFFIXES, sheet_grids
 from cvrunner.core.errors import InputError
-from cvrunner.core.phrases import nearest, truncated_list
+from cvrunner.core.phrases import did_you_mean, truncated_list
 
-Sheet: TypeAlias = Path | pd.DataFrame
+TableSource: TypeAlias = Path | pd.DataFrame
 # Given a row's cells as column names: the names to read, or nothing if that row is no header.
 ColumnChooser = Callable[[list[str]], Sequence[str]]
 
 
 @dataclass(frozen=True)
-class Opening:
+class FileOptions:
     """The sheet and the encoding to read, which a file cannot always say itself."""
 
     sheet: str | None = None
@@ -34,7 +34,7 @@ class TextTable:
     notes: list[str]
 
 
-class NoHeader(InputError):
+class HeaderNotFound(InputError):
     """No row has the required columns. `rows` are the candidates, as they are spelt."""
 
     def __init__(self, message: str, rows: Sequence[list[str]] = (), advice: str = "") -> None:
@@ -46,11 +46,11 @@ class NoHeader(InputError):
         return max(self.rows, key=lambda row: (sum(resembles(column_name(cell)) for cell in row), len(row)), default=[])
 
 
-def sheet_name(source: Sheet) -> str:
+def sheet_name(source: TableSource) -> str:
     return str(source) if isinstance(source, Path) else "The DataFrame"
 
 
-def is_workbook(source: Sheet | None) -> bool:
+def is_workbook(source: TableSource | None) -> bool:
     return isinstance(source, Path) and source.suffix.lower() in WORKBOOK_SUFFIXES
 
 
@@ -64,11 +64,13 @@ def whole_numbers(cells: pd.Series) -> pd.Series:
     return cells.str.replace(r"^(-?\d+)[.,]0*$", r"\1", regex=True)
 
 
-def read_sheet(source: Sheet, choose: ColumnChooser, opening: Opening, others: bool = False) -> TextTable:
+def read_sheet(
+    source: TableSource, choose: ColumnChooser, file_options: FileOptions, others: bool = False
+) -> TextTable:
     """Reads the columns that `choose` names, under the first row that it accepts. `others` adds the rest."""
     path = sheet_name(source)
     with as_input_error(path):
-        grid, row, header = _find_header(source, choose, opening)
+        grid, row, header = _find_header(source, choose, file_options)
         names = list(dict.fromkeys(choose(header)))
         if twice := [name for name in names if header.count(name) > 1]:
             raise InputError(f"{path} has two columns called {truncated_list(twice)}.")
@@ -82,10 +84,10 @@ def read_sheet(source: Sheet, choose: ColumnChooser, opening: Opening, others: b
     return _normalise_cells(cells, grid)
 
 
-def read_list(source: Path, opening: Opening) -> TextTable | None:
+def read_list(source: Path, file_options: FileOptions) -> TextTable | None:
     """Reads a file of one column and no header. Returns None if it has more columns."""
     with as_input_error(str(source)):
-        grids = _selected_grids(_grids(source, opening), source, opening)
+        grids = _selected_grids(_grids(source, file_options), source, file_options)
         if not grids or any(len(row) > 1 for grid in grids for row in grid.head):
             return None
         return _normalise_cells(grids[0].body(-1, [0]), grids[0])
@@ -98,35 +100,37 @@ def _normalise_cells(cells: pd.DataFrame, grid: Grid) -> TextTable:
     return TextTable(cells, [grid.warning] if is_uncertain else [])
 
 
-def _grids(source: Sheet, opening: Opening) -> Sequence[Grid]:
+def _grids(source: TableSource, file_options: FileOptions) -> Sequence[Grid]:
     """Returns each way to read the file as rows: its sheets, or its text under each separator."""
     if isinstance(source, pd.DataFrame):
         return [FrameGrid(source)]
     if source.suffix.lower() == ".parquet":
         return [ParquetGrid(source)]
-    return sheet_grids(source) if is_workbook(source) else text_grids(source, opening.encoding)
+    return sheet_grids(source) if is_workbook(source) else text_grids(source, file_options.encoding)
 
 
-def _selected_grids(grids: Sequence[Grid], source: Sheet, opening: Opening) -> list[Grid]:
+def _selected_grids(grids: Sequence[Grid], source: TableSource, file_options: FileOptions) -> list[Grid]:
     """Returns the sheet that was asked for, or else the visible ones. A hidden sheet is read only by its name."""
-    if not (opening.sheet and is_workbook(source)):
+    if not (file_options.sheet and is_workbook(source)):
         return [grid for grid in grids if not grid.hidden]
-    if named := [grid for grid in grids if column_name(grid.title) == column_name(opening.sheet)]:
+    if named := [grid for grid in grids if column_name(grid.title) == column_name(file_options.sheet)]:
         return named
-    advice = nearest(opening.sheet, [grid.title for grid in grids])
-    raise InputError(f"{opening.sheet_setting}: {source} has no sheet '{opening.sheet}'. {advice}")
+    advice = did_you_mean(file_options.sheet, [grid.title for grid in grids])
+    raise InputError(f"{file_options.sheet_setting}: {source} has no sheet '{file_options.sheet}'. {advice}")
 
 
-def _find_header(source: Sheet, choose: ColumnChooser, opening: Opening) -> tuple[Grid, int, list[str]]:
-    path, grids = sheet_name(source), _grids(source, opening)
-    shown, fitting = _selected_grids(grids, source, opening), []
+def _find_header(source: TableSource, choose: ColumnChooser, file_options: FileOptions) -> tuple[Grid, int, list[str]]:
+    path, grids = sheet_name(source), _grids(source, file_options)
+    shown, fitting = _selected_grids(grids, source, file_options), []
     for grid in shown:
         headers = ([column_name(cell) for cell in cells] for cells in grid.head)
         if first := next(((grid, row, header) for row, header in enumerate(headers) if choose(header)), None):
             fitting.append(first)
     if len(fitting) > 1 and is_workbook(source):
         titles = truncated_list(f"'{grid.title}'" for grid, _, _ in fitting)
-        raise InputError(f"{path} has several sheets with these columns: {titles}. Choose by {opening.sheet_setting}.")
+        raise InputError(
+            f"{path} has several sheets with these columns: {titles}. Choose by {file_options.sheet_setting}."
+        )
     if fitting:
         # A wrong separator leaves a row in one piece.
         return max(fitting, key=lambda found: len(found[2]))
@@ -134,5 +138,5 @@ def _find_header(source: Sheet, choose: ColumnChooser, opening: Opening) -> tupl
         raise InputError(error)
     advice = "".join({f" {grid.warning}" for grid in shown if grid.warning})
     if hidden := [f"'{grid.title}'" for grid in grids if grid.hidden and grid not in shown]:
-        advice += f" Its hidden sheets are read only by {opening.sheet_setting}: {truncated_list(hidden)}."
-    raise NoHeader(f"{path} has no header row.", [row for grid in shown for row in grid.head], advice)
+        advice += f" Its hidden sheets are read only by {file_options.sheet_setting}: {truncated_list(hidden)}."
+    raise HeaderNotFound(f"{path} has no header row.", [row for grid in shown for row in grid.head], advice)

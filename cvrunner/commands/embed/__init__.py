@@ -10,7 +10,7 @@ import pandas as pd
 from cvrunner.backbones.backbone import Backbone, BackboneChoice
 from cvrunner.backbones.networks import choose_backbone, fetch
 from cvrunner.cluster.node import SharedFile
-from cvrunner.commands.embed.tasks import SlideJob, SlideTask, with_readers
+from cvrunner.commands.embed.tasks import SlideJob, SlideTask, with_reader_cpus
 from cvrunner.config.config import Config
 from cvrunner.core.errors import InputError, RunError
 from cvrunner.core.phrases import bullets, counted
@@ -25,7 +25,7 @@ from cvrunner.runs.ownership import output_store
 from cvrunner.slides.feature_files import SETTINGS_FILE, SUMMARY_FILE, EmbeddingSettings, FeatureFolder
 from cvrunner.slides.slide import COARSEST, FINEST, require_openslide
 from cvrunner.slides.slide_list import ListedSlide, list_slides
-from cvrunner.slides.tiling import ScaledSlide, Tiling, scaled
+from cvrunner.slides.tiling import ScaledSlide, Tiling, scale_slide
 from cvrunner.sources.decoding import map_files
 
 MAX_LISTED_SLIDES = 50
@@ -130,7 +130,7 @@ def _scale_slides(
 
     def scale(slide: ListedSlide) -> ScaledSlide | SlideResult:
         try:
-            return scaled(slide, tiling, unstated_mpp)
+            return scale_slide(slide, tiling, unstated_mpp)
         except InputError as error:
             return SlideResult(slide.name, "refused", problem=str(error))
 
@@ -160,7 +160,9 @@ def _embed_slides(
             if settings.precision == "auto":
                 settings = replace(settings, precision=machines.hardware()["precision"])
             folder.save_settings(settings)
-            request = machines.request() if config.cpus_per_fit else with_readers(machines.request(), machines.nodes())
+            request = (
+                machines.request() if config.cpus_per_fit else with_reader_cpus(machines.request(), machines.nodes())
+            )
             shared = settings, backbone, SharedFile(name, inputs.path(name)), request.cpus
             tasks = [machines.enter_context(SlideTask(SlideJob(slide, *shared), folder, request)) for slide in slides]
             progress.tasks |= {each.task.name: each.status for each in tasks}

@@ -15,11 +15,17 @@ from cvrunner.cluster.resources import Request, Resources
 from cvrunner.cluster.tasks import Task
 from cvrunner.core.errors import InputError, TaskError
 from cvrunner.core.progress import TaskState
-from cvrunner.slides.cutting import tile_chunks
 from cvrunner.slides.feature_files import EmbeddingSettings, FeatureFolder, SlideFiles
 from cvrunner.slides.slide import Slide
-from cvrunner.slides.tiling import ScaledSlide, sampled_fingerprint
-from cvrunner.slides.tissue import OVERVIEW, Tiles, marked, tiles_on_tissue
+from cvrunner.slides.tiling import (
+    OVERVIEW,
+    ScaledSlide,
+    Tiles,
+    outline_tiles,
+    sampled_fingerprint,
+    tile_chunks,
+    tiles_on_tissue,
+)
 
 MAX_READER_THREADS = 8
 
@@ -41,7 +47,7 @@ class TissueFound:
     thumbnail: bytes
 
 
-def with_readers(request: Request, nodes: list[Resources]) -> Request:
+def with_reader_cpus(request: Request, nodes: list[Resources]) -> Request:
     """Returns the request with its GPU's share of the CPUs, because one CPU cannot decode tiles as fast as needed."""
     shares = [int(node.get("CPU", 0) * request.gpus / node["GPU"]) for node in nodes if node.get("GPU")]
     return replace(request, cpus=max(min([*shares, MAX_READER_THREADS]), 1)) if request.gpus and shares else request
@@ -56,7 +62,7 @@ def embed_slide(job: SlideJob, node: Node) -> Iterator[TissueFound | np.ndarray]
         with Slide(job.slide.path) as slide:
             overview, thumbnail = slide.overview(OVERVIEW), io.BytesIO()
             tiles = tiles_on_tissue(overview, slide.size, job.slide.tile_side, job.settings.min_tissue)
-            marked(overview, tiles).save(thumbnail, "JPEG", quality=85)
+            outline_tiles(overview, tiles).save(thumbnail, "JPEG", quality=85)
             yield TissueFound(tiles, thumbnail.getvalue())
             if not len(tiles.corners):
                 raise TaskError(f"{slide.path}: no tile has enough tissue; see its thumbnail, and --min-tissue")
@@ -87,7 +93,7 @@ class SlideTask(ExitStack):
         super().__init__()
         self.slide, self.tiles, self._job, self._folder = job.slide, 0, job, folder
         self._found: Tiles | None = None
-        self.status = TaskState(job.slide.name, "slide", max(job.slide.tile_places, 1) * max(job.backbone.flops, 1))
+        self.status = TaskState(job.slide.name, "slide", max(job.slide.grid_tiles, 1) * max(job.backbone.flops, 1))
         name = f"{job.slide.name}-{job.settings.key(job.slide)}"
         self.task = Task(name, self.status, request, lambda: partial(embed_slide, job), self._receive)
 
@@ -97,7 +103,7 @@ class SlideTask(ExitStack):
             return
         # The file is opened only now, so that a backbone that fails on every slide leaves no file open for each.
         if self._found:
-            from cvrunner.slides.feature_writer import FeatureWriter  # a node needs no h5py
+            from cvrunner.slides.feature_files import FeatureWriter  # a node needs no h5py
 
             self._writer = self.enter_context(FeatureWriter(self._folder, self.slide, self._job.settings, self._found))
             self._found = None

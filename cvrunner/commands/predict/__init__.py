@@ -7,7 +7,7 @@ from typing import Any
 
 import pandas as pd
 
-from cvrunner.aggregation.ensemble import score_patients
+from cvrunner.aggregation.ensemble import prediction_tables
 from cvrunner.aggregation.rules.users_rules import Rule
 from cvrunner.commands.predict.members import fitted_members, folds_with_weights, stored_arms, stored_rules
 from cvrunner.commands.predict.new_patients import read_new_patients, seen_patients
@@ -17,8 +17,8 @@ from cvrunner.core.formats import as_csv
 from cvrunner.core.model_ids import find_model
 from cvrunner.core.phrases import bullets, counted, truncated_list
 from cvrunner.core.progress import Progress
-from cvrunner.evaluation.aligned import Predictions, model_ids_in
 from cvrunner.evaluation.metrics import metrics_table
+from cvrunner.evaluation.predictions import Predictions, model_ids_in
 from cvrunner.inputs.workspace import Workspace, temporary_scratch
 from cvrunner.report.external import external_page
 from cvrunner.runs.folder import RunFolder
@@ -81,7 +81,7 @@ def predict(
         seen = _allowed(seen_patients(run, folds, [arm.input for arm in arms.values()], workspace), options.allow_seen)
         progress.say(f"Scoring with {counted(sum(len(fold.fits) for fold in folds), 'member')}.")
         members = fitted_members(record, folder, folds, models, arms, workspace)
-        patients, images = score_patients(record.target, record.arm_set, run.magnifications, members, rules, cohort)
+        patients, images = prediction_tables(record.target, run.magnifications, members, rules, cohort)
 
     patients = patients[[each in wanted for each in zip(patients["backbone"], patients["method"], strict=True)]]
     patients = patients.reset_index(drop=True)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from cvrunner.aggregation.ensemble import Member
+from cvrunner.aggregation.ensemble import MemberLogits
 from cvrunner.aggregation.rules import rules_named
 from cvrunner.aggregation.rules.interface import Aggregator
 from cvrunner.aggregation.rules.users_rules import Rule, installed_names
@@ -95,7 +95,7 @@ def fitted_members(
     models: list[ModelId],
     arms: Mapping[str, Arm],
     workspace: Workspace,
-) -> Iterator[Member]:
+) -> Iterator[MemberLogits]:
     """Yields each member of these folds, with its logits of the workspace's cohort."""
     gpu = has_usable_gpu()
 
@@ -112,8 +112,8 @@ def fitted_members(
         return arms[name].learner.predict(fitted, data(name), np.arange(len(data(name))), gpu)
 
     for fold in folds:
-        predictor = folder.aggregators(fold.name, models, record.target)
+        predictor = folder.predictor(fold.name, models, record.target)
         for number, member in enumerate(fold.fits):
-            yield Member(
+            yield MemberLogits(
                 predictor, number, {name: logits(name, key).astype(np.float64) for name, key in member.items()}
             )

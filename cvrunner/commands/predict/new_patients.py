@@ -11,10 +11,10 @@ import pandas as pd
 
 from cvrunner.cohort.cohort import NO_MAGNIFICATION, Cohort
 from cvrunner.cohort.covariates import are_numbers, as_categories
-from cvrunner.cohort.ids import alike_ids
+from cvrunner.cohort.ids import similar_ids_warning
+from cvrunner.cohort.labelling import RunLabels
+from cvrunner.cohort.options import COLUMN_ROLES, ReadOptions
 from cvrunner.cohort.reader import read_cohort
-from cvrunner.cohort.reading import COLUMN_ROLES, Reading
-from cvrunner.cohort.run_labels import RunLabels
 from cvrunner.cohort.sheets import column_name
 from cvrunner.config.loading import load_config
 from cvrunner.core.errors import InputError
@@ -69,7 +69,9 @@ def read_new_patients(
             f"The run knows the magnifications {truncated_list(run.magnifications)}, but the new images have "
             f"{truncated_list(sorted(new))}."
         )
-    if alike := alike_ids([*cohort.images["patient"], *run.images["patient"]], among=cohort.images["patient"]):
+    if alike := similar_ids_warning(
+        [*cohort.images["patient"], *run.images["patient"]], among=cohort.images["patient"]
+    ):
         cohort = replace(cohort, notes=[*cohort.notes, alike])
     cohort = replace(cohort, notes=[*cohort.notes, *_new_categories(run, cohort, columns)])
     if "label" not in cohort.images:
@@ -92,7 +94,7 @@ def _new_categories(run: StoredRun, cohort: Cohort, columns: list[str]) -> Itera
             yield f"The run never saw {quoted(new)} in `{name}`. Its regression takes that for none of its categories."
 
 
-def _under_either_root(read: Callable[[Reading], Cohort], reading: Reading) -> Cohort:
+def _under_either_root(read: Callable[[ReadOptions], Cohort], reading: ReadOptions) -> Cohort:
     """The run's `image_root` stands. Without the files there, the new table's paths start at its own folder."""
     if not reading.image_root:
         return read(reading)

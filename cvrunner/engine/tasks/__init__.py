@@ -49,6 +49,6 @@ def run_pending(
     progress.started = time.time()  # start-up says nothing about the time left
     machines.run(tasks)
     statuses = (task.status for task in tasks)
-    if failed := [status for status in statuses if status.state == "failed" and not status.lets_others_follow]:
+    if failed := [status for status in statuses if status.state == "failed" and not status.unblocks_dependents]:
         heading = f"The run is incomplete: {counted(len(failed), 'task')} failed. Finished fits are kept."
         raise RunError(bullets(heading, (f"{status.title}: {status.error}" for status in failed)))

@@ -6,7 +6,7 @@ from itertools import groupby
 
 import pandas as pd
 
-from cvrunner.aggregation.refits import RefitJob, are_nested, cheap_rules
+from cvrunner.aggregation.refits import RefitJob, are_nested, refittable_rules
 from cvrunner.cluster.node import ExecutionInfo
 from cvrunner.cluster.resources import Request
 from cvrunner.cluster.tasks import Task
@@ -67,7 +67,7 @@ class PendingRefit:
             winner = backlog.winner_for(plan.fits[fold.fits[0][arm.name]])
             return arm.learner.refit_penalty(arm.searched(winner).recipe)
 
-        folds = [replace(fold_logits(fold, backlog), rules=cheap_rules(plan.study.rules)) for fold in self.folds]
+        folds = [replace(fold_logits(fold, backlog), rules=refittable_rules(plan.study.rules)) for fold in self.folds]
         penalties = [{arm.name: penalty(arm, fold) for arm in self.probes} for fold in self.folds]
         job = RefitJob(self.repeat, folds, penalties, plan.config.seed, plan.target.paired_metrics)
         return RefitWork(job, {arm.name: arm.input.share(workspace, plan.precision_of(arm)) for arm in self.probes})
@@ -76,7 +76,7 @@ class PendingRefit:
 def pending_refits(backlog: Backlog) -> list[PendingRefit]:
     """Returns none for a study that has nothing to compare, or too few groups for a jackknife."""
     plan = backlog.plan
-    models = plan.study.arm_set.series(cheap_rules(plan.study.rules))
+    models = plan.study.arm_set.models(refittable_rules(plan.study.rules))
     if not plan.config.refits or plan.study.design != "cv" or len(models) < 2:
         return []
     if plan.units["group"].nunique() < FEW_GROUPS:

@@ -7,10 +7,9 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from cvrunner.cohort.blanks import MAY_BE_A_NAME, blanked
+from cvrunner.cohort.blanks import AMBIGUOUS_MISSING, mask_missing
 from cvrunner.cohort.covariates import NUMBER, THOUSANDS, as_categories
-from cvrunner.core.natural_order import naturally_sorted
-from cvrunner.core.phrases import counted
+from cvrunner.core.phrases import counted, naturally_sorted
 
 MISSING = "(missing)"
 MAX_CATEGORIES = 20
@@ -37,7 +36,7 @@ class Characteristic:
     @cached_property
     def cells(self) -> pd.Series:
         """A missing value is empty. Values that an arm would take for one category get their commonest spelling."""
-        cells = blanked(self.raw.astype("str").fillna("").str.strip(), MAY_BE_A_NAME)
+        cells = mask_missing(self.raw.astype("str").fillna("").str.strip(), AMBIGUOUS_MISSING)
         words, spellings = as_categories(cells), cells.value_counts().index.to_series()
         return words.map(spellings.groupby(as_categories(spellings)).first()).astype("str")
 

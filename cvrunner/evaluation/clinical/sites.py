@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from cvrunner.core.model_ids import ModelId
-from cvrunner.core.natural_order import naturally_sorted
+from cvrunner.core.phrases import naturally_sorted
 from cvrunner.evaluation.clinical.characteristics import characteristic
 from cvrunner.evaluation.clinical.subgroups import SubgroupScorer
 from cvrunner.evaluation.inference import Estimate, mean_by_group

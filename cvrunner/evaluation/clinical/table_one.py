@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 import pandas as pd
 
-from cvrunner.core.natural_order import naturally_sorted
+from cvrunner.core.phrases import naturally_sorted
 from cvrunner.core.units import unit_columns, unit_noun, unit_numbers, units_of
 from cvrunner.evaluation.clinical.characteristics import MAX_CATEGORIES, Characteristic, characteristic
 from cvrunner.evaluation.clinical.subgroups import count_columns

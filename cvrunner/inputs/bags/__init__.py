@@ -32,7 +32,7 @@ from cvrunner.models.interface import Attribution, Learner, Model
 from cvrunner.slides.feature_files import slide_of
 from cvrunner.slides.slide import Slide
 from cvrunner.slides.slide_list import find_slide
-from cvrunner.sources.bags.bag_file import TilePlaces, read_bag, read_places
+from cvrunner.sources.bags.bag_file import TileCoordinates, read_bag, read_coordinates
 from cvrunner.sources.bags.bag_folder import CLAM_FOLDERS, BagFolder, slide_name
 from cvrunner.sources.bags.bag_manifest import BagManifest, bag_hash
 
@@ -138,7 +138,7 @@ class Bags(Input):
         for _, row in rows.iterrows():
             path, bag = self._original_bag(row)
             attribution = self._attribute(bag, learner, members)
-            if not (tiles := read_places(path, len(bag))):
+            if not (tiles := read_coordinates(path, len(bag))):
                 originals.progress.say(f"Note: {path} has no coordinates, so its instances are drawn in a row.")
                 yield Explanation(attribution)
                 continue
@@ -217,7 +217,7 @@ def _read_folder(root: Path, workspace: Workspace) -> BagManifest:
 
 
 def _slide_overview(
-    bag: Path, cell: str, tiles: TilePlaces, originals: Originals
+    bag: Path, cell: str, tiles: TileCoordinates, originals: Originals
 ) -> tuple[Image.Image, tuple[float, float]]:
     """Returns the slide made small, and its size in the unit of the tiles. An InputError says why there is none."""
     root = originals.slides or originals.image_root

@@ -14,7 +14,7 @@ import numpy as np
 
 from cvrunner.core.errors import InputError
 from cvrunner.sources.bags.bag_file import read_bag
-from cvrunner.sources.bags.bag_manifest import BagManifest, bag_hash, in_order
+from cvrunner.sources.bags.bag_manifest import BagManifest, bag_hash, read_ahead
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ def write_bags(file: BinaryIO, manifest: BagManifest, seed: Callable[[str, int],
         order = np.random.default_rng(seed(hashes[path], len(values))).permutation(len(values))
         return values[order].astype(index.dtype, copy=False)
 
-    for future in in_order(shuffled, manifest.paths):
+    for future in read_ahead(shuffled, manifest.paths):
         file.write(future.result().data)
     return index
 

@@ -122,7 +122,7 @@ class Images(Input):
             start += f": {network.weights_source}"
         facts = [network.encoder, f"{network.parameters / 1e6:.1f} million parameters", start]
         facts += [f"{key} = {value}" for key, value in settings.model_arguments.items()]
-        pooled = f", and its features were {network.pooling_in_words}" if network.pooling else ""
+        pooled = f", and its features were {network.pooling_description}" if network.pooling else ""
         mean, std = (", ".join(f"{value:.4g}" for value in values) for values in (network.mean, network.std))
         source = f", from {network.normalisation_source}" if network.normalisation_source else ""
         return InputText(

@@ -3,19 +3,18 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
+from cvrunner.audit import Finding
 from cvrunner.audit.checks import Audit, audit_cohort
 from cvrunner.audit.duplicates import ImageSummary
-from cvrunner.audit.finding import Finding
 from cvrunner.cluster.node import SharedFile
 from cvrunner.core.errors import InputError
 from cvrunner.core.fingerprint import fingerprint
 from cvrunner.core.phrases import counted, truncated_list
 from cvrunner.inputs.interface import Manifest
 from cvrunner.inputs.workspace import Workspace
-from cvrunner.sources.decoding import decode_all
-from cvrunner.sources.depth import Depths
+from cvrunner.sources.decoding import BitDepths, decode_all
 from cvrunner.sources.pixel_cache import PixelIndex, ResizedImage, cache_bytes, resize_image, write_pixels
-from cvrunner.sources.scaling import CHOOSE_A_SCALE, Scale
+from cvrunner.sources.scaling import CHOOSE_A_SCALE, IntensityScale
 
 PixelShape = tuple[int, float]  # the side of the network's input, and the least area of a crop
 
@@ -66,11 +65,11 @@ def audit_images(workspace: Workspace, shape: PixelShape | None) -> Audit:
     """Chooses the workspace's scale, and audits the images under it."""
     cohort, config = workspace.cohort, workspace.config
     stated = config.intensity and config.intensity.scale
-    depths = Depths.of(cohort.paths) if not stated or stated.is_by_depth else None
-    workspace.scale = stated or Scale(depths.of_cohort if depths else 8)
+    depths = BitDepths.of(cohort.paths) if not stated or stated.is_by_depth else None
+    workspace.scale = stated or IntensityScale(depths.cohort_depth if depths else 8)
     summaries = _summaries(workspace, shape)
     if depths and depths.peak.any():
-        cohort = cohort.having(bit_depth=depths.needed)
+        cohort = cohort.with_columns(bit_depth=depths.needed)
     audit = audit_cohort(cohort, summaries, config.duplicates == "join")
     return replace(audit, findings=[*audit.findings, *_scaling_findings(workspace, summaries, depths)])
 
@@ -78,10 +77,10 @@ def audit_images(workspace: Workspace, shape: PixelShape | None) -> Audit:
 def index_new_images(workspace: Workspace, shape: PixelShape | None) -> Manifest:
     """Decodes new images under the workspace's scale, which is a finished run's and must suit them."""
     scale = workspace.scale
-    depths = Depths.of(workspace.cohort.paths) if scale.is_by_depth else None
-    if depths and depths.of_cohort > scale.depth and not workspace.config.intensity:
+    depths = BitDepths.of(workspace.cohort.paths) if scale.is_by_depth else None
+    if depths and depths.cohort_depth > scale.depth and not workspace.config.intensity:
         raise InputError(
-            f"These images use {depths.of_cohort} bits, but the run's use {scale.depth}. Scale them to match."
+            f"These images use {depths.cohort_depth} bits, but the run's use {scale.depth}. Scale them to match."
         )
     summaries = _summaries(workspace, shape)
     for finding in _scaling_findings(workspace, summaries, depths):
@@ -89,7 +88,9 @@ def index_new_images(workspace: Workspace, shape: PixelShape | None) -> Manifest
     return Manifest([each.pixel_hash for each in summaries], [each.is_blank for each in summaries])
 
 
-def _scaling_findings(workspace: Workspace, summaries: list[ImageSummary], depths: Depths | None) -> Iterator[Finding]:
+def _scaling_findings(
+    workspace: Workspace, summaries: list[ImageSummary], depths: BitDepths | None
+) -> Iterator[Finding]:
     """Yields a finding for each way in which images lose something as they become 8-bit."""
     names, scale = workspace.cohort.images["image"], workspace.scale
     if depths and len(clipped := names[depths.peak > scale.depth]):

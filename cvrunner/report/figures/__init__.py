@@ -20,7 +20,7 @@ from cvrunner.targets.interface import Target
 # A function returns a sentence where there is nothing to draw, and None for a target that it does not suit.
 Figures = dict[str, tuple[str, Callable[[Results], Drawing | str | None]]]
 
-OF_PATIENTS: Figures = {
+PATIENT_FIGURES: Figures = {
     "roc": ("ROC curve", for_targets({Binary: roc_curves.single_panel, Target: roc_curves.by_class})),
     "calibration": (
         "Calibration curve",
@@ -35,7 +35,7 @@ OF_PATIENTS: Figures = {
     "patient_differences": ("The {noun}s behind the differences", differences.patient_differences),
     "decision_changes": ("{Noun}s whose decision changes", differences.decision_changes),
 }
-OF_RUNS: Figures = {
+RUN_FIGURES: Figures = {
     "subgroups": ("Results by subgroup", forest_plots.subgroups),
     "sites": ("Results by site", forest_plots.sites),
     "learning_curve": ("Learning curve", training.learning_curve),
@@ -47,14 +47,14 @@ OF_RUNS: Figures = {
     "attention": ("Attention by {magnification}", aggregation.attention),
     "training": ("Training curves", training.training_curves),
 }
-OF_SEARCHES: Figures = {"trials": ("The trials of the search", training.trials)}
-OF_PICTURES = ("examples", "errors")  # these show patients' images
+SEARCH_FIGURES: Figures = {"trials": ("The trials of the search", training.trials)}
+IMAGE_GALLERIES = ("examples", "errors")  # these show patients' images
 
 
 def available(results: Results) -> Figures:
     """Returns every figure but those that plot a table which the study lacks."""
     if not results.run:
-        return OF_PATIENTS
+        return PATIENT_FIGURES
     clinical = results.clinical
     tables = {
         "subgroups": clinical.subgroups,
@@ -63,4 +63,6 @@ def available(results: Results) -> Figures:
         "trials": results.run.stored.trials,
     }
     lacking = [name for name, table in tables.items() if table.empty]
-    return {name: figure for name, figure in (OF_PATIENTS | OF_RUNS | OF_SEARCHES).items() if name not in lacking}
+    return {
+        name: figure for name, figure in (PATIENT_FIGURES | RUN_FIGURES | SEARCH_FIGURES).items() if name not in lacking
+    }

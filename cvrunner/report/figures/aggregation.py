@@ -9,7 +9,7 @@ from matplotlib.ticker import FormatStrFormatter, LogLocator, NullLocator
 from cvrunner.core.model_ids import SELECTED
 from cvrunner.core.units import unit_numbers
 from cvrunner.evaluation.image_level import FOLD
-from cvrunner.report.figures.lettering import Lettering, with_labeller
+from cvrunner.report.figures.labeller import Labeller, with_labeller
 from cvrunner.report.figures.style import (
     BLUE,
     COLOURS,
@@ -33,8 +33,8 @@ MAX_DOTS = 150  # patients in one panel
 
 
 @with_labeller
-def fold_parameters(results: Results, labeller: Lettering) -> Drawing | str:
-    stored, noun = results.of_run.stored, results.of_run.magnification_noun
+def fold_parameters(results: Results, labeller: Labeller) -> Drawing | str:
+    stored, noun = results.run_results.stored, results.run_results.magnification_noun
     arms, folds = stored.record.trained_arms, stored.record.folds
     if not arms:
         return "No arm of this run has a temperature."
@@ -72,16 +72,16 @@ def _draw_temperatures(axes: Axes, temperatures: pd.Series) -> None:
 
 
 @with_labeller
-def attention(results: Results, labeller: Lettering) -> Drawing | str:
-    stored = results.of_run.stored
-    methods = results.of_run.attention_methods
+def attention(results: Results, labeller: Labeller) -> Drawing | str:
+    stored = results.run_results.stored
+    methods = results.run_results.attention_methods
     if not methods:
         return "This run has no attention method."
     if not stored.contrasted_magnifications:
         return _one_magnification(results)
     rows = stored.image_predictions.query("role == 'test'").dropna(subset=methods)
     rows = rows.join(stored.images[["magnification"]].assign(who=unit_numbers(stored.images)), on="image")
-    even = f"equal weight for each {results.of_run.row_noun}"
+    even = f"equal weight for each {results.run_results.row_noun}"
     rows[even] = 1 / rows.groupby(["repeat", "member", "who"])["image"].transform("size")
     mass = rows.groupby(["magnification", "repeat", "fold"])[[even, *methods]].sum()
     mass /= mass.groupby(["repeat", "fold"]).transform("sum")
@@ -99,18 +99,18 @@ def attention(results: Results, labeller: Lettering) -> Drawing | str:
     return Drawing(
         figure,
         f"Means over held-out {results.noun}s; each dot is a fold. Bars that match the grey ones show a network that "
-        f"prefers no {results.of_run.magnification_noun}.",
+        f"prefers no {results.run_results.magnification_noun}.",
     )
 
 
 def _one_magnification(results: Results) -> str:
-    run = results.of_run
+    run = results.run_results
     return f"Every {run.row_noun} has the same {run.magnification_noun}, so none are compared."
 
 
 @with_labeller
-def profiles(results: Results, labeller: Lettering) -> Drawing | str:
-    run, target = results.of_run, results.target
+def profiles(results: Results, labeller: Labeller) -> Drawing | str:
+    run, target = results.run_results, results.target
     if not run.stored.contrasted_magnifications:
         return _one_magnification(results)
     if run.held_out_images.empty:

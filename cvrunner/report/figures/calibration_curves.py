@@ -6,8 +6,8 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
 from cvrunner.core.model_ids import ModelId
-from cvrunner.evaluation.clinical.bands import bins_of_equal_size, calibration_points
-from cvrunner.report.figures.lettering import Lettering, with_labeller
+from cvrunner.evaluation.clinical.curves import bins_of_equal_size, calibration_points
+from cvrunner.report.figures.labeller import Labeller, with_labeller
 from cvrunner.report.figures.style import (
     COLOURS,
     COLUMN,
@@ -81,7 +81,7 @@ def _bins_and_caption(results: Results, max_bins: int) -> tuple[int, str]:
 
 
 @with_labeller
-def single_panel(results: Results, labeller: Lettering) -> Drawing:
+def single_panel(results: Results, labeller: Labeller) -> Drawing:
     shown, (positive,) = results.plotted_models[:MAX_BANDED_CURVES], results.target.one_vs_rest
     bins, caption = _bins_and_caption(results, 10)
     figure, ((axes,),) = subplots(1, 1, 3.3 + 0.27 * len(shown), COLUMN)
@@ -97,7 +97,7 @@ def single_panel(results: Results, labeller: Lettering) -> Drawing:
 
 
 @with_labeller
-def by_class(results: Results, labeller: Lettering) -> Drawing:
+def by_class(results: Results, labeller: Labeller) -> Drawing:
     labels = results.predictions.labels
     dichotomies = [each for each in results.target.one_vs_rest if each.contains(labels).any()]
     bins, caption = _bins_and_caption(results, 6)
@@ -113,7 +113,7 @@ def by_class(results: Results, labeller: Lettering) -> Drawing:
 
 
 @with_labeller
-def patient_reliability(results: Results, labeller: Lettering) -> Drawing:
+def patient_reliability(results: Results, labeller: Labeller) -> Drawing:
     data = results.predictions
     figure, axes = wrapped_subplots(len(results.featured_models), 1.05, columns=min(len(results.featured_models), 3))
     for panel, model in zip(axes, results.featured_models, strict=True):
@@ -126,8 +126,8 @@ def patient_reliability(results: Results, labeller: Lettering) -> Drawing:
 
 
 @with_labeller
-def image_reliability(results: Results, labeller: Lettering) -> Drawing | str:
-    run = results.of_run
+def image_reliability(results: Results, labeller: Labeller) -> Drawing | str:
+    run = results.run_results
     if run.held_out_images.empty:
         return "No arm of this run looks at images."
     scored, groups = run.held_out_images.groupby("backbone", sort=False), run.stored.images["group"].factorize()[0]

@@ -3,9 +3,9 @@
 import numpy as np
 from matplotlib.axes import Axes
 
-from cvrunner.evaluation.clinical.net_benefit import decision_curve_table
-from cvrunner.evaluation.clinical.questions import calls
-from cvrunner.report.figures.lettering import Lettering, with_labeller
+from cvrunner.evaluation.clinical.curves import decision_curve_table
+from cvrunner.evaluation.clinical.operating_points import decisions_at_thresholds
+from cvrunner.report.figures.labeller import Labeller, with_labeller
 from cvrunner.report.figures.style import (
     COLOURS,
     COLUMN,
@@ -28,7 +28,7 @@ MAX_CLASSES_WITH_SHARES = 6
 
 
 @with_labeller
-def confusion_matrices(results: Results, labeller: Lettering) -> Drawing:
+def confusion_matrices(results: Results, labeller: Labeller) -> Drawing:
     data, count = results.predictions, len(results.target.classes)
     shown = results.plotted_models[:MAX_BANDED_CURVES][: 3 if count <= 3 else 2 if count <= 6 else 1]
     names = [labeller.name(name, 20 if len(shown) == 1 else 14) for name in results.target.classes]
@@ -38,7 +38,7 @@ def confusion_matrices(results: Results, labeller: Lettering) -> Drawing:
     height = side + 0.8 + (0.06 * max(map(len, names)) if upright else 0)
     figure, (axes,) = subplots(1, len(shown), height, width, sharey=True, gridspec_kw={"wspace": 0.06})
     for panel, model in zip(axes, shown, strict=True):
-        decisions = calls(data, model, results.thresholds)[0]
+        decisions = decisions_at_thresholds(data, model, results.thresholds)[0]
         _draw_matrix(panel, confusion(data.labels, decisions, count).sum(axis=0).reshape(count, count))
         label_rows(panel, names)
         label_columns(panel, names, side)
@@ -68,7 +68,7 @@ def _draw_matrix(axes: Axes, counts: np.ndarray) -> None:
 
 
 @with_labeller
-def decision_curve(results: Results, labeller: Lettering) -> Drawing | str:
+def decision_curve(results: Results, labeller: Labeller) -> Drawing | str:
     data, shown = results.predictions, results.plotted_models[:MAX_BANDED_CURVES]
     dichotomies = [each for each in results.target.decision_dichotomies if 0 < each.contains(data.labels).mean() < 1]
     if not dichotomies:

@@ -5,10 +5,10 @@ import pandas as pd
 from matplotlib.ticker import MaxNLocator
 
 from cvrunner.core.model_ids import Pair
-from cvrunner.evaluation.disagreements import decisions_wrong, drivers
-from cvrunner.evaluation.paired import difference
+from cvrunner.evaluation.paired import difference, most_influential_patients
+from cvrunner.evaluation.predictions import misclassification_rates
 from cvrunner.report.figures.forest_plots import MAX_ROWS, ForestRow, forest_plot
-from cvrunner.report.figures.lettering import Lettering, with_labeller
+from cvrunner.report.figures.labeller import Labeller, with_labeller
 from cvrunner.report.figures.style import BLUE, GREEN, GREY, MARKERS, ROW, VERMILION, Drawing, label_rows, subplots
 from cvrunner.report.results import Results
 from cvrunner.report.wording import row_pair, with_interval
@@ -25,27 +25,27 @@ FAMILIES = {"primary": "Declared", "exploratory": "Exploratory"}
 MAX_PAIRS, MAX_PATIENTS, MAX_METHODS = 4, 36, 36
 
 
-def _method_label(labeller: Lettering, pair: Pair) -> str:
+def _method_label(labeller: Labeller, pair: Pair) -> str:
     """Returns the name of a pair's first model, without its arm where the reference already names it."""
     method, reference = pair
     return labeller.name(method[1]) if method[0] == reference[0] else labeller.model(method, limit=20)
 
 
-def _patient_label(results: Results, labeller: Lettering, index: int) -> str:
+def _patient_label(results: Results, labeller: Labeller, index: int) -> str:
     data = results.predictions
     label = labeller.class_name(results.target.classes[data.labels[index]], 12)
     return f"{labeller.text(data.patients[index], 20)} ({label})" if results.patient_ids else label
 
 
-def _forest_row(labeller: Lettering, row: pd.Series, digits: int) -> ForestRow:
+def _forest_row(labeller: Labeller, row: pd.Series, digits: int) -> ForestRow:
     interval = row[["difference", "low", "high"]].tolist()
     text = f"{with_interval(row['difference'], row['low'], row['high'], digits)}  {row['verdict']}"
     return ForestRow(_method_label(labeller, row_pair(row)), [interval], text, *VERDICTS[row["verdict"]])
 
 
 @with_labeller
-def forest(results: Results, labeller: Lettering) -> Drawing | str:
-    compared = results.judged
+def forest(results: Results, labeller: Labeller) -> Drawing | str:
+    compared = results.verdict_rows
     if compared.empty:
         return "There is one method, so nothing to compare."
     # Where not all fit, the declared comparisons stay, and then those between arms.
@@ -75,8 +75,8 @@ def forest(results: Results, labeller: Lettering) -> Drawing | str:
 
 
 @with_labeller
-def patient_differences(results: Results, labeller: Lettering) -> Drawing | str:
-    metric, rows = results.primary_metric, results.judged.dropna(subset="top3_share")
+def patient_differences(results: Results, labeller: Labeller) -> Drawing | str:
+    metric, rows = results.primary_metric, results.verdict_rows.dropna(subset="top3_share")
     if rows.empty:
         return f"No two methods differ for any {results.noun}."
     rows = rows.sort_values(["family", "p"], ascending=[False, True])[:MAX_PAIRS]
@@ -88,7 +88,7 @@ def patient_differences(results: Results, labeller: Lettering) -> Drawing | str:
         rank, gained = np.argsort(np.argsort(gaps)) + 1, (gaps < 0) == (results.primary.lower_is_better)
         panel.vlines(rank, 0, gaps, np.where(gained, BLUE, VERMILION), linewidth=np.clip(220 / len(gaps), 0.3, 5))
         panel.axhline(0, color=GREY, linewidth=0.6)
-        top = drivers(gaps)
+        top = most_influential_patients(gaps)
         marks = [
             panel.plot(rank[i], gaps[i], marker, color="black", fillstyle="none")[0]
             for i, marker in zip(top, MARKERS, strict=False)
@@ -111,8 +111,8 @@ def patient_differences(results: Results, labeller: Lettering) -> Drawing | str:
 
 
 @with_labeller
-def decision_changes(results: Results, labeller: Lettering) -> Drawing | str:
-    wrong = decisions_wrong(results.predictions)
+def decision_changes(results: Results, labeller: Labeller) -> Drawing | str:
+    wrong = misclassification_rates(results.predictions)
     if wrong.empty:
         return f"Every method made the same decision for each {results.noun}, in every repeat."
     kept = list(dict.fromkeys([*results.featured_models, *wrong.columns]))[:MAX_METHODS]

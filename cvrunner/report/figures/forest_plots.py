@@ -8,14 +8,14 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from cvrunner.evaluation.clinical.parts import FEW_OF_A_CLASS
-from cvrunner.report.figures.lettering import Lettering, with_labeller
+from cvrunner.evaluation.clinical.subgroups import MIN_GROUPS_PER_CLASS
+from cvrunner.report.figures.labeller import Labeller, with_labeller
 from cvrunner.report.figures.style import BLUE, GREY, GUIDE, ROW, VERMILION, Drawing, label_rows, subplots
 from cvrunner.report.results import Results
 from cvrunner.report.wording import ESTIMATE, listed, metric_row, model_rows, number, with_interval
 
 MAX_ROWS = 45  # more would not fit on a page
-TOO_SMALL = f"A hollow grey marker is too small to judge: it lacks two classes of {FEW_OF_A_CLASS} groups each."
+TOO_SMALL = f"A hollow grey marker is too small to judge: it lacks two classes of {MIN_GROUPS_PER_CLASS} groups each."
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,7 @@ def forest_plot(rows: Sequence[ForestRow], titles: Sequence[str]) -> tuple[Figur
 
 
 @with_labeller
-def methods(results: Results, labeller: Lettering) -> Drawing:
+def methods(results: Results, labeller: Labeller) -> Drawing:
     every, table = list(results.predictions.probabilities), results.metrics.set_index(["backbone", "method", "metric"])
     kept = list(dict.fromkeys([*results.plotted_models, *every]))[: MAX_ROWS - 5]
     agreement = results.target.agreement_metric
@@ -112,7 +112,7 @@ def _frame(results: Results, axes: list[Axes], metrics: list[str], guides: Fores
 
 
 @with_labeller
-def subgroups(results: Results, labeller: Lettering) -> Drawing:
+def subgroups(results: Results, labeller: Labeller) -> Drawing:
     table = model_rows(results.clinical.subgroups, results.reference)
     metrics = _plotted_metrics(results, table)
     rows = []
@@ -135,7 +135,7 @@ def subgroups(results: Results, labeller: Lettering) -> Drawing:
 
 
 @with_labeller
-def sites(results: Results, labeller: Lettering) -> Drawing:
+def sites(results: Results, labeller: Labeller) -> Drawing:
     table = model_rows(results.clinical.sites, results.reference)
     metrics = _plotted_metrics(results, table)
     scopes = dict(iter(table.groupby("scope")))

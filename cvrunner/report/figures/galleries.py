@@ -7,7 +7,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from PIL import Image
 
-from cvrunner.report.figures.lettering import Lettering, with_labeller
+from cvrunner.report.figures.labeller import Labeller, with_labeller
 from cvrunner.report.figures.style import MAX_MAGNIFICATIONS, Drawing, wrapped_subplots
 from cvrunner.report.results import Results
 
@@ -40,8 +40,8 @@ def _show(axes: Axes, pixels: np.ndarray, title: str) -> None:
 
 
 @with_labeller
-def examples(results: Results, labeller: Lettering) -> Drawing | str:
-    run, stored = results.of_run, results.of_run.stored
+def examples(results: Results, labeller: Labeller) -> Drawing | str:
+    run, stored = results.run_results, results.run_results.stored
     names = [name for name in stored.magnifications if any(name == each for _, each in stored.examples)]
     if not names:
         return LEFT_OUT if stored.record.has_image_files else "Feature files have no images to show."
@@ -59,8 +59,8 @@ def examples(results: Results, labeller: Lettering) -> Drawing | str:
 
 
 @with_labeller
-def errors(results: Results, labeller: Lettering) -> Drawing | str:
-    stored, data = results.of_run.stored, results.predictions
+def errors(results: Results, labeller: Labeller) -> Drawing | str:
+    stored, data = results.run_results.stored, results.predictions
     pictured = pd.MultiIndex.from_frame(stored.images.iloc[list(stored.errors)][data.ids.columns])
     found = pd.MultiIndex.from_frame(data.ids).get_indexer(pictured)
     scored = {row: index for row, index in zip(stored.errors, found, strict=True) if index >= 0}

@@ -6,10 +6,10 @@ from matplotlib.lines import Line2D
 from sklearn.metrics import precision_recall_curve
 
 from cvrunner.core.model_ids import ModelId
-from cvrunner.evaluation.clinical.bands import GRID, band, sensitivities
-from cvrunner.evaluation.clinical.questions import calls
+from cvrunner.evaluation.clinical.curves import ROC_GRID, pointwise_band, weighted_roc_curves
+from cvrunner.evaluation.clinical.operating_points import decisions_at_thresholds
 from cvrunner.evaluation.inference import bootstrap_weights
-from cvrunner.report.figures.lettering import Lettering, with_labeller
+from cvrunner.report.figures.labeller import Labeller, with_labeller
 from cvrunner.report.figures.style import (
     COLOURS,
     COLUMN,
@@ -55,9 +55,11 @@ def _draw_roc(
     """Draws the mean of the dichotomies' curves, with its band."""
     data = results.predictions
     pairs = ((each.contains(data.labels), data.probability_of(each, model)) for each in dichotomies)
-    curves = np.mean([sensitivities(truth, p, weights) for truth, p in pairs], axis=0)
-    axes.fill_between(GRID, *band(curves), color=COLOURS[style], alpha=0.1 if style else 0.18, linewidth=0)
-    return axes.plot([0, *GRID], [0, *curves[0]], **line_style(style))[0]
+    curves = np.mean([weighted_roc_curves(truth, p, weights) for truth, p in pairs], axis=0)
+    axes.fill_between(
+        ROC_GRID, *pointwise_band(curves), color=COLOURS[style], alpha=0.1 if style else 0.18, linewidth=0
+    )
+    return axes.plot([0, *ROC_GRID], [0, *curves[0]], **line_style(style))[0]
 
 
 def _note(results: Results) -> str:
@@ -70,7 +72,7 @@ def _auroc(results: Results, model: ModelId, metric: str = "auroc") -> str:
 
 
 @with_labeller
-def single_panel(results: Results, labeller: Lettering) -> Drawing | str:
+def single_panel(results: Results, labeller: Labeller) -> Drawing | str:
     if not _defined_dichotomies(results):
         return NEEDS_TWO_CLASSES.format(noun=results.noun)
     data, shown, weights = results.predictions, results.plotted_models[:MAX_BANDED_CURVES], _band_weights(results)
@@ -78,7 +80,7 @@ def single_panel(results: Results, labeller: Lettering) -> Drawing | str:
     lines = []
     for style, model in enumerate(shown):
         lines.append(_draw_roc(axes, results, model, _defined_dichotomies(results), weights, style))
-        decisions = calls(data, model, results.thresholds)
+        decisions = decisions_at_thresholds(data, model, results.thresholds)
         point = (decisions[:, data.labels == label].mean() for label in (0, 1))
         axes.plot(*point, MARKERS[style], color=COLOURS[style], markeredgecolor="white", markersize=6, zorder=4)
     unit_square(axes, 6)
@@ -94,7 +96,7 @@ def single_panel(results: Results, labeller: Lettering) -> Drawing | str:
 
 
 @with_labeller
-def by_class(results: Results, labeller: Lettering) -> Drawing | str:
+def by_class(results: Results, labeller: Labeller) -> Drawing | str:
     if not _defined_dichotomies(results):
         return NEEDS_TWO_CLASSES.format(noun=results.noun)
     dichotomies, shown, weights = (
@@ -121,7 +123,7 @@ def by_class(results: Results, labeller: Lettering) -> Drawing | str:
 
 
 @with_labeller
-def roc_and_precision_recall(results: Results, labeller: Lettering) -> Drawing | str:
+def roc_and_precision_recall(results: Results, labeller: Labeller) -> Drawing | str:
     """Draws both curves for every arm or compared run, a few to a row."""
     if not (dichotomies := _defined_dichotomies(results)):
         return f"These curves need {results.noun}s of two classes."
@@ -133,7 +135,7 @@ def roc_and_precision_recall(results: Results, labeller: Lettering) -> Drawing |
         models = [shown[index] for index in row]
         lines = [_draw_roc(left, results, model, dichotomies, weights, style) for style, model in enumerate(models)]
         for style, model in enumerate(models):
-            right.plot(GRID, _precisions(results, model, dichotomies), **line_style(style))
+            right.plot(ROC_GRID, _precisions(results, model, dichotomies), **line_style(style))
         unit_square(left)
         right.axhline(np.mean([dichotomy.contains(data.labels).mean() for dichotomy in dichotomies]), **GUIDE)
         left.set(xlabel=X_LABEL, ylabel=Y_LABEL)
@@ -158,5 +160,5 @@ def _precisions(results: Results, model: ModelId, dichotomies: list[Dichotomy]) 
     for dichotomy in dichotomies:
         for p in data.probability_of(dichotomy, model):
             precisions, recalls, _ = precision_recall_curve(dichotomy.contains(data.labels), p)
-            curves.append(precisions[-2::-1][np.searchsorted(recalls[-2::-1], np.maximum(GRID, 1e-9))])
+            curves.append(precisions[-2::-1][np.searchsorted(recalls[-2::-1], np.maximum(ROC_GRID, 1e-9))])
     return np.mean(curves, axis=0)

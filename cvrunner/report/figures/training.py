@@ -7,7 +7,7 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import FormatStrFormatter, LogLocator, MaxNLocator, NullLocator
 
 from cvrunner.report.arm_text import trains_in_epochs
-from cvrunner.report.figures.lettering import Lettering, with_labeller
+from cvrunner.report.figures.labeller import Labeller, with_labeller
 from cvrunner.report.figures.style import (
     BLUE,
     COLOURS,
@@ -31,7 +31,7 @@ MAX_COLUMNS = 4
 
 
 @with_labeller
-def learning_curve(results: Results, labeller: Lettering) -> Drawing:
+def learning_curve(results: Results, labeller: Labeller) -> Drawing:
     table = results.clinical.learning_curve
     curves = dict(iter(table.groupby(["backbone", "method", "metric"])))
     every = [model for model in results.plotted_models if (*model, "auroc") in curves]
@@ -62,9 +62,9 @@ def learning_curve(results: Results, labeller: Lettering) -> Drawing:
 
 
 @with_labeller
-def trials(results: Results, labeller: Lettering) -> Drawing:
+def trials(results: Results, labeller: Labeller) -> Drawing:
     """Draws the validation loss against each setting, for each arm that has a search."""
-    stored = results.of_run.stored
+    stored = results.run_results.stored
     spaces = {arm: list(stored.search_space_of(arm).items()) for arm in stored.record.trained_arms}
     columns = min(max(map(len, spaces.values())), MAX_COLUMNS)
     rows = [(arm, space[at : at + columns]) for arm, space in spaces.items() for at in range(0, len(space), columns)]
@@ -100,9 +100,9 @@ def _draw_setting(axes: Axes, trials: pd.DataFrame, name: str, logarithmic: bool
 
 
 @with_labeller
-def training_curves(results: Results, labeller: Lettering) -> Drawing | str:
+def training_curves(results: Results, labeller: Labeller) -> Drawing | str:
     """Draws the curves that each arm's fits recorded."""
-    stored = results.of_run.stored
+    stored = results.run_results.stored
     fits = {name: [fit for fit in stored.fits_of(name) if fit["history"]] for name in stored.record.trained_arms}
     fits = {name: arm_fits for name, arm_fits in fits.items() if arm_fits}
     if not fits:

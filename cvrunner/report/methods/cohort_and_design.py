@@ -29,7 +29,7 @@ def compared_predictions(results: Results) -> list[str]:
 
 
 def cohort(results: Results) -> list[str]:
-    run = results.of_run
+    run = results.run_results
     record, images = run.stored.record, run.stored.images
     units = units_of(images)
     classes = ", ".join(f"{name}: {(units['label'] == label).sum():,}" for label, name in enumerate(results.classes))
@@ -89,7 +89,7 @@ def _intensity_scaling(stored: StoredRun) -> list[str]:
 
 
 def design(results: Results) -> list[str]:
-    stored = results.of_run.stored
+    stored = results.run_results.stored
     is_cv = stored.record.design == "cv"
     sentences = _cross_validation(results) if is_cv else _fixed_split(results)
     if smaller := sorted(set(stored.curve.get("share", ())) - {1}):
@@ -103,7 +103,7 @@ def design(results: Results) -> list[str]:
 
 
 def _fixed_split(results: Results) -> list[str]:
-    stored, noun = results.of_run.stored, results.noun
+    stored, noun = results.run_results.stored, results.noun
     config, sizes = stored.record.config, stored.splits["role"].value_counts()
     train, validation, test = (f"{sizes[role]:,}" for role in ("train", "validation", "test"))
     if config.splits:
@@ -117,7 +117,7 @@ def _fixed_split(results: Results) -> list[str]:
 
 
 def _cross_validation(results: Results) -> list[str]:
-    run, data = results.of_run, results.predictions
+    run, data = results.run_results, results.predictions
     record = run.stored.record
     kind = "predefined" if record.config.splits else "stratified"
     ran = f"ran {kind} group {data.fold_count:g}-fold cross-validation with {counted(len(data.folds), 'repeat')}"

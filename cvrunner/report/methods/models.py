@@ -31,7 +31,7 @@ RANGES = {"choice": "one of {all}", "uniform": "uniform from {0} to {1}", "logun
 def arms(results: Results) -> list[tuple[str, list[str]]]:
     """Returns the heading and the sentences of each paragraph. Arms that were trained alike share one."""
     trained_alike = defaultdict(list)
-    for name in results.of_run.stored.record.arms:
+    for name in results.run_results.stored.record.arms:
         trained_alike[*training_sentences(results, name), *_search(results, name), *_columns(results, name)].append(
             name
         )
@@ -44,7 +44,7 @@ def arms(results: Results) -> list[tuple[str, list[str]]]:
 
 def aggregation(results: Results) -> list[str]:
     """Returns sentences on the calibration, on the methods that have results, and on the choice of arms."""
-    run, noun = results.of_run, results.noun
+    run, noun = results.run_results, results.noun
     record, row = run.stored.record, run.row_noun
     if not record.trained_arms:
         return []
@@ -69,19 +69,19 @@ def aggregation(results: Results) -> list[str]:
 def methods_run(results: Results) -> list[str]:
     """Returns the methods that have results. A rule that joins two arms has none in a run of one."""
     with_results = set(results.held_out["method"])
-    return [name for name in results.of_run.stored.record.rules if name in with_results]
+    return [name for name in results.run_results.stored.record.rules if name in with_results]
 
 
 def method_in_words(results: Results, name: str) -> str:
     """Returns what a method does. Any rule without a template, such as a user's, keeps the words of its author."""
-    run, record = results.of_run, results.of_run.stored.record
+    run, record = results.run_results, results.run_results.stored.record
     if name not in RULE_TEMPLATES:
         return record.rules[name].description
     return RULE_TEMPLATES[name].format(row=run.row_noun, magnification=run.magnification_noun, k=record.config.top_k)
 
 
 def _calibration(results: Results) -> list[str]:
-    run, record = results.of_run, results.of_run.stored.record
+    run, record = results.run_results, results.run_results.stored.record
     scaled, criterion = "divided by one temperature", f"the cross-entropy of the {run.row_noun}s"
     if record.config.calibration == "affine":
         scaled += " and shifted by an intercept for each output"
@@ -95,7 +95,7 @@ def _calibration(results: Results) -> list[str]:
 
 
 def _choice_of_arms(results: Results, source: str) -> list[str]:
-    run, record, names = results.of_run, results.of_run.stored.record, results.names
+    run, record, names = results.run_results, results.run_results.stored.record, results.names
     if record.primary in SELECTED:
         eligible = " without columns" if any(arm.columns for arm in record.arms.values()) else ""
         sentences = [
@@ -113,7 +113,7 @@ def _choice_of_arms(results: Results, source: str) -> list[str]:
 
 
 def _search(results: Results, name: str) -> list[str]:
-    stored, noun = results.of_run.stored, results.noun
+    stored, noun = results.run_results.stored, results.noun
     config, is_cv = stored.record.settings_of(name), stored.record.design == "cv"
     if not config.search or not (space := stored.search_space_of(name)):
         return []
@@ -138,7 +138,7 @@ def _search(results: Results, name: str) -> list[str]:
 
 
 def _columns(results: Results, name: str) -> list[str]:
-    record = results.of_run.stored.record
+    record = results.run_results.stored.record
     if not (columns := record.arms[name].columns):
         return []
     sentences = [

@@ -39,11 +39,13 @@ def measures(results: Results) -> list[str]:
 
 def comparisons(results: Results) -> list[str]:
     """Returns sentences on the tests, the families and the adjustments that comparisons.csv holds."""
-    if (rows := results.judged).empty:
+    if (rows := results.verdict_rows).empty:
         return []
     family = f"No comparison was declared beforehand, so all ({len(rows):,}) formed one exploratory family."
     if results.declared:
-        when = "before training" if results.of_run.stored.record.declared_before_training else "after results existed"
+        when = (
+            "before training" if results.run_results.stored.record.declared_before_training else "after results existed"
+        )
         names = "; ".join(map(results.names.pair, results.declared))
         others = ", and the exploratory ones another" if (rows["family"] != "primary").any() else ""
         family = f"The comparisons declared {when} ({names}) formed one family{others}."
@@ -91,7 +93,7 @@ def _decision(results: Results) -> str:
             f"probability of {value:g} or more, which the config fixed. {others}"
         )
     aim = "maximise Youden's index" if kind == "youden" else f"reach a {kind} of {value:g} or more"
-    where = "the validation" if results.of_run.validation else "each fold's out-of-fold"
+    where = "the validation" if results.run_results.validation else "each fold's out-of-fold"
     return (
         f"For sensitivity, specificity and predictive values, the threshold was chosen to {aim} on {where} "
         f"predictions, and then applied to the held-out {noun}s. {others}"

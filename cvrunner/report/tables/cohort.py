@@ -42,10 +42,10 @@ def counts(results: Results) -> Table:
 
 
 def left_out(results: Results) -> Table:
-    row = results.of_run.row_noun
+    row = results.run_results.row_noun
     caption = f"Before any split. The patients are those who have no {row} left."
     table = Table("Left out", caption, ["Because", f"{row.capitalize()}s", "Patients"])
-    for each in results.of_run.stored.record.left_out:
+    for each in results.run_results.stored.record.left_out:
         table.add(each.reason, f"{each.images:,}", f"{each.patients:,}")
     return table
 
@@ -53,13 +53,13 @@ def left_out(results: Results) -> Table:
 def audit(results: Results) -> Table:
     caption = "Checks, made before any training, for ways in which a model could score well without real skill."
     table = Table("Leakage audit", caption, ["Check", "Result"], 2)
-    for finding in results.of_run.stored.record.audit:
+    for finding in results.run_results.stored.record.audit:
         table.add(*printed_finding(results, finding))
     return table
 
 
 def partition(results: Results) -> Table:
-    run = results.of_run
+    run = results.run_results
     stored, splits = run.stored, run.stored.splits.query("inner == 0")
     caption = "No group is cut."
     parts = [(role, splits[splits["role"] == role]) for role in ("train", "validation", "test")]
@@ -77,7 +77,7 @@ def partition(results: Results) -> Table:
 
 
 def fold_name(results: Results, repeat: int, fold: int) -> str:
-    sites = {(each.repeat, each.fold): each.site for each in results.of_run.stored.record.folds}
+    sites = {(each.repeat, each.fold): each.site for each in results.run_results.stored.record.folds}
     site = sites.get((repeat, fold))
     return f"repeat {repeat}, fold {fold}" + ("" if site is None else f" ({results.names.of(site)})")
 

@@ -2,8 +2,7 @@
 
 import pandas as pd
 
-from cvrunner.evaluation.disagreements import drivers
-from cvrunner.evaluation.paired import difference
+from cvrunner.evaluation.paired import difference, most_influential_patients
 from cvrunner.report.results import Results
 from cvrunner.report.tables.table import Cell, Table, estimate
 from cvrunner.report.verdicts import direction, question_answered
@@ -15,7 +14,7 @@ FAMILIES = {"all": "Exploratory", "primary": "Declared", "exploratory": "Explora
 
 def verdicts(results: Results) -> Table:
     """Returns the declared comparisons and those between arms, or all of them where there are neither."""
-    rows, metric = results.judged, results.primary
+    rows, metric = results.verdict_rows, results.primary
     main = rows[(rows["family"] == "primary") | (rows["method"] == "mean")]
     rows = main if results.run and len(main) else rows
     table = Table(
@@ -68,9 +67,9 @@ def largest_differences(results: Results) -> Table:
         ["Comparison", f"{results.noun.capitalize()}s", "Share"],
         text_columns=2,
     )
-    for _, row in results.judged.dropna(subset="top3_share").iterrows():
+    for _, row in results.verdict_rows.dropna(subset="top3_share").iterrows():
         if (gaps := difference(data, row_pair(row), metric).each_patient) is not None:
-            named = ", ".join(f"{data.patients[i]} ({number(gaps[i])})" for i in drivers(gaps))
+            named = ", ".join(f"{data.patients[i]} ({number(gaps[i])})" for i in most_influential_patients(gaps))
             table.add(results.names.pair(row_pair(row)), named, f"{row['top3_share']:.0%}")
     return table
 

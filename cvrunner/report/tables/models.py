@@ -11,7 +11,7 @@ from cvrunner.report.wording import model_rows, number
 
 
 def arms(results: Results) -> Table:
-    cells = {name: input_cells(results, name) for name in results.of_run.stored.record.arms}
+    cells = {name: input_cells(results, name) for name in results.run_results.stored.record.arms}
     pixels = "Pixels run from 0 to 1, and are normalised by the mean and standard deviation (SD) shown. "
     table = Table(
         "Arms",
@@ -26,7 +26,7 @@ def arms(results: Results) -> Table:
 
 
 def backbones(results: Results) -> Table | None:
-    run, noun = results.of_run, results.noun.capitalize()
+    run, noun = results.run_results, results.noun.capitalize()
     if not run.has_trained_arms:
         return None
     table = Table(
@@ -60,7 +60,7 @@ def backbones(results: Results) -> Table | None:
 
 
 def methods(results: Results) -> Table | None:
-    run = results.of_run
+    run = results.run_results
     if not run.has_trained_arms:
         return None
     table = Table("Methods", f"How a {results.noun}'s {run.row_noun}s become one prediction.", ["Method", "Score"], 2)
@@ -70,7 +70,7 @@ def methods(results: Results) -> Table | None:
 
 
 def winners(results: Results) -> Table | None:
-    stored, states = results.of_run.stored, ("finished", "stopped", "failed")
+    stored, states = results.run_results.stored, ("finished", "stopped", "failed")
     if stored.trials.empty:
         return None
     table = Table(

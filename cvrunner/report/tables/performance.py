@@ -65,21 +65,21 @@ def decisions(results: Results) -> Table:
 
 
 def images(results: Results) -> Table | None:
-    return _image_table("Held-out", results.of_run.image_metrics, results)
+    return _image_table("Held-out", results.run_results.image_metrics, results)
 
 
 def validation_probabilities(results: Results) -> Table | None:
-    title, scores = f"Validation {results.noun}s: probabilities", results.of_run.validation
+    title, scores = f"Validation {results.noun}s: probabilities", results.run_results.validation
     return _method_table(title, scores[0], _metrics(results, scores_decisions=False), results) if scores else None
 
 
 def validation_decisions(results: Results) -> Table | None:
-    title, scores = f"Validation {results.noun}s: decisions", results.of_run.validation
+    title, scores = f"Validation {results.noun}s: decisions", results.run_results.validation
     return _method_table(title, scores[0], _metrics(results, scores_decisions=True), results) if scores else None
 
 
 def validation_images(results: Results) -> Table | None:
-    return _image_table("Validation", scores[1], results) if (scores := results.of_run.validation) else None
+    return _image_table("Validation", scores[1], results) if (scores := results.run_results.validation) else None
 
 
 def _no_skill(results: Results, metrics: list[str]) -> list[str]:
@@ -104,7 +104,7 @@ def _method_table(title: str, scores: pd.DataFrame, metrics: list[str], results:
 def _image_table(role: str, metrics: pd.DataFrame, results: Results) -> Table | None:
     if metrics.empty:
         return None
-    run, row_noun, target = results.of_run, results.of_run.row_noun, results.target
+    run, row_noun, target = results.run_results, results.run_results.row_noun, results.target
     names = {"accuracy": "Accuracy", "mean_patient_accuracy": "Per-patient accuracy"}
     wanted = ["macro_f1", target.agreement_metric, *_metrics(results, scores_decisions=False)]
     names |= {name: target.metric(name).title for name in wanted if name in target.image_metrics}

@@ -11,9 +11,7 @@ from cvrunner.core.errors import RunError
 from cvrunner.core.progress import Progress
 from cvrunner.core.versions import require
 from cvrunner.models.fit import History
-from cvrunner.report.tracking.interface import METRICS, Points, Tracker, safe_name
-from cvrunner.report.tracking.to_mlflow import DATABASE, MLflow
-from cvrunner.report.tracking.to_tensorboard import TensorBoard
+from cvrunner.report.tracking.trackers import DATABASE, METRICS, MLflow, Points, TensorBoard, Tracker, safe_name
 from cvrunner.runs.folder import RunFolder
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from cvrunner.core.fingerprint import fingerprint
-from cvrunner.core.natural_order import natural_value
+from cvrunner.core.phrases import natural_value
 from cvrunner.inputs.interface import Input
 from cvrunner.plan.keys import FitSpec, FoldSpec, Keys
 

@@ -20,7 +20,7 @@ MAX_WIDTH, MAX_VALUES = 32_768, 1 << 30
 
 
 @dataclass(frozen=True)
-class TilePlaces:
+class TileCoordinates:
     """Where a bag's instances lie on their slide."""
 
     corners: np.ndarray  # (instances, 2): x and y of each tile's top left
@@ -50,7 +50,7 @@ def read_bag(path: Path) -> np.ndarray:
     return values.astype(np.float16) if is_half else values
 
 
-def read_places(path: Path, instances: int) -> TilePlaces | None:
+def read_coordinates(path: Path, instances: int) -> TileCoordinates | None:
     """Returns the coordinates of the bag's tiles, or None for a file without any."""
     index = path.with_suffix(".index.npz")
     with _opened(path) as content:
@@ -58,12 +58,12 @@ def read_places(path: Path, instances: int) -> TilePlaces | None:
             corners = _coordinates(content["coords"], instances)
             attributes = {**getattr(content, "attrs", {}), **getattr(content["coords"], "attrs", {})}
             if "tile_size_um" in attributes or attributes.get("unit") == "um":
-                return TilePlaces(corners, float(attributes.get("tile_size_um") or _step(corners)), "µm")
-            return TilePlaces(corners, float(attributes.get("patch_size_level0") or _step(corners)), "pixels")
+                return TileCoordinates(corners, float(attributes.get("tile_size_um") or _step(corners)), "µm")
+            return TileCoordinates(corners, float(attributes.get("patch_size_level0") or _step(corners)), "pixels")
         if index.is_file():
             with np.load(index) as archive:
                 centres = _coordinates(archive["arr_0"], instances)  # slideflow's
-            return TilePlaces(centres - _step(centres) / 2, _step(centres), "pixels")
+            return TileCoordinates(centres - _step(centres) / 2, _step(centres), "pixels")
     return None
 
 

@@ -66,7 +66,9 @@ class BagManifest:
         for path in {path.suffix: path for path in paths}.values():
             require_reader(path)
         read, problems = {}, list(known_problems)
-        for path, future in zip(distinct := list(dict.fromkeys(paths)), in_order(BagSummary.of, distinct), strict=True):
+        for path, future in zip(
+            distinct := list(dict.fromkeys(paths)), read_ahead(BagSummary.of, distinct), strict=True
+        ):
             try:
                 read[path] = future.result()
             except InputError as error:
@@ -93,7 +95,7 @@ class BagManifest:
         return np.stack([bag.mean for bag in self.bags])
 
 
-def in_order(read: Callable[[Path], Result], paths: Sequence[Path]) -> Iterator[Future[Result]]:
+def read_ahead(read: Callable[[Path], Result], paths: Sequence[Path]) -> Iterator[Future[Result]]:
     """Yields the future of each file's `read` in order, and stays only a few files ahead of the caller."""
     with ThreadPoolExecutor(BAGS_IN_FLIGHT) as pool:
         waiting: deque[Future[Result]] = deque()

@@ -8,12 +8,11 @@ from pathlib import Path
 
 import pandas as pd
 
-from cvrunner.cohort.sheets import NoHeader, Opening, read_list, read_sheet
+from cvrunner.cohort.sheets import FileOptions, HeaderNotFound, read_list, read_sheet
 from cvrunner.cohort.sheets.grid import as_input_error, require_bytes
 from cvrunner.core.errors import InputError
 from cvrunner.core.model_ids import Design
-from cvrunner.core.natural_order import naturally_sorted
-from cvrunner.core.phrases import truncated_list
+from cvrunner.core.phrases import naturally_sorted, truncated_list
 from cvrunner.splits.members import TEST
 from cvrunner.splits.own.layouts import MAX_SPLIT_VALUES, ROLE_WORDS, SPLIT_COLUMNS, Layouts, entries_of, role_of
 from cvrunner.splits.own.matching import IdColumns
@@ -27,7 +26,7 @@ MAX_FILES = 1000
 class SplitFiles:
     paths: Sequence[Path]
     fold_column: str | None = None
-    opening: Opening = field(default_factory=Opening)
+    file_options: FileOptions = field(default_factory=FileOptions)
 
     @property
     def name(self) -> str:
@@ -85,9 +84,9 @@ class SplitFiles:
             return _json_entries(path), []
         layouts = Layouts(str(path), design, names.columns, self.fold_column)
         try:
-            sheet = read_sheet(path, layouts.choose, self.opening)
-        except NoHeader as error:
-            if alone or not (listed := read_list(path, self.opening)):
+            sheet = read_sheet(path, layouts.choose, self.file_options)
+        except HeaderNotFound as error:
+            if alone or not (listed := read_list(path, self.file_options)):
                 raise layouts.refusal(error) from None
             return _list_entries(path, listed.cells[0], layouts), listed.notes
         entries, notes = layouts.entries(sheet.cells)

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from cvrunner.cohort.blanks import blanked
-from cvrunner.cohort.headers import FOLD_COLUMN, plain
-from cvrunner.cohort.sheets import NoHeader, whole_numbers
+from cvrunner.cohort.blanks import mask_missing
+from cvrunner.cohort.headers import FOLD_COLUMN, header_words
+from cvrunner.cohort.sheets import HeaderNotFound, whole_numbers
 from cvrunner.core.errors import InputError
 from cvrunner.core.model_ids import Design
 from cvrunner.core.phrases import quoted, truncated_list
@@ -33,7 +33,7 @@ BOOLEANS = {"true": True, "1": True, "yes": True, "x": True, "false": False, "0"
 
 def role_of(word: str) -> int | None:
     """Returns the role that a cell, a column or a key names, such as `val` or `train_patients`."""
-    return ROLE_WORDS.get(re.sub(r" (patients|ids|slides|cases|images|set)$", "", plain(word)))
+    return ROLE_WORDS.get(re.sub(r" (patients|ids|slides|cases|images|set)$", "", header_words(word)))
 
 
 def entries_of(ids: pd.Series, column: str, role: int | pd.Series, listed_once: bool = False) -> pd.DataFrame:
@@ -54,7 +54,7 @@ class Layouts:
 
         An unnamed first column counts, because pandas saves an index so.
         """
-        usual = [name for name in header if ID_COLUMNS.fullmatch(plain(name))]
+        usual = [name for name in header if ID_COLUMNS.fullmatch(header_words(name))]
         unnamed = [""] if list(header[:1]) == [""] else []
         return next((name for name in (*self.cohort_columns, *usual, *unnamed) if name in header), None)
 
@@ -68,7 +68,7 @@ class Layouts:
             values = self._value_columns(header) or _wide_columns(header) or (by_role if len(by_role) > 1 else [])
         return [ids, *values, *(name for name in ("repeat", "inner") if name in header)] if values else []
 
-    def refusal(self, error: NoHeader) -> InputError:
+    def refusal(self, error: HeaderNotFound) -> InputError:
         found = (
             truncated_list(filter(None, error.closest(lambda name: self.id_column([name]) is not None)), 20)
             or "nothing"
@@ -99,7 +99,9 @@ class Layouts:
         return entries, notes
 
     def _value_columns(self, header: Sequence[str]) -> list[str]:
-        return [name for name in header if FOLD_COLUMN.fullmatch(plain(name)) or plain(name) in ROLE_COLUMNS]
+        return [
+            name for name in header if FOLD_COLUMN.fullmatch(header_words(name)) or header_words(name) in ROLE_COLUMNS
+        ]
 
     def _require_filled(self, cells: pd.Series, what: str, advice: str = "") -> pd.Series:
         if len(rows := cells.index[cells == ""]):
@@ -112,7 +114,7 @@ class Layouts:
         roles = [name for name in values if name == "role" or _are_roles(values[name])]
         folds = [name for name in values if name not in roles]
         # `dataset` and its like may hold anything.
-        folds = [name for name in folds if FOLD_COLUMN.fullmatch(plain(name))] or ([] if roles else folds)
+        folds = [name for name in folds if FOLD_COLUMN.fullmatch(header_words(name))] or ([] if roles else folds)
         role, fold = self._one_of(roles, "role"), self._one_of(folds, "fold")
         if role and fold and (values[fold].nunique() == 1 or (values.groupby(ids)[fold].nunique() > 1).any()):
             fold_names = self._require_filled(values[fold], f"`{fold}`")
@@ -196,11 +198,11 @@ def _role(name: str) -> int:
 
 
 def _wide_columns(header: Sequence[str]) -> list[str]:
-    return [name for name in header if WIDE_FOLD_COLUMN.fullmatch(plain(name))]
+    return [name for name in header if WIDE_FOLD_COLUMN.fullmatch(header_words(name))]
 
 
 def _normalise_cells(cells: pd.Series) -> pd.Series:
-    return whole_numbers(blanked(cells).str.normalize("NFKC").str.lower().str.replace("^[−–]", "-", regex=True))
+    return whole_numbers(mask_missing(cells).str.normalize("NFKC").str.lower().str.replace("^[−–]", "-", regex=True))
 
 
 def _are_roles(cells: pd.Series) -> bool:

@@ -9,7 +9,7 @@ from pathlib import PurePosixPath
 import numpy as np
 import pandas as pd
 
-from cvrunner.cohort.ids import alike_ids
+from cvrunner.cohort.ids import similar_ids_warning
 from cvrunner.cohort.image_paths import EXTENSION
 from cvrunner.cohort.sheets import whole_numbers
 from cvrunner.core.errors import InputError
@@ -103,7 +103,7 @@ def role_grid(entries: pd.DataFrame, units: pd.DataFrame, name: str) -> pd.DataF
             if len(unmatched)
             else []
         )
-        problems += filter(None, [alike_ids([*absent, *unmatched])])
+        problems += filter(None, [similar_ids_warning([*absent, *unmatched])])
         raise InputError(bullets(f"The splits in {name} cannot be used:", problems))
     grid = known.pivot(index=SPLIT_COLUMNS, columns="patient", values="role").reindex(splits).fillna(TRAIN)
     return grid[units["patient"]].astype(np.int64)

@@ -13,25 +13,25 @@ from PIL import Image
 from sklearn.metrics import auc, confusion_matrix, roc_auc_score
 
 from cvrunner.report import figures
-from cvrunner.report.figures.lettering import family_for
+from cvrunner.report.figures.labeller import family_for
 from cvrunner.report.figures.style import figure_files, styled
-from cvrunner.report.results import Results, reduce_run
+from cvrunner.report.results import Results, analyse_run
 from cvrunner.runs.stored import read_run
 from tests.report.synthetic_runs import GRADES, synthetic_run, with_everything
 
-EVERY = figures.OF_PATIENTS | figures.OF_RUNS | figures.OF_SEARCHES
+EVERY = figures.PATIENT_FIGURES | figures.RUN_FIGURES | figures.SEARCH_FIGURES
 OF_CLASSES = ["roc", "calibration", "confusion", "decision_curve", "profiles"]
 
 
 @pytest.fixture(scope="module")
 def studies(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("cvrunner.aggregation.attention_networks.EPOCHS", 5)
+        patch.setattr("cvrunner.aggregation.rules.attention_networks.EPOCHS", 5)
         binary = synthetic_run(tmp_path_factory.mktemp("binary"), 82)
     ordinal = synthetic_run(tmp_path_factory.mktemp("ordinal"), 60, target=GRADES, methods=["mean"])
     return {
-        "binary": reduce_run(with_everything(read_run(binary))),
-        "ordinal": reduce_run(with_everything(read_run(ordinal))),
+        "binary": analyse_run(with_everything(read_run(binary))),
+        "ordinal": analyse_run(with_everything(read_run(ordinal))),
     }
 
 
@@ -114,7 +114,7 @@ def test_a_confusion_matrix_counts_whole_patients_at_the_folds_thresholds(studie
 
 def test_the_forest_plot_shows_the_intervals_of_the_primary_metric_and_the_margin(studies):
     results = replace(studies["ordinal"], primary_metric="auroc")
-    (axes,), (row,) = drawn("forest", results).figure.axes, results.judged.to_dict("records")
+    (axes,), (row,) = drawn("forest", results).figure.axes, results.verdict_rows.to_dict("records")
     assert list(axes.lines[0].get_xdata()) == [row["low"], row["high"]]
     assert (axes.get_xlabel(), axes.get_title("right")) == ("Difference in AUROC", "method →\nbetter")
     assert (axes.patches[-1].get_x(), axes.patches[-1].get_width()) == (-0.05, 0.1)
@@ -149,7 +149,7 @@ def test_a_name_is_drawn_in_a_font_that_has_it_or_else_explained_and_never_as_bo
 
 
 def test_a_single_magnification_is_not_compared_with_itself(tmp_path):
-    results = reduce_run(read_run(synthetic_run(tmp_path, 8, repeats=1, magnifications=1, methods=["mean"])))
+    results = analyse_run(read_run(synthetic_run(tmp_path, 8, repeats=1, magnifications=1, methods=["mean"])))
     assert "none are compared" in drawn("profiles", results)
     assert [axes.get_ylabel() for axes in drawn("fold_parameters", results).figure.axes] == ["Temperature"] * 2
     assert [axes.get_title() for axes in drawn("examples", results).figure.axes] == ["benign", "malignant"]

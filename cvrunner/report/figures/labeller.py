@@ -28,7 +28,7 @@ def family_for(character: str) -> str | None:
 
 
 @dataclass
-class Lettering:
+class Labeller:
     """Writes the labels of one figure. A name that no font can draw becomes a number, which the caption explains."""
 
     names: DisplayNames = field(default_factory=DisplayNames)
@@ -89,12 +89,12 @@ class Lettering:
         return f" No installed font can draw some names: {listed}. Install one that can, or rename them under `labels`."
 
 
-def with_labeller(draw: Callable[[Results, Lettering], Drawing | str]) -> Callable[[Results], Drawing | str]:
+def with_labeller(draw: Callable[[Results, Labeller], Drawing | str]) -> Callable[[Results], Drawing | str]:
     """Passes a figure a new labeller, and afterwards sets the fonts and adds the key that it came to need."""
 
     @wraps(draw)
     def drawn(results: Results) -> Drawing | str:
-        labeller = Lettering(results.names, results.target.class_noun)
+        labeller = Labeller(results.names, results.target.class_noun)
         drawing = draw(results, labeller)
         if isinstance(drawing, str):
             return drawing

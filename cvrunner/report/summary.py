@@ -48,7 +48,7 @@ class Summary:
         return [*map(str, self.verdicts.declared), *self.verdicts.remarks, *self.verdicts.how_to_declare]
 
 
-def answer(results: Results) -> list[str]:
+def summary_lines(results: Results) -> list[str]:
     """Returns the summary as lines of plain text."""
     return build_summary(results).lines
 
@@ -108,7 +108,7 @@ def _comparison_task(results: Results) -> list[str]:
 
 
 def _study_task(results: Results) -> list[str]:
-    run, noun = results.of_run, results.noun
+    run, noun = results.run_results, results.noun
     record, units = run.stored.record, units_of(run.stored.images)
     inputs = [counted(len(run.stored.images), run.row_noun)] if run.has_trained_arms else []
     inputs += ["clinical columns"] if any(arm.columns for arm in record.arms.values()) else []
@@ -136,7 +136,7 @@ def _study_task(results: Results) -> list[str]:
 
 
 def design_in_words(results: Results) -> str:
-    run = results.of_run
+    run = results.run_results
     record = run.stored.record
     if record.design == "fixed-split":
         return "the cohort was split once, and the test patients were held out of all training"
@@ -150,7 +150,7 @@ def design_in_words(results: Results) -> str:
 
 
 def _fixed_split_caveat(results: Results) -> list[str]:
-    if results.of_run.stored.record.design != "fixed-split":
+    if results.run_results.stored.record.design != "fixed-split":
         return []
     tested = len(results.predictions.ids)
     return [

@@ -2,8 +2,7 @@ import os
 import subprocess
 import sys
 
-from cvrunner.core.natural_order import naturally_sorted
-from cvrunner.core.phrases import truncated_lines
+from cvrunner.core.phrases import naturally_sorted, truncated_lines
 
 
 def test_numbers_go_by_their_value():
@@ -11,7 +10,7 @@ def test_numbers_go_by_their_value():
 
 
 def test_names_of_equal_value_have_one_order_under_every_hash_seed():
-    script = "from cvrunner.core.natural_order import *; print(*naturally_sorted(['S1', 'S2', 'S01', 'S001']))"
+    script = "from cvrunner.core.phrases import *; print(*naturally_sorted(['S1', 'S2', 'S01', 'S001']))"
     orders = {
         subprocess.check_output([sys.executable, "-c", script], env=os.environ | {"PYTHONHASHSEED": str(seed)})
         for seed in range(6)

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from cvrunner.cohort.labelling import Labelling
-from cvrunner.cohort.sheets import Opening, Sheet
+from cvrunner.cohort.labelling import LabelParser
+from cvrunner.cohort.sheets import FileOptions, TableSource
 
 COLUMN_ROLES = ("image", "patient", "label", "magnification", "group")
 IMAGE_ROLES = ("image", "patient", "magnification")
@@ -18,11 +18,11 @@ RESERVED = ("unit", "pixel_hash", "bit_depth")
 class PatientTable:
     path: Path
     id_column: str | None = None  # where it differs from the cohort's
-    opening: Opening = field(default_factory=Opening)
+    file_options: FileOptions = field(default_factory=FileOptions)
 
 
 @dataclass(frozen=True)
-class Reading:
+class ReadOptions:
     """The config keys of the same names explain the fields.
 
     A *role* is one of COLUMN_ROLES. A *key* is a role, or the name of any other column.
@@ -34,15 +34,15 @@ class Reading:
     unit: Sequence[str] = ()
     patient_pattern: str | None = None
     patients: PatientTable | None = None
-    labelling: Labelling = field(default_factory=Labelling)
-    opening: Opening = field(default_factory=Opening)
+    labelling: LabelParser = field(default_factory=LabelParser)
+    file_options: FileOptions = field(default_factory=FileOptions)
     leave_one_out: str | None = None
     covariates: Sequence[str] = ()  # the other columns that arms and subgroups name
     orientation: str | None = None
     has_image_files: bool = True  # False where `image` holds only the ids of feature bags
     may_lack: Sequence[str] = ()  # roles that need no column, even if `columns` names one
 
-    def root_of(self, table: Sheet) -> Path:
+    def root_of(self, table: TableSource) -> Path:
         """Returns the folder from which a table's relative paths start."""
         return self.image_root or (table.parent if isinstance(table, Path) else Path())
 

@@ -7,7 +7,7 @@ from torch.nn.functional import binary_cross_entropy_with_logits
 
 from cvrunner.aggregation.image_predictions import ImagePredictions
 from cvrunner.aggregation.rules.interface import FittingData, LabelledPredictions, Parameters
-from cvrunner.aggregation.rules.logistic import PLATT
+from cvrunner.aggregation.rules.learned import PLATT
 
 HIDDEN, ATTENTION_HIDDEN, DROPOUT = 64, 32, 0.10
 LEARNING_RATE, WEIGHT_DECAY, EPOCHS, PATIENCE = 1e-3, 1e-4, 200, 30

@@ -7,8 +7,8 @@ import yaml
 from sklearn.metrics import cohen_kappa_score, roc_auc_score
 
 from cvrunner.config.loading import load_config
-from cvrunner.report.answer import answer, build_summary
 from cvrunner.report.results import Results
+from cvrunner.report.summary import build_summary, summary_lines
 from cvrunner.report.wording import DisplayNames
 from tests.report.conftest import GRADES, results_in
 from tests.studies import read_table
@@ -72,7 +72,7 @@ def test_a_declared_comparison_gets_its_verdict_in_words(b, margin, word, eviden
 
 
 def test_imported_predictions_support_claims_about_fitted_models_only():
-    assert "these fitted models only" in answer(compared(a=scores(1), b=scores(2)))[-1]
+    assert "these fitted models only" in summary_lines(compared(a=scores(1), b=scores(2)))[-1]
 
 
 def test_without_a_declaration_the_two_lines_that_make_one_are_valid_config(knees):
@@ -110,7 +110,7 @@ def test_held_out_sites_lead_with_the_mean_of_their_own_aurocs(hospitals):
 
 
 def test_a_declared_comparison_is_not_explored_again_in_reverse(hospitals):
-    between_arms = results_in(hospitals).judged.query("method == 'mean'")
+    between_arms = results_in(hospitals).verdict_rows.query("method == 'mean'")
     assert between_arms[["backbone", "reference_backbone", "family"]].to_numpy().tolist() == [
         ["frozen", "both", "primary"],
         ["clinical", "frozen", "exploratory"],
@@ -126,7 +126,7 @@ def test_sensitivity_is_at_each_folds_own_threshold(hospitals):
 @pytest.mark.parametrize(("after", "said"), [(0.3, "from 0.040 to 0.090"), (0.1, None)])
 def test_calibration_that_does_harm_is_reported(hospitals, after, said):
     results = results_in(hospitals)
-    images = results.of_run.held_out_images
+    images = results.run_results.held_out_images
     images["before"], images["after"] = (abs(images["label"] - error) for error in (0.2, after))
     found = [each for each in results.warnings if each.startswith("Calibration made the Brier score worse")]
     assert [said in each and "calibration: affine" in each for each in found] == ([True] if said else [])

@@ -1,19 +1,72 @@
-"""Sends to MLflow."""
+"""Sends training curves and final metrics to TensorBoard and to MLflow."""
 
 import os
+import re
 import time
+from abc import ABC, abstractmethod
 from functools import cached_property
-from typing import Any
+from pathlib import Path
+from typing import Any, ClassVar
 
 from cvrunner.config.config import Config, shown_settings
-from cvrunner.report.tracking.interface import METRICS, Points, Tracker
 from cvrunner.runs.folder import RunFolder
 
+Points = list[tuple[str, int, float]]  # name, epoch, value
+METRICS = "metrics"  # the title of the final metrics, which all lie at epoch 0
 EXPERIMENT = "cvrunner"
 BATCH = 500
 MAX_RUNS = 50_000
 DATABASE = "mlflow.db"
 PARENT = "mlflow.parentRunId"
+
+
+class Tracker(ABC):
+    name: ClassVar[str]
+
+    @abstractmethod
+    def send(self, title: str, points: Points) -> None:
+        """Takes all of a fit's points so far, and sends those of the epochs that are new."""
+
+    @abstractmethod
+    def end(self, finished: bool) -> None: ...
+
+
+def safe_name(name: str) -> str:
+    return re.sub(r"[^\w.-]+", "-", name)
+
+
+class TensorBoard(Tracker):
+    """Writes one event file for each fit, which grows as it trains."""
+
+    name = "TensorBoard"
+
+    def __init__(self, folder: RunFolder) -> None:
+        self._store = folder.store / "tensorboard"
+        self._store.clear()
+        self._files: dict[str, Path] = {}
+        self._last_epoch: dict[str, int] = {}
+
+    def send(self, title: str, points: Points) -> None:
+        from tensorboard.compat.proto.event_pb2 import Event
+        from tensorboard.compat.proto.summary_pb2 import Summary
+        from tensorboard.summary.writer.record_writer import RecordWriter
+
+        now, events = time.time(), []
+        if title not in self._files:
+            self._files[title] = self._store.reserve(f"{title}/events.out.tfevents.{now:.6f}.cvrunner")
+            self._files[title].parent.mkdir(parents=True, exist_ok=True)
+            events.append(Event(wall_time=now, file_version="brain.Event:2"))
+        last = self._last_epoch.get(title, -1)
+        for name, epoch, value in (point for point in points if point[1] > last):
+            scalar = Summary(value=[Summary.Value(tag=name, simple_value=value)])
+            events.append(Event(wall_time=now, step=epoch, summary=scalar))
+            self._last_epoch[title] = epoch
+        with self._files[title].open("ab") as file:
+            for event in events:
+                RecordWriter(file).write(event.SerializeToString())
+
+    def end(self, finished: bool) -> None:
+        """Does nothing, because every file is whole after each `send`."""
 
 
 class MLflow(Tracker):
@@ -23,7 +76,7 @@ class MLflow(Tracker):
 
     def __init__(self, folder: RunFolder, config: Config, identity: str) -> None:
         self._folder, self._config, self._identity = folder, config, identity
-        self._uri = config.mlflow_uri or f"sqlite:///{folder.store.lend(DATABASE)}"
+        self._uri = config.mlflow_uri or f"sqlite:///{folder.store.reserve(DATABASE)}"
         self._last_epoch: dict[str, int] = {}
 
     def send(self, title: str, points: Points) -> None:

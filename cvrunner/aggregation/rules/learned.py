@@ -1,11 +1,13 @@
 """Rules that are learned from the out-of-fold patients: logistic recalibration, and attention networks."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
 from cvrunner.aggregation.image_predictions import ImagePredictions
 from cvrunner.aggregation.rules.interface import Aggregator, FittingData, Parameters, Traits
+from cvrunner.targets.binary import Binary
 from cvrunner.targets.calibration import fit_recalibration, recalibrated
 
 
@@ -40,4 +42,33 @@ STACK = _recalibration(
         must_beat_platt=True,
     ),
     lambda images: [images.logit, images.secondary_logit],
+)
+
+
+def _attention(name: str, description: str, anchored: bool) -> Aggregator:
+    def network() -> Any:
+        # It is imported on use, so that settings can be checked and runs opened without torch.
+        from cvrunner.aggregation.rules.attention_networks import AnchoredAttention, StudyAttention
+
+        return AnchoredAttention if anchored else StudyAttention
+
+    return Aggregator(
+        name,
+        Traits(description, uses="primary", must_beat_platt=True),
+        apply=lambda images, parameters: network().predict(images, parameters)[0],
+        fit=lambda data: network().fit(data),
+        attention=lambda images, parameters: network().predict(images, parameters)[1],
+        suits=(Binary,),
+    )
+
+
+ATTENTION = _attention(
+    "attention",
+    "attention network over each image's probability, entropy and other reliability features",
+    anchored=False,
+)
+ATTENTION_ANCHORED = _attention(
+    "attention_anchored",
+    "logistic regression on an attention-weighted mean of the image logits, initialised as platt",
+    anchored=True,
 )

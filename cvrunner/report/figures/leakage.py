@@ -3,7 +3,7 @@
 import pandas as pd
 from matplotlib.figure import Figure
 
-from cvrunner.report.figures.lettering import Lettering
+from cvrunner.report.figures.labeller import Labeller
 from cvrunner.report.figures.style import BLUE, GREY, VERMILION, label_rows, subplots
 
 SPLITS = {
@@ -30,7 +30,7 @@ def scores_by_split(scores: pd.DataFrame, backbone: str, cohort: str, noun: str)
         panel.axvline(0.5, color=GREY, linewidth=0.6, linestyle=":")
         panel.set(xlabel=f"{title} AUROC", xlim=(min(0.48, scores.iloc[:, 2:].min(axis=None) - 0.03), 1.02))
         label_rows(panel, [SPLITS[scheme] for scheme in schemes])
-    labeller = Lettering()
+    labeller = Labeller()
     figure.suptitle(f"Frozen {labeller.text(backbone)} on {labeller.text(cohort, 60)}. Each grey tick is a repeat.")
     labeller.set_fonts(figure)
     return figure

@@ -1,0 +1,97 @@
+"""Draws the figures of `cvrunner explain`: a bag's tiles, and an image's class activation map."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.collections import PolyCollection
+from matplotlib.colors import CenteredNorm, Normalize, PowerNorm
+from matplotlib.figure import Figure
+from PIL import Image
+
+from cvrunner.report.figures.style import BLUE, subplots
+
+PANEL, DPI = 3.2, 220  # inches, and pixels to the inch
+OPACITY = 0.6
+SQUARE = np.array([[0, 0], [1, 0], [1, 1], [0, 1]])
+
+
+@dataclass(frozen=True)
+class Background:
+    """This picture lies under a heatmap, and may have been made smaller."""
+
+    picture: Image.Image
+    size: tuple[float, float]  # the width and height that it covers, in the unit of what is drawn over it
+
+
+@dataclass(frozen=True)
+class Heatmap:
+    title: str
+    scale: str  # what the colours mean
+    values: np.ndarray
+    colours: str
+    norm: Normalize
+
+
+def attention_heatmap(attention: np.ndarray) -> Heatmap:
+    shares = attention * len(attention)
+    # Up to 2 at least, so that nearly even attention does not look like a finding.
+    return Heatmap("Attention", "times an even share", shares, "viridis", PowerNorm(0.5, 0, max(shares.max(), 2)))
+
+
+def evidence_heatmap(evidence: np.ndarray, name: str) -> Heatmap:
+    most = float(np.abs(evidence).max()) or 1
+    return Heatmap(f"Evidence for {name}", "part of the logit", evidence, "RdBu_r", CenteredNorm(0, most))
+
+
+def draw_tiles(
+    title: str, heatmaps: list[Heatmap], corners: np.ndarray, side: float, slide: Background | None
+) -> Figure:
+    (left, top), (right, bottom) = corners.min(axis=0), corners.max(axis=0) + side
+    if slide:
+        left, top, right, bottom = min(left, 0), min(top, 0), max(right, slide.size[0]), max(bottom, slide.size[1])
+    figure, axes = _canvas(title, len(heatmaps), (bottom - top) / (right - left), slide)
+    for heatmap, panel in zip(heatmaps, axes, strict=True):
+        tiles = PolyCollection(
+            corners[:, None] + side * SQUARE, array=heatmap.values, cmap=heatmap.colours, norm=heatmap.norm
+        )
+        tiles.set(alpha=OPACITY if slide else 1, linewidth=0, antialiased=False)
+        panel.add_collection(tiles)
+        panel.set(title=heatmap.title, xlim=(left, right), ylim=(bottom, top), aspect="equal")
+        figure.colorbar(tiles, ax=panel, location="bottom", shrink=0.7, label=heatmap.scale)
+    return figure
+
+
+def draw_instances(title: str, heatmaps: list[Heatmap]) -> Figure:
+    """Draws the values of a bag that has no coordinates, in the order of its file."""
+    figure, axes = subplots(len(heatmaps), 1, 0.6 + 2 * len(heatmaps), sharex=True)
+    figure.suptitle(title)
+    for heatmap, panel in zip(heatmaps, axes[:, 0], strict=True):
+        panel.plot(heatmap.values, ".", color=BLUE)
+        panel.set(title=heatmap.title, ylabel=heatmap.scale)
+    axes[-1, 0].set_xlabel("Instance, in the order of its file")
+    return figure
+
+
+def draw_map(title: str, heatmap: Heatmap, extent: tuple[float, float, float, float], image: Background) -> Figure:
+    figure, (axes,) = _canvas(title, 1, image.size[1] / image.size[0], image)
+    shown = axes.imshow(
+        heatmap.values, heatmap.colours, heatmap.norm, interpolation="bilinear", alpha=OPACITY, extent=extent
+    )
+    axes.set(title=f"{heatmap.title}, in the crop that was scored", xlim=(0, image.size[0]), ylim=(image.size[1], 0))
+    figure.colorbar(shown, ax=axes, location="bottom", shrink=0.7, label=heatmap.scale)
+    return figure
+
+
+def _canvas(title: str, heatmaps: int, aspect: float, background: Background | None) -> tuple[Figure, list[Axes]]:
+    """Returns a figure and its panels for the heatmaps. A background lies under each, and fills a first panel."""
+    count = heatmaps + bool(background)
+    figure, (axes,) = subplots(1, count, 1.4 + PANEL * min(max(aspect, 0.4), 1.6), PANEL * max(count, 1.6))
+    figure.suptitle(title)
+    for panel in axes:
+        panel.set_axis_off()
+        panel.set_anchor("S")  # as a colour bar leaves the others
+        if background:
+            picture = background.picture if panel is axes[0] else background.picture.convert("L").convert("RGB")
+            panel.imshow(picture, extent=(0, background.size[0], background.size[1], 0))
+    return figure, list(axes[-heatmaps:])
