@@ -15,7 +15,7 @@ from cvrunner.config.loading import load_config
 from cvrunner.core.model_ids import Design
 from cvrunner.core.paths import local_path
 from cvrunner.core.phrases import printable
-from cvrunner.plan.cohort import configured_cohort
+from cvrunner.plan.study import configured_cohort
 from cvrunner.report.build import PAGE
 from cvrunner.report.results import Results, analyse_run
 from cvrunner.report.summary import summary_lines

@@ -52,7 +52,8 @@ def test_private_names_stand_in_one_place_under_an_upper_bound(library, private,
         ),
         (
             "inputs",
-            r"isinstance\([^)]*(Images|Embedded|Bags|Mean)\b|(input|input\.name|form|noun) (==|!=|in) \(?\"(ima|bag|emb|mea)",
+            r"isinstance\([^)]*(Images|Embedded|Bags|Mean)\b"
+            r"|(input|input\.name|form|noun) (==|!=|in) \(?\"(ima|bag|emb|mea)",
         ),
     ],
 )

@@ -283,7 +283,7 @@ def _config(config: Path | None = None, **overrides: Any) -> "Config":
 
 def _cohort(config: "Config", out: Path) -> "Cohort":
     """Reads the cohort without importing torch, so that a wrong table is refused at once."""
-    from cvrunner.plan.cohort import configured_cohort
+    from cvrunner.plan.study import configured_cohort
 
     return configured_cohort(config, out)
 

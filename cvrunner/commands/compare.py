@@ -9,6 +9,7 @@ import pandas as pd
 from cvrunner.cohort.ids import group_column_warning, similar_ids_warning
 from cvrunner.cohort.sheets import TableSource, column_name
 from cvrunner.config.config import Config
+from cvrunner.config.read_options import read_options_of
 from cvrunner.core.errors import InputError
 from cvrunner.core.fingerprint import bytes_fingerprint, file_fingerprint
 from cvrunner.core.formats import as_csv
@@ -19,7 +20,6 @@ from cvrunner.evaluation.pairing import groups_in_two_folds, paired_by_patient
 from cvrunner.evaluation.prediction_table import TableReading, read_predictions
 from cvrunner.evaluation.predictions import model_ids_in
 from cvrunner.evaluation.refits import Refits
-from cvrunner.plan.cohort import reading_of
 from cvrunner.report.build import COMPARISON_REPORT, write_report
 from cvrunner.report.results import Results
 from cvrunner.runs.folder import RunFolder
@@ -162,7 +162,7 @@ def _read(source: TableSource, config: Config) -> PredictionSource:
             refits=run.refits or Refits(),
             blocks=(record.data_fingerprint, record.config.seed),
         )
-    reading = reading_of(config)
+    reading = read_options_of(config)
     columns = reading.columns | ({"fold": column_name(config.fold_column)} if config.fold_column else {})
     patients, target, notes = read_predictions(source, TableReading(columns, reading.labelling, reading.file_options))
     digest = file_fingerprint(source) if isinstance(source, Path) else bytes_fingerprint(as_csv(patients))

@@ -25,7 +25,7 @@ class FitSpec:
     recipe: dict[str, Any]  # the values that the learner or the input reads
     model_settings: dict[str, Any]  # those that are not at their defaults
     seed: int
-    target: str  # what decides its loss and its early stopping
+    target: str  # see Target.trained_as
     logit_columns: list[str]
     train: list[str]  # each unit's fingerprint, of its patient, label and rows
     validation: list[str]

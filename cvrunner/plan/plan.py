@@ -204,7 +204,7 @@ class Plan:
             recipe=arm.recipe.for_key(arm.uses),
             model_settings=arm.model_settings.model_dump(mode="json", exclude_defaults=True),
             seed=self.config.seed,
-            target=self.target.kind,
+            target=self.target.trained_as,
             logit_columns=self.target.column_names("logit"),
             train=units[train[units.index]].tolist(),
             validation=units[validation[units.index]].tolist(),

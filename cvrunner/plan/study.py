@@ -1,6 +1,7 @@
 """A study: several arms and rules, on one cohort and one way to split it."""
 
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 import pandas as pd
 
@@ -9,13 +10,14 @@ from cvrunner.aggregation.rules import default_methods, rules_named
 from cvrunner.aggregation.rules.interface import Aggregator
 from cvrunner.cohort.cohort import Cohort
 from cvrunner.cohort.covariates import infer_types
+from cvrunner.cohort.reader import read_cohort
 from cvrunner.cohort.sheets import column_name
 from cvrunner.config.config import Config
+from cvrunner.config.read_options import file_options_of, read_options_of
 from cvrunner.core.errors import InputError
 from cvrunner.core.model_ids import Design, ModelId, Pair, find_model
 from cvrunner.core.phrases import truncated_list
-from cvrunner.plan.arms import Arm, arms_of
-from cvrunner.plan.cohort import configured_cohort, opening_of
+from cvrunner.plan.arms import Arm, arms_of, reads_image_files
 from cvrunner.plan.unused_settings import unused_settings
 from cvrunner.splits.cross_validation import CrossValidation
 from cvrunner.splits.fixed_split import FixedSplit
@@ -46,6 +48,18 @@ class Study:
     def users_modules(self) -> frozenset[str]:
         """A task must carry these modules to run the user's rules."""
         return frozenset(rule.module for rule in self.rules if rule.module)
+
+
+def configured_cohort(config: Config, out: Path, table: pd.DataFrame | None = None) -> Cohort:
+    """Reads the cohort from the config's `data`, or from `table` in its place."""
+    options = replace(read_options_of(config), has_image_files=reads_image_files(config))
+    if table is not None:
+        return read_cohort(table, options)
+    if config.data is None:
+        raise InputError("Say where the images are: --data PATH, `data:` in the config, or CVRUNNER_DATA.")
+    if out.resolve().is_relative_to(config.data.resolve()):
+        raise InputError(f"--out {out} lies inside the data folder, which is never written to.")
+    return read_cohort(config.data, options)
 
 
 def prepare(design: Design, config: Config, cohort: Cohort | None = None) -> Study:
@@ -89,7 +103,7 @@ def _scheme(design: Design, config: Config, cohort: Cohort) -> Splitter:
         return LeaveOneOut(config.inner_folds, config.seed)
     if config.splits:
         fold_column = config.fold_column and column_name(config.fold_column)
-        files = SplitFiles(config.splits, fold_column, opening_of(config, "splits_sheet"))
+        files = SplitFiles(config.splits, fold_column, file_options_of(config, "splits_sheet"))
         patient, image = (column_name(getattr(config, f"{role}_column") or role) for role in ("patient", "image"))
         names = IdColumns(cohort.images, patient, image, list(map(column_name, config.unit)))
         return OwnSplits(files, names, design, config.inner_folds, fixed)

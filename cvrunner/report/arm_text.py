@@ -24,7 +24,8 @@ def arm_in_words(results: Results, name: str) -> str:
     """Returns a noun phrase for the arm's model, such as `a logistic regression on age`."""
     arms = results.run_results.stored.record.arms
     if name not in arms:
-        return f"whichever arm did best on each fold's training {results.noun}s"
+        whose = "each fold's training" if results.run_results.stored.record.design == "cv" else "the validation"
+        return f"whichever arm did best on {whose} {results.noun}s"
     columns = truncated_list(map(results.names.of, arms[name].columns), 6)
     if not (text := _text(results, name)):
         return f"a logistic regression on {columns}"

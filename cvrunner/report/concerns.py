@@ -14,6 +14,7 @@ from cvrunner.core.units import unit_columns
 from cvrunner.evaluation.paired import FEW_GROUPS
 from cvrunner.report.arm_text import model_warnings, underfitting_advice
 from cvrunner.report.wording import capitalised, metric_row, number
+from cvrunner.runs.legacy.upgrade import has_sites_as_groups
 from cvrunner.runs.record import FindingRecord
 from cvrunner.targets.calibration import TEMPERATURE_BOUNDS
 
@@ -79,7 +80,7 @@ def late_declaration(results: "Results") -> Iterator[Concern]:
 
 def sites_as_groups(results: "Results") -> Iterator[Concern]:
     record = results.run_results.stored.record
-    if record.has_sites_as_groups:
+    if has_sites_as_groups(record):
         yield Concern(
             f"An earlier cvrunner stored `{record.config.group_by}` in place of this run's groups, so the statistics "
             "count its values as their sample.",

@@ -73,6 +73,11 @@ class Target(ABC):
         names = (name if name[:1].isalpha() else f"labelled {name}" for name in self.classes)
         return ", ".join(f"{(labels == label).sum():,} {name}" for label, name in enumerate(names))
 
+    @property
+    def trained_as(self) -> str:
+        """Targets that agree in this and in their classes share their fits."""
+        return self.kind
+
     def encode(self, labels: np.ndarray) -> np.ndarray:
         """Returns the (rows, width) probabilities that a perfect model would give."""
         return np.eye(len(self.classes))[np.asarray(labels, int), -self.width :]
@@ -276,7 +281,3 @@ class Target(ABC):
     @abstractmethod
     def evidence_for(self, label: int, logits: np.ndarray) -> np.ndarray:
         """Returns how far (..., width) logits favour this class over the others."""
-
-    @property
-    def is_binary(self) -> bool:
-        return self.kind == "binary"

@@ -79,6 +79,10 @@ class Ordinal(Multiclass):
     subgroup_metrics = (*Multiclass.subgroup_metrics, "rps", "quadratic_kappa")
     image_metrics = (*Multiclass.image_metrics, "quadratic_kappa", "mae")
 
+    @property
+    def trained_as(self) -> str:
+        return Multiclass.kind if self.kind == Ordinal.kind else self.kind  # a subclass may have a loss of its own
+
     @classmethod
     def order_classes(cls, words: Collection[str]) -> list[str]:
         raise InputError(f"The grades are {quoted(words)}. Give their order with --classes, from the lowest up.")

@@ -4,7 +4,7 @@ import pandas as pd
 
 from cvrunner.cohort.reader import read_cohort
 from cvrunner.config.loading import load_config
-from cvrunner.plan.cohort import reading_of
+from cvrunner.config.read_options import read_options_of
 
 CLEAN = pd.DataFrame(
     {
@@ -25,7 +25,7 @@ def labelled(*words):
 def read_with(data, **settings):
     """Under these config keys."""
     config = load_config(data=None if isinstance(data, pd.DataFrame) else data, **settings)
-    return read_cohort(data, reading_of(config))
+    return read_cohort(data, read_options_of(config))
 
 
 def touch(root, names):

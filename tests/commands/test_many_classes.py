@@ -7,7 +7,7 @@ import pytest
 import cvrunner
 from cvrunner.cohort.reader import read_cohort
 from cvrunner.config.loading import load_config
-from cvrunner.plan.cohort import reading_of
+from cvrunner.config.read_options import read_options_of
 from cvrunner.plan.study import prepare
 from tests.studies import TINY, invoke, read_table
 
@@ -77,7 +77,7 @@ def test_the_audit_takes_several_classes(graded, tmp_path):
 
 def test_numbers_are_in_order_by_themselves(graded):
     table = graded.assign(label=graded["label"].map({"None": "2", "Mild": "10.0", "Severe": "-1"}))
-    assert read_cohort(table, reading_of(load_config(outcome="ordinal"))).target.classes == ("-1", "2", "10")
+    assert read_cohort(table, read_options_of(load_config(outcome="ordinal"))).target.classes == ("-1", "2", "10")
 
 
 @pytest.mark.parametrize(

@@ -140,7 +140,7 @@ def with_everything(stored, **settings):
         record=record.model_copy(update=changed),
         images=stored.images.assign(site=stored.images["patient"].map(sites)),
         columns=columns,
-        thresholds=thresholds if record.target.is_binary else stored.thresholds,
+        thresholds=thresholds if isinstance(record.target, Binary) else stored.thresholds,
         curve=pd.concat(curve, ignore_index=True),
         errors=dict.fromkeys(stored.images.drop_duplicates("patient").index[:6], next(iter(stored.examples.values()))),
         trials=trials,

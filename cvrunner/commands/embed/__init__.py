@@ -12,6 +12,7 @@ from cvrunner.backbones.networks import choose_backbone, fetch
 from cvrunner.cluster.node import SharedFile
 from cvrunner.commands.embed.tasks import SlideJob, SlideTask, with_reader_cpus
 from cvrunner.config.config import Config
+from cvrunner.config.read_options import read_options_of
 from cvrunner.core.errors import InputError, RunError
 from cvrunner.core.phrases import bullets, counted
 from cvrunner.core.progress import Progress
@@ -19,7 +20,6 @@ from cvrunner.core.versions import require
 from cvrunner.engine.resources.machines import Machines, open_executor, require_local_resources
 from cvrunner.inputs.images import BACKBONE_KEYS
 from cvrunner.inputs.workspace import temporary_scratch
-from cvrunner.plan.cohort import reading_of
 from cvrunner.runs.folder import RunFolder
 from cvrunner.runs.ownership import output_store
 from cvrunner.slides.feature_files import SETTINGS_FILE, SUMMARY_FILE, EmbeddingSettings, FeatureFolder
@@ -108,7 +108,7 @@ def _list_slides(config: Config, out: Path) -> list[ListedSlide]:
         raise InputError(f"--out {out} lies inside the data folder, which is never written to.")
     if RunFolder(out).record():
         raise InputError(f"--out {out} belongs to a run. Choose another folder.")
-    return list_slides(config.data, reading_of(config))
+    return list_slides(config.data, read_options_of(config))
 
 
 def _one_backbone(config: Config) -> BackboneChoice:

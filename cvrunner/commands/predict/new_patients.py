@@ -17,12 +17,12 @@ from cvrunner.cohort.options import COLUMN_ROLES, ReadOptions
 from cvrunner.cohort.reader import read_cohort
 from cvrunner.cohort.sheets import column_name
 from cvrunner.config.loading import load_config
+from cvrunner.config.read_options import read_options_of
 from cvrunner.core.errors import InputError
 from cvrunner.core.phrases import quoted, truncated_list
 from cvrunner.inputs.intake import find_copies
 from cvrunner.inputs.interface import Input
 from cvrunner.inputs.workspace import Workspace
-from cvrunner.plan.cohort import reading_of
 from cvrunner.runs.record import FoldRecord
 from cvrunner.runs.stored import StoredRun
 from cvrunner.targets import target_type
@@ -50,7 +50,7 @@ def read_new_patients(
     inherited["image_root"] = record.locate(record.config.image_root)
     if "patient_column" in given:
         del inherited["patient_pattern"]
-    reading = reading_of(load_config(data=data if isinstance(data, Path) else Path(), **inherited | given))
+    reading = read_options_of(load_config(data=data if isinstance(data, Path) else Path(), **inherited | given))
     run_labels = (
         RunLabels.of(record.label_words, record.config.positive, record.target, record.config.negative)
         if "positive" in target_type(record.config.outcome).label_keys

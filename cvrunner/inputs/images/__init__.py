@@ -120,7 +120,7 @@ class Images(Input):
         start = "pretrained" if settings.pretrained or network.from_file else "randomly initialised"
         if network.weights_source not in ("", network.architecture):
             start += f": {network.weights_source}"
-        facts = [network.encoder, f"{network.parameters / 1e6:.1f} million parameters", start]
+        facts = [network.encoder, f"{network.parameters / 1e6:.3g} million parameters", start]
         facts += [f"{key} = {value}" for key, value in settings.model_arguments.items()]
         pooled = f", and its features were {network.pooling_description}" if network.pooling else ""
         mean, std = (", ".join(f"{value:.4g}" for value in values) for values in (network.mean, network.std))
