@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test test-gpu-pretend lint gpu-check gpu-wheels cluster-files
+.PHONY: install demo test test-all test-slow test-gpu-pretend lint gpu-check gpu-wheels cluster-files
 
 install: .venv/installed
 
@@ -17,9 +17,15 @@ else
 	$(BIN)/cvrunner demo --out "$(or $(OUT),results/demo)"
 endif
 
-# In the order of the files, so that the slow ones in tests/cluster start early.
+# In the order of the files, so that the longest, in tests/cluster, start early.
+PYTEST := $(BIN)/python -m pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 test: install
-	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
+	$(PYTEST) -m 'not slow'
+
+test-all: test test-slow test-gpu-pretend
+
+test-slow: install
+	$(PYTEST) -m slow
 
 # The tests that need a GPU, on a pretend one. They show nothing of speed, memory or compiling.
 test-gpu-pretend: install

@@ -21,9 +21,8 @@ from cvrunner.inputs.bags.store import BagStore, write_bags
 from cvrunner.inputs.workspace import seed_by_size
 from cvrunner.models.dataset import InputSpec
 from cvrunner.models.device import accelerated
-from cvrunner.models.fit import FitJob, LabelledRows
+from cvrunner.models.fit import FitJob, LabelledRows, Recipe
 from cvrunner.models.mil import Mil, MilSettings
-from cvrunner.models.recipe import Recipe
 from cvrunner.models.training import Trainer
 from cvrunner.sources.bags.bag_manifest import BagManifest
 

@@ -8,7 +8,7 @@ import pandas as pd
 
 from benchmarks.training import ours, plain
 from benchmarks.training.job import make_job
-from cvrunner.models.recipe import kept_epoch
+from cvrunner.models.fit import kept_epoch
 
 SEEDS, EPOCHS, RATE = 4, 5, 1e-3
 

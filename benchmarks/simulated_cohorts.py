@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from cvrunner.aggregation.image_predictions import PatientIndex
-from cvrunner.inputs.images.embedding_cache import EmbeddingCache
+from cvrunner.inputs.images.embedded import EmbeddingCache
 from cvrunner.runs.folder import RunFolder
 
 PATIENTS = 82

@@ -56,6 +56,13 @@ def pytest_configure():
     gc.set_threshold(50_000)
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "real_data" in item.fixturenames:
+            item.add_marker(pytest.mark.slow)
+
+
 def pytest_runtest_setup():
     # statsmodels and accelerate collect garbage often, and each time would walk all that earlier tests imported.
     gc.freeze()

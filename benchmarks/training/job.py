@@ -10,8 +10,7 @@ import pandas as pd
 import torch
 
 from cvrunner.cohort.reader import read_cohort
-from cvrunner.models.fit import LabelledRows
-from cvrunner.models.recipe import Recipe
+from cvrunner.models.fit import LabelledRows, Recipe
 from cvrunner.splits.cross_validation import CrossValidation
 from cvrunner.splits.members import ROLES, fold_roles
 

@@ -9,8 +9,19 @@ from pydantic import AfterValidator, Field, StringConstraints, ValidationInfo, f
 
 from cvrunner.aggregation.rules import RULES, default_methods
 from cvrunner.aggregation.rules.users_rules import checked_rule, installed_names, is_rule
-from cvrunner.config.fields import AnyCase, AsText, LocalPath, OneOrMore, Settings, Words, as_list, located
-from cvrunner.config.sections import DeclaredComparison, Intensity, OperatingPoint
+from cvrunner.config.fields import (
+    AnyCase,
+    AsText,
+    DeclaredComparison,
+    Intensity,
+    LocalPath,
+    OneOrMore,
+    OperatingPoint,
+    Settings,
+    Words,
+    as_list,
+    located,
+)
 from cvrunner.config.training import MAX_COLUMNS, ArmSettings, Normalisation, Range, Search, Training
 from cvrunner.core.errors import InputError
 from cvrunner.core.model_ids import Design

@@ -18,9 +18,8 @@ from cvrunner.aggregation.fold_result import FoldResult, run_fold
 from cvrunner.aggregation.refits import RefitJob, replicates_table
 from cvrunner.cluster.node import Node
 from cvrunner.models.dataset import SharedDataset, Vectors
-from cvrunner.models.fit import EpochEnd, FitJob, FitResult, require_finite
+from cvrunner.models.fit import EpochEnd, FitJob, FitResult, Recipe, require_finite
 from cvrunner.models.interface import Learner
-from cvrunner.models.recipe import Recipe
 
 if TYPE_CHECKING:
     from cvrunner.models.profiling import Workload

@@ -13,8 +13,7 @@ from pydantic import BaseModel, ConfigDict
 
 from cvrunner.core.phrases import counted
 from cvrunner.models.dataset import Dataset, Form, InputSpec
-from cvrunner.models.fit import EpochEnd, FitJob, FitResult, FittedModel, require_finite
-from cvrunner.models.recipe import Recipe
+from cvrunner.models.fit import EpochEnd, FitJob, FitResult, FittedModel, Recipe, require_finite
 
 if TYPE_CHECKING:
     import torch

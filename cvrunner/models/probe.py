@@ -7,9 +7,8 @@ import numpy as np
 from safetensors.numpy import load, save
 
 from cvrunner.models.dataset import Vectors
-from cvrunner.models.fit import FitJob, FitResult, FittedModel
+from cvrunner.models.fit import FitJob, FitResult, FittedModel, Recipe
 from cvrunner.models.interface import Learner, Wording
-from cvrunner.models.recipe import Recipe
 from cvrunner.targets.linear import Linear, fit_standardised
 
 if TYPE_CHECKING:

@@ -13,9 +13,17 @@ from accelerate import Accelerator
 from cvrunner.backbones.networks import serialise
 from cvrunner.models.dataset import Batch, Dataset
 from cvrunner.models.device import accelerated, compiled_forward, to_device
-from cvrunner.models.fit import EpochEnd, FitJob, FitResult, require_finite
+from cvrunner.models.fit import (
+    EpochEnd,
+    FitJob,
+    FitResult,
+    History,
+    is_finished,
+    kept_epoch,
+    learning_rate,
+    require_finite,
+)
 from cvrunner.models.interface import Model
-from cvrunner.models.recipe import History, is_finished, kept_epoch, learning_rate
 
 # Training time between checkpoints, in units of a checkpoint's cost: 20 keeps that cost under 5 %.
 WORK_PER_CHECKPOINT = 20

@@ -18,9 +18,8 @@ from cvrunner.core.phrases import did_you_mean
 from cvrunner.inputs import INPUTS, input_types
 from cvrunner.inputs.interface import Input
 from cvrunner.models import learner_named
-from cvrunner.models.fit import FitJob
+from cvrunner.models.fit import FitJob, Recipe
 from cvrunner.models.interface import Learner, ModelSettings
-from cvrunner.models.recipe import Recipe
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from torch import nn
 
 from cvrunner.backbones.fuse_batch_norm import fuse_batch_norm
 from cvrunner.backbones.networks import build, serialise
-from cvrunner.inputs.images.embedding import embed
+from cvrunner.inputs.images.dataset import embed
 from tests.models.fits import small_fit
 
 

@@ -94,8 +94,8 @@ def test_a_node_without_a_shared_disk_gets_each_file_once(study, tmp_path, monke
 
 
 def test_small_fits_share_a_card_unless_the_user_says_otherwise():
-    def request(cards, **settings):
-        executor = nullcontext(SimpleNamespace(nodes=lambda: [{"CPU": 16, "GPU": cards}]))
+    def request(gpus, **settings):
+        executor = nullcontext(SimpleNamespace(nodes=lambda: [{"CPU": 16, "GPU": gpus}]))
         return Machines(load_config(**settings), 60, executor, Progress()).small_request()
 
     assert [request(2), request(0), request(2, gpus_per_fit=1, cpus_per_fit=2)] == [

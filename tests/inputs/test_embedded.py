@@ -2,7 +2,7 @@ import shutil
 
 from PIL import Image
 
-from cvrunner.inputs.images import embedding
+from cvrunner.inputs.images import dataset as embedding
 from tests.studies import patients_csv, run_tiny
 
 

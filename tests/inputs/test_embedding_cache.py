@@ -3,7 +3,7 @@ import os
 import numpy as np
 import pandas as pd
 
-from cvrunner.inputs.images.embedding_cache import EmbeddingCache
+from cvrunner.inputs.images.embedded import EmbeddingCache
 
 NETWORK = "0" * 20
 

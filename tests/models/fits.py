@@ -9,9 +9,8 @@ from PIL import Image
 from cvrunner.backbones.networks import choose_backbone, fetch
 from cvrunner.inputs.images.dataset import ImageDataset, synthetic_images
 from cvrunner.models.finetune import FineTune
-from cvrunner.models.fit import FitJob, LabelledRows
+from cvrunner.models.fit import FitJob, LabelledRows, Recipe
 from cvrunner.models.profiling import Workload
-from cvrunner.models.recipe import Recipe
 from cvrunner.sources.pixel_cache import PixelCache, resize_image, write_pixels
 
 STUDY = Recipe(30, 32, 1e-4, 1e-4, "plateau", 2, 5, 0.8, 0.5, 15, 0.1)

@@ -8,7 +8,7 @@ from sklearn.metrics import roc_auc_score
 from cvrunner.cluster.node import release_memory
 from cvrunner.core.gpus import gpu_fault
 from cvrunner.engine.worker import trial_loss
-from cvrunner.inputs.images.embedding import embed
+from cvrunner.inputs.images.dataset import embed
 from cvrunner.models import training
 from cvrunner.models.device import accelerated, best_precision
 from cvrunner.models.finetune import FineTune

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from cvrunner.models.recipe import is_finished, learning_rate
+from cvrunner.models.fit import is_finished, learning_rate
 from tests.models.fits import STUDY
 
 

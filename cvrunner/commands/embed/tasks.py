@@ -55,7 +55,7 @@ def with_reader_cpus(request: Request, nodes: list[Resources]) -> Request:
 
 def embed_slide(job: SlideJob, node: Node) -> Iterator[TissueFound | np.ndarray]:
     """Yields a slide's tiles, and then their features in chunks. It runs on the node."""
-    from cvrunner.inputs.images.embedding import embed_each
+    from cvrunner.inputs.images.dataset import embed_each
 
     _require_same_file(job.slide)
     try:

@@ -14,7 +14,7 @@ from cvrunner.engine.tasks.folds import fold_task
 from cvrunner.engine.tasks.refits import pending_refits
 from cvrunner.engine.tasks.searches import SearchTasks
 from cvrunner.inputs.workspace import Workspace
-from cvrunner.models.recipe import History
+from cvrunner.models.fit import History
 
 
 def run_pending(

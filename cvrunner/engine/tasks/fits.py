@@ -14,8 +14,7 @@ from cvrunner.engine.backlog import Backlog
 from cvrunner.engine.resources.disk import Reserve, is_full
 from cvrunner.engine.worker import FitWork, ScoringWork
 from cvrunner.inputs.workspace import Workspace
-from cvrunner.models.fit import EpochEnd, FitJob, FitResult
-from cvrunner.models.recipe import History
+from cvrunner.models.fit import EpochEnd, FitJob, FitResult, History
 from cvrunner.plan.plan import Plan, PlannedFit
 
 # This nominal cost of a fit without epochs serves only the order of tasks and the time left.

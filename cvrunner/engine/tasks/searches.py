@@ -2,8 +2,12 @@
 
 A trial trains from rung to rung, a task each. ASHA hears of each rung's scores in the order of the trials, not of their
 arrival, so its decisions follow from the stored scores alone: on any number of workers, and after any interruption.
+
+The sampler and ASHA (asynchronous successive halving) draw and decide as Ray Tune does, as the tests check.
+They are written out because a search must also run where Ray is not installed.
 """
 
+from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
@@ -14,12 +18,11 @@ from cvrunner.cluster.node import ExecutionInfo
 from cvrunner.cluster.tasks import Task
 from cvrunner.core.errors import TaskError
 from cvrunner.core.progress import TaskState
-from cvrunner.engine.tasks.asha import passing, sample
 from cvrunner.engine.tasks.fits import FitLauncher
-from cvrunner.models.fit import EpochEnd, FitResult
-from cvrunner.models.recipe import is_finished
+from cvrunner.models.fit import EpochEnd, FitResult, is_finished
 from cvrunner.plan.plan import PlannedFit
 
+DRAWS_PER_TRIAL = 50
 RungScore = dict[str, Any]  # epoch, nll, and whether the trial's training is `over`
 
 
@@ -29,7 +32,7 @@ class SearchTasks:
         self._plan, self._folder, arm = launcher.backlog.plan, launcher.backlog.folder, search.arm
         assert arm.search
         self._rungs, self._reduction_factor = arm.search.rungs(arm.epochs), arm.search.reduction_factor
-        self._settings = sample(arm.search.space, arm.search.trials, self._plan.config.seed)
+        self._settings = sample_settings(arm.search.space, arm.search.trials, self._plan.config.seed)
         # For each trial, its score at each rung that it has trained to
         self._scores: list[list[RungScore]] = self._folder.scratch.search_scores(self._key) or [
             [] for _ in self._settings
@@ -92,7 +95,7 @@ class SearchTasks:
         alive = list(range(len(self._settings)))
         for passed in range(rung):
             losses = {trial: score["nll"] for trial in alive if (score := self._score(trial, passed))}
-            alive = passing(losses, self._reduction_factor)
+            alive = promoted_trials(losses, self._reduction_factor)
         return alive
 
     def _drop_checkpoint_if_stopped(self, trial: int, rung: int) -> None:
@@ -115,3 +118,24 @@ class SearchTasks:
             if fit.search == self._key:
                 self._folder.scratch.drop_checkpoint(key)  # of a winner that was lost
         self._folder.save_search(self._key, {"winner": winner, "trials": trials})
+
+
+def sample_settings(space: Mapping[str, tuple[str, list[float]]], trials: int, seed: int) -> list[dict[str, float]]:
+    """Draws `trials` different settings, or fewer if the choices give no more."""
+    random = np.random.default_rng(seed)
+
+    def draw(kind: str, values: list[float]) -> float:
+        if kind == "choice":
+            return float(random.choice(values))
+        low, high = values
+        return float(random.uniform(low, high) if kind == "uniform" else np.exp(random.uniform(*np.log([low, high]))))
+
+    draws = (tuple(draw(*each) for each in space.values()) for _ in range(DRAWS_PER_TRIAL * trials))
+    return [dict(zip(space, values, strict=True)) for values in list(dict.fromkeys(draws))[:trials]]
+
+
+def promoted_trials(losses: Mapping[int, float], reduction_factor: int) -> list[int]:
+    """Returns the trials that rank among the best 1 / `reduction_factor` of those before them at a rung."""
+    merits = [-loss for loss in losses.values()]
+    share = (1 - 1 / reduction_factor) * 100
+    return [trial for n, trial in enumerate(losses) if not n or merits[n] >= np.percentile(merits[:n], share)]

@@ -14,7 +14,7 @@ from torch import Tensor
 from torch.nn.functional import grid_sample
 
 from cvrunner.models.device import COMPILE_BACKEND
-from cvrunner.models.recipe import Recipe
+from cvrunner.models.fit import Recipe
 from cvrunner.sources.pixel_cache import MAX_CROP_RATIO, PixelIndex
 
 CROP_ATTEMPTS = 10

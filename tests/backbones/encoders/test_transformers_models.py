@@ -217,7 +217,7 @@ def test_without_the_library_the_extra_is_named(monkeypatch):
 
 def test_training_a_network_of_timm_does_not_import_transformers():
     script = (
-        "import sys, cvrunner.inputs.images.embedding, cvrunner.engine.worker as w; w.trial_loss('fp32', False); "
+        "import sys, cvrunner.inputs.images.dataset, cvrunner.engine.worker as w; w.trial_loss('fp32', False); "
         "sys.exit('transformers' in sys.modules)"
     )
     subprocess.run([sys.executable, "-c", script], check=True)
