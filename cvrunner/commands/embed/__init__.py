@@ -30,10 +30,8 @@ from cvrunner.sources.decoding import map_files
 
 MAX_LISTED_SLIDES = 50
 # These are the config's keys that the command reads. It reads RAY_KEYS only under Ray.
-READ_KEYS = {
-    *("data", "image_column", "image_root", "sheet", "encoding", "backbones", *BACKBONE_KEYS, "seed"),
-    *("executor", "gpus_per_fit", "cpus_per_fit"),
-}
+TABLE_KEYS = {"image_column", "image_root", "sheet", "encoding"}
+READ_KEYS = {"data", *TABLE_KEYS, "backbones", *BACKBONE_KEYS, "seed", "executor", "gpus_per_fit", "cpus_per_fit"}
 RAY_KEYS = {"address", "max_concurrent_fits", "retries", "wait_minutes"}
 
 
@@ -108,7 +106,8 @@ def _list_slides(config: Config, out: Path) -> list[ListedSlide]:
         raise InputError(f"--out {out} lies inside the data folder, which is never written to.")
     if RunFolder(out).record():
         raise InputError(f"--out {out} belongs to a run. Choose another folder.")
-    return list_slides(config.data, read_options_of(config))
+    # A study's other keys may name the very features that this command has yet to write.
+    return list_slides(config.data, read_options_of(Config(**config.model_dump(include=TABLE_KEYS))))
 
 
 def _one_backbone(config: Config) -> BackboneChoice:

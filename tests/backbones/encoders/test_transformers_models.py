@@ -1,4 +1,5 @@
 import json
+import os
 import pickle
 import shutil
 import subprocess
@@ -220,7 +221,7 @@ def test_training_a_network_of_timm_does_not_import_transformers():
         "import sys, cvrunner.inputs.images.dataset, cvrunner.engine.worker as w; w.trial_loss('fp32', False); "
         "sys.exit('transformers' in sys.modules)"
     )
-    subprocess.run([sys.executable, "-c", script], check=True)
+    subprocess.run([sys.executable, "-c", script], check=True, env=os.environ | {"OMP_NUM_THREADS": "1"})
 
 
 def test_dinov2_from_the_hub_gives_its_own_output(real_data):
