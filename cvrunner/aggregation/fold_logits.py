@@ -11,8 +11,8 @@ from cvrunner.aggregation.arm_set import ArmSet
 from cvrunner.aggregation.column_model import ColumnModel
 from cvrunner.aggregation.image_predictions import PatientIndex
 from cvrunner.aggregation.rules.interface import Aggregator
-from cvrunner.aggregation.thresholds import ThresholdCriterion
 from cvrunner.core.model_ids import Design
+from cvrunner.targets.binary import ThresholdCriterion
 from cvrunner.targets.interface import Target
 
 # Each arm's (replicates, images, width) logits; without the first axis, they are the same in every replicate.

@@ -16,8 +16,8 @@ from cvrunner.aggregation.fold_logits import ColumnModels, FoldLogits, Logits, c
 from cvrunner.aggregation.image_predictions import ImagePredictions, PatientIndex
 from cvrunner.aggregation.rules.interface import Aggregator, FittingData, LabelledPredictions, Parameters
 from cvrunner.aggregation.rules.pooling import brier_skill, brier_terms
-from cvrunner.aggregation.thresholds import choose_threshold
 from cvrunner.core.model_ids import PAIR, SELECTED, ModelId
+from cvrunner.targets.binary import choose_threshold
 from cvrunner.targets.calibration import Calibrator, fit_recalibration, recalibrated
 from cvrunner.targets.interface import Target
 

@@ -9,6 +9,7 @@ from functools import cached_property
 
 import numpy as np
 import pandas as pd
+from scipy.special import entr
 
 from cvrunner.core.units import unit_numbers
 from cvrunner.targets.interface import Target
@@ -93,11 +94,13 @@ class ImagePredictions:
 
     @cached_property
     def entropy(self) -> np.ndarray:
-        return self.target.entropy(self.p)
+        """Each image's (images, 1) entropy is scaled to run from 0 for a sure prediction to 1 for an even one."""
+        return entr(self.target.of_each_class(self.p)).sum(axis=-1, keepdims=True) / np.log(len(self.target.classes))
 
     @property
     def confidence(self) -> np.ndarray:
-        return self.target.confidence(self.p)
+        """An image's confidence is the probability of its likeliest class."""
+        return self.target.of_each_class(self.p).max(axis=-1, keepdims=True)
 
     @property
     def certainty(self) -> np.ndarray:

@@ -1,76 +1,16 @@
-"""Tables of predictions with a `probability_CLASS` column for each class."""
+"""Brings several sources of predictions to one target."""
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
-from cvrunner.cohort.labelling import LabelParser, ParsedLabels
 from cvrunner.cohort.labels import normalise_label
 from cvrunner.core.errors import InputError
-from cvrunner.core.phrases import counted, quoted, truncated_list
+from cvrunner.core.phrases import quoted
 from cvrunner.targets import DEFAULT_KIND, make_target, target_type
-from cvrunner.targets.interface import MAX_CLASSES, Target
-from cvrunner.targets.multiclass import Multiclass
-
-CLASS_COLUMN = re.compile(r"probability[_ ](.+)")
-
-
-def class_columns(header: Sequence[str]) -> list[str]:
-    """Returns the columns that hold a class's probability, or none if there is only one."""
-    columns = [name for name in header if CLASS_COLUMN.fullmatch(name)]
-    return columns if len(columns) > 1 else []
-
-
-def label_words(table: pd.DataFrame, labelling: LabelParser) -> ParsedLabels:
-    """Reads the labels. A word such as `none` is no missing value where it has a column."""
-    words = labelling.words(table["label"])
-    spelt = table["label"].map(normalise_label)
-    named = (words.labels == "") & spelt.isin(list(map(_class_of, class_columns(list(table)))))
-    return replace(words, labels=words.labels.mask(named, spelt), reasons=words.reasons.mask(named, ""))
-
-
-def _class_of(column: str) -> str:
-    return normalise_label(CLASS_COLUMN.sub(r"\1", column))
-
-
-def read_class_columns(
-    table: pd.DataFrame, labelling: LabelParser, path: str
-) -> tuple[pd.DataFrame, Target, list[str]]:
-    """Returns the table in its target's labels and column names, that target, and notes."""
-    columns = class_columns(list(table))
-    classes = list(map(_class_of, columns))
-    if len(classes) > MAX_CLASSES:
-        raise InputError(f"{path} has {len(classes)} columns of probabilities; the limit is {MAX_CLASSES} classes.")
-    if twice := [name for name, word in zip(columns, classes, strict=True) if classes.count(word) > 1]:
-        raise InputError(f"{path} has several columns for one class: {truncated_list(twice)}.")
-    if unknown := set(table["label"]) - set(classes):
-        raise InputError(f"{path} has the labels {quoted(unknown)}, but probabilities only of {quoted(classes)}.")
-    p, labels = table[columns].to_numpy(), table["label"].map(classes.index).to_numpy(int)
-    notes = _notes_on_predicted(table, p, classes, path)
-    if len(classes) == 2:
-        sides, target = labelling.classes(pd.Series(classes, columns))
-        if sides.nunique() == 1:
-            raise InputError(f"{path}: one of {quoted(classes)} must be positive, and one negative.")
-        return table.assign(label=sides.to_numpy()[labels], probability=table[sides.idxmax()]), target, notes
-    if labelling.positive or labelling.negative:
-        raise InputError(f"--positive and --negative are for two classes; {path} has probabilities of {len(classes)}.")
-    target = Multiclass(tuple(classes))
-    return table.drop(columns=columns).assign(label=labels, **target.columns("probability", p)), target, notes
-
-
-def _notes_on_predicted(table: pd.DataFrame, p: np.ndarray, classes: Sequence[str], path: str) -> list[str]:
-    if "predicted" not in table:
-        return []
-    named = table["predicted"].map(normalise_label).to_numpy()[:, None] == np.array(classes)
-    agrees = (named & (p == p.max(axis=1, keepdims=True))).any(axis=1)
-    if rows := int((~agrees & (table["predicted"] != "")).sum()):
-        return [
-            f"In {counted(rows, 'row')} of {path}, `predicted` is not the likeliest class, which was scored instead."
-        ]
-    return []
+from cvrunner.targets.interface import Target
 
 
 def common_target(targets: Mapping[str, Target], kind: str, order: Sequence[str]) -> Target:

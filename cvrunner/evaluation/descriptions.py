@@ -28,14 +28,6 @@ QUESTIONS = {
     "procedure": "how the methods differ when each is trained anew on a cohort of this size",
     "fitted models": "how these fitted models differ on new patients, and not how they would differ if trained anew",
 }
-ADJUSTMENTS = {
-    "max-T": (
-        "Intervals and p-values were adjusted within each family of comparisons by the single-step max-T method, and "
-        "by Bonferroni's for any test whose correlation with the others was unknown."
-    ),
-    "Bonferroni": "Intervals and p-values were adjusted within each family of comparisons by Bonferroni's method.",
-    "none": "",
-}
 INTERVALS = (
     "The 95 % intervals count groups: Wilson's for proportions, a score interval for AUROC, t intervals for losses, "
     f"and percentiles of {BOOTSTRAP_DRAWS:,} resamples of groups within class for the other metrics."

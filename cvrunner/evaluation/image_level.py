@@ -6,7 +6,7 @@ import pandas as pd
 from cvrunner.core.phrases import naturally_sorted
 from cvrunner.evaluation.predictions import BINARY
 from cvrunner.targets.interface import Target
-from cvrunner.targets.scores import balanced_accuracy_of, counts_of
+from cvrunner.targets.scores import balanced_accuracy_of, confusion_matrix
 
 FOLD = ["repeat", "fold", "backbone"]
 CALIBRATION_METRICS = ("brier", "nll", "ece")
@@ -55,9 +55,8 @@ def member_scores(predictions: pd.DataFrame, images: pd.DataFrame, target: Targe
     rows, image_labels = [], images["label"].to_numpy()
     for key, member in predictions[predictions["role"] == "validation"].groupby([*FOLD, "member"], sort=False):
         labels, logits = image_labels[member["image"]], target.values(member, "logit")
-        balanced = float(
-            balanced_accuracy_of(counts_of(labels, target.decisions_of_logits(logits), len(target.classes)))
-        )
+        matrix = confusion_matrix(labels, target.decisions_of_logits(logits), len(target.classes))
+        balanced = float(balanced_accuracy_of(matrix))
         auroc, present = target.auroc(labels, target.ranking_scores(logits)), len(np.unique(labels))
         rows.append((*key, auroc, balanced, present > 1 and (auroc <= 0.5 or balanced <= 1 / present)))
     return pd.DataFrame(rows, columns=[*FOLD, "member", "auroc", "balanced_accuracy", "no_better_than_constant"])

@@ -1,13 +1,14 @@
-"""Standard errors, tests and intervals. docs/statistics.md gives each formula."""
+"""Standard errors, tests, intervals and adjustments for multiplicity. docs/statistics.md gives each formula."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import combinations
 from typing import NamedTuple
 
 import numpy as np
 from scipy.optimize import brentq
-from scipy.special import ndtri, stdtr, stdtrit
+from scipy.special import chdtr, ndtri, stdtr, stdtrit
 from statsmodels.stats.proportion import proportion_confint
 
 ALPHA = 0.05
@@ -16,10 +17,13 @@ Z = float(ndtri(1 - ALPHA / 2))
 # Two formulas for one value differ by about this much; without it, that noise would be tested.
 ROUNDING = 1e-12
 NEEDS_TWO_GROUPS = "an interval needs two groups"
+MAX_T_DRAWS = 10_000
+# A t with this many degrees of freedom stands in for the normal.
+MAX_DF = 2000
 
 
 class Estimate(NamedTuple):
-    """It is a number with its interval. An undefined one is NaN, and its note says why."""
+    """An estimate is a number with its interval. An undefined one is NaN, and its note says why."""
 
     estimate: float = np.nan
     low: float = np.nan
@@ -32,7 +36,7 @@ ESTIMATE_COLUMNS = ["metric", *Estimate._fields]
 
 @dataclass(frozen=True)
 class StandardError:
-    """It is a standard error with its t distribution. Infinite degrees of freedom give the normal."""
+    """A standard error comes with its t distribution. Infinite degrees of freedom give the normal."""
 
     error: float
     df: float
@@ -180,3 +184,57 @@ def bootstrap_weights(labels: np.ndarray, groups: np.ndarray, draws: int, seed: 
             [np.bincount(random.integers(size, size=size), minlength=size).astype(np.float32) for _ in range(draws)]
         )
     return counts[groups]
+
+
+def holm(p_values: Sequence[float]) -> np.ndarray:
+    """Returns Holm's adjusted p-values. statsmodels collects all garbage at each call, which outlasts the tests."""
+    p = np.array(p_values)
+    order = np.argsort(p)[: np.count_nonzero(~np.isnan(p))]
+    p[order] = np.maximum.accumulate(p[order] * np.arange(len(order), 0, -1)).clip(max=1)
+    return p
+
+
+@dataclass(frozen=True)
+class Family:
+    """A family of comparisons is held to an error of 5 %, with intervals that agree with the p-values.
+
+    Single-step max-T serves the tests whose correlation is known, and Bonferroni's method the others.
+    """
+
+    correlated: Sequence[StandardError] = ()  # with the same terms and degrees of freedom
+    others: int = 0
+
+    @property
+    def size(self) -> int:
+        return len(self.correlated) + self.others
+
+    @property
+    def adjustment(self) -> str:
+        if self.size <= 1:
+            return "none"
+        return "max-T" if len(self.correlated) > 1 else "Bonferroni"
+
+    def adjusted(self, p: float) -> float:
+        """Returns how often the least p of the family is at most this, when nothing differs."""
+        if len(self.correlated) < 2 or not 0 < p < 1:
+            return float(np.minimum(self.size * p, 1))
+        df = min(self.correlated[0].df, MAX_DF)
+        reached = max(p, 1 / MAX_T_DRAWS)
+        # The denominator of t is integrated out, which keeps small p-values smooth.
+        tail = chdtr(df, df * (self._largest_normals / stdtrit(df, reached / 2)) ** 2).mean()
+        independent_tests = np.clip(tail / reached, 1, len(self.correlated))
+        return float(min((independent_tests + self.others) * p, 1))
+
+    @cached_property
+    def level(self) -> float:
+        """Each single test runs at this level."""
+        bonferroni = ALPHA / max(self.size, 1)
+        if len(self.correlated) < 2 or self.adjusted(bonferroni) >= ALPHA:
+            return bonferroni
+        return float(brentq(lambda p: self.adjusted(p) - ALPHA, bonferroni, ALPHA, xtol=1e-10))
+
+    @cached_property
+    def _largest_normals(self) -> np.ndarray:
+        variances, axes = np.linalg.eigh(correlation_of(np.array([error.terms for error in self.correlated])))
+        root = (axes * np.sqrt(variances.clip(0))) @ axes.T
+        return np.abs(np.random.default_rng(0).normal(size=(MAX_T_DRAWS, len(root))) @ root).max(axis=1)

@@ -76,7 +76,7 @@ def no_skill_table(data: Predictions) -> pd.DataFrame:
 
 @dataclass(frozen=True)
 class _Ranking:
-    """It says how well a score tells some patients from the rest."""
+    """A ranking says how well a score tells some patients from the rest."""
 
     auroc: float
     groups: tuple[int, int]  # among the rest, and among those patients
@@ -95,7 +95,7 @@ class _Ranking:
 
 
 class _ScoredModel:
-    """It holds one model's probabilities, and the work that several metrics share.
+    """One model's metrics share its probabilities, its rankings and the bootstrap's draws.
 
     `weights` returns (1 + draws, patients) bootstrap weights. The first row is all ones, and so gives the estimate.
     """

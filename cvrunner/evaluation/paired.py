@@ -8,8 +8,15 @@ import numpy as np
 import pandas as pd
 
 from cvrunner.core.model_ids import ModelId, Pair
-from cvrunner.evaluation.inference import StandardError, delong, over_folds, over_patients, without_rounding
-from cvrunner.evaluation.multiplicity import Family, holm
+from cvrunner.evaluation.inference import (
+    Family,
+    StandardError,
+    delong,
+    holm,
+    over_folds,
+    over_patients,
+    without_rounding,
+)
 from cvrunner.evaluation.predictions import Predictions
 from cvrunner.evaluation.refits import FOLD_JACKKNIFE, GROUP_JACKKNIFE, Refits
 from cvrunner.targets.class_metrics import Auroc, AurocPerFold
@@ -31,7 +38,7 @@ INTEGER_COLUMNS = ("better", "worse", "tied", "patients_needed")
 
 @dataclass(frozen=True)
 class Difference:
-    """It is a model's score minus its reference's, with the standard errors over patients and over folds."""
+    """A difference is a model's score minus its reference's, with its standard errors over patients and over folds."""
 
     estimate: float
     each_patient: np.ndarray | None = None
@@ -90,13 +97,13 @@ def _difference_of_fold_aurocs(metric: AurocPerFold, data: Predictions, pair: Pa
 
 
 def share_their_fit(pair: Pair, sharing_a_fit: Collection[ModelId]) -> bool:
-    """Returns whether both are known to be rules over one backbone, between which the luck of its training cancels."""
+    """Returns whether both are known to be rules over one backbone, between which the noise of its training cancels."""
     return pair[0][0] == pair[1][0] and all(model in sharing_a_fit for model in pair)
 
 
 @dataclass(frozen=True)
 class PairedTest:
-    """It is one difference with the test that decides it. Of two standard errors, the more cautious counts."""
+    """A paired test decides one difference. Of two standard errors, the more cautious counts."""
 
     pair: Pair
     difference: Difference

@@ -1,26 +1,29 @@
-"""Reads a table of predictions that were made anywhere."""
+"""Reads a table of predictions that were made anywhere, with one `probability` or a `probability_CLASS` for each."""
 
 import re
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
+import numpy as np
 import pandas as pd
 
 from cvrunner.cohort.blanks import AMBIGUOUS_MISSING, mask_missing
 from cvrunner.cohort.cohort import count_exclusions
 from cvrunner.cohort.headers import FOLD_COLUMN, header_words, missing_columns_error
-from cvrunner.cohort.labelling import LabelParser
+from cvrunner.cohort.labelling import LabelParser, ParsedLabels
+from cvrunner.cohort.labels import normalise_label
 from cvrunner.cohort.sheets import FileOptions, HeaderNotFound, TableSource, read_sheet, sheet_name, whole_numbers
 from cvrunner.core.errors import InputError
-from cvrunner.core.phrases import bullets, quoted, truncated_list
-from cvrunner.evaluation.class_columns import class_columns, label_words, read_class_columns
+from cvrunner.core.phrases import bullets, counted, quoted, truncated_list
 from cvrunner.evaluation.predictions import patient_columns
-from cvrunner.targets.interface import Target
+from cvrunner.targets.interface import MAX_CLASSES, Target
+from cvrunner.targets.multiclass import Multiclass
 
 REQUIRED = ("patient", "label", "method", "probability")
 OPTIONAL = ("backbone", "repeat", "fold", "group", "unit")
 NO_FOLDS = "none"  # as --fold-column
 SPLIT_COLUMN = re.compile(r"(split|partition)( ?(id|idx|index|no|num|number))?")
+CLASS_COLUMN = re.compile(r"probability[_ ](.+)")
 NOT_HELD_OUT = r"-\d+|train(ing)?"
 ROUNDED_BY = 0.00501  # a probability with two decimals, at most
 
@@ -37,7 +40,7 @@ class TableReading:
 def read_predictions(source: TableSource, reading: TableReading) -> tuple[pd.DataFrame, Target, list[str]]:
     """Returns a table of `patient_columns`, its target and notes. Several classes are in the order of their columns."""
     table, notes = _cells(source, reading)
-    words = label_words(table, reading.labelling)
+    words = _label_words(table, reading.labelling)
     notes += count_exclusions(table["patient"], words.reasons, "row")[1]
     table = table.assign(label=words.labels)[words.reasons == ""]
     if table.empty:
@@ -62,7 +65,7 @@ def read_predictions(source: TableSource, reading: TableReading) -> tuple[pd.Dat
     defaults = {"repeat": "0", "fold": "0", "backbone": "", "group": None}
     table = table.assign(**probabilities, **{name: value for name, value in defaults.items() if name not in table})
     if len(columns) > 1:
-        table, target, more = read_class_columns(table, reading.labelling, sheet_name(source))
+        table, target, more = _read_class_columns(table, reading.labelling, sheet_name(source))
         return table.filter(patient_columns(target)), target, notes + more
     labels, target = reading.labelling.classes(table["label"])
     if lacking := [name for name in target.column_names("probability") if name not in table]:
@@ -86,7 +89,7 @@ def _cells(source: TableSource, reading: TableReading) -> tuple[pd.DataFrame, li
 
     def choose(header: list[str]) -> list[str]:
         wanted = dict(required)
-        if wanted["probability"] not in header and (of_classes := class_columns(header)):
+        if wanted["probability"] not in header and (of_classes := _class_columns(header)):
             del wanted["probability"]
             wanted |= {name: name for name in (*of_classes, "predicted") if name in header}
         if not set(wanted.values()) <= set(header):
@@ -128,3 +131,58 @@ def _fold_column(header: list[str], path: str) -> dict[str, str]:
             f"give --fold-column {NO_FOLDS} if these predictions are of one test set."
         )
     return {}
+
+
+def _class_columns(header: Sequence[str]) -> list[str]:
+    """Returns the columns that hold a class's probability, or none if there is only one."""
+    columns = [name for name in header if CLASS_COLUMN.fullmatch(name)]
+    return columns if len(columns) > 1 else []
+
+
+def _label_words(table: pd.DataFrame, labelling: LabelParser) -> ParsedLabels:
+    """Reads the labels. A word such as `none` is no missing value where it has a column."""
+    words = labelling.words(table["label"])
+    spelt = table["label"].map(normalise_label)
+    named = (words.labels == "") & spelt.isin(list(map(_class_of, _class_columns(list(table)))))
+    return replace(words, labels=words.labels.mask(named, spelt), reasons=words.reasons.mask(named, ""))
+
+
+def _class_of(column: str) -> str:
+    return normalise_label(CLASS_COLUMN.sub(r"\1", column))
+
+
+def _read_class_columns(
+    table: pd.DataFrame, labelling: LabelParser, path: str
+) -> tuple[pd.DataFrame, Target, list[str]]:
+    """Returns the table in its target's labels and column names, that target, and notes."""
+    columns = _class_columns(list(table))
+    classes = list(map(_class_of, columns))
+    if len(classes) > MAX_CLASSES:
+        raise InputError(f"{path} has {len(classes)} columns of probabilities; the limit is {MAX_CLASSES} classes.")
+    if twice := [name for name, word in zip(columns, classes, strict=True) if classes.count(word) > 1]:
+        raise InputError(f"{path} has several columns for one class: {truncated_list(twice)}.")
+    if unknown := set(table["label"]) - set(classes):
+        raise InputError(f"{path} has the labels {quoted(unknown)}, but probabilities only of {quoted(classes)}.")
+    p, labels = table[columns].to_numpy(), table["label"].map(classes.index).to_numpy(int)
+    notes = _notes_on_predicted(table, p, classes, path)
+    if len(classes) == 2:
+        sides, target = labelling.classes(pd.Series(classes, columns))
+        if sides.nunique() == 1:
+            raise InputError(f"{path}: one of {quoted(classes)} must be positive, and one negative.")
+        return table.assign(label=sides.to_numpy()[labels], probability=table[sides.idxmax()]), target, notes
+    if labelling.positive or labelling.negative:
+        raise InputError(f"--positive and --negative are for two classes; {path} has probabilities of {len(classes)}.")
+    target = Multiclass(tuple(classes))
+    return table.drop(columns=columns).assign(label=labels, **target.columns("probability", p)), target, notes
+
+
+def _notes_on_predicted(table: pd.DataFrame, p: np.ndarray, classes: Sequence[str], path: str) -> list[str]:
+    if "predicted" not in table:
+        return []
+    named = table["predicted"].map(normalise_label).to_numpy()[:, None] == np.array(classes)
+    agrees = (named & (p == p.max(axis=1, keepdims=True))).any(axis=1)
+    if rows := int((~agrees & (table["predicted"] != "")).sum()):
+        return [
+            f"In {counted(rows, 'row')} of {path}, `predicted` is not the likeliest class, which was scored instead."
+        ]
+    return []

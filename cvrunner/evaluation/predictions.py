@@ -10,7 +10,7 @@ from cvrunner.core.model_ids import ModelId
 from cvrunner.core.units import unit_columns, unit_names, unit_numbers
 from cvrunner.targets.binary import Binary
 from cvrunner.targets.interface import Target
-from cvrunner.targets.metrics import Dichotomy, MeanMetric
+from cvrunner.targets.metrics import Dichotomy
 
 MODEL_COLUMNS = ["backbone", "method"]
 # `unit` is there only where the label belongs to a part of a patient.
@@ -32,7 +32,7 @@ def rows_of_model(table: pd.DataFrame, model: ModelId) -> pd.DataFrame:
 
 @dataclass(frozen=True)
 class Predictions:
-    """It holds every model's held-out probabilities. In the statistics, a patient is whatever unit is scored."""
+    """Every model has a held-out probability for every patient, who in the statistics is whatever unit is scored."""
 
     ids: pd.DataFrame  # patient, and unit if there are units
     labels: np.ndarray
@@ -86,12 +86,6 @@ class Predictions:
         """Returns the (repeats, patients) predicted labels."""
         return self.target.decisions(self.values(model))
 
-    def per_patient(self, name: str, model: ModelId) -> np.ndarray:
-        """Returns the (repeats, patients) terms of the metric of this name."""
-        metric = self.target.metric(name)
-        assert isinstance(metric, MeanMetric), f"{name} is no mean over patients"
-        return metric.terms(self.labels, self.values(model))
-
     @cached_property
     def patients(self) -> np.ndarray:
         """These are the patients' names."""
@@ -116,10 +110,6 @@ class Predictions:
     def group_count(self) -> int:
         return int(self.groups.max()) + 1
 
-    def groups_of_class(self, label: int) -> int:
-        """Returns how many groups hold a patient of this class."""
-        return self.groups_among(self.labels == label)
-
     def groups_among(self, patients: np.ndarray) -> int:
         """Returns how many groups a mask of patients touches."""
         return len(np.unique(self.groups[patients]))
@@ -139,7 +129,7 @@ def misclassification_rates(data: Predictions) -> pd.DataFrame:
 
     The most contested patient comes first. The index is each one's position in `data`.
     """
-    shares = {model: 1 - data.per_patient("accuracy", model).mean(axis=0) for model in data.probabilities}
+    shares = {model: 1 - (data.decisions(model) == data.labels).mean(axis=0) for model in data.probabilities}
     table = pd.DataFrame(shares).rename_axis(columns=MODEL_COLUMNS)
     agreement = (table.mean(axis=1) - 0.5).abs()
     return table.loc[agreement[agreement < 0.5].sort_values(kind="stable").index]

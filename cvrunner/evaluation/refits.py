@@ -30,7 +30,7 @@ def replicate_scores(
 
 @dataclass(frozen=True)
 class Refits:
-    """It holds the (repeats, parts left out) values of each test, model and metric."""
+    """The refits give (repeats, parts left out) values for each test, model and metric."""
 
     values: Mapping[tuple[str, ModelId, str], np.ndarray] = field(default_factory=dict)
 

@@ -1,4 +1,4 @@
-"""A target of two classes, and the metrics that need a positive one."""
+"""A target of two classes, the metrics that need a positive one, and the choice of a threshold."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -19,17 +19,19 @@ from cvrunner.targets.class_metrics import (
     Recall,
 )
 from cvrunner.targets.interface import LEAST_PROBABILITY, Target
-from cvrunner.targets.metrics import Dichotomy, Metric, WeightedMetric, class_in_words
-from cvrunner.targets.scores import auroc, average_precision, placements
+from cvrunner.targets.metrics import Metric, WeightedMetric, class_in_words
+from cvrunner.targets.scores import average_precision, placements
 
 if TYPE_CHECKING:
     from torch import Tensor
 
 THRESHOLD = 0.5
+ThresholdCriterion = tuple[str, float]  # sensitivity, specificity, youden or threshold; and its value
+ROUNDING = 1e-12
 
 
 class BinaryRecall(Recall):
-    """It is the sensitivity for the positive class, and the specificity for the negative one."""
+    """The positive class's recall is the sensitivity, and the negative class's the specificity."""
 
     is_per_class = False
 
@@ -63,6 +65,7 @@ class Binary(Target):
     classes: tuple[str, ...] = ("negative", "positive")
 
     kind = "binary"
+    width = 1
     label_keys = ("positive", "negative", "label_separator")
     analysis_keys = ("operating_point", "prevalence")
     headline_metrics = ("sensitivity", "specificity")
@@ -91,14 +94,6 @@ class Binary(Target):
     def written_labels(self, labels: np.ndarray) -> np.ndarray:
         return labels
 
-    @property
-    def one_vs_rest(self) -> list[Dichotomy]:
-        return [Dichotomy(self.positive, (1,), "auroc")]
-
-    @property
-    def width(self) -> int:
-        return 1
-
     def probabilities(self, logits: np.ndarray) -> np.ndarray:
         return expit(logits)
 
@@ -107,9 +102,6 @@ class Binary(Target):
 
     def of_each_class(self, probabilities: np.ndarray) -> np.ndarray:
         return np.concatenate([1 - probabilities, probabilities], axis=-1)
-
-    def squeeze(self, values: np.ndarray) -> np.ndarray:
-        return values[..., 0]
 
     def decisions(self, probabilities: np.ndarray) -> np.ndarray:
         return (probabilities[..., 0] >= THRESHOLD).astype(int)
@@ -127,9 +119,6 @@ class Binary(Target):
 
     def ranking_scores(self, logits: np.ndarray) -> np.ndarray:
         return logits  # unlike its probability, a large logit is not rounded to 1
-
-    def auroc(self, labels: np.ndarray, scores: np.ndarray) -> float:
-        return auroc(labels, scores[:, 0]) if len(np.unique(labels)) > 1 else 0.5
 
     def auroc_placements(self, labels: np.ndarray, scores: np.ndarray) -> np.ndarray:
         return placements(labels, scores[:, 0])
@@ -162,8 +151,24 @@ class Binary(Target):
     def column_names(self, name: str) -> list[str]:
         return [name]
 
-    def class_to_explain(self, probabilities: np.ndarray) -> int:
-        return 1
-
     def evidence_for(self, label: int, logits: np.ndarray) -> np.ndarray:
         return (2 * label - 1) * logits[..., 0]
+
+
+def choose_threshold(criterion: ThresholdCriterion, p: np.ndarray, labels: np.ndarray) -> float:
+    """Returns a point midway between two patients, so that rounding moves neither across; 0.5 if a class is absent."""
+    kind, value = criterion
+    if kind == "threshold":
+        return value
+    if labels.min() == labels.max():
+        return THRESHOLD
+    scores = np.unique(p)
+    cuts = np.concatenate([[0], (scores[1:] + scores[:-1]) / 2, [max((scores[-1] + 1) / 2, scores[-1] + ROUNDING)]])
+    specificity, missed = (
+        np.searchsorted(np.sort(p[labels == side]), cuts) / np.sum(labels == side) for side in (0, 1)
+    )
+    if kind == "sensitivity":
+        return float(cuts[1 - missed >= value - ROUNDING][-1])
+    if kind == "specificity":
+        return float(cuts[specificity >= value - ROUNDING][0])
+    return float(cuts[np.argmax((specificity - missed).round(12))])

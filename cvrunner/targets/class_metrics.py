@@ -6,7 +6,14 @@ from typing import TYPE_CHECKING, Self
 import numpy as np
 
 from cvrunner.targets.metrics import Dichotomy, MeanMetric, Metric, WeightedMetric
-from cvrunner.targets.scores import auroc, balanced_accuracy_of, bin_of, calibration_error, macro_f1_of, weighted_counts
+from cvrunner.targets.scores import (
+    auroc,
+    balanced_accuracy_of,
+    bin_of,
+    calibration_error,
+    confusion_matrix,
+    macro_f1_of,
+)
 
 if TYPE_CHECKING:
     from cvrunner.targets.interface import Target
@@ -14,11 +21,6 @@ if TYPE_CHECKING:
 NLL_CLIP = 1e-6
 ECE_BINS = 5
 NO_PATIENT = "no patient of this class"
-
-
-def _absent_classes(target: "Target", labels: np.ndarray) -> str:
-    absent = len(target.classes) - len(np.unique(labels))
-    return f"no patient has {absent} of the {len(target.classes)} classes" if absent else ""
 
 
 class Accuracy(MeanMetric):
@@ -38,7 +40,7 @@ class Accuracy(MeanMetric):
 
 
 class Recall(Metric):
-    """It is the share of one class that is classified correctly."""
+    """Recall is the share of one class that is classified correctly."""
 
     scores_decisions = is_percentage = is_per_class = True
     if_absent = NO_PATIENT
@@ -60,30 +62,27 @@ class Recall(Metric):
 
 
 class ConfusionMetric(WeightedMetric):
-    """It is a function of the confusion matrix."""
+    """Such a metric is a function of the confusion matrix."""
 
     scores_decisions = needs_two_classes = True
 
     @abstractmethod
-    def of_counts(self, counts: np.ndarray) -> np.ndarray:
-        """Returns the metric of (..., classes²) confusion matrices."""
+    def of_matrix(self, matrix: np.ndarray) -> np.ndarray:
+        """Returns the metric of (..., true classes, predicted classes) confusion matrices."""
 
     def score(self, labels: np.ndarray, probabilities: np.ndarray, weights: np.ndarray) -> np.ndarray:
         decisions = self.target.decisions(probabilities)
-        return self.of_counts(weighted_counts(labels, decisions, len(self.target.classes), weights))
+        return self.of_matrix(confusion_matrix(labels, decisions, len(self.target.classes), weights))
 
 
 class BalancedAccuracy(ConfusionMetric):
     name, title, long_title = "balanced_accuracy", "Balanced accuracy", "balanced accuracy"
     meaning = "The share of each class that was found (its sensitivity), averaged over the classes."
     definition = "Balanced accuracy is the mean of the classes' sensitivities."
-    is_percentage = True
+    is_percentage = is_macro_average = True
 
-    def of_counts(self, counts: np.ndarray) -> np.ndarray:
-        return balanced_accuracy_of(counts)
-
-    def note(self, labels: np.ndarray) -> str:
-        return _absent_classes(self.target, labels)
+    def of_matrix(self, matrix: np.ndarray) -> np.ndarray:
+        return balanced_accuracy_of(matrix)
 
     def no_skill(self, labels: np.ndarray) -> float:
         return 1 / len(np.unique(labels))
@@ -92,21 +91,19 @@ class BalancedAccuracy(ConfusionMetric):
 class MacroF1(ConfusionMetric):
     name, title = "macro_f1", "Macro-F1"
     definition = "Macro-F1 is the mean over classes of the harmonic mean of sensitivity and precision."
+    is_macro_average = True
 
-    def of_counts(self, counts: np.ndarray) -> np.ndarray:
-        return macro_f1_of(counts)
-
-    def note(self, labels: np.ndarray) -> str:
-        return _absent_classes(self.target, labels)
+    def of_matrix(self, matrix: np.ndarray) -> np.ndarray:
+        return macro_f1_of(matrix)
 
 
 class Auroc(Metric):
-    """It is the mean over the target's `one_vs_rest` classes that are present."""
+    """The AUROC is averaged over the target's `one_vs_rest` classes that are present."""
 
     name, title = "auroc", "AUROC"
     meaning = "How often a {noun} of one class gets a higher probability of it than the others, averaged over classes."
     digits = 2
-    needs_two_classes = True
+    needs_two_classes = is_macro_average = True
 
     def estimate(self, labels: np.ndarray, probabilities: np.ndarray) -> float:
         return self.target.auroc(labels, probabilities)
@@ -123,15 +120,12 @@ class Auroc(Metric):
         ranks = (rankdata(probabilities, axis=1) * encoded).sum(axis=1)[:, present]
         return np.mean((ranks - sizes * (sizes + 1) / 2) / (sizes * (len(labels) - sizes)), axis=1)
 
-    def note(self, labels: np.ndarray) -> str:
-        return _absent_classes(self.target, labels)
-
     def no_skill(self, labels: np.ndarray) -> float | None:
         return 0.5
 
 
 class AurocPerFold(Auroc):
-    """It is the mean over the folds that hold two classes, so it never ranks one model's scores against another's."""
+    """The AUROC is averaged over the folds with two classes, so no model's scores are ranked against another's."""
 
     name, title = "auroc_per_fold", "AUROC per fold"
     definition = "AUROC per fold is the mean of the folds' own."
@@ -147,7 +141,7 @@ class AurocPerFold(Auroc):
 
 
 class DichotomyAuroc(Metric):
-    """It is the AUROC of some classes against the rest."""
+    """This AUROC sets some classes against the rest."""
 
     digits = 2
     is_per_class = needs_two_classes = True

@@ -7,13 +7,12 @@ from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 import pandas as pd
-from scipy.special import entr
 
 from cvrunner.core.errors import InputError
 from cvrunner.core.phrases import did_you_mean, naturally_sorted
 from cvrunner.targets.class_metrics import NLL_CLIP
 from cvrunner.targets.metrics import Dichotomy, Metric
-from cvrunner.targets.scores import counts_of, macro_f1_of
+from cvrunner.targets.scores import auroc, confusion_matrix, macro_f1_of
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -91,9 +90,10 @@ class Target(ABC):
         """Returns labels or decisions as the result tables spell them."""
 
     @property
-    @abstractmethod
     def one_vs_rest(self) -> list[Dichotomy]:
         """Each output's class is set against the rest, for ROC curves, calibration and predictive values."""
+        outputs = zip(range(len(self.classes))[-self.width :], self.column_names("auroc"), strict=True)
+        return [Dichotomy(self.classes[label], (label,), auroc_name) for label, auroc_name in outputs]
 
     @property
     def cuts(self) -> list[Dichotomy]:
@@ -110,7 +110,7 @@ class Target(ABC):
     @property
     @abstractmethod
     def width(self) -> int:
-        """A model has this many outputs."""
+        """A model has this many outputs, which stand for as many of the last classes."""
 
     @abstractmethod
     def probabilities(self, logits: np.ndarray) -> np.ndarray:
@@ -124,9 +124,9 @@ class Target(ABC):
     def of_each_class(self, probabilities: np.ndarray) -> np.ndarray:
         """Returns (..., classes) probabilities, even where the width is smaller."""
 
-    @abstractmethod
     def squeeze(self, values: np.ndarray) -> np.ndarray:
         """Returns (..., width) values in the shape that users expect, which for one output has no last axis."""
+        return values[..., 0] if self.width == 1 else values
 
     @abstractmethod
     def decisions(self, probabilities: np.ndarray) -> np.ndarray:
@@ -134,14 +134,6 @@ class Target(ABC):
 
     def decisions_of_logits(self, logits: np.ndarray) -> np.ndarray:
         return self.decisions(self.probabilities(logits))
-
-    def entropy(self, probabilities: np.ndarray) -> np.ndarray:
-        """Returns (rows, 1) entropies, from 0 for a sure prediction to 1 for an even one."""
-        return entr(self.of_each_class(probabilities)).sum(axis=-1, keepdims=True) / np.log(len(self.classes))
-
-    def confidence(self, probabilities: np.ndarray) -> np.ndarray:
-        """Returns the (rows, 1) probability of the likeliest class."""
-        return self.of_each_class(probabilities).max(axis=-1, keepdims=True)
 
     # Fitting
 
@@ -184,9 +176,12 @@ class Target(ABC):
     def ranking_scores(self, logits: np.ndarray) -> np.ndarray:
         """Returns scores that rank the rows as their probabilities do."""
 
-    @abstractmethod
     def auroc(self, labels: np.ndarray, scores: np.ndarray) -> float:
-        """Returns the AUROC of (rows, width) scores, or 0.5 where the labels are all alike."""
+        """Returns the mean AUROC of the `one_vs_rest` classes that are present, or 0.5 if the labels are all alike."""
+        if len(np.unique(labels)) < 2:
+            return 0.5
+        outputs = zip(self.encode(labels).T, scores.T, strict=True)
+        return float(np.mean([auroc(truth, score) for truth, score in outputs if truth.any()]))
 
     @abstractmethod
     def auroc_placements(self, labels: np.ndarray, scores: np.ndarray) -> np.ndarray:
@@ -197,7 +192,7 @@ class Target(ABC):
         """Returns what the calibration error compares: one probability a row, and whether its event came true."""
 
     def macro_f1(self, labels: np.ndarray, decisions: np.ndarray) -> float:
-        return float(macro_f1_of(counts_of(labels, decisions, len(self.classes))))
+        return float(macro_f1_of(confusion_matrix(labels, decisions, len(self.classes))))
 
     @property
     @abstractmethod
@@ -274,9 +269,9 @@ class Target(ABC):
 
     # Explaining
 
-    @abstractmethod
     def class_to_explain(self, probabilities: np.ndarray) -> int:
-        """Returns the class whose evidence is drawn for one row, where the user names none."""
+        """Returns the class of one row's highest output, whose evidence is drawn where the user names no class."""
+        return self.one_vs_rest[probabilities.argmax()].labels[0]
 
     @abstractmethod
     def evidence_for(self, label: int, logits: np.ndarray) -> np.ndarray:

@@ -48,6 +48,7 @@ class Metric(ABC):
     scores_decisions = False  # as opposed to probabilities
     is_proper = False  # whether it is a proper scoring rule
     is_per_class = False  # whether it is about one class, or one cut between grades
+    is_macro_average = False  # whether it is a mean over the classes
     needs_two_classes = False
     can_be_primary = True  # if it is among the target's `paired_metrics`
 
@@ -82,7 +83,9 @@ class Metric(ABC):
 
     def note(self, labels: np.ndarray) -> str:
         """Returns what a reader of the estimate should know, if anything."""
-        return ""
+        classes = len(self.target.classes)
+        absent = classes - len(np.unique(labels))
+        return f"no patient has {absent} of the {classes} classes" if absent and self.is_macro_average else ""
 
     def no_skill(self, labels: np.ndarray) -> float | np.ndarray | None:
         """Returns the score of a model that knows only how common each class is, or None if that has no fixed value.
@@ -97,7 +100,7 @@ class Metric(ABC):
 
 
 class WeightedMetric(Metric):
-    """It can be scored under weights, so its interval is a bootstrap's."""
+    """Such a metric can be scored under weights, so its interval is a bootstrap's."""
 
     @abstractmethod
     def score(self, labels: np.ndarray, probabilities: np.ndarray, weights: np.ndarray) -> np.ndarray:
@@ -108,7 +111,7 @@ class WeightedMetric(Metric):
 
 
 class MeanMetric(WeightedMetric):
-    """It is the mean of one term a patient, so it has a t interval and a paired test."""
+    """Such a metric is the mean of one term a patient, so it has a t interval and a paired test."""
 
     @abstractmethod
     def terms(self, labels: np.ndarray, probabilities: np.ndarray) -> np.ndarray:

@@ -21,8 +21,8 @@ from cvrunner.targets.class_metrics import (
     Recall,
 )
 from cvrunner.targets.interface import LEAST_PROBABILITY, Target
-from cvrunner.targets.metrics import Dichotomy, Metric
-from cvrunner.targets.scores import auroc, placements
+from cvrunner.targets.metrics import Metric
+from cvrunner.targets.scores import placements
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -42,10 +42,6 @@ class Multiclass(Target):
         return np.array(self.classes)[labels]
 
     @property
-    def one_vs_rest(self) -> list[Dichotomy]:
-        return [Dichotomy(name, (label,), f"auroc_{name}") for label, name in enumerate(self.classes)]
-
-    @property
     def width(self) -> int:
         return len(self.classes)
 
@@ -60,9 +56,6 @@ class Multiclass(Target):
     def of_each_class(self, probabilities: np.ndarray) -> np.ndarray:
         return probabilities
 
-    def squeeze(self, values: np.ndarray) -> np.ndarray:
-        return values
-
     def decisions(self, probabilities: np.ndarray) -> np.ndarray:
         return probabilities.argmax(axis=-1)
 
@@ -76,12 +69,6 @@ class Multiclass(Target):
 
     def ranking_scores(self, logits: np.ndarray) -> np.ndarray:
         return self.probabilities(logits)
-
-    def auroc(self, labels: np.ndarray, scores: np.ndarray) -> float:
-        """Returns the mean over the classes that are present, each against the rest."""
-        if len(present := np.unique(labels)) < 2:
-            return 0.5
-        return float(np.mean([auroc((labels == label).astype(int), scores[:, label]) for label in present]))
 
     def auroc_placements(self, labels: np.ndarray, scores: np.ndarray) -> np.ndarray:
         sizes, terms = np.bincount(labels), []
@@ -135,9 +122,6 @@ class Multiclass(Target):
         decisions = self.decisions(self.values(table, "probability"))
         table.insert(list(table).index("method") + 1, "predicted", self.written_labels(decisions))
         return table
-
-    def class_to_explain(self, probabilities: np.ndarray) -> int:
-        return int(probabilities.argmax())
 
     def evidence_for(self, label: int, logits: np.ndarray) -> np.ndarray:
         return logits[..., label] - logits.mean(axis=-1)

@@ -11,22 +11,20 @@ from cvrunner.targets.class_metrics import ConfusionMetric, DichotomyAuroc
 from cvrunner.targets.interface import Target
 from cvrunner.targets.metrics import Dichotomy, MeanMetric, Metric
 from cvrunner.targets.multiclass import Multiclass
-from cvrunner.targets.scores import as_matrix
 
 
 class QuadraticKappa(ConfusionMetric):
-    """It is 0 where chance alone would agree on every patient."""
+    """Kappa is taken as 0 where chance alone would agree on every patient."""
 
     name, title, long_title = "quadratic_kappa", "Quadratic kappa", "quadratic kappa"
     meaning = "Agreement with the true class beyond chance; distant errors cost more. 1 is perfect."
     bounds = (-1, 1)
     digits = 2
 
-    def of_counts(self, counts: np.ndarray) -> np.ndarray:
-        matrix = as_matrix(counts)
+    def of_matrix(self, matrix: np.ndarray) -> np.ndarray:
         grades = np.arange(matrix.shape[-1])
         costs = (grades[:, None] - grades) ** 2
-        by_chance = ((matrix.sum(axis=-1) @ costs) * matrix.sum(axis=-2)).sum(axis=-1) / counts.sum(axis=-1)
+        by_chance = ((matrix.sum(axis=-1) @ costs) * matrix.sum(axis=-2)).sum(axis=-1) / matrix.sum(axis=(-2, -1))
         return (by_chance - (matrix * costs).sum(axis=(-2, -1))) / np.where(by_chance > 0, by_chance, 1)
 
     def no_skill(self, labels: np.ndarray) -> float:
@@ -60,7 +58,7 @@ class RankedProbabilityScore(MeanMetric):
 
 
 class AurocAtCut(DichotomyAuroc):
-    """It is the AUROC of a grade or any above it, against those below."""
+    """This AUROC sets a grade and those above it against those below."""
 
     def why_undefined(self, labels: np.ndarray, probabilities: np.ndarray) -> str:
         return "" if 0 < self.dichotomy.contains(labels).mean() < 1 else "needs patients on both sides of this cut"
@@ -68,7 +66,7 @@ class AurocAtCut(DichotomyAuroc):
 
 @dataclass(frozen=True)
 class Ordinal(Multiclass):
-    """It is trained as a multiclass target is, and is also scored by how many grades a prediction is off."""
+    """An ordinal target is trained as a multiclass one, and is also scored by how many grades a prediction is off."""
 
     kind = "ordinal"
     is_ordered = True

@@ -3,11 +3,8 @@
 scikit-learn scores one sample a call. These functions also take thousands of bootstrap draws at once, and give DeLong's
 placements, which it does not. The tests hold them to its values.
 
-Counts have the shape (..., classes²): they are a flattened confusion matrix, whose rows are the true classes. Weights
-have the shape (draws, rows).
+Weights have the shape (draws, rows).
 """
-
-from math import isqrt
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -18,16 +15,16 @@ def confusion(labels: np.ndarray, decisions: np.ndarray, classes: int = 2) -> np
     return np.eye(classes**2, dtype=np.float32)[classes * labels + decisions]
 
 
-def weighted_counts(labels: np.ndarray, decisions: np.ndarray, classes: int, weights: np.ndarray) -> np.ndarray:
-    """Returns the counts of each draw. The product is sparse, because a row is in one cell of up to a thousand."""
-    cells = classes * labels + decisions, np.arange(len(labels))
-    return (csr_array((np.ones(len(labels), weights.dtype), cells), (classes**2, len(labels))) @ weights.T).T
-
-
-def as_matrix(counts: np.ndarray) -> np.ndarray:
-    """Returns counts as (..., true classes, predicted classes) matrices."""
-    classes = isqrt(counts.shape[-1])
-    return counts.astype(np.float64).reshape(*counts.shape[:-1], classes, classes)
+def confusion_matrix(
+    labels: np.ndarray, decisions: np.ndarray, classes: int, weights: np.ndarray | None = None
+) -> np.ndarray:
+    """Returns the (true classes, predicted classes) counts, or under weights one such matrix for each draw."""
+    cells = classes * labels + decisions
+    if weights is None:
+        return np.bincount(cells, minlength=classes**2).reshape(classes, classes)
+    # The product is sparse, because a row is in one cell of up to a thousand.
+    in_cell = csr_array((np.ones(len(cells), weights.dtype), (cells, np.arange(len(cells)))), (classes**2, len(cells)))
+    return (in_cell @ weights.T).T.astype(np.float64).reshape(-1, classes, classes)
 
 
 def _mean_of_defined(numerators: np.ndarray, denominators: np.ndarray) -> np.ndarray:
@@ -35,20 +32,14 @@ def _mean_of_defined(numerators: np.ndarray, denominators: np.ndarray) -> np.nda
     return (numerators / np.where(defined, denominators, 1)).sum(axis=-1) / defined.sum(axis=-1)
 
 
-def macro_f1_of(counts: np.ndarray) -> np.ndarray:
+def macro_f1_of(matrix: np.ndarray) -> np.ndarray:
     """Returns the mean F1 of the classes that occur or are predicted."""
-    matrix = as_matrix(counts)
     return _mean_of_defined(2 * matrix.diagonal(0, -2, -1), matrix.sum(axis=-1) + matrix.sum(axis=-2))
 
 
-def balanced_accuracy_of(counts: np.ndarray) -> np.ndarray:
+def balanced_accuracy_of(matrix: np.ndarray) -> np.ndarray:
     """Returns the mean recall of the classes that occur."""
-    matrix = as_matrix(counts)
     return _mean_of_defined(matrix.diagonal(0, -2, -1), matrix.sum(axis=-1))
-
-
-def counts_of(labels: np.ndarray, decisions: np.ndarray, classes: int) -> np.ndarray:
-    return np.bincount(classes * labels + decisions, minlength=classes**2)
 
 
 def auroc(labels: np.ndarray, scores: np.ndarray) -> float:

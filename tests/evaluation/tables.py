@@ -31,3 +31,7 @@ def graded_table(patients=96, repeats=2, folds=3, group_size=2, signals=(1.0, 0.
     signal = np.array(signals)[table["method"].str[1:].astype(int)]
     logits = random.normal(-signal[:, None] * np.abs(grades - label[:, None]))
     return table.assign(label=label, **target.columns("probability", softmax(logits, axis=1)))
+
+
+def brier_terms(data, model):
+    return data.target.metric("brier").terms(data.labels, data.values(model))

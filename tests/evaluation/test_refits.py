@@ -8,14 +8,14 @@ from cvrunner.evaluation.paired import comparisons_table
 from cvrunner.evaluation.predictions import Predictions
 from cvrunner.evaluation.refits import REPLICATE, Refits, blocks_of, replicate_scores
 from cvrunner.targets.binary import Binary
-from tests.evaluation.tables import GRADES, graded_table, predictions_table
+from tests.evaluation.tables import GRADES, brier_terms, graded_table, predictions_table
 
 M0, M1, M2, M3 = (("net", f"m{index}") for index in range(4))
 
 
 def without_refitting(data, test, parts, models):
     """`parts` is (repeats, patients)."""
-    losses = {each: data.per_patient("brier", each) for each in models}
+    losses = {each: brier_terms(data, each) for each in models}
     rows = [
         (test, repeat, part, *each, losses[each][repeat, own != part].mean())
         for repeat, own in enumerate(parts)
@@ -37,7 +37,7 @@ def test_where_nothing_is_trained_the_jackknives_are_t_tests_over_patients_and_o
     assert table["test"].tolist() == ["group jackknife", "fold jackknife", "doubled"]
     assert table["p_adjusted"].tolist() == pytest.approx(np.minimum(3 * table["p"], 1))
 
-    first, second = (data.per_patient("brier", each) - data.per_patient("brier", M0) for each in (M1, M2))
+    first, second = (brier_terms(data, each) - brier_terms(data, M0) for each in (M1, M2))
     assert table["p"][0] == pytest.approx(stats.ttest_1samp(first.mean(axis=0), 0).pvalue)
     errors = stats.sem(data.fold_means(second).reshape(2, 5), axis=1)
     assert table["standard_error"][1] == pytest.approx(np.sqrt(np.mean(errors**2)))

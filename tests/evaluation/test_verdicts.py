@@ -2,11 +2,10 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from cvrunner.evaluation.inference import StandardError
-from cvrunner.evaluation.multiplicity import Family
+from cvrunner.evaluation.inference import Family, StandardError
 from cvrunner.evaluation.paired import comparisons_table, verdict_of
 from cvrunner.evaluation.predictions import Predictions
-from tests.evaluation.tables import predictions_table
+from tests.evaluation.tables import brier_terms, predictions_table
 
 PAIRS = [(("net", f"m{index}"), ("net", "m0")) for index in range(1, 6)]
 
@@ -55,7 +54,7 @@ def test_verdicts_with_a_margin(gains, verdict):
 def test_the_patients_needed_are_those_of_a_paired_t_test():
     data = Predictions.of(predictions_table(80, 1, 1, 1, signals=[1, 1]))
     row = comparisons_table(data, PAIRS[:1], margin=0.01).iloc[0]
-    spread = np.std(data.per_patient("brier", PAIRS[0][0]) - data.per_patient("brier", PAIRS[0][1]), ddof=1)
+    spread = np.std(brier_terms(data, PAIRS[0][0]) - brier_terms(data, PAIRS[0][1]), ddof=1)
     assert row["verdict"] == "inconclusive"
     assert row["patients_needed"] == pytest.approx((2.80 * spread / 0.01) ** 2, rel=0.04)
     assert comparisons_table(data, PAIRS[:1])["patients_needed"].isna().all()

@@ -4,6 +4,7 @@ import pytest
 from scipy.stats import entropy
 from sklearn.metrics import log_loss, recall_score, roc_auc_score
 
+from cvrunner.aggregation.image_predictions import ImagePredictions, PatientIndex
 from cvrunner.core.errors import InputError
 from cvrunner.targets.binary import Binary
 from cvrunner.targets.metrics import WeightedMetric
@@ -19,8 +20,10 @@ def test_a_worked_example():
     p = TARGET.probabilities(LOGITS)
     assert p[:, 0] == pytest.approx(P)
     assert TARGET.decisions(p).tolist() == TARGET.decisions_of_logits(LOGITS).tolist() == [0, 1, 1, 1]
-    assert TARGET.confidence(p)[:, 0] == pytest.approx([0.8, 0.5, 0.75, 0.9])
-    assert TARGET.entropy(p)[:, 0] == pytest.approx(entropy([P, 1 - P], base=2))
+    index = PatientIndex(np.arange(4), np.zeros(4, int), 4, 1)
+    images = ImagePredictions(TARGET, index, LOGITS, LOGITS, LOGITS, np.ones((4, 1)))
+    assert images.confidence[:, 0] == pytest.approx([0.8, 0.5, 0.75, 0.9])
+    assert images.entropy[:, 0] == pytest.approx(entropy([P, 1 - P], base=2))
     assert TARGET.cross_entropy(LOGITS, LABELS).mean() == pytest.approx(log_loss(LABELS, P))
     assert TARGET.auroc(LABELS, p) == roc_auc_score(LABELS, P)
 

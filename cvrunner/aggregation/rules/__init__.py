@@ -2,31 +2,113 @@
 
 from collections.abc import Iterable, Sequence
 
-from cvrunner.aggregation.rules import learned, pooling
-from cvrunner.aggregation.rules.interface import Aggregator
+import numpy as np
+
+from cvrunner.aggregation.rules import learned
+from cvrunner.aggregation.rules.interface import Aggregator, Traits
+from cvrunner.aggregation.rules.pooling import (
+    MIN_MAGNIFICATION_WEIGHT,
+    across_magnifications,
+    mean_of_top,
+    noisy_or,
+    smoothed_votes,
+)
 from cvrunner.aggregation.rules.users_rules import Rule, as_aggregator, installed_names, installed_rule
 from cvrunner.core.errors import InputError
 from cvrunner.core.phrases import did_you_mean
+from cvrunner.targets.binary import Binary
 from cvrunner.targets.interface import Target
+from cvrunner.targets.ordinal import Ordinal
+
+ORDERED: tuple[type[Target], ...] = (Binary, Ordinal)
+DEFAULT_K = 3
+
+
+def _top_k(k: int) -> Aggregator:
+    """Returns the rule for this k, which a fold stores as if it had been fitted."""
+    description = f"mean of up to {k} image probabilities, those of the highest risk or expected grade"
+    return Aggregator(
+        "top_k",
+        Traits(description, follows_temperature=True),
+        lambda images, parameters: mean_of_top(images, parameters["k"][0]),
+        fit=lambda _: {"k": np.array([k])},
+        fits_replicates=True,
+        suits=ORDERED,
+        default_for=(Ordinal,),
+    )
+
 
 RULES: list[Aggregator] = [
-    pooling.MEAN,
-    pooling.VOTE,
-    pooling.CONFIDENCE,
-    pooling.ENTROPY,
-    pooling.MAGNIFICATION_EQUAL,
-    pooling.MAGNIFICATION_RELIABILITY,
-    pooling.HIERARCHICAL,
+    Aggregator(
+        "mean", Traits("mean of the calibrated image probabilities"), lambda images, _: images.index.mean(images.p)
+    ),
+    Aggregator(
+        "vote", Traits("share of the images' votes, with one more vote split equally among the classes"), smoothed_votes
+    ),
+    Aggregator(
+        "confidence",
+        Traits("mean weighted by each image's highest class probability"),
+        lambda images, _: images.index.mean(images.p, images.confidence),
+    ),
+    Aggregator(
+        "entropy",
+        Traits("mean weighted by one minus each image's normalised entropy"),
+        lambda images, _: images.index.mean(images.p, images.certainty),
+    ),
+    Aggregator(
+        "magnification_equal",
+        Traits("mean over magnifications of each one's mean"),
+        lambda images, _: across_magnifications(images, np.ones(images.index.magnifications)),
+    ),
+    Aggregator(
+        "magnification_reliability",
+        Traits(f"magnification means weighted by their Brier skill, floored at {MIN_MAGNIFICATION_WEIGHT}"),
+        lambda images, _: across_magnifications(images, images.magnification_weights),
+    ),
+    Aggregator(
+        "hierarchical",
+        Traits(
+            "mean weighted by one minus the normalised entropy within each magnification, and by Brier skill, "
+            f"floored at {MIN_MAGNIFICATION_WEIGHT}, across them"
+        ),
+        lambda images, _: across_magnifications(images, images.magnification_weights, images.certainty),
+    ),
     learned.ATTENTION,
-    pooling.MEAN_UNCALIBRATED,
-    pooling.MEAN_LOGIT,
+    Aggregator(
+        "mean_uncalibrated",
+        Traits("mean of the uncalibrated image probabilities", follows_temperature=True),
+        lambda images, _: images.index.mean(images.target.probabilities(images.uncalibrated_logit)),
+    ),
+    Aggregator(
+        "mean_logit",
+        Traits("probability of the mean calibrated logit", follows_temperature=True),
+        lambda images, _: images.target.probabilities(images.index.mean(images.logit)),
+    ),
     learned.PLATT,
-    pooling.PAIR_MEAN,
+    Aggregator(
+        "pair_mean",
+        Traits("mean of the primary and secondary arms' mean probabilities", uses="pair"),
+        lambda images, _: images.index.mean(images.p + images.secondary_p) / 2,
+    ),
     learned.STACK,
     learned.ATTENTION_ANCHORED,
-    pooling.MAX,
-    pooling.TOP_K,
-    pooling.NOISY_OR,
+    Aggregator(
+        "max",
+        Traits("prediction for the image of the highest risk or expected grade", follows_temperature=True),
+        lambda images, _: mean_of_top(images, 1),
+        suits=ORDERED,
+        default_for=(Ordinal,),
+    ),
+    _top_k(DEFAULT_K),
+    Aggregator(
+        "noisy_or",
+        Traits(
+            "probability of the highest class that any image shows, were they independent", follows_temperature=True
+        ),
+        noisy_or,
+        suits=ORDERED,
+        default_for=(),
+    ),
 ]
 
 
@@ -35,9 +117,9 @@ def default_methods(kind: type[Target]) -> list[str]:
     return [rule.name for rule in RULES if issubclass(kind, rule.suits) and issubclass(kind, rule.default_for)]
 
 
-def rules_named(names: Iterable[str], own: Sequence[Rule] = (), k: int = pooling.DEFAULT_K) -> list[Aggregator]:
+def rules_named(names: Iterable[str], own: Sequence[Rule] = (), k: int = DEFAULT_K) -> list[Aggregator]:
     """Looks among the built-in rules, the caller's `own` and those installed, which are imported only if named."""
-    known = {rule.name: rule for rule in RULES} | {"top_k": pooling.top_k(k)}
+    known = {rule.name: rule for rule in RULES} | {"top_k": _top_k(k)}
     for rule in own:
         if rule.name in known:
             raise InputError(f"There is a method '{rule.name}' already. Give your rule another name.")

@@ -1,11 +1,10 @@
 """The tables that a clinical journal asks for. docs/clinical-measures.md gives each formula."""
 
 from cvrunner.evaluation.clinical.calibration_lines import calibration_lines_table
+from cvrunner.evaluation.clinical.characteristics import cohort_table
 from cvrunner.evaluation.clinical.curves import decision_curve_table, learning_curve_table
 from cvrunner.evaluation.clinical.operating_points import operating_points_table
-from cvrunner.evaluation.clinical.sites import sites_table
-from cvrunner.evaluation.clinical.subgroups import subgroups_table
-from cvrunner.evaluation.clinical.table_one import cohort_table
+from cvrunner.evaluation.clinical.subgroups import sites_table, subgroups_table
 from cvrunner.evaluation.metrics import no_skill_table
 
 __all__ = [

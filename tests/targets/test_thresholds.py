@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from sklearn.metrics import roc_curve
 
-from cvrunner.aggregation.thresholds import choose_threshold
+from cvrunner.targets.binary import choose_threshold
 
 
 @pytest.mark.parametrize("seed", range(20))
