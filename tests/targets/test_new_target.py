@@ -54,7 +54,7 @@ def test_a_target(circular, tmp_path):
     images = read_cohort(tmp_path / "data").images
     table = images[["patient"]].assign(image=[str(tmp_path / "data" / name) for name in images["image"]])
     table["label"] = np.array(SEASONS)[table["patient"].factorize()[0] % 4]
-    settings = {"outcome": "circular", "classes": SEASONS, "primary_metric": "circular_distance"}
+    settings = {"outcome": "circular", "classes": SEASONS, "primary_metric": "circular_distance", "report": True}
     run = cvrunner.cross_validate(table, tmp_path / "run", **TINY | settings | {"frozen": True, "refits": True})
 
     apart = {("winter", "summer"), ("spring", "autumn")}
