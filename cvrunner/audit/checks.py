@@ -7,7 +7,7 @@ import pandas as pd
 
 from cvrunner.audit import Finding
 from cvrunner.audit.duplicates import ImageSummary, duplicate_pairs
-from cvrunner.audit.shortcuts import shortcut_findings
+from cvrunner.audit.shortcuts import shortcut_finding, size_features, table_findings
 from cvrunner.cohort.cohort import Cohort
 from cvrunner.cohort.ids import rounded_ids_warning, similar_ids_warning
 from cvrunner.core.phrases import counted, truncated_list
@@ -17,6 +17,7 @@ from cvrunner.sources.dicom import Dicom
 from cvrunner.sources.slice_names import file_of
 
 ONE_GROUP = "They share a group already."
+REMOVE_COPIES = "If they are copies, remove them or give those patients one group."
 
 
 @dataclass(frozen=True)
@@ -32,24 +33,18 @@ def audit_cohort(cohort: Cohort, summaries: list[ImageSummary], join: bool) -> A
     pairs = duplicate_pairs(cohort.images, summaries)
     identical, blank, near = (pairs[pairs["kind"] == kind] for kind in ("identical", "blank", "near"))
     cohort, consequence = join_duplicate_groups(cohort, identical, join)
+    advice = REMOVE_COPIES if spans_groups(near, cohort) else ONE_GROUP
     findings = [
         duplicate_finding("Identical images", identical, "pixel-identical image", consequence),
         duplicate_finding(
             "Blank images", blank, "identical but blank image", "They say nothing of a patient, and join no groups."
         ),
-        duplicate_finding(
-            "Near-duplicates",
-            near,
-            "nearly identical image",
-            "If they are copies, remove them or give those patients one group."
-            if spans_groups(near, cohort)
-            else ONE_GROUP,
-        ),
+        duplicate_finding("Near-duplicates", near, "nearly identical image", advice),
         id_finding(cohort),
-        *shortcut_findings(cohort, summaries),
+        shortcut_finding("Image size", size_features(summaries), cohort),
+        *table_findings(cohort),
+        *filter(None, [patient_id_finding(cohort)]),
     ]
-    if patient_ids := shared_patient_ids(cohort):
-        findings.append(Finding("PatientID", *patient_ids))
     return Audit(cohort, findings, pairs)
 
 
@@ -87,10 +82,10 @@ def id_finding(cohort: Cohort) -> Finding:
     return Finding("Ids", bool(text), text or "No two differ only in case, spacing or zeros.")
 
 
-def shared_patient_ids(cohort: Cohort) -> tuple[bool, str] | None:
-    """Returns whether two patients' DICOM files share a PatientID, and the finding's text.
+def patient_id_finding(cohort: Cohort) -> Finding | None:
+    """Returns whether two patients' DICOM files share a PatientID, or None for a cohort without DICOM.
 
-    It returns None for a cohort without DICOM. The PatientID itself never leaves this function.
+    The PatientID itself never leaves this function.
     """
     paths = cohort.paths
     sources = {file: source for file, source in scans_among(paths).items() if isinstance(source, Dicom)}
@@ -105,12 +100,12 @@ def shared_patient_ids(cohort: Cohort) -> tuple[bool, str] | None:
     # Numbers in the order of the rows, so that not even the order of the output follows from the values.
     numbers = {value: number for number, value in enumerate(dict.fromkeys(filter(None, stated.values())))}
     if not numbers:
-        return False, "Not checked: no DICOM file states one."
+        return Finding("PatientID", False, "Not checked: no DICOM file states one.", checked=False)
     rows = cohort.images.assign(header=pd.Series([stated.get(file_of(path)) for path in paths]).map(numbers))
     rows = rows.dropna(subset="header").drop_duplicates(["header", "patient"])
     shared = [sharing for _, sharing in rows[rows.duplicated("header", keep=False)].groupby("header")]
     if not shared:
-        return False, "No two patients' DICOM files share one."
+        return Finding("PatientID", False, "No two patients' DICOM files share one.")
     who = truncated_list((truncated_list(sharing["patient"], 5) for sharing in shared), 5, "; ")
     advice = (
         "If they are one person, give them one id or one group, or splits will leak. "
@@ -118,4 +113,5 @@ def shared_patient_ids(cohort: Cohort) -> tuple[bool, str] | None:
         if any(sharing["group"].nunique() > 1 for sharing in shared)
         else ONE_GROUP
     )
-    return True, f"The DICOM files of different patients share {counted(len(shared), 'PatientID')}: {who}. {advice}"
+    text = f"The DICOM files of different patients share {counted(len(shared), 'PatientID')}: {who}. {advice}"
+    return Finding("PatientID", True, text)

@@ -38,11 +38,6 @@ class AurocEstimate:
         return f"AUROC {self.auroc:.2f} ({self.low:.2f} to {self.high:.2f})"
 
 
-def shortcut_findings(cohort: Cohort, summaries: list[ImageSummary]) -> Iterator[Finding]:
-    yield shortcut_finding("Image size", _size_features(summaries), cohort)
-    yield from table_findings(cohort)
-
-
 def table_findings(cohort: Cohort) -> Iterator[Finding]:
     images = cohort.images
     yield shortcut_finding("Magnification mix", pd.get_dummies(images["magnification"]), cohort)
@@ -53,7 +48,7 @@ def table_findings(cohort: Cohort) -> Iterator[Finding]:
         yield _column_finding(cohort.patient_columns.drop(columns=unit_columns(images)), cohort)
 
 
-def _size_features(summaries: list[ImageSummary]) -> pd.DataFrame:
+def size_features(summaries: list[ImageSummary]) -> pd.DataFrame:
     sizes = pd.Series([summary.size for summary in summaries])
     common = {str(size): sizes == size for size in sizes.value_counts().index[:COMMON_SIZES]}
     return pd.DataFrame(np.log(sizes.tolist()), columns=["width", "height"]).assign(**common)
@@ -81,16 +76,14 @@ def _column_finding(table: pd.DataFrame, cohort: Cohort) -> Finding:
             if not (score := _cross_validated_auroc(values, units, cohort.target)):
                 return Finding(check, False, TOO_FEW, checked=False)
             scores[name] = score
-    ranked = sorted(scores.items(), key=lambda item: -item[1].auroc)
+    ranked = {f"`{name}`, {score}": score for name, score in sorted(scores.items(), key=lambda item: -item[1].auroc)}
     sentences = []
-    if leaking := [f"`{name}`, {score}" for name, score in ranked if score.auroc >= LEAKAGE_AUROC]:
+    if leaking := [text for text, score in ranked.items() if score.auroc >= LEAKAGE_AUROC]:
         sentences.append(
             f"A column gives the label away: {truncated_list(leaking, 5, '; ')}. If it was recorded with or "
             "after the diagnosis, no arm should use it."
         )
-    if predictive := [
-        f"`{name}`, {score}" for name, score in ranked if score.auroc < LEAKAGE_AUROC and score.low > 0.5
-    ]:
+    if predictive := [text for text, score in ranked.items() if score.auroc < LEAKAGE_AUROC and score.low > 0.5]:
         sentences.append(
             f"A column predicts the label by itself: {truncated_list(predictive, 5, '; ')}. An arm with those "
             "`columns` shows whether the images add to it."
@@ -120,11 +113,8 @@ def _cross_validated_auroc(values: np.ndarray, units: pd.DataFrame, target: Targ
     if len(counts := counts[counts >= FOLDS]) < 2:
         return None
     common = units["label"].isin(counts.index).to_numpy()
-    values, labels, groups = (
-        scale(values[common]),
-        units["label"].to_numpy()[common],
-        pd.factorize(units["group"])[0][common],
-    )
+    values, labels = scale(values[common]), units["label"].to_numpy()[common]
+    groups = pd.factorize(units["group"])[0][common]
     p = np.zeros((len(labels), target.width))
     for train, test in GroupKFold(FOLDS, shuffle=True, random_state=0).split(values, groups=groups):
         weights = compute_sample_weight("balanced", labels[train])

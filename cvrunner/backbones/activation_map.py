@@ -5,6 +5,7 @@ that is read at its class token, the layer is the one from which that token last
 """
 
 from collections.abc import Callable
+from contextlib import ExitStack
 from math import isqrt
 
 import numpy as np
@@ -33,12 +34,10 @@ def activation_maps(
 
     network.eval().requires_grad_(False)
     prefix_tokens = Pooled(network, "mean").prefix_tokens
-    hooks = [module.register_forward_hook(record_output) for module in network.modules()]
-    try:
+    with ExitStack() as hooks:
+        for module in network.modules():
+            hooks.enter_context(module.register_forward_hook(record_output))
         logits = head(network(image.clone().requires_grad_()))[0]
-    finally:
-        for hook in hooks:
-            hook.remove()
     for activation in (each for each in reversed(activations) if _spatial_map(each, prefix_tokens) is not None):
         gradients = [
             torch.autograd.grad(logit, activation, retain_graph=True, materialize_grads=True)[0] for logit in logits

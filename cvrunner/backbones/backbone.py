@@ -1,6 +1,6 @@
 """Describes a backbone, both as a user names it and as a run stores it."""
 
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from cvrunner.core.fingerprint import fingerprint
@@ -18,7 +18,7 @@ POOLINGS = {
 
 @dataclass(frozen=True)
 class BackboneOptions:
-    """An arm may set these options of its network, by the config's keys. None leaves the choice to the model."""
+    """The options that an arm may set for its network, by the config's keys. None leaves the choice to the model."""
 
     arguments: dict = field(default_factory=dict)
     pooling: str | None = None  # class_token, mean or both
@@ -28,7 +28,7 @@ class BackboneOptions:
 
 @dataclass(frozen=True)
 class BackboneChoice:
-    """A choice is the value of `--backbone`, once it is checked and before anything is downloaded."""
+    """The value of `--backbone`, once it is checked and before anything is downloaded."""
 
     encoder: str
     name: str  # in the result tables
@@ -47,7 +47,7 @@ class BackboneChoice:
 
 @dataclass(frozen=True)
 class Backbone:
-    """A backbone holds enough to rebuild a network without a model hub. `digest` names its starting weights."""
+    """All that is needed to rebuild a network without a model hub. `digest` names its starting weights."""
 
     architecture: str
     arguments: dict
@@ -70,7 +70,7 @@ class Backbone:
 
     def trusted(self) -> "TrustedBackbone":
         """Returns this backbone under `trust_remote_code`, so that the code that came with the model may run."""
-        return TrustedBackbone(**{each.name: getattr(self, each.name) for each in fields(self)})
+        return TrustedBackbone(**vars(self))
 
     def key(self, precision: str) -> str:
         """Returns a fingerprint of all that decides what it computes."""
@@ -83,4 +83,4 @@ class Backbone:
 
 
 class TrustedBackbone(Backbone):
-    """This backbone may run its own code. As a type, the permission reaches a worker, but no run.json can grant it."""
+    """A backbone that may run its own code. The permission is a type, so it reaches a worker but no run.json."""

@@ -1,6 +1,7 @@
 """Fuses batch normalisation into the convolution before it, for a network that will only be evaluated."""
 
 import copy
+from contextlib import ExitStack
 from typing import Any
 
 import torch
@@ -44,13 +45,12 @@ def _conv_norm_pairs(network: nn.Module, images: Tensor) -> tuple[list[tuple[str
     def before_norm(norm: nn.Module, inputs: tuple[Tensor, ...]) -> None:
         pairs.extend((name, names[norm]) for name, output in latest.items() if output is inputs[0])
 
-    hooks = [each.register_forward_hook(after_conv) for each in names if isinstance(each, nn.Conv2d)]
-    norms = [each for each in names if isinstance(each, nn.BatchNorm2d) and each.track_running_stats]
-    hooks += [each.register_forward_pre_hook(before_norm) for each in norms]
-    try:
+    with ExitStack() as hooks:
+        for module in names:
+            if isinstance(module, nn.Conv2d):
+                hooks.enter_context(module.register_forward_hook(after_conv))
+            elif isinstance(module, nn.BatchNorm2d) and module.track_running_stats:
+                hooks.enter_context(module.register_forward_pre_hook(before_norm))
         output = network(images)
-    finally:
-        for hook in hooks:
-            hook.remove()
     is_used_once = len({name for pair in pairs for name in pair}) == 2 * len(pairs)
     return pairs if is_used_once else [], output

@@ -13,8 +13,8 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from cvrunner.backbones.backbone import POOLINGS, Backbone, BackboneChoice, BackboneOptions, TrustedBackbone
 from cvrunner.backbones.encoders import ENCODERS
+from cvrunner.backbones.encoders.hub import gated_model_advice
 from cvrunner.backbones.encoders.interface import Encoder, LoadedNetwork, with_linear_head
-from cvrunner.backbones.encoders.snapshots import gated_model_advice
 from cvrunner.core.errors import InputError
 from cvrunner.core.fingerprint import bytes_fingerprint
 
@@ -26,9 +26,8 @@ OTHER_TOKENS = ("dist_token", "distillation_token", "reg_token", "register_token
 def choose_backbone(text: str, options: BackboneOptions | None = None) -> BackboneChoice:
     """Checks a value of `--backbone` and its options, and downloads nothing."""
     choice = next(choice for encoder in ENCODERS if (choice := encoder.choose(text)))
-    if options:
-        _check_options(options)
-    return replace(choice, options=options) if options else choice
+    _check_options(options := options or BackboneOptions())
+    return replace(choice, options=options)
 
 
 def fetch(choice: BackboneChoice, image_size: int, pretrained: bool, seed: int) -> tuple[Backbone, bytes]:
@@ -162,7 +161,7 @@ def _encoder(name: str) -> Encoder:
 
 
 class Pooled(torch.nn.Module):
-    """This pools a network's tokens, or its feature map, into one vector for each image."""
+    """Pools a network's tokens, or its feature map, into one vector for each image."""
 
     def __init__(self, network: torch.nn.Module, pooling: str) -> None:
         super().__init__()

@@ -38,6 +38,7 @@ if TYPE_CHECKING:
     from cvrunner.cohort.cohort import Cohort
     from cvrunner.config.config import Config
     from cvrunner.report.results import Results
+    from cvrunner.report.terminal import ProgressDisplay
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 
@@ -152,9 +153,8 @@ def audit(
     cohort = _cohort(config, out)
 
     from cvrunner.commands.audit import audit
-    from cvrunner.report.terminal import ProgressDisplay, console
 
-    audit(config, cohort, out, scores, ProgressDisplay(console()))
+    audit(config, cohort, out, scores, _display())
 
 
 @command
@@ -195,9 +195,8 @@ def embed(
 ) -> None:
     """Cut whole slides into tiles of tissue, and write their features for --features, CLAM or TRIDENT."""
     from cvrunner.commands.embed import EmbedOptions, embed
-    from cvrunner.report.terminal import ProgressDisplay, console
 
-    with if_killed(), ProgressDisplay(console()) as display:
+    with if_killed(), _display() as display:
         options = EmbedOptions(mpp, tile_size, min_tissue, slide_mpp, pt)
         embed(_config(**settings), options, out, display)
 
@@ -217,10 +216,9 @@ def explain(
 ) -> None:
     """Draw where the models that held a patient out looked. For research, not for diagnosis."""
     from cvrunner.commands.explain import ExplainOptions, explain
-    from cvrunner.report.terminal import ProgressDisplay, console
 
     options = ExplainOptions(patient, arm, of_class, image, slides, features, image_root, trust_remote_code)
-    explain(run, options, out, ProgressDisplay(console()))
+    explain(run, options, out, _display())
 
 
 @command
@@ -294,13 +292,12 @@ def _study(design: Design, config: "Config", dry: bool = False) -> None:
     from cvrunner.commands.dry_run import dry_run
     from cvrunner.commands.run_study import run_study
     from cvrunner.plan.study import prepare
-    from cvrunner.report.terminal import ProgressDisplay, console
     from cvrunner.runs.folder import RunFolder
     from cvrunner.runs.status_file import record_interruption
 
     study = prepare(design, config, cohort)
     folder = RunFolder(study.config.out_path.absolute())
-    with if_killed(None if dry else partial(record_interruption, folder)), ProgressDisplay(console()) as display:
+    with if_killed(None if dry else partial(record_interruption, folder)), _display() as display:
         if dry:
             return dry_run(study, display)
         results = run_study(study, display)
@@ -308,6 +305,12 @@ def _study(design: Design, config: "Config", dry: bool = False) -> None:
         _show(results, folder.report.path())
     else:
         _show_without_report(results, study.config.out_path)
+
+
+def _display() -> "ProgressDisplay":
+    from cvrunner.report.terminal import ProgressDisplay, console
+
+    return ProgressDisplay(console())
 
 
 def _show(results: "Results", folder: Path) -> None:

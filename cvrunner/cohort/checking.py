@@ -37,7 +37,8 @@ def build_cohort(listing: Listing, options: ReadOptions) -> Cohort:
         words = options.labelling.words(listing.table["label"])
         listing = replace(listing, table=listing.table.assign(label=words.labels)).without(words.reasons)
 
-    listing, file_problems = _with_files(listing) if options.has_image_files else (listing, [])
+    must_find_files = options.has_image_files and not listing.files_checked
+    listing, file_problems = _with_files(listing) if must_find_files else (listing, [])
     problems = [*_blank_cells(listing, options), *file_problems]
     table = _with_units(listing.table, options)
     if not listing.files_checked:
@@ -54,10 +55,9 @@ def build_cohort(listing: Listing, options: ReadOptions) -> Cohort:
         problems += truncated_lines(_conflicts(table, table[key], ["patient"])) if key in table else []
     two_labels = truncated_lines(_conflicts(table, pd.Series(labels, name="label"), unit_columns(table)))
     if problems := [*problems, *two_labels, *_exceeded_limits(table)]:
-        advice = [
-            *_advice_on_blanks(table, words),
-            *([ADVICE_ON_TWO_LABELS] if two_labels and "unit" not in table else []),
-        ]
+        advice = list(_advice_on_blanks(table, words))
+        if two_labels and "unit" not in table:
+            advice.append(ADVICE_ON_TWO_LABELS)
         raise InputError("\n".join([bullets(f"{listing.name} cannot be used:", problems), *advice, *listing.notes]))
 
     notes = list(listing.notes)
@@ -68,7 +68,8 @@ def build_cohort(listing: Listing, options: ReadOptions) -> Cohort:
     columns = unit_covariates(images, images[list(keys)].rename(columns=keys), listing.patient_columns)
     images = images.drop(columns=list(keys))
     known = words.known if words else []
-    return Cohort(listing.root, images, target, listing.synthetic, notes, known, None, listing.left_out, columns)
+    cohort = Cohort(listing.root, images, target, listing.synthetic, notes, known, options.site_key, listing.left_out)
+    return replace(cohort, patient_columns=columns, has_image_files=options.has_image_files)
 
 
 def _with_blanks(table: pd.DataFrame, options: ReadOptions) -> pd.DataFrame:
@@ -113,8 +114,6 @@ def _advice_on_blanks(table: pd.DataFrame, words: ParsedLabels | None) -> Iterat
 
 def _with_files(listing: Listing) -> tuple[Listing, list[str]]:
     """Returns the listing with each path as the disk spells it, and the problems of missing or ambiguous paths."""
-    if listing.files_checked:
-        return listing, []
     finder, cells = FileFinder(listing.root), listing.table["image"]
     found = {row: finder.find(cell) for row, cell in cells.items() if cell}
     missing = [row for row, paths in found.items() if not paths]
@@ -122,20 +121,14 @@ def _with_files(listing: Listing) -> tuple[Listing, list[str]]:
     if len(missing) == len(found) > 1:
         first = f"{name_rows([missing[0]])}: {cells[missing[0]]}"
         problems = [f"none of the {counted(len(found), 'file')} is under {listing.root} ({first}). See --image-root"]
+    ambiguous = {row: truncated_list(files) for row, files in found.items() if files[1:]}
     problems += truncated_lines(
-        [
-            f"{name_rows([row])}: {cells[row]} could be any of {truncated_list(files)}"
-            for row, files in found.items()
-            if files[1:]
-        ]
+        f"{name_rows([row])}: {cells[row]} could be any of {ambiguous[row]}" for row in ambiguous
     )
     paths = [next(iter(found.get(row, ())), cell) for row, cell in cells.items()]
-    notes = listing.notes
-    if converted := finder.converted:
-        notes = [
-            *notes,
-            f"For {counted(len(converted), 'file')}, a picture of that name was used: {truncated_list(converted, 3)}.",
-        ]
+    notes = list(listing.notes)
+    if used := finder.converted:
+        notes.append(f"For {counted(len(used), 'file')}, a picture of that name was used: {truncated_list(used, 3)}.")
     return replace(listing, table=listing.table.assign(image=paths), notes=notes), problems
 
 

@@ -9,7 +9,6 @@ import pandas as pd
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from cvrunner.core.errors import InputError
 from cvrunner.core.fingerprint import fingerprint
 from cvrunner.core.phrases import counted, naturally_sorted, truncated_list
 from cvrunner.core.units import unit_noun, unit_numbers, units_of
@@ -37,12 +36,9 @@ def count_exclusions(patients: pd.Series, reasons: pd.Series, noun: str = "image
     for reason, excluded in patients[gone].groupby(reasons[gone]):
         without_images = excluded[lost[excluded.index]]
         counts.append(Exclusion(str(reason), len(excluded), len(without_images)))
-        who = (
-            f" That is all of {counted(len(without_images), 'patient')}: {truncated_list(without_images)}."
-            if len(without_images)
-            else ""
-        )
-        notes.append(f"Left out {counted(len(excluded), noun)}, because {reason}.{who}")
+        notes.append(f"Left out {counted(len(excluded), noun)}, because {reason}.")
+        if len(without_images):
+            notes[-1] += f" That is all of {counted(len(without_images), 'patient')}: {truncated_list(without_images)}."
     return counts, notes
 
 
@@ -111,12 +107,6 @@ class Cohort:
             f"magnifications: {truncated_list(naturally_sorted(images['magnification']))}",
             *(f"Note: {note}" for note in self.notes),
         ]
-
-    def with_sites(self, column: str) -> Self:
-        """Returns the cohort with this column as its sites."""
-        if column in ("image", "label", "magnification"):
-            raise InputError(f"The sites must be a column of their own, not the {column}.")
-        return replace(self, site_column=column)
 
     def merge_groups(self, patients: pd.Series, others: pd.Series) -> Self:
         """Returns the cohort with the groups of `patients[i]` and `others[i]` merged, for every i."""

@@ -40,11 +40,7 @@ def header_words(name: str) -> str:
 
 
 def read_columns(
-    source: TableSource,
-    required: Mapping[str, str],
-    optional: Sequence[str],
-    file_options: FileOptions,
-    others: bool = False,
+    source: TableSource, required: Mapping[str, str], optional: Sequence[str], file_options: FileOptions
 ) -> TextTable:
     """Reads the column that `required` gives for each role, and any optional ones. They keep their own names."""
 
@@ -54,7 +50,7 @@ def read_columns(
         return [name for name in (*required.values(), *optional) if name in header]
 
     try:
-        return read_sheet(source, choose, file_options, others)
+        return read_sheet(source, choose, file_options)
     except HeaderNotFound as error:
         raise missing_columns_error(source, required, error) from None
 

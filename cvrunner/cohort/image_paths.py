@@ -36,7 +36,7 @@ class FileFinder:
         stem_of: Callable[[str], str | None] = image_stem,
         is_picture: Callable[[str], bool] = _is_picture,
     ) -> None:
-        """`stem_of` knows the files that may be named without an extension. A picture may stand in for another kind."""
+        """`stem_of` returns None for a file that needs its extension. A picture may stand in for another kind."""
         self._is_picture = is_picture
         self._root, self._stem_of, self._entries = root, stem_of, cache(self._list)
         self.converted: list[str] = []  # the cells that name a kind of file of which only a picture is there

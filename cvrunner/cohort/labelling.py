@@ -1,6 +1,5 @@
 """Turns a table's label cells into classes, for a new study or so that they mean what a finished run's did."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -77,11 +76,8 @@ class RunLabels:
         if new_positives := set(wanted) - set(class_of):
             # The table has words of its own. Beside the positive ones, only a single other word is surely negative.
             others = found - set(wanted)
-            class_of = (
-                dict.fromkeys(others if len(others) == 1 and not negative else (), 0)
-                | class_of
-                | dict.fromkeys(new_positives, 1)
-            )
+            new_negatives = others if len(others) == 1 and not negative else set()
+            class_of = dict.fromkeys(new_negatives, 0) | class_of | dict.fromkeys(new_positives, 1)
         if unknown := found - set(class_of):
             raise InputError(
                 f"The run never saw the labels {quoted(unknown)}; it knows {quoted(self.class_of)}. Spell them as the "
@@ -148,7 +144,7 @@ class LabelParser:
         )
         if both := excluded & (positive | negative):
             raise InputError(f"--exclude leaves out {quoted(both)}, which is also named as a class.")
-        named = positive | negative | excluded | set(self.run.class_of if self.run else ())
+        named = positive | negative | excluded | self._run_labels
         named |= set(map(normalise_label, named_classes(self.order, found)))
         blanks = self._blanks(found, named, positive)
         if self.run:
@@ -191,6 +187,10 @@ class LabelParser:
         if self.label_separator and not self.run and words.known:
             require_labels("--positive", named_labels(self.positive, words.known), words.known)
 
+    @property
+    def _run_labels(self) -> set[str]:
+        return set(self.run.class_of if self.run else ())
+
     def _parts(self, cell: str) -> list[str]:
         if self.label_separator:
             return _split_labels(cell, self.label_separator)
@@ -199,15 +199,13 @@ class LabelParser:
     def _blanks(self, found: set[str], named: set[str], positive: set[str]) -> set[str]:
         blanks = missing_values(found, named)
         # Where nothing else could be the negative class, `none` is.
-        lacks_a_class = (
-            positive and not self.negative and found - blanks <= named - set(self.run.class_of if self.run else ())
-        )
+        lacks_a_class = positive and not self.negative and found - blanks <= named - self._run_labels
         return blanks - set(AMBIGUOUS_MISSING) if lacks_a_class else blanks
 
 
 def _split_labels(cell: str, separator: str) -> list[str]:
     whole_list = cell.startswith(("[", "{"))
-    parts = (part.strip(LIST_PUNCTUATION) if whole_list else part for part in re.split(re.escape(separator), cell))
+    parts = (part.strip(LIST_PUNCTUATION) if whole_list else part for part in cell.split(separator))
     return [word for word in map(normalise_label, parts) if word]
 
 

@@ -57,9 +57,8 @@ def read_labels(words: pd.Series, positive: Sequence[str], negative: Sequence[st
         )
     require_labels("--positive", wanted, found)
     others = [word for word in found if word not in wanted]
-    return words.isin(wanted).astype(int), Binary(
-        (truncated_list(others, 8, " or ") or "other", truncated_list(wanted, 8, " or "))
-    )
+    names = truncated_list(others, 8, " or ") or "other", truncated_list(wanted, 8, " or ")
+    return words.isin(wanted).astype(int), Binary(names)
 
 
 def _positive_given_negative(words: pd.Series, wanted: list[str], unwanted: list[str]) -> list[str]:

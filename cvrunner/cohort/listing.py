@@ -1,17 +1,22 @@
-"""A list of images as it was read, before any check."""
+"""A list of images before any check, and what completes it: the ids in its paths, and a table of patients."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Self
 
 import pandas as pd
 
+from cvrunner.cohort.blanks import AMBIGUOUS_MISSING, mask_missing
 from cvrunner.cohort.cohort import Exclusion, count_exclusions
-from cvrunner.cohort.options import COLUMN_ROLES
+from cvrunner.cohort.headers import missing_columns_error
+from cvrunner.cohort.ids import similar_ids_warning
+from cvrunner.cohort.labels import normalise_label
+from cvrunner.cohort.options import COLUMN_ROLES, IMAGE_ROLES, ReadOptions
+from cvrunner.cohort.sheets import HeaderNotFound, TextTable, read_sheet
 from cvrunner.core.errors import InputError
-from cvrunner.core.phrases import counted, truncated_list
+from cvrunner.core.phrases import bullets, counted, truncated_list
 
 
 @dataclass(frozen=True)
@@ -66,3 +71,93 @@ def name_rows(rows: Sequence[object]) -> str:
     if isinstance(rows[0], str):
         return truncated_list(rows)
     return f"{'row' if len(rows) == 1 else 'rows'} {truncated_list(rows)}"
+
+
+def read_patient_table(options: ReadOptions, listed: Collection[str]) -> TextTable:
+    """Returns every column of --patients, with the id as `patient`.
+
+    The table must give each required key that is not `listed` with the images.
+    """
+    assert options.patients
+    path, wanted = options.patients.path, options.wanted
+    ids = [options.patients.id_column] if options.patients.id_column else [wanted["patient"], "patient"]
+    lacking = {key: wanted[key] for key in options.needed if key not in (*listed, *IMAGE_ROLES)}
+
+    def choose(header: list[str]) -> list[str]:
+        found = [name for name in ids if name in header][:1]
+        fits = found and set(lacking.values()) <= set(header)
+        return [*found, *(name for name in wanted.values() if name in header)] if fits else []
+
+    try:
+        sheet = read_sheet(path, choose, options.patients.file_options, others=True)
+    except HeaderNotFound as error:
+        message = str(missing_columns_error(path, {"patient": ids[0]} | lacking, error))
+        raise InputError(message.replace("--patient-column", "--patients-id-column")) from None
+    id_column = sheet.cells.columns[0]
+    cells = sheet.cells.rename(columns={"patient": "patient column"} | {id_column: "patient"})
+    cells = cells.loc[:, [name for name in cells if not name.startswith(" (") or (cells[name] != "").any()]]
+    _require_one_row_per_patient(cells := cells.drop_duplicates(), str(path))
+    return replace(sheet, cells=cells)
+
+
+def join_patient_table(listing: Listing, sheet: TextTable, options: ReadOptions) -> Listing:
+    """Returns the listing with the patients' columns, and with notes on the patients who are in only one table."""
+    assert options.patients
+    name, rows, table = options.patients.path.name, sheet.cells.set_index("patient"), listing.table
+    is_matched = table["patient"].isin(rows.index)
+    if not is_matched.any():
+        raise InputError(
+            f"No patient of {listing.name} is in {name}. The first has "
+            f"{truncated_list(table['patient'].unique(), 3)}, and the "
+            f"second {truncated_list(rows.index, 3)}. See --patient-column and --patient-pattern."
+        )
+    columns = {key: column for key, column in options.wanted.items() if column in rows and key not in IMAGE_ROLES}
+    given = {key: table["patient"].map(rows[column]).fillna("").astype("str") for key, column in columns.items()}
+    cells = {
+        key: _merge_column(table[key], values, table, name) if key in table else values for key, values in given.items()
+    }
+
+    notes = [*listing.notes, *sheet.notes]
+    unlisted = table.loc[~is_matched & (table["patient"] != ""), "patient"].unique()
+    if len(imageless := rows.index.difference(table["patient"])):
+        notes.append(f"{name} has {counted(len(imageless), 'patient')} without an image: {truncated_list(imageless)}.")
+    if alike := similar_ids_warning([*unlisted, *imageless]):
+        notes.append(alike)
+    others = sheet.cells.drop(columns=["patient", options.wanted["label"]], errors="ignore")
+    kept = others.apply(mask_missing, keep=AMBIGUOUS_MISSING).replace("", None)
+    listing = replace(
+        listing,
+        table=table.assign(**cells),
+        notes=notes,
+        patient_columns=pd.concat([sheet.cells["patient"], kept], axis=1),
+        joined={key: name for key in given if key not in table},
+    )
+    if "label" in listing.joined:
+        return listing.without(table["patient"].isin(unlisted).map({True: f"{name} lacks the patient", False: ""}))
+    if len(unlisted):
+        notes.append(
+            f"{name} lacks {counted(len(unlisted), 'patient')}, whose images stay: {truncated_list(unlisted)}."
+        )
+    return listing
+
+
+def _require_one_row_per_patient(cells: pd.DataFrame, path: str) -> None:
+    ids = cells["patient"]
+    problems = [f"{name_rows(ids.index[ids == ''].tolist())}: the patient is blank"] if (ids == "").any() else []
+    for patient, rows in list(cells[ids.duplicated(keep=False) & (ids != "")].groupby("patient"))[:20]:
+        problems.append(
+            f"patient {patient} has {name_rows(rows.index.tolist())}, which differ in "
+            f"{truncated_list(rows.columns[rows.nunique() > 1])}"
+        )
+    if problems:
+        raise InputError(bullets(f"{path} must have one row a patient:", problems))
+
+
+def _merge_column(listed: pd.Series, given: pd.Series, table: pd.DataFrame, name: str) -> pd.Series:
+    """Merges a column that both tables have. Either may fill the other's blanks, but they must not disagree."""
+    first, second = mask_missing(listed), mask_missing(given)
+    differ = (first != "") & (second != "") & (first.map(normalise_label) != second.map(normalise_label))
+    if differ.any():
+        who = truncated_list(table.loc[differ, "patient"].unique())
+        raise InputError(f"The images and {name} disagree on the `{listed.name}` of these patients: {who}.")
+    return listed.mask((first == "") & (given != ""), given)

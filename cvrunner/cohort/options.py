@@ -23,7 +23,7 @@ class PatientTable:
 
 @dataclass(frozen=True)
 class ReadOptions:
-    """The config keys of the same names explain the fields.
+    """Says how a cohort is read. The config keys of the same names explain the fields.
 
     A *role* is one of COLUMN_ROLES. A *key* is a role, or the name of any other column.
     """

@@ -19,9 +19,8 @@ from cvrunner.cohort.folders import (
     table_of_paths,
 )
 from cvrunner.cohort.headers import read_columns
-from cvrunner.cohort.listing import Listing
+from cvrunner.cohort.listing import Listing, join_patient_table, read_patient_table
 from cvrunner.cohort.options import IMAGE_ROLES, ReadOptions
-from cvrunner.cohort.patient_table import join_patient_table, read_patient_table
 from cvrunner.cohort.sheets import TableSource, sheet_name
 from cvrunner.cohort.synthetic import MARKER
 from cvrunner.core.errors import InputError
@@ -55,10 +54,9 @@ def read_cohort(
         listing = join_patient_table(listing, read_patient_table(options, listing.table.columns), options)
     _require_named_columns(listing, options)
     cohort = build_cohort(listing, options)
-    cohort = (
-        with_slices(cohort, options.orientation) if options.has_image_files else replace(cohort, has_image_files=False)
-    )
-    return cohort.with_sites(options.site_key) if options.site_key else cohort
+    if options.site_key in ("image", "label", "magnification"):
+        raise InputError(f"The sites must be a column of their own, not the {options.site_key}.")
+    return with_slices(cohort, options.orientation) if options.has_image_files else cohort
 
 
 def _list_table(source: TableSource, options: ReadOptions) -> Listing:

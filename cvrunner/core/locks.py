@@ -39,8 +39,8 @@ def is_leased(path: Path) -> bool:
 
 def is_held(path: Path) -> bool:
     """Returns whether a live process holds the lock. It needs no permission to write."""
-    if is_leased(path) or not path.exists():
-        return is_leased(path)
+    if (leased := is_leased(path)) or not path.exists():
+        return leased
     with path.open("rb") as file:
         if sys.platform == "win32":
             return not lock_descriptor(file.fileno(), blocking=False)

@@ -23,10 +23,10 @@ from cvrunner.sources.scan import LoadedScan, ScanSource
 from cvrunner.sources.slice_names import Slice, file_of, slice_of
 
 FILES_IN_FLIGHT = 256
+DEPTHS = (8, 10, 12, 14, 16)
 
 File = TypeVar("File")
 Result = TypeVar("Result")
-DEPTHS = (8, 10, 12, 14, 16)
 
 
 def reader_of(path: Path) -> Source:
@@ -55,8 +55,7 @@ class ImageFile:
         source = reader_of(self._path)
         if isinstance(source, ScanSource):
             with source.reading_errors(self._path):
-                values = self._loaded(source)(slice_id)
-                return scale.picture(values)
+                return scale.picture(self._loaded(source)(slice_id))
         if slice_id:
             raise InputError(f"{self._path}: it has no slice {slice_id}; only DICOM and NIfTI files have slices")
         deep = source.deep_values(self._path)

@@ -16,7 +16,10 @@ CHOOSE_A_SCALE = "set `intensity: {window: [LOW, HIGH]}` or `intensity: {percent
 
 @dataclass(frozen=True)
 class IntensityScale:
-    """A window or percentiles apply to every file. Without them, deep files are scaled from `depth` bits."""
+    """How values become 8-bit pixels.
+
+    A window or percentiles apply to every file. Without them, files of more than 8 bits are scaled from `depth` bits.
+    """
 
     depth: int = 16
     window: tuple[float, float] | None = None

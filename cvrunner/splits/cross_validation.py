@@ -13,7 +13,7 @@ from cvrunner.targets.interface import Target
 
 @dataclass(frozen=True)
 class CrossValidation:
-    """Each repeat has a seed of its own, so adding repeats leaves the earlier ones as they were."""
+    """Splits into folds. Each repeat has a seed of its own, so adding repeats leaves the earlier ones as they were."""
 
     folds: int
     repeats: int

@@ -14,7 +14,7 @@ SHUFFLES = 200
 
 @dataclass(frozen=True)
 class FixedSplit:
-    """Shuffled whole groups, or sites, fill each class's train, validation and test counts as nearly as they can."""
+    """Deals out whole groups, or sites, to meet each class's train, validation and test counts as nearly as it can."""
 
     train_fraction: float
     validation_fraction: float
@@ -25,10 +25,7 @@ class FixedSplit:
 
     def split(self, units: pd.DataFrame, target: Target) -> pd.DataFrame:
         self.check(units, target)
-        roles = self._fill(
-            units, target, lambda count: _role_counts(count, self.train_fraction, self.validation_fraction)
-        )
-        return members_table(units, [((0, 0, 0), roles)])
+        return members_table(units, [((0, 0, 0), self._fill(units, target, self._role_counts))])
 
     def with_validation(self, units: pd.DataFrame, target: Target) -> np.ndarray:
         """Splits a training set into train and validation, in the proportion of their fractions."""
@@ -61,12 +58,11 @@ class FixedSplit:
                 break
         return best[block]
 
-
-def _role_counts(count: int, train_fraction: float, validation_fraction: float) -> tuple[int, int, int]:
-    if count < 3:  # it is better learnt and tested than validated
-        return 1, 0, count - 1
-    # Halves round up; the epsilon keeps 0.7 × 45 from falling just under 31.5.
-    train, validation = (int(count * fraction + 0.5 + 1e-9) for fraction in (train_fraction, validation_fraction))
-    validation = min(max(validation, 1), count - 2)
-    train = min(max(train, 1), count - validation - 1)
-    return train, validation, count - train - validation
+    def _role_counts(self, count: int) -> tuple[int, int, int]:
+        if count < 3:  # it is better learnt and tested than validated
+            return 1, 0, count - 1
+        # Halves round up; the epsilon keeps 0.7 × 45 from falling just under 31.5.
+        train, validation = (int(count * each + 0.5 + 1e-9) for each in (self.train_fraction, self.validation_fraction))
+        validation = min(max(validation, 1), count - 2)
+        train = min(max(train, 1), count - validation - 1)
+        return train, validation, count - train - validation

@@ -16,7 +16,10 @@ MAX_SITES = 100
 
 @dataclass(frozen=True)
 class LeaveOneOut:
-    """The inner folds split groups and not sites, because there may be only one other site, or sites of one class."""
+    """Holds out each site in turn.
+
+    The inner folds split groups and not sites, because there may be only one other site, or sites of one class.
+    """
 
     inner_folds: int
     seed: int

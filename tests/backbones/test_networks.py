@@ -33,3 +33,15 @@ def test_a_hub_name_gives_the_pretrained_weights_and_rebuilds_without_the_hub(re
 def test_a_network_that_passes_a_parameter_to_a_layer_can_be_measured():
     backbone, _ = fetch(choose_backbone("pit_ti_224"), 64, False, 0)
     assert backbone.flops > backbone.parameters
+
+
+@pytest.mark.parametrize("before", ["", "resnet18=", "resnet18.a1_in1k=", "uni=", "phikon-v2=", "hf:"])
+@pytest.mark.parametrize("url", ["s3://bucket/resnet18.pth", "s3://bucket/model"])
+def test_a_url_is_refused_as_weights_or_as_a_folder(before, url):
+    with pytest.raises(InputError, match=f"^{url} is a URL"):
+        choose_backbone(before + url)
+
+
+@pytest.mark.parametrize("prefix", ["hf:", "hf-hub:"])
+def test_a_name_on_the_hub_is_no_url(prefix):
+    assert choose_backbone(f"{prefix}owner/name").repository == "owner/name"

@@ -32,7 +32,7 @@ HEAD = re.compile(r"fc|heads?|head_dist|classifier|decoder_\w+|mask_token")
 
 
 class IgnoredGlobal:
-    """This stands in for each class or function that a file names, such as that of a script's settings."""
+    """Stands in for each class or function that a file names, such as that of a script's settings."""
 
     def __init__(self, *_: object) -> None: ...
 
@@ -40,7 +40,7 @@ class IgnoredGlobal:
 
 
 class PlainDictionary:
-    """This stands in for a kind of dictionary, since torch fills only the plain kinds."""
+    """Stands in for a kind of dictionary, since torch fills only the plain kinds."""
 
     def __new__(cls, *_: object) -> Any:
         return OrderedDict()
@@ -87,7 +87,7 @@ def _walk(content: object, path: tuple[str, ...]) -> Iterator[tuple[str, Tensor]
 
 @dataclass(frozen=True)
 class PrefixMatch:
-    """A match holds the tensors behind one prefix, under the network's own names."""
+    """The tensors behind one prefix, under the network's own names."""
 
     prefix: str
     state: dict[str, Tensor]

@@ -10,7 +10,7 @@ from cvrunner.backbones.backbone import BackboneChoice
 
 
 class Encoder(ABC):
-    """An encoder gets networks from one library, such as timm."""
+    """The interface to one library of networks, such as timm."""
 
     name: ClassVar[str]  # stored with each backbone
 
@@ -37,13 +37,14 @@ class Encoder(ABC):
 
 @dataclass(frozen=True)
 class LoadedNetwork:
-    """The network takes (batch, 3, size, size). It gives (batch, features), or tokens or a map, which are then pooled.
+    """A network as its library gives it, with the normalisation of its input.
 
+    It takes (batch, 3, size, size), and gives (batch, features), or tokens or a map, which are then pooled.
     Where it pools by itself, a method `forward_features` may give the tokens or the map, for an arm's own `pooling`.
     """
 
     network: torch.nn.Module
-    architecture: str  # with `arguments`, what `blank` needs
+    architecture: str  # with `arguments`, what `build_untrained` needs
     arguments: dict
     mean: list[float]  # of each colour or of grey, from 0 to 1
     std: list[float]

@@ -1,7 +1,6 @@
 """Loads timm's networks by name, from the Hugging Face hub, or with weights from a file or a folder."""
 
 from dataclasses import replace
-from pathlib import Path
 from statistics import fmean
 from typing import Any
 
@@ -10,10 +9,19 @@ import torch
 
 from cvrunner.backbones.backbone import BackboneChoice
 from cvrunner.backbones.encoders.checkpoints import WEIGHT_SUFFIXES, load_strictly, read_tensors
+from cvrunner.backbones.encoders.hub import (
+    CONFIG,
+    IMAGENET,
+    SHORT_NAMES,
+    Snapshot,
+    find_published_model,
+    folder_name,
+    is_for_timm,
+    snapshot_folder,
+)
 from cvrunner.backbones.encoders.interface import Encoder, LoadedNetwork
-from cvrunner.backbones.encoders.short_names import IMAGENET, SHORT_NAMES, find_published_model
-from cvrunner.backbones.encoders.snapshots import CONFIG, Snapshot, folder_name, is_for_timm, snapshot_folder
 from cvrunner.core.errors import InputError
+from cvrunner.core.paths import local_path
 from cvrunner.core.phrases import did_you_mean
 
 HUB_PREFIXES = ("hf-hub:", "hf_hub:")
@@ -36,13 +44,13 @@ class Timm(Encoder):
         if not named and not _split_part(text)[0].lower().endswith(WEIGHT_SUFFIXES):
             return BackboneChoice(self.name, _canonical_name(text), _canonical_name(text))
         path, part = _split_part(location if named else text)
-        file = snapshot_folder(path) or Path(path).expanduser()
+        file = snapshot_folder(path) or local_path(path)
         if not (file.exists() if named else file.is_file()):
             raise InputError(f"--backbone: there is no weights file {file}.")
-        if not named and not timm.is_model(file.stem):
-            raise InputError(f"--backbone: say which architecture {file.name} is for, as in resnet50={text}.")
         stem = (folder_name(file) if file.is_dir() else file.stem) + (f"#{part}" if part else "")
         if not named:
+            if not timm.is_model(file.stem):
+                raise InputError(f"--backbone: say which architecture {file.name} is for, as in resnet50={text}.")
             # The tag says how the weights were normalised. Any other ending is the user's own.
             model = file.stem if file.stem in timm.list_pretrained() else file.stem.split(".")[0]
             return BackboneChoice(self.name, stem, model, file, part=part)
@@ -75,7 +83,7 @@ def _canonical_name(name: str) -> str:
     valid = {option.lower(): option for option in (*timm.list_models(), *timm.list_pretrained())}
     if name.lower() in valid:
         return valid[name.lower()]
-    if Path(name).expanduser().is_dir():
+    if local_path(name).is_dir():
         raise InputError(f"--backbone: the folder {name} has no {CONFIG}. Name its weights, as in resnet50=FILE.")
     hint = (
         f"For a model on the hub, write hf:{name}."

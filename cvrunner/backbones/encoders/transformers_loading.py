@@ -19,9 +19,8 @@ from transformers.dynamic_module_utils import get_class_from_dynamic_module
 
 from cvrunner.backbones.backbone import BackboneChoice
 from cvrunner.backbones.encoders.checkpoints import require_matching_weights
+from cvrunner.backbones.encoders.hub import CONFIG, IMAGENET, Snapshot, is_for_timm
 from cvrunner.backbones.encoders.interface import LoadedNetwork
-from cvrunner.backbones.encoders.short_names import IMAGENET
-from cvrunner.backbones.encoders.snapshots import CONFIG, Snapshot, is_for_timm
 from cvrunner.core.errors import InputError
 from cvrunner.core.fingerprint import file_fingerprint, fingerprint
 from cvrunner.core.phrases import did_you_mean
@@ -39,7 +38,7 @@ PLAIN_IMAGE_SIDE = 64
 
 
 class VisionModel(torch.nn.Module):
-    """This wrapper gives the model's own pooled output, or else its tokens."""
+    """Wraps a model so that it gives its own pooled output, or else its tokens."""
 
     def __init__(self, model: Any) -> None:
         super().__init__()

@@ -7,9 +7,15 @@ import torch
 from timm import is_model as is_timm_model
 
 from cvrunner.backbones.backbone import BackboneChoice
+from cvrunner.backbones.encoders.hub import (
+    CONFIG,
+    Snapshot,
+    find_published_model,
+    folder_name,
+    is_for_timm,
+    snapshot_folder,
+)
 from cvrunner.backbones.encoders.interface import Encoder, LoadedNetwork
-from cvrunner.backbones.encoders.short_names import find_published_model
-from cvrunner.backbones.encoders.snapshots import CONFIG, Snapshot, folder_name, is_for_timm, snapshot_folder
 from cvrunner.core.errors import InputError
 from cvrunner.core.versions import require
 

@@ -66,9 +66,8 @@ class BagManifest:
         for path in {path.suffix: path for path in paths}.values():
             require_reader(path)
         read, problems = {}, list(known_problems)
-        for path, future in zip(
-            distinct := list(dict.fromkeys(paths)), read_ahead(BagSummary.of, distinct), strict=True
-        ):
+        distinct = list(dict.fromkeys(paths))
+        for path, future in zip(distinct, read_ahead(BagSummary.of, distinct), strict=True):
             try:
                 read[path] = future.result()
             except InputError as error:

@@ -7,8 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from cvrunner.sources.dicom.compression import stored_values
-from cvrunner.sources.dicom.library import pydicom
+from cvrunner.sources.dicom.library import pydicom, stored_values
 from cvrunner.sources.interface import RawImage, UnreadableError, check_pixel_limit
 from cvrunner.sources.scaling import apply_window
 from cvrunner.sources.scan import Geometry, check_voxel_limit, finite_range, slice_index
@@ -176,16 +175,14 @@ class Stack:
     @cached_property
     def _range(self) -> tuple[float, float]:
         """Returns the range of the values without padding. It spans all frames, so that they stay comparable."""
-        if self._stored.dtype == np.uint8 and self._dataset.BitsStored == 8 and self._is_unscaled():
+        is_8_bit = self._stored.dtype == np.uint8 and self._dataset.BitsStored == 8
+        if is_8_bit and np.array_equal(self._modality_values(0), self._stored[0]):
             return 0, 255
         ends = [
             finite_range(self._modality_values(frame)[~self._padding(frame)]) for frame in range(self._header.frames)
         ]
         low, high = min(low for low, _ in ends), max(high for _, high in ends)
         return (low, high) if low <= high else (0, 0)
-
-    def _is_unscaled(self) -> bool:
-        return np.array_equal(self._modality_values(0), self._stored[0])
 
     def _padding(self, frame: int) -> np.ndarray:
         stored, value = self._stored[frame], self._dataset.get("PixelPaddingValue")

@@ -18,7 +18,6 @@ from cvrunner.splits.own.layouts import MAX_SPLIT_VALUES, ROLE_WORDS, SPLIT_COLU
 from cvrunner.splits.own.matching import IdColumns
 
 SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".parquet", ".json")
-CLAM_COPY = re.compile(r"(.+)_(bool|descriptor)\.csv")
 MAX_FILES = 1000
 
 
@@ -64,15 +63,7 @@ class SplitFiles:
         for path in self.paths:
             if not path.exists():
                 raise InputError(f"--splits: there is no file {path}.")
-            inside = sorted(path.iterdir()) if path.is_dir() else []
-            # CLAM writes each split three times.
-            copies = {
-                each
-                for each in inside
-                if (copy := CLAM_COPY.fullmatch(each.name)) and path / f"{copy[1]}.csv" in inside
-            }
-            tables = [each for each in inside if each.suffix.lower() in SUFFIXES and each.name[0] not in ".~"]
-            files += [each for each in tables if each not in copies] if path.is_dir() else [path]
+            files += _tables_in(path) if path.is_dir() else [path]
         if not 0 < len(files) <= MAX_FILES:
             raise InputError(f"--splits: {self.name} holds {len(files):,} tables; it takes 1 to {MAX_FILES:,}.")
         if len({_words(path) for path in files}) < len(files):
@@ -91,6 +82,14 @@ class SplitFiles:
             return _list_entries(path, listed.cells[0], layouts), listed.notes
         entries, notes = layouts.entries(sheet.cells)
         return entries, [*sheet.notes, *notes]
+
+
+def _tables_in(folder: Path) -> list[Path]:
+    """Returns a folder's tables, without the two further copies that CLAM writes of each split."""
+    inside = sorted(folder.iterdir())
+    copies = {f"{each.stem}_{kind}.csv" for each in inside if each.suffix == ".csv" for kind in ("bool", "descriptor")}
+    tables = [each for each in inside if each.suffix.lower() in SUFFIXES and each.name[0] not in ".~"]
+    return [each for each in tables if each.name not in copies]
 
 
 def _words(path: Path) -> tuple[str, ...]:

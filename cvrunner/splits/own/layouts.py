@@ -60,19 +60,18 @@ class Layouts:
 
     def choose(self, header: list[str]) -> list[str]:
         by_role = [name for name in header if role_of(name) is not None]
+        by_role = by_role if len(by_role) > 1 else []
         if (ids := self.id_column(header)) is None:
-            return by_role if len(by_role) > 1 else []
+            return by_role
         if self.fold_column:
             values = [self.fold_column] if self.fold_column in header else []
         else:
-            values = self._value_columns(header) or _wide_columns(header) or (by_role if len(by_role) > 1 else [])
+            values = _long_columns(header) or _wide_columns(header) or by_role
         return [ids, *values, *(name for name in ("repeat", "inner") if name in header)] if values else []
 
     def refusal(self, error: HeaderNotFound) -> InputError:
-        found = (
-            truncated_list(filter(None, error.closest(lambda name: self.id_column([name]) is not None)), 20)
-            or "nothing"
-        )
+        header = error.closest(lambda name: self.id_column([name]) is not None)
+        found = truncated_list(filter(None, header), 20) or "nothing"
         needed = self.fold_column or ("fold" if self.design == "cv" else "role")
         return InputError(
             f"{self.path} needs a header row with patient and {needed}, or with train and test; found: {found}. "
@@ -98,11 +97,6 @@ class Layouts:
                 entries[level] = self._require_filled(_normalise_cells(cells[level]), f"`{level}`")
         return entries, notes
 
-    def _value_columns(self, header: Sequence[str]) -> list[str]:
-        return [
-            name for name in header if FOLD_COLUMN.fullmatch(header_words(name)) or header_words(name) in ROLE_COLUMNS
-        ]
-
     def _require_filled(self, cells: pd.Series, what: str, advice: str = "") -> pd.Series:
         if len(rows := cells.index[cells == ""]):
             raise InputError(f"{self.path}: {what} is blank in row {truncated_list(rows)}.{advice}")
@@ -121,12 +115,9 @@ class Layouts:
             return self._roles(ids, values[role]).assign(fold=fold_names), []
         used = role if role and (self.design == "fixed-split" or not fold) else fold
         assert used
-        unused = [name for name in values if name != used]
-        notes = (
-            [f"The splits follow the column `{used}`, and not {truncated_list(unused)}. See --fold-column."]
-            if unused
-            else []
-        )
+        notes = []
+        if unused := [name for name in values if name != used]:
+            notes.append(f"The splits follow the column `{used}`, and not {truncated_list(unused)}. See --fold-column.")
         return (self._roles if used == role else self._folds)(ids, values[used]), notes
 
     def _one_of(self, names: list[str], usual: str) -> str | None:
@@ -195,6 +186,10 @@ def _role(name: str) -> int:
     role = role_of(name)
     assert role is not None
     return role
+
+
+def _long_columns(header: Sequence[str]) -> list[str]:
+    return [name for name in header if FOLD_COLUMN.fullmatch(header_words(name)) or header_words(name) in ROLE_COLUMNS]
 
 
 def _wide_columns(header: Sequence[str]) -> list[str]:

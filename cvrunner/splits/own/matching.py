@@ -15,7 +15,7 @@ from cvrunner.cohort.sheets import whole_numbers
 from cvrunner.core.errors import InputError
 from cvrunner.core.phrases import bullets, counted, truncated_list
 from cvrunner.sources.slice_names import split_name
-from cvrunner.splits.members import ROLES, TRAIN, block_column
+from cvrunner.splits.members import ROLES, TEST, TRAIN, VALIDATION, block_column
 from cvrunner.splits.own.layouts import SPLIT_COLUMNS
 
 NNUNET_CHANNEL = re.compile(r"_\d{4}$")
@@ -98,11 +98,8 @@ def role_grid(entries: pd.DataFrame, units: pd.DataFrame, name: str) -> pd.DataF
     if len(absent := listed.index[listed != entries.groupby(within).ngroups]):
         problems.append(f"these patients of the cohort are missing, everywhere or in places: {truncated_list(absent)}")
     if problems:
-        problems += (
-            [f"these {len(unmatched):,} ids are not in the cohort: {truncated_list(unmatched, 5)}"]
-            if len(unmatched)
-            else []
-        )
+        if len(unmatched):
+            problems.append(f"these {len(unmatched):,} ids are not in the cohort: {truncated_list(unmatched, 5)}")
         problems += filter(None, [similar_ids_warning([*absent, *unmatched])])
         raise InputError(bullets(f"The splits in {name} cannot be used:", problems))
     grid = known.pivot(index=SPLIT_COLUMNS, columns="patient", values="role").reindex(splits).fillna(TRAIN)
@@ -117,7 +114,7 @@ def _leaks(known: pd.DataFrame, within: list[str], block: str, once: bool) -> It
             yield f"patient {patient} is cut: it has more than one fold ({truncated_list(rows['where'], 6)})"
     elif len(divided):
         roles = divided.groupby([*within, "patient"])["role"].agg(frozenset).reset_index()
-        for one, other in ((0, 2), (0, 1), (1, 2)):
+        for one, other in ((TRAIN, TEST), (TRAIN, VALIDATION), (VALIDATION, TEST)):
             if len(who := roles.loc[roles["role"].map({one, other}.issubset), "patient"].unique()):
                 are = "patient is" if len(who) == 1 else "patients are"
                 yield f"{len(who):,} {are} in both {ROLES[one]} and {ROLES[other]}: {truncated_list(who, MAX_SHOWN)}"
