@@ -15,7 +15,8 @@ def table(cohort):
 
 
 def test_each_site_is_held_out_in_turn_under_its_name(table, cohort, tmp_path):
-    run = cvrunner.cross_validate(table, tmp_path, image_root=cohort, leave_one_out="Hospital", frozen=True, **TINY)
+    settings = TINY | {"frozen": True, "report": True}
+    run = cvrunner.cross_validate(table, tmp_path, image_root=cohort, leave_one_out="Hospital", **settings)
     names = ["H2", "H10", "only cancer"]
     assert [fold.site for fold in RunFolder(tmp_path).record().folds] == names
     assert ((run.splits["role"] == "test") == (run.splits["site"] == np.array(names)[run.splits["fold"]])).all()
