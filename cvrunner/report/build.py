@@ -99,9 +99,9 @@ def _data_tables(results: Results) -> dict[str, pd.DataFrame]:
     optional = {name: getattr(results.clinical, name) for name in (*PREDICTION_FILES, *RUN_FILES)}
     if run := results.run:
         optional |= {"calibration": run.calibration, "image_metrics": run.image_metrics, "members": run.members}
-        optional |= {"magnification_weights": run.stored.magnification_weights, "trials": run.stored.trials}
+        optional |= {"magnification_weights": results.stored.magnification_weights, "trials": results.stored.trials}
         if run.validation:
-            optional["validation/patients"] = results.target.published(run.stored.patients("validation"))
+            optional["validation/patients"] = results.target.published(results.stored.patients("validation"))
             optional["validation/metrics"], optional["validation/image_metrics"] = run.validation
     return tables | {name: rows for name, rows in optional.items() if not rows.empty}
 

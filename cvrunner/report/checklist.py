@@ -4,7 +4,7 @@ The numbers are those of TRIPOD+AI (Collins and others, BMJ 2024) and of CLAIM's
 Radiology: Artificial Intelligence 2024). The words are ours.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from cvrunner.report.methods import AGGREGATION, COMPARISONS, methods_text
 from cvrunner.report.results import Results
@@ -56,35 +56,34 @@ def checklist(results: Results, shows_errors: bool = False) -> dict[str, Table]:
         text_columns=5,
     )
     unanswered = Table("Items that only the authors can answer", "", ["Topic", *GUIDELINES, "Hint"], text_columns=4)
-    items = _study_items(results, shows_errors)
-    for item in (item for item in items if item.where):
-        answered.add(item.topic, item.tripod, item.claim, item.where, item.to_add)
-    for item in (*FOR_THE_AUTHORS, *(item for item in items if not item.where)):
-        unanswered.add(item.topic, item.tripod, item.claim, item.to_add)
+    for item in (*FOR_THE_AUTHORS, *_study_items(results, shows_errors)):
+        if item.where:
+            answered.add(item.topic, item.tripod, item.claim, item.where, item.to_add)
+        else:
+            unanswered.add(item.topic, item.tripod, item.claim, item.to_add)
     return dict(zip(CHECKLIST_TABLES, (answered, unanswered), strict=True))
 
 
 def _study_items(results: Results, shows_errors: bool) -> list[Item]:
     """Returns the items that a report may answer. Each points only to what this report has."""
-    stored, clinical = results.run_results.stored, results.clinical
+    stored, clinical = results.stored, results.clinical
     arms, errors = "Methods: the arms", "Decisions" + ("; the page's Errors" if shows_errors else "")
     paragraphs, audit = dict(methods_text(results)), "; Leakage audit" if stored.record.audit else ""
     combined = "Methods: design" + (", and aggregation" if AGGREGATION in paragraphs else "")
     calibration = arms + (", and calibration" if AGGREGATION in paragraphs else "")
     statistics = "Methods: measures" + (", and comparisons" if COMPARISONS in paragraphs else "")
     has_columns = stored.columns is not None and len(set(stored.columns) - {"patient", "unit"}) > 0
-    described = (
-        "Dates, and columns that it lacks" if has_columns else "Age, sex and the like: give them with --patients"
-    )
+    undescribed = "Age, sex and the like: give them with --patients"
+    described = "Dates, and columns that it lacks" if has_columns else undescribed
     fairness = Item("Fairness, and results in subgroups", "14", "", to_add="--subgroup COLUMN gives such results")
     if len(clinical.subgroups):
-        fairness = Item(fairness.topic, "14", "", "Subgroups", "Why these, and any steps towards fairness")
+        fairness = replace(fairness, where="Subgroups", to_add="Why these, and any steps towards fairness")
     sites = Item("Differences between sites", "12d, 23b", "", to_add="--leave-one-out site measures them")
     if len(clinical.sites):
-        sites = Item(sites.topic, "12d, 23b", "", "Sites; Methods: measures")
+        sites = replace(sites, where="Sites; Methods: measures", to_add="")
     robustness = Item("How robust the results are", "", "30", to_add="learning_curve gives one such analysis")
     if len(clinical.learning_curve):
-        robustness = Item(robustness.topic, "", "30", "Comparisons: the learning curve", "Any other such analysis")
+        robustness = replace(robustness, where="Comparisons: the learning curve", to_add="Any other such analysis")
     return [
         Item("Preparing and checking the data", "7", "9", f"Methods: data; {arms}{audit}", "Earlier steps"),
         Item("Missing data", "11", "12", "Participants; Methods: data, and the arms", "Why they were missing"),

@@ -45,26 +45,24 @@ class ClinicalResults:
     def cohort(self) -> pd.DataFrame:
         if not (run := self.results.run):
             return pd.DataFrame()
-        stored, target = run.stored, self.results.target
-        return clinical.cohort_table(stored.images, target, stored.columns, stored.record.site_column, run.row_noun)
+        stored, record, target = run.stored, run.stored.record, self.results.target
+        return clinical.cohort_table(stored.images, target, stored.columns, record.site_column, record.row_noun)
 
     @cached_property
     def subgroups(self) -> pd.DataFrame:
-        results, run = self.results, self.results.run
-        if not run or run.stored.columns is None or not (names := run.stored.record.config.subgroup):
+        results = self.results
+        if not results.run or results.stored.columns is None or not (names := results.record.config.subgroup):
             return pd.DataFrame()
-        columns = run.stored.columns
-        return clinical.subgroups_table(
-            results.predictions, columns, names, results.featured_models, results.thresholds
-        )
+        columns, models = results.stored.columns, results.featured_models
+        return clinical.subgroups_table(results.predictions, columns, names, models, results.thresholds)
 
     @cached_property
     def sites(self) -> pd.DataFrame:
-        results, run = self.results, self.results.run
-        if not run or not (column := run.stored.record.site_column):
+        results = self.results
+        if not results.run or not (column := results.record.site_column):
             return pd.DataFrame()
-        images = run.stored.images
-        return clinical.sites_table(results.predictions, images, column, results.featured_models, results.thresholds)
+        images, models = results.stored.images, results.featured_models
+        return clinical.sites_table(results.predictions, images, column, models, results.thresholds)
 
     @cached_property
     def learning_curve(self) -> pd.DataFrame:
@@ -86,7 +84,7 @@ class ClinicalResults:
     @property
     def mean_site_auroc(self) -> pd.Series | None:
         """This is the primary model's row of sites.csv, if sites were held out in turn and any has an AUROC."""
-        if not (self.results.run and self.results.run.sites_held_out):
+        if not self.results.sites_held_out:
             return None
         rows = model_rows(self.sites, self.results.reference).query("scope == 'mean' and metric == 'auroc'")
         return rows.iloc[0] if rows["estimate"].notna().any() else None

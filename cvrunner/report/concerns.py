@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import chain
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -12,8 +13,7 @@ from cvrunner.core.model_ids import SELECTED, model_name
 from cvrunner.core.phrases import quoted, truncated_list
 from cvrunner.core.units import unit_columns
 from cvrunner.evaluation.paired import FEW_GROUPS
-from cvrunner.report.arm_text import model_warnings, underfitting_advice
-from cvrunner.report.wording import capitalised, metric_row, number
+from cvrunner.report.wording import capitalised, number
 from cvrunner.runs.legacy.upgrade import has_sites_as_groups
 from cvrunner.runs.record import FindingRecord
 from cvrunner.targets.calibration import TEMPERATURE_BOUNDS
@@ -54,7 +54,7 @@ def find_concerns(results: "Results") -> list[Concern]:
 
 
 def audit_findings(results: "Results") -> Iterator[Concern]:
-    for finding in results.run_results.stored.record.audit:
+    for finding in results.record.audit:
         if finding.found:
             advice = AUDIT_ADVICE.get(finding.check, USUAL_AUDIT_ADVICE)
             yield Concern(printed_finding(results, finding)[1], advice)
@@ -70,8 +70,7 @@ def printed_finding(results: "Results", finding: FindingRecord) -> tuple[str, st
 
 
 def late_declaration(results: "Results") -> Iterator[Concern]:
-    record = results.run_results.stored.record
-    if record.primary_comparisons and not record.declared_before_training:
+    if results.declared and not results.record.declared_before_training:
         yield Concern(
             "The primary comparisons, or their metric or margin, were declared after this folder held results.",
             "Read them as exploratory, and confirm them on other patients.",
@@ -79,17 +78,16 @@ def late_declaration(results: "Results") -> Iterator[Concern]:
 
 
 def sites_as_groups(results: "Results") -> Iterator[Concern]:
-    record = results.run_results.stored.record
-    if has_sites_as_groups(record):
+    if has_sites_as_groups(results.record):
         yield Concern(
-            f"An earlier cvrunner stored `{record.config.group_by}` in place of this run's groups, so the statistics "
-            "count its values as their sample.",
+            f"An earlier cvrunner stored `{results.record.config.group_by}` in place of this run's groups, so the "
+            "statistics count its values as their sample.",
             "Repeat the run's command to correct that; it trains nothing again.",
         )
 
 
 def missing_refits(results: "Results") -> Iterator[Concern]:
-    stored = results.run_results.stored
+    stored = results.stored
     is_older = not any(arm.settings for arm in stored.record.arms.values())
     wanted = stored.record.design == "cv" and results.pairs and results.predictions.group_count >= FEW_GROUPS
     if is_older and wanted and not stored.refits:
@@ -100,16 +98,12 @@ def missing_refits(results: "Results") -> Iterator[Concern]:
 
 
 def unused_labels(results: "Results") -> Iterator[Concern]:
-    stored = results.run_results.stored
+    stored = results.stored
     config, models = stored.record.config, results.predictions.probabilities
-    known: set[str | None] = {
-        *results.target.classes,
-        *map(model_name, models),
-        *(part for model in models for part in model),
-    }
+    known: set[str | None] = {*results.target.classes, *map(model_name, models), *chain(*models)}
     known |= {*stored.images, config.label_column, config.magnification_column, *config.subgroup}
     known |= set(map(str, results.target.written_labels(np.arange(len(results.classes)))))
-    known |= {*stored.magnifications, *results.run_results.sites_held_out}
+    known |= {*stored.magnifications, *results.sites_held_out}
     known |= {column for arm in stored.record.arms.values() for column in arm.columns}
     known |= set(() if stored.columns is None else stored.columns)
     if unused := [key for key in results.labels if key not in known]:
@@ -129,13 +123,11 @@ def few_groups(results: "Results") -> Iterator[Concern]:
 
 def probabilities_without_skill(results: "Results") -> Iterator[Concern]:
     metric = results.proper_score
-    score, no_skill = (
-        metric_row(results, results.reference, metric)["estimate"],
-        results.clinical.no_skill_score(metric),
-    )
+    score = results.metric_row(results.reference, metric)["estimate"]
+    no_skill = results.clinical.no_skill_score(metric)
     if score >= no_skill > 0:
         advice = "Do not read them as risks."
-        record = results.run.stored.record if results.run else None
+        record = results.record if results.run else None
         # An arm of columns alone is never calibrated.
         if record and record.config.calibration != "affine" and record.primary in (*record.trained_arms, *SELECTED):
             advice += " If the AUROC is good, try `calibration: affine`."
@@ -148,9 +140,9 @@ def probabilities_without_skill(results: "Results") -> Iterator[Concern]:
 
 
 def pooled_sites(results: "Results") -> Iterator[Concern]:
-    if not results.run_results.sites_held_out:
+    if not results.sites_held_out:
         return
-    pooled = number(metric_row(results, results.reference, "auroc")["estimate"])
+    pooled = number(results.metric_row(results.reference, "auroc")["estimate"])
     cause = "Each site was scored by other models, so pooling mixes skill with differences between sites."
     if (mean := results.clinical.mean_site_auroc) is None:
         text = f"No site has an AUROC of its own, as each holds one class. Pooled, it is {pooled}."
@@ -161,20 +153,20 @@ def pooled_sites(results: "Results") -> Iterator[Concern]:
 
 
 def harmful_calibration(results: "Results") -> Iterator[Concern]:
-    run, target, harmed = results.run_results, results.target, []
+    target, harmed = results.target, []
     stages = [*target.column_names("before"), *target.column_names("after")]
-    for arm, images in _by_arm(run.held_out_images):
+    for arm, images in _by_arm(results.run_results.held_out_images):
         means = images.groupby(["repeat", *unit_columns(images), "label"], as_index=False)[stages].mean()
         before, after = (
             target.metric("brier").estimate(means["label"].to_numpy(), target.values(means, stage))
             for stage in ("before", "after")
         )
         if after - before >= VISIBLE_HARM:
-            whose = " before its columns were added" if run.stored.record.arms[arm].columns else ""
-            harmed.append(f"from {number(before)} to {number(after)} for {results.names.arm(arm)}{whose}")
+            whose = " before its columns were added" if results.record.arms[arm].columns else ""
+            harmed.append(f"from {number(before)} to {number(after)} for {results.names.of(arm)}{whose}")
     if harmed:
         advice = "Try `calibration: affine`, which can also shift the probabilities towards the classes' shares."
-        if run.stored.record.config.calibration == "affine":
+        if results.record.config.calibration == "affine":
             advice = f"There may be too few {results.noun}s to fit it. Report both scores."
         yield Concern(
             f"Calibration made the Brier score worse: {truncated_list(harmed, 4, '; ')}. That is the step which "
@@ -184,26 +176,26 @@ def harmful_calibration(results: "Results") -> Iterator[Concern]:
 
 
 def loading_warnings(results: "Results") -> Iterator[Concern]:
-    for name in results.run_results.stored.record.trained_arms:
-        yield from map(Concern, model_warnings(results, name))
+    for backbone in filter(None, map(results.record.backbones.get, results.record.trained_arms)):
+        yield from map(Concern, backbone.warnings)
 
 
 def underfitted_members(results: "Results") -> Iterator[Concern]:
-    run, by_advice = results.run_results, defaultdict(list)
-    for name, members in _by_arm(run.members):
+    by_advice = defaultdict(list)
+    for name, members in _by_arm(results.run_results.members):
         if count := members["no_better_than_constant"].sum():
-            advice = underfitting_advice(results, name)
-            by_advice[advice].append(f"{count} of {len(members)} for {results.names.arm(name)}")
+            advice = text.advice if (text := results.record.arms[name].text) else ""
+            by_advice[advice].append(f"{count} of {len(members)} for {results.names.of(name)}")
     for advice, counts in by_advice.items():
         yield Concern(
-            f"Some fitted models did no better than a constant prediction on their validation {run.row_noun}s: "
+            f"Some fitted models did no better than a constant prediction on their validation {results.row_noun}s: "
             f"{truncated_list(counts, 6, '; ')}. `members.csv` lists them.",
             advice,
         )
 
 
 def failed_trials(results: "Results") -> Iterator[Concern]:
-    trials = results.run_results.stored.trials
+    trials = results.stored.trials
     if not trials.empty and len(failed := trials[trials["state"] == "failed"]):
         names = (f"{t.backbone} repeat {t.repeat} fold {t.fold} trial {t.trial}" for t in failed.itertuples())
         yield Concern(
@@ -219,7 +211,7 @@ def bounded_temperatures(results: "Results") -> Iterator[Concern]:
         for bound, cause in zip(TEMPERATURE_BOUNDS, causes, strict=True):
             if count := int((folds["temperature"] == bound).sum()):
                 yield Concern(
-                    f"{results.names.arm(arm)}: the temperature, which rescales its probabilities, stopped at its "
+                    f"{results.names.of(arm)}: the temperature, which rescales its probabilities, stopped at its "
                     f"bound of {bound:g} in {count} of {len(folds)} folds; the scores that it was fitted on {cause}.",
                     "Look at the calibration curve before you read its probabilities as risks.",
                 )

@@ -11,7 +11,6 @@ from cvrunner.core.phrases import counted
 from cvrunner.core.units import units_of
 from cvrunner.core.versions import VERSION
 from cvrunner.report import figures
-from cvrunner.report.arm_text import weights_digest
 from cvrunner.report.checklist import checklist
 from cvrunner.report.concerns import Concern
 from cvrunner.report.figures.style import figure_files, styled
@@ -74,23 +73,14 @@ def build_contents(results: Results, draw: bool) -> Contents:
     present = [("methods", ""), ("provenance", ""), *([("flow", "")] if flow else [])]
     present += [*(("table", name) for name in tables), *(("figure", name) for name in drawn if drawn[name].png)]
     main, appendix = outline(results, present)
-    return Contents(
-        summary=build_summary(results),
-        concerns=results.concerns,
-        tables=tables,
-        figures=drawn,
-        main=main,
-        appendix=appendix,
-        provenance=provenance(results),
-        flow=flow,
-        methods=methods_text(results),
-    )
+    summary, methods = build_summary(results), methods_text(results)
+    return Contents(summary, results.concerns, tables, drawn, main, appendix, provenance(results), flow, methods)
 
 
 def draw_figures(results: Results, names: Collection[str]) -> dict[str, RenderedFigure]:
     words = {"noun": results.noun, "metric": results.primary.phrase}
     if results.run:
-        words |= {"row": results.run.row_noun, "magnification": results.run.magnification_noun}
+        words |= {"row": results.row_noun, "magnification": results.run.magnification_noun}
     words |= {key.capitalize(): capitalised(word) for key, word in words.items()}
     drawn, registry = {}, figures.available(results)
     with styled():
@@ -108,9 +98,9 @@ def draw_figures(results: Results, names: Collection[str]) -> dict[str, Rendered
 
 def participant_flow(results: Results) -> list[FlowStep]:
     """Returns the steps from the patients who were listed to those who were scored."""
-    if not (run := results.run):
+    if not results.run:
         return []
-    record, images, row = run.stored.record, run.stored.images, run.row_noun
+    record, images, row = results.record, results.stored.images, results.row_noun
     patients = images["patient"].nunique() + sum(each.patients for each in record.left_out)
     rows = len(images) + sum(each.images for each in record.left_out)
     left_out = [
@@ -122,7 +112,7 @@ def participant_flow(results: Results) -> list[FlowStep]:
         FlowStep("Listed", f"{counted(patients, 'patient')}, with {counted(rows, row)}", left_out),
         FlowStep("Analysed", f"{_unit_counts(results, units)}, with {counted(len(images), row)}"),
     ]
-    member = run.stored.splits.query("inner == 0")
+    member = results.stored.splits.query("inner == 0")
     if record.design == "fixed-split":
         for name, role in (("Trained on", "train"), ("Validated on", "validation")):
             steps.append(FlowStep(name, _unit_counts(results, member[member["role"] == role])))
@@ -143,14 +133,14 @@ def provenance(results: Results) -> dict[str, str]:
     """Returns what the report was made from, and with what."""
     if not results.run:
         return {"Report": f"cvrunner {VERSION}", "Bootstrap seed": str(results.seed), **results.sources}
-    stored = results.run.stored
-    record = stored.record
+    stored, record = results.stored, results.record
     devices = sorted({f"{fit['device']} with {counted(fit['threads'], 'thread')}" for fit in stored.fits.values()})
     shared = shown_settings(record.config)
+    digests = {arm: record.backbones[arm].digest if arm in record.backbones else "none" for arm in record.trained_arms}
     facts = {
         "Last command": f"{record.design}, {record.started}",
         "Data fingerprint": record.data_fingerprint,
-        "Starting weights": _key_values({name: weights_digest(results, name) for name in record.trained_arms}),
+        "Starting weights": _key_values(digests),
         "Fits": f"{len(stored.fits):,} on {', '.join(devices)}" if devices else "",
         "Hardware": _key_values(record.hardware),
         "Software": _key_values(record.packages),

@@ -11,11 +11,19 @@ from cvrunner.evaluation.predictions import model_ids_in
 from cvrunner.report import outline
 from cvrunner.report.concerns import Concern
 from cvrunner.report.contents import Contents, draw_figures
-from cvrunner.report.headline_metrics import headline_metrics
 from cvrunner.report.outline import Section
 from cvrunner.report.page import html_page
 from cvrunner.report.results import Results, analyse_run
-from cvrunner.report.summary import SYNTHETIC, Summary, arm_in_words, class_counts, near_chance, scored_by, study_title
+from cvrunner.report.summary import (
+    SYNTHETIC,
+    Summary,
+    arm_in_words,
+    class_counts,
+    headline_metrics,
+    near_chance,
+    scored_by,
+    study_title,
+)
 from cvrunner.report.tables import PATIENT_TABLES, make_tables
 from cvrunner.report.tables.table import Cell, Table
 from cvrunner.report.verdicts import Verdicts
@@ -72,11 +80,11 @@ def external_page(run: StoredRun, patients: pd.DataFrame, seen: int = 0, draw: b
 
 
 def _design(internal: Results) -> str:
-    return "cross-validation" if internal.run_results.stored.record.design == "cv" else "test set"
+    return "cross-validation" if internal.record.design == "cv" else "test set"
 
 
 def _summary(external: Results, internal: Results, chosen: ModelId, seen: int) -> Summary:
-    metrics, record = headline_metrics(external), internal.run_results.stored.record
+    metrics, record = headline_metrics(external), internal.record
     model = "a combination of two arms" if chosen[0] == PAIR else arm_in_words(internal, chosen[0])
     counts = class_counts(external, external.predictions.labels)
     task = [

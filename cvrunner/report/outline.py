@@ -44,9 +44,9 @@ def _main(results: Results) -> list[Section]:
     noun = results.noun
     participants = [("flow", ""), *tables("characteristics")] if results.run else tables("cohort")
     compared = f"Every model scored the same {noun}s, so they are compared {noun} by {noun}."
-    if (run := results.run) and run.has_trained_arms:
+    if results.run and results.run.has_trained_arms:
         compared += (
-            f" An arm is one way to predict, and a method is a rule that turns a {noun}'s {run.row_noun}s into one "
+            f" An arm is one way to predict, and a method is a rule that turns a {noun}'s {results.row_noun}s into one "
             "probability. A model is written arm/method; an arm's name alone stands for its plain mean. The "
             "appendix describes each method."
         )
@@ -71,7 +71,6 @@ def _main(results: Results) -> list[Section]:
 
 
 def _appendix(results: Results) -> list[Section]:
-    row = results.run.row_noun if results.run else "image"
     paired = [f"comparisons_{name}" for name in dict.fromkeys([results.primary_metric, *results.target.paired_metrics])]
     return [
         Section("methods", "Methods text", [("methods", "")]),
@@ -93,7 +92,9 @@ def _appendix(results: Results) -> list[Section]:
             tables(paired[0], "drivers") + figures("patient_differences", "decision_changes") + tables(*paired[1:]),
             "Only the primary metric carries a verdict.",
         ),
-        Section("images", f"Results by {row}", [*tables("images"), *figures("image_reliability", "profiles")]),
+        Section(
+            "images", f"Results by {results.row_noun}", [*tables("images"), *figures("image_reliability", "profiles")]
+        ),
         Section(
             "fitted",
             "What was fitted",

@@ -18,7 +18,8 @@ from cvrunner.evaluation.predictions import Predictions, model_ids_in
 from cvrunner.evaluation.refits import Refits
 from cvrunner.report.clinical_results import ClinicalResults
 from cvrunner.report.concerns import Concern, find_concerns
-from cvrunner.report.wording import DisplayNames
+from cvrunner.report.wording import DisplayNames, model_rows
+from cvrunner.runs.record import RunRecord
 from cvrunner.runs.stored import StoredRun
 from cvrunner.targets.binary import Binary
 from cvrunner.targets.interface import Target
@@ -41,14 +42,15 @@ class RunResults:
         return bool(self.stored.record.trained_arms)
 
     @property
+    def has_columns(self) -> bool:
+        """This is true if any arm uses clinical columns."""
+        return any(arm.columns for arm in self.stored.record.arms.values())
+
+    @property
     def magnification_noun(self) -> str:
         """The report uses this word for what tells a patient's images apart, such as stain or view."""
         config = self.stored.record.config
         return DisplayNames(config.labels).magnification(config.magnification_column, self.stored.magnifications)
-
-    @property
-    def row_noun(self) -> str:
-        return self.stored.record.row_noun
 
     @property
     def attention_methods(self) -> list[str]:
@@ -59,11 +61,6 @@ class RunResults:
         """Returns the arms that any fold took as its `primary` or its `secondary`, for the methods that use those."""
         temperatures = self.stored.temperatures
         return temperatures.loc[temperatures["rank"] == rank, "backbone"].unique().tolist()
-
-    @property
-    def sites_held_out(self) -> list[str]:
-        """These sites were held out in turn. There are none without `leave_one_out`."""
-        return list(dict.fromkeys(fold.site for fold in self.stored.record.folds if fold.site is not None))
 
     @property
     def patients_never_held_out(self) -> int:
@@ -147,6 +144,20 @@ class Results:
         return self.run
 
     @property
+    def stored(self) -> StoredRun:
+        return self.run_results.stored
+
+    @property
+    def record(self) -> RunRecord:
+        return self.stored.record
+
+    @property
+    def sites_held_out(self) -> list[str]:
+        """These sites were held out in turn. There are none without `leave_one_out`."""
+        folds = self.record.folds if self.run else []
+        return list(dict.fromkeys(fold.site for fold in folds if fold.site is not None))
+
+    @property
     def imported(self) -> bool:
         """This is true where the predictions were not made by cross-validation or a split of cvrunner's."""
         return not (self.run or self.from_runs)
@@ -167,6 +178,11 @@ class Results:
     def noun(self) -> str:
         """This is the word for what is scored, which is patient or unit."""
         return unit_noun(self.held_out)
+
+    @property
+    def row_noun(self) -> str:
+        """This is the word for a row of the cohort, such as image or bag."""
+        return self.record.row_noun if self.run else "image"
 
     @property
     def scored(self) -> str:
@@ -248,6 +264,11 @@ class Results:
     @cached_property
     def metrics(self) -> pd.DataFrame:
         return metrics_table(self.predictions, self.bins, self.seed)
+
+    def metric_row(self, model: ModelId, metric: str) -> pd.Series:
+        """Returns the row of metrics.csv for one model and metric."""
+        rows = model_rows(self.metrics, model)
+        return rows[rows["metric"] == metric].iloc[0]
 
     @cached_property
     def comparisons(self) -> pd.DataFrame:

@@ -6,12 +6,72 @@ import numpy as np
 
 from cvrunner.core.phrases import counted, truncated_list
 from cvrunner.core.units import units_of
-from cvrunner.report.arm_text import arm_in_words
-from cvrunner.report.headline_metrics import HeadlineMetric, headline_metrics
 from cvrunner.report.results import Results
 from cvrunner.report.verdicts import Verdicts, describe_verdicts
-from cvrunner.report.wording import capitalised, listed, number
-from cvrunner.targets.metrics import class_in_words
+from cvrunner.report.wording import ESTIMATE, capitalised, listed, model_rows, number, percent
+from cvrunner.targets.metrics import Metric, class_in_words
+
+# Sensitivity and specificity can be traded for each other, so neither has a no-skill value of its own.
+COUNTERPART = {"sensitivity": "specificity", "specificity": "sensitivity"}
+
+
+@dataclass(frozen=True)
+class HeadlineMetric:
+    """The summary prints this estimate beside its interval and the score of a model without skill."""
+
+    metric: Metric
+    name: str  # as it stands within a sentence
+    estimate: float
+    low: float
+    high: float
+    no_skill: float
+    meaning: str
+
+    @property
+    def title(self) -> str:
+        return capitalised(self.name)
+
+    @property
+    def interval(self) -> str:
+        return "" if np.isnan(self.low) else f"{self.printed(self.low)} to {self.printed(self.high)}"
+
+    @property
+    def no_skill_text(self) -> str:
+        if np.isnan(self.no_skill):
+            return ""
+        other = COUNTERPART.get(self.metric.name)
+        return f"no skill{f', at this {other}' if other else ''}: {self.printed(self.no_skill)}"
+
+    def printed(self, value: float) -> str:
+        return percent(value) if self.metric.is_percentage else number(value, self.metric.digits)
+
+    def __str__(self) -> str:
+        details = "; ".join(filter(None, [self.interval, self.no_skill_text]))
+        return f"{self.name} {self.printed(self.estimate)}" + (f" ({details})" if details else "")
+
+
+def headline_metrics(results: Results) -> list[HeadlineMetric]:
+    """Returns the AUROC, and then the target's headline metrics, its proper score and the primary metric."""
+    names = ["auroc", *results.target.headline_metrics, results.proper_score, results.primary_metric]
+    return [_headline(results, results.target.metric(name)) for name in dict.fromkeys(names)]
+
+
+def _headline(results: Results, metric: Metric) -> HeadlineMetric:
+    clinical = results.clinical
+    scores = clinical.scores_at_threshold(results.reference).set_index("metric")
+    name, row, no_skill = metric.phrase, scores.loc[metric.name], clinical.no_skill_score(metric.name)
+    meaning = metric.explain(results.classes, results.noun)
+    if metric.name in COUNTERPART:
+        group = class_in_words(results.classes[metric.name == "sensitivity"])
+        meaning = f"The share of {group} {results.noun}s classified as such, at {results.decision_rule}."
+        # Random decisions have a sensitivity and a specificity that sum to 1.
+        no_skill = 1 - scores.loc[COUNTERPART[metric.name], "estimate"]
+    elif metric.name == "auroc" and clinical.mean_site_auroc is not None:
+        sites = model_rows(clinical.sites, results.reference).query("scope == 'site' and metric == 'auroc'")
+        name, row = f"mean AUROC of {counted(sites['estimate'].count(), 'site')}", clinical.mean_site_auroc
+    estimate, low, high = row[ESTIMATE]
+    return HeadlineMetric(metric, name, estimate, low, high, no_skill, meaning)
+
 
 SYNTHETIC = "These data are synthetic: the numbers say nothing about real patients."
 KINDS = {"cv": "Cross-validation report", "fixed-split": "Fixed-split report (exploratory)"}
@@ -21,7 +81,7 @@ NEAR_CHANCE = 0.15
 
 @dataclass(frozen=True)
 class Summary:
-    """It says what was predicted, how well, and which comparisons have a verdict."""
+    """A summary says what was predicted, how well, and which comparisons have a verdict."""
 
     kind: str
     title: str
@@ -58,16 +118,14 @@ def build_summary(results: Results) -> Summary:
     kind, task, role = "Comparison of predictions", _comparison_task(results), "the reference"
     caveats = near_chance(results, metrics[0])
     if results.run:
-        record = results.run.stored.record
-        kind, task, role = KINDS[record.design], _study_task(results), "the primary model"
-        caveats = [*([SYNTHETIC] if record.synthetic else []), *caveats, *_fixed_split_caveat(results)]
-    return Summary(
-        kind, study_title(results), task, scored_by(results, role), metrics, caveats, describe_verdicts(results)
-    )
+        kind, task, role = KINDS[results.record.design], _study_task(results), "the primary model"
+        caveats = [*([SYNTHETIC] if results.record.synthetic else []), *caveats, *_fixed_split_caveat(results)]
+    verdicts = describe_verdicts(results)
+    return Summary(kind, study_title(results), task, scored_by(results, role), metrics, caveats, verdicts)
 
 
 def study_title(results: Results) -> str:
-    column = results.run.stored.record.config.label_column if results.run else None
+    column = results.record.config.label_column if results.run else None
     return results.target.describe_task(results.classes, column and results.names.of(column))
 
 
@@ -108,10 +166,9 @@ def _comparison_task(results: Results) -> list[str]:
 
 
 def _study_task(results: Results) -> list[str]:
-    run, noun = results.run_results, results.noun
-    record, units = run.stored.record, units_of(run.stored.images)
-    inputs = [counted(len(run.stored.images), run.row_noun)] if run.has_trained_arms else []
-    inputs += ["clinical columns"] if any(arm.columns for arm in record.arms.values()) else []
+    run, record, noun, units = results.run_results, results.record, results.noun, units_of(results.stored.images)
+    inputs = [counted(len(results.stored.images), results.row_noun)] if run.has_trained_arms else []
+    inputs += ["clinical columns"] if run.has_columns else []
     sentences = [
         f"The study predicts the class of {counted(len(units), noun)} "
         f"({class_counts(results, units['label'].to_numpy())}) from {listed(inputs)}."
@@ -121,36 +178,44 @@ def _study_task(results: Results) -> list[str]:
     if record.row_definition:
         sentences.append(record.row_definition)
     sentences += [
-        f"{capitalised(design_in_words(results))}.",
+        f"{capitalised(_design_in_words(results))}.",
         f"The primary model is {arm_in_words(results, record.primary)}.",
     ]
     if point := record.config.operating_point:
         kind, value = point.criterion
-        aim = (
-            "the greatest sum of sensitivity and specificity" if kind == "youden" else f"a {kind} of {100 * value:g} %"
-        )
+        youden = "the greatest sum of sensitivity and specificity"
+        aim = youden if kind == "youden" else f"a {kind} of {100 * value:g} %"
         how = f"fixed at {value:g}" if kind == "threshold" else f"chosen for {aim}, without the held-out {noun}s"
         positive = class_in_words(results.classes[1])
         sentences.append(f"The threshold for classifying a {noun} as {positive} was {how}.")
     return sentences
 
 
-def design_in_words(results: Results) -> str:
-    run = results.run_results
-    record = run.stored.record
-    if record.design == "fixed-split":
+def arm_in_words(results: Results, name: str) -> str:
+    """Returns a noun phrase for the arm's model, such as `a logistic regression on age`."""
+    if not (arm := results.record.arms.get(name)):
+        whose = "each fold's training" if results.record.design == "cv" else "the validation"
+        return f"whichever arm did best on {whose} {results.noun}s"
+    columns = truncated_list(map(results.names.of, arm.columns), 6)
+    if not arm.text:
+        return f"a logistic regression on {columns}"
+    return f"{arm.text.model}, combined with {columns}" if columns else arm.text.model
+
+
+def _design_in_words(results: Results) -> str:
+    if results.record.design == "fixed-split":
         return "the cohort was split once, and the test patients were held out of all training"
-    if sites := run.sites_held_out:
+    if sites := results.sites_held_out:
         return f"each of {len(sites)} sites was held out in turn, and scored by models trained on the others"
     repeats = len(results.predictions.folds)
     again = f", repeated {repeats} times" if repeats > 1 else ""
     folds = f"{results.predictions.fold_count:g}-fold cross-validation{again}"
-    each = "each scored" if run.patients_never_held_out else "each"
+    each = "each scored" if results.run_results.patients_never_held_out else "each"
     return f"in {folds}, {each} {results.noun} was held out: scored by models that never saw that patient"
 
 
 def _fixed_split_caveat(results: Results) -> list[str]:
-    if results.run_results.stored.record.design != "fixed-split":
+    if results.record.design != "fixed-split":
         return []
     tested = len(results.predictions.ids)
     return [

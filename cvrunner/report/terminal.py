@@ -78,7 +78,7 @@ def show_results(results: Results, folder: Path, output: Console) -> None:
     agreement = results.target.agreement_metric
     agreement_title, score_title = results.titles([agreement, results.proper_score])
     for arm, methods in results.metrics.groupby("backbone", sort=False)["method"]:
-        title = Text(printable(names.arm(arm)), "bold")
+        title = Text(printable(names.of(arm)), "bold")
         table = Table(title=title, title_justify="left", box=box.SIMPLE_HEAD, pad_edge=False)
         table.add_column("method", no_wrap=True)
         for heading in (agreement_title.lower(), "AUROC (95 % CI)", score_title, "verdict"):
@@ -88,10 +88,10 @@ def show_results(results: Results, folder: Path, output: Console) -> None:
             if (arm, method) in verdicts.index:
                 row = verdicts.loc[arm, method]
                 reference = row["reference_backbone"], row["reference_method"]
-                other = names.method(reference[1]) if reference[0] == arm else names.model(reference)
+                other = names.of(reference[1]) if reference[0] == arm else names.model(reference)
                 verdict = f"{row['verdict']} vs {other}"
             table.add_row(
-                printable(names.method(method)),
+                printable(names.of(method)),
                 number(scores.loc[agreement, "estimate"]),
                 with_interval(*scores.loc["auroc", ESTIMATE]),
                 number(scores.loc[results.proper_score, "estimate"]),

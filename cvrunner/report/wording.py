@@ -4,15 +4,11 @@ import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
 from cvrunner.core.model_ids import ModelId, Pair, model_name
-
-if TYPE_CHECKING:
-    from cvrunner.report.results import Results
 
 UNDEFINED = "undefined"
 ESTIMATE = ["estimate", "low", "high"]
@@ -27,9 +23,12 @@ def percent(share: float) -> str:
     return UNDEFINED if np.isnan(share) else f"{100 * share:.0f} %"
 
 
+def interval(low: float, high: float, digits: int = 3) -> str:
+    return "" if np.isnan(low) else f"{number(low, digits)} to {number(high, digits)}"
+
+
 def with_interval(estimate: float, low: float, high: float, digits: int = 3) -> str:
-    interval = "" if np.isnan(low) else f" ({number(low, digits)} to {number(high, digits)})"
-    return number(estimate, digits) + interval
+    return number(estimate, digits) + (f" ({ends})" if (ends := interval(low, high, digits)) else "")
 
 
 def difference_digits(row: pd.Series) -> int:
@@ -66,12 +65,6 @@ def model_rows(table: pd.DataFrame, model: ModelId) -> pd.DataFrame:
     return table[(table["backbone"] == model[0]) & (table["method"] == model[1])]
 
 
-def metric_row(results: "Results", model: ModelId, metric: str) -> pd.Series:
-    """Returns the row of metrics.csv for one model and metric."""
-    rows = model_rows(results.metrics, model)
-    return rows[rows["metric"] == metric].iloc[0]
-
-
 @dataclass(frozen=True)
 class DisplayNames:
     """Looks up printed names in the config's `labels`, whose keys are arms, methods, models, classes or columns."""
@@ -80,8 +73,6 @@ class DisplayNames:
 
     def of(self, text: str) -> str:
         return self.labels.get(text, text)
-
-    arm = method = of
 
     def full_name(self, model: ModelId, separator: str = " / ") -> str:
         """Returns the printed name of a model, with both its arm and its method."""

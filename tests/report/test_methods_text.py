@@ -68,7 +68,7 @@ def paragraph(results, heading):
 
 def altered(results, images=None, config=None, **fields):
     """Returns the results of the same run, as if its image names, its config or its record had been these."""
-    stored = results.run_results.stored
+    stored = results.stored
     settings = load_config(**config or {})
     fields["config"] = stored.record.config.model_copy(update={key: getattr(settings, key) for key in config or {}})
     table = stored.images.assign(image=images) if images else stored.images
@@ -83,7 +83,7 @@ def test_only_numbers_are_said_to_be_standardised(six_arms):
 
 
 def test_a_rule_without_results_is_not_described(one_arm, six_arms):
-    assert {"pair_mean", "stack"} < set(one_arm.run_results.stored.record.rules)
+    assert {"pair_mean", "stack"} < set(one_arm.record.rules)
     assert set(one_arm.held_out["method"]) == {"mean"}
     text = paragraph(one_arm, "Calibration and aggregation")
     assert "probabilities by mean (mean of the calibrated image probabilities)." in text
@@ -181,7 +181,7 @@ def test_each_family_has_its_own_adjustment(six_arms):
 
 
 def test_a_users_rule_keeps_its_authors_words(bags):
-    rules = bags.run_results.stored.record.rules
+    rules = bags.record.rules
     theirs = replace(rules["mean"], description="an imagenet prior at one magnification", is_users=True)
     results = altered(bags, rules=rules | {"prior": theirs})
     assert method_in_words(results, "prior") == "an imagenet prior at one magnification"
@@ -208,6 +208,11 @@ def test_the_profiles_name_the_arm_that_they_show(one_arm):
     assert one_arm.reference == ("clinical", "mean")
     assert "from the arm frozen" in figures.RUN_FIGURES["profiles"][1](one_arm).caption
     assert "not the study's primary model" in all_tables(one_arm)["backbones"].caption
+
+
+def test_the_profiles_keep_the_capitals_of_the_word_for_a_magnification(one_arm):
+    results = altered(one_arm, config={"labels": {"magnification": "MRI sequence"}})
+    assert figures.RUN_FIGURES["profiles"][1](results).figure.axes[-1].get_xlabel() == "MRI sequence"
 
 
 def test_predictions_made_elsewhere_are_not_called_held_out(one_arm):

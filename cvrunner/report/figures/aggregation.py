@@ -27,6 +27,7 @@ from cvrunner.report.figures.style import (
     wrapped_subplots,
 )
 from cvrunner.report.results import Results
+from cvrunner.report.wording import capitalised
 
 MAX_FOLD_TICKS = 8
 MAX_DOTS = 150  # patients in one panel
@@ -34,7 +35,7 @@ MAX_DOTS = 150  # patients in one panel
 
 @with_labeller
 def fold_parameters(results: Results, labeller: Labeller) -> Drawing | str:
-    stored, noun = results.run_results.stored, results.run_results.magnification_noun
+    stored, noun = results.stored, results.run_results.magnification_noun
     arms, folds = stored.record.trained_arms, stored.record.folds
     if not arms:
         return "No arm of this run has a temperature."
@@ -73,16 +74,15 @@ def _draw_temperatures(axes: Axes, temperatures: pd.Series) -> None:
 
 @with_labeller
 def attention(results: Results, labeller: Labeller) -> Drawing | str:
-    stored = results.run_results.stored
-    methods = results.run_results.attention_methods
+    stored, methods = results.stored, results.run_results.attention_methods
     if not methods:
         return "This run has no attention method."
     if not stored.contrasted_magnifications:
         return _one_magnification(results)
     rows = stored.image_predictions.query("role == 'test'").dropna(subset=methods)
-    rows = rows.join(stored.images[["magnification"]].assign(who=unit_numbers(stored.images)), on="image")
-    even = f"equal weight for each {results.run_results.row_noun}"
-    rows[even] = 1 / rows.groupby(["repeat", "member", "who"])["image"].transform("size")
+    rows = rows.join(stored.images[["magnification"]].assign(unit_number=unit_numbers(stored.images)), on="image")
+    even = f"equal weight for each {results.row_noun}"
+    rows[even] = 1 / rows.groupby(["repeat", "member", "unit_number"])["image"].transform("size")
     mass = rows.groupby(["magnification", "repeat", "fold"])[[even, *methods]].sum()
     mass /= mass.groupby(["repeat", "fold"]).transform("sum")
     names = [name for name in stored.magnifications if name in mass.index][: 2 * MAX_MAGNIFICATIONS]
@@ -104,24 +104,23 @@ def attention(results: Results, labeller: Labeller) -> Drawing | str:
 
 
 def _one_magnification(results: Results) -> str:
-    run = results.run_results
-    return f"Every {run.row_noun} has the same {run.magnification_noun}, so none are compared."
+    return f"Every {results.row_noun} has the same {results.run_results.magnification_noun}, so none are compared."
 
 
 @with_labeller
 def profiles(results: Results, labeller: Labeller) -> Drawing | str:
     run, target = results.run_results, results.target
-    if not run.stored.contrasted_magnifications:
+    if not results.stored.contrasted_magnifications:
         return _one_magnification(results)
     if run.held_out_images.empty:
         return "No arm of this run looks at images."
-    rows = run.held_out_images.merge(run.stored.temperatures.query("rank == 'primary'")[FOLD])
+    rows = run.held_out_images.merge(results.stored.temperatures.query("rank == 'primary'")[FOLD])
     if rows.empty:
         return "The primary arm does not look at images."
-    of_the_truth = target.of_each_class(target.values(rows, "after"))[np.arange(len(rows)), rows["label"]]
-    rows = rows.assign(p=of_the_truth, who=unit_numbers(rows))
-    means = rows.pivot_table("p", ["label", "who"], "magnification")
-    means = means[[name for name in run.stored.magnifications if name in means][: 2 * MAX_MAGNIFICATIONS]]
+    of_true_class = target.of_each_class(target.values(rows, "after"))[np.arange(len(rows)), rows["label"]]
+    rows = rows.assign(p=of_true_class, unit_number=unit_numbers(rows))
+    means = rows.pivot_table("p", ["label", "unit_number"], "magnification")
+    means = means[[name for name in results.stored.magnifications if name in means][: 2 * MAX_MAGNIFICATIONS]]
     classes = means.groupby("label")
     columns = min(len(classes), 2 if len(classes) <= 4 else 3 if len(classes) <= 9 else 4)
     figure, axes = wrapped_subplots(len(classes), 0.85 if len(classes) <= 20 else 0.63, 0.4, columns)
@@ -130,9 +129,9 @@ def profiles(results: Results, labeller: Labeller) -> Drawing | str:
         _draw_class(panel, class_means, results.seed)
         label_columns(panel, [labeller.name(name, 10) for name in class_means], WIDTH / columns - 0.5)
         panel.set_title(title)
-    label_outer_axes(axes, labeller.text(run.magnification_noun.capitalize(), 20), "Probability of\nthe true class")
-    selected = run.stored.record.primary in SELECTED
-    whose = "each fold's primary arm" if selected else f"the arm {results.names.arm(rows['backbone'].iloc[0])}"
+    label_outer_axes(axes, labeller.text(capitalised(run.magnification_noun), 20), "Probability of\nthe true class")
+    selected = results.record.primary in SELECTED
+    whose = "each fold's primary arm" if selected else f"the arm {results.names.of(rows['backbone'].iloc[0])}"
     crowded = classes.size().max() > MAX_DOTS
     sample = f" Dots and lines show {MAX_DOTS} of a class at most, drawn at random." if crowded else ""
     return Drawing(

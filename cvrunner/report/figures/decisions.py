@@ -7,12 +7,12 @@ from cvrunner.evaluation.clinical.curves import decision_curve_table
 from cvrunner.evaluation.clinical.operating_points import decisions_at_thresholds
 from cvrunner.report.figures.labeller import Labeller, with_labeller
 from cvrunner.report.figures.style import (
-    COLOURS,
     COLUMN,
     GREY,
     MAX_BANDED_CURVES,
     WIDTH,
     Drawing,
+    draw_band,
     label_columns,
     label_outer_axes,
     label_rows,
@@ -74,33 +74,22 @@ def decision_curve(results: Results, labeller: Labeller) -> Drawing | str:
     if not dichotomies:
         return f"A decision curve needs {results.noun}s of two classes."
     curves = dict(iter(decision_curve_table(data, shown).groupby(["backbone", "method", "class"])))
-    figure, axes = wrapped_subplots(
-        len(dichotomies),
-        0.8 if len(dichotomies) <= 6 else 0.95,
-        extra=0.7,
-        columns=2 if len(dichotomies) == 4 else None,
-    )
+    count = len(dichotomies)
+    figure, axes = wrapped_subplots(count, 0.8 if count <= 6 else 0.95, extra=0.7, columns=2 if count == 4 else None)
     for panel, dichotomy in zip(axes, dichotomies, strict=True):
         lines = []
         for style, model in enumerate(shown):
             curve = curves[*model, dichotomy.name]
-            panel.fill_between(
-                curve["threshold"],
-                curve["low"],
-                curve["high"],
-                color=COLOURS[style],
-                alpha=0.1 if style else 0.18,
-                linewidth=0,
-            )
+            draw_band(panel, curve["threshold"], curve["low"], curve["high"], style)
             lines += panel.plot(curve["threshold"], curve["net_benefit"], zorder=3, **line_style(style))
         lines += panel.plot(curve["threshold"], curve["treat_all"], color=GREY, linewidth=1)
         lines.append(panel.axhline(0, color="black", linewidth=0.7))
         prevalence = dichotomy.contains(data.labels).mean()
         panel.set(xlim=(0, 1), ylim=(-0.2 * prevalence, 1.25 * prevalence))
-        panel.locator_params(nbins=5 if len(dichotomies) <= 6 else 2)
-        name = labeller.class_name(results.target.classes[dichotomy.labels[0]], 19 if len(dichotomies) <= 16 else 12)
+        panel.locator_params(nbins=5 if count <= 6 else 2)
+        name = labeller.class_name(results.target.classes[dichotomy.labels[0]], 19 if count <= 16 else 12)
         panel.set_title(f"{name} or above" if len(dichotomy.labels) > 1 else name)
-    label_outer_axes(axes, "Threshold probability" if len(dichotomies) <= 16 else "Threshold", "Net benefit")
+    label_outer_axes(axes, "Threshold probability" if count <= 16 else "Threshold", "Net benefit")
     legend_below(figure, lines, [*(labeller.model(model) for model in shown), "act on all", "act on none"])
     return Drawing(
         figure,

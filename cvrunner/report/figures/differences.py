@@ -93,9 +93,8 @@ def patient_differences(results: Results, labeller: Labeller) -> Drawing | str:
             panel.plot(rank[i], gaps[i], marker, color="black", fillstyle="none")[0]
             for i, marker in zip(top, MARKERS, strict=False)
         ]
-        names = [
-            f" {_patient_label(results, labeller, index)}" for index in top
-        ]  # a legend hides a name that starts with _
+        # A legend hides a name that starts with an underscore, so each starts with a space.
+        names = [f" {_patient_label(results, labeller, index)}" for index in top]
         panel.legend(marks, names, loc="center left", bbox_to_anchor=(1, 0.5), title=f"Share: {row['top3_share']:.0%}")
         panel.set_title(f"{_method_label(labeller, pair)} against {labeller.full_name(pair[1], limit=24)}", loc="left")
         panel.set_ylabel("Difference")

@@ -12,7 +12,7 @@ from cvrunner.evaluation.clinical.subgroups import MIN_GROUPS_PER_CLASS
 from cvrunner.report.figures.labeller import Labeller, with_labeller
 from cvrunner.report.figures.style import BLUE, GREY, GUIDE, ROW, VERMILION, Drawing, label_rows, subplots
 from cvrunner.report.results import Results
-from cvrunner.report.wording import ESTIMATE, listed, metric_row, model_rows, number, with_interval
+from cvrunner.report.wording import ESTIMATE, listed, model_rows, number, with_interval
 
 MAX_ROWS = 45  # more would not fit on a page
 TOO_SMALL = f"A hollow grey marker is too small to judge: it lacks two classes of {MIN_GROUPS_PER_CLASS} groups each."
@@ -74,7 +74,7 @@ def methods(results: Results, labeller: Labeller) -> Drawing:
             rows.append(ForestRow(label, [table.loc[(*model, metric), ESTIMATE] for metric in metrics]))
     figure, axes = forest_plot(rows, results.titles(metrics))
     for panel, metric in zip(axes, metrics, strict=True):
-        panel.axvline(metric_row(results, results.reference, metric)["estimate"], **GUIDE)
+        panel.axvline(results.metric_row(results.reference, metric)["estimate"], **GUIDE)
     losses = [metric.phrase for metric in map(results.target.metric, metrics) if metric.lower_is_better]
     lower = f" Lower is better for the {listed(losses)}." if losses else ""
     part = f" This shows {len(kept)} of {len(every)} methods; metrics.csv has all." if len(kept) < len(every) else ""
@@ -95,20 +95,26 @@ def _row(label: str, scores: pd.DataFrame, metrics: list[str]) -> ForestRow:
     intervals = scores.set_index("metric").loc[metrics, ESTIMATE].to_numpy().tolist()
     estimate, low, high = intervals[0]
     small, text = bool(scores["too_small"].iloc[0]), with_interval(estimate, low, high, 2)
-    row = ForestRow(
-        f"{label} (n = {scores['patients'].iloc[0]:,})", intervals, "one class" if pd.isna(estimate) else text
+    label = f"{label} (n = {scores['patients'].iloc[0]:,})"
+    return ForestRow(
+        label, intervals, "one class" if pd.isna(estimate) else text, GREY if small else BLUE, hollow=small
     )
-    return replace(row, colour=GREY, hollow=True) if small else row
 
 
-def _frame(results: Results, axes: list[Axes], metrics: list[str], guides: ForestRow) -> None:
-    """Draws a line at each estimate of `guides`, and shows the whole range of a metric that ends at 1."""
+def _rows(labeller: Labeller, table: pd.DataFrame, column: str, metrics: list[str]) -> list[ForestRow]:
+    return [_row(labeller.name(name, 24), scores, metrics) for name, scores in table.groupby(column, sort=False)]
+
+
+def _guided_plot(results: Results, rows: list[ForestRow], metrics: list[str], guides: ForestRow) -> Figure:
+    """Plots the rows with a line at each estimate of `guides`, over the whole range of a metric that ends at 1."""
+    figure, axes = forest_plot(rows, results.titles(metrics))
     for panel, metric, (estimate, *_) in zip(axes, metrics, guides.intervals, strict=True):
         panel.axvline(estimate, **GUIDE)
         least, most = results.target.metric(metric).bounds
         if most == 1:
             left = min(0, panel.get_xlim()[0]) if least < 0 else 0
             panel.set(xlim=(left - 0.04, 1.04), xticks=[0, 0.5, 1])
+    return figure
 
 
 @with_labeller
@@ -118,14 +124,11 @@ def subgroups(results: Results, labeller: Labeller) -> Drawing:
     rows = []
     for column, of_column in table.groupby("column", sort=False):
         rows.append(ForestRow(labeller.name(column)))
-        rows += [
-            _row(labeller.name(name, 24), scores, metrics) for name, scores in of_column.groupby("subgroup", sort=False)
-        ]
+        rows += _rows(labeller, of_column, "subgroup", metrics)
     overall = results.clinical.scores_at_threshold(results.reference)
     everyone = _row("All", overall.assign(patients=len(results.predictions.labels), too_small=False), metrics)
     everyone = replace(everyone, colour="black", marker="D")
-    figure, axes = forest_plot([everyone, *rows[:MAX_ROWS]], results.titles(metrics))
-    _frame(results, axes, metrics, everyone)
+    figure = _guided_plot(results, [everyone, *rows[:MAX_ROWS]], metrics, everyone)
     part = " Not all fit here; subgroups.csv has the rest." if len(rows) > MAX_ROWS else ""
     return Drawing(
         figure,
@@ -143,9 +146,8 @@ def sites(results: Results, labeller: Labeller) -> Drawing:
     shown = scopes["site"][scopes["site"]["site"].isin(sizes.nlargest(MAX_ROWS).index)]
     mean = replace(_row("", scopes["mean"], metrics), label="Mean of the sites", colour=VERMILION, marker="D")
     pooled = replace(_row("All sites pooled", scopes["pooled"], metrics), colour="black", marker="D")
-    rows = [_row(labeller.name(name, 24), scores, metrics) for name, scores in shown.groupby("site", sort=False)]
-    figure, axes = forest_plot([*rows, ForestRow(""), mean, pooled], results.titles(metrics))
-    _frame(results, axes, metrics, mean)
+    rows = _rows(labeller, shown, "site", metrics)
+    figure = _guided_plot(results, [*rows, ForestRow(""), mean, pooled], metrics, mean)
     deviation, least, most = scopes["spread"].set_index("metric").loc["auroc", ESTIMATE]
     spread = (
         f" The sites' AUROCs run from {number(least, 2)} to {number(most, 2)}, with a standard deviation of "

@@ -4,7 +4,6 @@ import io
 
 import numpy as np
 import pandas as pd
-from matplotlib.axes import Axes
 from PIL import Image
 
 from cvrunner.report.figures.labeller import Labeller, with_labeller
@@ -12,6 +11,7 @@ from cvrunner.report.figures.style import MAX_MAGNIFICATIONS, Drawing, wrapped_s
 from cvrunner.report.results import Results
 
 LEFT_OUT = "Patient images are left out of this report."
+NO_IMAGES = "Feature files have no images to show."
 MAX_EXAMPLES = 20
 
 
@@ -27,24 +27,20 @@ def _gallery(pictures: list[bytes | None], titles: list[str], columns: int, capt
     figure, axes = wrapped_subplots(len(pictures), shape * min(1, columns / 3), text, columns)
     for place, panel in enumerate(axes):
         if place in pixels:
-            _show(panel, pixels[place], titles[place])
+            panel.imshow(pixels[place], interpolation="none")
+            panel.set_title(titles[place], fontsize=7.5)
+            panel.set_axis_off()
         else:
             panel.remove()
     return Drawing(figure, caption)
 
 
-def _show(axes: Axes, pixels: np.ndarray, title: str) -> None:
-    axes.imshow(pixels, interpolation="none")
-    axes.set_title(title, fontsize=7.5)
-    axes.set_axis_off()
-
-
 @with_labeller
 def examples(results: Results, labeller: Labeller) -> Drawing | str:
-    run, stored = results.run_results, results.run_results.stored
+    run, stored = results.run_results, results.stored
     names = [name for name in stored.magnifications if any(name == each for _, each in stored.examples)]
     if not names:
-        return LEFT_OUT if stored.record.has_image_files else "Feature files have no images to show."
+        return LEFT_OUT if stored.record.has_image_files else NO_IMAGES
     classes = results.target.classes
     names = names[: np.clip(MAX_EXAMPLES // len(classes), 1, MAX_MAGNIFICATIONS)]
     places = [(label, name) for label in range(len(classes)) for name in names]
@@ -60,13 +56,13 @@ def examples(results: Results, labeller: Labeller) -> Drawing | str:
 
 @with_labeller
 def errors(results: Results, labeller: Labeller) -> Drawing | str:
-    stored, data = results.run_results.stored, results.predictions
+    stored, data = results.stored, results.predictions
     pictured = pd.MultiIndex.from_frame(stored.images.iloc[list(stored.errors)][data.ids.columns])
     found = pd.MultiIndex.from_frame(data.ids).get_indexer(pictured)
     scored = {row: index for row, index in zip(stored.errors, found, strict=True) if index >= 0}
     if not scored:
         if not stored.record.has_image_files:
-            return "Feature files have no images to show."
+            return NO_IMAGES
         return f"No image of a misclassified {results.noun} was kept." if stored.examples else LEFT_OUT
     probabilities, titles = data.of_each_class(results.reference).mean(axis=0), []
     classes = [labeller.class_name(name, 22) for name in results.target.classes]

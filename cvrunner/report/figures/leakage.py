@@ -17,9 +17,7 @@ SPLITS = {
 def scores_by_split(scores: pd.DataFrame, backbone: str, cohort: str, noun: str) -> Figure:
     schemes = list(scores["split_by"].unique())
     figure, (axes,) = subplots(1, 2, 0.8 * len(schemes), sharex=True, sharey=True)
-    for panel, (column, title) in zip(
-        axes, {"image_auroc": "Image", "patient_auroc": noun.capitalize()}.items(), strict=True
-    ):
+    for panel, column, title in zip(axes, ("image_auroc", "patient_auroc"), ("Image", noun.capitalize()), strict=True):
         for row, scheme in enumerate(schemes):
             values, colour = scores.loc[scores["split_by"] == scheme, column], VERMILION if scheme == "image" else BLUE
             panel.plot(values, [row] * len(values), "|", color=GREY, markersize=9)

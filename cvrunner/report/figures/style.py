@@ -12,14 +12,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 # Okabe and Ito's palette, which colour-blind readers can tell apart. Shapes and dashes repeat what colour says.
-BLUE, VERMILION, GREEN, ORANGE, PURPLE, SKY = COLOURS = (
-    "#0072B2",
-    "#D55E00",
-    "#009E73",
-    "#E69F00",
-    "#CC79A7",
-    "#56B4E9",
-)
+COLOURS = ("#0072B2", "#D55E00", "#009E73", "#E69F00", "#CC79A7", "#56B4E9")
+BLUE, VERMILION, GREEN = COLOURS[:3]
 GREY = "#777777"
 MARKERS = "osD^vP"
 DASHES = ("-", "--", "-.", ":", (0, (5, 1)), (0, (3, 1, 1, 1, 1, 1)))
@@ -77,7 +71,7 @@ def subplots(rows: int, columns: int, height: float, width: float = WIDTH, **opt
 
 
 def wrapped_subplots(
-    count: int, shape: float = 1, extra: float = 0.3, columns: int | None = None, **options: Any
+    count: int, shape: float = 1, extra: float = 0.3, columns: int | None = None
 ) -> tuple[Figure, list[Axes]]:
     """Returns a figure of `count` panels, wrapped into rows.
 
@@ -85,7 +79,7 @@ def wrapped_subplots(
     """
     columns = columns or (count if count <= 4 else 3 if count in (5, 6, 9) else 4 if count <= 16 else 6)
     rows = -(-count // columns)
-    figure, axes = subplots(rows, columns, extra + rows * shape * WIDTH / max(columns, 2), **options)
+    figure, axes = subplots(rows, columns, extra + rows * shape * WIDTH / max(columns, 2))
     for unused in axes.flat[count:]:
         unused.remove()
     return figure, list(axes.flat[:count])
@@ -94,6 +88,11 @@ def wrapped_subplots(
 def line_style(style: int) -> dict[str, Any]:
     """Returns the colour and the dashes of the line at this position in a figure."""
     return {"color": COLOURS[style], "linestyle": DASHES[style], "linewidth": 1.2}
+
+
+def draw_band(axes: Axes, x: Any, low: Any, high: Any, style: int) -> None:
+    """Shades the interval around the line at this position in a figure. The first band is the darkest."""
+    axes.fill_between(x, low, high, color=COLOURS[style], alpha=0.1 if style else 0.18, linewidth=0)
 
 
 def unit_square(axes: Axes, ticks: int = 3, end: float = 1) -> None:

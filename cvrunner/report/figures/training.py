@@ -6,7 +6,6 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from matplotlib.ticker import FormatStrFormatter, LogLocator, MaxNLocator, NullLocator
 
-from cvrunner.report.arm_text import trains_in_epochs
 from cvrunner.report.figures.labeller import Labeller, with_labeller
 from cvrunner.report.figures.style import (
     BLUE,
@@ -64,7 +63,7 @@ def learning_curve(results: Results, labeller: Labeller) -> Drawing:
 @with_labeller
 def trials(results: Results, labeller: Labeller) -> Drawing:
     """Draws the validation loss against each setting, for each arm that has a search."""
-    stored = results.run_results.stored
+    stored = results.stored
     spaces = {arm: list(stored.search_space_of(arm).items()) for arm in stored.record.trained_arms}
     columns = min(max(map(len, spaces.values())), MAX_COLUMNS)
     rows = [(arm, space[at : at + columns]) for arm, space in spaces.items() for at in range(0, len(space), columns)]
@@ -102,11 +101,11 @@ def _draw_setting(axes: Axes, trials: pd.DataFrame, name: str, logarithmic: bool
 @with_labeller
 def training_curves(results: Results, labeller: Labeller) -> Drawing | str:
     """Draws the curves that each arm's fits recorded."""
-    stored = results.run_results.stored
+    stored = results.stored
     fits = {name: [fit for fit in stored.fits_of(name) if fit["history"]] for name in stored.record.trained_arms}
     fits = {name: arm_fits for name, arm_fits in fits.items() if arm_fits}
     if not fits:
-        expected = any(trains_in_epochs(results, name) for name in stored.record.trained_arms)
+        expected = any(arm.epochs for arm in stored.record.arms.values())
         return "The fits' histories are missing." if expected else "No arm was trained in epochs."
     recorded = {arm: [name for name in CURVES if name in arm_fits[0]["history"][0]] for arm, arm_fits in fits.items()}
     columns = max(map(len, recorded.values()))

@@ -3,7 +3,6 @@
 from cvrunner.core.phrases import counted
 from cvrunner.core.units import units_of
 from cvrunner.core.versions import VERSION
-from cvrunner.report.arm_text import packages_used
 from cvrunner.report.results import Results
 from cvrunner.report.wording import listed
 from cvrunner.runs.stored import StoredRun
@@ -29,12 +28,11 @@ def compared_predictions(results: Results) -> list[str]:
 
 
 def cohort(results: Results) -> list[str]:
-    run = results.run_results
-    record, images = run.stored.record, run.stored.images
+    record, images, row = results.record, results.stored.images, results.row_noun
     units = units_of(images)
     classes = ", ".join(f"{name}: {(units['label'] == label).sum():,}" for label, name in enumerate(results.classes))
     of_patients = f" from {units['patient'].nunique():,} patients" if "unit" in units else ""
-    kind = f"synthetic {run.row_noun}" if record.synthetic else run.row_noun
+    kind = f"synthetic {row}" if record.synthetic else row
     sentences = [
         f"The cohort held {counted(len(images), kind)} of {len(units):,} {results.noun}s ({classes}){of_patients} in "
         f"{units['group'].nunique():,} groups; no split cut a group."
@@ -46,18 +44,18 @@ def cohort(results: Results) -> list[str]:
             "each patient's units were kept together."
         )
     if record.left_out:
-        reasons = (f"{counted(each.images, run.row_noun)} because {each.reason}" for each in record.left_out)
+        reasons = (f"{counted(each.images, row)} because {each.reason}" for each in record.left_out)
         sentences.append(f"Beforehand we left out {listed(reasons)}.")
     if record.trained_arms and record.has_image_files:
-        sentences += _intensity_scaling(run.stored)
-    if record.site_column and not run.sites_held_out:
+        sentences += _intensity_scaling(results.stored)
+    if record.site_column and not results.sites_held_out:
         values = images[record.site_column].nunique()
         sentences.append(f"Patients with the same {record.site_column} ({values:,} values) were also kept together.")
     if record.audit:
         outcome = "but no groups were joined on that account"
         if record.config.duplicates == "join":
             outcome = "and the groups of any patients who shared identical ones, other than blanks, were joined"
-        sentences.append(f"{run.row_noun.capitalize()}s were checked for duplicates across patients, {outcome}.")
+        sentences.append(f"{row.capitalize()}s were checked for duplicates across patients, {outcome}.")
     return sentences
 
 
@@ -89,10 +87,9 @@ def _intensity_scaling(stored: StoredRun) -> list[str]:
 
 
 def design(results: Results) -> list[str]:
-    stored = results.run_results.stored
-    is_cv = stored.record.design == "cv"
+    is_cv = results.record.design == "cv"
     sentences = _cross_validation(results) if is_cv else _fixed_split(results)
-    if smaller := sorted(set(stored.curve.get("share", ())) - {1}):
+    if smaller := sorted(set(results.stored.curve.get("share", ())) - {1}):
         shares = listed(f"{100 * share:g}" for share in smaller)
         whose = "each fold's" if is_cv else "the"
         sentences.append(
@@ -103,7 +100,7 @@ def design(results: Results) -> list[str]:
 
 
 def _fixed_split(results: Results) -> list[str]:
-    stored, noun = results.run_results.stored, results.noun
+    stored, noun = results.stored, results.noun
     config, sizes = stored.record.config, stored.splits["role"].value_counts()
     train, validation, test = (f"{sizes[role]:,}" for role in ("train", "validation", "test"))
     if config.splits:
@@ -117,19 +114,18 @@ def _fixed_split(results: Results) -> list[str]:
 
 
 def _cross_validation(results: Results) -> list[str]:
-    run, data = results.run_results, results.predictions
-    record = run.stored.record
+    record, data = results.record, results.predictions
     kind = "predefined" if record.config.splits else "stratified"
     ran = f"ran {kind} group {data.fold_count:g}-fold cross-validation with {counted(len(data.folds), 'repeat')}"
-    if run.sites_held_out:
-        ran = f"held out each of the {len(run.sites_held_out)} sites (the column {record.site_column}) in turn"
+    if results.sites_held_out:
+        ran = f"held out each of the {len(results.sites_held_out)} sites (the column {record.site_column}) in turn"
     sentences, others = [f"We {ran} (seed {record.config.seed})."], ""
-    if always_training := run.patients_never_held_out:
+    if always_training := results.run_results.patients_never_held_out:
         sentences.append(f"The splits kept {counted(always_training, 'patient')} in training throughout, unscored.")
         others = "other "
     return [
         *sentences,
-        f"Each fold's {others}training patients formed {run.stored.splits['inner'].nunique()} inner folds, and one "
+        f"Each fold's {others}training patients formed {results.stored.splits['inner'].nunique()} inner folds, and one "
         f"model (a member) was trained without each; a held-out {results.noun}'s probability is the mean over these "
         "members.",
     ]
@@ -139,7 +135,8 @@ def software(results: Results) -> list[str]:
     analysis = f"The analysis used cvrunner {VERSION}"
     if not results.run:
         return [f"{analysis}."]
-    record = results.run.stored.record
-    used = {"python", "scikit-learn"}.union(*(packages_used(results, name) for name in record.trained_arms))
+    record = results.record
+    used = {"python", "scikit-learn", *(["torch"] if record.trained_arms else [])}
+    used |= {backbone.encoder for backbone in record.backbones.values()}
     named = [f"{name} {version}" for name, version in record.packages.items() if name in used]
     return [f"{analysis}. The run used {listed(named)}." if named else f"{analysis}."]

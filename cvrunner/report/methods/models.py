@@ -3,7 +3,6 @@
 from collections import defaultdict
 
 from cvrunner.core.model_ids import PAIR, SELECTED
-from cvrunner.report.arm_text import input_sentences, training_sentences
 from cvrunner.report.results import Results
 from cvrunner.report.wording import listed
 
@@ -31,32 +30,34 @@ RANGES = {"choice": "one of {all}", "uniform": "uniform from {0} to {1}", "logun
 def arms(results: Results) -> list[tuple[str, list[str]]]:
     """Returns the heading and the sentences of each paragraph. Arms that were trained alike share one."""
     trained_alike = defaultdict(list)
-    for name in results.run_results.stored.record.arms:
-        trained_alike[*training_sentences(results, name), *_search(results, name), *_columns(results, name)].append(
-            name
-        )
-    paragraphs = []
-    for training, names in trained_alike.items():
-        heading = f"{'Arms' if len(names) > 1 else 'Arm'} {listed(map(results.names.arm, names))}"
-        paragraphs.append((heading, [*(part for name in names for part in input_sentences(results, name)), *training]))
-    return paragraphs
+    inputs: dict[tuple[str, ...], list[str]] = defaultdict(list)
+    for name, arm in results.record.arms.items():
+        training = *(arm.text.training if arm.text else ()), *_search(results, name), *_columns(results, name)
+        trained_alike[training].append(results.names.of(name))
+        if arm.text:
+            inputs[training] += [f"The arm {results.names.of(name)} {arm.text.source}.", *arm.text.preparation]
+    return [
+        (f"{'Arms' if len(names) > 1 else 'Arm'} {listed(names)}", [*inputs[training], *training])
+        for training, names in trained_alike.items()
+    ]
 
 
 def aggregation(results: Results) -> list[str]:
     """Returns sentences on the calibration, on the methods that have results, and on the choice of arms."""
-    run, noun = results.run_results, results.noun
-    record, row = run.stored.record, run.row_noun
+    record, noun, row = results.record, results.noun, results.row_noun
     if not record.trained_arms:
         return []
     is_cv = record.design == "cv"
     source = "each fold's out-of-fold predictions" if is_cv else f"the validation {noun}s"
-    methods = (f"{results.names.method(name)} ({method_in_words(results, name)})" for name in methods_run(results))
+    # A rule that joins two arms has no results in a run of one.
+    ran = [name for name in record.rules if results.held_out["method"].eq(name).any()]
+    methods = (f"{results.names.of(name)} ({method_in_words(results, name)})" for name in ran)
     sentences = [
         *_calibration(results),
         f"{row.capitalize()} probabilities became {noun} probabilities by {listed(methods)}.",
         f"The calibration, and any weights or regressions of those methods, were fitted on {source}.",
     ]
-    if run.attention_methods:
+    if results.run_results.attention_methods:
         sentences.append(
             "Attention networks were trained on the same predictions, with one inner fold set aside to stop them."
             if is_cv
@@ -66,54 +67,49 @@ def aggregation(results: Results) -> list[str]:
     return [*sentences, *_choice_of_arms(results, source)]
 
 
-def methods_run(results: Results) -> list[str]:
-    """Returns the methods that have results. A rule that joins two arms has none in a run of one."""
-    with_results = set(results.held_out["method"])
-    return [name for name in results.run_results.stored.record.rules if name in with_results]
-
-
 def method_in_words(results: Results, name: str) -> str:
     """Returns what a method does. Any rule without a template, such as a user's, keeps the words of its author."""
-    run, record = results.run_results, results.run_results.stored.record
+    run, record = results.run_results, results.record
     if name not in RULE_TEMPLATES:
         return record.rules[name].description
-    return RULE_TEMPLATES[name].format(row=run.row_noun, magnification=run.magnification_noun, k=record.config.top_k)
+    return RULE_TEMPLATES[name].format(
+        row=results.row_noun, magnification=run.magnification_noun, k=record.config.top_k
+    )
 
 
 def _calibration(results: Results) -> list[str]:
-    run, record = results.run_results, results.run_results.stored.record
-    scaled, criterion = "divided by one temperature", f"the cross-entropy of the {run.row_noun}s"
+    run, record = results.run_results, results.record
+    scaled, criterion = "divided by one temperature", f"the cross-entropy of the {results.row_noun}s"
     if record.config.calibration == "affine":
         scaled += " and shifted by an intercept for each output"
         criterion += f", with each {results.noun} weighted equally and a weak L2 penalty on the intercepts"
-    has_columns = any(arm.columns for arm in record.arms.values())
-    logits = f"{run.row_noun} logits" if has_columns else "logits"
+    logits = f"{results.row_noun} logits" if run.has_columns else "logits"
     return [
         f"Each arm's {logits} were {scaled}, chosen to minimise {criterion}.",
-        *(["The regressions on columns were not calibrated."] if has_columns else []),
+        *(["The regressions on columns were not calibrated."] if run.has_columns else []),
     ]
 
 
 def _choice_of_arms(results: Results, source: str) -> list[str]:
-    run, record, names = results.run_results, results.run_results.stored.record, results.names
+    run, record, names = results.run_results, results.record, results.names
     if record.primary in SELECTED:
-        eligible = " without columns" if any(arm.columns for arm in record.arms.values()) else ""
+        eligible = " without columns" if run.has_columns else ""
         sentences = [
             f"The primary and secondary arms were the best two{eligible} by {results.noun} macro-F1, then AUROC, on "
             f"{source}."
         ]
         joined = "those two arms"
     else:
-        first = f"The primary arm was the one that the config put first: {names.arm(record.primary)}."
+        first = f"The primary arm was the one that the config put first: {names.of(record.primary)}."
         sentences = [first] if len(record.arms) > 1 else []
-        joined = f"the arms {listed(map(names.arm, [*run.arms_ranked('primary'), *run.arms_ranked('secondary')]))}"
-    if joint := [names.method(method) for arm, method in results.predictions.probabilities if arm == PAIR]:
+        joined = f"the arms {listed(map(names.of, [*run.arms_ranked('primary'), *run.arms_ranked('secondary')]))}"
+    if joint := [names.of(method) for arm, method in results.predictions.probabilities if arm == PAIR]:
         sentences.append(f"The {'methods' if len(joint) > 1 else 'method'} {listed(joint)} used {joined}.")
     return sentences
 
 
 def _search(results: Results, name: str) -> list[str]:
-    stored, noun = results.run_results.stored, results.noun
+    stored, noun = results.stored, results.noun
     config, is_cv = stored.record.settings_of(name), stored.record.design == "cv"
     if not config.search or not (space := stored.search_space_of(name)):
         return []
@@ -138,7 +134,7 @@ def _search(results: Results, name: str) -> list[str]:
 
 
 def _columns(results: Results, name: str) -> list[str]:
-    record = results.run_results.stored.record
+    record = results.record
     if not (columns := record.arms[name].columns):
         return []
     sentences = [

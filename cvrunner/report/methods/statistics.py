@@ -43,9 +43,7 @@ def comparisons(results: Results) -> list[str]:
         return []
     family = f"No comparison was declared beforehand, so all ({len(rows):,}) formed one exploratory family."
     if results.declared:
-        when = (
-            "before training" if results.run_results.stored.record.declared_before_training else "after results existed"
-        )
+        when = "before training" if results.record.declared_before_training else "after results existed"
         names = "; ".join(map(results.names.pair, results.declared))
         others = ", and the exploratory ones another" if (rows["family"] != "primary").any() else ""
         family = f"The comparisons declared {when} ({names}) formed one family{others}."
@@ -79,7 +77,7 @@ def _tests(results: Results) -> list[str]:
 
 def _decision(results: Results) -> str:
     noun = results.noun
-    point = results.run.stored.record.config.operating_point if results.run else None
+    point = results.record.config.operating_point if results.run else None
     if not point:
         return results.target.describe_decision(results.classes, noun)
     kind, value = point.criterion

@@ -36,8 +36,8 @@ RUN_TABLES: Tables = {
     "methods": models.methods,
     "winners": models.winners,
     "images": performance.images,
-    "validation_probabilities": performance.validation_probabilities,
-    "validation_decisions": performance.validation_decisions,
+    "validation_probabilities": partial(performance.validation_patients, "probabilities"),
+    "validation_decisions": partial(performance.validation_patients, "decisions"),
     "validation_images": performance.validation_images,
 }
 

@@ -18,6 +18,7 @@ OPERATING_POINT = {
 MAX_SITES = 50
 TOO_SMALL = "too few groups of a class to judge"
 CALIBRATION = ["calibration_slope", "calibration_intercept"]
+DIFFERENCE = ["difference", "difference_low", "difference_high"]
 OVER_SITES = {"mean": "Mean of the sites", "spread": "Standard deviation, and range", "pooled": "All pooled"}
 
 
@@ -67,24 +68,20 @@ def _calibration_table(first_column: str) -> Table:
 
 
 def subgroups(results: Results) -> Table | None:
-    if (rows := results.clinical.subgroups).empty:
+    if results.clinical.subgroups.empty:
         return None
-    rows = model_rows(rows, results.reference)
+    rows = model_rows(results.clinical.subgroups, results.reference)
     table, metrics = _empty_table(results, rows, "Subgroup")
     table.caption += " Subgroups were not tested against one another, and some will differ by chance."
     for (column, name), scores in rows.groupby(["column", "subgroup"], sort=False):
-        table.add(
-            *_name_and_counts(results, name, scores),
-            *estimates(scores, metrics),
-            section=capitalised(results.names.of(column)),
-        )
+        table.add(*_cells(results, name, scores, metrics), section=capitalised(results.names.of(column)))
     return table
 
 
 def sites(results: Results) -> Table | None:
-    if (rows := results.clinical.sites).empty:
+    if results.clinical.sites.empty:
         return None
-    rows = model_rows(rows, results.reference)
+    rows = model_rows(results.clinical.sites, results.reference)
     table, metrics = _empty_table(results, rows, "Site")
     table.caption += " The mean gives each site the same weight, and its interval is over sites."
     for scope, name in OVER_SITES.items():
@@ -93,7 +90,7 @@ def sites(results: Results) -> Table | None:
     if len(by_site) > MAX_SITES:
         table.caption += f" These are the first {MAX_SITES} of {len(by_site):,} sites; sites.csv has them all."
     for name, scores in by_site[:MAX_SITES]:
-        table.add(*_name_and_counts(results, name, scores), *estimates(scores, metrics), section="Each site")
+        table.add(*_cells(results, name, scores, metrics), section="Each site")
     return table
 
 
@@ -110,9 +107,7 @@ def learning_curve(results: Results) -> Table | None:
     table.columns.append(f"{capitalised(results.primary.phrase)}, less that at the largest share")
     for model in results.main_models:
         for share, scores in model_rows(rows, model).groupby("share"):
-            gap = scores.loc[
-                scores["metric"] == results.primary_metric, ["difference", "difference_low", "difference_high"]
-            ]
+            gap = scores.loc[scores["metric"] == results.primary_metric, DIFFERENCE]
             last = estimate(*gap.iloc[0]) if len(gap) and share < rows["share"].max() else ""
             cells = percent(share), f"{scores['training_groups'].iloc[0]:,.0f}", *estimates(scores, metrics), last
             table.add(*cells, section=results.names.model(model))
@@ -130,11 +125,9 @@ def _empty_table(results: Results, rows: pd.DataFrame, part: str) -> tuple[Table
     return table, metrics
 
 
-def _name_and_counts(results: Results, name: str, rows: pd.DataFrame) -> list[object]:
-    row = rows.iloc[0]
+def _cells(results: Results, name: str, scores: pd.DataFrame, metrics: list[str]) -> list[object]:
+    """Returns the row of one subgroup or site."""
+    row = scores.iloc[0]
+    label = Cell(results.names.of(name), note=TOO_SMALL if row["too_small"] else "")
     classes = " / ".join(f"{row[f'label_{each}']:,.0f}" for each in results.target.classes)
-    return [
-        Cell(results.names.of(name), note=TOO_SMALL if row["too_small"] else ""),
-        f"{row['patients']:,.0f}",
-        classes,
-    ]
+    return [label, f"{row['patients']:,.0f}", classes, *estimates(scores, metrics)]

@@ -24,28 +24,26 @@ def characteristics(results: Results) -> Table:
 
 def counts(results: Results) -> Table:
     run = results.run
-    rows = run.stored.images if run else results.held_out
-    shown = run.stored.contrasted_magnifications[:MAX_MAGNIFICATIONS] if run else []
-    image_columns = [f"{run.row_noun.capitalize()}s", *map(results.names.of, shown)] if run else []
+    rows = results.stored.images if run else results.held_out
+    shown = results.stored.contrasted_magnifications[:MAX_MAGNIFICATIONS] if run else []
+    image_columns = [f"{results.row_noun.capitalize()}s", *map(results.names.of, shown)] if run else []
     caption = "A group is a set of patients who may be alike, such as one person under two ids. No split cuts one."
     caption = " ".join([caption, *results.target.describe_classes(results.classes)])
     if "unit" in rows:
         caption += " A patient with units of several classes counts in each of their rows."
     table = Table("Counts by class", caption, ["Class", "Groups", *_counted_columns(results), *image_columns])
-    for name, class_rows in (
-        *((name, rows[rows["label"] == n]) for n, name in enumerate(results.classes)),
-        ("all", rows),
-    ):
+    by_class = [(name, rows[rows["label"] == label]) for label, name in enumerate(results.classes)]
+    for name, class_rows in (*by_class, ("all", rows)):
         images = [len(class_rows), *((class_rows["magnification"] == each).sum() for each in shown)] if run else []
         table.add(name, *(f"{count:,}" for count in (class_rows["group"].nunique(), *_counts(class_rows), *images)))
     return table
 
 
 def left_out(results: Results) -> Table:
-    row = results.run_results.row_noun
+    row = results.row_noun
     caption = f"Before any split. The patients are those who have no {row} left."
     table = Table("Left out", caption, ["Because", f"{row.capitalize()}s", "Patients"])
-    for each in results.run_results.stored.record.left_out:
+    for each in results.record.left_out:
         table.add(each.reason, f"{each.images:,}", f"{each.patients:,}")
     return table
 
@@ -53,21 +51,20 @@ def left_out(results: Results) -> Table:
 def audit(results: Results) -> Table:
     caption = "Checks, made before any training, for ways in which a model could score well without real skill."
     table = Table("Leakage audit", caption, ["Check", "Result"], 2)
-    for finding in results.run_results.stored.record.audit:
+    for finding in results.record.audit:
         table.add(*printed_finding(results, finding))
     return table
 
 
 def partition(results: Results) -> Table:
-    run = results.run_results
-    stored, splits = run.stored, run.stored.splits.query("inner == 0")
+    stored, splits = results.stored, results.stored.splits.query("inner == 0")
     caption = "No group is cut."
     parts = [(role, splits[splits["role"] == role]) for role in ("train", "validation", "test")]
     if stored.record.design == "cv":
         caption = f"The held-out patients of each fold. All others are its training patients. {caption}"
         held_out = splits.query("role == 'test'").groupby(["repeat", "fold"])
         parts = [(fold_name(results, *place), units) for place, units in held_out]
-    columns = ["Set", "Groups", *_counted_columns(results), *results.classes, f"{run.row_noun.capitalize()}s"]
+    columns = ["Set", "Groups", *_counted_columns(results), *results.classes, f"{results.row_noun.capitalize()}s"]
     table = Table("Partition", caption, columns)
     for name, units in parts:
         images = stored.images["patient"].isin(units["patient"]).sum()
@@ -77,7 +74,7 @@ def partition(results: Results) -> Table:
 
 
 def fold_name(results: Results, repeat: int, fold: int) -> str:
-    sites = {(each.repeat, each.fold): each.site for each in results.run_results.stored.record.folds}
+    sites = {(each.repeat, each.fold): each.site for each in results.record.folds}
     site = sites.get((repeat, fold))
     return f"repeat {repeat}, fold {fold}" + ("" if site is None else f" ({results.names.of(site)})")
 

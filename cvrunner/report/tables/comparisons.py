@@ -50,7 +50,7 @@ def paired_differences(metric: str, results: Results) -> Table:
     for section, section_rows in rows.groupby("section", sort=False):
         for _, row in section_rows.iterrows():
             test = Cell(row["test"], note=f"about the {row['question']}" if row["question"] else "")
-            cells = [results.names.method(row["method"]), test, _difference(row), p_value(row["p_adjusted"])]
+            cells = [results.names.of(row["method"]), test, _difference(row), p_value(row["p_adjusted"])]
             if has_counts:
                 cells.append("" if pd.isna(row["better"]) else f"{row['better']} / {row['worse']} / {row['tied']}")
             if has_verdicts:
@@ -92,4 +92,4 @@ def _needed(row: pd.Series) -> str:
 def _section(results: Results, row: pd.Series) -> str:
     (arm, _), reference = row_pair(row)
     family = f"{FAMILIES[row['family']]}: " if results.declared else ""
-    return f"{family}{results.names.arm(arm) + ', ' if arm else ''}against {results.names.full_name(reference, '/')}"
+    return f"{family}{results.names.of(arm) + ', ' if arm else ''}against {results.names.full_name(reference, '/')}"

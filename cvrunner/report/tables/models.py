@@ -2,57 +2,58 @@
 
 import numpy as np
 
-from cvrunner.report.arm_text import arm_in_words, input_cells, parameter_count
 from cvrunner.report.methods.models import method_in_words
 from cvrunner.report.results import Results
+from cvrunner.report.summary import arm_in_words
 from cvrunner.report.tables.cohort import fold_name
 from cvrunner.report.tables.table import Table, estimate, estimates
 from cvrunner.report.wording import model_rows, number
 
 
 def arms(results: Results) -> Table:
-    cells = {name: input_cells(results, name) for name in results.run_results.stored.record.arms}
+    texts = {name: arm.text for name, arm in results.record.arms.items()}
     pixels = "Pixels run from 0 to 1, and are normalised by the mean and standard deviation (SD) shown. "
     table = Table(
         "Arms",
-        f"An arm is one way to predict. {pixels if any(normalisation for _, normalisation in cells.values()) else ''}"
+        f"An arm is one way to predict. {pixels if any(text and text.normalisation for text in texts.values()) else ''}"
         "The methods text has each arm's other settings.",
         ["Arm", "Model", "Input", "Normalisation"],
         text_columns=4,
     )
-    for name, (given, normalisation) in cells.items():
-        table.add(results.names.arm(name), arm_in_words(results, name), given, normalisation)
+    for name, text in texts.items():
+        cells = (text.size, text.normalisation) if text else ("columns", "")
+        table.add(results.names.of(name), arm_in_words(results, name), *cells)
     return table
 
 
 def backbones(results: Results) -> Table | None:
-    run, noun = results.run_results, results.noun.capitalize()
+    run, record, noun = results.run_results, results.record, results.noun.capitalize()
     if not run.has_trained_arms:
         return None
     table = Table(
         "Networks and their calibration",
         f"Held-out results; {results.noun}s are scored by the plain mean. The temperature divides a network's logits, "
         "so one above 1 makes it less sure.",
-        ["Arm", "Parameters", "Folds as primary", "Temperature", f"{run.row_noun.capitalize()} AUROC"],
+        ["Arm", "Parameters", "Folds as primary", "Temperature", f"{results.row_noun.capitalize()} AUROC"],
     )
     table.columns += [f"{noun} AUROC", f"{noun} Brier"]
-    record = run.stored.record
     if len(record.folds) > 1:
         table.caption += " It is the median and range over folds."
     if any(record.arms[name].columns for name in record.trained_arms):
-        table.caption += f" An arm's columns count in its {results.noun} results, and not in its {run.row_noun} AUROC."
+        table.caption += (
+            f" An arm's columns count in its {results.noun} results, and not in its {results.row_noun} AUROC."
+        )
     if record.primary in record.arms and record.primary not in run.arms_ranked("primary"):
         table.caption += " Primary here means the first arm without columns, and not the study's primary model."
     overall = run.image_metrics.drop_duplicates("backbone").set_index("backbone")
     for name, folds in run.calibration.groupby("backbone", sort=False):
-        temperature = folds["temperature"]
+        temperature, backbone = folds["temperature"], record.backbones.get(name)
+        lowest = temperature.min() if len(temperature) > 1 else np.nan
         table.add(
-            results.names.arm(name),
-            parameter_count(results, name),
+            results.names.of(name),
+            f"{backbone.parameters / 1e6:.1f} M" if backbone else "",
             f"{(folds['rank'] == 'primary').sum()} of {len(folds)}",
-            estimate(
-                temperature.median(), temperature.min() if len(temperature) > 1 else np.nan, temperature.max(), digits=2
-            ),
+            estimate(temperature.median(), lowest, temperature.max(), digits=2),
             number(overall.loc[name, "auroc"]),
             *estimates(model_rows(results.metrics, (name, "mean")), ["auroc", "brier"]),
         )
@@ -60,17 +61,18 @@ def backbones(results: Results) -> Table | None:
 
 
 def methods(results: Results) -> Table | None:
-    run = results.run_results
-    if not run.has_trained_arms:
+    if not results.run_results.has_trained_arms:
         return None
-    table = Table("Methods", f"How a {results.noun}'s {run.row_noun}s become one prediction.", ["Method", "Score"], 2)
+    table = Table(
+        "Methods", f"How a {results.noun}'s {results.row_noun}s become one prediction.", ["Method", "Score"], 2
+    )
     for name in results.held_out["method"].unique():
-        table.add(results.names.method(name), method_in_words(results, name))
+        table.add(results.names.of(name), method_in_words(results, name))
     return table
 
 
 def winners(results: Results) -> Table | None:
-    stored, states = results.run_results.stored, ("finished", "stopped", "failed")
+    stored, states = results.stored, ("finished", "stopped", "failed")
     if stored.trials.empty:
         return None
     table = Table(
@@ -84,5 +86,5 @@ def winners(results: Results) -> Table | None:
         settings = (f"{winner[name]:.3g}" if name in searched else "" for name in stored.search_space)
         counts = ((trials["state"] == state).sum() for state in states)
         cells = winner["trial"], *settings, number(winner["nll"]), *counts
-        table.add(fold_name(results, repeat, fold), *cells, section=results.names.arm(arm))
+        table.add(fold_name(results, repeat, fold), *cells, section=results.names.of(arm))
     return table

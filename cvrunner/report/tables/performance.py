@@ -15,7 +15,7 @@ def models(results: Results) -> Table:
     target = results.target
     headline = [each.name for each in target.overall_metrics if each.name in {*target.headline_metrics} - {"accuracy"}]
     metrics = list(dict.fromkeys(["auroc", *headline, results.proper_score, results.primary_metric]))
-    title = "Each model's results" + (", pooled over sites" if results.run and results.run.sites_held_out else "")
+    title = "Each model's results" + (", pooled over sites" if results.sites_held_out else "")
     caption = (
         f"Estimates with 95 % intervals. No skill is what giving every {results.noun} the classes' shares would score."
     )
@@ -53,29 +53,24 @@ def classes(results: Results) -> Table:
 
 
 def probabilities(results: Results) -> Table:
-    metrics = _metrics(results, scores_decisions=False)
-    table = _method_table(f"{results.noun.capitalize()} probabilities", results.metrics, metrics, results)
-    table.add("No skill", *_no_skill(results, metrics), section="For scale")
+    table = _method_table(results, f"{results.noun.capitalize()} probabilities", results.metrics, of_decisions=False)
+    table.add("No skill", *_no_skill(results, _metrics(results, of_decisions=False)), section="For scale")
     return table
 
 
 def decisions(results: Results) -> Table:
     title = f"{results.noun.capitalize()} decisions by {results.target.decision_rule}"
-    return _method_table(title, results.metrics, _metrics(results, scores_decisions=True), results)
+    return _method_table(results, title, results.metrics, of_decisions=True)
 
 
 def images(results: Results) -> Table | None:
     return _image_table("Held-out", results.run_results.image_metrics, results)
 
 
-def validation_probabilities(results: Results) -> Table | None:
-    title, scores = f"Validation {results.noun}s: probabilities", results.run_results.validation
-    return _method_table(title, scores[0], _metrics(results, scores_decisions=False), results) if scores else None
-
-
-def validation_decisions(results: Results) -> Table | None:
-    title, scores = f"Validation {results.noun}s: decisions", results.run_results.validation
-    return _method_table(title, scores[0], _metrics(results, scores_decisions=True), results) if scores else None
+def validation_patients(kind: str, results: Results) -> Table | None:
+    """Returns the validation set's metrics of one kind, which is `probabilities` or `decisions`."""
+    title, scores = f"Validation {results.noun}s: {kind}", results.run_results.validation
+    return _method_table(results, title, scores[0], kind == "decisions") if scores else None
 
 
 def validation_images(results: Results) -> Table | None:
@@ -86,29 +81,30 @@ def _no_skill(results: Results, metrics: list[str]) -> list[str]:
     return ["" if np.isnan(score) else number(score) for score in map(results.clinical.no_skill_score, metrics)]
 
 
-def _metrics(results: Results, scores_decisions: bool) -> list[str]:
+def _metrics(results: Results, of_decisions: bool) -> list[str]:
     """Returns the names of the target's overall metrics of decisions, or else of those of probabilities."""
-    names = [metric.name for metric in results.target.overall_metrics if metric.scores_decisions == scores_decisions]
+    names = [metric.name for metric in results.target.overall_metrics if metric.scores_decisions == of_decisions]
     return [name for name in names if name != "auroc_per_fold" or results.predictions.fold_count > 1]
 
 
-def _method_table(title: str, scores: pd.DataFrame, metrics: list[str], results: Results) -> Table:
+def _method_table(results: Results, title: str, scores: pd.DataFrame, of_decisions: bool) -> Table:
+    metrics = _metrics(results, of_decisions)
     definitions = filter(None, (results.target.metric(name).definition for name in metrics))
     caption = " ".join(["Estimates with unadjusted 95 % intervals.", *definitions])
     table = Table(title, caption, ["Method", *results.titles(metrics)])
     for (arm, method), rows in scores.groupby(["backbone", "method"], sort=False):
-        table.add(results.names.method(method), *estimates(rows, metrics), section=results.names.arm(arm))
+        table.add(results.names.of(method), *estimates(rows, metrics), section=results.names.of(arm))
     return table
 
 
 def _image_table(role: str, metrics: pd.DataFrame, results: Results) -> Table | None:
     if metrics.empty:
         return None
-    run, row_noun, target = results.run_results, results.run_results.row_noun, results.target
+    run, row_noun, target = results.run_results, results.row_noun, results.target
     names = {"accuracy": "Accuracy", "mean_patient_accuracy": "Per-patient accuracy"}
-    wanted = ["macro_f1", target.agreement_metric, *_metrics(results, scores_decisions=False)]
+    wanted = ["macro_f1", target.agreement_metric, *_metrics(results, of_decisions=False)]
     names |= {name: target.metric(name).title for name in wanted if name in target.image_metrics}
-    contrasted = bool(run.stored.contrasted_magnifications)
+    contrasted = bool(results.stored.contrasted_magnifications)
     table = Table(
         f"{role} {row_noun}s",
         f"After calibration. Per-patient accuracy is the mean over patients of the share of their {row_noun}s "
@@ -117,6 +113,6 @@ def _image_table(role: str, metrics: pd.DataFrame, results: Results) -> Table | 
     )
     for _, row in (metrics if contrasted else metrics.query("magnification == 'all'")).iterrows():
         cells = (Cell(number(row[name]), note=row["note"] if np.isnan(row[name]) else "") for name in names)
-        section = results.names.arm(row["backbone"])
+        section = results.names.of(row["backbone"])
         table.add(results.names.of(row["magnification"]), f"{row['images']:,}", *cells, section=section)
     return table

@@ -26,7 +26,7 @@ def tracked_names(config: Config) -> list[str]:
 
 
 class Tracking:
-    """It sends from a thread of its own, so a slow or dead server holds up no fit. No patient's id is sent."""
+    """Sends from a thread of its own, so a slow or dead server holds up no fit. No patient's id is sent."""
 
     def __init__(self, folder: RunFolder, progress: Progress) -> None:
         self._folder, self._progress, self._sender = folder, progress, ThreadPoolExecutor(1)
