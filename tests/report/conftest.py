@@ -54,7 +54,7 @@ def hospitals(tmp_path_factory):
         "primary_comparisons": [{"method": "frozen/mean", "reference": "both/mean"}],
         "labels": {"frozen": "Frozen <i>net</i>", "0": "healthy", "1": "ill", "frozn": "a slip"},
     }
-    run_tiny(write_cohort(root, rows, rows["label"]), root / "run", **settings)
+    run_tiny(write_cohort(root, rows, rows["label"]), root / "run", report=True, **settings)
     return root / "run"
 
 
@@ -64,5 +64,5 @@ def knees(tmp_path_factory):
     root, n = tmp_path_factory.mktemp("knees"), np.arange(36)
     rows = pd.DataFrame({"patient": n // 2, "side": ["left", "right"] * 18, "grade": np.array(GRADES)[n % 3]})
     settings = {"outcome": "ordinal", "classes": GRADES, "label_column": "grade", "unit": ["side"], "frozen": True}
-    run_tiny(write_cohort(root, rows, n % 3), root / "run", methods=["mean", "vote"], **settings)
+    run_tiny(write_cohort(root, rows, n % 3), root / "run", methods=["mean", "vote"], report=True, **settings)
     return root / "run"
