@@ -24,7 +24,7 @@ from cvrunner.models.device import accelerated
 from cvrunner.models.fit import FitJob, LabelledRows, Recipe
 from cvrunner.models.mil import Mil, MilSettings
 from cvrunner.models.training import Trainer
-from cvrunner.sources.bags.bag_manifest import BagManifest
+from cvrunner.sources.bag_manifest import BagManifest
 
 INSTANCES, WIDTH = 5000, 1024
 RECIPE = Recipe(20, 8, 2e-3, 1e-4, "cosine", 2, 5, 1, 0, 0, 0)

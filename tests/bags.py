@@ -7,7 +7,7 @@ import torch
 
 from cvrunner.inputs.bags.store import BagStore, write_bags
 from cvrunner.inputs.workspace import seed_by_size
-from cvrunner.sources.bags.bag_manifest import BagManifest
+from cvrunner.sources.bag_manifest import BagManifest
 
 SIDE = 256
 

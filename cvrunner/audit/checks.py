@@ -14,7 +14,7 @@ from cvrunner.core.phrases import counted, truncated_list
 from cvrunner.core.units import unit_names
 from cvrunner.sources.decoding import map_files, scans_among
 from cvrunner.sources.dicom import Dicom
-from cvrunner.sources.slice_names import file_of
+from cvrunner.sources.scan import file_of
 
 ONE_GROUP = "They share a group already."
 REMOVE_COPIES = "If they are copies, remove them or give those patients one group."

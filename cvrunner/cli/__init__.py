@@ -292,6 +292,7 @@ def _study(design: Design, config: "Config", dry: bool = False) -> None:
     from cvrunner.commands.dry_run import dry_run
     from cvrunner.commands.run_study import run_study
     from cvrunner.plan.study import prepare
+    from cvrunner.report.terminal import console
     from cvrunner.runs.folder import RunFolder
     from cvrunner.runs.status_file import record_interruption
 
@@ -301,10 +302,10 @@ def _study(design: Design, config: "Config", dry: bool = False) -> None:
         if dry:
             return dry_run(study, display)
         results = run_study(study, display)
-    if config.report:
-        _show(results, folder.report.path())
-    else:
-        _show_without_report(results, study.config.out_path)
+    _show(results, folder.report.path() if config.report else None)
+    if not config.report:
+        run = shlex.quote(str(study.config.out_path))
+        console().print(printable(f"No report was written. To write it, run: cvrunner report {run}"))
 
 
 def _display() -> "ProgressDisplay":
@@ -313,18 +314,7 @@ def _display() -> "ProgressDisplay":
     return ProgressDisplay(console())
 
 
-def _show(results: "Results", folder: Path) -> None:
+def _show(results: "Results", folder: Path | None) -> None:
     from cvrunner.report.terminal import console, show_results
 
     show_results(results, folder, console())
-
-
-def _show_without_report(results: "Results", run: Path) -> None:
-    """Prints the results, and ends with the command that writes the report in place of the report's path."""
-    from cvrunner.report.terminal import console, show_results
-
-    with (output := console()).capture() as captured:
-        show_results(results, Path(), output)
-    *lines, _report_path = captured.get().splitlines()
-    typer.echo("\n".join(lines))
-    output.print(printable(f"No report was written. To write it, run: cvrunner report {shlex.quote(str(run))}"))

@@ -122,19 +122,22 @@ def _component_names(values: pd.Series, ones: pd.Series, others: pd.Series) -> n
     return pd.Series(names).groupby(component).transform("+".join).to_numpy()[codes]
 
 
-def bag_hash_column(arm: str) -> str:
-    """Returns the name of the column of an arm's bag hashes, which serves as `pixel_hash` does for images."""
+def feature_hash_column(arm: str) -> str:
+    """Returns the name of the column that hashes an arm's stored features, as `pixel_hash` does images."""
     return f"bag_hash:{arm}"
 
 
-def bag_size_column(arm: str) -> str:
+def feature_size_column(arm: str) -> str:
     return f"bag_size:{arm}"
 
 
 def data_fingerprint(images: pd.DataFrame) -> str:
     """Returns a hash of each row's content, ids and label. File names play no part in it."""
-    of_bags = [name for name in images if name.startswith(bag_hash_column(""))]
-    rows, units = images[["pixel_hash", "patient", "group", "label", "magnification", *of_bags]], unit_numbers(images)
+    of_features = [name for name in images if name.startswith(feature_hash_column(""))]
+    rows, units = (
+        images[["pixel_hash", "patient", "group", "label", "magnification", *of_features]],
+        unit_numbers(images),
+    )
     if units.max() >= images["patient"].nunique():  # a patient has several
         rows = rows.assign(unit=units)
     return fingerprint(rows.to_numpy().tolist())

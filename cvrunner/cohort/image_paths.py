@@ -9,8 +9,7 @@ from pathlib import Path
 
 from cvrunner.core.paths import caseless_name
 from cvrunner.sources import source_of
-from cvrunner.sources.scan import ScanSource
-from cvrunner.sources.slice_names import split_name
+from cvrunner.sources.scan import ScanSource, split_name
 
 # A name may end in digits after a dot, as a DICOM uid does, and that is no extension.
 EXTENSION = re.compile(r"\.[a-zA-Z][a-zA-Z0-9]{1,4}$")

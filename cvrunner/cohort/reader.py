@@ -28,7 +28,7 @@ from cvrunner.core.phrases import counted, did_you_mean, truncated_list
 from cvrunner.core.units import unit_columns
 from cvrunner.sources import SOURCES
 from cvrunner.sources.decoding import map_files, scans_among
-from cvrunner.sources.slice_names import FRAME, Slices
+from cvrunner.sources.scan import FRAME, Slices
 
 DEFAULT_OPTIONS = ReadOptions()
 UNLABELLED_LAYOUTS: list[Layout] = [("patient",), ("patient", "magnification")]

@@ -15,9 +15,8 @@ from cvrunner.core.fingerprint import bytes_fingerprint, file_fingerprint
 from cvrunner.core.formats import as_csv
 from cvrunner.core.model_ids import ModelId, find_model, model_name
 from cvrunner.core.phrases import truncated_list
-from cvrunner.evaluation.class_columns import common_target, in_order_of
-from cvrunner.evaluation.pairing import groups_in_two_folds, paired_by_patient
-from cvrunner.evaluation.prediction_table import TableReading, read_predictions
+from cvrunner.evaluation.pairing import common_target, groups_in_two_folds, in_order_of, paired_by_patient
+from cvrunner.evaluation.prediction_table import read_predictions
 from cvrunner.evaluation.predictions import model_ids_in
 from cvrunner.evaluation.refits import Refits
 from cvrunner.report.build import COMPARISON_REPORT, write_report
@@ -164,6 +163,6 @@ def _read(source: TableSource, config: Config) -> PredictionSource:
         )
     reading = read_options_of(config)
     columns = reading.columns | ({"fold": column_name(config.fold_column)} if config.fold_column else {})
-    patients, target, notes = read_predictions(source, TableReading(columns, reading.labelling, reading.file_options))
+    patients, target, notes = read_predictions(source, replace(reading, columns=columns))
     digest = file_fingerprint(source) if isinstance(source, Path) else bytes_fingerprint(as_csv(patients))
     return PredictionSource(patients, target, f"a table with fingerprint {digest}", notes=notes)

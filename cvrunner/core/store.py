@@ -17,12 +17,14 @@ from typing import BinaryIO, Self
 
 from cvrunner.core.errors import InputError
 from cvrunner.core.fingerprint import bytes_fingerprint, file_fingerprint, stream_fingerprint
+from cvrunner.core.formats import as_json, from_json
 from cvrunner.core.phrases import truncated_list
 
 LEDGER = ".cvrunner-files"
 LEDGER_HEADING = b"# The files that cvrunner wrote here, and may therefore replace. It leaves all others alone."
 ANY_CONTENT = "*"
 FIRST_BYTES = 64
+CHECKSUM_FILE = "seal.json"
 UNFINISHED_WRITE = re.compile(r"(.*/)?\.[0-9a-f]{12}\.cvrunner-partial")
 
 Entry = tuple[str, str]  # a file's name, and the fingerprint of its content
@@ -189,3 +191,21 @@ class Store:
             file.write(LEDGER_HEADING[file.tell() :] + b"".join(b"\n" + line for line in lines))
             file.flush()
             os.fsync(file.fileno())
+
+
+def write_with_checksums(folder: Store, files: Mapping[str, bytes]) -> None:
+    """Writes the files, and last of all their hashes, so that one which is incomplete or changed is never read."""
+    folder.write_all(files)
+    folder.write(CHECKSUM_FILE, as_json({name: bytes_fingerprint(content) for name, content in files.items()}))
+
+
+def is_intact(folder: Store, *names: str) -> bool:
+    """Returns whether these files are as they were written."""
+    checksums = from_json(folder.read(CHECKSUM_FILE)) or {}
+    return all(name in checksums and folder.fingerprint(name) == checksums[name] for name in names)
+
+
+def read_verified(folder: Store, name: str) -> bytes | None:
+    """Returns the file's content, or None unless it is as it was written."""
+    content, checksums = folder.read(name), from_json(folder.read(CHECKSUM_FILE)) or {}
+    return content if content is not None and bytes_fingerprint(content) == checksums.get(name) else None

@@ -1,8 +1,8 @@
 """Reads a table of predictions that were made anywhere, with one `probability` or a `probability_CLASS` for each."""
 
 import re
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -12,7 +12,8 @@ from cvrunner.cohort.cohort import count_exclusions
 from cvrunner.cohort.headers import FOLD_COLUMN, header_words, missing_columns_error
 from cvrunner.cohort.labelling import LabelParser, ParsedLabels
 from cvrunner.cohort.labels import normalise_label
-from cvrunner.cohort.sheets import FileOptions, HeaderNotFound, TableSource, read_sheet, sheet_name, whole_numbers
+from cvrunner.cohort.options import ReadOptions
+from cvrunner.cohort.sheets import HeaderNotFound, TableSource, read_sheet, sheet_name, whole_numbers
 from cvrunner.core.errors import InputError
 from cvrunner.core.phrases import bullets, counted, quoted, truncated_list
 from cvrunner.evaluation.predictions import patient_columns
@@ -28,19 +29,10 @@ NOT_HELD_OUT = r"-\d+|train(ing)?"
 ROUNDED_BY = 0.00501  # a probability with two decimals, at most
 
 
-@dataclass(frozen=True)
-class TableReading:
-    """It says how to open a table of predictions, and how to read its columns and labels."""
-
-    columns: Mapping[str, str] = field(default_factory=dict)  # a role to its column, where that has another name
-    labelling: LabelParser = field(default_factory=LabelParser)
-    file_options: FileOptions = field(default_factory=FileOptions)
-
-
-def read_predictions(source: TableSource, reading: TableReading) -> tuple[pd.DataFrame, Target, list[str]]:
+def read_predictions(source: TableSource, options: ReadOptions) -> tuple[pd.DataFrame, Target, list[str]]:
     """Returns a table of `patient_columns`, its target and notes. Several classes are in the order of their columns."""
-    table, notes = _cells(source, reading)
-    words = _label_words(table, reading.labelling)
+    table, notes = _cells(source, options)
+    words = _label_words(table, options.labelling)
     notes += count_exclusions(table["patient"], words.reasons, "row")[1]
     table = table.assign(label=words.labels)[words.reasons == ""]
     if table.empty:
@@ -61,13 +53,13 @@ def read_predictions(source: TableSource, reading: TableReading) -> tuple[pd.Dat
     if problems := [f"{fault} for {truncated_list(who[rows])}" for fault, rows in faults.items() if rows.any()]:
         raise InputError(bullets(f"{sheet_name(source)} cannot be compared:", problems))
 
-    reading.labelling.require_named_labels(words)
+    options.labelling.require_named_labels(words)
     defaults = {"repeat": "0", "fold": "0", "backbone": "", "group": None}
     table = table.assign(**probabilities, **{name: value for name, value in defaults.items() if name not in table})
     if len(columns) > 1:
-        table, target, more = _read_class_columns(table, reading.labelling, sheet_name(source))
+        table, target, more = _read_class_columns(table, options.labelling, sheet_name(source))
         return table.filter(patient_columns(target)), target, notes + more
-    labels, target = reading.labelling.classes(table["label"])
+    labels, target = options.labelling.classes(table["label"])
     if lacking := [name for name in target.column_names("probability") if name not in table]:
         wanted = truncated_list(lacking)
         raise InputError(f"{sheet_name(source)} has one `probability`, but its classes need a column each: {wanted}.")
@@ -81,9 +73,9 @@ def _probability(cells: pd.Series) -> pd.Series:
     return number.where(~text.str.endswith("%"), number / 100)
 
 
-def _cells(source: TableSource, reading: TableReading) -> tuple[pd.DataFrame, list[str]]:
+def _cells(source: TableSource, options: ReadOptions) -> tuple[pd.DataFrame, list[str]]:
     """Returns the columns under the names of their roles, with missing values as empty text, and notes."""
-    named = {role: name for role, name in reading.columns.items() if (role, name) != ("fold", NO_FOLDS)}
+    named = {role: name for role, name in options.columns.items() if (role, name) != ("fold", NO_FOLDS)}
     required = {role: role for role in REQUIRED} | named
     columns: dict[str, str] = {}
 
@@ -95,13 +87,13 @@ def _cells(source: TableSource, reading: TableReading) -> tuple[pd.DataFrame, li
         if not set(wanted.values()) <= set(header):
             return []
         optional = {role: role for role in OPTIONAL if role in header and role not in (*named.values(), "fold")}
-        folds = {} if "fold" in reading.columns else _fold_column(header, sheet_name(source))
+        folds = {} if "fold" in options.columns else _fold_column(header, sheet_name(source))
         columns.clear()
         columns.update(optional | folds | wanted)
         return list(columns.values())
 
     try:
-        sheet = read_sheet(source, choose, reading.file_options)
+        sheet = read_sheet(source, choose, options.file_options)
     except HeaderNotFound as error:
         raise missing_columns_error(source, required, error) from None
     table, notes = pd.DataFrame({role: sheet.cells[name] for role, name in columns.items()}), sheet.notes

@@ -26,7 +26,7 @@ def model_ids_in(table: pd.DataFrame) -> list[ModelId]:
     return list(table[MODEL_COLUMNS].drop_duplicates().itertuples(index=False, name=None))
 
 
-def rows_of_model(table: pd.DataFrame, model: ModelId) -> pd.DataFrame:
+def model_rows(table: pd.DataFrame, model: ModelId) -> pd.DataFrame:
     return table[(table["backbone"] == model[0]) & (table["method"] == model[1])]
 
 

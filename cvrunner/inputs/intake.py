@@ -8,7 +8,7 @@ import pandas as pd
 
 from cvrunner.audit.checks import Audit, duplicate_finding, id_finding, join_duplicate_groups
 from cvrunner.audit.shortcuts import shortcut_finding, table_findings
-from cvrunner.cohort.cohort import Cohort, bag_size_column
+from cvrunner.cohort.cohort import Cohort, feature_size_column
 from cvrunner.core.errors import InputError
 from cvrunner.core.fingerprint import bytes_fingerprint, fingerprint
 from cvrunner.core.formats import as_csv
@@ -114,7 +114,7 @@ def _audit_features(cohort: Cohort, manifests: dict[Input, Manifest], join: bool
     cohort = of_pixels.cohort if of_pixels else cohort.with_columns(pixel_hash=manifests[first].hashes)
     sizes = {each.arm: manifest.sizes for each, manifest in manifests.items() if manifest.sizes is not None}
     for each, manifest in manifests.items():
-        size = {bag_size_column(each.arm): sizes[each.arm]} if each.arm in sizes else {}
+        size = {feature_size_column(each.arm): sizes[each.arm]} if each.arm in sizes else {}
         cohort = cohort.with_columns(**{each.hash_column: manifest.hashes}, **size)
 
     pairs = pd.concat([_shared_rows(cohort.images, manifest) for manifest in manifests.values()]).drop_duplicates()

@@ -19,7 +19,7 @@ from cvrunner.backbones.backbone import Backbone
 from cvrunner.cluster.node import Node, SharedFile
 from cvrunner.cluster.resources import Request
 from cvrunner.cluster.tasks import Task
-from cvrunner.cohort.cohort import bag_hash_column
+from cvrunner.cohort.cohort import feature_hash_column
 from cvrunner.config.training import Training
 from cvrunner.core.errors import InputError
 from cvrunner.core.fingerprint import fingerprint
@@ -28,7 +28,7 @@ from cvrunner.inputs.workspace import Workspace
 from cvrunner.models.dataset import Dataset, Form, InputSpec, SharedDataset
 from cvrunner.models.fit import FitJob, FittedModel
 from cvrunner.models.interface import Attribution, Learner
-from cvrunner.sources.bags.bag_file import TileCoordinates
+from cvrunner.sources.bag_file import TileCoordinates
 from cvrunner.sources.scaling import IntensityScale
 
 if TYPE_CHECKING:
@@ -118,7 +118,7 @@ class Input(ABC):
     @property
     def hash_column(self) -> str:
         """The audited cohort has the manifest's hashes in this column."""
-        return bag_hash_column(self.arm)
+        return feature_hash_column(self.arm)
 
     def sort_key(self, images: pd.DataFrame) -> np.ndarray:
         """Returns the values that order a patient's rows for training. They must not depend on the files' names."""

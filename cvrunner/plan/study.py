@@ -19,9 +19,8 @@ from cvrunner.core.model_ids import Design, ModelId, Pair, find_model
 from cvrunner.core.phrases import truncated_list
 from cvrunner.plan.arms import Arm, arms_of, reads_image_files
 from cvrunner.plan.unused_settings import unused_settings
-from cvrunner.splits.cross_validation import CrossValidation
+from cvrunner.splits.cross_validation import CrossValidation, LeaveOneOut
 from cvrunner.splits.fixed_split import FixedSplit
-from cvrunner.splits.leave_one_out import LeaveOneOut
 from cvrunner.splits.members import Splitter
 from cvrunner.splits.own import OwnSplits
 from cvrunner.splits.own.files import SplitFiles

@@ -7,8 +7,13 @@ from typing import TYPE_CHECKING
 import pandas as pd
 
 from cvrunner.core.model_ids import ModelId
-from cvrunner.evaluation import clinical
-from cvrunner.report.wording import model_rows
+from cvrunner.evaluation.clinical.calibration_lines import calibration_lines_table
+from cvrunner.evaluation.clinical.characteristics import cohort_table
+from cvrunner.evaluation.clinical.curves import decision_curve_table, learning_curve_table
+from cvrunner.evaluation.clinical.operating_points import operating_points_table
+from cvrunner.evaluation.clinical.subgroups import sites_table, subgroups_table
+from cvrunner.evaluation.metrics import no_skill_table
+from cvrunner.evaluation.predictions import model_rows
 
 if TYPE_CHECKING:
     from cvrunner.report.results import Results
@@ -27,26 +32,26 @@ class ClinicalResults:
     @cached_property
     def operating_points(self) -> pd.DataFrame:
         results = self.results
-        return clinical.operating_points_table(results.predictions, results.thresholds, results.prevalence)
+        return operating_points_table(results.predictions, results.thresholds, results.prevalence)
 
     @cached_property
     def calibration_lines(self) -> pd.DataFrame:
-        return clinical.calibration_lines_table(self.results.predictions)
+        return calibration_lines_table(self.results.predictions)
 
     @cached_property
     def no_skill(self) -> pd.DataFrame:
-        return clinical.no_skill_table(self.results.predictions)
+        return no_skill_table(self.results.predictions)
 
     @cached_property
     def decision_curve(self) -> pd.DataFrame:
-        return clinical.decision_curve_table(self.results.predictions, self.results.featured_models)
+        return decision_curve_table(self.results.predictions, self.results.featured_models)
 
     @cached_property
     def cohort(self) -> pd.DataFrame:
         if not (run := self.results.run):
             return pd.DataFrame()
         stored, record, target = run.stored, run.stored.record, self.results.target
-        return clinical.cohort_table(stored.images, target, stored.columns, record.site_column, record.row_noun)
+        return cohort_table(stored.images, target, stored.columns, record.site_column, record.row_noun)
 
     @cached_property
     def subgroups(self) -> pd.DataFrame:
@@ -54,7 +59,7 @@ class ClinicalResults:
         if not results.run or results.stored.columns is None or not (names := results.record.config.subgroup):
             return pd.DataFrame()
         columns, models = results.stored.columns, results.featured_models
-        return clinical.subgroups_table(results.predictions, columns, names, models, results.thresholds)
+        return subgroups_table(results.predictions, columns, names, models, results.thresholds)
 
     @cached_property
     def sites(self) -> pd.DataFrame:
@@ -62,13 +67,13 @@ class ClinicalResults:
         if not results.run or not (column := results.record.site_column):
             return pd.DataFrame()
         images, models = results.stored.images, results.featured_models
-        return clinical.sites_table(results.predictions, images, column, models, results.thresholds)
+        return sites_table(results.predictions, images, column, models, results.thresholds)
 
     @cached_property
     def learning_curve(self) -> pd.DataFrame:
         if not (run := self.results.run) or run.stored.curve.empty:
             return pd.DataFrame()
-        return clinical.learning_curve_table(run.stored.curve, self.results.target, self.results.primary_metric)
+        return learning_curve_table(run.stored.curve, self.results.target, self.results.primary_metric)
 
     def no_skill_score(self, metric: str) -> float:
         """Returns what giving everyone the classes' shares would score, or NaN for a metric without such a value."""

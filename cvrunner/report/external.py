@@ -7,7 +7,7 @@ import pandas as pd
 from cvrunner.core.model_ids import PAIR, ModelId
 from cvrunner.core.phrases import counted
 from cvrunner.core.versions import VERSION
-from cvrunner.evaluation.predictions import model_ids_in
+from cvrunner.evaluation.predictions import model_ids_in, model_rows
 from cvrunner.report import outline
 from cvrunner.report.concerns import Concern
 from cvrunner.report.contents import Contents, draw_figures
@@ -27,7 +27,7 @@ from cvrunner.report.summary import (
 from cvrunner.report.tables import PATIENT_TABLES, make_tables
 from cvrunner.report.tables.table import Cell, Table
 from cvrunner.report.verdicts import Verdicts
-from cvrunner.report.wording import model_rows, number
+from cvrunner.report.wording import number
 from cvrunner.runs.stored import StoredRun
 
 MAIN = outline.tables("classes", "operating_points", "calibration_lines") + outline.figures("confusion")

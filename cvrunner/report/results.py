@@ -14,11 +14,11 @@ from cvrunner.core.units import unit_noun
 from cvrunner.evaluation.image_level import calibration_table, ensemble, image_metrics_table, member_scores
 from cvrunner.evaluation.metrics import metrics_table
 from cvrunner.evaluation.paired import comparisons_table
-from cvrunner.evaluation.predictions import Predictions, model_ids_in
+from cvrunner.evaluation.predictions import Predictions, model_ids_in, model_rows
 from cvrunner.evaluation.refits import Refits
 from cvrunner.report.clinical_results import ClinicalResults
 from cvrunner.report.concerns import Concern, find_concerns
-from cvrunner.report.wording import DisplayNames, model_rows
+from cvrunner.report.wording import DisplayNames
 from cvrunner.runs.record import RunRecord
 from cvrunner.runs.stored import StoredRun
 from cvrunner.targets.binary import Binary

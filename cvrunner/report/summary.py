@@ -6,9 +6,10 @@ import numpy as np
 
 from cvrunner.core.phrases import counted, truncated_list
 from cvrunner.core.units import units_of
+from cvrunner.evaluation.predictions import model_rows
 from cvrunner.report.results import Results
 from cvrunner.report.verdicts import Verdicts, describe_verdicts
-from cvrunner.report.wording import ESTIMATE, capitalised, listed, model_rows, number, percent
+from cvrunner.report.wording import ESTIMATE, capitalised, listed, number, percent
 from cvrunner.targets.metrics import Metric, class_in_words
 
 # Sensitivity and specificity can be traded for each other, so neither has a no-skill value of its own.

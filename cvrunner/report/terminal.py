@@ -71,8 +71,8 @@ class ProgressDisplay(Progress):
         return Group(ProgressBar(1, self.fraction_done(), width=50), Text(), Text(self.summary()), *running)
 
 
-def show_results(results: Results, folder: Path, output: Console) -> None:
-    """Prints a table for each arm, the summary, the warnings and the path of the report in `folder`."""
+def show_results(results: Results, folder: Path | None, output: Console) -> None:
+    """Prints a table for each arm, the summary, the warnings and the path of the report, if `folder` has one."""
     metrics, names = results.metrics.set_index(["backbone", "method", "metric"]).sort_index(), results.names
     verdicts = results.verdict_rows.drop_duplicates(["backbone", "method"]).set_index(["backbone", "method"])
     agreement = results.target.agreement_metric
@@ -100,7 +100,8 @@ def show_results(results: Results, folder: Path, output: Console) -> None:
         output.print(table)
     for line in (*summary_lines(results), *(f"Warning: {warning}" for warning in results.warnings)):
         output.print(printable(line))
-    output.print(f"Report: {folder / PAGE}")
+    if folder:
+        output.print(f"Report: {folder / PAGE}")
 
 
 def show_checks(rows: Sequence[tuple[str, str, str, str, str]], output: Console) -> None:

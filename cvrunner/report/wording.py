@@ -61,10 +61,6 @@ def row_pair(row: pd.Series) -> Pair:
     return (row["backbone"], row["method"]), (row["reference_backbone"], row["reference_method"])
 
 
-def model_rows(table: pd.DataFrame, model: ModelId) -> pd.DataFrame:
-    return table[(table["backbone"] == model[0]) & (table["method"] == model[1])]
-
-
 @dataclass(frozen=True)
 class DisplayNames:
     """Looks up printed names in the config's `labels`, whose keys are arms, methods, models, classes or columns."""

@@ -15,11 +15,10 @@ from cvrunner.aggregation.fold_predictor import FoldPredictor
 from cvrunner.aggregation.fold_result import FoldResult
 from cvrunner.cohort.cohort import Cohort
 from cvrunner.config.config import STORED, explain
-from cvrunner.core.checksums import CHECKSUM_FILE, is_intact, read_verified, write_with_checksums
 from cvrunner.core.errors import InputError
 from cvrunner.core.formats import as_json, as_parquet, from_json, from_parquet, table_files
 from cvrunner.core.model_ids import ModelId
-from cvrunner.core.store import Store
+from cvrunner.core.store import CHECKSUM_FILE, Store, is_intact, read_verified, write_with_checksums
 from cvrunner.core.units import unit_columns
 from cvrunner.models.fit import FitResult
 from cvrunner.runs.legacy.upgrade import upgraded

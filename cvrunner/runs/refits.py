@@ -5,9 +5,9 @@ from itertools import groupby
 
 import pandas as pd
 
-from cvrunner.core.checksums import read_verified, write_with_checksums
 from cvrunner.core.fingerprint import fingerprint
 from cvrunner.core.formats import as_json, as_parquet, from_json, from_parquet
+from cvrunner.core.store import read_verified, write_with_checksums
 from cvrunner.evaluation.refits import Refits
 from cvrunner.runs.folder import RunFolder
 from cvrunner.runs.record import RunRecord

@@ -5,11 +5,10 @@ from dataclasses import dataclass
 
 from filelock import Timeout
 
-from cvrunner.core.checksums import CHECKSUM_FILE, read_verified, write_with_checksums
 from cvrunner.core.errors import InputError
 from cvrunner.core.formats import as_json, from_json
 from cvrunner.core.locks import hold, is_held
-from cvrunner.core.store import Store
+from cvrunner.core.store import CHECKSUM_FILE, Store, read_verified, write_with_checksums
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from cvrunner.cohort.cohort import data_fingerprint
 from cvrunner.core.errors import InputError
 from cvrunner.core.phrases import naturally_sorted, truncated_list
 from cvrunner.core.units import unit_columns, units_of
-from cvrunner.evaluation.predictions import PATIENT_COLUMNS
+from cvrunner.evaluation.predictions import patient_columns
 from cvrunner.evaluation.refits import Refits
 from cvrunner.runs.folder import ERROR_NAME, RunFolder, example_name
 from cvrunner.runs.legacy.upgrade import with_sites_not_called_unit
@@ -27,7 +27,7 @@ class StoredRun:
     record: RunRecord
     images: pd.DataFrame
     splits: pd.DataFrame
-    probabilities: pd.DataFrame  # PATIENT_COLUMNS and role
+    probabilities: pd.DataFrame  # `patient_columns` and role
     image_predictions: pd.DataFrame  # repeat, fold, and the columns of a fold's images.parquet
     temperatures: pd.DataFrame  # repeat, fold, backbone, temperature, rank (primary, secondary or blank), any intercept
     magnification_weights: pd.DataFrame  # repeat, fold, backbone, magnification, weight
@@ -66,7 +66,7 @@ class StoredRun:
 
     def patients(self, role: str) -> pd.DataFrame:
         """Returns the predictions for patients in this role, in the target's columns. `label` is a class's index."""
-        columns = [*PATIENT_COLUMNS[:-1], *self.record.target.column_names("probability")]
+        columns = patient_columns(self.record.target)
         return self.probabilities[self.probabilities["role"] == role].filter(columns).reset_index(drop=True)
 
 

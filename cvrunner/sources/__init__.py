@@ -1,4 +1,4 @@
-"""Turns a row's file into pixels. To read another kind of file, add its Source to SOURCES."""
+"""Reads a row's file, as pixels or as a bag of features. To read another kind of image, add its Source to SOURCES."""
 
 import re
 from contextlib import suppress

@@ -19,8 +19,7 @@ from cvrunner.core.versions import installed_versions
 from cvrunner.sources import SOURCES, source_by_content, source_of
 from cvrunner.sources.interface import RawImage, Source
 from cvrunner.sources.scaling import IntensityScale, lacks_a_depth
-from cvrunner.sources.scan import LoadedScan, ScanSource
-from cvrunner.sources.slice_names import Slice, file_of, slice_of
+from cvrunner.sources.scan import LoadedScan, ScanSource, Slice, file_of, slice_of
 
 FILES_IN_FLIGHT = 256
 DEPTHS = (8, 10, 12, 14, 16)

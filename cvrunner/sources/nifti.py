@@ -12,8 +12,17 @@ from numpy.lib.recfunctions import structured_to_unstructured
 from cvrunner.core.versions import require
 from cvrunner.sources.interface import RawImage, UnreadableError, check_pixel_limit
 from cvrunner.sources.scaling import apply_window
-from cvrunner.sources.scan import Geometry, LoadedScan, ScanSource, check_voxel_limit, finite_range, slice_index
-from cvrunner.sources.slice_names import FRAME, Slice, Slices
+from cvrunner.sources.scan import (
+    FRAME,
+    Geometry,
+    LoadedScan,
+    ScanSource,
+    Slice,
+    Slices,
+    check_voxel_limit,
+    finite_range,
+    slice_index,
+)
 
 
 class Nifti(ScanSource):

@@ -1,5 +1,9 @@
-"""What DICOM and NIfTI share: a file may hold many slices, and says itself how to show them."""
+"""What DICOM and NIfTI share: a file may hold many slices, and says itself how to show them.
 
+A slice is named after its file, as in `brain.nii.gz#axial-0012` or `cine.dcm#frame-0003`. They count from 1.
+"""
+
+import re
 from abc import abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -14,9 +18,50 @@ from PIL import Image
 from cvrunner.core.errors import InputError
 from cvrunner.sources.interface import RawImage, Source, UnreadableError
 from cvrunner.sources.scaling import IntensityScale
-from cvrunner.sources.slice_names import PLANES, Slice, Slices
 
+# Each is at the position of the axis that crosses it: to the right, to the front, and upwards.
+PLANES = ("sagittal", "coronal", "axial")
+FRAME = "frame"  # a slice as its file stores it
+SLICE_SUFFIX = re.compile(rf"(?<=[^/])#({'|'.join((*PLANES, FRAME))})-([0-9]{{1,9}})$", re.IGNORECASE)
 MAX_VALUES = 1_000_000_000
+
+
+@dataclass(frozen=True)
+class Slice:
+    plane: str
+    number: int
+
+    def __str__(self) -> str:
+        """Returns the suffix of the file's name. Its zeros keep a file's slices in order when names are sorted."""
+        return f"#{self.plane}-{self.number:04d}"
+
+
+@dataclass(frozen=True)
+class Slices:
+    """All the slices of one file."""
+
+    plane: str
+    count: int
+
+    def __iter__(self) -> Iterator[Slice]:
+        return (Slice(self.plane, number) for number in range(1, self.count + 1))
+
+
+def split_name(name: str) -> tuple[str, Slice | None]:
+    if found := SLICE_SUFFIX.search(name):
+        return name[: found.start()], Slice(found[1].lower(), int(found[2]))
+    return name, None
+
+
+def slice_of(path: Path) -> Slice | None:
+    return split_name(path.name)[1]
+
+
+def file_of(path: Path) -> Path:
+    """Returns the file that holds an image, without any slice suffix."""
+    name, slice_id = split_name(path.name)
+    return path.parent / name if slice_id else path
+
 
 LoadedScan = Callable[[Slice | None], RawImage]  # a file in memory; None asks for its only image
 

@@ -1,1 +1,1 @@
-"""Assigns patients to folds, with one file for each splitting scheme."""
+"""Assigns patients to folds, or to training, validation and test sets."""

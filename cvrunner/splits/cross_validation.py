@@ -1,4 +1,4 @@
-"""Repeated stratified group cross-validation, with inner folds."""
+"""Cross-validation with inner folds: over repeated stratified folds of groups, or over sites."""
 
 import warnings
 from dataclasses import dataclass
@@ -7,8 +7,12 @@ import numpy as np
 import pandas as pd
 from sklearn.model_selection import StratifiedGroupKFold
 
+from cvrunner.core.errors import InputError
+from cvrunner.core.phrases import counted, naturally_sorted, truncated_list
 from cvrunner.splits.members import NEVER_HELD_OUT, TEST, MemberSplit, block_column, members_table, require_blocks
 from cvrunner.targets.interface import Target
+
+MAX_SITES = 100
 
 
 @dataclass(frozen=True)
@@ -46,11 +50,11 @@ def nested_splits(
                 tables += _members(outer == fold, outer - (outer > fold), (repeat, fold), inner_folds)
             else:
                 need = f"Once a fold is held out, {inner_folds} inner folds need"
-                tables += inner_members(units, target, outer, (repeat, fold), inner_folds, seed, need)
+                tables += _inner_members(units, target, outer, (repeat, fold), inner_folds, seed, need)
     return members_table(units, tables)
 
 
-def inner_members(
+def _inner_members(
     units: pd.DataFrame, target: Target, outer: np.ndarray, fold_id: tuple[int, int], count: int, seed: int, need: str
 ) -> list[MemberSplit]:
     """Splits one fold's training units into inner folds, and returns its members. `fold_id` is (repeat, fold)."""
@@ -74,3 +78,34 @@ def _assign_folds(units: pd.DataFrame, target: Target, folds: int, entropy: list
         for fold, (_, rows) in enumerate(splitter.split(units, target.strata(units["label"].to_numpy()), blocks)):
             assigned[rows] = fold
     return assigned
+
+
+@dataclass(frozen=True)
+class LeaveOneOut:
+    """Holds out each site in turn.
+
+    The inner folds split groups and not sites, because there may be only one other site, or sites of one class.
+    """
+
+    inner_folds: int
+    seed: int
+
+    def check(self, units: pd.DataFrame, target: Target) -> list[str]:
+        if not 2 <= (sites := units["site"].nunique()) <= MAX_SITES:
+            raise InputError(
+                f"--leave-one-out needs 2 to {MAX_SITES} sites, and there is {counted(sites, 'site')}. "
+                "Sites that share a group count as one."
+            )
+        self.split(units, target)
+        classes = units.groupby("site")["label"].nunique()
+        if lacking := naturally_sorted(classes.index[classes == 1]):
+            return [f"These sites have patients of one class, and so no AUROC of their own: {truncated_list(lacking)}."]
+        return []
+
+    def split(self, units: pd.DataFrame, target: Target) -> pd.DataFrame:
+        members, by_group = [], units.drop(columns="site")
+        for fold, site in enumerate(naturally_sorted(units["site"])):
+            outer = np.where(units["site"] == site, fold, fold + 1)
+            need = f"Without the site '{site}', {self.inner_folds} inner folds need"
+            members += _inner_members(by_group, target, outer, (0, fold), self.inner_folds, self.seed, need)
+        return members_table(units, members)

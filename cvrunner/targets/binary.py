@@ -74,6 +74,7 @@ class Binary(Target):
     required_classes = "each class"
     decision_rule = f"a threshold of {THRESHOLD}"
     loss_name = "binary cross-entropy"
+    metric_notes = ("Likelihood ratios have Simel's log interval.",)
 
     def __post_init__(self) -> None:
         if len(self.classes) != 2:
@@ -144,9 +145,6 @@ class Binary(Target):
 
     def describe_decision(self, names: Sequence[str], noun: str) -> str:
         return f"A {noun} was classified as {names[1]} at a probability of {THRESHOLD} or more."
-
-    def describe_metrics(self) -> list[str]:
-        return ["Likelihood ratios have Simel's log interval."]
 
     def column_names(self, name: str) -> list[str]:
         return [name]

@@ -185,7 +185,8 @@ class LogLoss(MeanMetric):
         return float(-np.log(NLL_CLIP))
 
     def terms(self, labels: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
-        return self.target.log_loss(probabilities, labels)
+        of_the_truth = self.target.of_each_class(probabilities)[..., np.arange(len(labels)), labels]
+        return -np.log(np.clip(of_the_truth, NLL_CLIP, 1 - NLL_CLIP))
 
 
 class CalibrationError(WeightedMetric):

@@ -10,7 +10,6 @@ import pandas as pd
 
 from cvrunner.core.errors import InputError
 from cvrunner.core.phrases import did_you_mean, naturally_sorted
-from cvrunner.targets.class_metrics import NLL_CLIP
 from cvrunner.targets.metrics import Dichotomy, Metric
 from cvrunner.targets.scores import auroc, confusion_matrix, macro_f1_of
 
@@ -54,6 +53,8 @@ class Target(ABC):
     required_classes: ClassVar[str] = "two classes"  # the classes that every part of a split must hold
     decision_rule: ClassVar[str] = "the likeliest class"
     loss_name: ClassVar[str] = "cross-entropy"
+    metric_notes: ClassVar[tuple[str, ...]] = ()  # sentences of the methods text on its metrics and their intervals
+    reliability_notes: ClassVar[tuple[str, ...]] = ()  # sentences on what `predicted_and_observed` compares
 
     # Labels
 
@@ -145,11 +146,6 @@ class Target(ABC):
     def cross_entropy(self, logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
         """Returns each row's cross-entropy."""
 
-    def log_loss(self, probabilities: np.ndarray, labels: np.ndarray) -> np.ndarray:
-        """Returns the clipped log loss of each row of (..., rows, width) probabilities."""
-        of_the_truth = self.of_each_class(probabilities)[..., np.arange(len(labels)), labels]
-        return -np.log(np.clip(of_the_truth, NLL_CLIP, 1 - NLL_CLIP))
-
     def validation_scores(self, logits: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> dict[str, float]:
         """Returns what a fit's history records of its validation rows after each epoch."""
         return {
@@ -240,14 +236,6 @@ class Target(ABC):
     @abstractmethod
     def describe_decision(self, names: Sequence[str], noun: str) -> str:
         """Returns the sentence that says how `decisions` decides."""
-
-    @abstractmethod
-    def describe_metrics(self) -> list[str]:
-        """Returns the sentences of the methods text on what is particular to its metrics and their intervals."""
-
-    def describe_reliability(self) -> list[str]:
-        """Returns the sentences that say what `predicted_and_observed` compares, where that is not plain."""
-        return []
 
     # Tables
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 import pandas as pd
@@ -33,6 +33,14 @@ class Multiclass(Target):
     """A model has a logit for each class, and predicts the likeliest."""
 
     kind = "multiclass"
+    metric_notes: ClassVar[tuple[str, ...]] = (
+        "AUROC is the mean over classes, each against the rest, and its interval combines theirs with their "
+        "correlation.",
+        "The Brier score is half the sum of squared errors over classes.",
+    )
+    reliability_notes = (
+        "The probability is that of the likeliest class, and the observed share is how often that was right.",
+    )
 
     def __post_init__(self) -> None:
         if len(self.classes) < 3:
@@ -102,16 +110,6 @@ class Multiclass(Target):
 
     def describe_decision(self, names: Sequence[str], noun: str) -> str:
         return f"A {noun} was given its likeliest class."
-
-    def describe_metrics(self) -> list[str]:
-        return [
-            "AUROC is the mean over classes, each against the rest, and its interval combines theirs with their "
-            "correlation.",
-            "The Brier score is half the sum of squared errors over classes.",
-        ]
-
-    def describe_reliability(self) -> list[str]:
-        return ["The probability is that of the likeliest class, and the observed share is how often that was right."]
 
     def column_names(self, name: str) -> list[str]:
         return [f"{name}_{each}" for each in self.classes]

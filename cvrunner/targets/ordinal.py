@@ -76,6 +76,10 @@ class Ordinal(Multiclass):
     agreement_metric = "quadratic_kappa"
     subgroup_metrics = (*Multiclass.subgroup_metrics, "rps", "quadratic_kappa")
     image_metrics = (*Multiclass.image_metrics, "quadratic_kappa", "mae")
+    metric_notes = (
+        *Multiclass.metric_notes,
+        "The ranked probability score is the mean of the Brier scores at the cuts between classes.",
+    )
 
     @property
     def trained_as(self) -> str:
@@ -106,7 +110,3 @@ class Ordinal(Multiclass):
 
     def describe_classes(self, names: Sequence[str]) -> list[str]:
         return ["The classes were ordered as listed."]
-
-    def describe_metrics(self) -> list[str]:
-        rps = "The ranked probability score is the mean of the Brier scores at the cuts between classes."
-        return [*super().describe_metrics(), rps]

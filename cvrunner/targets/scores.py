@@ -10,11 +10,6 @@ import numpy as np
 from scipy.sparse import csr_array
 
 
-def confusion(labels: np.ndarray, decisions: np.ndarray, classes: int = 2) -> np.ndarray:
-    """Returns each row's own counts. They are 1 in its cell, and 0 in every other."""
-    return np.eye(classes**2, dtype=np.float32)[classes * labels + decisions]
-
-
 def confusion_matrix(
     labels: np.ndarray, decisions: np.ndarray, classes: int, weights: np.ndarray | None = None
 ) -> np.ndarray:

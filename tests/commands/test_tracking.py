@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 import cvrunner
-from cvrunner.report.tracking.trackers import MLflow
+from cvrunner.report.tracking import MLflow
 from tests.studies import Transcript, fit_facts, run_tiny, wait_until
 
 

@@ -5,9 +5,8 @@ from sklearn import metrics as sk
 from sklearn.dummy import DummyClassifier
 from sklearn.metrics import accuracy_score, balanced_accuracy_score, brier_score_loss, log_loss
 
-from cvrunner.evaluation.clinical import no_skill_table
 from cvrunner.evaluation.inference import auroc_interval, bootstrap_weights
-from cvrunner.evaluation.metrics import metrics_table
+from cvrunner.evaluation.metrics import metrics_table, no_skill_table
 from cvrunner.evaluation.predictions import Predictions
 from cvrunner.targets.scores import average_precision, calibration_error
 from tests.evaluation.clinical.scored import BINARY, GRADES, data_of, drawn

@@ -165,12 +165,17 @@ def test_the_text_names_the_tests_that_ran_and_no_other(request, study, tests):
         "fold jackknife": "jackknife over the outer folds",
         "doubled": "doubled its standard error",
         "paired t": "paired t-test",
-        "DeLong": "DeLong",
+        "DeLong": "compared with DeLong",
     }
     results = request.getfixturevalue(study)
     ran = set(results.comparisons["test"]) - {""}
     assert ran >= tests
     assert {test for test, phrase in phrases.items() if phrase in paragraph(results, "Comparisons")} == ran
+
+
+def test_the_text_says_that_only_delongs_test_is_doubled_for_the_pooled_auroc(one_arm):
+    assert set(one_arm.comparisons.query("metric == 'auroc'")["test"]) - {""} == {"doubled"}
+    assert "The pooled AUROC had only DeLong's test over groups to double" in paragraph(one_arm, "Comparisons")
 
 
 def test_each_family_has_its_own_adjustment(six_arms):

@@ -9,9 +9,9 @@ import torch
 from cvrunner.core.errors import InputError
 from cvrunner.inputs.bags.store import InstanceRange, write_bags
 from cvrunner.inputs.workspace import seed_by_size
-from cvrunner.sources.bags.bag_file import read_bag, read_coordinates
-from cvrunner.sources.bags.bag_folder import BagFolder
-from cvrunner.sources.bags.bag_manifest import BagManifest
+from cvrunner.sources.bag_file import read_bag, read_coordinates
+from cvrunner.sources.bag_folder import BagFolder
+from cvrunner.sources.bag_manifest import BagManifest
 from tests.bags import SIDE, as_clam, as_npy, as_slideflow, as_stamp, as_trident, grid, store_of, write_h5
 
 BAG = np.random.default_rng(0).normal(size=(23, 6)).astype(np.float16)

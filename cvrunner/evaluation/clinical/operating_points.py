@@ -6,7 +6,7 @@ from scipy.special import expit, logit
 
 from cvrunner.core.model_ids import ModelId
 from cvrunner.evaluation.inference import ESTIMATE_COLUMNS, Estimate, Z, mean_group_count, proportion
-from cvrunner.evaluation.predictions import MODEL_COLUMNS, Predictions, rows_of_model
+from cvrunner.evaluation.predictions import MODEL_COLUMNS, Predictions, model_rows
 from cvrunner.targets.binary import THRESHOLD
 
 
@@ -44,7 +44,7 @@ def _fold_thresholds(data: Predictions, model: ModelId, thresholds: pd.DataFrame
     """Returns (repeats, folds) thresholds, numbered as in `data.folds`, or None where the folds chose none."""
     if thresholds is None or thresholds.empty or "operating_point" not in data.target.analysis_keys:
         return None
-    rows = rows_of_model(thresholds, model)
+    rows = model_rows(thresholds, model)
     return None if rows.empty else rows.pivot(index="repeat", columns="fold", values="threshold").to_numpy()
 
 

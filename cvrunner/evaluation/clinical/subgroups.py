@@ -14,7 +14,7 @@ from cvrunner.evaluation.clinical.characteristics import characteristic, count_c
 from cvrunner.evaluation.clinical.operating_points import decisions_at_thresholds
 from cvrunner.evaluation.inference import ESTIMATE_COLUMNS, Estimate, mean_by_group, proportion
 from cvrunner.evaluation.metrics import metrics_table
-from cvrunner.evaluation.predictions import MODEL_COLUMNS, Predictions, rows_of_model
+from cvrunner.evaluation.predictions import MODEL_COLUMNS, Predictions, model_rows
 from cvrunner.targets.class_metrics import ECE_BINS, Recall
 from cvrunner.targets.scores import placements
 
@@ -64,7 +64,7 @@ class _SubgroupScorer:
         subgroup = self._data.subset(among)
         size, table = _size(subgroup), subgroup_metrics_table(subgroup, subgroup.target.subgroup_metrics)
         for model, correct in self._correct.items():
-            rows = rows_of_model(table, model)[ESTIMATE_COLUMNS].itertuples(index=False)
+            rows = model_rows(table, model)[ESTIMATE_COLUMNS].itertuples(index=False)
             estimates = {metric: Estimate(*rest) for metric, *rest in rows}
             for recall in self._recalls:
                 of_class = recall.among(subgroup.labels)

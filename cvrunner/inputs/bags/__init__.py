@@ -32,9 +32,9 @@ from cvrunner.models.interface import Attribution, Learner, Model
 from cvrunner.slides.feature_files import slide_of
 from cvrunner.slides.slide import Slide
 from cvrunner.slides.slide_list import find_slide
-from cvrunner.sources.bags.bag_file import TileCoordinates, read_bag, read_coordinates
-from cvrunner.sources.bags.bag_folder import CLAM_FOLDERS, BagFolder, slide_name
-from cvrunner.sources.bags.bag_manifest import BagManifest, bag_hash
+from cvrunner.sources.bag_file import TileCoordinates, read_bag, read_coordinates
+from cvrunner.sources.bag_folder import CLAM_FOLDERS, BagFolder, slide_name
+from cvrunner.sources.bag_manifest import BagManifest, bag_hash
 
 if TYPE_CHECKING:
     from cvrunner.models.profiling import Workload

@@ -13,8 +13,8 @@ from typing import BinaryIO, Self
 import numpy as np
 
 from cvrunner.core.errors import InputError
-from cvrunner.sources.bags.bag_file import read_bag
-from cvrunner.sources.bags.bag_manifest import BagManifest, bag_hash, read_ahead
+from cvrunner.sources.bag_file import read_bag
+from cvrunner.sources.bag_manifest import BagManifest, bag_hash, read_ahead
 
 
 @dataclass(frozen=True)

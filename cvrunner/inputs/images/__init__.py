@@ -21,7 +21,7 @@ from cvrunner.models.fit import FitJob, FittedModel
 from cvrunner.models.interface import Attribution, Learner, Model
 from cvrunner.sources.decoding import decode, pixel_hash
 from cvrunner.sources.pixel_cache import PixelCache, cache_bytes, resize_image, short_side, write_pixels
-from cvrunner.sources.slice_names import file_of
+from cvrunner.sources.scan import file_of
 
 if TYPE_CHECKING:
     import torch

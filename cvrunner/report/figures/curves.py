@@ -17,6 +17,7 @@ from cvrunner.evaluation.clinical.curves import (
 )
 from cvrunner.evaluation.clinical.operating_points import decisions_at_thresholds
 from cvrunner.evaluation.inference import bootstrap_weights
+from cvrunner.evaluation.predictions import model_rows
 from cvrunner.report.figures.labeller import Labeller, with_labeller
 from cvrunner.report.figures.style import (
     COLOURS,
@@ -34,7 +35,7 @@ from cvrunner.report.figures.style import (
     wrapped_subplots,
 )
 from cvrunner.report.results import Results
-from cvrunner.report.wording import ESTIMATE, model_rows, number, with_interval
+from cvrunner.report.wording import ESTIMATE, number, with_interval
 from cvrunner.targets.metrics import Dichotomy
 from cvrunner.targets.scores import bin_of
 
@@ -200,7 +201,7 @@ def _ece_caption(results: Results, noun: str) -> str:
         f"Each marker is one of the {results.bins} bins of equal width that ECE uses, and its area shows its share of "
         f"the {noun}s."
     )
-    return " ".join([markers, *results.target.describe_reliability(), BARS])
+    return " ".join([markers, *results.target.reliability_notes, BARS])
 
 
 def _slope_and_intercept(results: Results, model: ModelId, name: str) -> str:

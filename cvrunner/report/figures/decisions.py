@@ -22,7 +22,7 @@ from cvrunner.report.figures.style import (
     wrapped_subplots,
 )
 from cvrunner.report.results import Results
-from cvrunner.targets.scores import confusion
+from cvrunner.targets.scores import confusion_matrix
 
 MAX_CLASSES_WITH_SHARES = 6
 
@@ -39,7 +39,7 @@ def confusion_matrices(results: Results, labeller: Labeller) -> Drawing:
     figure, (axes,) = subplots(1, len(shown), height, width, sharey=True, gridspec_kw={"wspace": 0.06})
     for panel, model in zip(axes, shown, strict=True):
         decisions = decisions_at_thresholds(data, model, results.thresholds)[0]
-        _draw_matrix(panel, confusion(data.labels, decisions, count).sum(axis=0).reshape(count, count))
+        _draw_matrix(panel, confusion_matrix(data.labels, decisions, count))
         label_rows(panel, names)
         label_columns(panel, names, side)
         panel.set(title=labeller.model(model, "\n", 20), xlabel="Predicted class")

@@ -9,10 +9,11 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from cvrunner.evaluation.clinical.subgroups import MIN_GROUPS_PER_CLASS
+from cvrunner.evaluation.predictions import model_rows
 from cvrunner.report.figures.labeller import Labeller, with_labeller
 from cvrunner.report.figures.style import BLUE, GREY, GUIDE, ROW, VERMILION, Drawing, label_rows, subplots
 from cvrunner.report.results import Results
-from cvrunner.report.wording import ESTIMATE, listed, model_rows, number, with_interval
+from cvrunner.report.wording import ESTIMATE, listed, number, with_interval
 
 MAX_ROWS = 45  # more would not fit on a page
 TOO_SMALL = f"A hollow grey marker is too small to judge: it lacks two classes of {MIN_GROUPS_PER_CLASS} groups each."

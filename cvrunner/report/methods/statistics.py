@@ -1,10 +1,41 @@
 """Writes the methods text on the metrics, their intervals and the tests."""
 
 from cvrunner.core.phrases import counted
-from cvrunner.evaluation.descriptions import INTERVALS, QUESTIONS, TESTS
+from cvrunner.evaluation.metrics import BOOTSTRAP_DRAWS
 from cvrunner.report.results import Results
 from cvrunner.report.wording import listed
 
+TESTS = {
+    "group jackknife": (
+        "Standard errors came from a jackknife: each of up to 30 blocks of groups was left out in turn, and the "
+        "classifiers, their calibration and the aggregation rules were fitted again on the same folds."
+    ),
+    "fold jackknife": (
+        "Standard errors came from a jackknife over the outer folds, which scored each difference on the out-of-fold "
+        "predictions of the models that never saw that fold. Since noise between fits inflates it, its interval was "
+        "capped at the wider of a paired test's over groups and Nadeau and Bengio's over folds, both doubled except "
+        "between rules over one model."
+    ),
+    "doubled": (
+        "We took the more cautious of a paired test over groups and Nadeau and Bengio's corrected test over folds, and "
+        "doubled its standard error to allow for the variability of training, which is a heuristic. The pooled AUROC "
+        "had only DeLong's test over groups to double, and the AUROC per fold only the test over folds."
+    ),
+    "paired t": (
+        "We used a paired t-test clustered by group or, where there were folds and it was more cautious, Nadeau and "
+        "Bengio's corrected test over folds."
+    ),
+    "DeLong": "AUROCs were compared with DeLong's test, in Obuchowski's clustered form where groups were "
+    "larger than one.",
+}
+QUESTIONS = {
+    "procedure": "how the methods differ when each is trained anew on a cohort of this size",
+    "fitted models": "how these fitted models differ on new patients, and not how they would differ if trained anew",
+}
+INTERVALS = (
+    "The 95 % intervals count groups: Wilson's for proportions, a score interval for AUROC, t intervals for losses, "
+    f"and percentiles of {BOOTSTRAP_DRAWS:,} resamples of groups within class for the other metrics."
+)
 FAMILIES = {"primary": "the declared family", "exploratory": "the exploratory family", "all": "that family"}
 ADJUSTMENTS = {
     "max-T": "the single-step max-T method, with Bonferroni's for any test whose correlation with the rest was unknown",
@@ -18,7 +49,7 @@ def measures(results: Results) -> list[str]:
         sentences.append("Metrics were computed within each repeat and then averaged.")
     sentences += [
         INTERVALS,
-        *results.target.describe_metrics(),
+        *results.target.metric_notes,
         "Calibration was shown by a curve, by the slope of a logistic recalibration and its intercept at a slope of 1, "
         f"and by the expected calibration error in {results.bins} equal-width bins.",
         "Clinical utility was shown as net benefit.",

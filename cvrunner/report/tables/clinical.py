@@ -2,9 +2,10 @@
 
 import pandas as pd
 
+from cvrunner.evaluation.predictions import model_rows
 from cvrunner.report.results import MAX_FEATURED, Results
 from cvrunner.report.tables.table import Cell, Table, estimate, estimates
-from cvrunner.report.wording import capitalised, model_rows, percent
+from cvrunner.report.wording import capitalised, percent
 
 OPERATING_POINT = {
     "threshold": "Threshold",

@@ -2,12 +2,13 @@
 
 import numpy as np
 
+from cvrunner.evaluation.predictions import model_rows
 from cvrunner.report.methods.models import method_in_words
 from cvrunner.report.results import Results
 from cvrunner.report.summary import arm_in_words
 from cvrunner.report.tables.cohort import fold_name
 from cvrunner.report.tables.table import Table, estimate, estimates
-from cvrunner.report.wording import model_rows, number
+from cvrunner.report.wording import number
 
 
 def arms(results: Results) -> Table:

@@ -3,9 +3,10 @@
 import numpy as np
 import pandas as pd
 
+from cvrunner.evaluation.predictions import model_rows
 from cvrunner.report.results import Results
 from cvrunner.report.tables.table import Cell, Table, estimates
-from cvrunner.report.wording import capitalised, model_rows, number
+from cvrunner.report.wording import capitalised, number
 
 MAX_MODELS = 16
 

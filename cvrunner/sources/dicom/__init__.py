@@ -3,8 +3,7 @@
 from pathlib import Path
 
 from cvrunner.core.versions import require
-from cvrunner.sources.scan import LoadedScan, ScanSource
-from cvrunner.sources.slice_names import Slices
+from cvrunner.sources.scan import LoadedScan, ScanSource, Slices
 
 
 class Dicom(ScanSource):

@@ -10,8 +10,7 @@ import numpy as np
 from cvrunner.sources.dicom.library import pydicom, stored_values
 from cvrunner.sources.interface import RawImage, UnreadableError, check_pixel_limit
 from cvrunner.sources.scaling import apply_window
-from cvrunner.sources.scan import Geometry, check_voxel_limit, finite_range, slice_index
-from cvrunner.sources.slice_names import FRAME, Slice, Slices
+from cvrunner.sources.scan import FRAME, Geometry, Slice, Slices, check_voxel_limit, finite_range, slice_index
 
 LARGE_VALUE = "64 KB"  # read only when it is asked for, as the pixels are
 PIXEL_KEYWORDS = ("PixelData", "FloatPixelData", "DoubleFloatPixelData")

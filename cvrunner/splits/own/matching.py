@@ -14,7 +14,7 @@ from cvrunner.cohort.image_paths import EXTENSION
 from cvrunner.cohort.sheets import whole_numbers
 from cvrunner.core.errors import InputError
 from cvrunner.core.phrases import bullets, counted, truncated_list
-from cvrunner.sources.slice_names import split_name
+from cvrunner.sources.scan import split_name
 from cvrunner.splits.members import ROLES, TEST, TRAIN, VALIDATION, block_column
 from cvrunner.splits.own.layouts import SPLIT_COLUMNS
 

@@ -5,7 +5,7 @@ import statsmodels.api as sm
 from scipy.special import expit, logit
 from scipy.stats import t
 
-from cvrunner.evaluation.clinical import calibration_lines_table
+from cvrunner.evaluation.clinical.calibration_lines import calibration_lines_table
 from cvrunner.evaluation.predictions import Predictions
 from tests.evaluation.clinical.scored import GRADES, data_of, drawn, ends, table_of
 

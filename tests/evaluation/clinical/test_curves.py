@@ -5,8 +5,14 @@ from scipy.stats import ttest_1samp
 from sklearn.calibration import calibration_curve
 from sklearn.metrics import brier_score_loss, roc_auc_score, roc_curve
 
-from cvrunner.evaluation.clinical import decision_curve_table, learning_curve_table
-from cvrunner.evaluation.clinical.curves import ROC_GRID, bins_of_equal_size, calibration_points, weighted_roc_curves
+from cvrunner.evaluation.clinical.curves import (
+    ROC_GRID,
+    bins_of_equal_size,
+    calibration_points,
+    decision_curve_table,
+    learning_curve_table,
+    weighted_roc_curves,
+)
 from tests.evaluation.clinical.scored import BINARY, GRADES, NET, data_of, drawn, table_of
 
 

@@ -5,7 +5,7 @@ from scipy.stats import binomtest
 from sklearn.metrics import precision_score, recall_score
 from statsmodels.stats.proportion import confint_proportions_2indep
 
-from cvrunner.evaluation.clinical import operating_points_table
+from cvrunner.evaluation.clinical.operating_points import operating_points_table
 from cvrunner.evaluation.predictions import Predictions
 from tests.evaluation.clinical.scored import GRADES, NET, data_of, drawn, ends, table_of
 

@@ -3,7 +3,7 @@ import pytest
 from scipy.stats import ttest_1samp
 from sklearn.metrics import roc_auc_score
 
-from cvrunner.evaluation.clinical import sites_table
+from cvrunner.evaluation.clinical.subgroups import sites_table
 from tests.evaluation.clinical.scored import BINARY, GRADES, NET, data_of, drawn, ends
 
 

@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 from sklearn.metrics import recall_score, roc_auc_score
 
-from cvrunner.evaluation.clinical import subgroups_table
+from cvrunner.evaluation.clinical.subgroups import subgroups_table
 from tests.evaluation.clinical.scored import GRADES, NET, data_of, drawn, ends
 
 

@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from cvrunner.evaluation.clinical import cohort_table
+from cvrunner.evaluation.clinical.characteristics import cohort_table
 from cvrunner.targets.binary import Binary
 
 TARGET = Binary(("well", "ill"))

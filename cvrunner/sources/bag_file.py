@@ -1,4 +1,7 @@
-"""Reads one bag as CLAM, TRIDENT, STAMP or slideflow wrote it. No code in a file is ever run."""
+"""Reads one bag as CLAM, TRIDENT, STAMP or slideflow wrote it. No code in a file is ever run.
+
+A *bag* is a slide's file of features. It has a row for each of the slide's tiles, which are its *instances*.
+"""
 
 import math
 import pickle

@@ -13,7 +13,7 @@ import numpy as np
 from cvrunner.core.errors import InputError
 from cvrunner.core.fingerprint import LENGTH
 from cvrunner.core.phrases import bullets, counted, truncated_lines
-from cvrunner.sources.bags.bag_file import read_bag, require_reader
+from cvrunner.sources.bag_file import read_bag, require_reader
 
 # Few, because each holds a whole bag.
 BAGS_IN_FLIGHT = 4

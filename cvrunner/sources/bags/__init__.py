@@ -1,1 +1,0 @@
-"""Feature bags: for each slide, one file with a row of features for each of its tiles, which are its *instances*."""
