@@ -3,6 +3,8 @@
 Each here runs a whole study.
 """
 
+from dataclasses import dataclass
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -16,6 +18,8 @@ from cvrunner.aggregation.rules.interface import Aggregator, Traits
 from cvrunner.backbones.backbone import BackboneChoice
 from cvrunner.backbones.encoders import ENCODERS
 from cvrunner.backbones.encoders.interface import Encoder, LoadedNetwork
+from cvrunner.cohort.reader import read_cohort
+from cvrunner.cohort.synthetic import write_synthetic_cohort
 from cvrunner.core.fingerprint import fingerprint
 from cvrunner.inputs import INPUTS
 from cvrunner.inputs.interface import Input, InputText, Manifest, vectors_name
@@ -27,8 +31,11 @@ from cvrunner.runs.folder import RunFolder
 from cvrunner.runs.stored import read_run
 from cvrunner.sources import SOURCES
 from cvrunner.sources.interface import Source
+from cvrunner.targets import TARGETS
+from cvrunner.targets.metrics import MeanMetric
+from cvrunner.targets.multiclass import Multiclass
 from tests.bags import planted_bags, write_cohort
-from tests.studies import TINY, invoke, patients_csv, registered, run_tiny
+from tests.studies import TINY, invoke, patients_csv, read_table, registered, run_tiny
 
 REPORT = {"report": True}
 SMALL = {"executor": "inline", "methods": ["mean"], "figures": False, "quiet": True}
@@ -37,6 +44,75 @@ SMALL = {"executor": "inline", "methods": ["mean"], "figures": False, "quiet": T
 def assert_predicts_its_test_patients(run, data):
     predicted = cvrunner.predict(run, data, allow_seen=True).patients.query("not seen")
     np.testing.assert_allclose(predicted["probability"], run.patients["probability"], atol=1e-5)
+
+
+SEASONS = ["winter", "spring", "summer", "autumn"]
+
+
+class CircularDistance(MeanMetric):
+    name, title, long_title = "circular_distance", "Circular distance", "circular distance"
+    meaning = "The mean number of steps around the circle between a {noun}'s predicted class and its true one."
+    lower_is_better = scores_decisions = True
+
+    def __init__(self, target):
+        super().__init__(target)
+        self.bounds = (0, len(target.classes) // 2)
+
+    def terms(self, labels, probabilities):
+        steps = np.abs(self.target.decisions(probabilities) - labels)
+        return np.minimum(steps, len(self.target.classes) - steps).astype(float)
+
+
+@dataclass(frozen=True)
+class Circular(Multiclass):
+    """Its classes lie on a circle, so the last is next to the first."""
+
+    kind = "circular"
+    is_ordered = True
+    paired_metrics = (*Multiclass.paired_metrics, "circular_distance")
+
+    def own_metrics(self):
+        return [CircularDistance(self)]
+
+
+@pytest.fixture
+def circular():
+    with registered(TARGETS, Circular):
+        yield
+
+
+def test_a_target(circular, tmp_path):
+    write_synthetic_cohort(tmp_path / "data", patients=24, images_each=1, size=(60, 40))
+    images = read_cohort(tmp_path / "data").images
+    table = images[["patient"]].assign(image=[str(tmp_path / "data" / name) for name in images["image"]])
+    table["label"] = np.array(SEASONS)[table["patient"].factorize()[0] % 4]
+    settings = {"outcome": "circular", "classes": SEASONS, "primary_metric": "circular_distance", "report": True}
+    run = cvrunner.cross_validate(table, tmp_path / "run", **TINY | settings | {"frozen": True, "refits": True})
+
+    apart = {("winter", "summer"), ("spring", "autumn")}
+    patients = read_table(run.report.parent / "patients.csv")
+    distances = [
+        0 if a == b else 1 + bool({(a, b), (b, a)} & apart) for a, b in patients[["label", "predicted"]].values
+    ]
+    by_hand = patients.assign(distance=distances).groupby("method")["distance"].mean()
+    assert set(distances) == {0, 1, 2}
+
+    metrics = read_table(run.report.parent / "metrics.csv").query("metric == 'circular_distance'").set_index("method")
+    assert metrics["estimate"].to_dict() == pytest.approx(by_hand.to_dict(), abs=1e-5)
+    assert metrics.eval("0 <= low < estimate < high <= 2").all()
+
+    ((_, judged),) = read_table(run.report.parent / "comparisons.csv").dropna(subset="verdict").iterrows()
+    assert (judged["metric"], judged["test"]) == ("circular_distance", "group jackknife")
+    assert judged["difference"] == pytest.approx(by_hand["platt"] - by_hand["mean"], abs=1e-5)
+
+    page = run.report.read_text()
+    assert "The primary metric was the circular distance." in page
+    assert "Paired differences: Circular distance" in page
+
+    compared = cvrunner.compare(tmp_path / "run", reference="mean", primary_metric="circular_distance")
+    assert compared.comparisons.query("verdict != ''")["difference"].tolist() == pytest.approx(
+        [judged["difference"]], abs=1e-5
+    )
 
 
 def test_a_rule(cohort, tmp_path):

@@ -17,7 +17,7 @@ from cvrunner.core.versions import installed_versions
 # A worker imports these, so every node needs them.
 PACKAGES = (
     *("ray", "torch", "torchvision", "timm", "accelerate", "numpy", "pandas", "scipy", "scikit-learn", "pyarrow"),
-    *("pillow", "safetensors", "filelock", "psutil", "threadpoolctl"),
+    *("pillow", "safetensors", "filelock", "psutil", "pydantic", "threadpoolctl"),
 )
 
 

@@ -55,12 +55,12 @@ def workers(cluster):
 class Watching(Transcript):
     """Calls `look` whenever the executor polls."""
 
-    def __init__(self, summary):
+    def __init__(self, look):
         super().__init__()
-        self.summary = summary
+        self.look = look
 
     def changed(self, task=None):
-        self.summary()
+        self.look()
 
 
 def checkpoints(out):

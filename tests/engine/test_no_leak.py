@@ -65,9 +65,9 @@ def test_distinct_patients_with_random_labels_score_at_chance(tmp_path):
     random = np.random.default_rng(0)
     (tmp_path / "data").mkdir()
     for patient, label in enumerate(random.permutation(80) % 2):
-        summary = random.integers(30, 226, (3, 3, 3)).repeat(12, 0).repeat(12, 1)
+        look = random.integers(30, 226, (3, 3, 3)).repeat(12, 0).repeat(12, 1)
         for image in range(3):
-            picture = Image.fromarray((summary + random.integers(-9, 10, summary.shape)).astype(np.uint8))
+            picture = Image.fromarray((look + random.integers(-9, 10, look.shape)).astype(np.uint8))
             picture.save(tmp_path / f"data/SOB_{'BM'[label]}_A-00-{patient}-40-{image}.png")
     run_tiny(tmp_path / "data", tmp_path / "run", frozen=True, probe_c=100, backbones=["resnet18"], methods=LEARNED)
 

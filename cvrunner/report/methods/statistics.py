@@ -13,8 +13,8 @@ TESTS = {
     "fold jackknife": (
         "Standard errors came from a jackknife over the outer folds, which scored each difference on the out-of-fold "
         "predictions of the models that never saw that fold. Since noise between fits inflates it, its interval was "
-        "capped at the wider of a paired test's over groups and Nadeau and Bengio's over folds, both doubled except "
-        "between rules over one model."
+        "capped at the wider of a paired test's over groups and Nadeau and Bengio's over folds, where the metric "
+        "has each, both doubled except between rules over one model."
     ),
     "doubled": (
         "We took the more cautious of a paired test over groups and Nadeau and Bengio's corrected test over folds, and "
