@@ -46,7 +46,8 @@ class Run(Comparison):
     """This is a finished run. It can stand for its folder wherever a path is wanted."""
 
     def __init__(self, results: Results, folder: RunFolder) -> None:
-        super().__init__(results, folder.report.path())
+        has_report = results.stored.record.config.report or folder.report.exists(PAGE)
+        super().__init__(results, folder.report.path() if has_report else None)
         run, self.path = results.run_results, folder.path
         self.calibration, self.image_metrics = run.calibration, run.image_metrics
         self.images, self.splits = run.stored.images, run.stored.splits

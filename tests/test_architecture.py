@@ -48,7 +48,8 @@ def test_private_names_stand_in_one_place_under_an_upper_bound(library, private,
     [
         (
             "targets",
-            r"is_binary|(kind|outcome|\.width) (==|!=|in) [\"(\d]|isinstance\([^)]*(Binary|Multiclass|Ordinal)",
+            r"is_binary|(target\.kind|outcome|target\.width|len\([\w.]*target\.classes\)) (==|!=|in|>|<) [\"(\d]"
+            r"|(==|!=|in) \(?\"(binary|multiclass|ordinal)\"|isinstance\([^)]*(Binary|Multiclass|Ordinal)",
         ),
         (
             "inputs",

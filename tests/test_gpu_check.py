@@ -62,6 +62,7 @@ def run_on_a_pytorch_image(folder, script):
     return subprocess.run(command, cwd=Path(__file__).parents[1], env=environment, capture_output=True, text=True)
 
 
+@pytest.mark.slow
 def test_the_check_needs_only_a_typical_pytorch_image_and_the_carried_wheels(tmp_path):
     finished = run_on_a_pytorch_image(tmp_path, NEEDS_OF_THE_CHECK)
     assert finished.returncode == 0, finished.stderr

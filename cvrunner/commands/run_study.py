@@ -46,10 +46,11 @@ def run_study(study: Study, progress: Progress) -> Results:
         folder.scratch.inputs.clear()  # the report may need their room
         if config.examples and study.cohort.has_image_files:
             keep_errors(read_run(folder), study.cohort, folder)
-        if not config.report:
-            return analyse_run(read_run(folder))
-        progress.say("Writing the report.")
-        return report_run(folder, draw=config.figures)
+        if config.report:
+            progress.say("Writing the report.")
+        results = report_run(folder, draw=config.figures) if config.report else analyse_run(read_run(folder))
+        tracked.finish(results.metrics)
+    return results
 
 
 def _train(study: Study, folder: RunFolder, progress: Progress, status: StatusFile, tracked: Tracking) -> Plan:

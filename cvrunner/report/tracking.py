@@ -180,12 +180,12 @@ class Tracking:
         for tracker in self._trackers:
             self._sender.submit(self._try, tracker, safe_name(self._titles[key]), _points(history))
 
-    def finish(self) -> None:
-        """Sends the report's metrics, and whatever could not be sent before."""
+    def finish(self, table: pd.DataFrame) -> None:
+        """Sends the table of metrics, and whatever could not be sent before."""
         self._sender.shutdown()
+        rows = table.dropna(subset="estimate").itertuples()
+        metrics = [(f"{row.metric}/{safe_name(row.backbone)}/{row.method}", 0, row.estimate) for row in rows]
         for tracker in self._trackers:
-            table = pd.read_parquet(self._folder.report.path("metrics.parquet")).dropna(subset="estimate")
-            metrics = [(f"{m.metric}/{safe_name(m.backbone)}/{m.method}", 0, m.estimate) for m in table.itertuples()]
             try:
                 for key, history in self._stored_curves():
                     tracker.send(safe_name(self._titles[key]), _points(history))
@@ -193,9 +193,7 @@ class Tracking:
                 tracker.end(finished=True)
             except Exception as error:  # a client, its database and its HTTP library each have their own types
                 self._failed.add(tracker)
-                raise RunError(
-                    f"The report is in {self._folder.report.path()}, but {tracker.name} failed: {error}"
-                ) from error
+                raise RunError(f"The results are in {self._folder.path}, but {tracker.name} failed: {error}") from error
 
     def abandon(self) -> None:
         """Marks the tracked runs as unfinished."""
@@ -220,14 +218,13 @@ class Tracking:
 
 @contextmanager
 def tracking(folder: RunFolder, progress: Progress) -> Iterator[Tracking]:
-    """Yields a `Tracking`, and finishes it or, after an error, abandons it."""
+    """Yields a `Tracking`, and abandons it after an error."""
     tracked = Tracking(folder, progress)
     try:
         yield tracked
     except BaseException:
         tracked.abandon()
         raise
-    tracked.finish()
 
 
 def _points(history: History) -> Points:

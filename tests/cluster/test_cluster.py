@@ -22,6 +22,8 @@ from tests.cluster.drivers import OLD_DRIVER, stand_in_driver
 from tests.cluster.gates import fits_wait_while
 from tests.studies import TINY, Transcript, fit_facts, invoke, patients_csv, run_tiny, start_python, wait_until
 
+pytestmark = pytest.mark.slow
+
 # Three fits
 SETTINGS = {"epochs": 3, "schedule": "cosine", "executor": "ray"}
 

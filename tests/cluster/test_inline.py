@@ -51,4 +51,4 @@ def test_a_fault_in_a_task_shows_its_traceback(cohort, tmp_path, monkeypatch):
     monkeypatch.setattr("cvrunner.engine.worker.run_fold", lambda fold: 1 / 0)
     with pytest.raises(RunError, match="aggregators of repeat 0 fold 0: ZeroDivisionError"):
         run_tiny(cohort, tmp_path, "fixed-split", progress := Transcript(), frozen=True)
-    assert any(line.startswith("Traceback") and "in aggregate" in line for line in progress.lines)
+    assert any(line.startswith("Traceback") and "yield run_fold(" in line for line in progress.lines)

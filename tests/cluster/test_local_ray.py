@@ -31,6 +31,8 @@ from tests.studies import (
     trials_of,
 )
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module", autouse=True)
 def private_ray():
@@ -46,7 +48,7 @@ def run_on_ray(*arguments, **settings):
 @pytest.fixture(scope="module")
 def on_ray(cohort, tmp_path_factory, private_ray):
     out = tmp_path_factory.mktemp("on_ray")
-    run_on_ray(cohort, out)
+    run_on_ray(cohort, out, report=True)
     return out
 
 

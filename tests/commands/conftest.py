@@ -29,7 +29,12 @@ def table(cohort):
 
 @pytest.fixture(scope="session")
 def fixed(table, tmp_path_factory):
-    settings = {"backbones": ["test_resnet", "test_convnext"], "methods": METHODS, "select": "validation"}
+    settings = {
+        "backbones": ["test_resnet", "test_convnext"],
+        "methods": METHODS,
+        "select": "validation",
+        "report": True,
+    }
     settings |= {"train_fraction": 0.5, "validation_fraction": 0.2, "track": ["tensorboard", "mlflow"]}
     out = tmp_path_factory.mktemp("fixed")
     return cvrunner.fixed_split(table, out, patient_column="case", positive="tumour", **TINY | settings)

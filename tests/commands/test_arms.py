@@ -107,6 +107,7 @@ def test_a_key_that_an_arm_ignores_gets_a_warning(cohort, patients):
         "The arm frozen ignores colour_jitter: its learner is probe.",
         "The arm tuned ignores probe_c: its learner is finetune.",
         "The arm clinical ignores epochs: it has only columns.",
+        "No arm reads epochs.",  # the one arm that would has its own
     ]
     assert [arm.epochs for arm in study.arms] == [0, 1]
 
@@ -141,7 +142,7 @@ def test_a_wrong_arm_is_refused_before_any_work(cohort, patients, tmp_path, arms
 
 def test_a_learning_curve_scores_the_same_patients_and_keeps_the_whole_run(cohort, tmp_path):
     whole = cvrunner.cross_validate(cohort, tmp_path, frozen=True, **TINY, quiet=True).patients
-    progress = run_tiny(cohort, tmp_path, progress=Transcript(), frozen=True, learning_curve=[0.5, 1])
+    progress = run_tiny(cohort, tmp_path, progress=Transcript(), frozen=True, learning_curve=[0.5, 1], report=True)
     assert all("at a share of 0.5" in progress.tasks[key].title for key in progress.worked("fit"))
     pd.testing.assert_frame_equal(cvrunner.load_run(tmp_path).patients, whole)
     half, full = (own for _, own in read_run(RunFolder(tmp_path)).curve.groupby("share"))

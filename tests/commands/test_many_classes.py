@@ -35,7 +35,7 @@ def ordinal(**settings):
 
 
 def test_a_rare_grade_runs_to_the_end_with_a_warning_and_compare_reads_the_result(graded, tmp_path):
-    run = cvrunner.cross_validate(graded, tmp_path / "run", **ordinal(frozen=True))
+    run = cvrunner.cross_validate(graded, tmp_path / "run", **ordinal(frozen=True, report=True))
     assert any("'Severe' has 1 group" in warning for warning in run.warnings)
     patients = read_table(tmp_path / "run/report/patients.csv")
     assert patients[PROBABILITIES].sum(axis=1).tolist() == pytest.approx([1] * len(patients))

@@ -109,7 +109,7 @@ def test_a_blank_tile_makes_no_new_patient_seen(cohort, tmp_path):
     new.mkdir(parents=True)
     for path in (data / "SOB_B_F-00-1-40-002.png", new / "glass.png"):
         Image.new("RGB", (60, 40), "white").save(path)
-    run_tiny(data, tmp_path / "run", frozen=True)
+    run_tiny(data, tmp_path / "run", frozen=True, report=True)
     assert set(cvrunner.predict(tmp_path / "run", tmp_path / "new").patients["patient"]) == {"stranger"}
     shutil.copy(data / "SOB_B_F-00-1-40-001.png", new / "tissue.png")
     with pytest.raises(cvrunner.InputError, match="by an image's pixels: stranger"):

@@ -5,7 +5,7 @@ import pytest
 
 import cvrunner
 from cvrunner.report.tracking import MLflow
-from tests.studies import Transcript, fit_facts, run_tiny, wait_until
+from tests.studies import TINY, Transcript, fit_facts, run_tiny, wait_until
 
 
 def losses_and_brier(fixed):
@@ -73,8 +73,19 @@ def test_curves_arrive_as_epochs_finish_and_a_resumed_run_repeats_none(cohort, t
     assert epochs_sent() == ([1, 2, 3], [1, 2, 3], ["FINISHED"] * 2)
 
 
+def test_a_study_without_a_report_still_sends_its_metrics(cohort, tmp_path):
+    from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+    run = cvrunner.fixed_split(cohort, tmp_path, frozen=True, track="tensorboard", **TINY)
+    (sent,) = EventAccumulator(str(tmp_path / "tensorboard/metrics")).Reload().Scalars("brier/test_resnet/mean")
+    assert sent.value == pytest.approx(run.metrics.query("method == 'mean' and metric == 'brier'")["estimate"].item())
+    assert run.report is None
+
+
 def test_a_tracker_that_fails_stops_no_fit(cohort, tmp_path):
     progress = Transcript()
-    with pytest.raises(cvrunner.RunError, match=r"The report is in .* but MLflow failed"):
-        run_tiny(cohort, tmp_path, "fixed-split", progress, track="mlflow", mlflow_uri="nonsense://nowhere")
+    with pytest.raises(cvrunner.RunError, match=r"The results are in .* but MLflow failed"):
+        run_tiny(
+            cohort, tmp_path, "fixed-split", progress, track="mlflow", mlflow_uri="nonsense://nowhere", report=True
+        )
     assert (tmp_path / "report/report.html").exists()

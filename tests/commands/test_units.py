@@ -13,7 +13,7 @@ from cvrunner.runs.folder import RunFolder
 from cvrunner.runs.stored import read_run
 from tests.studies import TINY, read_table
 
-SETTINGS = TINY | {"unit": "side", "methods": ["mean", "platt", "attention_anchored"], "quiet": True}
+SETTINGS = TINY | {"unit": "side", "methods": ["mean", "platt", "attention_anchored"], "quiet": True, "report": True}
 
 
 @pytest.fixture(scope="module")

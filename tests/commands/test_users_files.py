@@ -34,6 +34,7 @@ def commands(cohort, tmp_path_factory, blank_figures):
         "frozen": True,
         "search": {"trials": 2, "probe_c": [0.1, 1]},
         "track": ["tensorboard", "mlflow"],
+        "report": True,
         "figures": True,
     }
     (root / "config.yaml").write_text(json.dumps(TINY | searched))

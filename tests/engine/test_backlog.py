@@ -36,7 +36,7 @@ def test_a_repeated_command_trains_nothing_even_if_the_files_moved(cohort, origi
 )
 def test_a_changed_setting_trains_only_what_is_new_and_destroys_nothing(cohort, original, finished, change, new_fits):
     RunFolder(finished).store.write("report/report.html", b"the earlier report")
-    assert len(run_tiny(cohort, finished, **change).worked("fit")) == new_fits
+    assert len(run_tiny(cohort, finished, report=True, **change).worked("fit")) == new_fits
     assert [path.read_bytes() for path in finished.glob("earlier/*/report/report.html")] == [b"the earlier report"]
     assert (finished / "report/report.html").read_bytes() != b"the earlier report"
     back = run_tiny(cohort, finished)

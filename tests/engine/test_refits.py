@@ -102,7 +102,7 @@ def test_refits_are_added_to_a_finished_run_resume_and_can_be_turned_off(tmp_pat
     write_synthetic_cohort(cohort, patients=24, images_each=1, size=(40, 40))
 
     def run(refits):
-        progress = run_tiny(cohort, out, frozen=True, refits=refits, examples=False)
+        progress = run_tiny(cohort, out, frozen=True, refits=refits, examples=False, report=True)
         tests = set(read_table(out / "report/comparisons.csv")["test"])
         return len(progress.worked("fit")), len(progress.worked("refit")), tests
 

@@ -91,9 +91,8 @@ def test_the_search_finds_a_planted_rate_and_shows_a_failed_trial(tmp_path):
     for path in (tmp_path / "data").glob("SOB_M*"):
         Image.open(path).point(lambda value: value // 2).save(path)
     search = {"trials": 3, "grace_epochs": 6, "learning_rate": [1e-9, 3e-3, 1e30]}
-    run_tiny(
-        tmp_path / "data", tmp_path / "run", "fixed-split", search=search, epochs=12, schedule="cosine", figures=True
-    )
+    settings = {"search": search, "epochs": 12, "schedule": "cosine", "report": True, "figures": True}
+    run_tiny(tmp_path / "data", tmp_path / "run", "fixed-split", **settings)
     trials = trials_of(tmp_path / "run").set_index("learning_rate")
     assert (trials.index[trials["winner"]].item(), trials.loc[1e30, "state"]) == (3e-3, "failed")
 

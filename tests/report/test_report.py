@@ -62,6 +62,7 @@ def browse(page, tmp_path, *flags):
 
 
 @pytest.mark.parametrize("width", [1280, 500])
+@pytest.mark.slow
 def test_the_page_opens_alone_in_a_browser_and_fits_the_window(illustrated, tmp_path, width):
     page = (illustrated.report.path("report.html")).read_text()
     assert not LINK_TO_A_FILE.search(page)
@@ -91,6 +92,7 @@ def test_ids_stay_text_in_every_format(small):
 
 
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="LaTeX is not installed")
+@pytest.mark.slow
 def test_the_latex_tables_compile(small, tmp_path):
     body = "\n\n".join(path.read_text() for path in small.report.path().glob("latex/*.tex"))
     (tmp_path / "paper.tex").write_text(
