@@ -77,8 +77,9 @@ class Circular(Multiclass):
 
 @pytest.fixture
 def circular():
-    with registered(TARGETS, Circular):
-        yield
+    TARGETS.append(Circular)
+    yield
+    TARGETS.remove(Circular)
 
 
 def test_a_target(circular, tmp_path):

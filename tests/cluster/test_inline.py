@@ -13,6 +13,7 @@ from cvrunner.core.errors import InputError, RunError
 from tests.studies import SEARCH, TINY, Transcript, fit_facts, run_tiny
 
 
+@pytest.mark.slow
 def test_no_study_and_no_prediction_imports_ray(cohort, tmp_path):
     script = f"""
 import sys, cvrunner

@@ -19,7 +19,7 @@ from tests.bags import as_npy, as_stamp, grid, planted_bags, run_bags, write_coh
 from tests.slides.synthetic_slides import write_slide
 from tests.studies import Transcript, invoke
 
-LABELS = np.arange(30) % 2
+LABELS = np.arange(80) % 2  # with 30, whether a member finds the planted tiles is the seed's luck
 BAGS = planted_bags(LABELS, sizes=(30, 31), share=0.1)  # the first 3 of 30
 
 

@@ -67,7 +67,7 @@ def test_new_images_that_the_run_would_misread_are_refused(fixed, held_out, tmp_
 def test_a_frozen_cross_validation_joins_duplicates_and_predicts_with_every_member(table, tmp_path):
     shutil.copy(table.query("case == '007'")["image"].iloc[0], tmp_path / "copy.png")
     copy = table.query("case == '7'")[:1].assign(image=str(tmp_path / "copy.png"))
-    settings = TINY | {"patient_column": "case", "positive": "tumour", "frozen": True, "probe_c": 1, "quiet": True}
+    settings = TINY | {"patient_column": "case", "positive": "tumour", "frozen": True, "probe_c": 1, "report": True}
     run = cvrunner.cross_validate(pd.concat([table, copy]), tmp_path / "run", **settings)
     assert set(run.splits.query("patient in ['007', '7']")["group"]) == {"007+7"}
     assert "Their groups were joined" in run.report.read_text()
@@ -109,7 +109,7 @@ def test_a_blank_tile_makes_no_new_patient_seen(cohort, tmp_path):
     new.mkdir(parents=True)
     for path in (data / "SOB_B_F-00-1-40-002.png", new / "glass.png"):
         Image.new("RGB", (60, 40), "white").save(path)
-    run_tiny(data, tmp_path / "run", frozen=True, report=True)
+    run_tiny(data, tmp_path / "run", frozen=True)
     assert set(cvrunner.predict(tmp_path / "run", tmp_path / "new").patients["patient"]) == {"stranger"}
     shutil.copy(data / "SOB_B_F-00-1-40-001.png", new / "tissue.png")
     with pytest.raises(cvrunner.InputError, match="by an image's pixels: stranger"):

@@ -71,6 +71,7 @@ def test_own_splits_decide_the_folds(cohort, tmp_path):
 
 
 @pytest.mark.parametrize("frozen", [False, True])
+@pytest.mark.slow
 def test_a_run_that_keeps_no_weights_cannot_predict_until_it_is_repeated_with_them(cohort, tmp_path, frozen):
     run_tiny(cohort, tmp_path, frozen=frozen, repeats=2, keep_weights="none")
     before = patients_csv(tmp_path)

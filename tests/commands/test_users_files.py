@@ -58,6 +58,7 @@ def commands(cohort, tmp_path_factory, blank_figures):
 
 
 @pytest.mark.parametrize("command", ["fixed-split", "report", "dry-run", "audit", "compare", "predict", "init"])
+@pytest.mark.slow
 def test_a_users_file_survives_under_every_name_that_a_command_writes(commands, tmp_path, command):
     arguments, written = commands[command]
     # TensorBoard's names hold the time, so no two commands write the same one.

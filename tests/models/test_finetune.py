@@ -42,6 +42,7 @@ def test_a_fit_learns_and_keeps_its_best_epoch(tmp_path):
     "architecture",
     ["swin_small_patch4_window7_224.ms_in1k", "resnet50.a1_in1k", "efficientnet_b0.ra_in1k", "densenet121.ra_in1k"],
 )
+@pytest.mark.slow
 def test_the_studys_architectures_train(tmp_path, architecture):
     fit, data = small_fit(tmp_path, architecture, size=64, count=8, learning_rate=1e-4)
     with accelerated(False, "fp32") as accelerator:

@@ -134,6 +134,7 @@ def test_a_fixed_split_is_called_exploratory_and_can_leave_patient_images_out(tm
 
 
 @pytest.mark.parametrize("name", ["format-1-cv", "format-1-fixed-split"])
+@pytest.mark.slow
 def test_a_stored_run_opens_whole_without_ray_or_torch(tmp_path, name):
     """Never regenerate these runs: they stand for the folders that users hold."""
     run = shutil.copytree(STORED / name, tmp_path / "run")

@@ -150,6 +150,7 @@ def test_a_run_of_format_2_predicts_the_same(stored):
         assert_same_table(stored.name + ending, FORMAT_2 / "predicted" / (stored.name + ending), atol=1e-4)
 
 
+@pytest.mark.slow
 def test_an_unfinished_run_of_format_2_keeps_its_keys_and_seeds(stored):
     """Each arm loses one fit and its search, and the run loses every fold and refit."""
     run, first = Path(stored.name), planned_folds(stored)[0]

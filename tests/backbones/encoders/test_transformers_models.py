@@ -216,6 +216,7 @@ def test_without_the_library_the_extra_is_named(monkeypatch):
         choose_backbone("hf:facebook/dinov2-small")
 
 
+@pytest.mark.slow
 def test_training_a_network_of_timm_does_not_import_transformers():
     script = (
         "import sys, cvrunner.inputs.images.dataset, cvrunner.engine.worker as w; w.trial_loss('fp32', False); "
