@@ -37,8 +37,8 @@ class Settings(BaseModel):
         return self.model_copy(update={key: absolute(getattr(self, key)) for key in self.model_fields_set})
 
 
-class Section(Settings):
-    """A section holds the settings under one key of the config."""
+class NestedSettings(Settings):
+    """These settings stand together under one key of the config."""
 
     @model_validator(mode="before")
     @classmethod
@@ -69,7 +69,7 @@ class DeclaredComparison(Settings):
     reference: str
 
 
-class Intensity(Section):
+class Intensity(NestedSettings):
     """Exactly one of these says how a file's values become 8-bit pixels."""
 
     depth: Literal[8, 10, 12, 14, 16] | None = None
@@ -91,7 +91,7 @@ class Intensity(Section):
         return self
 
 
-class OperatingPoint(Section):
+class OperatingPoint(NestedSettings):
     """Exactly one of these says how each fold chooses its threshold. The bare word `youden` stands for the third."""
 
     sensitivity: float | None = Field(None, gt=0, le=1)

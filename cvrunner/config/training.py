@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationError, model_serializer, model_validator
 
 from cvrunner.backbones.backbone import BackboneOptions
-from cvrunner.config.fields import AnyCase, AsText, LocalPath, OneOrMore, Section, Settings, Words, located
+from cvrunner.config.fields import AnyCase, AsText, LocalPath, NestedSettings, OneOrMore, Settings, Words, located
 from cvrunner.core.model_ids import PAIR, SELECTED
 
 MAX_COLUMNS = 200
@@ -34,7 +34,7 @@ class Range(Settings):
         return [(kind, list(values)) for kind, values in self if values]
 
 
-class Search(Section):
+class Search(NestedSettings):
     trials: int = Field(8, ge=2, le=100)
     grace_epochs: int = Field(2, ge=1)
     reduction_factor: int = Field(3, ge=2)
@@ -72,7 +72,7 @@ class Search(Section):
         return self
 
 
-class Normalisation(Section):
+class Normalisation(NestedSettings):
     mean: Colours
     std: Colours
 
@@ -142,7 +142,7 @@ def _plain_name(name: str) -> str:
     return name
 
 
-class ArmSettings(Section, Training):
+class ArmSettings(NestedSettings, Training):
     """This is one entry of `arms`. Only the keys that it sets count; the others are the config's."""
 
     name: Annotated[str, AsText, AfterValidator(_plain_name)]

@@ -23,7 +23,7 @@ def features(images: ImagePredictions) -> np.ndarray:
     )
 
 
-class Batch:
+class PatientBatch:
     """A batch holds all of a set's patients."""
 
     def __init__(self, images: ImagePredictions) -> None:
@@ -55,13 +55,13 @@ class Attention(nn.Module):
         self.attend = nn.Sequential(nn.Linear(HIDDEN, ATTENTION_HIDDEN), nn.Tanh())
         self.weigh = nn.Linear(ATTENTION_HIDDEN, 1)
 
-    def forward(self, batch: Batch) -> tuple[Tensor, Tensor]:
+    def forward(self, batch: PatientBatch) -> tuple[Tensor, Tensor]:
         """Returns patient logits and image weights. It pools in float64, so that an untrained start equals `platt`."""
         hidden = self.embed(batch.features)
         weights = batch.softmax(self.weigh(self.attend(hidden))[:, 0].double())
         return self.pool(batch, hidden, weights), weights
 
-    def pool(self, batch: Batch, hidden: Tensor, weights: Tensor) -> Tensor:
+    def pool(self, batch: PatientBatch, hidden: Tensor, weights: Tensor) -> Tensor:
         raise NotImplementedError
 
     def initialise(self, data: FittingData, labels: np.ndarray) -> np.ndarray:
@@ -75,7 +75,7 @@ class Attention(nn.Module):
     @classmethod
     def fit(cls, data: FittingData) -> Parameters:
         train, validation = data.split()
-        train_batch, validation_batch = Batch(train.images), Batch(validation.images)
+        train_batch, validation_batch = PatientBatch(train.images), PatientBatch(validation.images)
         labels = torch.tensor(train.labels, dtype=torch.float64)
         torch.manual_seed(data.seed)
         network = cls(train.images.index.magnifications)
@@ -102,7 +102,7 @@ class Attention(nn.Module):
         """Returns the patient probabilities and the image weights."""
         network = cls(images.index.magnifications).eval()
         network.load_state_dict({key: torch.tensor(parameters[key]) for key in network.state_dict()})
-        logits, weights = network(Batch(images))
+        logits, weights = network(PatientBatch(images))
         return images.target.probabilities(logits.numpy()[:, None]), weights.numpy()
 
 
@@ -111,7 +111,7 @@ class StudyAttention(Attention):
         super().__init__(magnifications)
         self.head = nn.Linear(HIDDEN, 1)
 
-    def pool(self, batch: Batch, hidden: Tensor, weights: Tensor) -> Tensor:
+    def pool(self, batch: PatientBatch, hidden: Tensor, weights: Tensor) -> Tensor:
         # The head is linear and the weights sum to 1, so it may be applied before the sum.
         return batch.sum(weights * self.head(hidden)[:, 0])
 
@@ -130,7 +130,7 @@ class AnchoredAttention(Attention):
         super().__init__(magnifications)
         self.theta = nn.Parameter(torch.zeros(2, dtype=torch.float64))
 
-    def pool(self, batch: Batch, hidden: Tensor, weights: Tensor) -> Tensor:
+    def pool(self, batch: PatientBatch, hidden: Tensor, weights: Tensor) -> Tensor:
         return self.theta[0] + self.theta[1] * batch.sum(weights * batch.logit)
 
     def initialise(self, data: FittingData, labels: np.ndarray) -> np.ndarray:
