@@ -96,12 +96,13 @@ def test_a_run_of_format_2_reports_and_predicts_the_same():
         pd.testing.assert_frame_equal(table[then.columns], then, atol=1e-6)
 
 
-@pytest.fixture(params=FORMAT_2_RUNS)
+@pytest.fixture(params=[*(f"{FORMAT_2.name}/{name}" for name in FORMAT_2_RUNS), "format-3/ordinal"])
 def stored(request, tmp_path):
-    """Returns a stored run of format 2. Its inputs, and a copy of it under the same name, are in the working folder."""
+    """Returns a stored run. Its inputs, and a copy of it under the same name, are in the working folder."""
+    run = PINNED.parent / request.param
     shutil.copytree(FORMAT_2 / "inputs", tmp_path, dirs_exist_ok=True)
-    shutil.copytree(FORMAT_2 / request.param, request.param)
-    return FORMAT_2 / request.param
+    shutil.copytree(run, run.name)
+    return run
 
 
 def resume(name):
@@ -124,7 +125,7 @@ def test_the_stored_runs_of_format_2_hold_both_jackknives(name):
     assert {"group jackknife", "fold jackknife"} <= set(read_table(FORMAT_2 / name / "report/comparisons.csv")["test"])
 
 
-def test_a_run_of_format_2_resumes_with_nothing_retrained(stored):
+def test_a_run_of_format_2_or_3_resumes_with_nothing_retrained(stored):
     before = finished_work(stored.name)
     shutil.rmtree(f"{stored.name}/report")
     run = resume(stored.name)
@@ -135,7 +136,7 @@ def test_a_run_of_format_2_resumes_with_nothing_retrained(stored):
     assert finished_work(stored.name) == before
 
 
-def test_a_run_of_format_2_opens_without_its_inputs(stored, monkeypatch):
+def test_a_run_of_format_2_or_3_opens_without_its_inputs(stored, monkeypatch):
     monkeypatch.chdir(stored.name)
     run = cvrunner.load_run(".")
     for name in ("patients", "metrics", "comparisons"):
@@ -143,15 +144,15 @@ def test_a_run_of_format_2_opens_without_its_inputs(stored, monkeypatch):
         assert_same_table(f"{name}.csv", stored / f"report/{name}.csv", atol=1e-6)
 
 
-def test_a_run_of_format_2_predicts_the_same(stored):
+def test_a_run_of_format_2_or_3_predicts_the_same(stored):
     _, reading = FORMAT_2_RUNS[stored.name]
     cvrunner.predict(stored.name, "new.csv", f"{stored.name}.csv", quiet=True, **reading)
     for ending in (".csv", "-images.csv", "-metrics.csv"):
-        assert_same_table(stored.name + ending, FORMAT_2 / "predicted" / (stored.name + ending), atol=1e-4)
+        assert_same_table(stored.name + ending, stored.parent / "predicted" / (stored.name + ending), atol=1e-4)
 
 
 @pytest.mark.slow
-def test_an_unfinished_run_of_format_2_keeps_its_keys_and_seeds(stored):
+def test_an_unfinished_run_of_format_2_or_3_keeps_its_keys_and_seeds(stored):
     """Each arm loses one fit and its search, and the run loses every fold and refit."""
     run, first = Path(stored.name), planned_folds(stored)[0]
     lost = {f"fits/{key}" for key in first["fits"][0].values()}
