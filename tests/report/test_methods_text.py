@@ -175,7 +175,7 @@ def test_the_text_names_the_tests_that_ran_and_no_other(request, study, tests):
 
 def test_the_text_says_that_only_delongs_test_is_doubled_for_the_pooled_auroc(one_arm):
     assert set(one_arm.comparisons.query("metric == 'auroc'")["test"]) - {""} == {"doubled"}
-    assert "The pooled AUROC had only DeLong's test over groups to double" in paragraph(one_arm, "Comparisons")
+    assert "the pooled AUROC had only DeLong's test over groups" in paragraph(one_arm, "Comparisons")
 
 
 def test_each_family_has_its_own_adjustment(six_arms):

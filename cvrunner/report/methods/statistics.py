@@ -17,9 +17,9 @@ TESTS = {
         "has each, both doubled except between rules over one model."
     ),
     "doubled": (
-        "We took the more cautious of a paired test over groups and Nadeau and Bengio's corrected test over folds, and "
-        "doubled its standard error to allow for the variability of training, which is a heuristic. The pooled AUROC "
-        "had only DeLong's test over groups to double, and the AUROC per fold only the test over folds."
+        "We took the more cautious of a paired test over groups and Nadeau and Bengio's corrected test over folds (the "
+        "pooled AUROC had only DeLong's test over groups, and the AUROC per fold only the test over folds), and "
+        "doubled its standard error to allow for the variability of training, which is a heuristic."
     ),
     "paired t": (
         "We used a paired t-test clustered by group or, where there were folds and it was more cautious, Nadeau and "
