@@ -10,7 +10,7 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 from cvrunner.core.fingerprint import fingerprint
-from cvrunner.core.phrases import counted, naturally_sorted, truncated_list
+from cvrunner.core.phrases import counted, in_groups, naturally_sorted, truncated_list
 from cvrunner.core.units import unit_noun, unit_numbers, units_of
 from cvrunner.targets.interface import Target
 
@@ -102,8 +102,8 @@ class Cohort:
             sites = f", split by {counted(images[self.site_column].nunique(), 'value')} of `{self.site_column}`"
         noun = f"synthetic {self.row_noun}" if self.synthetic else self.row_noun
         return [
-            f"Cohort: {counted(len(images), noun)}, {scored} in "
-            f"{counted(units['group'].nunique(), 'group')}{sites}{positive}; "
+            f"Cohort: {counted(len(images), noun)}, {scored}"
+            f"{in_groups(units['group'].nunique(), units['patient'].nunique())}{sites}{positive}; "
             f"magnifications: {truncated_list(naturally_sorted(images['magnification']))}",
             *(f"Note: {note}" for note in self.notes),
         ]

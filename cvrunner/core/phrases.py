@@ -22,6 +22,11 @@ def did_you_mean(word: str, valid: Iterable[str]) -> str:
     return f"Did you mean '{spellings[get_close_matches(word.lower(), spellings, n=1, cutoff=0)[0]]}'?"
 
 
+def in_groups(groups: int, patients: int) -> str:
+    """Returns the words that follow a count of patients, as in ` in 46 groups`, or none if each is a group alone."""
+    return "" if groups == patients else f" in {counted(groups, 'group')}"
+
+
 def truncated_list(names: Iterable[object], most: int = 10, separator: str = ", ") -> str:
     """Returns the first few names, and says how many more there are."""
     listed = [str(name).replace("\n", r"\n") for name in names]

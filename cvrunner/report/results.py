@@ -9,7 +9,7 @@ import pandas as pd
 
 from cvrunner.aggregation.rules.interface import Traits
 from cvrunner.core.model_ids import PAIR, ModelId, Pair
-from cvrunner.core.phrases import counted
+from cvrunner.core.phrases import counted, in_groups
 from cvrunner.core.units import unit_noun
 from cvrunner.evaluation.image_level import calibration_table, ensemble, image_metrics_table, member_scores
 from cvrunner.evaluation.metrics import metrics_table
@@ -190,6 +190,11 @@ class Results:
         ids = self.predictions.ids
         patients = counted(ids["patient"].nunique(), "held-out patient" if self.run else "patient")
         return f"{counted(len(ids), 'unit')} of {patients}" if "unit" in ids else patients
+
+    @property
+    def scored_in_groups(self) -> str:
+        """This is `scored`, with the number of groups where some patients share one."""
+        return self.scored + in_groups(self.predictions.group_count, self.predictions.ids["patient"].nunique())
 
     @property
     def scored_noun(self) -> str:

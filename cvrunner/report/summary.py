@@ -132,8 +132,7 @@ def study_title(results: Results) -> str:
 
 def scored_by(results: Results, role: str) -> str:
     """Returns the clause that introduces the metrics of the reference model, which it calls by `role`."""
-    groups = counted(results.predictions.group_count, "group")
-    return f"On {results.scored} in {groups}, {role} ({results.names.model(results.reference)}) scored"
+    return f"On {results.scored_in_groups}, {role} ({results.names.model(results.reference)}) scored"
 
 
 def class_counts(results: Results, labels: np.ndarray) -> str:

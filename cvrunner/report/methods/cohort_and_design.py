@@ -1,6 +1,6 @@
 """Writes the methods text on the data, the splits and the software."""
 
-from cvrunner.core.phrases import counted
+from cvrunner.core.phrases import counted, in_groups
 from cvrunner.core.units import units_of
 from cvrunner.core.versions import VERSION
 from cvrunner.report.results import Results
@@ -20,11 +20,7 @@ def compared_predictions(results: Results) -> list[str]:
     origin = "They came from runs of cvrunner, whose own reports give their methods."
     if results.imported:
         origin = "They were made beforehand; this analysis cannot tell whether their training kept those patients out."
-    return [
-        f"We compared {len(data.probabilities)} sets of predictions for {results.scored} in "
-        f"{counted(data.group_count, 'group')}.",
-        origin,
-    ]
+    return [f"We compared {len(data.probabilities)} sets of predictions for {results.scored_in_groups}.", origin]
 
 
 def cohort(results: Results) -> list[str]:
@@ -32,10 +28,11 @@ def cohort(results: Results) -> list[str]:
     units = units_of(images)
     classes = ", ".join(f"{name}: {(units['label'] == label).sum():,}" for label, name in enumerate(results.classes))
     of_patients = f" from {units['patient'].nunique():,} patients" if "unit" in units else ""
+    groups = in_groups(units["group"].nunique(), units["patient"].nunique())
     kind = f"synthetic {row}" if record.synthetic else row
     sentences = [
-        f"The cohort held {counted(len(images), kind)} of {len(units):,} {results.noun}s ({classes}){of_patients} in "
-        f"{units['group'].nunique():,} groups; no split cut a group."
+        f"The cohort held {counted(len(images), kind)} of {len(units):,} {results.noun}s ({classes}){of_patients}"
+        + (f"{groups}; no split cut a group." if groups else ". Each patient was a group, which no split cut.")
     ]
     sentences += results.target.describe_classes(results.classes)
     if "unit" in units:
