@@ -4,6 +4,7 @@ outcome: ordinal
 unit: image
 folds: 5
 repeats: 3
+precision: fp32  # so that the figures are the same on any machine
 methods: [mean, platt]
 subgroup: side
 
