@@ -26,7 +26,7 @@ from cvrunner.aggregation.rules import default_methods, rules_named
 from cvrunner.evaluation.paired import comparisons_table
 from cvrunner.evaluation.predictions import Predictions
 from cvrunner.evaluation.refits import FOLD_JACKKNIFE, GROUP_JACKKNIFE, Refits, replicate_scores
-from cvrunner.models.fit import Examples
+from cvrunner.models.fit import LabelledRows
 from cvrunner.report.results import standard_pairs
 from cvrunner.splits.cross_validation import CrossValidation
 from cvrunner.splits.members import fold_roles
@@ -84,11 +84,11 @@ class Learners:
     def logits(self, train: np.ndarray) -> Logits:
         if train.tobytes() not in self._fitted:
             patient = self._cohort.index.patient
-            examples = Examples.of(np.flatnonzero(train[patient]), patient, self._cohort.labels[patient])
+            examples = LabelledRows.of(np.flatnonzero(train[patient]), patient, self._cohort.labels[patient])
             self._fitted[train.tobytes()] = {arm: self._fit(x, examples) for arm, x in self._features.items()}
         return {arm: self._jittered(z, self._features[arm]) for arm, z in self._fitted[train.tobytes()].items()}
 
-    def _fit(self, features: np.ndarray, train: Examples) -> np.ndarray:
+    def _fit(self, features: np.ndarray, train: LabelledRows) -> np.ndarray:
         c, target = self._scenario.probe_c, self._scenario.target
         return fit_standardised(target, features[train.rows], train.labels, train.weights[None], c).logits(features)[0]
 

@@ -75,3 +75,16 @@ def test_a_run_of_an_earlier_format_opens_without_torch_or_ray():
     script = f"import sys, cvrunner; [cvrunner.load_run(run) for run in {runs}]; print(*sys.modules)"
     imported = subprocess.run([sys.executable, "-c", script], cwd=ROOT, capture_output=True, text=True, check=True)
     assert not {"torch", "ray", "timm", "accelerate"} & set(imported.stdout.split())
+
+
+def test_the_benchmarks_import_only_names_that_exist():
+    """No test runs most of them, so a renamed class would otherwise break one unnoticed."""
+    imported = {
+        (node.module, alias.name)
+        for path in (ROOT / "benchmarks").rglob("*.py")
+        for node in ast.walk(ast.parse(path.read_text()))
+        if isinstance(node, ast.ImportFrom) and node.module.startswith(("cvrunner", "tests"))
+        for alias in node.names
+    }
+    assert imported
+    assert [pair for pair in imported if not hasattr(__import__(pair[0], fromlist=[pair[1]]), pair[1])] == []
