@@ -52,6 +52,7 @@ COLUMN_FLAGS: Flags = {
 TABLE_FLAGS: Flags = {
     **COLUMN_FLAGS,
     "image_root": (Path, "--image-root", "Where a table's paths start. Default: the table's folder."),
+    "missing_files": (str, "--missing-files", "Rows whose file is missing: error (the default) or exclude."),
     "unit": (list[str], "--unit", "What has the label and is scored, if not the patient: a column, or image."),
     "orientation": (str, "--orientation", "How volumes are sliced: axial (the default), coronal or sagittal."),
     "patient_pattern": (str, "--patient-pattern", "A regular expression that finds the patient's id in a path."),

@@ -58,6 +58,7 @@ class Config(Training):
     exclude: Words = []
     label_separator: Annotated[str, StringConstraints(strip_whitespace=False, min_length=1)] | None = None
     blank_labels: Annotated[Literal["error", "exclude"], AnyCase] = "error"
+    missing_files: Annotated[Literal["error", "exclude"], AnyCase] = "error"
     image_root: LocalPath | None = None
     image_column: Annotated[str | None, AsText] = None
     patient_column: Annotated[str | None, AsText] = None
