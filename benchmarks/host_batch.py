@@ -27,7 +27,7 @@ with TemporaryDirectory() as folder:
     loader = ImageLoader(pixels, Backbone("", {}, 224, [0.5] * 3, [0.5] * 3, 0, 0, "", False), torch.device("cpu"))
     # torch's pool of pinned memory also hands out a block that is mapped already.
     pinned = np.ones(pixels.canvas_shape(np.arange(BATCH)), np.uint8)
-    tiny, numbers = torch.zeros((BATCH, 2, 2, 3), dtype=torch.uint8), torch.ones(BATCH, 17)
+    tiny, numbers = torch.zeros((BATCH, 2, 2, 3), dtype=torch.uint8), torch.ones(BATCH, 18)
 
     def in_two_copies(rows):
         batch = np.zeros(pinned.shape, np.uint8)

@@ -32,7 +32,8 @@ BACKBONE = {"backbones": [SIZES.backbone], "pretrained": False, "image_size": SI
 FINE_TUNING = BACKBONE | {"epochs": SIZES.study_epochs, "learning_rate": 1e-3}
 
 STUDIES = {
-    "fine-tuning": Study(write_images, FINE_TUNING | {"figures": True}),
+    "fine-tuning": Study(write_images, FINE_TUNING | {"framing": "crop", "figures": True}),
+    "whole images": Study(write_images, FINE_TUNING | {"framing": "whole", "vertical_flip": 0, "refits": False}),
     "probe": Study(write_images, BACKBONE | {"frozen": True}, cached=True),
     "mil": Study(write_bags, {"epochs": SIZES.study_epochs}),
 }

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from cvrunner.core.fingerprint import fingerprint
+from cvrunner.sources.framing import CROP, Framing
 
 # This is part of every backbone's key. Raise it when a change to this package alters logits, so that no fit is stale.
 TRAINING_VERSION = 1
@@ -39,6 +40,7 @@ class BackboneChoice:
     published: BackboneOptions = field(default_factory=BackboneOptions)  # by its authors; `options` override these
     repository: str | None = None  # of the weights, where `model` names only an architecture
     part: str = ""  # of a file that holds several networks
+    framing: Framing | None = None  # that its authors prescribe
 
     @property
     def arguments(self) -> dict:
@@ -63,6 +65,8 @@ class Backbone:
     normalisation_source: str = ""  # follows "from", as in "the model's image processor"
     weights_source: str = ""  # a repository or a file, with the part of it that was taken
     warnings: list[str] = field(default_factory=list)
+    framing: Framing = CROP
+    framing_is_published: bool = False  # by the model's authors
 
     @property
     def pooling_description(self) -> str:
@@ -79,7 +83,8 @@ class Backbone:
             self.architecture.split(".")[0] if self.encoder == DEFAULT_ENCODER else (self.encoder, self.architecture)
         )
         built = named, self.arguments, self.digest, *([self.pooling] if self.pooling else [])
-        return fingerprint(TRAINING_VERSION, precision, built, self.image_size, self.mean, self.std)
+        framing = [] if self.framing == CROP else [self.framing]
+        return fingerprint(TRAINING_VERSION, precision, built, self.image_size, self.mean, self.std, *framing)
 
 
 class TrustedBackbone(Backbone):

@@ -17,6 +17,7 @@ from cvrunner.backbones.encoders.hub import gated_model_advice
 from cvrunner.backbones.encoders.interface import Encoder, LoadedNetwork, with_linear_head
 from cvrunner.core.errors import InputError
 from cvrunner.core.fingerprint import bytes_fingerprint
+from cvrunner.sources.framing import FRAMINGS, WHOLE
 
 # These are timm's and transformers' names for the learned tokens that stand before the patches.
 CLASS_TOKENS = ("cls_token", "class_embedding")
@@ -30,13 +31,19 @@ def choose_backbone(text: str, options: BackboneOptions | None = None) -> Backbo
     return replace(choice, options=options)
 
 
-def fetch(choice: BackboneChoice, image_size: int, pretrained: bool, seed: int) -> tuple[Backbone, bytes]:
-    """Returns the backbone and its starting weights. Unavailable weights are an error, and are never left random."""
+def fetch(
+    choice: BackboneChoice, image_size: int, pretrained: bool, seed: int, framing: str = "crop"
+) -> tuple[Backbone, bytes]:
+    """Returns the backbone and its starting weights. Unavailable weights are an error, and are never left random.
+
+    `framing` is the config's. Under `auto`, a model keeps the one that its authors published, and any other is `whole`.
+    """
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(seed)
         loaded = _with_stated_normalisation(_load(choice, image_size, pretrained), choice)
         pooling, flops = _trial_forward(loaded.network, choice, image_size)
     weights = serialise(_pooled(loaded.network, pooling))
+    published = (choice.framing or _encoder(choice.encoder).published_framing(choice)) if framing == "auto" else None
     backbone = Backbone(
         architecture=loaded.architecture,
         arguments=json.loads(json.dumps(loaded.arguments)),
@@ -52,6 +59,8 @@ def fetch(choice: BackboneChoice, image_size: int, pretrained: bool, seed: int) 
         normalisation_source=loaded.normalisation_source + (", assumed" if loaded.normalisation_is_assumed else ""),
         weights_source=loaded.weights_source,
         warnings=_warnings(loaded, choice),
+        framing=published or FRAMINGS.get(framing, WHOLE),
+        framing_is_published=bool(published),
     )
     return backbone.trusted() if choice.options.trust_remote_code else backbone, weights
 

@@ -10,9 +10,15 @@ from cvrunner.config.fields import AnyCase, AsText, LocalPath, NestedSettings, O
 from cvrunner.core.model_ids import PAIR, SELECTED
 
 MAX_COLUMNS = 200
+EVEN_CHANCE = 0.5
 
 Colours = Annotated[list[float], Field(min_length=1, max_length=3), OneOrMore]
 Spelt = BeforeValidator(lambda value: re.sub("[ -]", "_", value.strip().lower()) if isinstance(value, str) else value)
+# A flip that is on happens half the time. At a probability of 1 it would add no variety.
+Flip = Annotated[
+    Annotated[float, Field(ge=0, le=1)] | None,
+    BeforeValidator(lambda value: EVEN_CHANCE * value if isinstance(value, bool) else value),
+]
 
 
 class Range(Settings):
@@ -91,6 +97,7 @@ class Training(Settings):
     probe_c: float = Field(0.01, gt=0)
 
     image_size: int = Field(224, ge=32, le=1024)
+    framing: Annotated[Literal["auto", "whole", "crop"], AnyCase] = "crop"
     precision: Annotated[Literal["auto", "fp32", "bf16", "fp16"], AnyCase] = "auto"
     epochs: int = Field(30, ge=1, le=10_000)
     batch_size: int = Field(32, ge=2, le=4096)
@@ -100,7 +107,9 @@ class Training(Settings):
     plateau_patience: int = Field(2, ge=0)
     stop_patience: int = Field(5, ge=1)
     min_crop_area: float = Field(0.8, ge=0.05, le=1)
-    flip_probability: float = Field(0.5, ge=0, le=1)
+    flip_probability: float = Field(EVEN_CHANCE, ge=0, le=1)
+    horizontal_flip: Flip = None
+    vertical_flip: Flip = None
     rotation_degrees: float = Field(15, ge=0, le=180)
     colour_jitter: float = Field(0.1, ge=0, le=1)
     augmentation_strength: float = Field(1, ge=0, le=4)

@@ -5,7 +5,7 @@ The schedule is a function of the history alone, so a checkpoint holds no schedu
 
 import math
 from collections.abc import Collection
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from typing import Any, Self
 
 import numpy as np
@@ -35,15 +35,29 @@ class Recipe:
     colour_jitter: float
     probe_c: float = 0.01
     max_bag_size: int = 512
+    horizontal_flip: float | None = None
+    vertical_flip: float | None = None
+
+    @property
+    def flips(self) -> tuple[float, float]:
+        return flip_probabilities(self.flip_probability, self.horizontal_flip, self.vertical_flip)
 
     def for_key(self, used: Collection[str]) -> dict[str, object]:
         """Returns the values that are `used`. One at its default stays out, so a new field renames no stored fit."""
-        values = {}
+        # The same two probabilities get one name, whichever keys gave them.
+        horizontal, vertical = self.flips
+        apart = None if vertical == horizontal else vertical
+        recipe, values = replace(self, flip_probability=horizontal, horizontal_flip=None, vertical_flip=apart), {}
         for each in fields(self):
-            if each.name in used and (value := getattr(self, each.name)) != each.default:
+            if each.name in used and (value := getattr(recipe, each.name)) != each.default:
                 # 15 and 15.0 must give one name.
                 values[each.name] = int(value) if isinstance(value, float) and value.is_integer() else value
         return values
+
+
+def flip_probabilities(both: float, horizontal: float | None, vertical: float | None) -> tuple[float, float]:
+    """Returns the probabilities of a horizontal and of a vertical flip. One that is not set is that of `both`."""
+    return both if horizontal is None else horizontal, both if vertical is None else vertical
 
 
 def kept_epoch(history: History) -> int:

@@ -8,33 +8,49 @@ from typing import BinaryIO
 import numpy as np
 from PIL import Image
 
-CROP_FRACTION = 224 / 256
+from cvrunner.sources.framing import CROP, Framing
+
 MAX_CROP_RATIO = 4 / 3
 # The long side over the short, for the longest image that the cache keeps whole
 CACHED_ASPECT = 1.85
 
 
-def short_side(image_size: int) -> int:
-    return round(image_size / CROP_FRACTION)
-
-
 def cache_bytes(images: int, image_size: int) -> float:
     """Returns an upper bound on the size of the cache."""
-    return images * 3 * short_side(image_size) ** 2 * CACHED_ASPECT
+    return images * 3 * CROP.side(image_size) ** 2 * CACHED_ASPECT
 
 
 @dataclass(frozen=True)
 class ResizedImage:
     pixels: np.ndarray  # (height, width, 3)
     original: tuple[int, int]  # height and width in the file
-    resized: tuple[int, int]  # after resizing, before the ends were trimmed
+    resized: tuple[int, int]  # after resizing, before it was trimmed or padded about its centre
 
 
-def resize_image(picture: Image.Image, image_size: int, min_crop_area: float) -> ResizedImage:
-    """Resizes the short side as the evaluation transform does, and trims the ends that no crop can reach."""
-    short = short_side(image_size)
-    height, width = (int(short * side / min(picture.size)) for side in (picture.height, picture.width))
-    box = None
+def resize_image(picture: Image.Image, image_size: int, min_crop_area: float, framing: Framing = CROP) -> ResizedImage:
+    """Resizes an image so that its central `image_size` pixels are what a model is evaluated on."""
+    original = picture.height, picture.width
+    height, width = framing.resized(*original, image_size)
+    if framing.is_whole:
+        # One more pixel all round gives augmentation the colour to continue the padding in.
+        pixels = _padded(np.asarray(picture.resize((width, height), Image.Resampling.BILINEAR)), image_size + 2)
+    else:
+        pixels = _trimmed(picture, height, width, min_crop_area)
+    return ResizedImage(pixels, original, (height, width))
+
+
+def _padded(pixels: np.ndarray, side: int) -> np.ndarray:
+    """Pads in the colour of the image's own border, because black bars would announce its shape to the network."""
+    border = np.concatenate([pixels[0], pixels[-1], pixels[:, 0], pixels[:, -1]])
+    square = np.full((side, side, 3), np.median(border, axis=0), np.uint8)
+    top, left = ((side - each) // 2 for each in pixels.shape[:2])
+    square[top:-top, left:-left] = pixels
+    return square
+
+
+def _trimmed(picture: Image.Image, height: int, width: int, min_crop_area: float) -> np.ndarray:
+    """Resizes the picture, without the ends that no crop can reach."""
+    short, box = min(height, width), None
     kept_height, kept_width = height, width
     # Past this shape no random crop fits, and every draw falls back to the centre.
     if max(height, width) > short * MAX_CROP_RATIO / min_crop_area * 1.1:
@@ -43,8 +59,7 @@ def resize_image(picture: Image.Image, image_size: int, min_crop_area: float) ->
         kept_height, kept_width = height - 2 * top, width - 2 * left
         across, down = picture.width / width, picture.height / height
         box = (left * across, top * down, (width - left) * across, (height - top) * down)
-    pixels = np.asarray(picture.resize((kept_width, kept_height), Image.Resampling.BILINEAR, box))
-    return ResizedImage(pixels, (picture.height, picture.width), (height, width))
+    return np.asarray(picture.resize((kept_width, kept_height), Image.Resampling.BILINEAR, box))
 
 
 @dataclass(frozen=True)

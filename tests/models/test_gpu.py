@@ -60,9 +60,12 @@ def test_memory_returns_to_its_level_between_fits(tmp_path):
     assert levels[2] == levels[0]
 
 
-@pytest.mark.parametrize("option", ["compile", "images_on_gpu", "cudnn_benchmark"])
-def test_each_optional_speed_up_learns_and_never_waits_for_the_gpu(tmp_path, option):
-    fit, data = small_fit(tmp_path, precision=best_precision(True), epochs=10)
+@pytest.mark.parametrize(
+    ("option", "framing"),
+    [("compile", "crop"), ("images_on_gpu", "crop"), ("cudnn_benchmark", "crop"), ("images_on_gpu", "whole")],
+)
+def test_each_optional_speed_up_learns_and_never_waits_for_the_gpu(tmp_path, option, framing):
+    fit, data = small_fit(tmp_path, precision=best_precision(True), framing=framing, epochs=10)
     fit = replace(fit, **{option: True})
     for _ in range(2):  # the second fit meets what the first left behind
         *_, result = fine_tune(fit, data, True)

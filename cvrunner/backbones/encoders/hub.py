@@ -10,6 +10,7 @@ from huggingface_hub.errors import EntryNotFoundError, GatedRepoError
 from cvrunner.backbones.backbone import BackboneChoice, BackboneOptions
 from cvrunner.core.errors import InputError
 from cvrunner.core.paths import local_path
+from cvrunner.sources.framing import Framing
 
 CONFIG = "config.json"
 WEIGHTS = ("model.safetensors", "pytorch_model.bin")
@@ -17,6 +18,7 @@ CACHE_PREFIX = "models--"
 IMAGENET = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
 LAYER_SCALE = {"init_values": 1e-5}
 SWIGLU = {"mlp_layer": "SwiGLUPacked", "act_layer": "SiLU"}
+CENTRAL_SQUARE = Framing("crop")  # the short side is resized to the model's, so a square image is seen whole
 
 
 @dataclass(frozen=True)
@@ -96,6 +98,7 @@ class PublishedModel:
     architecture: str | None  # timm's; None for a model of transformers, whose repository describes it
     options: BackboneOptions
     image_size: int = 224
+    framing: Framing = CENTRAL_SQUARE
 
     def choice(self, encoder: str, name: str) -> BackboneChoice:
         return BackboneChoice(
@@ -105,6 +108,7 @@ class PublishedModel:
             image_size=self.image_size,
             published=self.options,
             repository=self.repository,
+            framing=self.framing,
         )
 
 

@@ -7,6 +7,7 @@ from typing import ClassVar
 import torch
 
 from cvrunner.backbones.backbone import BackboneChoice
+from cvrunner.sources.framing import Framing
 
 
 class Encoder(ABC):
@@ -25,6 +26,10 @@ class Encoder(ABC):
     @abstractmethod
     def build_untrained(self, architecture: str, arguments: dict) -> torch.nn.Module:
         """Returns the network that `load` gave, with any weights and without a model hub."""
+
+    def published_framing(self, choice: BackboneChoice) -> Framing | None:
+        """Returns how the model's own files say to frame an image, if they do. It is called after `load`."""
+        return None
 
     def remote_code(self, arguments: dict) -> str | None:
         """Returns the source of any code that rebuilding would run, and that is no part of an installed library."""

@@ -23,6 +23,7 @@ from cvrunner.backbones.encoders.interface import Encoder, LoadedNetwork
 from cvrunner.core.errors import InputError
 from cvrunner.core.paths import local_path
 from cvrunner.core.phrases import did_you_mean
+from cvrunner.sources.framing import WHOLE, Framing
 
 HUB_PREFIXES = ("hf-hub:", "hf_hub:")
 # A model's instructions may give these, but cvrunner makes the head itself and always feeds three colours.
@@ -74,6 +75,17 @@ class Timm(Encoder):
     def build_untrained(self, architecture: str, arguments: dict) -> torch.nn.Module:
         return _create(architecture, arguments, pretrained=False)
 
+    def published_framing(self, choice: BackboneChoice) -> Framing | None:
+        """Reads a repository's or a folder's config. timm's own weights have only its recipe for photographs."""
+        if not _has_own_config(choice):
+            return None
+        config = Snapshot.of(choice.repository or "", choice.file).config()
+        settings = config.get("pretrained_cfg", config)
+        if not settings.get("crop_pct") or f"{config['architecture']}.{settings.get('tag')}" in timm.list_pretrained():
+            return None
+        mode, fraction = settings.get("crop_mode"), min(float(settings["crop_pct"]), 1.0)
+        return WHOLE if mode == "border" else Framing("stretch" if mode == "squash" else "crop", fraction)
+
     def with_head(self, network: Any, image_size: int, width: int) -> torch.nn.Module:
         network.reset_classifier(width)
         return network
@@ -114,10 +126,14 @@ def _layer(name: object) -> object:
     return name
 
 
+def _has_own_config(choice: BackboneChoice) -> bool:
+    return not choice.model or choice.model.startswith(HUB_PREFIXES)
+
+
 def _resolve_architecture(choice: BackboneChoice, image_size: int) -> tuple[str, dict, dict]:
     """Returns the architecture, its arguments, and what the model's own config says of its input, if it has one."""
     arguments: dict
-    if choice.model and not choice.model.startswith(HUB_PREFIXES):
+    if not _has_own_config(choice):
         architecture, arguments, settings = choice.model, {}, {}
         fixed_size = timm.get_pretrained_cfg_value(architecture, "fixed_input_size")
     else:

@@ -24,6 +24,7 @@ from cvrunner.backbones.encoders.interface import LoadedNetwork
 from cvrunner.core.errors import InputError
 from cvrunner.core.fingerprint import file_fingerprint, fingerprint
 from cvrunner.core.phrases import did_you_mean
+from cvrunner.sources.framing import WHOLE, Framing
 
 # These settings say nothing of the features, and would only change a backbone's key.
 IRRELEVANT_SETTINGS = {
@@ -35,6 +36,7 @@ IRRELEVANT_SETTINGS = {
 CODE_SETTINGS = {"auto_map", "attn_implementation", "experts_implementation", "quantization_config", "kernel_config"}
 PROCESSOR_FILES = ("preprocessor_config.json", "processor_config.json")
 PLAIN_IMAGE_SIDE = 64
+RAMP_SHAPE = 512, 1024  # height and width
 
 
 class VisionModel(torch.nn.Module):
@@ -208,19 +210,15 @@ def _processor_normalisation(snapshot: Snapshot, is_grey: bool, trusted: bool) -
 
     They are measured on plain images, because processors state them by default, by a factor, or in two steps.
     """
-    try:
-        processor = AutoImageProcessor.from_pretrained(
-            snapshot.location, revision=snapshot.revision, trust_remote_code=trusted
-        )
-    except (OSError, ValueError):
+    if not (processor := _processor(snapshot, trusted)):
         raise InputError(
             f"The image processor of {snapshot.title} cannot be loaded, so its normalisation is unknown. Give it, as "
             "in `normalisation: {mean: [0.485, 0.456, 0.406], std: [0.229, 0.224, 0.225]}`."
-        ) from None
+        )
 
     def response(colour: str) -> np.ndarray:
         picture = Image.new("L" if is_grey else "RGB", (PLAIN_IMAGE_SIDE, PLAIN_IMAGE_SIDE), colour)
-        pixels = processor(images=picture, return_tensors="pt")["pixel_values"][0].double().numpy()
+        pixels = _processed(processor, picture)
         return pixels[:, pixels.shape[1] // 2, pixels.shape[2] // 2]
 
     black, white = response("black"), response("white")
@@ -228,3 +226,42 @@ def _processor_normalisation(snapshot: Snapshot, is_grey: bool, trusted: bool) -
         raise InputError(f"{snapshot.title} takes its colours in another order than red, green, blue.")
     std = 1 / (white - black)
     return (0 - black * std).round(6).tolist(), std.round(6).tolist()
+
+
+def processor_framing(choice: BackboneChoice) -> Framing | None:
+    """Returns how the image processor frames an image, or None if there is no processor.
+
+    It is measured on ramps from black to white, because each kind of processor reads `size` in its own way.
+    """
+    snapshot = Snapshot.of(choice.model, choice.file)
+    with _quiet_and_without_kernels():
+        if not (processor := _processor(snapshot, choice.options.trust_remote_code)):
+            return None
+        mode = "L" if snapshot.config().get("num_channels") == 1 else "RGB"
+        down, across = np.mgrid[0 : 256 : 256 / RAMP_SHAPE[0], 0 : 256 : 256 / RAMP_SHAPE[1]]
+        black, white, down, across = (
+            _processed(processor, Image.fromarray(values.astype(np.uint8)).convert(mode))[0]
+            for values in (np.zeros(RAMP_SHAPE), np.full(RAMP_SHAPE, 255), down, across)
+        )
+    if white.shape[0] != white.shape[1] or not np.allclose(white, white[0, 0], atol=1e-3 * np.abs(white).max()):
+        return WHOLE  # it keeps the image's shape, or pads it
+    side, levels = len(white), 256 * (white[0, 0] - black[0, 0]) / 255
+    # A ramp's rise over the output is the share of the image's height, or of its width, that is left.
+    height, width = (
+        np.polyfit(np.arange(side) / side, ramp, 1)[0] / levels for ramp in (down.mean(axis=1), across.mean(axis=0))
+    )
+    return Framing("stretch" if width > 0.75 * height else "crop", side / max(round(side / height), side))
+
+
+def _processor(snapshot: Snapshot, trusted: bool) -> Any:
+    """Returns the model's image processor, or None if it cannot be loaded."""
+    try:
+        return AutoImageProcessor.from_pretrained(
+            snapshot.location, revision=snapshot.revision, trust_remote_code=trusted
+        )
+    except (OSError, ValueError):
+        return None
+
+
+def _processed(processor: Any, picture: Image.Image) -> np.ndarray:
+    return processor(images=picture, return_tensors="pt")["pixel_values"][0].double().numpy()

@@ -18,6 +18,7 @@ from cvrunner.backbones.encoders.hub import (
 from cvrunner.backbones.encoders.interface import Encoder, LoadedNetwork
 from cvrunner.core.errors import InputError
 from cvrunner.core.versions import require
+from cvrunner.sources.framing import Framing
 
 PREFIX = "hf:"
 REPOSITORY = re.compile(r"\w[\w.-]*/[\w.-]+(@[\w./-]+)?")
@@ -42,6 +43,11 @@ class Transformers(Encoder):
         from cvrunner.backbones.encoders.transformers_loading import build_untrained
 
         return build_untrained(architecture, arguments)
+
+    def published_framing(self, choice: BackboneChoice) -> Framing | None:
+        from cvrunner.backbones.encoders.transformers_loading import processor_framing
+
+        return processor_framing(choice)
 
     def remote_code(self, arguments: dict) -> str | None:
         return repr(arguments["code"]["location"]) if "code" in arguments else None

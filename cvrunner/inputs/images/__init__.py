@@ -17,10 +17,10 @@ from cvrunner.inputs.images.decoding import PixelShape, decoded, index_new_image
 from cvrunner.inputs.interface import Explanation, Input, InputText, Manifest, Originals, mean_attributions
 from cvrunner.inputs.workspace import Workspace
 from cvrunner.models.dataset import Form, InputSpec, SharedDataset
-from cvrunner.models.fit import FitJob, FittedModel
+from cvrunner.models.fit import FitJob, FittedModel, flip_probabilities
 from cvrunner.models.interface import Attribution, Learner, Model
 from cvrunner.sources.decoding import decode, pixel_hash
-from cvrunner.sources.pixel_cache import PixelCache, cache_bytes, resize_image, short_side, write_pixels
+from cvrunner.sources.pixel_cache import PixelCache, cache_bytes, resize_image, write_pixels
 from cvrunner.sources.scan import file_of
 
 if TYPE_CHECKING:
@@ -29,9 +29,13 @@ if TYPE_CHECKING:
     from cvrunner.models.profiling import Workload
 
 BACKBONE_KEYS = (
-    *("pretrained", "model_arguments", "pooling", "normalisation", "trust_remote_code", "image_size", "precision"),
+    *("pretrained", "model_arguments", "pooling", "normalisation", "trust_remote_code"),
+    *("image_size", "framing", "precision"),
 )
-AUGMENTATION_KEYS = "min_crop_area", "flip_probability", "rotation_degrees", "colour_jitter", "augmentation_strength"
+AUGMENTATION_KEYS = (
+    *("min_crop_area", "rotation_degrees", "colour_jitter", "augmentation_strength"),
+    *("flip_probability", "horizontal_flip", "vertical_flip"),
+)
 SPEED_KEYS = "compile", "images_on_gpu", "cudnn_benchmark", "pack_gpus"
 # `explain` draws over a picture of at most this side, and loads each member once for so many images.
 LONGEST_SIDE, IMAGES_AT_ONCE = 1024, 32
@@ -68,8 +72,9 @@ class Images(Input):
     def fetch(self, workspace: Workspace, download: bool = True) -> None:
         from cvrunner.backbones.networks import fetch
 
-        pretrained = self.settings.pretrained and download
-        self.backbone, weights = fetch(self.choice, self.settings.image_size, pretrained, workspace.config.seed)
+        settings, seed = self.settings, workspace.config.seed
+        pretrained = settings.pretrained and download
+        self.backbone, weights = fetch(self.choice, settings.image_size, pretrained, seed, settings.framing)
         if download:
             self.weights = workspace.file(f"weights-{self.backbone.digest}.safetensors")
             workspace.scratch.write(self.weights.name, weights)
@@ -85,7 +90,7 @@ class Images(Input):
         settings = self.settings
         _, strengths = (settings.search.space if settings.search else {}).get("augmentation_strength", ("", []))
         strongest = max(strengths or [settings.augmentation_strength])
-        return settings.image_size, settings.augmentation(strongest)["min_crop_area"]
+        return settings.image_size, settings.augmentation(strongest)["min_crop_area"], self.backbone.framing
 
     @property
     def hash_column(self) -> str:
@@ -125,13 +130,13 @@ class Images(Input):
         pooled = f", and its features were {network.pooling_description}" if network.pooling else ""
         mean, std = (", ".join(f"{value:.4g}" for value in values) for values in (network.mean, network.std))
         source = f", from {network.normalisation_source}" if network.normalisation_source else ""
+        published = ", as the model's authors frame them" if network.framing_is_published else ""
         return InputText(
             model=f"the network {network.architecture}, {learner.description} on these data",
             source=f"used {network.architecture} ({'; '.join(facts)}) in {precision}{pooled}",
             preparation=[
-                f"Images were resized bilinearly to a short side of {short_side(network.image_size)} pixels and scored "
-                f"on a central {network.image_size}-pixel crop; values from 0 to 1 were normalised by a mean of {mean} "
-                f"and a standard deviation of {std}."
+                f"Images were {network.framing.describe(network.image_size)}{published}; values from 0 to 1 were "
+                f"normalised by a mean of {mean} and a standard deviation of {std}."
             ],
             training=self._describe_augmentation(),
             size=f"{network.image_size} × {network.image_size} pixels",
@@ -139,14 +144,18 @@ class Images(Input):
         )
 
     def _describe_augmentation(self) -> list[str]:
-        settings = self.settings
+        settings, is_whole = self.settings, self.backbone.framing.is_whole
+        flips = flip_probabilities(settings.flip_probability, settings.horizontal_flip, settings.vertical_flip)
         sentences = [
-            f"Augmentation was a random resized crop (area {settings.min_crop_area:g} to 1), horizontal and vertical "
-            f"flips (probability {settings.flip_probability:g}), rotation up to {settings.rotation_degrees:g}°, and "
-            f"brightness, contrast and saturation ±{settings.colour_jitter:g}."
+            f"Augmentation was a random {'shift and zoom out' if is_whole else 'resized crop'} (area "
+            f"{settings.min_crop_area:g} to 1), {_describe_flips(*flips)}, rotation up to "
+            f"{settings.rotation_degrees:g}°, and brightness, contrast and saturation ±{settings.colour_jitter:g}."
         ]
+        if is_whole:
+            sentences.append("A rotated image was shrunk to fit, so that all of it stayed in view.")
         if (strength := settings.stated("augmentation_strength")) != "1":
-            sentences.append(f"The crop, rotation and colour ranges were scaled by a strength ({strength}).")
+            area = "zoom" if is_whole else "crop"
+            sentences.append(f"The {area}, rotation and colour ranges were scaled by a strength ({strength}).")
         return sentences
 
     def restore(self, provenance: dict[str, Any], backbone: Backbone | None, kept_weights: Path) -> None:
@@ -184,6 +193,15 @@ class Images(Input):
         (top, left), (bottom, right) = np.array([corner, corner + size]) * index.original[0] / index.resized[0]
         loader = ImageLoader(PixelCache(file.getvalue(), index), self.backbone, torch.device("cpu"))
         return loader.evaluation_batch(np.zeros(1, int)), (left, right, bottom, top)
+
+
+def _describe_flips(horizontal: float, vertical: float) -> str:
+    if horizontal == vertical:
+        return f"horizontal and vertical flips (probability {horizontal:g})" if horizontal else "no flips"
+    return ", ".join(
+        f"{direction} flips (probability {probability:g})" if probability else f"no {direction} flips"
+        for direction, probability in (("horizontal", horizontal), ("vertical", vertical))
+    )
 
 
 def _original_picture(row: pd.Series, originals: Originals) -> Image.Image:

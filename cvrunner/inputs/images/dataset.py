@@ -45,7 +45,7 @@ class ImageDataset(Dataset):
     ) -> Iterator[Batch]:
         self._loader_type = ResidentImageLoader if job.images_on_gpu else ImageLoader
         loader = self._loader_type(self.pixels, self.backbone, device)
-        drawn = draw(random, self.pixels.index.original[rows], job.recipe)
+        drawn = draw(random, self.pixels.index.original[rows], job.recipe, self.backbone.framing)
         numbers = to_device(coefficients(drawn, self.pixels.index, rows), device)
         for positions in batch_slices(len(rows), job.recipe.batch_size):
             # A last batch of another size would be compiled again.
@@ -66,7 +66,8 @@ class ImageDataset(Dataset):
 
 def synthetic_images(backbone: Backbone, min_crop_area: float, rows: int) -> ImageDataset:
     """Returns so many images of noise, of BreakHis's size, for a backbone with random weights."""
-    noise = resize_image(Image.effect_noise((700, 460), 60).convert("RGB"), backbone.image_size, min_crop_area)
+    picture = Image.effect_noise((700, 460), 60).convert("RGB")
+    noise = resize_image(picture, backbone.image_size, min_crop_area, backbone.framing)
     index = write_pixels(file := io.BytesIO(), [noise] * rows)
     return ImageDataset(PixelCache(file.getvalue(), index), backbone)
 

@@ -111,7 +111,7 @@ class Embedded(Images):
 
     @property
     def pixel_shape(self) -> PixelShape:
-        return self.settings.image_size, 1
+        return self.settings.image_size, 1, self.backbone.framing
 
     @property
     def spec(self) -> InputSpec:
