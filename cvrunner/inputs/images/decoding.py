@@ -13,10 +13,11 @@ from cvrunner.core.phrases import counted, truncated_list
 from cvrunner.inputs.interface import Manifest
 from cvrunner.inputs.workspace import Workspace
 from cvrunner.sources.decoding import BitDepths, decode_all
+from cvrunner.sources.framing import Framing
 from cvrunner.sources.pixel_cache import PixelIndex, ResizedImage, cache_bytes, resize_image, write_pixels
 from cvrunner.sources.scaling import CHOOSE_A_SCALE, IntensityScale
 
-PixelShape = tuple[int, float]  # the side of the network's input, and the least area of a crop
+PixelShape = tuple[int, float, Framing]  # the side of the network's input, the least area of a crop, and the framing
 
 
 @dataclass(frozen=True)
