@@ -33,26 +33,33 @@ class Cohort:
         return self.patients["label"].to_numpy()
 
 
-def synthetic_cohort(random: np.random.Generator, signals: tuple[float, ...], classes: int) -> Cohort:
-    """For each arm, its signal is the distance between two classes, in standard deviations of a patient."""
-    sizes = np.concatenate(GROUP_SIZES[classes])
+def synthetic_cohort(
+    random: np.random.Generator, signals: tuple[float, ...], classes: int, scale: int = 1, graded: bool = False
+) -> Cohort:
+    """For each arm, its signal is the distance between two classes, in standard deviations of a patient.
+
+    The cohort has `scale` times 82 patients.
+    """
+    sizes, patients = np.repeat(np.concatenate(GROUP_SIZES[classes]), scale), scale * PATIENTS
     group = np.repeat(np.arange(len(sizes)), sizes)
-    label = np.repeat(np.arange(classes), [len(each) for each in GROUP_SIZES[classes]])[group]
-    patient = np.repeat(np.arange(PATIENTS), random.triangular(IMAGES[0], *IMAGES, PATIENTS).astype(int))
+    label = np.repeat(np.arange(classes), [scale * len(each) for each in GROUP_SIZES[classes]])[group]
+    patient = np.repeat(np.arange(patients), random.triangular(IMAGES[0], *IMAGES, patients).astype(int))
     magnification = np.arange(len(patient)) % len(MAGNIFICATION_NOISE)
 
     def patient_effect() -> np.ndarray:
         """Half of the variance is shared by the patient's group."""
-        return (random.normal(size=(len(sizes), FEATURES))[group] + random.normal(size=(PATIENTS, FEATURES))) / 2**0.5
+        return (random.normal(size=(len(sizes), FEATURES))[group] + random.normal(size=(patients, FEATURES))) / 2**0.5
 
+    # Grades lie along one line, and other classes each in a direction of their own.
+    directions = np.outer(label, np.eye(FEATURES)[0]) if graded else np.eye(FEATURES)[label]
     # Half of a patient's effect is seen by every arm: a hard case is hard for all backbones.
     common, features = patient_effect(), {}
     for index, signal in enumerate(signals):
-        centres = (common + patient_effect() + signal * np.eye(FEATURES)[label]) / 2**0.5
+        centres = (common + patient_effect() + signal * directions) / 2**0.5
         noise = random.normal(size=(len(patient), FEATURES)) * MAGNIFICATION_NOISE[magnification, None]
         features[f"arm{index}"] = (centres[patient] + noise).astype(np.float32)
-    table = pd.DataFrame({"patient": np.arange(PATIENTS), "group": group, "label": label})
-    return Cohort(table, PatientIndex(patient, magnification, PATIENTS, len(MAGNIFICATION_NOISE)), features)
+    table = pd.DataFrame({"patient": np.arange(patients), "group": group, "label": label})
+    return Cohort(table, PatientIndex(patient, magnification, patients, len(MAGNIFICATION_NOISE)), features)
 
 
 @dataclass(frozen=True)

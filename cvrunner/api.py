@@ -138,11 +138,12 @@ def predict(
 
 def _run(design: Design, data: Data | None, config: Location | None, quiet: bool, settings: dict[str, Any]) -> Run:
     from cvrunner.commands.run_study import run_study  # these import torch
-    from cvrunner.plan.study import prepare
+    from cvrunner.engine.recording import study_in_folder
 
     table = data if isinstance(data, pd.DataFrame) else None
     resolved = load_config(_path(config) if config else None, data=data if table is None else None, **settings)
-    study = prepare(design, resolved, configured_cohort(resolved, resolved.for_design(design).out_path, table))
+    cohort = configured_cohort(resolved, resolved.for_design(design).out_path, table)
+    study = study_in_folder(design, resolved, cohort)
     with ProgressDisplay(console(quiet)) as display:
         return Run(run_study(study, display), RunFolder(study.config.out_path.absolute()))
 

@@ -21,7 +21,7 @@ from cvrunner.cohort.reader import read_cohort
 from cvrunner.commands.run_study import run_study
 from cvrunner.config.loading import load_config
 from cvrunner.core.progress import Progress
-from cvrunner.plan.study import prepare
+from cvrunner.engine.recording import study_in_folder
 from cvrunner.runs.folder import RunFolder
 from cvrunner.runs.stored import read_run
 from cvrunner.splits.cross_validation import CrossValidation
@@ -70,7 +70,7 @@ class Transcript(Progress):
 def run_tiny(data, out, design="cv", progress=None, **settings):
     """In this process, unless `executor="ray"`. Returns the transcript."""
     progress = progress or Transcript()
-    run_study(prepare(design, load_config(data=data, out=out, **TINY | settings)), progress)
+    run_study(study_in_folder(design, load_config(data=data, out=out, **TINY | settings)), progress)
     return progress
 
 

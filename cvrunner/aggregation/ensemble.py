@@ -59,8 +59,11 @@ def prediction_tables(
         spread = np.std(by_member, axis=0, ddof=1) if len(by_member) > 1 else np.full_like(p, np.nan)
         values = target.columns("probability", p) | {"decision": target.decisions(p)} | target.columns("spread", spread)
         if thresholds[0]:
-            threshold = averaged([each[model][0] for each in thresholds])
-            values |= {"decision": (p[:, 0] >= threshold).astype(int), "threshold": threshold}
+            cuts = averaged([each[model][0] for each in thresholds])
+            values |= {
+                "decision": target.decisions_at(p, cuts),
+                **dict(zip(target.threshold_columns, cuts, strict=True)),
+            }
         patients.append(units_of(cohort.images).assign(backbone=model[0], method=model[1], **values))
     shares = {method: np.mean([each[method] for each in attention], axis=0) for method in attention[0]}
     images = cohort.images.filter(["image", "patient", "unit", "magnification"])

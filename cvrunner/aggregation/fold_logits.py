@@ -12,8 +12,7 @@ from cvrunner.aggregation.column_model import ColumnModel
 from cvrunner.aggregation.image_predictions import PatientIndex
 from cvrunner.aggregation.rules.interface import Aggregator
 from cvrunner.core.model_ids import Design
-from cvrunner.targets.binary import ThresholdCriterion
-from cvrunner.targets.interface import Target
+from cvrunner.targets.interface import Target, ThresholdCriterion
 
 # Each arm's (replicates, images, width) logits; without the first axis, they are the same in every replicate.
 Logits = dict[str, np.ndarray]
@@ -42,7 +41,7 @@ class FoldLogits:
     arms: Sequence[str] = ()  # in their order; by default, those of `logits`
     columns: Mapping[str, pd.DataFrame] = field(default_factory=dict)  # of the arms that have them; one row a patient
     affine: bool = False
-    operating_point: ThresholdCriterion | None = None
+    operating_point: ThresholdCriterion | None = None  # for grades too
     weights: np.ndarray | None = None
 
     @cached_property

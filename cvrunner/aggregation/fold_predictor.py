@@ -17,7 +17,6 @@ from cvrunner.aggregation.image_predictions import ImagePredictions, PatientInde
 from cvrunner.aggregation.rules.interface import Aggregator, FittingData, LabelledPredictions, Parameters
 from cvrunner.aggregation.rules.pooling import brier_skill, brier_terms
 from cvrunner.core.model_ids import PAIR, SELECTED, ModelId
-from cvrunner.targets.binary import choose_threshold
 from cvrunner.targets.calibration import Calibrator, fit_recalibration, recalibrated
 from cvrunner.targets.interface import Target
 
@@ -36,7 +35,7 @@ class FoldPredictor:
     column_models: ColumnModels = field(default_factory=dict)
     parameters: dict[ModelId, Parameters] = field(default_factory=dict)  # of each model's rule
     stacks: dict[ModelId, np.ndarray] = field(default_factory=dict)  # join a rule's score to that of the columns
-    thresholds: dict[ModelId, np.ndarray] = field(default_factory=dict)  # (replicates,)
+    thresholds: dict[ModelId, np.ndarray] = field(default_factory=dict)  # (replicates, threshold columns)
 
     @classmethod
     def fit(cls, fold: FoldLogits, models: Sequence[ModelId] | None = None) -> Self:
@@ -57,8 +56,9 @@ class FoldPredictor:
 
         if criterion := fold.operating_point:
             for model, replicates in fitted.predict(fold.rules, index, logits).items():
-                samples = ((p[rows, 0], labels[rows]) for p, rows in zip(replicates, weights > 0, strict=True))
-                fitted.thresholds[model] = np.array([choose_threshold(criterion, *sample) for sample in samples])
+                samples = ((p[rows], labels[rows]) for p, rows in zip(replicates, weights > 0, strict=True))
+                chosen = [fold.target.choose_thresholds(criterion, *sample) for sample in samples]
+                fitted.thresholds[model] = np.array(chosen)
         return fitted
 
     def predict(self, rules: Sequence[Aggregator], index: PatientIndex, logits: Logits) -> Probabilities:
@@ -68,6 +68,12 @@ class FoldPredictor:
             both = self._beside_columns(model, probabilities[model], index, logits)
             probabilities[model] = recalibrated(self.target, both, theta)
         return probabilities
+
+    def decide(self, model: ModelId, p: np.ndarray) -> np.ndarray:
+        """Returns the (replicates, patients) labels that a model's probabilities predict."""
+        if model not in self.thresholds:
+            return self.target.decisions(p)
+        return self.target.decisions_at(p, self.thresholds[model][:, None])
 
     def predict_held_out(self, fold: FoldLogits) -> Probabilities:
         """Averages the members last, because averaged logits would be smoother than those that were fitted on."""
@@ -131,7 +137,7 @@ class FoldPredictor:
             },
             "columns": {arm: [asdict(each[0]) for each in members] for arm, members in self.column_models.items()},
             "stacks": [[*model, theta[0].tolist()] for model, theta in self.stacks.items()],
-            "thresholds": [[*model, threshold.item()] for model, threshold in self.thresholds.items()],
+            "thresholds": [[*model, self.target.squeeze(row[0]).tolist()] for model, row in self.thresholds.items()],
         }
         arrays = {
             f"{arm}/{method}/{key}": array
@@ -149,7 +155,9 @@ class FoldPredictor:
             parameters.get((arm, method), {})[name] = array
 
         def by_model(rows: list[list[Any]]) -> dict[ModelId, np.ndarray]:
-            return {(arm, method): np.array([value]) for arm, method, value in rows if (arm, method) in parameters}
+            return {
+                (arm, method): np.array(value, ndmin=2) for arm, method, value in rows if (arm, method) in parameters
+            }
 
         intercepts = {arm: np.array([row]) for arm, row in facts.get("intercepts", {}).items()}
         return cls(

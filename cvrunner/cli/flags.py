@@ -32,7 +32,7 @@ VERDICT_FLAGS: Flags = {
     "primary_metric": (
         str,
         "--primary-metric",
-        "What verdicts rest on: brier, nll, accuracy, auroc, or rps for grades.",
+        "What verdicts rest on: brier, or another paired metric, such as auroc_per_fold or sensitivity.",
     ),
     "margin": (float, "--margin", "A difference in that metric too small to matter, for verdicts of equivalence."),
 }
@@ -80,6 +80,7 @@ DATA_FLAGS: Flags = {
 SHARED_FLAGS: dict[str, Flags] = {
     "Data": {
         **DATA_FLAGS,
+        "defaults": (str, "--defaults", "general, or study: the BreakHis study's recipe. Default: by the cohort."),
         "out": (Path, "--out", "Run folder; repeat the command to carry on in it. Default: results/COMMAND."),
         "splits": (list[Path], "--splits", "Your own splits: a file, one a fold (repeat the flag), or their folder."),
         "fold_column": (str, "--fold-column", "The split file's column of folds or roles."),
@@ -93,7 +94,9 @@ SHARED_FLAGS: dict[str, Flags] = {
     "Analysis": {
         **VERDICT_FLAGS,
         "subgroup": (list[str], "--subgroup", "A column, such as sex, for results by subgroup. Repeatable."),
-        "calibration": (str, "--calibration", "temperature (the default), or affine: with an intercept."),
+        "methods": (list[str], "--method", "A rule that makes one probability of a patient's images. Repeatable."),
+        "primary_method": (str, "--primary-method", "The method that the report leads with. Default: platt."),
+        "calibration": (str, "--calibration", "affine (the default), or temperature: without an intercept."),
     },
     "Training": {
         "backbones": (
@@ -112,6 +115,7 @@ SHARED_FLAGS: dict[str, Flags] = {
         "batch_size": (int, "--batch-size", "Default: 32."),
         "schedule": (str, "--schedule", "plateau (stops early; the default) or cosine (fixed length)."),
         "image_size": (int, "--image-size", "Side of the network's input, in pixels. Default: 224."),
+        "framing": (str, "--framing", "whole (the default) sees all of an image, and crop its centre."),
         "seed": (int, "--seed", "Seed of the splits and the training. Default: 42."),
     },
     "Machines": {
@@ -131,7 +135,7 @@ FOLD_FLAGS: Flags = {
 }
 AUDIT_FLAGS: Flags = {
     "backbones": (list[str], "--backbone", "The frozen backbone. Default: resnet50.a1_in1k."),
-    **{key: SHARED_FLAGS["Training"][key] for key in ("features", "pretrained", "image_size", "seed")},
+    **{key: SHARED_FLAGS["Training"][key] for key in ("features", "pretrained", "image_size", "framing", "seed")},
     **{key: FOLD_FLAGS[key] for key in ("folds", "repeats")},
 }
 SLIDE_FLAGS: Flags = {

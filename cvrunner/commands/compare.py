@@ -1,6 +1,6 @@
 """`cvrunner compare`: the paired statistics for predictions made anywhere."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -17,9 +17,10 @@ from cvrunner.core.model_ids import ModelId, find_model, model_name
 from cvrunner.core.phrases import truncated_list
 from cvrunner.evaluation.pairing import common_target, groups_in_two_folds, in_order_of, paired_by_patient
 from cvrunner.evaluation.prediction_table import read_predictions
-from cvrunner.evaluation.predictions import model_ids_in
+from cvrunner.evaluation.predictions import Predictions, model_ids_in
 from cvrunner.evaluation.refits import Refits
 from cvrunner.report.build import COMPARISON_REPORT, write_report
+from cvrunner.report.pairs import redundant_models
 from cvrunner.report.results import Results
 from cvrunner.runs.folder import RunFolder
 from cvrunner.runs.ownership import output_store
@@ -42,8 +43,8 @@ class PredictionSource:
     target: Target
     provenance: str
     synthetic: bool = False
-    # Only a run can say what its methods are. A table's `mean` may be anything.
-    sharing_a_fit: Collection[ModelId] = ()
+    leading: ModelId | None = None  # a run's primary model
+    redundant: Collection[ModelId] = ()  # see `Results`
     notes: Sequence[str] = ()
     refits: Refits = field(default_factory=Refits)
     blocks: tuple[str, int] | None = None  # of a run: what decides which patients its refits leave out together
@@ -51,12 +52,18 @@ class PredictionSource:
     def prefixed(self, name: str) -> "PredictionSource":
         """Returns it with the source's name before each arm's, so that several sources can share a table."""
         patients = self.patients.assign(backbone=f"{name}:" + self.patients["backbone"])
-        sharing_a_fit = {(f"{name}:{backbone}", method) for backbone, method in self.sharing_a_fit}
-        values = {
-            (test, (f"{name}:{backbone}", method), metric): replicates
-            for (test, (backbone, method), metric), replicates in self.refits.values.items()
-        }
-        return replace(self, patients=patients, sharing_a_fit=sharing_a_fit, refits=Refits(values))
+
+        def renamed(model: ModelId) -> ModelId:
+            return f"{name}:{model[0]}", model[1]
+
+        values = {(renamed(model), metric): each for (model, metric), each in self.refits.values.items()}
+        return replace(
+            self,
+            patients=patients,
+            leading=self.leading and renamed(self.leading),
+            redundant=set(map(renamed, self.redundant)),
+            refits=Refits(values),
+        )
 
 
 def compare(sources: Mapping[str, TableSource], reference: str, out: Path | None, config: Config) -> Results:
@@ -92,17 +99,21 @@ def compare(sources: Mapping[str, TableSource], reference: str, out: Path | None
             f"{truncated_list(split_groups)}."
         )
     chosen = find_model(reference, models)
+    redundant = {model for each in read.values() for model in each.redundant} - {chosen}
+    others = [model for model in models if model != chosen]
+    redundant = redundant if set(others) - redundant else set()
+    primary_metric, on_decisions = _primary_metric(table, target, config.primary_metric)
     results = Results(
         table,
-        reference=chosen,
-        pairs=[(each, chosen) for each in models if each != chosen],
-        sharing_a_fit={model for each in read.values() for model in each.sharing_a_fit},
+        reference=_leading_model([model for model in others if model not in redundant], chosen, read.values()),
+        pairs=[(each, chosen) for each in others],
+        redundant=redundant,
         target=target,
-        primary_metric=target.primary_metric(config.primary_metric),
+        primary_metric=primary_metric,
         margin=config.margin,
         bins=config.ece_bins,
         seed=config.seed,
-        notes=notes,
+        notes=[*on_decisions, *notes],
         from_runs=all(each.blocks for each in read.values()),
         refits=_shared_refits(list(read.values())),
         sources={name: each.provenance for name, each in read.items()},
@@ -121,6 +132,30 @@ def named(sources: Sequence[TableSource]) -> dict[str, TableSource]:
         if len(set(names)) == len(names):
             return dict(zip(names, sources, strict=True))
     raise InputError(f"Each source needs a name of its own: {truncated_list(paths)}.")
+
+
+def _leading_model(models: Sequence[ModelId], reference: ModelId, read: Iterable[PredictionSource]) -> ModelId:
+    """Returns the method that the report leads with: one of another source if there is one, and a run's own first."""
+    primary, source = {each.leading for each in read}, reference[0].partition(":")[0]
+    return min(models, key=lambda model: (model[0].partition(":")[0] == source, model not in primary))
+
+
+def _primary_metric(table: pd.DataFrame, target: Target, asked: str | None) -> tuple[str, list[str]]:
+    """Returns the metric of the verdicts, and a note if any method gives decisions where probabilities belong."""
+    name = target.primary_metric(asked)
+    name = name if table.groupby("repeat")["fold"].nunique().max() > 1 else name.removesuffix("_per_fold")
+    is_sure = table[target.column_names("probability")].isin([0, 1]).all(axis=1)
+    deciding = is_sure.groupby([table["backbone"], table["method"]], sort=False).all()
+    if not deciding.any():
+        return name, []
+    fair = "balanced_accuracy" if target.agreement_metric == "accuracy" else target.agreement_metric
+    note = (
+        f"Every probability of {truncated_list(map(model_name, deciding.index[deciding]))} is 0 or 1, so these are "
+        "decisions and not risks. The Brier score, log loss, AUROC and calibration are unfair to them."
+    )
+    if not asked:
+        return fair, [f"{note} The verdicts therefore rest on the {target.metric(fair).phrase}."]
+    return name, [note if target.metric(name).scores_decisions else f"{note} Use --primary-metric {fair}."]
 
 
 def _require_free(out: Path, sources: Sequence[Path]) -> None:
@@ -157,7 +192,8 @@ def _read(source: TableSource, config: Config) -> PredictionSource:
             record.target,
             provenance,
             record.synthetic,
-            record.sharing_a_fit(model_ids_in(patients)),
+            record.primary_model(model_ids_in(patients)),
+            redundant_models(run, Predictions.of(patients, record.target)),
             refits=run.refits or Refits(),
             blocks=(record.data_fingerprint, record.config.seed),
         )

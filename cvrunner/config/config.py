@@ -22,7 +22,7 @@ from cvrunner.config.fields import (
     as_list,
     located,
 )
-from cvrunner.config.training import MAX_COLUMNS, ArmSettings, Normalisation, Range, Search, Training
+from cvrunner.config.training import MAX_COLUMNS, ArmSettings, Normalisation, Range, Search, Spelt, Training
 from cvrunner.core.errors import InputError
 from cvrunner.core.model_ids import Design
 from cvrunner.core.phrases import did_you_mean
@@ -41,6 +41,9 @@ STORED = {"stored": True}  # the validation context of a run's own config
 
 class Config(Training):
     """A config holds every setting of a command. docs/configuration.md explains each key."""
+
+    # The keys below have the BreakHis study's defaults. plan/defaults.py fills in those of other cohorts.
+    defaults: Annotated[Literal["auto", "study", "general"], AnyCase] = "auto"
 
     # Cohort
     data: LocalPath | None = None
@@ -96,8 +99,10 @@ class Config(Training):
     methods: Annotated[list[Annotated[str, AnyCase]], OneOrMore] = Field(
         default_factory=lambda: default_methods(target_type(DEFAULT_KIND))
     )
+    primary_method: Annotated[str | None, AnyCase] = None  # stands for `mean`
     top_k: int = Field(3, ge=1)
     calibration: Annotated[Literal["temperature", "affine"], AnyCase] = "temperature"
+    grade_rule: Annotated[Literal["likeliest", "cut_points"], Spelt] = "likeliest"
     operating_point: OperatingPoint | None = None
     prevalence: float | None = Field(None, gt=0, lt=1)
     subgroup: Words = Field([], max_length=MAX_COLUMNS)
@@ -169,7 +174,7 @@ class Config(Training):
     def _known_methods(cls, names: list[str], info: ValidationInfo) -> list[str]:
         if info.context == STORED:  # a run opens without its rules
             return names
-        known = [rule.name for rule in RULES]
+        names, known = [each.strip() for name in names for each in name.split(",")], [rule.name for rule in RULES]
         if not set(names) <= set(known):
             known += [*(rule.name for rule in info.data.get("rules", [])), *installed_names()]
         for name in names:

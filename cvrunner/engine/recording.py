@@ -9,12 +9,15 @@ from typing import Any
 from cvrunner.audit import Finding
 from cvrunner.audit.checks import Audit
 from cvrunner.cohort.cohort import Cohort, data_fingerprint
+from cvrunner.config.config import Config
 from cvrunner.core.fingerprint import fingerprint
+from cvrunner.core.model_ids import Design
 from cvrunner.core.units import unit_noun
 from cvrunner.core.versions import VERSION, installed_versions
 from cvrunner.inputs.intake import Intake
 from cvrunner.plan.keys import Keys
 from cvrunner.plan.plan import Plan
+from cvrunner.plan.study import Study, prepare
 from cvrunner.runs.arms import record_arm
 from cvrunner.runs.folder import RunFolder
 from cvrunner.runs.legacy.keys import KEYS_OF_FORMAT
@@ -23,6 +26,13 @@ from cvrunner.runs.record import FORMAT_VERSION, ArmRecord, FindingRecord, FoldR
 PACKAGES = ("torch", "timm", "accelerate", "ray", "numpy", "scipy", "pandas", "scikit-learn", "statsmodels", "pillow")
 # These settings change a report's numbers, but no fold. At their defaults they stay out of a run's identity.
 ANALYSIS_KEYS = {"outcome", "learning_curve", "prevalence", "subgroup", "primary_metric", "margin", "refits"}
+ANALYSIS_KEYS |= {"primary_method"}
+
+
+def study_in_folder(design: Design, config: Config, cohort: Cohort | None = None) -> Study:
+    """Returns the study that the config asks for, with the defaults that the run in its folder began with."""
+    record = RunFolder(config.for_design(design).out_path.absolute()).record()
+    return prepare(design, config, cohort, record.config if record else None)
 
 
 def record_plan(plan: Plan, intake: Intake, hardware: dict[str, Any] | None, folder: RunFolder) -> RunRecord:

@@ -9,6 +9,7 @@ from PIL import Image
 from cvrunner.cohort.cohort import Cohort
 from cvrunner.core.phrases import naturally_sorted
 from cvrunner.core.units import unit_columns
+from cvrunner.evaluation.predictions import model_ids_in, model_rows
 from cvrunner.inputs.intake import Intake
 from cvrunner.runs.folder import ERROR_NAME, RunFolder, error_name, example_name
 from cvrunner.runs.stored import StoredRun
@@ -48,13 +49,14 @@ def keep_errors(run: StoredRun, cohort: Cohort, folder: RunFolder) -> None:
 
 
 def worst_images(run: StoredRun) -> list[int]:
-    """Returns the most misleading image of each unit that the primary's `mean` gets most confidently wrong."""
+    """Returns the most misleading image of each unit that the primary model gets most confidently wrong."""
     target, ids, names = run.record.target, unit_columns(run.images), run.record.target.column_names("probability")
-    own = run.patients("test").query("backbone == @run.record.primary and method == 'mean'")
-    units = own.groupby([*ids, "label"])[names].mean().reset_index()
-    p, labels = target.values(units, "probability"), units["label"].to_numpy()
-    units["right"] = target.of_each_class(p)[np.arange(len(p)), labels]
-    wrong = units[target.decisions(p) != labels].nsmallest(MOST_ERRORS, "right")
+    held_out = run.patients("test")
+    own = model_rows(held_out, run.record.primary_model(model_ids_in(held_out)))
+    units = own.assign(wrong=own["decision"] != own["label"]).groupby([*ids, "label"])[[*names, "wrong"]].mean()
+    units = units.reset_index()
+    units["right"] = target.of_each_class(target.values(units, "probability"))[np.arange(len(units)), units["label"]]
+    wrong = units[units["wrong"] > 0.5].nsmallest(MOST_ERRORS, "right")
 
     scored = run.image_predictions.query("role == 'test'")
     scored = scored.merge(run.temperatures.query("rank == 'primary'")[["repeat", "fold", "backbone"]])

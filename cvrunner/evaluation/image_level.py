@@ -46,7 +46,7 @@ def image_metrics_table(scored: pd.DataFrame, bins: int, target: Target = BINARY
             repeats = [_image_scores(repeat, bins, target) for _, repeat in subset.groupby("repeat")]
             row = {"backbone": backbone, "magnification": name, "images": subset["image"].nunique()}
             note = "" if subset["label"].nunique() > 1 else "these images are of one class"
-            rows.append({**row, **pd.DataFrame(repeats).mean(), "note": note})
+            rows.append({**row, **pd.DataFrame(repeats).mean(), "note": note, "threshold": target.usual_threshold})
     return pd.DataFrame(rows)
 
 

@@ -1,10 +1,10 @@
 """Standard errors, tests, intervals and adjustments for multiplicity. docs/statistics.md gives each formula."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import combinations
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.optimize import brentq
@@ -84,6 +84,20 @@ def over_folds(fold_means: np.ndarray, folds: float) -> StandardError | None:
     )
 
 
+def over_patients_and_folds(patients: StandardError, folds: StandardError) -> StandardError:
+    """Adds up the two variances, with Welch and Satterthwaite's degrees of freedom.
+
+    The patients' counts twice, because each is scored in one fold and trains the others. The folds' also holds the
+    noise between fits. benchmarks/simulation.py is the ground for this.
+    """
+    variances = np.array([2 * patients.error**2, folds.error**2])
+    if not variances.any():
+        return StandardError(0, folds.df)
+    shares = variances / variances.sum()
+    df = 1 / max(np.sum(shares**2 / [patients.df, folds.df]), 1 / MAX_DF)
+    return StandardError(float(np.sqrt(variances.sum())), float(df))
+
+
 def delong(placements: np.ndarray, labels: np.ndarray, groups: np.ndarray) -> StandardError | None:
     """Returns the standard error of an AUROC, or of a difference of two.
 
@@ -151,21 +165,38 @@ def interval_of_a_mean(
     return float(np.mean(estimates) - below), float(np.mean(estimates) + above)
 
 
-def auroc_interval(auroc: float, negatives: int, positives: int, folds: float = 1) -> tuple[float, float]:
-    """Returns a score interval, because DeLong's Wald interval is far too narrow near 1.
+def auroc_interval(auroc: float, negatives: int, positives: int) -> tuple[float, float]:
+    """Returns a score interval, because DeLong's Wald interval is far too narrow near 1."""
+    return _score_interval(auroc, lambda t: _auroc_variance(t, negatives, positives))
 
-    With `folds`, it is the interval of a mean over that many folds.
+
+def fold_auroc_interval(mean: float, sizes: np.ndarray, repeats: int, folds: float) -> tuple[float, float]:
+    """Returns the score interval of a mean of the AUROCs of folds, which have (folds, 2) negatives and positives.
+
+    Two patients of different folds each train the model that scores the other, so the folds err together. At chance
+    all the variance comes from such pairs, and counts twice. That excess is taken to fall linearly to 0 at 0 and 1.
     """
-    s = max((negatives + positives) / (2 * folds) - 1, 0)
 
+    def variance(t: float) -> float:
+        independent = np.mean(_auroc_variance(t, *sizes.T)) / max(len(sizes) / repeats, 1)
+        return independent * (1 + (1 - 1 / folds) * (1 - abs(2 * t - 1)))
+
+    return _score_interval(mean, variance)
+
+
+def _auroc_variance(t: float, negatives: Any, positives: Any) -> Any:
+    """Returns Hanley and McNeil's variance at a true AUROC of t, in Newcombe's form, which is symmetric about 0.5."""
+    s = (negatives + positives) / 2 - 1
+    return t * (1 - t) * (1 + s * (1 - t) / (2 - t) + s * t / (1 + t)) / (negatives * positives)
+
+
+def _score_interval(auroc: float, variance: Callable[[float], float]) -> tuple[float, float]:
     def lower(estimate: float) -> float:
         def excess(t: float) -> float:
-            variance = t * (1 - t) * (1 + s * (1 - t) / (2 - t) + s * t / (1 + t)) * folds / (negatives * positives)
-            return (t - estimate) ** 2 - Z**2 * variance
+            return (t - estimate) ** 2 - Z**2 * variance(t)
 
         return float(brentq(excess, 0, min(estimate, 1 - 1e-12))) if estimate > 1e-12 else 0.0
 
-    # The variance is symmetric about one half.
     return lower(auroc), 1 - lower(1 - auroc)
 
 

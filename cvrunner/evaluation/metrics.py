@@ -19,6 +19,7 @@ from cvrunner.evaluation.inference import (
     auroc_interval,
     bootstrap_weights,
     correlation_of,
+    fold_auroc_interval,
     interval_of_a_mean,
     mean_by_group,
     over_folds,
@@ -55,8 +56,8 @@ def metrics_table(
                 estimate = Estimate(note=reason)
             else:
                 estimate = _with_interval(metric, scored)
-            rows.append((*model, metric.name, *estimate))
-    return pd.DataFrame(rows, columns=[*MODEL_COLUMNS, *ESTIMATE_COLUMNS])
+            rows.append((*model, metric.name, *estimate, predictions.threshold_of(model, metric)))
+    return pd.DataFrame(rows, columns=[*MODEL_COLUMNS, *ESTIMATE_COLUMNS, "threshold"])
 
 
 def no_skill_table(data: Predictions) -> pd.DataFrame:
@@ -112,21 +113,21 @@ class _ScoredModel:
 
     def one_vs_rest(self) -> tuple[list[_Ranking], np.ndarray]:
         """Returns the ranking of each class that is present, and the correlation between their AUROCs."""
-        present = [each for each in self.data.target.one_vs_rest if each.contains(self.data.labels).any()]
-        rankings = list(map(self.ranking, present))
+        rankings = list(map(self.ranking, _present(self.data)))
         return rankings, correlation_of(np.array([ranking.group_terms for ranking in rankings]))
 
 
 @singledispatch
 def _with_interval(metric: Metric, scored: _ScoredModel) -> Estimate:
-    estimate = np.mean([metric.estimate(scored.data.labels, repeat) for repeat in scored.p])
+    repeats = scored.data.scored_by(metric, scored.model)
+    estimate = np.mean([metric.estimate(scored.data.labels, repeat) for repeat in repeats])
     return Estimate(float(estimate), note="this metric has no interval")
 
 
 @_with_interval.register
 def _bootstrap_interval(metric: WeightedMetric, scored: _ScoredModel) -> Estimate:
-    labels = scored.data.labels
-    estimate, *draws = np.mean([metric.score(labels, repeat, scored.weights()) for repeat in scored.p], axis=0)
+    labels, repeats = scored.data.labels, scored.data.scored_by(metric, scored.model)
+    estimate, *draws = np.mean([metric.score(labels, repeat, scored.weights()) for repeat in repeats], axis=0)
     low, high = np.quantile(draws, [ALPHA / 2, 1 - ALPHA / 2])
     note = "the resamples agree, so the interval is too narrow" if high - low < 1e-9 else metric.note(labels)
     # Resampling inflates ECE, so its percentiles can miss the estimate.
@@ -136,7 +137,7 @@ def _bootstrap_interval(metric: WeightedMetric, scored: _ScoredModel) -> Estimat
 @_with_interval.register
 def _t_interval(metric: MeanMetric, scored: _ScoredModel) -> Estimate:
     """Returns the wider of the intervals over groups and over folds."""
-    data, terms = scored.data, metric.terms(scored.data.labels, scored.p)
+    data, terms = scored.data, metric.terms(scored.data.labels, scored.data.scored_by(metric, scored.model))
     errors = over_patients(terms.mean(axis=0), data.groups), over_folds(data.fold_means(terms), data.fold_count)
     half, mean = max((error.half_width for error in errors if error), default=np.nan), terms.mean()
     low, high = np.clip([mean - half, mean + half], *metric.bounds)
@@ -170,8 +171,22 @@ def _interval_over_folds(metric: AurocPerFold, scored: _ScoredModel) -> Estimate
         return Estimate(note="there are no folds")
     if not data.two_class_fold_rows:
         return Estimate(note=f"no fold holds {data.target.two_classes}")
-    mean, (rankings, correlation) = data.fold_aurocs(scored.model).mean(), scored.one_vs_rest()
-    intervals = [auroc_interval(mean, *ranking.groups, data.fold_count) for ranking in rankings]
+    mean, correlation = data.fold_aurocs(scored.model).mean(), scored.one_vs_rest()[1]
+    intervals = [
+        fold_auroc_interval(mean, _fold_sizes(data, dichotomy), len(data.folds), data.fold_count)
+        for dichotomy in _present(data)
+    ]
     lacking = len(data.fold_rows) - len(data.two_class_fold_rows)
     note = f"leaves out {lacking} of {len(data.fold_rows)} folds, which hold one class" if lacking else ""
-    return Estimate(mean, *interval_of_a_mean([mean] * len(rankings), intervals, correlation), note)
+    return Estimate(mean, *interval_of_a_mean([mean] * len(intervals), intervals, correlation), note)
+
+
+def _present(data: Predictions) -> list[Dichotomy]:
+    return [each for each in data.target.one_vs_rest if each.contains(data.labels).any()]
+
+
+def _fold_sizes(data: Predictions, dichotomy: Dichotomy) -> np.ndarray:
+    """Returns the groups outside and inside a dichotomy, for each fold that has both. If none has, it counts one."""
+    inside = dichotomy.contains(data.labels)
+    sides = [[data.groups_among(rows[inside[rows] == side]) for side in (False, True)] for _, rows in data.fold_rows]
+    return np.array([each for each in sides if all(each)] or [[1, 1]])

@@ -12,7 +12,7 @@ from cvrunner.core.errors import InputError
 from cvrunner.core.model_ids import model_name
 from cvrunner.core.phrases import bullets, quoted, truncated_list
 from cvrunner.core.units import unit_names, unit_numbers
-from cvrunner.evaluation.predictions import MODEL_COLUMNS, model_ids_in, patient_columns
+from cvrunner.evaluation.predictions import MODEL_COLUMNS, model_ids_in, patient_columns, with_decisions
 from cvrunner.targets import DEFAULT_KIND, make_target, target_type
 from cvrunner.targets.interface import Target
 
@@ -110,8 +110,14 @@ def _as_ordered(classes: Sequence[str], order: Sequence[str]) -> tuple[str, ...]
 
 
 def in_order_of(target: Target, table: pd.DataFrame, source: Target) -> pd.DataFrame:
-    """Returns a table of the target `source` with its labels and columns in the order of `target`."""
+    """Returns a table of the target `source` with its labels, columns and decisions in the order of `target`."""
+    table = with_decisions(table, source)
     position = np.array(list(map(_label_spellings(target).index, _label_spellings(source))))
     p = source.of_each_class(source.values(table, "probability"))[:, np.argsort(position)]
     columns = target.columns("probability", p[:, -target.width :])
-    return table.drop(columns=source.column_names("probability")).assign(label=position[table["label"]], **columns)
+    labels = {name: position[table[name]] for name in ("label", "decision")}
+    # Thresholds hold only for the order in which they were chosen.
+    outdated = source.threshold_columns if (np.diff(position) < 0).any() else []
+    return table.drop(columns=[*source.column_names("probability"), *outdated], errors="ignore").assign(
+        **labels, **columns
+    )

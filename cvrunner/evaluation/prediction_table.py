@@ -15,13 +15,15 @@ from cvrunner.cohort.labels import normalise_label
 from cvrunner.cohort.options import ReadOptions
 from cvrunner.cohort.sheets import HeaderNotFound, TableSource, read_sheet, sheet_name, whole_numbers
 from cvrunner.core.errors import InputError
-from cvrunner.core.phrases import bullets, counted, quoted, truncated_list
+from cvrunner.core.phrases import bullets, quoted, truncated_list
 from cvrunner.evaluation.predictions import patient_columns
 from cvrunner.targets.interface import MAX_CLASSES, Target
 from cvrunner.targets.multiclass import Multiclass
 
 REQUIRED = ("patient", "label", "method", "probability")
 OPTIONAL = ("backbone", "repeat", "fold", "group", "unit")
+# A model decides by the first of these columns that it fills, and else by its probabilities.
+DECIDING = ("decision", "predicted", "threshold")
 NO_FOLDS = "none"  # as --fold-column
 SPLIT_COLUMN = re.compile(r"(split|partition)( ?(id|idx|index|no|num|number))?")
 CLASS_COLUMN = re.compile(r"probability[_ ](.+)")
@@ -40,7 +42,7 @@ def read_predictions(source: TableSource, options: ReadOptions) -> tuple[pd.Data
 
     columns = [name for name in table if name.startswith("probability")]
     probabilities = table[columns].apply(_probability)
-    faults = {f"`{name}` is blank": table[name] == "" for name in table if name not in ("backbone", "predicted")}
+    faults = {f"`{name}` is blank": table[name] == "" for name in table if name not in ("backbone", *DECIDING)}
     for name in columns:
         faults[f"`{name}` is not a number from 0 to 1"] = ~probabilities[name].between(0, 1) & (table[name] != "")
     if len(columns) > 1:
@@ -57,13 +59,37 @@ def read_predictions(source: TableSource, options: ReadOptions) -> tuple[pd.Data
     defaults = {"repeat": "0", "fold": "0", "backbone": "", "group": None}
     table = table.assign(**probabilities, **{name: value for name, value in defaults.items() if name not in table})
     if len(columns) > 1:
-        table, target, more = _read_class_columns(table, options.labelling, sheet_name(source))
-        return table.filter(patient_columns(target)), target, notes + more
-    labels, target = options.labelling.classes(table["label"])
-    if lacking := [name for name in target.column_names("probability") if name not in table]:
-        wanted = truncated_list(lacking)
-        raise InputError(f"{sheet_name(source)} has one `probability`, but its classes need a column each: {wanted}.")
-    return table.assign(label=labels).filter(patient_columns(target)), target, notes
+        table, target, positions = _read_class_columns(table, options.labelling, sheet_name(source))
+    else:
+        labels, target = options.labelling.classes(table["label"])
+        if lacking := [name for name in target.column_names("probability") if name not in table]:
+            wanted = truncated_list(lacking)
+            raise InputError(
+                f"{sheet_name(source)} has one `probability`, but its classes need a column each: {wanted}."
+            )
+        table, positions = table.assign(label=labels), dict(zip(table["label"], labels, strict=True))
+    table, more = _read_decisions(table, target, positions, sheet_name(source))
+    return table.filter(patient_columns(target)), target, notes + more
+
+
+def _read_decisions(
+    table: pd.DataFrame, target: Target, positions: dict[str, int], path: str
+) -> tuple[pd.DataFrame, list[str]]:
+    """Returns the table with decisions as labels and thresholds as numbers, and a note on a column of neither."""
+    positions = {
+        str(name): label for label, name in enumerate(target.written_labels(np.arange(len(target.classes))))
+    } | positions
+    read, notes = {}, []
+    for name in table.columns.intersection(DECIDING if "threshold" in target.threshold_columns else DECIDING[:-1]):
+        cells, is_threshold = table[name], name == "threshold"
+        values = _probability(cells) if is_threshold else cells.map(normalise_label).map(positions)
+        if len(strays := cells[values.isna() & (mask_missing(cells) != "")].unique()):
+            kind = "number" if is_threshold else "label"
+            notes.append(f"The column `{name}` of {path} was not used, because {quoted(strays[:1])} is no {kind}.")
+        else:
+            read[name] = values.astype(float)
+    found = pd.DataFrame(read, table.index).reindex(columns=DECIDING)
+    return table.assign(decision=found["decision"].fillna(found["predicted"]), threshold=found["threshold"]), notes
 
 
 def _probability(cells: pd.Series) -> pd.Series:
@@ -83,10 +109,12 @@ def _cells(source: TableSource, options: ReadOptions) -> tuple[pd.DataFrame, lis
         wanted = dict(required)
         if wanted["probability"] not in header and (of_classes := _class_columns(header)):
             del wanted["probability"]
-            wanted |= {name: name for name in (*of_classes, "predicted") if name in header}
+            wanted |= {name: name for name in of_classes}
         if not set(wanted.values()) <= set(header):
             return []
-        optional = {role: role for role in OPTIONAL if role in header and role not in (*named.values(), "fold")}
+        optional = {
+            role: role for role in (*OPTIONAL, *DECIDING) if role in header and role not in (*named.values(), "fold")
+        }
         folds = {} if "fold" in options.columns else _fold_column(header, sheet_name(source))
         columns.clear()
         columns.update(optional | folds | wanted)
@@ -145,8 +173,8 @@ def _class_of(column: str) -> str:
 
 def _read_class_columns(
     table: pd.DataFrame, labelling: LabelParser, path: str
-) -> tuple[pd.DataFrame, Target, list[str]]:
-    """Returns the table in its target's labels and column names, that target, and notes."""
+) -> tuple[pd.DataFrame, Target, dict[str, int]]:
+    """Returns the table in its target's labels and column names, that target, and the label of each class's word."""
     columns = _class_columns(list(table))
     classes = list(map(_class_of, columns))
     if len(classes) > MAX_CLASSES:
@@ -156,25 +184,14 @@ def _read_class_columns(
     if unknown := set(table["label"]) - set(classes):
         raise InputError(f"{path} has the labels {quoted(unknown)}, but probabilities only of {quoted(classes)}.")
     p, labels = table[columns].to_numpy(), table["label"].map(classes.index).to_numpy(int)
-    notes = _notes_on_predicted(table, p, classes, path)
     if len(classes) == 2:
         sides, target = labelling.classes(pd.Series(classes, columns))
         if sides.nunique() == 1:
             raise InputError(f"{path}: one of {quoted(classes)} must be positive, and one negative.")
-        return table.assign(label=sides.to_numpy()[labels], probability=table[sides.idxmax()]), target, notes
+        table = table.assign(label=sides.to_numpy()[labels], probability=table[sides.idxmax()])
+        return table, target, dict(zip(classes, sides, strict=True))
     if labelling.positive or labelling.negative:
         raise InputError(f"--positive and --negative are for two classes; {path} has probabilities of {len(classes)}.")
     target = Multiclass(tuple(classes))
-    return table.drop(columns=columns).assign(label=labels, **target.columns("probability", p)), target, notes
-
-
-def _notes_on_predicted(table: pd.DataFrame, p: np.ndarray, classes: Sequence[str], path: str) -> list[str]:
-    if "predicted" not in table:
-        return []
-    named = table["predicted"].map(normalise_label).to_numpy()[:, None] == np.array(classes)
-    agrees = (named & (p == p.max(axis=1, keepdims=True))).any(axis=1)
-    if rows := int((~agrees & (table["predicted"] != "")).sum()):
-        return [
-            f"In {counted(rows, 'row')} of {path}, `predicted` is not the likeliest class, which was scored instead."
-        ]
-    return []
+    table = table.drop(columns=columns).assign(label=labels, **target.columns("probability", p))
+    return table, target, {name: label for label, name in enumerate(classes)}

@@ -1,7 +1,9 @@
 """Patient probabilities, aligned so that every model can be paired with every other."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -10,7 +12,7 @@ from cvrunner.core.model_ids import ModelId
 from cvrunner.core.units import unit_columns, unit_names, unit_numbers
 from cvrunner.targets.binary import Binary
 from cvrunner.targets.interface import Target
-from cvrunner.targets.metrics import Dichotomy
+from cvrunner.targets.metrics import Dichotomy, Metric
 
 MODEL_COLUMNS = ["backbone", "method"]
 # `unit` is there only where the label belongs to a part of a patient.
@@ -19,7 +21,25 @@ BINARY = Binary()
 
 
 def patient_columns(target: Target) -> list[str]:
-    return [*PATIENT_COLUMNS[:-1], *target.column_names("probability")]
+    return [*PATIENT_COLUMNS[:-1], *target.column_names("probability"), *target.threshold_columns, "decision"]
+
+
+def with_decisions(table: pd.DataFrame, target: Target) -> pd.DataFrame:
+    """Returns a table of probabilities in which each row has a `decision`, and any threshold that made it.
+
+    A row keeps its own decision. Without one it follows its own thresholds, and without those the target's usual rule.
+    """
+    p, names = target.values(table, "probability"), target.threshold_columns
+    thresholds, stated = table.reindex(columns=names).to_numpy(float), table.reindex(columns=["decision"])["decision"]
+    has_thresholds = np.isfinite(thresholds).all(axis=1) & bool(names)
+    usual = target.decisions(p)
+    by_rule = np.where(has_thresholds, target.decisions_at(p, thresholds), usual)
+    decisions = stated.fillna(pd.Series(by_rule, table.index)).astype(int)
+    # The usual threshold explains a model's decisions only if it gives every one of them.
+    is_usual = (decisions == usual).groupby([table[name] for name in MODEL_COLUMNS]).transform("all").to_numpy()
+    thresholds = np.where((~has_thresholds & is_usual)[:, None], target.usual_threshold, thresholds)
+    known = {name: column for name, column in zip(names, thresholds.T, strict=True) if np.isfinite(column).any()}
+    return table.drop(columns=[*names, "decision"], errors="ignore").assign(**known, decision=decisions)
 
 
 def model_ids_in(table: pd.DataFrame) -> list[ModelId]:
@@ -40,6 +60,9 @@ class Predictions:
     folds: np.ndarray  # (repeats, patients)
     probabilities: dict[ModelId, np.ndarray]  # (repeats, patients, width), as `Target.squeeze` leaves them
     target: Target = BINARY
+    # These are (repeats, patients). A model that they lack decides by the target's usual rule.
+    decided: dict[ModelId, np.ndarray] = field(default_factory=dict)
+    thresholds: dict[ModelId, np.ndarray] = field(default_factory=dict)  # on the probability of the positive class
 
     @classmethod
     def of(cls, table: pd.DataFrame, target: Target = BINARY) -> "Predictions":
@@ -49,15 +72,21 @@ class Predictions:
         first = np.unique(patient, return_index=True)[1]
         folds = np.zeros((len(repeats), len(first)), int)
         folds[repeat, patient] = pd.factorize(table["fold"], sort=True)[0]
-        probability, probabilities = target.values(table, "probability"), {}
-        rows_of = table.groupby(MODEL_COLUMNS, sort=False).indices
-        for model, rows in sorted(rows_of.items(), key=lambda item: item[1][0]):
-            aligned = np.full((*folds.shape, target.width), np.nan)
-            aligned[repeat[rows], patient[rows]] = probability[rows]
-            probabilities[model] = target.squeeze(aligned)
+        rows_of = sorted(table.groupby(MODEL_COLUMNS, sort=False).indices.items(), key=lambda item: item[1][0])
+
+        def by_model(values: np.ndarray) -> dict[Any, np.ndarray]:
+            aligned = {model: np.zeros((*folds.shape, *values.shape[1:]), values.dtype) for model, _ in rows_of}
+            for model, rows in rows_of:
+                aligned[model][repeat[rows], patient[rows]] = values[rows]
+            return aligned
+
+        probabilities = by_model(target.squeeze(target.values(table, "probability").astype(float)))
+        decided, thresholds = (
+            by_model(table[key].to_numpy()) if key in table else {} for key in ("decision", "threshold")
+        )
         groups = pd.factorize(table["group"].iloc[first], sort=True)[0]
         ids = table[unit_columns(table)].iloc[first].reset_index(drop=True)
-        return cls(ids, table["label"].to_numpy(int)[first], groups, folds, probabilities, target)
+        return cls(ids, table["label"].to_numpy(int)[first], groups, folds, probabilities, target, decided, thresholds)
 
     def subset(self, kept: np.ndarray) -> "Predictions":
         """Returns the predictions for a mask of the patients."""
@@ -68,6 +97,8 @@ class Predictions:
             groups=np.unique(self.groups[kept], return_inverse=True)[1],
             folds=self.folds[:, kept],
             probabilities={model: p[:, kept] for model, p in self.probabilities.items()},
+            decided={model: labels[:, kept] for model, labels in self.decided.items()},
+            thresholds={model: values[:, kept] for model, values in self.thresholds.items()},
         )
 
     def values(self, model: ModelId) -> np.ndarray:
@@ -84,7 +115,30 @@ class Predictions:
 
     def decisions(self, model: ModelId) -> np.ndarray:
         """Returns the (repeats, patients) predicted labels."""
-        return self.target.decisions(self.values(model))
+        return self.decided[model] if model in self.decided else self.target.decisions(self.values(model))
+
+    def scored_by(self, metric: Metric, model: ModelId) -> np.ndarray:
+        """Returns the (repeats, patients, width) values that the metric scores: probabilities, or decisions."""
+        return self.target.encode(self.decisions(model)) if metric.scores_decisions else self.values(model)
+
+    def fold_thresholds(self, model: ModelId) -> np.ndarray:
+        """Returns each fold's threshold on the probability, which is NaN where none is known to have decided."""
+        if model not in self.thresholds:
+            return np.array([self.target.usual_threshold])
+        return np.array([np.median(self.thresholds[model][repeat, rows]) for repeat, rows in self.fold_rows])
+
+    def threshold_of(self, model: ModelId, metric: Metric | None = None) -> float:
+        """Returns the mean of the folds' thresholds for a table's row, or NaN if its metric scores no decisions."""
+        values = self.fold_thresholds(model) if not metric or metric.scores_decisions else np.array([np.nan])
+        return float(values.mean() if np.ptp(values) else values[0])
+
+    @cached_property
+    def has_own_decisions(self) -> bool:
+        """This is true if any model decides otherwise than by the target's usual rule."""
+        usual = self.target.usual_threshold
+        return any((each != usual).any() for each in self.thresholds.values()) or any(
+            (self.decisions(model) != self.target.decisions(self.values(model))).any() for model in self.probabilities
+        )
 
     @cached_property
     def patients(self) -> np.ndarray:
@@ -111,7 +165,7 @@ class Predictions:
         return int(self.groups.max()) + 1
 
     def groups_among(self, patients: np.ndarray) -> int:
-        """Returns how many groups a mask of patients touches."""
+        """Returns how many groups a mask or the positions of some patients touch."""
         return len(np.unique(self.groups[patients]))
 
     def fold_means(self, values: np.ndarray) -> np.ndarray:
@@ -124,12 +178,12 @@ class Predictions:
         return np.array([self.target.auroc(self.labels[rows], p[repeat, rows]) for repeat, rows in folds])
 
 
-def misclassification_rates(data: Predictions) -> pd.DataFrame:
-    """Returns the share of repeats in which each model is wrong, for the patients whose decision varies.
+def misclassification_rates(data: Predictions, models: Sequence[ModelId] = ()) -> pd.DataFrame:
+    """Returns the share of repeats in which each model, or each of these, is wrong where decisions vary.
 
     The most contested patient comes first. The index is each one's position in `data`.
     """
-    shares = {model: 1 - (data.decisions(model) == data.labels).mean(axis=0) for model in data.probabilities}
+    shares = {model: 1 - (data.decisions(model) == data.labels).mean(axis=0) for model in models or data.probabilities}
     table = pd.DataFrame(shares).rename_axis(columns=MODEL_COLUMNS)
     agreement = (table.mean(axis=1) - 0.5).abs()
     return table.loc[agreement[agreement < 0.5].sort_values(kind="stable").index]

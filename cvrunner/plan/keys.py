@@ -40,7 +40,7 @@ class FoldSpec:
     data: str  # the cohort's fingerprint
     magnifications: list[str]
     units: list[str]  # their ids, where a patient has several
-    target: str
+    target: str  # see Target.scored_as
     classes: Sequence[str]
     roles: list[list[str]]
     fits: list[dict[str, str]]

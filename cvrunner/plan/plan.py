@@ -183,7 +183,7 @@ class Plan:
             "data": self.data,
             "magnifications": self.magnifications,
             "units": self.units["unit"].tolist() if "unit" in self.units else [],
-            "target": self.target.kind,
+            "target": self.target.scored_as,
             "classes": self.target.classes,
             "arms": study.arm_set.arms,
             "columns": {name: table.to_json(double_precision=15) for name, table in study.columns.items()},
@@ -191,7 +191,7 @@ class Plan:
             "top_k": config.top_k if "top_k" in config.methods else None,
             "select": config.select,
             "calibration": config.calibration,
-            "operating_point": config.operating_point and config.operating_point.criterion,
+            "operating_point": study.threshold_criterion,
             "seed": config.seed,
         }
 

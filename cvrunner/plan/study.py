@@ -18,6 +18,7 @@ from cvrunner.core.errors import InputError
 from cvrunner.core.model_ids import Design, ModelId, Pair, find_model
 from cvrunner.core.phrases import truncated_list
 from cvrunner.plan.arms import Arm, arms_of, reads_image_files
+from cvrunner.plan.defaults import with_defaults
 from cvrunner.plan.unused_settings import unused_settings
 from cvrunner.splits.cross_validation import CrossValidation, LeaveOneOut
 from cvrunner.splits.fixed_split import FixedSplit
@@ -25,7 +26,7 @@ from cvrunner.splits.members import Splitter
 from cvrunner.splits.own import OwnSplits
 from cvrunner.splits.own.files import SplitFiles
 from cvrunner.splits.own.matching import IdColumns
-from cvrunner.targets.interface import Target
+from cvrunner.targets.interface import Target, ThresholdCriterion
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,14 @@ class Study:
     rules: list[Aggregator]
     declared: list[Pair]
     warnings: list[str]  # about the settings
+    note_on_defaults: str = ""
+
+    @property
+    def threshold_criterion(self) -> ThresholdCriterion | None:
+        """Each fold chooses its thresholds by this, if it chooses any."""
+        if "grade_rule" in self.cohort.target.analysis_keys and self.config.grade_rule != "likeliest":
+            return self.config.grade_rule, 0
+        return self.config.operating_point.criterion if self.config.operating_point else None
 
     @property
     def users_modules(self) -> frozenset[str]:
@@ -61,10 +70,14 @@ def configured_cohort(config: Config, out: Path, table: pd.DataFrame | None = No
     return read_cohort(config.data, options)
 
 
-def prepare(design: Design, config: Config, cohort: Cohort | None = None) -> Study:
-    """Checks the settings against the cohort, which is read here unless the caller has read it already."""
-    config = config.for_design(design)
-    cohort = cohort or configured_cohort(config, config.out_path)
+def prepare(design: Design, config: Config, cohort: Cohort | None = None, begun: Config | None = None) -> Study:
+    """Checks the settings against the cohort, which is read here unless the caller has read it already.
+
+    `begun` is the config of the run that the folder holds, if it holds one.
+    """
+    given = config.for_design(design)
+    cohort = cohort or configured_cohort(given, given.out_path)
+    config, note = with_defaults(given, cohort, begun)
     scheme = _scheme(design, config, cohort)
     try:
         cohort = replace(cohort, notes=[*cohort.notes, *scheme.check(cohort.units, cohort.target)])
@@ -77,9 +90,12 @@ def prepare(design: Design, config: Config, cohort: Cohort | None = None) -> Stu
     without_images = [name for name in names if name not in with_images]
     arm_set = ArmSet(names, list(columns), without_images, config.select == "validation")
     declared = _declared_pairs(config, arm_set.models(rules), arm_set.primary)
-    warnings = unused_settings(design, config, cohort, arms, arm_set, [method for _, method in arm_set.models(rules)])
+    methods = [method for _, method in arm_set.models(rules)]
+    if given.primary_method and given.primary_method not in methods:
+        raise InputError(f"`primary_method: {given.primary_method}` gives no results with these arms.")
+    warnings = unused_settings(design, given, cohort, arms, arm_set, methods)
     config = config.model_copy(update={"methods": [rule.name for rule in rules]})
-    return Study(design, config, cohort, scheme, arms, columns, arm_set, rules, declared, warnings)
+    return Study(design, config, cohort, scheme, arms, columns, arm_set, rules, declared, warnings, note)
 
 
 def split_cohort(study: Study, audited: Cohort) -> pd.DataFrame:
@@ -118,7 +134,8 @@ def _require_keys_of_outcome(config: Config, target: Target) -> None:
 
 def _rules(config: Config, target: Target) -> list[Aggregator]:
     ours = config.methods if "methods" in config.model_fields_set else default_methods(type(target))
-    rules = rules_named(list(dict.fromkeys([*ours, *(rule.name for rule in config.rules)])), config.rules, config.top_k)
+    names = [*ours, *(rule.name for rule in config.rules), config.primary_method or "mean"]
+    rules = rules_named(list(dict.fromkeys(names)), config.rules, config.top_k)
     if unsuited := [rule.name for rule in rules if not isinstance(target, rule.suits)]:
         raise InputError(f"These methods have no meaning with --outcome {target.kind}: {truncated_list(unsuited)}.")
     return rules

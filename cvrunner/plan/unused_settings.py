@@ -65,6 +65,7 @@ def _conditions(
         (("patients_id_column", "patients_sheet"), config.patients, "it has no table of `patients`"),
         (("intensity", "orientation"), cohort.has_image_files, "it reads no images"),
         (("select",), len(arm_set.candidates) > 1, "it has no two arms to choose from"),
+        (("grade_rule",), "grade_rule" in cohort.target.analysis_keys, "it has no grades"),
         (("top_k",), "top_k" in methods, "top_k is not among its methods"),
         (("calibration", "keep_weights"), arms, "its arms have only columns"),
         (("patient_ids",), config.report, "it writes no report"),

@@ -1,6 +1,6 @@
 """Computes the tables that a clinical journal asks for."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -32,7 +32,7 @@ class ClinicalResults:
     @cached_property
     def operating_points(self) -> pd.DataFrame:
         results = self.results
-        return operating_points_table(results.predictions, results.thresholds, results.prevalence)
+        return operating_points_table(results.predictions, results.prevalence)
 
     @cached_property
     def calibration_lines(self) -> pd.DataFrame:
@@ -44,7 +44,7 @@ class ClinicalResults:
 
     @cached_property
     def decision_curve(self) -> pd.DataFrame:
-        return decision_curve_table(self.results.predictions, self.results.featured_models)
+        return decision_curve_table(self.results.predictions, self._models)
 
     @cached_property
     def cohort(self) -> pd.DataFrame:
@@ -58,16 +58,16 @@ class ClinicalResults:
         results = self.results
         if not results.run or results.stored.columns is None or not (names := results.record.config.subgroup):
             return pd.DataFrame()
-        columns, models = results.stored.columns, results.featured_models
-        return subgroups_table(results.predictions, columns, names, models, results.thresholds)
+        columns, models = results.stored.columns, self._models
+        return subgroups_table(results.predictions, columns, names, models)
 
     @cached_property
     def sites(self) -> pd.DataFrame:
         results = self.results
         if not results.run or not (column := results.record.site_column):
             return pd.DataFrame()
-        images, models = results.stored.images, results.featured_models
-        return sites_table(results.predictions, images, column, models, results.thresholds)
+        images, models = results.stored.images, self._models
+        return sites_table(results.predictions, images, column, models)
 
     @cached_property
     def learning_curve(self) -> pd.DataFrame:
@@ -75,16 +75,17 @@ class ClinicalResults:
             return pd.DataFrame()
         return learning_curve_table(run.stored.curve, self.results.target, self.results.primary_metric)
 
+    @property
+    def _models(self) -> list[ModelId]:
+        """The long tables have the featured models, and those that would be if `mean` led and all were shown."""
+        results = self.results
+        plain = replace(results, reference=(results.record.primary, "mean"), redundant=()) if results.run else results
+        return list(dict.fromkeys([*plain.featured_models, *results.featured_models]))
+
     def no_skill_score(self, metric: str) -> float:
         """Returns what giving everyone the classes' shares would score, or NaN for a metric without such a value."""
         scores = self.no_skill.set_index("metric")["estimate"].dropna().to_dict()
         return scores.get(metric.removesuffix("_per_fold"), float("nan"))
-
-    def scores_at_threshold(self, model: ModelId) -> pd.DataFrame:
-        """Returns a model's rows of metrics.csv, with those that `operating_points` has at the chosen threshold."""
-        chosen = model_rows(self.operating_points, model)
-        chosen = chosen[chosen["metric"].isin(self.results.target.headline_metrics)]
-        return pd.concat([chosen, model_rows(self.results.metrics, model)]).drop_duplicates("metric")
 
     @property
     def mean_site_auroc(self) -> pd.Series | None:

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pandas as pd
 
-from cvrunner.core.model_ids import PAIR, ModelId
+from cvrunner.core.model_ids import ModelId
 from cvrunner.core.phrases import counted
 from cvrunner.core.versions import VERSION
 from cvrunner.evaluation.predictions import model_ids_in, model_rows
@@ -37,20 +37,16 @@ OTHERS = ("cohort", "probabilities", "decisions")
 def external_page(run: StoredRun, patients: pd.DataFrame, seen: int = 0, draw: bool = True) -> bytes:
     """Returns the page as HTML.
 
-    `patients` is like a run's table, without repeats and folds, and with any `threshold` that decided. `seen` counts
+    `patients` is like a run's table, without repeats and folds, with each `decision` and any thresholds. `seen` counts
     those of them who took part in training.
     """
     models = model_ids_in(patients)
-    chosen = primary if (primary := (run.record.primary, "mean")) in models else models[0]
     internal = analyse_run(run)
+    chosen = internal.reference if internal.reference in models else models[0]
     internal = replace(
-        internal, held_out=model_rows(internal.held_out, chosen), reference=chosen, pairs=[], declared=[]
+        internal, held_out=model_rows(internal.held_out, chosen), reference=chosen, pairs=[], declared=[], redundant=()
     )
-    rows = patients.assign(repeat=0, fold=0)
-    thresholds = pd.DataFrame()
-    if "threshold" in rows and len(run.thresholds):
-        thresholds = rows[["repeat", "fold", "backbone", "method", "threshold"]].drop_duplicates()
-    external = replace(internal, held_out=rows, thresholds=thresholds, run=None, notes=[])
+    external = replace(internal, held_out=patients.assign(repeat=0, fold=0), run=None, notes=[])
 
     names = [*(name for kind, name in MAIN if kind == "table"), *OTHERS]
     tables = make_tables(external, {name: PATIENT_TABLES[name] for name in names})
@@ -85,7 +81,7 @@ def _design(internal: Results) -> str:
 
 def _summary(external: Results, internal: Results, chosen: ModelId, seen: int) -> Summary:
     metrics, record = headline_metrics(external), internal.record
-    model = "a combination of two arms" if chosen[0] == PAIR else arm_in_words(internal, chosen[0])
+    model = arm_in_words(internal, chosen[0])
     counts = class_counts(external, external.predictions.labels)
     task = [
         f"The models of a finished run scored {external.scored} ({counts}), and were not trained again. The model "

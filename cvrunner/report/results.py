@@ -1,23 +1,23 @@
 """Computes the tables of numbers that a report rests on."""
 
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TypeVar
 
 import pandas as pd
 
-from cvrunner.aggregation.rules.interface import Traits
 from cvrunner.core.model_ids import PAIR, ModelId, Pair
 from cvrunner.core.phrases import counted, in_groups
 from cvrunner.core.units import unit_noun
 from cvrunner.evaluation.image_level import calibration_table, ensemble, image_metrics_table, member_scores
 from cvrunner.evaluation.metrics import metrics_table
-from cvrunner.evaluation.paired import comparisons_table
-from cvrunner.evaluation.predictions import Predictions, model_ids_in, model_rows
+from cvrunner.evaluation.paired import OMITTED, comparisons_table
+from cvrunner.evaluation.predictions import MODEL_COLUMNS, Predictions, model_rows, with_decisions
 from cvrunner.evaluation.refits import Refits
 from cvrunner.report.clinical_results import ClinicalResults
 from cvrunner.report.concerns import Concern, find_concerns
+from cvrunner.report.pairs import pairs_of_run, redundant_models
 from cvrunner.report.wording import DisplayNames
 from cvrunner.runs.record import RunRecord
 from cvrunner.runs.stored import StoredRun
@@ -119,14 +119,14 @@ class Results:
     """Holds the predictions of a run or of a comparison, and computes each table when it is first needed."""
 
     held_out: pd.DataFrame  # `label` is the position of a class
-    reference: ModelId  # a run's primary model, or the reference of `compare`
+    reference: ModelId  # the model that the report leads with
     pairs: list[Pair]  # the standard comparisons
     declared: list[Pair] = field(default_factory=list)  # the comparisons that the config names
-    sharing_a_fit: Collection[ModelId] = ()  # see `comparisons_table`
+    redundant: Collection[ModelId] = ()  # only the CSV files have these models, and their comparisons
+    replaced: Collection[Pair] = ()  # and these comparisons, which others answer better
     target: Target = field(default_factory=Binary)
     primary_metric: str = "brier"
     margin: float | None = None
-    thresholds: pd.DataFrame = field(default_factory=pd.DataFrame)  # see `StoredRun`
     prevalence: float | None = None  # where the model would be used
     bins: int = 5
     seed: int = 42
@@ -209,8 +209,16 @@ class Results:
 
     @property
     def decision_rule(self) -> str:
-        """This phrase says how the clinical tables classify, as in `a threshold of 0.5`."""
-        return self.target.decision_rule if self.thresholds.empty else "the chosen threshold"
+        """This phrase says how the tables classify, as in `a threshold of 0.5`."""
+        if not self.predictions.has_own_decisions:
+            return self.target.decision_rule
+        return "each model's own decisions" if self.sources else self.target.fitted_decision_rule
+
+    @property
+    def auroc_metric(self) -> str:
+        """The report leads with the AUROC of this name. Pooling folds lowers it, so that is the last resort."""
+        data = self.predictions
+        return "auroc_per_fold" if data.fold_count > 1 and data.two_class_fold_rows else "auroc"
 
     @property
     def primary(self) -> Metric:
@@ -227,19 +235,29 @@ class Results:
         return [self.target.metric(name).title for name in metrics]
 
     @cached_property
+    def models(self) -> list[ModelId]:
+        """The report shows these models."""
+        return [model for model in self.predictions.probabilities if model not in self.redundant]
+
+    def shown(self, table: pd.DataFrame) -> pd.DataFrame:
+        """Returns a table's rows of the models that the report shows."""
+        return table[pd.MultiIndex.from_frame(table[MODEL_COLUMNS]).isin(self.models)]
+
+    @cached_property
     def main_models(self) -> list[ModelId]:
-        """These are the reference, the models of the declared comparisons, and one of every other arm or source."""
-        wanted = [self.reference, *(each for pair in self.declared for each in pair)]
-        in_order = sorted(self.predictions.probabilities, key=lambda model: model[1] != "mean")
-        for arm, method in in_order:
+        """These are the leading model, what it is mainly compared with, and one of every other arm or source."""
+        references = [] if self.run else [reference for _, reference in self.pairs[:1]]
+        wanted = [self.reference, *references, *(each for pair in self.declared for each in pair)]
+        for arm in dict.fromkeys(arm for arm, _ in self.models):
             if arm not in {PAIR, *(name for name, _ in wanted)}:
-                wanted.append((arm, method))
+                own = [model for model in self.models if model[0] == arm]
+                wanted.append(min(own, key=lambda model: (model[1] != self.reference[1], model[1] != "mean")))
         return list(dict.fromkeys(wanted))
 
     @cached_property
     def featured_models(self) -> list[ModelId]:
         """A figure has room for these few models. They are chosen by name, and never by score."""
-        models, wanted = list(self.predictions.probabilities), list(self.main_models)
+        models, wanted = self.models, list(self.main_models)
         if self.run:
             arms = self.reference[0], PAIR
             wanted += [(arm, method) for arm, method in models if arm in arms and method in FEATURED_METHODS]
@@ -250,7 +268,7 @@ class Results:
         """A figure draws these models, from the first on, for as long as it has room."""
         if self.run:
             return self.main_models
-        if len(self.main_models) == 1:  # a single table, whose methods are what is compared
+        if len({arm for arm, _ in self.models}) == 1:  # a single table, whose methods are what is compared
             return self.featured_models
         # `compare` writes an arm as SOURCE:ARM. Every source comes once before any comes twice.
         firsts: dict[str, ModelId] = {}
@@ -260,7 +278,7 @@ class Results:
 
     @cached_property
     def patients(self) -> pd.DataFrame:
-        return self.target.published(self.held_out)
+        return self.target.published(with_decisions(self.held_out, self.target))
 
     @cached_property
     def predictions(self) -> Predictions:
@@ -281,7 +299,7 @@ class Results:
             self.predictions,
             self.pairs,
             self.declared,
-            sharing_a_fit=self.sharing_a_fit,
+            omitted=[pair for pair in self.pairs if pair in self.replaced or {*pair} & {*self.redundant}],
             primary_metric=self.primary_metric,
             margin=self.margin,
             refits=self.run.stored.refits if self.run else self.refits,
@@ -289,9 +307,18 @@ class Results:
         )
 
     @cached_property
+    def shown_comparisons(self) -> pd.DataFrame:
+        return self.comparisons[self.comparisons["family"] != OMITTED]
+
+    @cached_property
     def verdict_rows(self) -> pd.DataFrame:
-        """These are the comparisons of the primary metric, which alone carry a verdict."""
-        return self.comparisons[self.comparisons["metric"] == self.primary_metric]
+        """These are the report's comparisons of the primary metric, which alone carry a verdict."""
+        return self.shown_comparisons[self.shown_comparisons["metric"] == self.primary_metric]
+
+    def is_between_arms(self, comparisons: pd.DataFrame) -> pd.Series:
+        """Returns whether each row sets two arms side by side, rather than two ways to aggregate."""
+        methods = comparisons["method"].isin(["mean", self.reference[1]])
+        return methods & (comparisons["backbone"] != comparisons["reference_backbone"])
 
     @cached_property
     def clinical(self) -> ClinicalResults:
@@ -310,18 +337,18 @@ def analyse_run(stored: StoredRun) -> Results:
     """Returns the results of a stored run, with its primary model as the reference."""
     record, config = stored.record, stored.record.config
     held_out = stored.patients("test")
-    models = model_ids_in(held_out)
-    pairs = standard_pairs(models, record.primary, record.rules)
+    data = Predictions.of(held_out, record.target)
+    pairs, replaced = pairs_of_run(record, list(data.probabilities))
     return Results(
         held_out,
-        reference=(record.primary, "mean"),
-        pairs=[pair for pair in pairs if pair[::-1] not in record.primary_comparisons],
+        reference=record.primary_model(data.probabilities),
+        pairs=pairs,
         declared=record.primary_comparisons,
-        sharing_a_fit=record.sharing_a_fit(models),
+        redundant=redundant_models(stored, data),
+        replaced=replaced,
         target=record.target,
         primary_metric=record.primary_metric,
         margin=config.margin,
-        thresholds=stored.thresholds,
         prevalence=config.prevalence,
         bins=config.ece_bins,
         seed=config.seed,
@@ -342,11 +369,3 @@ def for_targets(variants: Mapping[type, Callable[[Results], Result]]) -> Callabl
         return next((variant(results) for kind, variant in variants.items() if isinstance(results.target, kind)), None)
 
     return make
-
-
-def standard_pairs(models: Sequence[ModelId], primary: str, rules: Mapping[str, Traits]) -> list[Pair]:
-    """Pairs each method with its arm's `mean`, each learned method with `platt`, and each arm with the primary."""
-    pairs = [((arm, method), (primary if arm == PAIR else arm, "mean")) for arm, method in models if method != "mean"]
-    if (primary, "platt") in models:
-        pairs += [(model, (primary, "platt")) for model in models if rules[model[1]].must_beat_platt]
-    return pairs + [(model, (primary, "mean")) for model in models if model[1] == "mean" and model[0] != primary]

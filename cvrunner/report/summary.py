@@ -4,12 +4,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from cvrunner.core.model_ids import PAIR
 from cvrunner.core.phrases import counted, truncated_list
 from cvrunner.core.units import units_of
 from cvrunner.evaluation.predictions import model_rows
 from cvrunner.report.results import Results
 from cvrunner.report.verdicts import Verdicts, describe_verdicts
 from cvrunner.report.wording import ESTIMATE, capitalised, listed, number, percent
+from cvrunner.targets.class_metrics import Auroc
 from cvrunner.targets.metrics import Metric, class_in_words
 
 # Sensitivity and specificity can be traded for each other, so neither has a no-skill value of its own.
@@ -53,13 +55,14 @@ class HeadlineMetric:
 
 def headline_metrics(results: Results) -> list[HeadlineMetric]:
     """Returns the AUROC, and then the target's headline metrics, its proper score and the primary metric."""
-    names = ["auroc", *results.target.headline_metrics, results.proper_score, results.primary_metric]
+    primary = [] if isinstance(results.primary, Auroc) else [results.primary_metric]
+    names = [results.auroc_metric, *results.target.headline_metrics, results.proper_score, *primary]
     return [_headline(results, results.target.metric(name)) for name in dict.fromkeys(names)]
 
 
 def _headline(results: Results, metric: Metric) -> HeadlineMetric:
     clinical = results.clinical
-    scores = clinical.scores_at_threshold(results.reference).set_index("metric")
+    scores = model_rows(results.metrics, results.reference).set_index("metric")
     name, row, no_skill = metric.phrase, scores.loc[metric.name], clinical.no_skill_score(metric.name)
     meaning = metric.explain(results.classes, results.noun)
     if metric.name in COUNTERPART:
@@ -67,7 +70,7 @@ def _headline(results: Results, metric: Metric) -> HeadlineMetric:
         meaning = f"The share of {group} {results.noun}s classified as such, at {results.decision_rule}."
         # Random decisions have a sensitivity and a specificity that sum to 1.
         no_skill = 1 - scores.loc[COUNTERPART[metric.name], "estimate"]
-    elif metric.name == "auroc" and clinical.mean_site_auroc is not None:
+    elif isinstance(metric, Auroc) and clinical.mean_site_auroc is not None:
         sites = model_rows(clinical.sites, results.reference).query("scope == 'site' and metric == 'auroc'")
         name, row = f"mean AUROC of {counted(sites['estimate'].count(), 'site')}", clinical.mean_site_auroc
     estimate, low, high = row[ESTIMATE]
@@ -116,7 +119,7 @@ def summary_lines(results: Results) -> list[str]:
 
 def build_summary(results: Results) -> Summary:
     metrics = headline_metrics(results)
-    kind, task, role = "Comparison of predictions", _comparison_task(results), "the reference"
+    kind, task, role = "Comparison of predictions", _comparison_task(results), "the first method"
     caveats = near_chance(results, metrics[0])
     if results.run:
         kind, task, role = KINDS[results.record.design], _study_task(results), "the primary model"
@@ -161,7 +164,8 @@ def _comparison_task(results: Results) -> list[str]:
     data = results.predictions
     return [
         f"This compares {len(data.probabilities)} sets of predictions for {results.scored} "
-        f"({class_counts(results, data.labels)})."
+        f"({class_counts(results, data.labels)}).",
+        *(f"The reference is {results.names.model(reference)}." for _, reference in results.pairs[:1]),
     ]
 
 
@@ -177,9 +181,11 @@ def _study_task(results: Results) -> list[str]:
         sentences.append(f"A unit is one {' and '.join(record.config.unit)} of a patient.")
     if record.row_definition:
         sentences.append(record.row_definition)
+    arm, method = results.reference
+    scored = "" if method == "mean" else f", scored by the method {results.names.of(method)}"
     sentences += [
         f"{capitalised(_design_in_words(results))}.",
-        f"The primary model is {arm_in_words(results, record.primary)}.",
+        f"The primary model is {arm_in_words(results, arm)}{scored}.",
     ]
     if point := record.config.operating_point:
         kind, value = point.criterion
@@ -188,11 +194,15 @@ def _study_task(results: Results) -> list[str]:
         how = f"fixed at {value:g}" if kind == "threshold" else f"chosen for {aim}, without the held-out {noun}s"
         positive = class_in_words(results.classes[1])
         sentences.append(f"The threshold for classifying a {noun} as {positive} was {how}.")
+    elif not results.stored.thresholds.empty:
+        sentences.append(f"Grades follow from {results.decision_rule}, chosen without the held-out {noun}s.")
     return sentences
 
 
 def arm_in_words(results: Results, name: str) -> str:
     """Returns a noun phrase for the arm's model, such as `a logistic regression on age`."""
+    if name == PAIR:
+        return "a combination of two arms"
     if not (arm := results.record.arms.get(name)):
         whose = "each fold's training" if results.record.design == "cv" else "the validation"
         return f"whichever arm did best on {whose} {results.noun}s"

@@ -15,6 +15,7 @@ from rich.text import Text
 
 from cvrunner.core.phrases import counted, printable, truncated_list
 from cvrunner.core.progress import Progress, TaskState
+from cvrunner.evaluation.predictions import MODEL_COLUMNS
 from cvrunner.report.build import PAGE
 from cvrunner.report.results import Results
 from cvrunner.report.summary import summary_lines
@@ -74,14 +75,17 @@ class ProgressDisplay(Progress):
 def show_results(results: Results, folder: Path | None, output: Console) -> None:
     """Prints a table for each arm, the summary, the warnings and the path of the report, if `folder` has one."""
     metrics, names = results.metrics.set_index(["backbone", "method", "metric"]).sort_index(), results.names
-    verdicts = results.verdict_rows.drop_duplicates(["backbone", "method"]).set_index(["backbone", "method"])
+    # A model's declared comparison comes first, and then one with another arm.
+    rows = results.verdict_rows
+    rows = rows.assign(later=(rows["family"] != "primary") * (2 - results.is_between_arms(rows)))
+    verdicts = rows.sort_values("later", kind="stable").drop_duplicates(MODEL_COLUMNS).set_index(MODEL_COLUMNS)
     agreement = results.target.agreement_metric
-    agreement_title, score_title = results.titles([agreement, results.proper_score])
-    for arm, methods in results.metrics.groupby("backbone", sort=False)["method"]:
+    agreement_title, auroc_title, score_title = results.titles([agreement, results.auroc_metric, results.proper_score])
+    for arm, methods in results.shown(results.metrics).groupby("backbone", sort=False)["method"]:
         title = Text(printable(names.of(arm)), "bold")
         table = Table(title=title, title_justify="left", box=box.SIMPLE_HEAD, pad_edge=False)
         table.add_column("method", no_wrap=True)
-        for heading in (agreement_title.lower(), "AUROC (95 % CI)", score_title, "verdict"):
+        for heading in (agreement_title.lower(), f"{auroc_title} (95 % CI)", score_title, "verdict"):
             table.add_column(heading)
         for method in methods.unique():
             scores, verdict = metrics.loc[arm, method], ""
@@ -93,7 +97,7 @@ def show_results(results: Results, folder: Path | None, output: Console) -> None
             table.add_row(
                 printable(names.of(method)),
                 number(scores.loc[agreement, "estimate"]),
-                with_interval(*scores.loc["auroc", ESTIMATE]),
+                with_interval(*scores.loc[results.auroc_metric, ESTIMATE]),
                 number(scores.loc[results.proper_score, "estimate"]),
                 printable(verdict),
             )

@@ -8,11 +8,12 @@ import pandas as pd
 
 from cvrunner.core.model_ids import model_name
 from cvrunner.core.phrases import counted, truncated_list
+from cvrunner.evaluation.paired import FEW_REPEATS, NEEDED, NO_VERDICT, POOLED_RULES, WIDE_MARGIN
 from cvrunner.report.results import Results
 from cvrunner.report.wording import difference_in_words, number, p_value, row_pair
 from cvrunner.targets.metrics import Metric
 
-VERDICTS = ("better", "worse", "equivalent", "non-inferior", "inconclusive", "identical")
+VERDICTS = ("better", "worse", "equivalent", "non-inferior", "inconclusive", "identical", NO_VERDICT)
 MAX_NAMED = 3
 QUESTIONS = {
     "procedure": "the procedures: would the difference hold if each were trained anew on a cohort of this size?",
@@ -80,8 +81,7 @@ def _verdict(results: Results, row: pd.Series) -> Verdict:
         sentences.append(f"The whole interval lies within the margin of {results.margin:g}.")
     elif word == "non-inferior":
         sentences.append(f"The first is not worse by the margin of {results.margin:g} or more.")
-    elif word == "inconclusive":
-        sentences += _limits(results, row.to_frame().T)
+    sentences += _limits(results, row.to_frame().T)
     return Verdict(word, results.names.pair(row_pair(row)), " ".join(sentences))
 
 
@@ -90,7 +90,7 @@ def _exploratory(results: Results, rows: pd.DataFrame) -> list[str]:
     if rows.empty:
         return []
     counts, metric = rows["verdict"].value_counts(), results.primary
-    tally = ", ".join(f"{counts[word]} {word}" for word in VERDICTS if word in counts)
+    tally = ", ".join(f"{counts[word]} {'with ' * (word == NO_VERDICT)}{word}" for word in VERDICTS if word in counts)
     kind = "other, exploratory comparison" if results.declared else "comparison"
     sentences = [f"Of {counted(len(rows), kind)} of the {metric.phrase}: {tally}."]
     for word in ("better", "worse"):
@@ -104,26 +104,58 @@ def _exploratory(results: Results, rows: pd.DataFrame) -> list[str]:
 
 
 def _limits(results: Results, rows: pd.DataFrame) -> list[str]:
-    """Returns what the inconclusive rows leave open."""
+    """Returns what the rows without a clear verdict leave open, and why."""
+    sentences, metric, margin = [], results.primary, results.margin
+    if (rows["note"] == POOLED_RULES).any():
+        sentences.append(
+            "Between two methods of one arm, pooling the folds biases the AUROC, so there is no verdict. To get one, "
+            "set `primary_metric: auroc_per_fold`."
+        )
     rows = rows[rows["verdict"] == "inconclusive"]
-    if len(needed := rows["patients_needed"].dropna()):
-        typically = " typically" if len(needed) > 1 else ""
-        return [
-            f"Inconclusive does not mean equivalent: finding a difference of the margin, {results.margin:g}, with "
-            f"80 % power would{typically} take about {counted(round(needed.median()), results.noun)}."
-        ]
-    if len(detectable := rows["detectable"].dropna()):
-        return [
-            "Inconclusive does not mean equivalent: with 80 % power, this cohort could detect only a difference of "
-            f"about {number(detectable.median())} or more{', for the typical pair' if len(detectable) > 1 else ''}."
-        ]
-    return []
+    if len(wide := rows[rows["note"].str.contains(WIDE_MARGIN)]):
+        most = wide["reference_skill"].max()
+        skill = f"beats no skill by {'at most' if len(wide) > 1 else 'only'} {number(most)}"
+        sentences.append(
+            f"The margin of {margin:g} is too wide to show equivalence or non-inferiority: the reference "
+            f"{skill if most > 0 else 'does not beat no skill'} in the {metric.phrase}, and a margin may give away at "
+            "most half of that."
+        )
+    if len(rows) and len(wide) < len(rows):
+        sentences.append(f"Inconclusive does not mean equivalent{_power(results, rows)}.")
+    if len(limited := rows[rows["note"].str.contains(FEW_REPEATS)]):
+        data = results.predictions
+        sentences.append(
+            f"With {counted(len(data.folds), 'repeat')}, the variance between folds has only {len(data.fold_rows) - 1} "
+            f"degrees of freedom, however many {results.noun}s there are. More repeats would narrow "
+            f"{'the interval' if len(rows) == 1 else counted(len(limited), 'interval')}."
+        )
+    return sentences
+
+
+def _power(results: Results, rows: pd.DataFrame) -> str:
+    """Returns a clause on the power of one comparison. Several differ too much for any one number to stand for them."""
+    row = rows.iloc[0]
+    if len(rows) > 1 or pd.isna(row["detectable"]):
+        return ": each interval shows which differences remain possible" if len(rows) > 1 else ""
+    if pd.isna(row["patients_needed"]):
+        least = number(row["detectable"])
+        return f": with 80 % power, this cohort could detect only a difference of about {least} or more"
+    return (
+        f": finding a difference of the margin, {results.margin:g}, with 80 % power would take about "
+        f"{needed_in_words(row)} {results.noun}s"
+    )
+
+
+def needed_in_words(row: pd.Series) -> str:
+    """Returns the interval of `patients_needed`, to two significant digits."""
+    return " to ".join(f"{float(f'{row[end]:.2g}'):,.0f}" for end in NEEDED[1:])
 
 
 def _declaration(results: Results) -> list[str]:
     """Returns example config lines. A pair chosen by its score would invite the mistake that declaring prevents."""
-    between_arms = [pair for pair in results.pairs if pair[0][1] == "mean"]
-    method, reference = (_as_yaml(model_name(model)) for model in (between_arms or results.pairs)[0])
+    rows = results.verdict_rows
+    preference = 2 * results.is_between_arms(rows) + (rows["method"] == results.reference[1])
+    method, reference = (_as_yaml(model_name(model)) for model in row_pair(rows.iloc[preference.argmax()]))
     return ["primary_comparisons:", f"  - {{method: {method}, reference: {reference}}}"]
 
 

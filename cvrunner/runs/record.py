@@ -1,6 +1,6 @@
 """run.json: what was asked for, on what data, with which software."""
 
-from collections.abc import Iterable
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,7 @@ from cvrunner.backbones.backbone import Backbone
 from cvrunner.cohort.cohort import Exclusion
 from cvrunner.config.config import Config
 from cvrunner.config.training import Training
-from cvrunner.core.model_ids import Design, ModelId, Pair
+from cvrunner.core.model_ids import PAIR, Design, ModelId, Pair
 from cvrunner.sources.scaling import IntensityScale
 from cvrunner.targets import DEFAULT_KIND, make_target
 from cvrunner.targets.interface import Target
@@ -110,7 +110,17 @@ class RunRecord(Recorded):
     @property
     def primary_metric(self) -> str:
         """The verdicts rest on the metric of this name."""
-        return self.target.primary_metric(self.config.primary_metric)
+        name = self.target.primary_metric(self.config.primary_metric)
+        return name if len(self.folds) > 1 else name.removesuffix("_per_fold")
+
+    def leading_model(self, arm: str, models: Collection[ModelId]) -> ModelId:
+        """Returns the model that stands for an arm: that of the primary method if the arm has it, and else `mean`."""
+        return model if (model := (arm, self.config.primary_method or "mean")) in models else (arm, "mean")
+
+    def primary_model(self, models: Collection[ModelId]) -> ModelId:
+        """Returns the model that the report leads with. The primary method may be one that joins two arms."""
+        joint = PAIR, self.config.primary_method or "mean"
+        return joint if joint in models else self.leading_model(self.primary, models)
 
     @property
     def arm_set(self) -> ArmSet:
@@ -159,7 +169,3 @@ class RunRecord(Recorded):
     @property
     def scale(self) -> IntensityScale:
         return self.config.intensity.scale if self.config.intensity else IntensityScale(self.bit_depth)
-
-    def sharing_a_fit(self, models: Iterable[ModelId]) -> set[ModelId]:
-        """Returns the models whose rule declared that it moves with its arm's fit."""
-        return {(backbone, method) for backbone, method in models if self.rules[method].moves_with_its_fit}

@@ -11,7 +11,7 @@ from cvrunner.cohort.cohort import data_fingerprint
 from cvrunner.core.errors import InputError
 from cvrunner.core.phrases import naturally_sorted, truncated_list
 from cvrunner.core.units import unit_columns, units_of
-from cvrunner.evaluation.predictions import patient_columns
+from cvrunner.evaluation.predictions import patient_columns, with_decisions
 from cvrunner.evaluation.refits import Refits
 from cvrunner.runs.folder import ERROR_NAME, RunFolder, example_name
 from cvrunner.runs.legacy.upgrade import with_sites_not_called_unit
@@ -36,7 +36,8 @@ class StoredRun:
     trials: pd.DataFrame  # repeat, fold, backbone, trial, the searched settings, epochs, nll, state, winner, error
     # Each unit has a row, with its ids and, as text or null, each column of --patients, of an arm and of a subgroup.
     columns: pd.DataFrame | None = None
-    thresholds: pd.DataFrame = field(default_factory=pd.DataFrame)  # repeat, fold, backbone, method, threshold
+    # It has repeat, fold, backbone, method and the target's `threshold_columns`, if the folds chose any.
+    thresholds: pd.DataFrame = field(default_factory=pd.DataFrame)
     # This has the held-out probabilities at each point of a learning curve, with share and training_groups.
     curve: pd.DataFrame = field(default_factory=pd.DataFrame)
     errors: dict[int, bytes] = field(default_factory=dict)  # JPEGs, by their row of `images`; the worst first
@@ -92,7 +93,9 @@ def read_run(folder: RunFolder) -> StoredRun:
         record,
         images,
         splits,
-        stacked(lambda fold, _: tables[fold.name][0]).merge(units, on=unit_columns(units), how="left"),
+        stacked(lambda fold, facts: _decided(tables[fold.name][0], facts, record.target)).merge(
+            units, on=unit_columns(units), how="left"
+        ),
         stacked(lambda fold, _: tables[fold.name][1]),
         stacked(lambda _, facts: _calibration(facts, record.target)),
         stacked(lambda _, facts: _magnification_weights(facts, magnifications)),
@@ -104,9 +107,7 @@ def read_run(folder: RunFolder) -> StoredRun:
             ]
         ),
         folder.patient_columns(),
-        stacked(
-            lambda _, facts: pd.DataFrame(facts.get("thresholds", []), columns=["backbone", "method", "threshold"])
-        ),
+        stacked(lambda _, facts: _thresholds(facts, record.target)),
         _learning_curve(folder, record, units),
         _error_thumbnails(folder),
         read_refits(folder, record),
@@ -131,6 +132,17 @@ def _calibration(facts: dict[str, Any], target: Target) -> Iterator[dict[str, An
         )
 
 
+def _thresholds(facts: dict[str, Any], target: Target) -> pd.DataFrame:
+    rows = [(arm, method, *np.atleast_1d(values)) for arm, method, values in facts.get("thresholds", [])]
+    return pd.DataFrame(rows, columns=["backbone", "method", *target.threshold_columns])
+
+
+def _decided(patients: pd.DataFrame, facts: dict[str, Any], target: Target) -> pd.DataFrame:
+    """Returns a fold's patients with the decisions of its own thresholds."""
+    thresholds = _thresholds(facts, target)
+    return with_decisions(patients.merge(thresholds, "left") if len(thresholds) else patients, target)
+
+
 def _magnification_weights(facts: dict[str, Any], magnifications: list[str]) -> Iterator[dict[str, Any]]:
     for arm, weights in facts["magnification_weights"].items():
         for name, weight in zip(magnifications, weights, strict=True):
@@ -141,7 +153,7 @@ def _learning_curve(folder: RunFolder, record: RunRecord, units: pd.DataFrame) -
     if not record.config.learning_curve:
         return pd.DataFrame()
     tables = [
-        folder.fold_tables(fold.name)[0]
+        _decided(folder.fold_tables(fold.name)[0], folder.fold_facts(fold.name) or {}, record.target)
         .query("role == 'test'")
         .assign(**fold.model_dump(include={"repeat", "fold", "share", "training_groups"}))
         for fold in [*record.curve_folds, *record.folds]

@@ -18,7 +18,7 @@ from cvrunner.targets.class_metrics import (
     MacroF1,
     Recall,
 )
-from cvrunner.targets.interface import LEAST_PROBABILITY, Target
+from cvrunner.targets.interface import LEAST_PROBABILITY, Target, ThresholdCriterion
 from cvrunner.targets.metrics import Metric, WeightedMetric, class_in_words
 from cvrunner.targets.scores import average_precision, placements
 
@@ -26,7 +26,6 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 THRESHOLD = 0.5
-ThresholdCriterion = tuple[str, float]  # sensitivity, specificity, youden or threshold; and its value
 ROUNDING = 1e-12
 
 
@@ -68,11 +67,14 @@ class Binary(Target):
     width = 1
     label_keys = ("positive", "negative", "label_separator")
     analysis_keys = ("operating_point", "prevalence")
+    paired_metrics = (*Target.paired_metrics, "sensitivity", "specificity")
     headline_metrics = ("sensitivity", "specificity")
     subgroup_metrics = ("auroc", "brier")
     two_classes = "both classes"
     required_classes = "each class"
+    usual_threshold = THRESHOLD
     decision_rule = f"a threshold of {THRESHOLD}"
+    fitted_decision_rule = "the chosen threshold"
     loss_name = "binary cross-entropy"
     metric_notes = ("Likelihood ratios have Simel's log interval.",)
 
@@ -109,6 +111,15 @@ class Binary(Target):
 
     def decisions_of_logits(self, logits: np.ndarray) -> np.ndarray:
         return (logits[..., 0] >= 0).astype(int)
+
+    @property
+    def threshold_columns(self) -> list[str]:
+        return ["threshold"]
+
+    def choose_thresholds(
+        self, criterion: ThresholdCriterion, probabilities: np.ndarray, labels: np.ndarray
+    ) -> np.ndarray:
+        return np.array([choose_threshold(criterion, probabilities[:, 0], labels)])
 
     def loss(self, logits: "Tensor", encoded: "Tensor", weights: "Tensor") -> "Tensor":
         from torch.nn.functional import binary_cross_entropy_with_logits

@@ -6,7 +6,6 @@ Each fit takes (replicates, rows, ...) logits and (replicates, rows) weights, an
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.optimize import minimize
 
 from cvrunner.targets.interface import Target
 
@@ -34,10 +33,11 @@ def fit_calibrator(
     target: Target, logits: np.ndarray, labels: np.ndarray, weights: np.ndarray, affine: bool
 ) -> Calibrator:
     """Returns the calibrator with the least weighted cross-entropy, among those whose T is within its bounds."""
+    # Replicates differ little, so the first one's fit is a close start for the others.
     if affine:
-        theta = np.array([_fit_affine(target, z, labels, row) for z, row in zip(logits, weights, strict=True)])
+        theta = _fit_affine(target, logits[:1], labels, weights[:1], np.append(np.zeros(target.width), 1))
+        theta = theta if len(logits) == 1 else _fit_affine(target, logits, labels, weights, theta[0])
         return Calibrator(1 / theta[:, -1], theta[:, :-1])
-    # Replicates differ little, so the first one's temperature is a close start for the others.
     first = _fit_temperatures(target, logits[:1], labels, weights[:1], 1.0)
     return Calibrator(first if len(logits) == 1 else _fit_temperatures(target, logits, labels, weights, first[0]))
 
@@ -67,21 +67,30 @@ def _fit_temperatures(
     return np.select([is_hottest, at_bound], [hottest, coldest], 1 / inverse)
 
 
-def _fit_affine(target: Target, logits: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """Returns one replicate's (width,) intercepts, followed by 1 / T."""
-    encoded, ridge = target.encode(labels), _intercept_ridge(target)
-
-    def loss_and_gradient(theta: np.ndarray) -> tuple[float, np.ndarray]:
-        intercepts = theta[:-1]
-        z = intercepts + theta[-1] * logits
-        errors = weights[:, None] * (target.probabilities(z) - encoded)
-        loss = weights @ target.cross_entropy(z, labels) + ridge * intercepts @ intercepts / 2
-        return loss, np.append(errors.sum(axis=0) + ridge * intercepts, np.vdot(logits, errors))
-
-    coldest, hottest = TEMPERATURE_BOUNDS
-    start, bounds = np.append(np.zeros(target.width), 1), [*[(None, None)] * target.width, (1 / hottest, 1 / coldest)]
-    options = {"ftol": 1e-13, "gtol": 1e-7}
-    return minimize(loss_and_gradient, start, jac=True, method="L-BFGS-B", bounds=bounds, options=options).x
+def _fit_affine(
+    target: Target, logits: np.ndarray, labels: np.ndarray, weights: np.ndarray, start: np.ndarray
+) -> np.ndarray:
+    """Returns each replicate's (width,) intercepts followed by its 1 / T, from Newton's steps within T's bounds."""
+    encoded, ridge, theta = target.encode(labels), _intercept_ridge(target), np.tile(start, (len(logits), 1))
+    least, most = 1 / TEMPERATURE_BOUNDS[1], 1 / TEMPERATURE_BOUNDS[0]
+    for _ in range(MAX_STEPS):
+        intercepts, slopes = theta[:, :-1], theta[:, -1]
+        p = target.probabilities(intercepts[:, None] + slopes[:, None, None] * logits)
+        errors, weighted = weights[..., None] * (p - encoded), weights[..., None] * p
+        covariances = weighted * (logits - (p * logits).sum(axis=2, keepdims=True))
+        of_intercepts = np.eye(target.width) * (weighted.sum(axis=1) + ridge)[:, None] - weighted.mT @ p
+        mixed, gradient = covariances.sum(axis=1), errors.sum(axis=1) + ridge * intercepts
+        # The intercepts' step is linear in the slope's, so the slope's can be cut at a bound.
+        alone, per_slope = np.linalg.solve(of_intercepts, np.stack([gradient, mixed], axis=2)).transpose(2, 0, 1)
+        curvature = np.einsum("rik,rik->r", covariances, logits) - (mixed * per_slope).sum(axis=1)
+        newton = (np.einsum("rik,rik->r", errors, logits) - (mixed * alone).sum(axis=1)) / np.maximum(curvature, 1e-200)
+        wanted = (slopes - newton).clip(least, most)
+        step = np.column_stack([alone - per_slope * (slopes - wanted)[:, None], slopes - wanted])
+        moves = np.abs(step[:, None, :-1] + step[:, None, -1:] * logits)
+        if (reach := moves.max(axis=(1, 2))).max() < TOLERANCE:
+            return np.column_stack([intercepts - step[:, :-1], wanted])
+        theta = theta - step * _damping(target, reach)[:, None]
+    return theta
 
 
 def fit_recalibration(target: Target, logits: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> np.ndarray:
@@ -105,9 +114,8 @@ def fit_recalibration(target: Target, logits: np.ndarray, labels: np.ndarray, we
         centred = (design - expected.sum(axis=2, keepdims=True)) * weights[..., None, None]
         hessian = expected.reshape(flat.shape).mT @ centred.reshape(flat.shape) + np.diag(ridge)
         step = np.linalg.solve(hessian, gradient.mT)
-        # A step that is damped by the most that it can move a log odds must lower a logistic loss.
-        reach = np.abs(flat @ step).max(axis=1) * _logits_per_odds(target) + 1e-12
-        theta -= step[..., 0] * np.log1p(reach) / reach
+        reach = np.abs(flat @ step).max(axis=1)
+        theta -= step[..., 0] * _damping(target, reach)
         if reach.max() < TOLERANCE:
             break
     return theta
@@ -117,6 +125,12 @@ def recalibrated(target: Target, logits: np.ndarray, theta: np.ndarray) -> np.nd
     """Returns the (replicates, rows, width) probabilities under what `fit_recalibration` gave."""
     intercepts, slopes = theta[:, None, : target.width], theta[:, target.width :]
     return target.probabilities(intercepts + np.einsum("rj,rijk->rik", slopes, logits))
+
+
+def _damping(target: Target, reach: np.ndarray) -> np.ndarray:
+    """Returns the share of a Newton step that must lower a logistic loss, from the most that it moves any logit."""
+    odds = reach * _logits_per_odds(target) + 1e-12
+    return np.log1p(odds) / odds
 
 
 def _logits_per_odds(target: Target) -> int:

@@ -1,6 +1,7 @@
 """The metrics that suit any number of classes. docs/statistics.md gives each formula."""
 
 from abc import abstractmethod
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Self
 
 import numpy as np
@@ -39,28 +40,6 @@ class Accuracy(MeanMetric):
         return labels == np.bincount(labels).argmax()
 
 
-class Recall(Metric):
-    """Recall is the share of one class that is classified correctly."""
-
-    scores_decisions = is_percentage = is_per_class = True
-    if_absent = NO_PATIENT
-
-    def __init__(self, target: "Target", label: int) -> None:
-        super().__init__(target)
-        self.label = label
-        self.name, self.title = f"recall_{target.classes[label]}", f"Recall of {target.classes[label]}"
-
-    def among(self, labels: np.ndarray) -> np.ndarray:
-        """Returns the mask of the rows that it counts."""
-        return labels == self.label
-
-    def estimate(self, labels: np.ndarray, probabilities: np.ndarray) -> float:
-        return float(np.mean(self.target.decisions(probabilities[self.among(labels)]) == self.label))
-
-    def why_undefined(self, labels: np.ndarray, probabilities: np.ndarray) -> str:
-        return "" if self.label in labels else self.if_absent
-
-
 class ConfusionMetric(WeightedMetric):
     """Such a metric is a function of the confusion matrix."""
 
@@ -73,6 +52,41 @@ class ConfusionMetric(WeightedMetric):
     def score(self, labels: np.ndarray, probabilities: np.ndarray, weights: np.ndarray) -> np.ndarray:
         decisions = self.target.decisions(probabilities)
         return self.of_matrix(confusion_matrix(labels, decisions, len(self.target.classes), weights))
+
+    def estimates(self, labels: np.ndarray, probabilities: np.ndarray, folds: np.ndarray) -> np.ndarray:
+        count, decisions = len(self.target.classes), self.target.decisions(probabilities)
+        return self.of_matrix(np.array([confusion_matrix(labels, each, count) for each in decisions]))
+
+    def pseudo_values(self, labels: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
+        """Returns each row's jackknife pseudo-value, which is the same throughout a cell of the matrix."""
+        count, decisions = len(self.target.classes), self.target.decisions(probabilities)
+        matrix = confusion_matrix(labels, decisions, count)
+        cells, cell = np.unique(count * labels + decisions, return_inverse=True)
+        without_one = matrix - np.eye(count**2)[cells].reshape(-1, count, count)
+        return len(labels) * self.of_matrix(matrix) - (len(labels) - 1) * self.of_matrix(without_one)[cell]
+
+
+class Recall(ConfusionMetric):
+    """Recall is the share of one class that is classified correctly."""
+
+    is_percentage = is_per_class = True
+    if_absent = NO_PATIENT
+
+    def __init__(self, target: "Target", label: int) -> None:
+        super().__init__(target)
+        self.label = label
+        self.name, self.title = f"recall_{target.classes[label]}", f"Recall of {target.classes[label]}"
+
+    def among(self, labels: np.ndarray) -> np.ndarray:
+        """Returns the mask of the rows that it counts."""
+        return labels == self.label
+
+    def of_matrix(self, matrix: np.ndarray) -> np.ndarray:
+        with np.errstate(invalid="ignore"):
+            return matrix[..., self.label, self.label] / matrix[..., self.label, :].sum(axis=-1)
+
+    def why_undefined(self, labels: np.ndarray, probabilities: np.ndarray) -> str:
+        return "" if self.label in labels else self.if_absent
 
 
 class BalancedAccuracy(ConfusionMetric):
@@ -127,9 +141,11 @@ class Auroc(Metric):
 class AurocPerFold(Auroc):
     """The AUROC is averaged over the folds with two classes, so no model's scores are ranked against another's."""
 
-    name, title = "auroc_per_fold", "AUROC per fold"
-    definition = "AUROC per fold is the mean of the folds' own."
-    can_be_primary = False
+    name, title, long_title = "auroc_per_fold", "AUROC per fold", "AUROC per fold"
+    definition = "AUROC per fold is the mean of the folds' own. The other AUROC pools the folds, which lowers it."
+
+    def explain(self, names: Sequence[str], noun: str) -> str:
+        return f"{self.target.metric('auroc').explain(names, noun)} It is the mean of the folds' own."
 
     def estimates(self, labels: np.ndarray, probabilities: np.ndarray, folds: np.ndarray) -> np.ndarray:
         masks = [rows for fold in np.unique(folds) if np.ptp(labels[rows := folds == fold])] or [folds == folds[0]]

@@ -22,6 +22,8 @@ if TYPE_CHECKING:
 MAX_CLASSES = 32
 # Nearer to 0 or 1, a probability's logit would be infinite or all rounding.
 LEAST_PROBABILITY = 1e-9
+# How a fold chooses its thresholds: a kind, such as sensitivity or cut_points, and the value that it aims for
+ThresholdCriterion = tuple[str, float]
 
 
 @dataclass(frozen=True)
@@ -36,11 +38,15 @@ class Target(ABC):
     kind: ClassVar[str]  # the value of `outcome` in a config
     label_keys: ClassVar[tuple[str, ...]] = ("classes",)  # the config keys that say how its labels are read
     analysis_keys: ClassVar[tuple[str, ...]] = ()  # the config keys of analyses that only some targets have
+    usual_threshold: ClassVar[float] = np.nan  # the one that `decisions` applies, if it applies one
     is_ordered: ClassVar[bool] = False  # whether the order in which its classes are listed has a meaning
 
     # These name some of its `metrics`.
     # Models are compared in these. Verdicts rest on the first, unless the user chooses another.
-    paired_metrics: ClassVar[tuple[str, ...]] = ("brier", "nll", "accuracy", "auroc", "auroc_per_fold")
+    paired_metrics: ClassVar[tuple[str, ...]] = (
+        *("brier", "nll", "accuracy", "auroc", "auroc_per_fold"),
+        *("balanced_accuracy", "macro_f1"),
+    )
     # These sum up a model's decisions, beside its AUROC and its proper score.
     headline_metrics: ClassVar[tuple[str, ...]] = ("accuracy", "balanced_accuracy")
     agreement_metric: ClassVar[str] = "accuracy"  # for where there is room for only one
@@ -52,6 +58,7 @@ class Target(ABC):
     two_classes: ClassVar[str] = "two classes"  # as in "needs patients of two classes"
     required_classes: ClassVar[str] = "two classes"  # the classes that every part of a split must hold
     decision_rule: ClassVar[str] = "the likeliest class"
+    fitted_decision_rule: ClassVar[str] = "the fitted thresholds"  # where a fold chose some
     loss_name: ClassVar[str] = "cross-entropy"
     metric_notes: ClassVar[tuple[str, ...]] = ()  # sentences of the methods text on its metrics and their intervals
     reliability_notes: ClassVar[tuple[str, ...]] = ()  # sentences on what `predicted_and_observed` compares
@@ -78,9 +85,19 @@ class Target(ABC):
         """Targets that agree in this and in their classes share their fits."""
         return self.kind
 
+    @property
+    def scored_as(self) -> str:
+        """Targets that agree in this and in their classes share their folds and their refits."""
+        return self.kind
+
+    @property
+    def grades(self) -> np.ndarray:
+        """These are the places of the classes on their scale, if they have an order."""
+        return np.arange(len(self.classes))
+
     def encode(self, labels: np.ndarray) -> np.ndarray:
         """Returns the (rows, width) probabilities that a perfect model would give."""
-        return np.eye(len(self.classes))[np.asarray(labels, int), -self.width :]
+        return np.eye(len(self.classes))[:, -self.width :][np.asarray(labels, int)]
 
     def strata(self, labels: np.ndarray) -> np.ndarray:
         """Returns the stratum of each unit, by which splits and loss weights are balanced."""
@@ -135,6 +152,27 @@ class Target(ABC):
 
     def decisions_of_logits(self, logits: np.ndarray) -> np.ndarray:
         return self.decisions(self.probabilities(logits))
+
+    @property
+    def threshold_columns(self) -> list[str]:
+        """A fold may choose these thresholds, to decide by in place of `decisions`. Some targets have none."""
+        return []
+
+    def choose_thresholds(
+        self, criterion: ThresholdCriterion, probabilities: np.ndarray, labels: np.ndarray
+    ) -> np.ndarray:
+        """Returns a value for each of `threshold_columns`, from out-of-fold probabilities."""
+        raise NotImplementedError
+
+    def decisions_at(self, probabilities: np.ndarray, thresholds: np.ndarray) -> np.ndarray:
+        """Returns how many of its (..., thresholds) each row's expected grade reaches.
+
+        Of two classes, the expected grade is the probability of the second.
+        """
+        return (self.expected_grades(probabilities)[..., None] >= thresholds).sum(axis=-1)
+
+    def expected_grades(self, probabilities: np.ndarray) -> np.ndarray:
+        return self.of_each_class(probabilities) @ self.grades
 
     # Fitting
 
@@ -208,7 +246,7 @@ class Target(ABC):
         """Returns the name of the metric that the verdicts rest on, given the config's `primary_metric`."""
         from cvrunner.targets import TARGETS  # which imports this module
 
-        allowed = [name for name in self.paired_metrics if self.metric(name).can_be_primary]
+        allowed = self.paired_metrics
         if asked is None or asked in allowed:
             return asked or allowed[0]
         if any(metric.name == asked for metric in self.metrics):
@@ -252,7 +290,7 @@ class Target(ABC):
         return table[self.column_names(name)].to_numpy()
 
     def published(self, patients: pd.DataFrame) -> pd.DataFrame:
-        """Returns a table of patients' labels, methods and probabilities as patients.csv has it."""
+        """Returns a table of labels, probabilities, any thresholds and decisions as patients.csv has it."""
         return patients
 
     # Explaining

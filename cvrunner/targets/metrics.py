@@ -45,12 +45,11 @@ class Metric(ABC):
     bounds: tuple[float, float] = (0, 1)
     is_percentage = False  # whether a sentence gives it as one
     digits = 3  # the decimals that a sentence gives otherwise
-    scores_decisions = False  # as opposed to probabilities
+    scores_decisions = False  # if so, it is given each decision as a probability of 1
     is_proper = False  # whether it is a proper scoring rule
     is_per_class = False  # whether it is about one class, or one cut between grades
     is_macro_average = False  # whether it is a mean over the classes
     needs_two_classes = False
-    can_be_primary = True  # if it is among the target's `paired_metrics`
 
     def __init__(self, target: "Target") -> None:
         self.target = target

@@ -115,10 +115,9 @@ class Multiclass(Target):
         return [f"{name}_{each}" for each in self.classes]
 
     def published(self, patients: pd.DataFrame) -> pd.DataFrame:
-        """Classes go by their names, and the decision is added as `predicted`."""
-        table = patients.assign(label=self.written_labels(patients["label"].to_numpy()))
-        decisions = self.decisions(self.values(table, "probability"))
-        table.insert(list(table).index("method") + 1, "predicted", self.written_labels(decisions))
+        """Classes go by their names, and the decision is called `predicted`."""
+        table = patients.drop(columns="decision").assign(label=self.written_labels(patients["label"].to_numpy()))
+        table.insert(list(table).index("method") + 1, "predicted", self.written_labels(patients["decision"].to_numpy()))
         return table
 
     def evidence_for(self, label: int, logits: np.ndarray) -> np.ndarray:

@@ -2,13 +2,15 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
+import pandas as pd
 
 from cvrunner.core.errors import InputError
 from cvrunner.core.phrases import quoted
 from cvrunner.targets.class_metrics import ConfusionMetric, DichotomyAuroc
-from cvrunner.targets.interface import Target
+from cvrunner.targets.interface import Target, ThresholdCriterion
 from cvrunner.targets.metrics import Dichotomy, MeanMetric, Metric
 from cvrunner.targets.multiclass import Multiclass
 
@@ -22,8 +24,7 @@ class QuadraticKappa(ConfusionMetric):
     digits = 2
 
     def of_matrix(self, matrix: np.ndarray) -> np.ndarray:
-        grades = np.arange(matrix.shape[-1])
-        costs = (grades[:, None] - grades) ** 2
+        costs = (self.target.grades[:, None] - self.target.grades) ** 2
         by_chance = ((matrix.sum(axis=-1) @ costs) * matrix.sum(axis=-2)).sum(axis=-1) / matrix.sum(axis=(-2, -1))
         return (by_chance - (matrix * costs).sum(axis=(-2, -1))) / np.where(by_chance > 0, by_chance, 1)
 
@@ -33,16 +34,16 @@ class QuadraticKappa(ConfusionMetric):
 
 class MeanAbsoluteError(MeanMetric):
     name, title = "mae", "MAE"
-    definition = "MAE is the mean number of steps between the predicted class and the true one."
+    definition = "MAE is the mean distance between the predicted grade and the true one."
     lower_is_better = scores_decisions = True
-    can_be_primary = False
 
     def __init__(self, target: Target) -> None:
         super().__init__(target)
-        self.bounds = (0, len(target.classes) - 1)
+        self.bounds = (0, float(np.ptp(target.grades)))
 
     def terms(self, labels: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
-        return np.abs(self.target.decisions(probabilities) - labels).astype(float)
+        grades = self.target.grades
+        return np.abs(grades[self.target.decisions(probabilities)] - grades[labels]).astype(float)
 
 
 class RankedProbabilityScore(MeanMetric):
@@ -54,7 +55,7 @@ class RankedProbabilityScore(MeanMetric):
     def terms(self, labels: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
         at_least = probabilities[..., :0:-1].cumsum(axis=-1)[..., ::-1]  # the second grade, the third, and so on
         reached = labels[:, None] >= np.arange(1, len(self.target.classes))
-        return ((at_least - reached) ** 2).mean(axis=-1)
+        return np.average((at_least - reached) ** 2, axis=-1, weights=np.diff(self.target.grades))
 
 
 class AurocAtCut(DichotomyAuroc):
@@ -71,7 +72,9 @@ class Ordinal(Multiclass):
     kind = "ordinal"
     is_ordered = True
     class_noun = "grade"
-    paired_metrics = ("rps", "mae", *Multiclass.paired_metrics)
+    analysis_keys = ("grade_rule",)
+    fitted_decision_rule = "cut-points on the expected grade"
+    paired_metrics = ("rps", "mae", *Multiclass.paired_metrics, "quadratic_kappa")
     headline_metrics = ("quadratic_kappa", "balanced_accuracy")
     agreement_metric = "quadratic_kappa"
     subgroup_metrics = (*Multiclass.subgroup_metrics, "rps", "quadratic_kappa")
@@ -84,6 +87,34 @@ class Ordinal(Multiclass):
     @property
     def trained_as(self) -> str:
         return Multiclass.kind if self.kind == Ordinal.kind else self.kind  # a subclass may have a loss of its own
+
+    @property
+    def scored_as(self) -> str:
+        return self.kind if np.all(np.diff(self.grades) == 1) else f"{self.kind} at {self.grades.tolist()}"
+
+    @cached_property
+    def grades(self) -> np.ndarray:
+        """Numbers keep their distances, and falling ones are negated. Other classes lie one step apart."""
+        numbers = pd.to_numeric(np.array(self.classes, object), errors="coerce").astype(float)
+        rising = numbers * np.sign(numbers[-1] - numbers[0])
+        return rising if np.isfinite(rising).all() and np.all(np.diff(rising) > 0) else np.arange(len(numbers))
+
+    @property
+    def threshold_columns(self) -> list[str]:
+        return [f"threshold_{name}" for name in self.classes[1:]]
+
+    def choose_thresholds(
+        self, criterion: ThresholdCriterion, probabilities: np.ndarray, labels: np.ndarray
+    ) -> np.ndarray:
+        """Returns the cut-points that predict each grade as often as it occurs, each midway between two patients.
+
+        The likeliest grade leans towards the common ones, and more so the better it is calibrated. Predictions that
+        have the mean and the spread of the true grades have the best quadratic kappa that their correlation allows.
+        """
+        expected = np.sort(self.expected_grades(probabilities))
+        # No expected grade reaches the two outer points, which serve where nobody has the lowest or highest grade.
+        midpoints = np.concatenate([self.grades[:1] - 1, (expected[1:] + expected[:-1]) / 2, self.grades[-1:] + 1])
+        return midpoints[np.bincount(labels, minlength=len(self.classes)).cumsum()[:-1]]
 
     @classmethod
     def order_classes(cls, words: Collection[str]) -> list[str]:
@@ -109,4 +140,5 @@ class Ordinal(Multiclass):
         return metrics
 
     def describe_classes(self, names: Sequence[str]) -> list[str]:
-        return ["The classes were ordered as listed."]
+        distances = "" if self.scored_as == self.kind else ", and kept the distances between their numbers"
+        return [f"The classes were ordered as listed{distances}."]

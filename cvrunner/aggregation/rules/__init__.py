@@ -29,7 +29,7 @@ def _top_k(k: int) -> Aggregator:
     description = f"mean of up to {k} image probabilities, those of the highest risk or expected grade"
     return Aggregator(
         "top_k",
-        Traits(description, follows_temperature=True),
+        Traits(description),
         lambda images, parameters: mean_of_top(images, parameters["k"][0]),
         fit=lambda _: {"k": np.array([k])},
         fits_replicates=True,
@@ -43,7 +43,10 @@ RULES: list[Aggregator] = [
         "mean", Traits("mean of the calibrated image probabilities"), lambda images, _: images.index.mean(images.p)
     ),
     Aggregator(
-        "vote", Traits("share of the images' votes, with one more vote split equally among the classes"), smoothed_votes
+        "vote",
+        Traits("share of the images' votes, with one more vote split equally among the classes"),
+        smoothed_votes,
+        needs_several_images=True,
     ),
     Aggregator(
         "confidence",
@@ -76,15 +79,16 @@ RULES: list[Aggregator] = [
     learned.ATTENTION,
     Aggregator(
         "mean_uncalibrated",
-        Traits("mean of the uncalibrated image probabilities", follows_temperature=True),
+        Traits("mean of the uncalibrated image probabilities"),
         lambda images, _: images.index.mean(images.target.probabilities(images.uncalibrated_logit)),
     ),
     Aggregator(
         "mean_logit",
-        Traits("probability of the mean calibrated logit", follows_temperature=True),
+        Traits("probability of the mean calibrated logit"),
         lambda images, _: images.target.probabilities(images.index.mean(images.logit)),
     ),
     learned.PLATT,
+    learned.ORDINAL_PLATT,
     Aggregator(
         "pair_mean",
         Traits("mean of the primary and secondary arms' mean probabilities", uses="pair"),
@@ -94,7 +98,7 @@ RULES: list[Aggregator] = [
     learned.ATTENTION_ANCHORED,
     Aggregator(
         "max",
-        Traits("prediction for the image of the highest risk or expected grade", follows_temperature=True),
+        Traits("prediction for the image of the highest risk or expected grade"),
         lambda images, _: mean_of_top(images, 1),
         suits=ORDERED,
         default_for=(Ordinal,),
@@ -102,9 +106,7 @@ RULES: list[Aggregator] = [
     _top_k(DEFAULT_K),
     Aggregator(
         "noisy_or",
-        Traits(
-            "probability of the highest class that any image shows, were they independent", follows_temperature=True
-        ),
+        Traits("probability of the highest class that any image shows, were they independent"),
         noisy_or,
         suits=ORDERED,
         default_for=(),
@@ -115,6 +117,11 @@ RULES: list[Aggregator] = [
 def default_methods(kind: type[Target]) -> list[str]:
     """Returns the names of the rules that run for this type of target when `methods` is not set."""
     return [rule.name for rule in RULES if issubclass(kind, rule.suits) and issubclass(kind, rule.default_for)]
+
+
+def calibrated_method(kind: type[Target]) -> str:
+    """Returns the name of the rule that calibrates the probability which is scored, for this type of target."""
+    return [rule.name for rule in RULES if issubclass(kind, rule.primary_for)][-1]
 
 
 def rules_named(names: Iterable[str], own: Sequence[Rule] = (), k: int = DEFAULT_K) -> list[Aggregator]:

@@ -32,21 +32,14 @@ class FittingData:
 
 @dataclass(frozen=True)
 class Traits:
-    """This is all that is known of a rule apart from its code. run.json stores it, and the statistics follow it."""
+    """This is all that is known of a rule apart from its code. run.json stores it."""
 
     description: str  # for the methods text, so it must hold for every target that the rule suits
     version: int = 1  # part of each fold's key: raise it when a change alters probabilities
     # `each` arm alone; the `pair` of primary and secondary; or the `primary`, with the secondary if there is one
     uses: Literal["each", "pair", "primary"] = "each"
     must_beat_platt: bool = False
-    # Its gap to `mean` grows and shrinks with the fitted temperature, which the paired tests must allow for.
-    follows_temperature: bool = False
     is_users: bool = False
-
-    @property
-    def moves_with_its_fit(self) -> bool:
-        """This is true if the randomness of training moves the rule as it moves `mean`, and so cancels between them."""
-        return self.uses == "each" and not self.follows_temperature
 
 
 def _fits_nothing(data: FittingData) -> Parameters:
@@ -67,6 +60,8 @@ class Aggregator:
     attention: Callable[[ImagePredictions, Parameters], np.ndarray] | None = None
     suits: tuple[type[Target], ...] = EVERY_TARGET  # for which it has a meaning
     default_for: tuple[type[Target], ...] = EVERY_TARGET  # for which it runs when `methods` is not set
+    primary_for: tuple[type[Target], ...] = ()  # for which the report leads with it, unless a later rule says so too
+    needs_several_images: bool = False  # whether it has no meaning where every patient has one
     module: str | None = None  # of a user's rule, which a worker may not be able to import
 
     @property

@@ -52,7 +52,7 @@ def across_magnifications(
 def mean_of_top(images: ImagePredictions, k: int) -> np.ndarray:
     """Averages the k images with the highest expected grade. Of two classes, that grade is the probability."""
     index, target = images.index, images.target
-    grade = target.of_each_class(images.p) @ np.arange(len(target.classes))
+    grade = target.expected_grades(images.p)
     order, sizes = np.lexsort((-grade, index.patient)), index.sizes[:, 0]
     rank = np.empty(len(order), int)
     rank[order] = np.arange(len(order)) - np.repeat(np.cumsum(sizes) - sizes, sizes)

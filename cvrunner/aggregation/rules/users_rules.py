@@ -94,8 +94,7 @@ def as_aggregator(rule: Rule) -> Aggregator:
         scores = (fresh.score(images, fitted) for images in _patients(predictions))
         return np.array([_probabilities(score, predictions.target, rule.name) for score in scores])
 
-    # Nothing is known of its code, so its tests are the cautious ones.
-    traits = Traits(rule.description, rule.version, follows_temperature=True, is_users=True)
+    traits = Traits(rule.description, rule.version, is_users=True)
     return Aggregator(rule.name, traits, apply, fit, module=type(rule).__module__)
 
 

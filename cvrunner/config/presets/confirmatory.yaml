@@ -1,6 +1,9 @@
 # The cross-validation that the study calls for: cvrunner cv --config confirmatory --data PATH
 # 120 fits; it wants GPUs.
 
+# The study's recipe, on any cohort
+defaults: study
+
 folds: 5
 repeats: 3
 inner_folds: 4

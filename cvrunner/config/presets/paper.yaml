@@ -1,5 +1,7 @@
 # The study as published: cvrunner fixed-split --config paper --data PATH
-# The training recipe is the default one.
+
+# The study's recipe, on any cohort
+defaults: study
 
 # The study splits its 82 patient folders, so slides of one case number can fall on both sides.
 group_by: patient

@@ -38,6 +38,8 @@ frozen: true
 # epochs: 30
 # learning_rate: 1.0e-4                # 1.0e-3 suits a few hundred images
 # image_size: 224
+# horizontal_flip: false               # where left and right matter
+# vertical_flip: true                  # for tissue, which has no top
 
 # In place of `backbones`, arms compare ways to train, and images with clinical columns.
 # arms:
@@ -45,15 +47,13 @@ frozen: true
 #   - {name: clinical, columns: [age, sex]}
 #   - {name: both, backbone: resnet50.a1_in1k, learner: probe, columns: [age, sex]}
 
-# Suits the probabilities to how common the disease is in your cohort. The default, `temperature`, does not.
-calibration: affine
 # operating_point: {sensitivity: 0.9}  # the threshold, which each fold chooses
 # subgroup: [sex]                      # results by these columns
 
 # Name your question before you see results: these comparisons are corrected among themselves, which gives them more power.
 # primary_comparisons:
-#   - {method: hierarchical, reference: mean}
-# margin: 0.02                         # a difference in the Brier score too small to matter
+#   - {method: resnet18.a1_in1k/platt, reference: resnet50.a1_in1k/platt}
+# margin: 0.01                         # a difference in the Brier score too small to matter
 
 # examples: false                      # keep patients' images out of the report and the run folder
 # executor: ray                        # or inline: in this process, without Ray

@@ -37,7 +37,7 @@ def fold_logits(fold: PlannedFold, backlog: Backlog) -> FoldLogits:
         arms=plan.study.arm_set.arms,
         columns=plan.study.columns,
         affine=config.calibration == "affine",
-        operating_point=config.operating_point.criterion if config.operating_point else None,
+        operating_point=plan.study.threshold_criterion,
     )
 
 

@@ -6,7 +6,7 @@ from itertools import groupby
 
 import pandas as pd
 
-from cvrunner.aggregation.refits import RefitJob, are_nested, refittable_rules
+from cvrunner.aggregation.refits import RefitJob, refittable_rules, refitted_models
 from cvrunner.cluster.node import ExecutionInfo
 from cvrunner.cluster.resources import Request
 from cvrunner.cluster.tasks import Task
@@ -38,8 +38,9 @@ class PendingRefit:
 
     def is_finished(self, backlog: Backlog) -> bool:
         """Returns whether the stored refits stand. They do when only a user's rule has the folds done again."""
-        metrics = backlog.plan.target.paired_metrics
-        is_stored = stored_replicates(backlog.folder, self.repeat, self.fold_names, metrics) is not None
+        config, target = backlog.plan.config, backlog.plan.target
+        table = stored_replicates(backlog.folder, self.repeat, self.fold_names, target, config)
+        is_stored = table is not None and target.primary_metric(config.primary_metric) in table
         return is_stored and all(map(backlog.is_stored, self.folds))
 
     def task(self, backlog: Backlog, workspace: Workspace, reserve: Reserve, preparing: frozenset[str]) -> Task:
@@ -74,18 +75,11 @@ class PendingRefit:
 
 
 def pending_refits(backlog: Backlog) -> list[PendingRefit]:
-    """Returns none for a study that has nothing to compare, or too few groups for a jackknife."""
-    plan = backlog.plan
-    models = plan.study.arm_set.models(refittable_rules(plan.study.rules))
-    if not plan.config.refits or plan.study.design != "cv" or len(models) < 2:
-        return []
-    if plan.units["group"].nunique() < FEW_GROUPS:
-        return []
+    """Returns none for a study that has no two models to refit, or too few groups for a jackknife."""
+    plan, study = backlog.plan, backlog.plan.study
     probes = [arm for arm in plan.arms if arm.learner.refit_penalty(arm.recipe)]
+    models = refitted_models(study.arm_set, refittable_rules(study.rules), [arm.name for arm in probes])
+    if not plan.config.refits or study.design != "cv" or len(models) < 2 or plan.units["group"].nunique() < FEW_GROUPS:
+        return []
     repeats = [PendingRefit(repeat, list(own), probes) for repeat, own in groupby(plan.folds, lambda fold: fold.repeat)]
-    has_cheap_arms = probes or plan.study.arm_set.without_images
-    return [
-        each
-        for each in repeats
-        if (has_cheap_arms or are_nested([fold.roles for fold in each.folds])) and not each.is_finished(backlog)
-    ]
+    return [each for each in repeats if not each.is_finished(backlog)]

@@ -20,7 +20,7 @@ DECISION_THRESHOLDS = np.arange(1, 100) / 100
 DIFFERENCE_COLUMNS = {"difference": "difference", "low": "difference_low", "high": "difference_high"}
 LEARNING_CURVE_COLUMNS = [
     *(*MODEL_COLUMNS, "share", "training_groups"),
-    *(*ESTIMATE_COLUMNS[:-1], *DIFFERENCE_COLUMNS.values(), "note"),
+    *(*ESTIMATE_COLUMNS[:-1], *DIFFERENCE_COLUMNS.values(), "note", "threshold"),
 ]
 
 

@@ -4,55 +4,36 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit, logit
 
-from cvrunner.core.model_ids import ModelId
 from cvrunner.evaluation.inference import ESTIMATE_COLUMNS, Estimate, Z, mean_group_count, proportion
-from cvrunner.evaluation.predictions import MODEL_COLUMNS, Predictions, model_rows
-from cvrunner.targets.binary import THRESHOLD
+from cvrunner.evaluation.predictions import MODEL_COLUMNS, Predictions
 
 
-def operating_points_table(
-    data: Predictions, thresholds: pd.DataFrame | None = None, prevalence: float | None = None
-) -> pd.DataFrame:
+def operating_points_table(data: Predictions, prevalence: float | None = None) -> pd.DataFrame:
     """Scores the decisions for each class against the rest.
 
-    The thresholds and the prevalence apply only if the target lists those analyses in its `analysis_keys`.
+    The threshold and the prevalence apply only if the target lists those analyses in its `analysis_keys`.
     """
     rows, analyses = [], data.target.analysis_keys
     prevalence = prevalence if "prevalence" in analyses else None
     for model in data.probabilities:
-        decisions = decisions_at_thresholds(data, model, thresholds)
+        decisions, threshold = data.decisions(model), data.threshold_of(model)
         for dichotomy in data.target.one_vs_rest:
             truth, estimates = dichotomy.contains(data.labels), {}
             if "operating_point" in analyses:
-                estimates["threshold"] = _threshold(_fold_thresholds(data, model, thresholds))
+                estimates["threshold"] = _threshold(threshold, data.fold_thresholds(model))
             estimates |= _diagnostic_accuracy(truth, dichotomy.contains(decisions), data.groups, prevalence)
             for metric, estimate in estimates.items():
                 at = prevalence if metric.endswith("_at_prevalence") else truth.mean()
-                rows.append((*model, dichotomy.name, at, metric, *estimate))
-    return pd.DataFrame(rows, columns=[*MODEL_COLUMNS, "class", "prevalence", *ESTIMATE_COLUMNS])
+                rows.append((*model, dichotomy.name, at, metric, *estimate, threshold))
+    return pd.DataFrame(rows, columns=[*MODEL_COLUMNS, "class", "prevalence", *ESTIMATE_COLUMNS, "threshold"])
 
 
-def decisions_at_thresholds(data: Predictions, model: ModelId, thresholds: pd.DataFrame | None) -> np.ndarray:
-    """Returns the (repeats, patients) predicted labels, each at the threshold of the fold that held it out, if any."""
-    chosen = _fold_thresholds(data, model, thresholds)
-    if chosen is None:
-        return data.decisions(model)
-    return (data.probabilities[model] >= np.take_along_axis(chosen, data.folds, axis=1)).astype(int)
-
-
-def _fold_thresholds(data: Predictions, model: ModelId, thresholds: pd.DataFrame | None) -> np.ndarray | None:
-    """Returns (repeats, folds) thresholds, numbered as in `data.folds`, or None where the folds chose none."""
-    if thresholds is None or thresholds.empty or "operating_point" not in data.target.analysis_keys:
-        return None
-    rows = model_rows(thresholds, model)
-    return None if rows.empty else rows.pivot(index="repeat", columns="fold", values="threshold").to_numpy()
-
-
-def _threshold(chosen: np.ndarray | None) -> Estimate:
-    values = np.array([THRESHOLD]) if chosen is None else chosen[~np.isnan(chosen)]
-    if np.ptp(values) == 0:
-        return Estimate(values[0])
-    return Estimate(values.mean(), values.min(), values.max(), "the folds' mean, least and greatest")
+def _threshold(mean: float, of_folds: np.ndarray) -> Estimate:
+    if np.isnan(mean):
+        return Estimate(note="the decisions came without one")
+    if np.ptp(of_folds) == 0:
+        return Estimate(mean)
+    return Estimate(mean, of_folds.min(), of_folds.max(), "the folds' mean, least and greatest")
 
 
 def _diagnostic_accuracy(

@@ -11,8 +11,7 @@ from cvrunner.cohort.sheets import column_name
 from cvrunner.core.model_ids import ModelId
 from cvrunner.core.phrases import naturally_sorted
 from cvrunner.evaluation.clinical.characteristics import characteristic, count_columns
-from cvrunner.evaluation.clinical.operating_points import decisions_at_thresholds
-from cvrunner.evaluation.inference import ESTIMATE_COLUMNS, Estimate, mean_by_group, proportion
+from cvrunner.evaluation.inference import ESTIMATE_COLUMNS, Estimate, mean_by_group
 from cvrunner.evaluation.metrics import metrics_table
 from cvrunner.evaluation.predictions import MODEL_COLUMNS, Predictions, model_rows
 from cvrunner.targets.class_metrics import ECE_BINS, Recall
@@ -29,10 +28,9 @@ def subgroups_table(
     columns: pd.DataFrame | None,
     names: Sequence[str],
     models: Sequence[ModelId],
-    thresholds: pd.DataFrame | None = None,
 ) -> pd.DataFrame:
     """Scores the subgroups of each named column. Every patient is in one of them, even one whose value is missing."""
-    scorer, rows = _SubgroupScorer(data, models, thresholds), []
+    scorer, rows = _SubgroupScorer(data, models), []
     for name in names:
         assert columns is not None, "a run stores the columns of its subgroups"
         column = characteristic(data.ids, columns, name if name in columns else column_name(name))
@@ -51,26 +49,23 @@ def subgroup_metrics_table(data: Predictions, metrics: Sequence[str]) -> pd.Data
 class _SubgroupScorer:
     """The scorer evaluates some models on any mask of the patients."""
 
-    def __init__(self, data: Predictions, models: Sequence[ModelId], thresholds: pd.DataFrame | None) -> None:
+    def __init__(self, data: Predictions, models: Sequence[ModelId]) -> None:
         target = data.target
         self._data = replace(data, probabilities={model: data.probabilities[model] for model in models})
-        self._correct = {model: decisions_at_thresholds(data, model, thresholds) == data.labels for model in models}
-        # These follow each fold's own threshold, which metrics.csv does not.
-        self._recalls = [each for each in map(target.metric, target.headline_metrics) if isinstance(each, Recall)]
+        recalls = [name for name in target.headline_metrics if isinstance(target.metric(name), Recall)]
+        self._metrics = target.subgroup_metrics, recalls
         self.columns = [*MODEL_COLUMNS, "patients", "groups", *count_columns(target), "too_small", *ESTIMATE_COLUMNS]
+        self.columns.append("threshold")
 
     def rows(self, among: np.ndarray) -> Iterator[dict[str, Any]]:
         """Yields a row of `columns` for each model and metric."""
         subgroup = self._data.subset(among)
-        size, table = _size(subgroup), subgroup_metrics_table(subgroup, subgroup.target.subgroup_metrics)
-        for model, correct in self._correct.items():
-            rows = model_rows(table, model)[ESTIMATE_COLUMNS].itertuples(index=False)
-            estimates = {metric: Estimate(*rest) for metric, *rest in rows}
-            for recall in self._recalls:
-                of_class = recall.among(subgroup.labels)
-                estimates[recall.name] = proportion(correct[:, among], of_class, subgroup.groups, recall.if_absent)
-            for metric, estimate in estimates.items():
-                yield {"backbone": model[0], "method": model[1], **size, "metric": metric, **estimate._asdict()}
+        size, table = (
+            _size(subgroup),
+            pd.concat(subgroup_metrics_table(subgroup, names) for names in self._metrics if names),
+        )
+        for model in subgroup.probabilities:
+            yield from (size | row for row in model_rows(table, model).to_dict("records"))
 
 
 def _size(subgroup: Predictions) -> dict[str, Any]:
@@ -91,14 +86,13 @@ def sites_table(
     images: pd.DataFrame,
     site_column: str,
     models: Sequence[ModelId],
-    thresholds: pd.DataFrame | None = None,
 ) -> pd.DataFrame:
     """Scores each site, and sums them up. A site of one class has no AUROC, but counts towards its other metrics.
 
     A pooled AUROC also ranks patients of different sites against each other, often by different models. It can be far
     from every site's own, in either direction, so the mean of the sites comes first.
     """
-    scorer = _SubgroupScorer(data, models, thresholds)
+    scorer = _SubgroupScorer(data, models)
     sites = characteristic(data.ids, images, site_column).raw.to_numpy()
     rows = [
         {"scope": "site", "site": site} | row for site in naturally_sorted(sites) for row in scorer.rows(sites == site)

@@ -15,7 +15,6 @@ from cvrunner.evaluation.clinical.curves import (
     pointwise_band,
     weighted_roc_curves,
 )
-from cvrunner.evaluation.clinical.operating_points import decisions_at_thresholds
 from cvrunner.evaluation.inference import bootstrap_weights
 from cvrunner.evaluation.predictions import model_rows
 from cvrunner.report.figures.labeller import Labeller, with_labeller
@@ -93,7 +92,7 @@ def _bands_note(results: Results) -> str:
     return BANDS + POOLED if results.sites_held_out else BANDS
 
 
-def _auroc(results: Results, model: ModelId, metric: str = "auroc") -> str:
+def _auroc(results: Results, model: ModelId, metric: str) -> str:
     estimate, low, high = results.metric_row(model, metric)[ESTIMATE]
     return with_interval(estimate, low, high, 2)
 
@@ -107,12 +106,14 @@ def roc(results: Results, labeller: Labeller) -> Drawing | str:
     lines = []
     for style, model in enumerate(shown):
         lines.append(_draw_roc(axes, results, model, dichotomies, weights, style))
-        decisions = decisions_at_thresholds(data, model, results.thresholds)
+        decisions = data.decisions(model)
         point = (decisions[:, data.labels == label].mean() for label in (0, 1))
         axes.plot(*point, MARKERS[style], color=COLOURS[style], markeredgecolor="white", markersize=6, zorder=4)
     unit_square(axes, 6)
     axes.set(xlabel=FALSE_POSITIVES, ylabel=SENSITIVITY)
-    names = [f"{labeller.model(model, limit=24)}\nAUROC {_auroc(results, model)}" for model in shown]
+    name = "auroc" if results.sites_held_out else results.auroc_metric
+    (title,) = results.titles([name])
+    names = [f"{labeller.model(model, limit=24)}\n{title} {_auroc(results, model, name)}" for model in shown]
     figure.legend(lines, names, loc="outside lower center")
     return Drawing(
         figure,

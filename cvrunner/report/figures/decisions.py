@@ -4,7 +4,6 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from cvrunner.evaluation.clinical.curves import decision_curve_table
-from cvrunner.evaluation.clinical.operating_points import decisions_at_thresholds
 from cvrunner.report.figures.labeller import Labeller, with_labeller
 from cvrunner.report.figures.style import (
     COLUMN,
@@ -38,7 +37,7 @@ def confusion_matrices(results: Results, labeller: Labeller) -> Drawing:
     height = side + 0.8 + (0.06 * max(map(len, names)) if upright else 0)
     figure, (axes,) = subplots(1, len(shown), height, width, sharey=True, gridspec_kw={"wspace": 0.06})
     for panel, model in zip(axes, shown, strict=True):
-        decisions = decisions_at_thresholds(data, model, results.thresholds)[0]
+        decisions = data.decisions(model)[0]
         _draw_matrix(panel, confusion_matrix(data.labels, decisions, count))
         label_rows(panel, names)
         label_columns(panel, names, side)

@@ -5,7 +5,8 @@ import pandas as pd
 from matplotlib.ticker import MaxNLocator
 
 from cvrunner.core.model_ids import Pair
-from cvrunner.evaluation.paired import difference, most_influential_patients
+from cvrunner.evaluation.differences import difference, most_influential_patients
+from cvrunner.evaluation.paired import NO_VERDICT
 from cvrunner.evaluation.predictions import misclassification_rates
 from cvrunner.report.figures.forest_plots import MAX_ROWS, ForestRow, forest_plot
 from cvrunner.report.figures.labeller import Labeller, with_labeller
@@ -20,6 +21,7 @@ VERDICTS = {
     "non-inferior": (GREEN, "D"),
     "inconclusive": ("black", "o"),
     "identical": (GREY, "x"),
+    NO_VERDICT: (GREY, "o"),
 }
 FAMILIES = {"primary": "Declared", "exploratory": "Exploratory"}
 MAX_PAIRS, MAX_PATIENTS, MAX_METHODS = 4, 36, 36
@@ -49,7 +51,7 @@ def forest(results: Results, labeller: Labeller) -> Drawing | str:
     if compared.empty:
         return "There is one method, so nothing to compare."
     # Where not all fit, the declared comparisons stay, and then those between arms.
-    priority = 2 * (compared["family"] == "primary") + (compared["method"] == compared["reference_method"])
+    priority = 2 * (compared["family"] == "primary") + results.is_between_arms(compared)
     shown = compared.loc[priority.nlargest(MAX_ROWS - 9).index.sort_values()]
     digits, rows = 4 if (shown["high"] - shown["low"]).median() < 0.005 else 3, []
     for family, of_family in shown.groupby("family", sort=False):
@@ -111,7 +113,7 @@ def patient_differences(results: Results, labeller: Labeller) -> Drawing | str:
 
 @with_labeller
 def decision_changes(results: Results, labeller: Labeller) -> Drawing | str:
-    wrong = misclassification_rates(results.predictions)
+    wrong = misclassification_rates(results.predictions, results.models)
     if wrong.empty:
         return f"Every method made the same decision for each {results.noun}, in every repeat."
     kept = list(dict.fromkeys([*results.featured_models, *wrong.columns]))[:MAX_METHODS]
@@ -131,6 +133,6 @@ def decision_changes(results: Results, labeller: Labeller) -> Drawing | str:
     part += f", for {len(shown)} of the methods" if len(shown) < wrong.shape[1] else ""
     return Drawing(
         figure,
-        f"By {results.target.decision_rule}, {len(wrong):,} of {len(results.predictions.labels):,} {results.noun}s are "
+        f"By {results.decision_rule}, {len(wrong):,} of {len(results.predictions.labels):,} {results.noun}s are "
         f"classified differently by some method or in some repeat.{part}; decision_changes.csv lists them all.",
     )

@@ -60,10 +60,14 @@ def forest_plot(rows: Sequence[ForestRow], titles: Sequence[str]) -> tuple[Figur
 
 @with_labeller
 def methods(results: Results, labeller: Labeller) -> Drawing:
-    every, table = list(results.predictions.probabilities), results.metrics.set_index(["backbone", "method", "metric"])
+    every, table = results.models, results.metrics.set_index(["backbone", "method", "metric"])
     kept = list(dict.fromkeys([*results.plotted_models, *every]))[: MAX_ROWS - 5]
     agreement = results.target.agreement_metric
-    wanted = [results.primary_metric, "auroc", "balanced_accuracy" if agreement == "accuracy" else agreement]
+    wanted = [
+        results.primary_metric,
+        results.auroc_metric,
+        "balanced_accuracy" if agreement == "accuracy" else agreement,
+    ]
     defined = set(results.metrics.dropna(subset="estimate")["metric"])
     metrics = [name for name in dict.fromkeys(wanted) if name in defined] or [results.proper_score]
     rows = []
@@ -81,8 +85,8 @@ def methods(results: Results, labeller: Labeller) -> Drawing:
     part = f" This shows {len(kept)} of {len(every)} methods; metrics.csv has all." if len(kept) < len(every) else ""
     return Drawing(
         figure,
-        f"Estimates with 95 % intervals; the dotted line is the reference.{lower} Overlap says little here, because "
-        f"the methods share their {results.noun}s: see the paired comparisons.{part}",
+        f"Estimates with 95 % intervals; the dotted line is {results.names.model(results.reference)}.{lower} "
+        f"Overlap says little here, because the methods share their {results.noun}s: see the paired comparisons.{part}",
     )
 
 
@@ -126,7 +130,7 @@ def subgroups(results: Results, labeller: Labeller) -> Drawing:
     for column, of_column in table.groupby("column", sort=False):
         rows.append(ForestRow(labeller.name(column)))
         rows += _rows(labeller, of_column, "subgroup", metrics)
-    overall = results.clinical.scores_at_threshold(results.reference)
+    overall = model_rows(results.metrics, results.reference)
     everyone = _row("All", overall.assign(patients=len(results.predictions.labels), too_small=False), metrics)
     everyone = replace(everyone, colour="black", marker="D")
     figure = _guided_plot(results, [everyone, *rows[:MAX_ROWS]], metrics, everyone)

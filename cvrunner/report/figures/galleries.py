@@ -69,7 +69,10 @@ def errors(results: Results, labeller: Labeller) -> Drawing | str:
     form = "{role}: {name} ({p:.2f})" if max(map(len, classes)) <= 9 else "{role} ({p:.2f}):\n{name}"
     for index in scored.values():
         p = probabilities[index]
-        labels = {"true": data.labels[index], "predicted": p.argmax()}
+        labels = {
+            "true": data.labels[index],
+            "predicted": np.bincount(data.decisions(results.reference)[:, index]).argmax(),
+        }
         lines = [form.format(role=role, name=classes[label], p=p[label]) for role, label in labels.items()]
         titles.append("\n".join([labeller.text(data.patients[index], 22), *lines] if results.patient_ids else lines))
     kind = "synthetic image" if stored.record.synthetic else "image"
@@ -78,6 +81,4 @@ def errors(results: Results, labeller: Labeller) -> Drawing | str:
         f"wrong, worst first, with one {kind} of each. In brackets is the probability of each class, "
         "averaged over any repeats. Look for a wrong label, or an artefact that they share."
     )
-    if len(results.thresholds):
-        caption += f" These are errors by {results.target.decision_rule}, and not by the chosen one."
     return _gallery([stored.errors[row] for row in scored], titles, min(len(titles), 4), caption)

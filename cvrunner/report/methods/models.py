@@ -50,14 +50,16 @@ def aggregation(results: Results) -> list[str]:
     is_cv = record.design == "cv"
     source = "each fold's out-of-fold predictions" if is_cv else f"the validation {noun}s"
     # A rule that joins two arms has no results in a run of one.
-    ran = [name for name in record.rules if results.held_out["method"].eq(name).any()]
+    ran = [name for name in record.rules if any(method == name for _, method in results.models)]
     methods = (f"{results.names.of(name)} ({method_in_words(results, name)})" for name in ran)
     sentences = [
         *_calibration(results),
         f"{row.capitalize()} probabilities became {noun} probabilities by {listed(methods)}.",
         f"The calibration, and any weights or regressions of those methods, were fitted on {source}.",
     ]
-    if results.run_results.attention_methods:
+    if len(ran) > 1:
+        sentences.append(f"The primary method was {results.names.of(results.reference[1])}.")
+    if {*ran} & {*results.run_results.attention_methods}:
         sentences.append(
             "Attention networks were trained on the same predictions, with one inner fold set aside to stop them."
             if is_cv
@@ -65,6 +67,14 @@ def aggregation(results: Results) -> list[str]:
             f"than those for a new patient, and stopped on the validation {noun}s."
         )
     return [*sentences, *_choice_of_arms(results, source)]
+
+
+def methods_left_out(results: Results) -> str:
+    """Returns a sentence on the methods that only the CSV files hold, if there are any."""
+    shown = {method for _, method in results.models}
+    names = dict.fromkeys(results.names.of(name) for _, name in results.predictions.probabilities if name not in shown)
+    cause = "here each equals another method, or has no meaning"
+    return f"Only the CSV files have {listed(names)}, because {cause}." if names else ""
 
 
 def method_in_words(results: Results, name: str) -> str:
@@ -103,7 +113,7 @@ def _choice_of_arms(results: Results, source: str) -> list[str]:
         first = f"The primary arm was the one that the config put first: {names.of(record.primary)}."
         sentences = [first] if len(record.arms) > 1 else []
         joined = f"the arms {listed(map(names.of, [*run.arms_ranked('primary'), *run.arms_ranked('secondary')]))}"
-    if joint := [names.of(method) for arm, method in results.predictions.probabilities if arm == PAIR]:
+    if joint := [names.of(method) for arm, method in results.models if arm == PAIR]:
         sentences.append(f"The {'methods' if len(joint) > 1 else 'method'} {listed(joint)} used {joined}.")
     return sentences
 

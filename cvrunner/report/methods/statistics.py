@@ -10,21 +10,12 @@ TESTS = {
         "Standard errors came from a jackknife: each of up to 30 blocks of groups was left out in turn, and the "
         "classifiers, their calibration and the aggregation rules were fitted again on the same folds."
     ),
-    "fold jackknife": (
-        "Standard errors came from a jackknife over the outer folds, which scored each difference on the out-of-fold "
-        "predictions of the models that never saw that fold. Since noise between fits inflates it, its interval was "
-        "capped at the wider of a paired test's over groups and Nadeau and Bengio's over folds, where the metric "
-        "has each, both doubled except between rules over one model."
+    "combined t": (
+        "The variance of a difference was taken as twice that over groups, since each patient is scored in one fold "
+        "and trains the others, plus Nadeau and Bengio's corrected variance over folds, with Welch and Satterthwaite's "
+        "degrees of freedom. This allowance for the variability of training is a heuristic that rests on simulation."
     ),
-    "doubled": (
-        "We took the more cautious of a paired test over groups and Nadeau and Bengio's corrected test over folds (the "
-        "pooled AUROC had only DeLong's test over groups, and the AUROC per fold only the test over folds), and "
-        "doubled its standard error to allow for the variability of training, which is a heuristic."
-    ),
-    "paired t": (
-        "We used a paired t-test clustered by group or, where there were folds and it was more cautious, Nadeau and "
-        "Bengio's corrected test over folds."
-    ),
+    "paired t": "We used a paired t-test clustered by group.",
     "DeLong": "AUROCs were compared with DeLong's test, in Obuchowski's clustered form where groups were "
     "larger than one.",
 }
@@ -47,6 +38,11 @@ def measures(results: Results) -> list[str]:
     noun, sentences = results.noun, [_decision(results)]
     if len(results.predictions.folds) > 1:
         sentences.append("Metrics were computed within each repeat and then averaged.")
+    if results.auroc_metric == "auroc_per_fold":
+        sentences.append(
+            "The AUROC was computed within each fold and then averaged, because pooling folds biases it downwards, and "
+            "its interval was widened for the overlap of the folds' training sets."
+        )
     sentences += [
         INTERVALS,
         *results.target.metric_notes,
@@ -88,13 +84,14 @@ def comparisons(results: Results) -> list[str]:
     if results.margin:
         sentences.append(
             f"With a margin of {results.margin:g}, it was otherwise judged equivalent where the interval lay within "
-            "the margin on both sides, and non-inferior where it did on the unfavourable side."
+            "the margin on both sides, and non-inferior where it did on the unfavourable side. Neither was concluded "
+            "where the margin exceeded half of the reference's gain over no skill."
         )
     return sentences
 
 
 def _tests(results: Results) -> list[str]:
-    tested, sentences = results.comparisons[results.comparisons["test"] != ""], []
+    tested, sentences = results.shown_comparisons.query("test != ''"), []
     primary = tested[tested["metric"] == results.primary_metric]
     counts = primary.groupby(["test", "question"], sort=False).size()
     for (test, question), count in counts.items():
@@ -107,23 +104,20 @@ def _tests(results: Results) -> list[str]:
 
 
 def _decision(results: Results) -> str:
-    noun = results.noun
-    point = results.record.config.operating_point if results.run else None
-    if not point:
-        return results.target.describe_decision(results.classes, noun)
-    kind, value = point.criterion
-    others = (
-        f"Accuracy, balanced accuracy, macro-F1 and the table of every method's decisions use "
-        f"{results.target.decision_rule}."
-    )
-    if kind == "threshold":
-        return (
-            f"For sensitivity, specificity and predictive values, a {noun} was classified as {results.classes[1]} at a "
-            f"probability of {value:g} or more, which the config fixed. {others}"
-        )
-    aim = "maximise Youden's index" if kind == "youden" else f"reach a {kind} of {value:g} or more"
+    noun, target = results.noun, results.target
+    if not results.run and results.predictions.has_own_decisions:
+        return "Each model was scored on the decisions or thresholds that came with its predictions."
+    if not results.run or results.stored.thresholds.empty:
+        return target.describe_decision(results.classes, noun)
     where = "the validation" if results.run_results.validation else "each fold's out-of-fold"
-    return (
-        f"For sensitivity, specificity and predictive values, the threshold was chosen to {aim} on {where} "
-        f"predictions, and then applied to the held-out {noun}s. {others}"
-    )
+    applied = f"on {where} predictions, and then applied to the held-out {noun}s."
+    if not (point := results.record.config.operating_point):
+        return (
+            f"A {noun}'s grade followed from cut-points on its expected grade. They were chosen to predict each grade "
+            f"as often as it occurred {applied}"
+        )
+    kind, value = point.criterion
+    if kind == "threshold":
+        return f"A {noun} was classified as {results.classes[1]} at a fixed probability of {value:g} or more."
+    aim = "maximise Youden's index" if kind == "youden" else f"reach a {kind} of {value:g} or more"
+    return f"The threshold was chosen to {aim} {applied}"

@@ -2,10 +2,10 @@
 
 import pandas as pd
 
-from cvrunner.evaluation.paired import difference, most_influential_patients
+from cvrunner.evaluation.differences import difference, most_influential_patients
 from cvrunner.report.results import Results
 from cvrunner.report.tables.table import Cell, Table, estimate
-from cvrunner.report.verdicts import direction, question_answered
+from cvrunner.report.verdicts import direction, needed_in_words, question_answered
 from cvrunner.report.wording import difference_digits, number, p_value, row_pair
 from cvrunner.targets.metrics import Metric
 
@@ -15,7 +15,7 @@ FAMILIES = {"all": "Exploratory", "primary": "Declared", "exploratory": "Explora
 def verdicts(results: Results) -> Table:
     """Returns the declared comparisons and those between arms, or all of them where there are neither."""
     rows, metric = results.verdict_rows, results.primary
-    main = rows[(rows["family"] == "primary") | (rows["method"] == "mean")]
+    main = rows[(rows["family"] == "primary") | results.is_between_arms(rows)]
     rows = main if results.run and len(main) else rows
     table = Table(
         f"Comparisons of the {metric.phrase}",
@@ -26,7 +26,8 @@ def verdicts(results: Results) -> Table:
     if results.margin:
         table.caption += (
             f" Equivalent: within the margin of {results.margin:g} either way. Non-inferior: not worse by that much."
-            f" Needed: the {results.noun}s that would find a difference of the margin with 80 % power."
+            f" Needed: the {results.noun}s that would find a difference of the margin with 80 % power, "
+            "as a 95 % interval."
         )
         table.columns.append("Needed")
     for _, row in rows.iterrows():
@@ -36,7 +37,7 @@ def verdicts(results: Results) -> Table:
 
 
 def paired_differences(metric: str, results: Results) -> Table:
-    rows, noun = results.comparisons[results.comparisons["metric"] == metric], results.noun.capitalize()
+    rows, noun = results.shown_comparisons.query("metric == @metric"), results.noun.capitalize()
     has_counts, has_verdicts = rows["better"].notna().any(), metric == results.primary_metric
     title, caption = results.target.metric(metric).title, _caption(results.target.metric(metric))
     table = Table(f"Paired differences: {title}", caption, ["Method", "Test", "Difference", "p"], text_columns=2)
@@ -86,7 +87,7 @@ def _difference(row: pd.Series) -> Cell:
 
 
 def _needed(row: pd.Series) -> str:
-    return "" if pd.isna(row["patients_needed"]) else f"{row['patients_needed']:,}"
+    return "" if pd.isna(row["patients_needed"]) else needed_in_words(row)
 
 
 def _section(results: Results, row: pd.Series) -> str:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from cvrunner.evaluation.predictions import model_rows
-from cvrunner.report.methods.models import method_in_words
+from cvrunner.report.methods.models import method_in_words, methods_left_out
 from cvrunner.report.results import Results
 from cvrunner.report.summary import arm_in_words
 from cvrunner.report.tables.cohort import fold_name
@@ -33,11 +33,11 @@ def backbones(results: Results) -> Table | None:
         return None
     table = Table(
         "Networks and their calibration",
-        f"Held-out results; {results.noun}s are scored by the plain mean. The temperature divides a network's logits, "
-        "so one above 1 makes it less sure.",
+        f"Held-out results; {results.noun}s are scored by {results.names.of(record.config.primary_method or 'mean')}. "
+        "The temperature divides a network's logits, so one above 1 makes it less sure.",
         ["Arm", "Parameters", "Folds as primary", "Temperature", f"{results.row_noun.capitalize()} AUROC"],
     )
-    table.columns += [f"{noun} AUROC", f"{noun} Brier"]
+    table.columns += [f"{noun} {title}" for title in results.titles([results.auroc_metric, "brier"])]
     if len(record.folds) > 1:
         table.caption += " It is the median and range over folds."
     if any(record.arms[name].columns for name in record.trained_arms):
@@ -56,7 +56,9 @@ def backbones(results: Results) -> Table | None:
             f"{(folds['rank'] == 'primary').sum()} of {len(folds)}",
             estimate(temperature.median(), lowest, temperature.max(), digits=2),
             number(overall.loc[name, "auroc"]),
-            *estimates(model_rows(results.metrics, (name, "mean")), ["auroc", "brier"]),
+            *estimates(
+                model_rows(results.metrics, record.leading_model(name, results.models)), [results.auroc_metric, "brier"]
+            ),
         )
     return table
 
@@ -67,7 +69,9 @@ def methods(results: Results) -> Table | None:
     table = Table(
         "Methods", f"How a {results.noun}'s {results.row_noun}s become one prediction.", ["Method", "Score"], 2
     )
-    for name in results.held_out["method"].unique():
+    if left_out := methods_left_out(results):
+        table.caption += f" {left_out}"
+    for name in dict.fromkeys(method for _, method in results.models):
         table.add(results.names.of(name), method_in_words(results, name))
     return table
 

@@ -15,19 +15,19 @@ def models(results: Results) -> Table:
     """Returns the main models' headline metrics. Accuracy is left out, as it flatters where classes are unequal."""
     target = results.target
     headline = [each.name for each in target.overall_metrics if each.name in {*target.headline_metrics} - {"accuracy"}]
-    metrics = list(dict.fromkeys(["auroc", *headline, results.proper_score, results.primary_metric]))
+    auroc = "auroc" if results.sites_held_out else results.auroc_metric
+    metrics = list(dict.fromkeys([auroc, *headline, results.proper_score, results.primary_metric]))
     title = "Each model's results" + (", pooled over sites" if results.sites_held_out else "")
     caption = (
         f"Estimates with 95 % intervals. No skill is what giving every {results.noun} the classes' shares would score."
     )
     table = Table(title, caption, ["Model", *results.titles(metrics)])
-    if len(results.thresholds):
-        table.caption += " Sensitivity and specificity are at the chosen threshold."
-    listed = results.main_models if results.run else list(results.predictions.probabilities)
+    table.caption += f" Decisions are by {results.decision_rule}."
+    listed = results.main_models if results.run else results.models
     if len(listed) > MAX_MODELS:
         table.caption += f" These are the first {MAX_MODELS} of {len(listed):,} models; metrics.csv has them all."
     for model in listed[:MAX_MODELS]:
-        table.add(results.names.model(model), *estimates(results.clinical.scores_at_threshold(model), metrics))
+        table.add(results.names.model(model), *estimates(model_rows(results.metrics, model), metrics))
     table.add("No skill", *_no_skill(results, metrics))
     return table
 
@@ -36,10 +36,12 @@ def classes(results: Results) -> Table:
     at_cut = {cut.labels[0]: cut.auroc_name for cut in results.target.cuts}
     table = Table(
         f"{results.names.model(results.reference)}, class by class",
-        f"Each class against the rest, with 95 % intervals. A {results.noun} is given its likeliest class. "
+        f"Each class against the rest, with 95 % intervals. Decisions are by {results.decision_rule}. "
         "Sensitivity is the share of the class that was found, and specificity that of the rest not mistaken for it.",
         ["Class", f"{results.noun.capitalize()}s", "AUROC", "Sensitivity", "Specificity"],
     )
+    if results.predictions.fold_count > 1:
+        table.caption += " These AUROCs pool the folds, which tends to lower them."
     table.columns += ["AUROC, this class or above"] if at_cut else []
     metrics, points = (model_rows(t, results.reference) for t in (results.metrics, results.clinical.operating_points))
     for label, dichotomy in enumerate(results.target.one_vs_rest):
@@ -60,7 +62,7 @@ def probabilities(results: Results) -> Table:
 
 
 def decisions(results: Results) -> Table:
-    title = f"{results.noun.capitalize()} decisions by {results.target.decision_rule}"
+    title = f"{results.noun.capitalize()} decisions by {results.decision_rule}"
     return _method_table(results, title, results.metrics, of_decisions=True)
 
 
@@ -93,7 +95,7 @@ def _method_table(results: Results, title: str, scores: pd.DataFrame, of_decisio
     definitions = filter(None, (results.target.metric(name).definition for name in metrics))
     caption = " ".join(["Estimates with unadjusted 95 % intervals.", *definitions])
     table = Table(title, caption, ["Method", *results.titles(metrics)])
-    for (arm, method), rows in scores.groupby(["backbone", "method"], sort=False):
+    for (arm, method), rows in results.shown(scores).groupby(["backbone", "method"], sort=False):
         table.add(results.names.of(method), *estimates(rows, metrics), section=results.names.of(arm))
     return table
 
@@ -109,7 +111,8 @@ def _image_table(role: str, metrics: pd.DataFrame, results: Results) -> Table | 
     table = Table(
         f"{role} {row_noun}s",
         f"After calibration. Per-patient accuracy is the mean over patients of the share of their {row_noun}s "
-        f"classified correctly. A patient's {row_noun}s are not independent, so there are no intervals.",
+        f"classified correctly, by {target.decision_rule}. A patient's {row_noun}s are not independent, so there are "
+        "no intervals.",
         [capitalised(run.magnification_noun) if contrasted else "", f"{row_noun.capitalize()}s", *names.values()],
     )
     for _, row in (metrics if contrasted else metrics.query("magnification == 'all'")).iterrows():

@@ -1,4 +1,4 @@
-"""Reads the run.json of formats 1 and 2 as one of today's."""
+"""Reads the run.json of formats 1 and 2 as one of today's, and mends what earlier releases stored."""
 
 from pathlib import Path
 from typing import Any
@@ -6,8 +6,10 @@ from typing import Any
 import pandas as pd
 
 from cvrunner.cohort.sheets import column_name
-from cvrunner.config.config import STORED
+from cvrunner.config.config import STORED, Config
+from cvrunner.evaluation.refits import GROUP_JACKKNIFE
 from cvrunner.runs.record import RunRecord
+from cvrunner.targets.interface import Target
 
 FIRST_RULES: dict[str, dict[str, Any]] = {
     "mean": {"description": "mean of the calibrated image probabilities"},
@@ -22,8 +24,8 @@ FIRST_RULES: dict[str, dict[str, Any]] = {
         "uses": "primary",
         "must_beat_platt": True,
     },
-    "mean_uncalibrated": {"description": "mean without the temperature", "follows_temperature": True},
-    "mean_logit": {"description": "sigmoid of the mean calibrated logit", "follows_temperature": True},
+    "mean_uncalibrated": {"description": "mean without the temperature"},
+    "mean_logit": {"description": "sigmoid of the mean calibrated logit"},
     "platt": {"description": "logistic regression on the mean logit"},
     "pair_mean": {"description": "mean of both backbones' means", "uses": "pair"},
     "stack": {
@@ -92,3 +94,16 @@ def has_sites_as_groups(record: RunRecord) -> bool:
     config = record.config
     own = column_name(config.group_column or "group"), column_name(config.patient_column or "patient")
     return column_name(config.group_by) not in ("group", "patient", *own) and not record.site_column
+
+
+def replicates_that_stand(table: pd.DataFrame, target: Target, config: Config) -> pd.DataFrame:
+    """Returns the replicates that today's tests can use.
+
+    Earlier releases also stored a jackknife over folds, and had fewer metrics. They scored decisions without the
+    chosen threshold, and took all grades to be one step apart.
+    """
+    outdated = []
+    if not set(target.paired_metrics) <= set(table):
+        outdated += ["accuracy"] if config.operating_point else []
+        outdated += ["mae", "rps"] if target.scored_as != target.kind else []
+    return table[table["test"] == GROUP_JACKKNIFE].drop(columns=outdated, errors="ignore")
