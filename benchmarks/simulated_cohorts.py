@@ -1,4 +1,4 @@
-"""Cohorts of 82 patients for benchmarks/simulation.py: synthetic, or drawn from a frozen run's real embeddings."""
+"""Cohorts of 82 patients, or a multiple, for benchmarks/simulation.py: synthetic, or drawn from a frozen run's real embeddings."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -64,31 +64,31 @@ def synthetic_cohort(
 
 @dataclass(frozen=True)
 class Population:
-    """It holds the patients of a finished frozen run. One whose units differ in class has the highest."""
+    """It holds the patients of a frozen run on graded knees. One is positive if either knee has grade 2 or more."""
 
     patient: np.ndarray  # of each image
     labels: np.ndarray
-    embeddings: list[np.ndarray]  # of each arm
+    embeddings: np.ndarray
 
     @classmethod
     def of_run(cls, path: Path) -> "Population":
         folder = RunFolder(path)
         record, images = folder.require_record(), folder.images()
-        root = record.config.cache or folder.scratch.store.path()
-        caches = [EmbeddingCache(root, backbone.key(record.precision)) for backbone in record.backbones.values()]
+        backbone = next(iter(record.backbones.values()))
+        cache = EmbeddingCache(record.config.cache or folder.scratch.store.path(), backbone.key(record.precision))
         patient = pd.factorize(images["patient"], sort=True)[0]
-        labels = images["label"].groupby(patient).max().to_numpy()
-        return cls(patient, labels, [cache.features(images["pixel_hash"]) for cache in caches])
+        labels = (images["label"].groupby(patient).max() >= 2).to_numpy(int)
+        return cls(patient, labels, cache.features(images["pixel_hash"]))
 
-    def two_cohorts(self, random: np.random.Generator, arms: tuple[tuple[int, int], ...]) -> list[Cohort]:
-        """Draws two disjoint cohorts. An arm is the first so many features of one of the run's arms."""
-        drawn = random.permutation(len(self.labels))[: 2 * PATIENTS].reshape(2, -1)
+    def two_cohorts(self, random: np.random.Generator, arms: tuple[int, ...]) -> list[Cohort]:
+        """Draws a cohort, and returns it with all the other patients. An arm is the first so many features."""
+        drawn = np.split(random.permutation(len(self.labels)), [PATIENTS])
         return [self._cohort(np.sort(chosen), arms) for chosen in drawn]
 
-    def _cohort(self, chosen: np.ndarray, arms: tuple[tuple[int, int], ...]) -> Cohort:
-        rows, everyone = np.flatnonzero(np.isin(self.patient, chosen)), np.arange(PATIENTS)
-        index = PatientIndex(np.searchsorted(chosen, self.patient[rows]), np.zeros(len(rows), int), PATIENTS, 1)
-        features = {f"arm{n}": self.embeddings[arm][rows, :count] for n, (arm, count) in enumerate(arms)}
+    def _cohort(self, chosen: np.ndarray, arms: tuple[int, ...]) -> Cohort:
+        rows, everyone = np.flatnonzero(np.isin(self.patient, chosen)), np.arange(len(chosen))
+        index = PatientIndex(np.searchsorted(chosen, self.patient[rows]), np.zeros(len(rows), int), len(chosen), 1)
+        features = {f"arm{n}": self.embeddings[rows, :count] for n, count in enumerate(arms)}
         return Cohort(
             pd.DataFrame({"patient": everyone, "group": everyone, "label": self.labels[chosen]}), index, features
         )

@@ -40,6 +40,15 @@ def most_influential_patients(each_patient: np.ndarray) -> np.ndarray:
     return top[each_patient[top] != 0]
 
 
+def one_error(metric: Metric, labels: np.ndarray) -> float:
+    """Returns the most that a perfect model's score changes when it gives one patient a neighbouring class."""
+    first = np.unique(labels, return_index=True)[1]
+    decisions = np.tile(labels, (1 + len(first), 1))
+    decisions[1 + np.arange(len(first)), first] += np.where(labels[first] > 0, -1, 1)
+    perfect, *wrong = metric.estimates(labels, metric.target.encode(decisions), np.zeros(len(labels), int))
+    return float(np.abs(np.array(wrong) - perfect).max())
+
+
 def _of_terms(data: Predictions, gaps: np.ndarray) -> Difference:
     """Returns the mean of (repeats, patients) differences."""
     gaps = without_rounding(gaps)

@@ -87,10 +87,10 @@ def over_folds(fold_means: np.ndarray, folds: float) -> StandardError | None:
 def over_patients_and_folds(patients: StandardError, folds: StandardError) -> StandardError:
     """Adds up the two variances, with Welch and Satterthwaite's degrees of freedom.
 
-    The patients' counts twice, because each is scored in one fold and trains the others. The folds' also holds the
-    noise between fits. benchmarks/simulation.py is the ground for this.
+    Each misses a part of the luck of training, and the folds' also holds the noise between fits. Their sum is a
+    heuristic, for which benchmarks/simulation.py is the ground.
     """
-    variances = np.array([2 * patients.error**2, folds.error**2])
+    variances = np.array([patients.error**2, folds.error**2])
     if not variances.any():
         return StandardError(0, folds.df)
     shares = variances / variances.sum()

@@ -1,14 +1,14 @@
 """Paired comparisons of models, patient by patient."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 
 import numpy as np
 import pandas as pd
 
 from cvrunner.core.model_ids import Pair
-from cvrunner.evaluation.differences import Difference, difference
+from cvrunner.evaluation.differences import Difference, difference, one_error
 from cvrunner.evaluation.inference import Family, StandardError, holm, over_patients_and_folds
 from cvrunner.evaluation.predictions import Predictions
 from cvrunner.evaluation.refits import GROUP_JACKKNIFE, Refits
@@ -108,16 +108,19 @@ def _paired_test(data: Predictions, pair: Pair, metric: Metric, refits: Refits |
         return PairedTest(pair, gap, note=UNTESTED)
     if data.fold_count == 1:
         return PairedTest(pair, gap, gap.test, gap.patient_error)
-    if refits and (error := refits.standard_error(pair, metric.name)):
-        return PairedTest(pair, gap, GROUP_JACKKNIFE, error, allows_for_training=True)
-    if not gap.fold_error:
-        return PairedTest(pair, gap, note=UNTESTED)
-    error, note = over_patients_and_folds(gap.patient_error, gap.fold_error), ""
-    if metric.name == "auroc" and pair[0][0] == pair[1][0] != "":
-        note = POOLED_RULES
-    elif gap.fold_error.df < FEW_FOLD_DF and 2 * error.df < gap.patient_error.df:
-        note = FEW_REPEATS
-    return PairedTest(pair, gap, COMBINED_T, error, True, "" if gap.is_zero_for_everyone else note)
+    name, note = GROUP_JACKKNIFE, ""
+    if not (error := refits.standard_error(pair, metric.name) if refits else None):
+        if not gap.fold_error:
+            return PairedTest(pair, gap, note=UNTESTED)
+        name, error = COMBINED_T, over_patients_and_folds(gap.patient_error, gap.fold_error)
+        if metric.name == "auroc" and pair[0][0] == pair[1][0] != "":
+            note = POOLED_RULES
+        elif gap.fold_error.df < FEW_FOLD_DF and 2 * error.df < gap.patient_error.df:
+            note = FEW_REPEATS
+    if metric.scores_decisions:
+        # Two models may decide nearly alike by luck, and a few differences say little of their variance.
+        error = replace(error, error=float(np.hypot(error.error, one_error(metric, data.labels))))
+    return PairedTest(pair, gap, name, error, True, "" if gap.is_zero_for_everyone else note)
 
 
 def _family(tests: Sequence[PairedTest]) -> Family:

@@ -11,9 +11,9 @@ TESTS = {
         "classifiers, their calibration and the aggregation rules were fitted again on the same folds."
     ),
     "combined t": (
-        "The variance of a difference was taken as twice that over groups, since each patient is scored in one fold "
-        "and trains the others, plus Nadeau and Bengio's corrected variance over folds, with Welch and Satterthwaite's "
-        "degrees of freedom. This allowance for the variability of training is a heuristic that rests on simulation."
+        "The variance of a difference was taken as the sum of that over groups and Nadeau and Bengio's corrected "
+        "variance over folds, with Welch and Satterthwaite's degrees of freedom. "
+        "This allowance for the variability of training is a heuristic that rests on simulation."
     ),
     "paired t": "We used a paired t-test clustered by group.",
     "DeLong": "AUROCs were compared with DeLong's test, in Obuchowski's clustered form where groups were "
