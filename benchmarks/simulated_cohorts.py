@@ -1,4 +1,4 @@
-"""Cohorts of 82 patients, or a multiple, for benchmarks/simulation.py: synthetic, or drawn from a frozen run's real embeddings."""
+"""The cohorts of benchmarks/simulation.py: synthetic, or drawn from a frozen run's real embeddings."""
 
 from dataclasses import dataclass
 from pathlib import Path

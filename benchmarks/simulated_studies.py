@@ -65,7 +65,7 @@ class Learners:
 def cross_validate(
     procedure: Procedure, cohort: Cohort, fresh: Cohort, metrics: list[str], seed: int, scored_repeats: int = 1
 ) -> tuple[Predictions, np.ndarray, list[list[FoldLogits]]]:
-    """Returns the held-out predictions, the models' (models, metrics) scores on fresh patients, and each repeat's folds.
+    """Returns the held-out predictions, their (models, metrics) scores on fresh patients, and each repeat's folds.
 
     Those scores are the mean over the folds of the first `scored_repeats` repeats.
     """

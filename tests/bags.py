@@ -81,11 +81,11 @@ def write_cohort(root, labels, bags, write=as_trident, slides_each=1, folder="un
 
 def run_bags(out, design="cv", report=False, **settings):
     """In this process, with the learner's own defaults. Returns the transcript. A report takes longer than the fits."""
-    from tests.studies import TINY, Transcript, load_config, prepare, run_study
+    from tests.studies import TINY, Transcript, load_config, run_study, study_in_folder
 
     small = {key: TINY[key] for key in ("folds", "repeats", "inner_folds", "methods", "executor", "figures")}
     config = load_config(out=out, **small | {"refits": False, "report": report} | settings)
-    run_study(prepare(design, config), progress := Transcript())
+    run_study(study_in_folder(design, config), progress := Transcript())
     return progress
 
 

@@ -106,3 +106,24 @@ def test_held_out_patients_change_no_column_model_threshold_or_share(cohort, tmp
     before, after = list(fitted(cohort, tmp_path / "a", ())), list(fitted(tmp_path / "data", tmp_path / "b", held_out))
     assert before[:2] == after[:2]
     assert all(before[2][key] != after[2][key] for key in ("columns", "stacks", "intercepts", "thresholds"))
+
+
+def test_held_out_patients_change_no_cut_point_or_recalibration_of_grades(tmp_path, monkeypatch):
+    random, grades = np.random.default_rng(0), np.arange(36) % 3
+    bags = [random.normal(grade, 2, (1, 8)) for grade in grades]
+
+    def fitted(root, grades, bags):
+        cohort = write_cohort(root, grades, bags) | {"features": root / "uni"}
+        run_bags(root / "run", **cohort, frozen=True, outcome="ordinal", methods=["ordinal_platt"])
+        folder = RunFolder(root / "run")
+        for fold in folder.record().folds:
+            arrays = (root / "run/folds" / fold.name / "aggregators.safetensors").read_bytes()
+            yield folder.fold_facts(fold.name)["thresholds"], folder.fold_facts(fold.name)["intercepts"], arrays
+
+    before, splits = list(fitted(tmp_path / "a", grades, bags)), RunFolder(tmp_path / "a/run").splits()
+    monkeypatch.setattr(CrossValidation, "split", lambda *_: splits)
+    held_out = np.isin(np.arange(36), splits.query("fold == 0 and role == 'test'")["patient"].str[1:].astype(int))
+    others = [bag + 5 * out for bag, out in zip(bags, held_out, strict=True)]
+    after = list(fitted(tmp_path / "b", np.where(held_out, 2 - grades, grades), others))
+    assert before[0] == after[0]
+    assert all(old != new for old, new in zip(before[1], after[1], strict=True))

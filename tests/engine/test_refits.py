@@ -11,7 +11,7 @@ import cvrunner
 from cvrunner.aggregation.fold_logits import FoldLogits
 from cvrunner.aggregation.fold_predictor import FoldPredictor
 from cvrunner.aggregation.image_predictions import PatientIndex
-from cvrunner.aggregation.refits import RefitJob, are_nested, refitted_models, replicates_table
+from cvrunner.aggregation.refits import RefitJob, refitted_models, replicates_table
 from cvrunner.aggregation.rules import rules_named
 from cvrunner.cohort.synthetic import write_synthetic_cohort
 from cvrunner.evaluation.refits import blocks_of
@@ -27,10 +27,11 @@ PATIENT = np.arange(72) // 3
 LABELS = UNITS["label"].to_numpy()
 FEATURES = np.random.default_rng(0).normal(LABELS[PATIENT, None] / 2, size=(72, 5))
 RULES = rules_named(["mean", "platt", "hierarchical"])
+SETTINGS = {"affine": True, "operating_point": ("sensitivity", 0.9)}
 
 
-def roles_of(inner_folds=2):
-    return list(fold_roles(CrossValidation(3, 1, inner_folds, 0).split(UNITS, BINARY)).values())
+def roles_of():
+    return list(fold_roles(CrossValidation(3, 1, 2, 0).split(UNITS, BINARY)).values())
 
 
 def probe(train, stays):
@@ -49,13 +50,13 @@ def fold_of(roles, stays):
     index = PatientIndex((np.cumsum(stays) - 1)[PATIENT[images]], (np.arange(72) % 2)[images], stays.sum(), 2)
     logits = [{"net": probe(member == "train", stays)[images]} for member in roles]
     groups = UNITS["group"].to_numpy()[stays]
-    return FoldLogits("cv", BINARY, index, LABELS[stays], groups, roles[:, stays], logits, RULES, False, 0)
+    return FoldLogits("cv", BINARY, index, LABELS[stays], groups, roles[:, stays], logits, RULES, False, 0, **SETTINGS)
 
 
 @pytest.fixture(scope="module")
 def job():
     folds = [fold_of(roles, np.ones(24, bool)) for roles in roles_of()]
-    return RefitJob(0, folds, [{"net": 0.1}] * 3, 7, ["brier", "auroc"])
+    return RefitJob(0, folds, [{"net": 0.1}] * 3, 7, ["brier", "auroc", "specificity"])
 
 
 @pytest.fixture(scope="module")
@@ -67,34 +68,24 @@ def replicates(job):
 def test_a_replicate_is_the_study_of_a_cohort_without_that_block(replicates, block):
     stays = blocks_of(UNITS["group"].to_numpy(), 7) != block
     folds = [fold_of(roles, stays) for roles in roles_of()]
-    scores = [FoldPredictor.fit(fold).predict_held_out(fold) for fold in folds]
+    fitted = list(map(FoldPredictor.fit, folds))
+    scores = [predictor.predict_held_out(fold) for predictor, fold in zip(fitted, folds, strict=True)]
+    held_out = [fold.held_out for fold in folds]
     labels = np.concatenate([fold.labels[fold.held_out] for fold in folds])
     for rule in RULES:
         p = np.concatenate([each["net", rule.name][0] for each in scores])
         ours = replicates.loc["group jackknife", block, rule.name]
         assert ours["brier"] == pytest.approx(brier_score_loss(labels, p), abs=1e-4)
         assert ours["auroc"] == pytest.approx(roc_auc_score(labels, p))
-
-
-def test_a_replicate_of_the_fold_jackknife_never_meets_its_fold(job, replicates):
-    held_out = job.folds[1].held_out
-    others = [replace(fold, labels=np.where(held_out, 1 - fold.labels, fold.labels)) for fold in job.folds]
-    changed = replicates_table(replace(job, folds=others, probe_c=[{}] * 3), {})
-    assert set(changed["test"]) == {"fold jackknife"}
-    gaps = changed.set_index(["left_out", "method"])["brier"] - replicates.loc["fold jackknife", "brier"]
-    assert (gaps.abs().groupby("left_out").max() > 0).tolist() == [True, False, True]
-
-
-def test_the_fold_jackknife_needs_the_other_folds_as_inner_folds():
-    assert are_nested(roles_of(2))
-    assert not are_nested(roles_of(3))
+        thresholds = np.repeat([each.thresholds["net", rule.name].item() for each in fitted], [*map(sum, held_out)])
+        assert ours["specificity"] == pytest.approx(np.mean((p[:, 0] < thresholds)[labels == 0]))
 
 
 def test_only_results_that_rest_on_probes_alone_are_refitted(job):
     logits = [member | {"tuned": member["net"]} for member in job.folds[0].logits]
     fold = replace(job.folds[0], logits=logits, rules=rules_named(["mean", "pair_mean"]), select=True)
-    assert refitted_models(fold, ["net"]) == [("net", "mean")]
-    assert refitted_models(fold, ["net", "tuned"]) == fold.arm_set.models(fold.rules)
+    assert refitted_models(fold.arm_set, fold.rules, ["net"]) == [("net", "mean")]
+    assert refitted_models(fold.arm_set, fold.rules, ["net", "tuned"]) == fold.arm_set.models(fold.rules)
 
 
 def test_refits_are_added_to_a_finished_run_resume_and_can_be_turned_off(tmp_path):
@@ -106,7 +97,7 @@ def test_refits_are_added_to_a_finished_run_resume_and_can_be_turned_off(tmp_pat
         tests = set(read_table(out / "report/comparisons.csv")["test"])
         return len(progress.worked("fit")), len(progress.worked("refit")), tests
 
-    assert run(False) == (3, 0, {"paired t", "DeLong"})
+    assert run(False) == (3, 0, {"combined t"})
     patients = (out / "report/patients.csv").read_bytes()
     assert run(True) == (0, 1, {"group jackknife"})
     assert (out / "report/patients.csv").read_bytes() == patients

@@ -5,7 +5,7 @@ from sklearn import metrics as sk
 from sklearn.dummy import DummyClassifier
 from sklearn.metrics import accuracy_score, balanced_accuracy_score, brier_score_loss, log_loss
 
-from cvrunner.evaluation.inference import auroc_interval, bootstrap_weights
+from cvrunner.evaluation.inference import auroc_interval, bootstrap_weights, fold_auroc_interval
 from cvrunner.evaluation.metrics import metrics_table, no_skill_table
 from cvrunner.evaluation.predictions import Predictions
 from cvrunner.targets.scores import average_precision, calibration_error
@@ -91,8 +91,26 @@ def test_the_auroc_interval_covers_near_one(folds):
     random, truth = np.random.default_rng(0), 0.96
     negatives = random.normal(size=(1000, folds, 25 // folds, 1))
     positives = random.normal(np.sqrt(2) * stats.norm.ppf(truth), size=(1000, folds, 1, 55 // folds))
-    intervals = np.array([auroc_interval(a, 25, 55, folds) for a in (positives > negatives).mean(axis=(1, 2, 3))])
+    sizes, means = np.tile([25 // folds, 55 // folds], (folds, 1)), (positives > negatives).mean(axis=(1, 2, 3))
+    intervals = np.array([fold_auroc_interval(mean, sizes, 1, folds) for mean in means])
     assert 0.94 < np.mean((intervals[:, 0] <= truth) & (truth <= intervals[:, 1])) < 0.995
+
+
+@pytest.mark.parametrize("distance", [0, 1.9])
+def test_the_interval_of_the_auroc_per_fold_covers_though_the_folds_train_each_other(distance):
+    """The learner is the difference of the classes' means, whose true AUROC has a closed form."""
+    random, labels, covered = np.random.default_rng(0), (np.arange(40) < 15).astype(int), []
+    for _ in range(400):
+        x = random.normal(size=(40, 64)) + labels[:, None] * distance / 8
+        folds = np.array([np.argsort(np.argsort(labels + random.random(40))) % 5 for _ in range(3)])
+        aurocs, truths = [], []
+        for held_out in (repeat == fold for repeat in folds for fold in range(5)):
+            w = x[~held_out & (labels == 1)].mean(axis=0) - x[~held_out & (labels == 0)].mean(axis=0)
+            aurocs.append(np.mean((x[held_out & (labels == 1)] @ w)[:, None] > x[held_out & (labels == 0)] @ w))
+            truths.append(distance / 8 * w.sum() / np.linalg.norm(w) / 2**0.5)
+        low, high = fold_auroc_interval(np.mean(aurocs), np.tile([5, 3], (15, 1)), 3, 5)
+        covered.append(low <= stats.norm.cdf(truths).mean() <= high)
+    assert 0.93 <= np.mean(covered) <= 0.98
 
 
 def test_an_undefined_metric_has_its_reason():

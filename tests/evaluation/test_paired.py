@@ -2,14 +2,17 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import stats
+from sklearn.metrics import cohen_kappa_score
 from statsmodels.regression.linear_model import OLS
 from statsmodels.stats.power import TTestPower
 
+from cvrunner.evaluation.differences import one_error
 from cvrunner.evaluation.inference import StandardError, delong
 from cvrunner.evaluation.paired import comparisons_table
-from cvrunner.evaluation.predictions import Predictions
+from cvrunner.evaluation.predictions import Predictions, with_decisions
+from cvrunner.targets.binary import Binary
 from cvrunner.targets.scores import placements
-from tests.evaluation.tables import predictions_table
+from tests.evaluation.tables import GRADES, graded_table, predictions_table
 
 
 def against_m0(*indices):
@@ -27,7 +30,7 @@ def brier_gaps(table):
 
 
 @pytest.mark.parametrize("seed", range(6))
-def test_both_tests_match_outside_values_and_the_more_cautious_counts(seed):
+def test_both_variances_match_outside_values_and_the_combined_test_adds_them(seed):
     table = predictions_table(59, group_size=3, seed=seed)
     row, gaps = compared(table), brier_gaps(table)
     d = gaps.groupby(["patient", "group"]).mean()
@@ -37,14 +40,11 @@ def test_both_tests_match_outside_values_and_the_more_cautious_counts(seed):
     assert row["difference"] == pytest.approx(patients.params[0])
     assert row["p_patient"] == pytest.approx(patients.pvalues[0])
     assert row["p_fold"] == pytest.approx(2 * min(folds.cdf(0), folds.sf(0)))
-    half = max(patients.conf_int()[0, 1], folds.ppf(0.975)) - d.mean()
-    assert row["high"] == pytest.approx(d.mean() + 2 * half)
-    halved_t = 2 * stats.t(19).sf(abs(patients.tvalues[0]) / 2), 2 * folds.sf(d.mean() + abs(d.mean()) / 2)
-    assert row["p"] == row["p_refit"] == pytest.approx(max(halved_t))
-
-    same_fit = comparisons_table(Predictions.of(table), against_m0(1), sharing_a_fit=against_m0(1)[0]).iloc[0]
-    assert same_fit["p"] == max(row["p_patient"], row["p_fold"])
-    assert same_fit["high"] == pytest.approx(d.mean() + half)
+    # Welch's test adds two variances in the same way.
+    welch = stats.ttest_ind_from_stats(d.mean(), patients.bse[0] * 20**0.5, 20, 0, folds.args[2] * 15**0.5, 15, False)
+    assert row["p"] == row["p_refit"] == pytest.approx(welch.pvalue)
+    assert row["high"] == pytest.approx(d.mean() + stats.t(row["degrees_of_freedom"]).ppf(0.975) * d.mean() / welch[0])
+    assert row["test"] == "combined t"
     assert (row["better"], row["worse"]) == ((d < 0).sum(), (d > 0).sum())
     assert row["top3_share"] == pytest.approx((d**2).nlargest(3).sum() / (d**2).sum())
 
@@ -97,7 +97,7 @@ def test_the_clustered_auroc_variance_matches_simulation_when_groups_hold_both_c
 def test_holm_runs_within_each_metric_and_family():
     data = Predictions.of(predictions_table(signals=[1.5, -2, 1.5, 1.8, 1.7, 8]))
     table = comparisons_table(data, against_m0(1, 2, 3, 4, 5), declared=against_m0(2, 3))
-    assert table.groupby("family").size().to_dict() == {"exploratory": 15, "primary": 10}
+    assert table.groupby("family").size().to_dict() == {"exploratory": 3 * 9, "primary": 2 * 9}
     for _, rows in table.groupby(["metric", "family"]):
         # Holm by hand: the smallest p times their number, the next times one fewer, and none below the one before.
         rows = rows.sort_values("p")
@@ -112,3 +112,63 @@ def test_rounding_is_not_a_difference():
     first = predictions_table(signals=[2.0])
     row = compared(pd.concat([first, first.assign(method="m1", probability=first["probability"] + 1e-15)]))
     assert (row["verdict"], row["p"], row["tied"]) == ("identical", 1, 60)
+
+
+def test_sensitivity_is_tested_on_the_positive_patients_at_each_models_own_threshold():
+    table = predictions_table(60, 1, 1, 1)
+    table = with_decisions(table.assign(threshold=np.where(table["method"] == "m0", 0.7, 0.2)), Binary())
+    row = comparisons_table(Predictions.of(table), against_m0(1), primary_metric="sensitivity").query("verdict != ''")
+    ill = table.query("label == 1").pivot(index="patient", columns="method", values="probability")
+    expected = stats.ttest_rel(1.0 * (ill["m1"] >= 0.2), 1.0 * (ill["m0"] >= 0.7))
+    assert row[["metric", "verdict", "threshold", "reference_threshold"]].to_numpy().tolist() == [
+        ["sensitivity", "better", 0.2, 0.7]
+    ]
+    assert row[["p", "degrees_of_freedom"]].to_numpy()[0] == pytest.approx([expected.pvalue, expected.df])
+
+
+def test_kappa_is_tested_by_leaving_out_each_patient():
+    data = Predictions.of(graded_table(30, 1, 1, 1), GRADES)
+    first, second = (data.decisions(model)[0] for model in against_m0(1)[0])
+
+    def gap(rows):
+        kappas = [cohen_kappa_score(data.labels[rows], each[rows], weights="quadratic") for each in (first, second)]
+        return kappas[0] - kappas[1]
+
+    row = comparisons_table(data, against_m0(1), metrics=["quadratic_kappa"], primary_metric="quadratic_kappa").iloc[0]
+    assert row["difference"] == pytest.approx(gap(np.arange(30)))
+    assert row["standard_error"] == pytest.approx(np.sqrt(29 * np.var([gap(np.arange(30) != n) for n in range(30)])))
+    assert row["verdict"] == "worse"
+
+
+def test_models_that_decide_nearly_alike_keep_the_uncertainty_of_one_patient():
+    first = predictions_table(signals=[2.0])
+    second = first.assign(method="m1")
+    second.loc[2, "probability"] = float(second.loc[2, "probability"] < 0.5)
+    labels = first.query("repeat == 0")["label"].to_numpy()
+    steps = [one_error(Binary().metric(name), labels) for name in ("accuracy", "sensitivity", "balanced_accuracy")]
+    assert steps == pytest.approx([1 / 60, 1 / 40, 1 / 20 / 2])
+    assert compared(pd.concat([first, second]), "sensitivity")["standard_error"] > 1 / 40
+
+
+def test_the_pooled_auroc_between_rules_gets_no_verdict_without_the_jackknife():
+    table = predictions_table(signals=[-1, 6])
+    pairs = [*against_m0(1), (("other", "m1"), ("net", "m0"))]
+    data = Predictions.of(pd.concat([table, table.query("method == 'm1'").assign(backbone="other")]))
+    pooled, per_fold = (
+        comparisons_table(data, pairs, metrics=[name], primary_metric=name) for name in ("auroc", "auroc_per_fold")
+    )
+    assert (pooled["verdict"].tolist(), per_fold["verdict"].tolist()) == (["no verdict", "better"], ["better"] * 2)
+    assert "auroc_per_fold" in pooled["note"][0]
+
+
+@pytest.mark.parametrize(("repeats", "is_limited"), [(1, True), (3, False)])
+def test_a_row_says_when_few_repeats_limit_its_test(repeats, is_limited):
+    assert ("repeats" in compared(predictions_table(900, repeats, group_size=1))["note"]) == is_limited
+
+
+def test_omitted_pairs_widen_no_other_interval():
+    data = Predictions.of(predictions_table(signals=[2, 1, 1, 1]))
+    alone = comparisons_table(data, against_m0(1), metrics=["brier"])
+    table = comparisons_table(data, against_m0(1, 2, 3), metrics=["brier"], omitted=against_m0(2, 3))
+    assert table["family"].tolist() == ["all", "omitted", "omitted"]
+    assert table["low"][0] == alone["low"][0]

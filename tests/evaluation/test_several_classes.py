@@ -5,13 +5,16 @@ import pandas as pd
 import pytest
 from scipy.special import softmax
 from sklearn import metrics as sk
+from sklearn.metrics import cohen_kappa_score
 
+from cvrunner.evaluation.differences import difference
 from cvrunner.evaluation.image_level import calibration_table, ensemble, image_metrics_table, member_scores
 from cvrunner.evaluation.metrics import metrics_table
-from cvrunner.evaluation.paired import comparisons_table, difference
+from cvrunner.evaluation.paired import comparisons_table
 from cvrunner.evaluation.predictions import Predictions
 from cvrunner.targets.binary import Binary
 from cvrunner.targets.multiclass import Multiclass
+from cvrunner.targets.ordinal import Ordinal
 from tests.evaluation.tables import GRADES, graded_table
 
 PAIR = ("net", "m1"), ("net", "m0")
@@ -62,7 +65,7 @@ def test_the_ranked_probability_score_of_a_worked_example():
 def test_differences_are_those_of_the_metrics_and_grades_are_judged_by_their_ranks():
     data = Predictions.of(graded_table(), GRADES)
     estimates = metrics_table(data, 5, 0).pivot(index="metric", columns="method", values="estimate")
-    table = comparisons_table(data, [PAIR], sharing_a_fit=PAIR).set_index("metric")
+    table = comparisons_table(data, [PAIR]).set_index("metric")
     assert table["difference"].to_dict() == pytest.approx((estimates["m1"] - estimates["m0"])[table.index].to_dict())
     assert table["verdict"][table["verdict"] != ""].to_dict() == {"rps": "worse"}
 
@@ -123,3 +126,25 @@ def test_image_tables_are_scikit_learns_and_a_member_may_see_one_class():
     members = member_scores(rows.assign(role="validation"), images, GRADES)
     assert members.notna().all(axis=None)
     assert not members["no_better_than_constant"].any()
+
+
+@pytest.mark.parametrize("classes", [("0", "1", "2", "5"), ("5", "4", "3", "0"), ("0.0", "1.0", "2.0", "5.0")])
+def test_numbered_grades_keep_their_distances(classes):
+    """They score as they would on the whole scale from 0 to 5, of which nobody has 3 or 4."""
+    target, scale = Ordinal(classes), np.array([0, 1, 2, 5])
+    data = Predictions.of(graded_table(repeats=1, signals=[0.5], target=target), target)
+    p, truth = data.values(PAIR[1])[0], scale[data.labels]
+    predicted, at_least = scale[p.argmax(axis=1)], p @ (scale[:, None] >= np.arange(1, 6))
+    ours = metrics_table(data, 5, 0, ["quadratic_kappa", "mae", "rps"]).set_index("metric")["estimate"]
+    assert ours.to_dict() == pytest.approx(
+        {
+            "quadratic_kappa": cohen_kappa_score(truth, predicted, labels=range(6), weights="quadratic"),
+            "mae": np.abs(truth - predicted).mean(),
+            "rps": np.mean((at_least - (truth[:, None] >= np.arange(1, 6))) ** 2),
+        }
+    )
+
+
+@pytest.mark.parametrize("classes", [("low", "2", "5"), ("1", "3", "2"), ("1", "2", "inf")])
+def test_other_grades_lie_one_step_apart(classes):
+    assert Ordinal(classes).grades.tolist() == [0, 1, 2]

@@ -16,6 +16,7 @@ from cvrunner.cohort.cohort import Cohort, data_fingerprint
 from cvrunner.config.config import STUDY_BACKBONES
 from cvrunner.config.loading import load_config
 from cvrunner.core.units import units_of
+from cvrunner.evaluation.predictions import with_decisions
 from cvrunner.inputs.images import Images
 from cvrunner.models.finetune import FineTune
 from cvrunner.models.fit import FitResult
@@ -116,6 +117,10 @@ def with_everything(stored, **settings):
     columns = who.assign(age=random.integers(40, 90, len(who)).astype(str), sex=random.choice(["F", "M", ""], len(who)))
     thresholds = held_out[["repeat", "fold", "backbone", "method"]].drop_duplicates().assign(threshold=0.4)
 
+    if isinstance(record.target, Binary):
+        decided = with_decisions(stored.probabilities.drop(columns="decision").assign(threshold=0.4), record.target)
+        stored = replace(stored, thresholds=thresholds, probabilities=decided)
+
     logits = record.target.logits(record.target.values(means := held_out.query("method == 'mean'"), "probability"))
     curve = []
     for share in (0.25, 0.5, 1):
@@ -140,7 +145,6 @@ def with_everything(stored, **settings):
         record=record.model_copy(update=changed),
         images=stored.images.assign(site=stored.images["patient"].map(sites)),
         columns=columns,
-        thresholds=thresholds if isinstance(record.target, Binary) else stored.thresholds,
         curve=pd.concat(curve, ignore_index=True),
         errors=dict.fromkeys(stored.images.drop_duplicates("patient").index[:6], next(iter(stored.examples.values()))),
         trials=trials,

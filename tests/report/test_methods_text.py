@@ -3,7 +3,6 @@
 from dataclasses import replace
 from pathlib import Path
 
-import pandas as pd
 import pytest
 
 from cvrunner.aggregation.rules import RULES
@@ -154,16 +153,15 @@ def test_a_run_of_columns_alone_claims_no_step_that_needs_images(columns_only):
 @pytest.mark.parametrize(
     ("study", "tests"),
     [
-        ("six_arms", {"group jackknife", "fold jackknife", "doubled"}),
+        ("six_arms", {"group jackknife", "combined t"}),
         ("bags", {"paired t", "DeLong"}),
-        ("one_arm", {"doubled"}),
+        ("one_arm", {"combined t"}),
     ],
 )
 def test_the_text_names_the_tests_that_ran_and_no_other(request, study, tests):
     phrases = {
         "group jackknife": "blocks of groups",
-        "fold jackknife": "jackknife over the outer folds",
-        "doubled": "doubled its standard error",
+        "combined t": "Welch and Satterthwaite",
         "paired t": "paired t-test",
         "DeLong": "compared with DeLong",
     }
@@ -171,11 +169,6 @@ def test_the_text_names_the_tests_that_ran_and_no_other(request, study, tests):
     ran = set(results.comparisons["test"]) - {""}
     assert ran >= tests
     assert {test for test, phrase in phrases.items() if phrase in paragraph(results, "Comparisons")} == ran
-
-
-def test_the_text_says_that_only_delongs_test_is_doubled_for_the_pooled_auroc(one_arm):
-    assert set(one_arm.comparisons.query("metric == 'auroc'")["test"]) - {""} == {"doubled"}
-    assert "the pooled AUROC had only DeLong's test over groups" in paragraph(one_arm, "Comparisons")
 
 
 def test_each_family_has_its_own_adjustment(six_arms):
@@ -221,6 +214,6 @@ def test_the_profiles_keep_the_capitals_of_the_word_for_a_magnification(one_arm)
 
 
 def test_predictions_made_elsewhere_are_not_called_held_out(one_arm):
-    imported = replace(one_arm, run=None, thresholds=pd.DataFrame())
+    imported = replace(one_arm, run=None)
     captions = [figures.PATIENT_FIGURES["confusion"][1](each).caption for each in (one_arm, imported)]
     assert ["held-out" in caption for caption in captions] == [True, False]

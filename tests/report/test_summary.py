@@ -7,6 +7,7 @@ import yaml
 from sklearn.metrics import cohen_kappa_score, roc_auc_score
 
 from cvrunner.config.loading import load_config
+from cvrunner.evaluation.predictions import model_rows
 from cvrunner.report.results import Results
 from cvrunner.report.summary import build_summary, summary_lines
 from cvrunner.report.wording import DisplayNames
@@ -119,7 +120,8 @@ def test_a_declared_comparison_is_not_explored_again_in_reverse(hospitals):
 
 def test_sensitivity_is_at_each_folds_own_threshold(hospitals):
     results = results_in(hospitals)
-    ill = results.held_out.merge(results.thresholds).query("backbone == 'frozen' and method == 'mean' and label == 1")
+    ill = model_rows(results.held_out.drop(columns="threshold").merge(results.stored.thresholds), results.reference)
+    ill = ill.query("label == 1")
     assert build_summary(results).metrics[1].estimate == pytest.approx((ill["probability"] >= ill["threshold"]).mean())
 
 

@@ -6,8 +6,9 @@ from sklearn.metrics import precision_score, recall_score
 from statsmodels.stats.proportion import confint_proportions_2indep
 
 from cvrunner.evaluation.clinical.operating_points import operating_points_table
-from cvrunner.evaluation.predictions import Predictions
-from tests.evaluation.clinical.scored import GRADES, NET, data_of, drawn, ends, table_of
+from cvrunner.evaluation.predictions import Predictions, with_decisions
+from cvrunner.targets.binary import Binary
+from tests.evaluation.clinical.scored import GRADES, data_of, drawn, ends, table_of
 
 
 def two_by_two(tp, fn, fp, tn, copies=1):
@@ -39,8 +40,8 @@ def test_each_patient_is_classified_at_the_threshold_of_its_own_fold_and_repeat(
     labels, p = drawn(40)
     held_out = pd.concat([table_of(labels, p, fold=(np.arange(40) + r) % 2 + 1, repeat=r) for r in (0, 1)])
     thresholds = pd.DataFrame({"repeat": [1, 1, 0, 0], "fold": [2, 1, 2, 1], "threshold": [0.2, 0.4, 0.6, 0.9]})
-    table = operating_points_table(Predictions.of(held_out), thresholds.assign(backbone=NET[0], method=NET[1]))
     rows = held_out.merge(thresholds)
+    table = operating_points_table(Predictions.of(with_decisions(rows, Binary())))
     positive = rows["probability"] >= rows["threshold"]
     assert ends(table, metric="sensitivity")[0] == pytest.approx(recall_score(rows["label"], positive))
     assert ends(table, metric="ppv")[0] == pytest.approx(precision_score(rows["label"], positive))

@@ -1,17 +1,17 @@
 import numpy as np
-import pandas as pd
 import pytest
 from sklearn.metrics import recall_score, roc_auc_score
 
 from cvrunner.evaluation.clinical.subgroups import subgroups_table
-from tests.evaluation.clinical.scored import GRADES, NET, data_of, drawn, ends
+from cvrunner.evaluation.predictions import Predictions, with_decisions
+from tests.evaluation.clinical.scored import BINARY, GRADES, NET, data_of, drawn, ends, table_of
 
 
-def divided(values, name="age", thresholds=None):
+def divided(values, name="age", threshold=0.5):
     labels, p = drawn(len(values))
-    data = data_of(labels, p)
+    data = Predictions.of(with_decisions(table_of(labels, p).assign(threshold=threshold), BINARY))
     columns = data.ids.assign(**{name.lower(): values})[::-1]
-    return subgroups_table(data, columns, [name], [NET], thresholds), labels, p
+    return subgroups_table(data, columns, [name], [NET]), labels, p
 
 
 def sizes(table):
@@ -20,11 +20,14 @@ def sizes(table):
 
 def test_each_subgroup_has_its_counts_and_scikit_learns_scores_and_blanks_are_one():
     sex = np.array(["F"] * 60 + ["M"] * 14 + [None, "", "NA", "unknown"])
-    thresholds = pd.DataFrame([{"repeat": 0, "fold": 0, "backbone": "net", "method": "mean", "threshold": 0.3}])
-    table, labels, p = divided(sex, "Sex", thresholds)
+    table, labels, p = divided(sex, "Sex", 0.3)
     assert sizes(table) == {"F": 60, "M": 14, "(missing)": 4}
     assert ends(table, subgroup="M", metric="auroc")[0] == pytest.approx(roc_auc_score(labels[60:74], p[60:74]))
     assert ends(table, subgroup="F", metric="sensitivity")[0] == pytest.approx(recall_score(labels[:60], p[:60] >= 0.3))
+    assert set(table.dropna(subset="threshold")[["metric", "threshold"]].itertuples(index=False, name=None)) == {
+        ("sensitivity", 0.3),
+        ("specificity", 0.3),
+    }
     first = table.drop_duplicates("subgroup")
     assert first["too_small"].tolist() == [False, True, True]
     assert first["label_positive"].tolist() == [labels[:60].sum(), labels[60:74].sum(), labels[74:].sum()]
