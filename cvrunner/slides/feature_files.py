@@ -14,12 +14,12 @@ from cvrunner.core.errors import InputError
 from cvrunner.core.fingerprint import fingerprint
 from cvrunner.core.formats import as_csv, as_json, from_json
 from cvrunner.core.store import Store
-from cvrunner.slides.tiling import ScaledSlide, Tiles
+from cvrunner.slides.tiling import ScaledSlide, Tiles, sampled_fingerprint
 
 # Raise it when a change to this package alters which tiles are cut, or their pixels.
 TILING_VERSION = 1
 SETTINGS_FILE, SUMMARY_FILE = "embedding.json", "embedding.csv"
-KEY, SLIDE = "cvrunner_key", "slide"  # attributes of an .h5 file
+KEY, SLIDE, SLIDE_HASH = "cvrunner_key", "slide", "slide_hash"  # attributes of an .h5 file
 MPP_AT_1X = 10  # the convention by which 0.5 microns a pixel is 20×
 
 
@@ -35,11 +35,15 @@ class EmbeddingSettings:
     min_tissue: float
     precision: str
     tiling_version: int = TILING_VERSION
+    weights_hash: str = ""  # earlier releases did not store it
 
     @property
     def deciding(self) -> dict[str, object]:
-        """Returns the settings that decide the features. The backbone's name does not, as a file may be renamed."""
-        return {name: value for name, value in asdict(self).items() if name != "backbone"}
+        """Returns the settings that decide the features.
+
+        The backbone's name does not, as a file may be renamed, and `network` covers the weights.
+        """
+        return {name: value for name, value in asdict(self).items() if name not in ("backbone", "weights_hash")}
 
     def key(self, slide: ScaledSlide) -> str:
         return fingerprint(self.deciding, slide.content, slide.mpp)
@@ -107,6 +111,15 @@ def slide_of(features: Path) -> Path | None:
     return None
 
 
+def slide_has_changed(features: Path, slide: Path) -> bool:
+    """Returns whether this .h5 file says that it was made from a slide with other content than this one."""
+    import h5py
+
+    with suppress(OSError, KeyError), h5py.File(features, locking=False) as file:
+        return bool(file.attrs[SLIDE_HASH] != sampled_fingerprint(slide))
+    return False
+
+
 class FeatureWriter(ExitStack):
     """Writes a slide's features as they arrive, so that they are never all in memory.
 
@@ -122,7 +135,10 @@ class FeatureWriter(ExitStack):
         self._spool = self.enter_context(TemporaryFile(dir=folder.store.root))  # noqa: SIM115
         self._file = self.enter_context(h5py.File(self._spool, "w"))
         place = os.path.relpath(slide.path.resolve(), folder.store.root.resolve())
-        self._file.attrs.update({KEY: settings.key(slide), SLIDE: place, "backbone": settings.backbone})
+        self._file.attrs.update({KEY: settings.key(slide), SLIDE: place, SLIDE_HASH: slide.content})
+        self._file.attrs.update(
+            backbone=settings.backbone, weights_hash=settings.weights_hash, network=settings.network
+        )
         magnification = MPP_AT_1X / settings.mpp
         # All but the last two are TRIDENT's. It takes a tile's side at level 0 from the ratio of the magnifications.
         self._file.create_dataset("coords", data=tiles.corners).attrs.update(

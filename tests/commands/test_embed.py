@@ -1,3 +1,4 @@
+import hashlib
 import shutil
 from dataclasses import replace
 
@@ -9,13 +10,15 @@ import timm
 import torch
 from PIL import Image
 
+from cvrunner.backbones.backbone import BackboneOptions
+from cvrunner.backbones.networks import choose_backbone, fetch
 from cvrunner.cluster.resources import Request
 from cvrunner.commands.embed import EmbedOptions, embed
 from cvrunner.commands.embed import tasks as slide_tasks
 from cvrunner.config.loading import load_config
 from cvrunner.core.errors import InputError, RunError
 from cvrunner.slides import tiling as cutting
-from cvrunner.slides.feature_files import slide_of
+from cvrunner.slides.feature_files import slide_has_changed, slide_of
 from cvrunner.slides.tiling import MARK
 from tests.slides.synthetic_slides import damage_a_tile, section, write_slide
 from tests.studies import Transcript, invoke
@@ -76,6 +79,17 @@ def test_the_files_have_what_clam_and_trident_read(first):
     names = ("patch_size", "patch_size_level0", "level0_magnification", "target_magnification", "level0_width")
     assert [stated[name] for name in names] == [32, 64, 40, 20, 512]
     assert slide_of(first / "features/h5_files/b.h5") == (first / "slides/more/b.svs").resolve()
+
+
+def test_a_file_states_its_origin_and_knows_whether_its_slide_has_changed(root):
+    features, slide = root / "features/h5_files/b.h5", root / "slides/more/b.svs"
+    weights = fetch(choose_backbone("test_resnet", BackboneOptions()), 32, False, 42)[1]
+    with h5py.File(features) as file:
+        stated = {**file.attrs, **file["coords"].attrs}
+    assert [stated[name] for name in ("backbone", "mpp", "patch_size")] == ["test_resnet", 0.5, 32]
+    assert stated["weights_hash"] == hashlib.sha256(weights).hexdigest()[:20]
+    assert not slide_has_changed(features, slide)
+    assert slide_has_changed(features, write_slide(slide, section(seed=2)))
 
 
 def test_the_thumbnail_marks_the_tiles_and_nothing_else(first):

@@ -83,7 +83,9 @@ def embed(config: Config, options: EmbedOptions, out: Path, progress: Progress) 
     for warning in backbone.warnings:
         progress.say(f"Warning: {warning}")
     precision = stored.precision if stored and config.precision == "auto" else config.precision
-    settings = EmbeddingSettings(choice.name, backbone.key(""), size, **asdict(tiling), precision=precision)
+    settings = EmbeddingSettings(
+        choice.name, backbone.key(""), size, **asdict(tiling), precision=precision, weights_hash=backbone.digest
+    )
     folder.require_alike(settings)
 
     finished = {slide: folder.finished_tiles(slide, settings) for slide in slides}
