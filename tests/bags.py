@@ -39,6 +39,15 @@ def as_trident(folder, slide, bag):
     return write_h5(folder / f"{slide}.h5", of_coords=said, features=bag.astype(np.float32), coords=grid(len(bag)))
 
 
+def write_trident(folder, slide, bag, encoder="uni_v1", **changes):
+    """Writes a bag with the attributes by which TRIDENT says how it was made."""
+    said = {"patch_size": SIDE, "patch_size_level0": SIDE, "target_magnification": 20} | changes
+    path = write_h5(folder / f"{slide}.h5", of_coords=said, features=bag.astype(np.float32), coords=grid(len(bag)))
+    with h5py.File(path, "r+") as file:
+        file["features"].attrs["encoder"] = encoder
+    return path
+
+
 def as_stamp(folder, slide, bag):
     """At half a µm a pixel."""
     said = {"extractor": "synthetic", "unit": "um", "tile_size_um": SIDE / 2}

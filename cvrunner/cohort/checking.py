@@ -8,14 +8,14 @@ import pandas as pd
 from cvrunner.cohort.blanks import AMBIGUOUS_MISSING, mask_missing
 from cvrunner.cohort.cohort import MAX_IMAGES, MAX_UNITS, NO_MAGNIFICATION, Cohort
 from cvrunner.cohort.covariates import unit_covariates
+from cvrunner.cohort.files import with_files
 from cvrunner.cohort.ids import group_column_warning
-from cvrunner.cohort.image_paths import FileFinder
 from cvrunner.cohort.labelling import ParsedLabels
 from cvrunner.cohort.labels import normalise_label
 from cvrunner.cohort.listing import Listing, name_rows
 from cvrunner.cohort.options import IMAGE_ROLES, ReadOptions
 from cvrunner.core.errors import InputError
-from cvrunner.core.phrases import bullets, counted, quoted, truncated_lines, truncated_list
+from cvrunner.core.phrases import bullets, quoted, truncated_lines, truncated_list
 from cvrunner.core.units import unit_columns, unit_names
 from cvrunner.targets.binary import Binary
 from cvrunner.targets.interface import Target
@@ -34,11 +34,13 @@ def build_cohort(listing: Listing, options: ReadOptions) -> Cohort:
         raise InputError(f"{listing.name} lists more than {MAX_IMAGES:,} images, which is the limit.")
     listing, words = replace(listing, table=_with_blanks(listing.table, options)), None
     if "label" in listing.table:
-        words = options.labelling.words(listing.table["label"])
+        words = options.labelling.words(cells := listing.table["label"])
         listing = replace(listing, table=listing.table.assign(label=words.labels)).without(words.reasons)
 
-    must_find_files = options.has_image_files and not listing.files_checked
-    listing, file_problems = _with_files(listing) if must_find_files else (listing, [])
+    rows = len(listing.table)
+    listing, file_problems, advice = with_files(listing, options)
+    if words and len(listing.table) < rows:  # a label that only those rows had is none of the cohort's
+        words = replace(options.labelling, exclude=()).words(cells[listing.table.index])
     problems = [*_blank_cells(listing, options), *file_problems]
     table = _with_units(listing.table, options)
     if not listing.files_checked:
@@ -55,7 +57,7 @@ def build_cohort(listing: Listing, options: ReadOptions) -> Cohort:
         problems += truncated_lines(_conflicts(table, table[key], ["patient"])) if key in table else []
     two_labels = truncated_lines(_conflicts(table, pd.Series(labels, name="label"), unit_columns(table)))
     if problems := [*problems, *two_labels, *_exceeded_limits(table)]:
-        advice = list(_advice_on_blanks(table, words))
+        advice += _advice_on_blanks(table, words)
         if two_labels and "unit" not in table:
             advice.append(ADVICE_ON_TWO_LABELS)
         raise InputError("\n".join([bullets(f"{listing.name} cannot be used:", problems), *advice, *listing.notes]))
@@ -110,26 +112,6 @@ def _advice_on_blanks(table: pd.DataFrame, words: ParsedLabels | None) -> Iterat
         yield "`blank_labels: exclude` leaves out the rows without a label."
         if words.blanks:
             yield f"These count as blank, unless a flag names them as a class: {quoted(words.blanks)}."
-
-
-def _with_files(listing: Listing) -> tuple[Listing, list[str]]:
-    """Returns the listing with each path as the disk spells it, and the problems of missing or ambiguous paths."""
-    finder, cells = FileFinder(listing.root), listing.table["image"]
-    found = {row: finder.find(cell) for row, cell in cells.items() if cell}
-    missing = [row for row, paths in found.items() if not paths]
-    problems = truncated_lines([f"{name_rows([row])}: there is no file {cells[row]}" for row in missing])
-    if len(missing) == len(found) > 1:
-        first = f"{name_rows([missing[0]])}: {cells[missing[0]]}"
-        problems = [f"none of the {counted(len(found), 'file')} is under {listing.root} ({first}). See --image-root"]
-    ambiguous = {row: truncated_list(files) for row, files in found.items() if files[1:]}
-    problems += truncated_lines(
-        f"{name_rows([row])}: {cells[row]} could be any of {ambiguous[row]}" for row in ambiguous
-    )
-    paths = [next(iter(found.get(row, ())), cell) for row, cell in cells.items()]
-    notes = list(listing.notes)
-    if used := finder.converted:
-        notes.append(f"For {counted(len(used), 'file')}, a picture of that name was used: {truncated_list(used, 3)}.")
-    return replace(listing, table=listing.table.assign(image=paths), notes=notes), problems
 
 
 def _with_units(table: pd.DataFrame, options: ReadOptions) -> pd.DataFrame:

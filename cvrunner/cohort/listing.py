@@ -35,10 +35,11 @@ class Listing:
     synthetic: bool = False
     patient_columns: pd.DataFrame | None = None
     joined: dict[str, str] = field(default_factory=dict)  # the keys that came from another file, and its name
+    noun: str = "image"  # for a row, in messages
 
     def without(self, reasons: pd.Series) -> Self:
         """Returns the listing without each row whose reason is not empty."""
-        counts, notes = count_exclusions(self.table["patient"], reasons)
+        counts, notes = count_exclusions(self.table["patient"], reasons, self.noun)
         if (reasons != "").all():
             raise InputError(f"Nothing is left of {self.name}. {' '.join(notes)}")
         kept = self.table[reasons == ""]

@@ -40,6 +40,8 @@ class ReadOptions:
     covariates: Sequence[str] = ()  # the other columns that arms and subgroups name
     orientation: str | None = None
     has_image_files: bool = True  # False where `image` holds only the ids of feature bags
+    missing_files: str = "error"
+    feature_folders: Sequence[Path] = ()  # in each of which a row needs a bag
     may_lack: Sequence[str] = ()  # roles that need no column, even if `columns` names one
 
     def root_of(self, table: TableSource) -> Path:

@@ -48,6 +48,8 @@ def read_cohort(
         listing = _with_named_columns(_list_folder(data, options, layouts), options)
     else:
         raise InputError(f"--data: there is no folder or table {data}.")
+    if not options.has_image_files:
+        listing = replace(listing, noun="bag")
     if options.patient_pattern:
         listing = listing.with_ids_from_paths(options.patient_pattern)
     if options.patients:

@@ -12,6 +12,7 @@ def read_options_of(config: Config) -> ReadOptions:
         id_column = config.patients_id_column and column_name(config.patients_id_column)
         patients = PatientTable(config.patients, id_column, file_options_of(config, "patients_sheet"))
     covariates = [*(name for arm in config.arms for name in arm.columns), *config.subgroup]
+    of_arms = [config.of_arm(arm.name) for arm in config.arms] or [config]
     return ReadOptions(
         columns={role: column_name(name) for role in COLUMN_ROLES if (name := getattr(config, f"{role}_column"))},
         image_root=config.image_root,
@@ -33,6 +34,8 @@ def read_options_of(config: Config) -> ReadOptions:
         leave_one_out=config.leave_one_out and column_name(config.leave_one_out),
         covariates=list(dict.fromkeys(map(column_name, covariates))),
         orientation=config.orientation,
+        missing_files=config.missing_files,
+        feature_folders=[each.features for each in of_arms if each.features],
     )
 
 

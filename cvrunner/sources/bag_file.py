@@ -10,16 +10,20 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
-from zipfile import is_zipfile
 
 import numpy as np
+import psutil
 
 from cvrunner.core.errors import InputError
 from cvrunner.core.phrases import counted, truncated_list
 from cvrunner.core.versions import require
+from cvrunner.sources.bag_pickle import load_pt
 
 FEATURE_NAMES = ("features", "feats")
 MAX_WIDTH, MAX_VALUES = 32_768, 1 << 30
+TOO_LARGE = "the bag does not fit in the memory that is free; use a machine with more, or cut fewer tiles"
+# STAMP's older files have no `unit`, and count the pixels of tiles of this size.
+OLDER_STAMP_PIXELS, OLDER_STAMP_MICRONS = 224, 256
 
 
 @dataclass(frozen=True)
@@ -29,11 +33,27 @@ class TileCoordinates:
     corners: np.ndarray  # (instances, 2): x and y of each tile's top left
     side: float
     unit: Literal["pixels", "µm"]  # pixels are those of the slide's finest level
+    slide_size: tuple[int, int] | None = None  # in those pixels, if the file states it
+
+
+def is_hdf5(path: Path) -> bool:
+    return path.suffix.lower() in (".h5", ".hdf5")
 
 
 def require_reader(path: Path) -> None:
-    if _is_hdf5(path):
+    if is_hdf5(path):
         require("h5py", "features", "Reading .h5 features")
+
+
+@contextmanager
+def memory_errors(path: Path) -> Iterator[None]:
+    """Turns a failure to get memory into an InputError that names the bag."""
+    try:
+        yield
+    except (MemoryError, OSError, RuntimeError) as error:
+        if not _is_out_of_memory(error):
+            raise
+        raise InputError(f"{path}: {TOO_LARGE}") from None
 
 
 def read_bag(path: Path) -> np.ndarray:
@@ -44,25 +64,34 @@ def read_bag(path: Path) -> np.ndarray:
     with _opened(path) as content:
         stored = _features_in(content)
         shape = _shape_of(stored)
+        # The system may grant more than it has, and then end the process without a word.
+        if math.prod(shape) * stored.dtype.itemsize > psutil.virtual_memory().available:
+            raise MemoryError
         values = _as_array(stored).reshape(shape)
-    if values.dtype == np.float16:
-        return np.ascontiguousarray(values)
-    with np.errstate(over="ignore"):  # what overflows is then named as not finite
-        values = np.ascontiguousarray(values, np.float32)
-        is_half = all(np.array_equal(part.astype(np.float16), part) for part in (values[0], values))
-    return values.astype(np.float16) if is_half else values
+        if values.dtype == np.float16:
+            return np.ascontiguousarray(values)
+        with np.errstate(over="ignore"):  # what overflows is then named as not finite
+            values = np.ascontiguousarray(values, np.float32)
+            is_half = all(np.array_equal(part.astype(np.float16), part) for part in (values[0], values))
+        return values.astype(np.float16) if is_half else values
+
+
+def read_attributes(path: Path) -> dict[str, Any]:
+    """Returns the attributes of an .h5 file, of its features and of its coordinates. Other formats have none."""
+    if not is_hdf5(path):
+        return {}
+    with _opened(path) as content:
+        return _attributes(content)
 
 
 def read_coordinates(path: Path, instances: int) -> TileCoordinates | None:
-    """Returns the coordinates of the bag's tiles, or None for a file without any."""
+    """Returns the coordinates of the bag's tiles, or None for a file without any and for a pooled slide."""
     index = path.with_suffix(".index.npz")
     with _opened(path) as content:
         if hasattr(content, "keys") and "coords" in content:
-            corners = _coordinates(content["coords"], instances)
-            attributes = {**getattr(content, "attrs", {}), **getattr(content["coords"], "attrs", {})}
-            if "tile_size_um" in attributes or attributes.get("unit") == "um":
-                return TileCoordinates(corners, float(attributes.get("tile_size_um") or _step(corners)), "µm")
-            return TileCoordinates(corners, float(attributes.get("patch_size_level0") or _step(corners)), "pixels")
+            if instances == 1 and tuple(content["coords"].shape) != (1, 2):
+                return None  # TRIDENT keeps all the tiles' coordinates beside their pooled vector
+            return _in_their_unit(_coordinates(content["coords"], instances), _attributes(content), "feats" in content)
         if index.is_file():
             with np.load(index) as archive:
                 centres = _coordinates(archive["arr_0"], instances)  # slideflow's
@@ -70,18 +99,37 @@ def read_coordinates(path: Path, instances: int) -> TileCoordinates | None:
     return None
 
 
-def _is_hdf5(path: Path) -> bool:
-    return path.suffix.lower() in (".h5", ".hdf5")
+def _in_their_unit(corners: np.ndarray, stated: dict[str, Any], has_stamps_name: bool) -> TileCoordinates:
+    if "tile_size_um" in stated or stated.get("unit") == "um":
+        side = stated.get("tile_size_um") or stated.get("tile_size") or _step(corners)
+        return TileCoordinates(corners, float(side), "µm")
+    # Other tools have taken up the name `feats`, and count in pixels.
+    is_on_grid = len(corners) > 1 and not ((corners - corners[0]) % OLDER_STAMP_PIXELS).any()
+    if has_stamps_name and (is_on_grid or "extractor" in stated):
+        side = OLDER_STAMP_PIXELS if is_on_grid or len(corners) == 1 else _step(corners)
+        microns = OLDER_STAMP_MICRONS / OLDER_STAMP_PIXELS
+        return TileCoordinates(corners * microns, side * microns, "µm")
+    size = (stated.get("level0_width"), stated.get("level0_height"))
+    slide_size = (int(size[0]), int(size[1])) if size[0] and size[1] else None
+    return TileCoordinates(corners, float(stated.get("patch_size_level0") or _step(corners)), "pixels", slide_size)
+
+
+def _attributes(content: Any) -> dict[str, Any]:
+    """Returns those attributes that are a text or a number."""
+    owners = [content, *(content[name] for name in (*FEATURE_NAMES, "coords") if name in content)]
+    found = {name: np.asarray(value) for each in owners for name, value in getattr(each, "attrs", {}).items()}
+    values = {name: value.item() for name, value in found.items() if value.size == 1}
+    return {name: each.decode(errors="replace") if isinstance(each, bytes) else each for name, each in values.items()}
 
 
 @contextmanager
 def _opened(path: Path) -> Iterator[Any]:
-    """Opens a file as an array, or as arrays by name, without reading their values."""
+    """Opens a file as an array, or as arrays by name. Where the format allows it, their values are not yet read."""
     require_reader(path)
     try:
         if not path.stat().st_size:
             raise InputError("the file is empty")
-        if _is_hdf5(path):
+        if is_hdf5(path):
             import h5py
 
             # Network disks often cannot lock.
@@ -90,16 +138,21 @@ def _opened(path: Path) -> Iterator[Any]:
         elif path.suffix.lower() == ".npy":
             yield np.lib.format.open_memmap(path, "r")
         else:
-            import torch
-
-            yield torch.load(path, map_location="cpu", weights_only=True, mmap=is_zipfile(path))
+            yield load_pt(path)
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
     except pickle.UnpicklingError:
-        raise InputError(f"{path}: it is damaged, or holds Python objects other than tensors") from None
+        raise InputError(f"{path}: it is damaged, or holds Python objects other than tensors and arrays") from None
     except Exception as error:  # each library has its own types
+        if _is_out_of_memory(error):
+            raise InputError(f"{path}: {TOO_LARGE}") from None
         cause = getattr(error, "strerror", None) or str(error).strip().partition("\n")[0] or type(error).__name__
         raise InputError(f"{path}: it cannot be read as {path.suffix} ({cause[:120]})") from None
+
+
+def _is_out_of_memory(error: Exception) -> bool:
+    # torch and mmap have no type for it, but quote the system's words.
+    return isinstance(error, MemoryError) or "allocate memory" in str(error)
 
 
 def _features_in(content: Any) -> Any:

@@ -3,6 +3,8 @@
 import os
 import re
 from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
 from cvrunner.core.errors import InputError
@@ -10,20 +12,37 @@ from cvrunner.core.paths import caseless_name
 from cvrunner.core.phrases import counted
 
 BAG_SUFFIXES = (".h5", ".hdf5", ".pt", ".pth", ".npy")
+BAG_EXTENSION = re.compile(rf"({'|'.join(map(re.escape, BAG_SUFFIXES))})$", re.IGNORECASE)
 # Only these count as an extension, since ids hold dots.
-EXTENSIONS = re.compile(
-    r"(\.(svs|ndpi|mrxs|scn|vms|vmu|bif|czi|vsi|qptiff|svslide|sdpc|isyntax|(ome\.)?tiff?|dcm|nii(\.gz)?|png|jpe?g|bmp))?"
-    rf"({'|'.join(map(re.escape, BAG_SUFFIXES))})?$",
-    re.IGNORECASE,
+FORMATS = (
+    "svs|avs|ndpi|mrxs|scn|vms|vmu|bif|czi|vsi|qptiff|svslide|sdpc|isyntax|kfb|zarr|tiff?|btf|tf[28]|dcm|dicom|nii"
+    "|png|jpe?g|jp2|bmp|webp"
 )
+LAST_EXTENSION = re.compile(rf"\.({FORMATS}|(?<=\.nii\.)gz)$", re.IGNORECASE)
+WHOLE_EXTENSION = re.compile(rf"\.((ome\.)?({FORMATS})|nii\.gz)$", re.IGNORECASE)
 # CLAM writes each slide into both. Only the first has coordinates.
 CLAM_FOLDERS = ("h5_files", "pt_files")
+EMBED_SETTINGS = "embedding.json"  # `cvrunner embed` writes it beside those
 MAX_FILES = 2_000_000
 
 
-def slide_name(text: str) -> str:
-    """Returns a table's cell or a path without its folders, and without the extension of a slide or a bag."""
-    return EXTENSIONS.sub("", _as_path(text).name, count=1)
+def own_names(text: str) -> list[str]:
+    """Returns the names that a tool gives a slide's bag: those of `s0.ome.tif` are `s0.ome.tif` and `s0.ome`."""
+    name = BAG_EXTENSION.sub("", _as_path(text).name)
+    return list(dict.fromkeys([name, LAST_EXTENSION.sub("", name)]))
+
+
+def _bare_name(text: str) -> str:
+    """Returns the name without all of its extension, as `s0` for `s0.ome.tif`. Two slides may share it."""
+    return WHOLE_EXTENSION.sub("", own_names(text)[0])
+
+
+@dataclass(frozen=True)
+class Match:
+    """These are the files that a cell may mean, as paths under the folder."""
+
+    files: list[str]
+    is_exact: bool  # if not, only the bare names agree, so a file may be another slide's
 
 
 class BagFolder:
@@ -32,28 +51,57 @@ class BagFolder:
     def __init__(self, root: Path) -> None:
         if not root.is_dir():
             raise InputError(f"--features: there is no folder {root}.")
-        self.root, self._by_slide = root, defaultdict(list)
-        for path in _bag_files(root):
-            self._by_slide[caseless_name(slide_name(path.name))].append(path)
-        if not self._by_slide:
+        self.root, self._by_name, self._by_bare_name = root, defaultdict(list), defaultdict(list)
+        paths = _bag_files(root)
+        if not paths:
             raise InputError(f"--features: {root} holds no .h5, .pt or .npy file. `cvrunner embed` makes them.")
-        self._is_flat = len({tuple(_folders(path)) for paths in self._by_slide.values() for path in paths}) == 1
+        # `embed` gives each bag its slide's own name, so there a name that is only alike is another slide's.
+        of_embed = {each for each in {path.parent for path in paths} if _is_of_embed(root / each)}
+        for path in paths:
+            self._by_name[caseless_name(path.stem)].append(path)
+            if path.parent not in of_embed:
+                self._by_bare_name[caseless_name(_bare_name(path.name))].append(path)
+        self._is_flat = len({tuple(_folders(path)) for path in paths}) == 1
 
     def find(self, cell: str) -> list[str]:
         """Returns each file that the cell may mean, as a path under the root."""
-        named, slide = _as_path(cell), slide_name(cell)
-        paths = self._by_slide.get(caseless_name(slide), [])
+        return self._match(cell).files
+
+    def match(self, cells: Iterable[str]) -> dict[str, Match]:
+        """Returns the match of each of a table's cells. A file that has one cell's own name is no other cell's."""
+        found = {cell: self._match(cell) for cell in cells}
+        taken = {file for match in found.values() if match.is_exact for file in match.files}
+        return {
+            cell: match if match.is_exact else Match([file for file in match.files if file not in taken], False)
+            for cell, match in found.items()
+        }
+
+    def example(self) -> str:
+        """Describes what the folder holds, for a message."""
+        first = min(min(paths) for paths in self._by_name.values())
+        return f"{counted(len(self._by_name), 'slide')}, such as {first}"
+
+    def _match(self, cell: str) -> Match:
+        names, bare = own_names(cell), _bare_name(cell)
+        exact = [path for name in names for path in self._by_name.get(caseless_name(name), [])]
+        if files := self._closest(exact, _as_path(cell), names):
+            return Match(files, True)
+        alike = self._by_bare_name.get(caseless_name(bare), [])
+        files = self._closest(alike, _as_path(cell), [path.stem for path in alike if _bare_name(path.name) == bare])
+        return Match(files, names == [bare])  # an id without an extension names a slide of any format
+
+    def _closest(self, paths: list[PurePosixPath], named: PurePosixPath, stems: list[str]) -> list[str]:
+        """Returns the paths that agree best with the cell's folders, letter case and format."""
         paths = [path for path in paths if self._is_flat or _may_be_one_folder(path, named)]
-        paths = [path for path in paths if slide_name(path.name) == slide] or paths
+        paths = [path for path in paths if path.stem in stems] or paths
         paths = [path for path in paths if path == named] or [p for p in paths if p.name == named.name] or paths
         if sorted(path.parent.name for path in paths) == list(CLAM_FOLDERS):
             paths = sorted(paths)[:1] if paths[0].parent.parent == paths[1].parent.parent else paths
         return sorted(path.as_posix() for path in paths)
 
-    def example(self) -> str:
-        """Describes what the folder holds, for a message."""
-        first = min(min(paths) for paths in self._by_slide.values())
-        return f"{counted(len(self._by_slide), 'slide')}, such as {first}"
+
+def _is_of_embed(folder: Path) -> bool:
+    return folder.name in CLAM_FOLDERS and (folder.parent / EMBED_SETTINGS).is_file()
 
 
 def _bag_files(root: Path) -> list[PurePosixPath]:

@@ -13,7 +13,8 @@ import numpy as np
 from cvrunner.core.errors import InputError
 from cvrunner.core.fingerprint import LENGTH
 from cvrunner.core.phrases import bullets, counted, truncated_lines
-from cvrunner.sources.bag_file import read_bag, require_reader
+from cvrunner.sources.bag_file import memory_errors, read_bag, require_reader
+from cvrunner.sources.bag_origin import Origin, common_origins, read_origin
 
 # Few, because each holds a whole bag.
 BAGS_IN_FLIGHT = 4
@@ -36,6 +37,7 @@ class BagSummary:
     mean: np.ndarray  # (width,)
     is_half: bool  # whether float16 holds it exactly
     is_blank: bool  # whether all its values are the same, as in a placeholder of zeros
+    origin: Origin
 
     @classmethod
     def of(cls, path: Path) -> Self:
@@ -50,7 +52,8 @@ class BagSummary:
                 raise InputError(f"{path}: values are not finite in {faulty:,} of {counted(len(values), 'instance')}")
             total, least, most = total + wide.sum(axis=0, dtype=np.float64), min(least, low), max(most, high)
         mean = np.asarray(total / len(values), np.float32)
-        return cls(bag_hash(values), len(values), mean, values.dtype == np.float16, least == most and values.size > 1)
+        is_blank = least == most and values.size > 1
+        return cls(bag_hash(values), len(values), mean, values.dtype == np.float16, is_blank, read_origin(path))
 
 
 @dataclass(frozen=True)
@@ -59,9 +62,10 @@ class BagManifest:
 
     paths: Sequence[Path]
     bags: Sequence[BagSummary]
+    origins: dict[str, Origin]  # of each magnification's bags
 
     @classmethod
-    def of(cls, paths: Sequence[Path], known_problems: Sequence[str] = ()) -> Self:
+    def of(cls, paths: Sequence[Path], known_problems: Sequence[str] = (), magnifications: Sequence[str] = ()) -> Self:
         """Reads every bag, and raises one error that names all those which cannot be used."""
         for path in {path.suffix: path for path in paths}.values():
             require_reader(path)
@@ -72,9 +76,13 @@ class BagManifest:
                 read[path] = future.result()
             except InputError as error:
                 problems.append(str(error))
-        if problems := problems + _width_mismatches(read):
+        origins, unlike = common_origins(
+            {path: bag.origin for path, bag in read.items()},
+            dict(zip(paths, magnifications or [""] * len(paths), strict=True)),
+        )
+        if problems := problems + [f"{path}: {fault}" for path, fault in (_width_mismatches(read) | unlike).items()]:
             raise InputError(bullets(f"Cannot use {counted(len(problems), 'bag')}:", truncated_lines(problems)))
-        return cls(paths, [read[path] for path in paths])
+        return cls(paths, [read[path] for path in paths], origins)
 
     @property
     def width(self) -> int:
@@ -83,6 +91,12 @@ class BagManifest:
     @property
     def hashes(self) -> list[str]:
         return [bag.content_hash for bag in self.bags]
+
+    @property
+    def without_origin(self) -> list[Path]:
+        """Returns the bags that state nothing of their origin, unless that is all of them."""
+        silent = [path for path, bag in zip(self.paths, self.bags, strict=True) if not bag.origin.stated]
+        return list(dict.fromkeys(silent)) if len(silent) < len(self.paths) else []
 
     @property
     def sizes(self) -> np.ndarray:
@@ -96,20 +110,25 @@ class BagManifest:
 
 def read_ahead(read: Callable[[Path], Result], paths: Sequence[Path]) -> Iterator[Future[Result]]:
     """Yields the future of each file's `read` in order, and stays only a few files ahead of the caller."""
+
+    def named(path: Path) -> Result:
+        with memory_errors(path):
+            return read(path)
+
     with ThreadPoolExecutor(BAGS_IN_FLIGHT) as pool:
         waiting: deque[Future[Result]] = deque()
         for path in paths:
-            waiting.append(pool.submit(read, path))
+            waiting.append(pool.submit(named, path))
             if len(waiting) == BAGS_IN_FLIGHT:
                 yield waiting.popleft()
         yield from waiting
 
 
-def _width_mismatches(bags: dict[Path, BagSummary]) -> list[str]:
+def _width_mismatches(bags: dict[Path, BagSummary]) -> dict[Path, str]:
     widths = {path: len(bag.mean) for path, bag in bags.items()}
-    return [
-        f"{path}: it has {counted(width, 'feature')}, but {count:,} of the {len(bags):,} bags have {usual:,}"
+    return {
+        path: f"it has {counted(width, 'feature')}, but {count:,} of the {len(bags):,} bags have {usual:,}"
         for usual, count in Counter(widths.values()).most_common(1)
         for path, width in widths.items()
         if width != usual
-    ]
+    }

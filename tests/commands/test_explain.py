@@ -15,7 +15,7 @@ from cvrunner.commands.explain import ExplainOptions, explain
 from cvrunner.core.errors import InputError
 from cvrunner.runs.folder import RunFolder
 from cvrunner.runs.stored import read_run
-from tests.bags import as_npy, as_stamp, grid, planted_bags, run_bags, write_cohort
+from tests.bags import as_npy, as_stamp, grid, planted_bags, run_bags, write_cohort, write_h5
 from tests.slides.synthetic_slides import write_slide
 from tests.studies import Transcript, invoke
 
@@ -51,6 +51,35 @@ def test_attention_lies_on_the_planted_tiles_over_their_slide(of_bags, tmp_path)
     assert table["evidence"].idxmax() < 3
     drawn = np.asarray(Image.open(tmp_path / "p01/mil/1.a1.svs.png").convert("RGB"))
     assert (drawn == (255, 0, 255)).all(axis=2).mean() > 0.05
+
+
+@pytest.mark.slow
+def test_no_slide_is_drawn_under_the_tiles_of_one_of_another_size(of_bags, tmp_path):
+    stated = {"patch_size_level0": 8, "level0_width": 384, "level0_height": 192}
+    write_h5(tmp_path / "f/1.a1.h5", of_coords=stated, features=BAGS[1], coords=grid(30) // 32)
+    for height, note in ((192, False), (256, True)):
+        write_slide(tmp_path / "slides/1.a1.svs", np.full((height, 384, 3), (255, 0, 255), np.uint8))
+        where = {"features": tmp_path / "f", "slides": tmp_path / "slides"}
+        _, said = explained(of_bags / "run", tmp_path / "out", "p01", arm="mean", **where)
+        assert ("has 384 × 256 pixels, but 1.a1.h5 was made from a slide of 384 × 192" in said) == note
+        drawn = np.asarray(Image.open(tmp_path / "out/p01/mean/1.a1.svs.png").convert("RGB"))
+        assert (drawn == (255, 0, 255)).all(axis=2).any() != note
+
+
+@pytest.mark.slow
+def test_a_pooled_slide_beside_all_its_tiles_coordinates_has_one_row_of_evidence(tmp_path):
+    def as_pooled(folder, slide, bag):
+        write_h5(folder / f"{slide}.h5", features=bag.mean(axis=0), coords=grid(len(bag)))
+
+    reading = write_cohort(tmp_path, LABELS[:20], BAGS[:20], as_pooled)
+    arms = [{"name": "mean", "learner": "probe"}, {"name": "mil", "epochs": 1}]
+    run_bags(tmp_path / "run", features=tmp_path / "uni", arms=arms, **reading)
+    table, said = explained(tmp_path / "run", tmp_path / "a", "p01")
+    stored = read_run(RunFolder(tmp_path / "run")).image_predictions
+    logits = stored.query("backbone == 'mean' and role == 'test' and image == 1")["logit"]
+    assert table["evidence"].tolist() == [pytest.approx(logits.mean(), abs=1e-5)]
+    assert "one vector for its whole slide" in said
+    assert explained(tmp_path / "run", tmp_path / "b", "p01", arm="mil")[0]["attention"].tolist() == [1]
 
 
 def test_only_members_that_held_the_patient_out_are_used(of_bags, tmp_path):

@@ -43,7 +43,13 @@ def stored_rules(record: RunRecord, methods: Collection[str], own: Sequence[Rule
 
 
 def stored_arms(record: RunRecord, folder: RunFolder, features: object, trusted: bool) -> dict[str, Arm]:
-    """Returns the trained arms. `features` names the new rows' folders, as DIR, ARM=DIR, a list or a mapping."""
+    """Returns the trained arms, which read the new rows' folders."""
+    folders = feature_folders(record, features)
+    return {name: restore_arm(record, name, folder.path, folders.get(name), trusted) for name in record.trained_arms}
+
+
+def feature_folders(record: RunRecord, features: object) -> dict[str, Path]:
+    """Returns each arm's folder of new bags. `features` names those, as DIR, ARM=DIR, a list or a mapping."""
     own = {name: path for name in record.trained_arms if (path := record.settings_of(name).features)}
     if features and not own:
         raise InputError("--features: this run has no arm of feature files.")
@@ -60,8 +66,7 @@ def stored_arms(record: RunRecord, folder: RunFolder, features: object, trusted:
         named[arm] = local_path(text)
     # Arms that shared a folder still do.
     moved = {own[arm]: path for arm, path in named.items()}
-    named = {arm: moved[path] for arm, path in own.items() if path in moved} | named
-    return {name: restore_arm(record, name, folder.path, named.get(name), trusted) for name in record.trained_arms}
+    return {arm: moved.get(path) or record.locate(path) or path for arm, path in own.items()} | named
 
 
 def _arms_and_folders(given: object, arms: Collection[str]) -> list[tuple[str | None, str | PathLike]]:

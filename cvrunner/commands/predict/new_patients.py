@@ -1,7 +1,6 @@
 """Reads the patients that a finished run is to score, and finds those that it has seen."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -16,6 +15,7 @@ from cvrunner.cohort.labelling import RunLabels
 from cvrunner.cohort.options import COLUMN_ROLES, ReadOptions
 from cvrunner.cohort.reader import read_cohort
 from cvrunner.cohort.sheets import column_name
+from cvrunner.commands.predict.members import feature_folders
 from cvrunner.config.loading import load_config
 from cvrunner.config.read_options import read_options_of
 from cvrunner.core.errors import InputError
@@ -33,7 +33,11 @@ INHERITED_KEYS = (
     *("patient_pattern", "patients_id_column", "unit", "exclude", "label_separator", "blank_labels", "encoding"),
     *("image_root", "orientation"),
 )
-READING_KEYS = (*INHERITED_KEYS, "sheet", "patients", "patients_sheet", "positive", "negative", "features")
+# `missing_files` is not inherited, because to leave a new patient without a score is a choice of its own.
+READING_KEYS = (
+    *INHERITED_KEYS,
+    *("sheet", "patients", "patients_sheet", "positive", "negative", "features", "missing_files"),
+)
 
 
 def read_new_patients(
@@ -60,7 +64,8 @@ def read_new_patients(
     reading = replace(
         reading, labelling=replace(reading.labelling, run=run_labels), may_lack=("label", "group"), covariates=columns
     )
-    reading = replace(reading, has_image_files=record.has_image_files)
+    folders = list(feature_folders(record, settings.get("features")).values())
+    reading = replace(reading, has_image_files=record.has_image_files, feature_folders=folders)
     levels = ("patient",) if run.magnifications == [NO_MAGNIFICATION] else ("patient", "magnification")
     read = partial(read_cohort, data, layouts=[levels, ("label", *levels)])
     cohort = read(reading) if "image_root" in given else _under_either_root(read, reading)
@@ -95,15 +100,20 @@ def _new_categories(run: StoredRun, cohort: Cohort, columns: list[str]) -> Itera
 
 
 def _under_either_root(read: Callable[[ReadOptions], Cohort], reading: ReadOptions) -> Cohort:
-    """The run's `image_root` stands. Without the files there, the new table's paths start at its own folder."""
+    """The run's `image_root` stands, unless more of the files are found from the new table's own folder."""
     if not reading.image_root:
         return read(reading)
-    try:
-        return read(reading)
-    except InputError as error:
-        with suppress(InputError):
-            return read(replace(reading, image_root=None))
-        raise error
+    cohorts, errors = [], []
+    for root in (reading.image_root, None):
+        try:
+            cohorts.append(read(replace(reading, image_root=root)))
+        except InputError as error:
+            errors.append(error)
+        if cohorts and reading.missing_files == "error":
+            break
+    if not cohorts:
+        raise errors[0]
+    return min(cohorts, key=lambda cohort: sum(each.images for each in cohort.left_out))
 
 
 def seen_patients(

@@ -8,12 +8,14 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 import pandas as pd
-from PIL import Image
 
 from cvrunner.backbones.backbone import Backbone
 from cvrunner.config.training import Training
 from cvrunner.core.errors import InputError
-from cvrunner.core.phrases import counted, truncated_list
+from cvrunner.core.phrases import counted
+from cvrunner.inputs.bags.folder import read_folder
+from cvrunner.inputs.bags.origins import Origins
+from cvrunner.inputs.bags.overview import slide_overview
 from cvrunner.inputs.bags.store import BagIndex, write_bags
 from cvrunner.inputs.interface import (
     Explanation,
@@ -29,18 +31,14 @@ from cvrunner.inputs.workspace import Workspace
 from cvrunner.models.dataset import Form, InputSpec, SharedDataset, Vectors
 from cvrunner.models.fit import FitJob, FittedModel
 from cvrunner.models.interface import Attribution, Learner, Model
-from cvrunner.slides.feature_files import slide_of
-from cvrunner.slides.slide import Slide
-from cvrunner.slides.slide_list import find_slide
-from cvrunner.sources.bag_file import TileCoordinates, read_bag, read_coordinates
-from cvrunner.sources.bag_folder import CLAM_FOLDERS, BagFolder, slide_name
-from cvrunner.sources.bag_manifest import BagManifest, bag_hash
+from cvrunner.sources.bag_file import memory_errors, read_bag, read_coordinates
+from cvrunner.sources.bag_folder import CLAM_FOLDERS, BagFolder
+from cvrunner.sources.bag_manifest import bag_hash
 
 if TYPE_CHECKING:
     from cvrunner.models.profiling import Workload
 
 MOST_TIMED = 1024  # instances of a bag
-OVERVIEW_SIDE = 2048  # pixels of the slide that `explain` draws over
 
 
 class Bags(Input):
@@ -55,6 +53,8 @@ class Bags(Input):
     uses: ClassVar[tuple[str, ...]] = ("features", "max_bag_size")
 
     features = 0  # of each instance
+    origins = Origins()
+    is_trained = False  # if so, those two are a finished run's, which new bags must match
 
     @classmethod
     def claims(cls, settings: Training, backbone: str | None) -> bool:
@@ -70,14 +70,30 @@ class Bags(Input):
         return name_after(whole.parent.name if whole.name in CLAM_FOLDERS else whole.name)
 
     def index(self, workspace: Workspace) -> Manifest:
-        self.bags = workspace.once(("bags", self.folder), lambda: _read_folder(self.folder, workspace))
-        if self.features not in (0, self.bags.width):
+        self.bags = workspace.once(("bags", self.folder), lambda: read_folder(self.folder, workspace))
+        if self.is_trained:
+            self._require_as_trained(workspace)
+        else:
+            self.features, self.origins = self.bags.width, Origins.of(self.bags)
+        return Manifest(self.bags.hashes, [bag.is_blank for bag in self.bags.bags], self.bags.sizes)
+
+    def _require_as_trained(self, workspace: Workspace) -> None:
+        if self.features != self.bags.width:
             raise InputError(
                 f"The bags in {self.folder} have {counted(self.bags.width, 'feature')}, but the arm {self.arm} was "
                 f"trained on {self.features:,}. They must come from the same extractor."
             )
-        self.features = self.bags.width
-        return Manifest(self.bags.hashes, [bag.is_blank for bag in self.bags.bags], self.bags.sizes)
+        new = Origins.of(self.bags)
+        if differences := new.differences(self.origins):
+            raise InputError(
+                f"The bags in {self.folder} were not made as those that the arm {self.arm} was trained on: "
+                f"{'; '.join(differences)}. Embed the new slides as the run's were."
+            )
+        if unchecked := new.unchecked(self.origins):
+            workspace.progress.say(
+                f"Note: the run and the bags in {self.folder} do not both state their {', '.join(unchecked)}, so "
+                "make sure yourself that they were made alike."
+            )
 
     def sort_key(self, images: pd.DataFrame) -> np.ndarray:
         """Returns the bags' ranks by size and then by mean, which, unlike their hashes, survive rounding."""
@@ -85,7 +101,11 @@ class Bags(Input):
         return np.argsort(order)
 
     def provenance(self) -> dict[str, Any]:
-        return {"features": self.features}
+        return {"features": self.features} | self.origins.stored()
+
+    def key(self, precision: str) -> object:
+        """The origins stay out of it, because the bags' values decide a fit, whatever their files say of them."""
+        return self.name, {"features": self.features}
 
     @property
     def spec(self) -> InputSpec:
@@ -122,6 +142,7 @@ class Bags(Input):
         return InputText(
             model=f"{learner.noun} over each bag's features",
             source=f"took bags of vectors of {counted(self.features, 'feature')}, which had been computed beforehand",
+            preparation=self.origins.describe(),
             training=[
                 f"Training saw at most {self.settings.max_bag_size:,} of a bag's vectors, drawn anew each epoch, and "
                 "the whole bag was scored."
@@ -130,20 +151,25 @@ class Bags(Input):
         )
 
     def restore(self, provenance: dict[str, Any], backbone: Backbone | None, kept_weights: Path) -> None:
-        self.features = provenance["features"]
+        self.features, self.origins, self.is_trained = provenance["features"], Origins.restored(provenance), True
 
     def explain(
         self, rows: pd.DataFrame, learner: Learner, members: Sequence[FittedModel], originals: Originals
     ) -> Iterator[Explanation]:
         for _, row in rows.iterrows():
             path, bag = self._original_bag(row)
-            attribution = self._attribute(bag, learner, members)
+            with memory_errors(path):
+                attribution = self._attribute(bag, learner, members)
             if not (tiles := read_coordinates(path, len(bag))):
-                originals.progress.say(f"Note: {path} has no coordinates, so its instances are drawn in a row.")
+                originals.progress.say(
+                    f"Note: {path} has no coordinates, so its instances are drawn in a row."
+                    if len(bag) > 1
+                    else f"Note: {path} has one vector for its whole slide. Only features of tiles can give a map."
+                )
                 yield Explanation(attribution)
                 continue
             try:
-                yield Explanation(attribution, *_slide_overview(path, row["image"], tiles, originals), tiles=tiles)
+                yield Explanation(attribution, *slide_overview(path, row["image"], tiles, originals), tiles=tiles)
             except InputError as error:
                 originals.progress.say(f"Note: the tiles are drawn without their slide. {error}")
                 yield Explanation(attribution, tiles=tiles)
@@ -186,48 +212,10 @@ class Mean(Bags):
 
     def describe(self, learner: Learner, precision: str) -> InputText:
         text = super().describe(learner, precision)
-        preparation = ["Each bag was reduced to its mean vector."]
+        preparation = [*text.preparation, "Each bag was reduced to its mean vector."]
         return InputText(f"{learner.noun} on each bag's mean", text.source, preparation, size=text.size)
 
     def _attribute(self, bag: np.ndarray, learner: Learner, members: Sequence[FittedModel]) -> Attribution:
         """Scores each instance alone. For a linear learner these logits average to the bag's."""
         logits = [learner.predict(member, Vectors(bag), np.arange(len(bag)), False) for member in members]
         return Attribution(np.mean(logits, axis=0) / len(bag))
-
-
-def _read_folder(root: Path, workspace: Workspace) -> BagManifest:
-    """Finds and checks the bag of each row. One error names every row that has no good file of its own."""
-    names, folder = workspace.cohort.images["image"], BagFolder(root)
-    found = {name: folder.find(name) for name in names.unique()}
-    if not any(found.values()):
-        raise InputError(
-            f"{root} has no bag of any row, such as {names.iloc[0]}. It holds {folder.example()}. "
-            "See --features and --image-column."
-        )
-    problems = [f"{root} has no bag of {name}" for name, files in found.items() if not files]
-    problems += [
-        f"{name} could be any of {truncated_list(files)} in {root}" for name, files in found.items() if files[1:]
-    ]
-    files = pd.Series({name: own[0] for name, own in found.items() if len(own) == 1}, dtype="str")
-    for file, sharing in files[files.duplicated(keep=False)].groupby(files):
-        problems.append(f"{root / file} is the bag of more than one row: {truncated_list(sharing.index)}")
-    paths = [root / file for file in names.map(files).dropna()]
-    workspace.progress.say(f"Checking {counted(len(set(paths)), 'bag')} in {root}.")
-    return BagManifest.of(paths, problems)
-
-
-def _slide_overview(
-    bag: Path, cell: str, tiles: TileCoordinates, originals: Originals
-) -> tuple[Image.Image, tuple[float, float]]:
-    """Returns the slide made small, and its size in the unit of the tiles. An InputError says why there is none."""
-    root = originals.slides or originals.image_root
-    path = slide_of(bag) if bag.suffix == ".h5" and not originals.slides else None
-    if not (path := path or find_slide(root, cell) or find_slide(root, slide_name(cell))):
-        raise InputError(f"{root} has no slide {slide_name(cell)}. See --slides.")
-    with Slide(path) as slide:
-        if not (scale := slide.mpp if tiles.unit == "µm" else 1):
-            raise InputError(f"{path} states no scale, and the coordinates are in µm.")
-        size = slide.size[0] * scale, slide.size[1] * scale
-        if (tiles.corners > size).any():
-            raise InputError(f"Some tiles lie outside {path}, so the bag is not of that slide.")
-        return slide.overview(OVERVIEW_SIDE), size

@@ -1,0 +1,75 @@
+"""Finds the files of a listing's rows, and under `missing_files: exclude` leaves out the rows that lack one."""
+
+from dataclasses import replace
+
+import pandas as pd
+
+from cvrunner.cohort.image_paths import FileFinder
+from cvrunner.cohort.listing import Listing, name_rows
+from cvrunner.cohort.options import ReadOptions
+from cvrunner.core.phrases import counted, truncated_lines, truncated_list
+from cvrunner.sources.bag_folder import BagFolder
+
+ADVICE_ON_MISSING_FILES = "`--missing-files exclude` leaves out the rows whose file is missing."
+MAX_NAMED = 100
+
+
+def with_files(listing: Listing, options: ReadOptions) -> tuple[Listing, list[str], list[str]]:
+    """Returns the listing with each path as the disk spells it, the problems of its paths, and advice on those.
+
+    A missing bag is no problem here, because the arm that reads it names it together with its damaged bags.
+    """
+    exclude = options.missing_files == "exclude"
+    problems: list[str] = []
+    advice: list[str] = []
+    if options.has_image_files and not listing.files_checked:
+        listing, problems, advice = _with_images(listing, exclude)
+    return _with_bags(listing, options) if exclude else listing, problems, advice
+
+
+def _with_images(listing: Listing, exclude: bool) -> tuple[Listing, list[str], list[str]]:
+    finder, cells = FileFinder(listing.root), listing.table["image"]
+    found = {row: finder.find(cell) for row, cell in cells.items() if cell}
+    ambiguous = {row: truncated_list(files) for row, files in found.items() if files[1:]}
+    problems = truncated_lines(
+        f"{name_rows([row])}: {cells[row]} could be any of {ambiguous[row]}" for row in ambiguous
+    )
+    paths = [next(iter(found.get(row, ())), cell) for row, cell in cells.items()]
+    notes = list(listing.notes)
+    if used := finder.converted:
+        notes.append(f"For {counted(len(used), 'file')}, a picture of that name was used: {truncated_list(used, 3)}.")
+    listing = replace(listing, table=listing.table.assign(image=paths), notes=notes)
+
+    missing = [row for row, files in found.items() if not files]
+    if len(missing) == len(found) > 1:
+        first = f"{name_rows([missing[0]])}: {cells[missing[0]]}"
+        fault = f"none of the {counted(len(found), 'file')} is under {listing.root} ({first}). See --image-root"
+        return listing, [fault], []
+    if exclude:
+        is_missing = cells.index.isin(missing) | (cells == "")
+        return _without(_named(listing, is_missing, "Missing"), is_missing, "the image file is missing"), problems, []
+    faults = truncated_lines([f"{name_rows([row])}: there is no file {cells[row]}" for row in missing])
+    return listing, [*faults, *problems], [ADVICE_ON_MISSING_FILES] if missing else []
+
+
+def _with_bags(listing: Listing, options: ReadOptions) -> Listing:
+    """Leaves out each row that any folder lacks, because all arms must score the same rows."""
+    cells = listing.table["image"]
+    is_missing = pd.Series(False, cells.index)
+    # A folder that is not there, or that has no bag of any row, is a mistake which its arm reports.
+    for root in (root for root in dict.fromkeys(options.feature_folders) if root.is_dir()):
+        found = BagFolder(root).match(cells.unique())
+        if not (lacking := cells.map({cell: not match.files for cell, match in found.items()})).all():
+            listing, is_missing = _named(listing, lacking, f"Missing from {root}"), is_missing | lacking
+    return _without(listing, is_missing, "the feature file is missing")
+
+
+def _named(listing: Listing, is_missing: pd.Series, heading: str) -> Listing:
+    """Returns the listing with a note that names the missing files."""
+    names = [cell or f"{name_rows([row])} (blank)" for row, cell in listing.table["image"][is_missing].items()]
+    note = f"{heading}: {truncated_list(dict.fromkeys(names), MAX_NAMED)}."
+    return replace(listing, notes=[*listing.notes, note]) if names else listing
+
+
+def _without(listing: Listing, is_missing: pd.Series, reason: str) -> Listing:
+    return listing.without(is_missing.map({True: reason, False: ""}))
