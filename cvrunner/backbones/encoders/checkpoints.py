@@ -28,7 +28,9 @@ GIT_POINTER = b"version https://git-lfs"
 # Of several copies of a network, that under the earliest of these is taken, so running averages come first.
 PREFERRED_PREFIXES = ("state_dict_ema", "model_ema", "ema", "teacher", "state_dict", "model", "model_state_dict")
 # A script puts these on top of a network, as a classifier or as a masked autoencoder's decoder.
-HEAD = re.compile(r"fc|heads?|head_dist|classifier|decoder_\w+|mask_token")
+HEAD = re.compile(r"fc|heads?|head_dist|classifier|AuxLogits|decoder_\w+|mask_token")
+# Before torch 0.4 a layer's name could hold a dot, and torchvision's DenseNet had `norm.1` for today's `norm1`.
+OLD_DENSE_LAYER = re.compile(r"(denselayer\d+\.(?:norm|conv))\.(?=[12]\.)")
 
 
 class IgnoredGlobal:
@@ -110,8 +112,14 @@ class PrefixMatch:
         return ", ".join([source, *under, *without])
 
 
-def load_strictly(network: Any, tensors: dict[str, Tensor], source: str, part: str = "") -> PrefixMatch:
-    """Loads every tensor of a timm network or none, and requires that all behind that prefix but a head are used.
+def load_strictly(network: Any, match: PrefixMatch, source: str) -> None:
+    """Loads every tensor of the network or none, and requires that all behind the prefix but a head are used."""
+    require_matching_weights(source, match.faults)
+    network.load_state_dict(match.state)
+
+
+def best_match(network: Any, tensors: dict[str, Tensor], source: str, part: str = "") -> PrefixMatch:
+    """Returns the tensors behind the prefix that suits the network best, with any faults that they have.
 
     `part` is a name that the prefix must hold, where the tensors are of several networks.
     """
@@ -120,14 +128,12 @@ def load_strictly(network: Any, tensors: dict[str, Tensor], source: str, part: s
         raise InputError(f"{source} has no network under '{part}'.")
     matches = [_match(network, tensors, prefix) for prefix in prefixes]
     best = min(matches, key=lambda match: (match.fault_count, match.rank, -len(match.prefix)))
-    require_matching_weights(source, best.faults)
     tied = [each for each in matches if not each.fault_count and each.rank == best.rank and _differ(each, best)]
     if tied:
         names = sorted(each.prefix.rstrip(".") for each in (best, *tied))
         raise InputError(
             f"{source} holds several networks: {truncated_list(names)}. Choose one, as in {source}#{names[-1]}."
         )
-    network.load_state_dict(best.state)
     return best
 
 
@@ -143,7 +149,8 @@ def _prefixes(tensors: dict[str, Tensor], min_tensors: int) -> list[str]:
 
 def _match(network: Any, tensors: dict[str, Tensor], prefix: str) -> PrefixMatch:
     expected = network.state_dict()
-    found = _to_timm_names(network, {k.removeprefix(prefix): v for k, v in tensors.items() if k.startswith(prefix)})
+    found = {key.removeprefix(prefix): value for key, value in tensors.items() if key.startswith(prefix)}
+    found = _to_timm_names(network, _with_names_of_children(network, found, prefix))
     state = {key: value for key, value in found.items() if key in expected}
     grey = [key for key, value in state.items() if _is_for_grey(value, expected[key])]
     # A third for each colour gives a grey image the same response.
@@ -161,8 +168,29 @@ def _match(network: Any, tensors: dict[str, Tensor], prefix: str) -> PrefixMatch
     return PrefixMatch(prefix, state, faults, sorted(left_out), bool(grey))
 
 
+def _with_names_of_children(network: Any, state: dict[str, Tensor], prefix: str) -> dict[str, Tensor]:
+    """Restores the names that are lost when a script keeps `network.features`, or `Sequential(*network.children())`.
+
+    A number must be the child's own position, because a script that dropped a pooling layer computed something else.
+    """
+    tops = {key.partition(".")[0] for key in state}
+    body = {key.partition(".")[0] for key in network.state_dict()}
+    # Where all the weights lie in one child, the file may hold that child alone.
+    if len(body) == 1 and body.isdisjoint({*tops, *prefix.split(".")[-2:]}):
+        (name,) = body
+        inner = _with_names_of_children(network.get_submodule(name), state, prefix)
+        return {key if HEAD.fullmatch(key.partition(".")[0]) else f"{name}.{key}": each for key, each in inner.items()}
+    children = [name for name, _ in network.named_children()]
+    if not (children and all(top.isdecimal() for top in tops)):
+        return state
+    # Any layers after the last child are part of the classifier.
+    names = {top: children[int(top)] if int(top) < len(children) else f"{children[-1]}.{top}" for top in tops}
+    return {re.sub(r"^\d+", lambda number: names[number[0]], key): value for key, value in state.items()}
+
+
 def _to_timm_names(network: Any, state: dict[str, Tensor]) -> dict[str, Tensor]:
     """Returns the tensors under timm's names. timm also resizes the position embedding here."""
+    state = {OLD_DENSE_LAYER.sub(r"\1", key): value for key, value in state.items()}
     if "mask_token" in state:  # DINOv2's training groups the blocks in chunks
         state = {re.sub(r"^blocks\.\d+\.(\d+\.)", r"blocks.\1", key): value for key, value in state.items()}
     convert = getattr(sys.modules[type(network).__module__], "checkpoint_filter_fn", None)

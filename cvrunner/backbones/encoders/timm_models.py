@@ -8,7 +8,7 @@ import timm
 import torch
 
 from cvrunner.backbones.backbone import BackboneChoice
-from cvrunner.backbones.encoders.checkpoints import WEIGHT_SUFFIXES, load_strictly, read_tensors
+from cvrunner.backbones.encoders.checkpoints import WEIGHT_SUFFIXES, best_match, load_strictly, read_tensors
 from cvrunner.backbones.encoders.hub import (
     CONFIG,
     IMAGENET,
@@ -20,6 +20,7 @@ from cvrunner.backbones.encoders.hub import (
     snapshot_folder,
 )
 from cvrunner.backbones.encoders.interface import Encoder, LoadedNetwork
+from cvrunner.backbones.encoders.torchvision_weights import converted, torchvision_name
 from cvrunner.core.errors import InputError
 from cvrunner.core.paths import local_path
 from cvrunner.core.phrases import did_you_mean
@@ -64,7 +65,15 @@ class Timm(Encoder):
         if choice.file or (pretrained and (choice.repository or choice.arguments)):
             source, tensors = _read_weights(choice, image_size, settings.get("hf_hub_filename"))
             network = self.build_untrained(architecture, arguments)
-            match = load_strictly(network, tensors, source, choice.part)
+            match = best_match(network, tensors, source, choice.part)
+            if match.fault_count and (name := torchvision_name(architecture)):
+                # The two are compared at the size that both were made for. The positions are resized afterwards.
+                native = self.build_untrained(architecture, {k: v for k, v in arguments.items() if k != "img_size"})
+                if found := converted(name, native, tensors, source, choice.part):
+                    resized = best_match(network, found.state, source)
+                    match = replace(found, state=resized.state, faults=resized.faults)
+                    source += f" (torchvision's {name})"
+            load_strictly(network, match, source)
             source, is_grey = match.describe(source), match.is_grey
         else:
             network = _create(architecture, arguments, pretrained)
