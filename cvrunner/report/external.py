@@ -1,5 +1,6 @@
 """Writes the page of an external validation, in which `predict` sets new patients beside the run's own result."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import pandas as pd
@@ -34,11 +35,13 @@ MAIN = outline.tables("classes", "operating_points", "calibration_lines") + outl
 OTHERS = ("cohort", "probabilities", "decisions")
 
 
-def external_page(run: StoredRun, patients: pd.DataFrame, seen: int = 0, draw: bool = True) -> bytes:
+def external_page(
+    run: StoredRun, patients: pd.DataFrame, seen: int = 0, draw: bool = True, notes: Sequence[str] = ()
+) -> bytes:
     """Returns the page as HTML.
 
     `patients` is like a run's table, without repeats and folds, with each `decision` and any thresholds. `seen` counts
-    those of them who took part in training.
+    those of them who took part in training. `notes` say what was left out of the new table.
     """
     models = model_ids_in(patients)
     internal = analyse_run(run)
@@ -46,7 +49,7 @@ def external_page(run: StoredRun, patients: pd.DataFrame, seen: int = 0, draw: b
     internal = replace(
         internal, held_out=model_rows(internal.held_out, chosen), reference=chosen, pairs=[], declared=[], redundant=()
     )
-    external = replace(internal, held_out=patients.assign(repeat=0, fold=0), run=None, notes=[])
+    external = replace(internal, held_out=patients.assign(repeat=0, fold=0), run=None, notes=list(notes))
 
     names = [*(name for kind, name in MAIN if kind == "table"), *OTHERS]
     tables = make_tables(external, {name: PATIENT_TABLES[name] for name in names})

@@ -94,6 +94,7 @@ CHANGES = {
     "normalisation": ({}, {"mean": [0.1], "std": [0.9]}),
     "probe_c": ({}, 1),
     "image_size": ({}, 40),
+    "framing": ({"framing": "crop"}, "whole"),
     "precision": ({"precision": "fp32"}, "bf16"),
     "epochs": (TUNED, 1),
     "batch_size": (TUNED, 4),
@@ -104,6 +105,8 @@ CHANGES = {
     "stop_patience": (PLATEAU, 1),
     "min_crop_area": (TUNED, 0.3),
     "flip_probability": (TUNED, 0),
+    "horizontal_flip": (TUNED, False),
+    "vertical_flip": (TUNED, 0.9),
     "rotation_degrees": (TUNED, 90),
     "colour_jitter": (TUNED, 0.5),
     "augmentation_strength": (TUNED, 2),
@@ -112,6 +115,7 @@ CHANGES = {
 # These are changed too, but alter only other tables, or none.
 OTHER_CHANGES = {
     "blank_labels": ({}, "exclude"),
+    "missing_files": ({}, "exclude"),
     "prevalence": ({}, 0.1),
     "subgroup": ({}, ["site"]),
     "keep_weights": ({"keep_weights": "none"}, "all"),

@@ -95,7 +95,11 @@ def predict(
     metrics = _metrics(patients, cohort.target, record.config, warning)
     prediction = Prediction(_with_class_names(patients, cohort.target), images, metrics)
     if out:
-        page = external_page(run, patients, len(seen), draw=record.config.figures) if metrics is not None else None
+        page = (
+            external_page(run, patients, len(seen), record.config.figures, cohort.notes)
+            if metrics is not None
+            else None
+        )
         _write(prediction, page, out, progress)
     return prediction
 

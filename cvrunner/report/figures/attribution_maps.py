@@ -74,11 +74,14 @@ def draw_instances(title: str, heatmaps: list[Heatmap]) -> Figure:
 
 
 def draw_map(title: str, heatmap: Heatmap, extent: tuple[float, float, float, float], image: Background) -> Figure:
-    figure, (axes,) = _canvas(title, 1, image.size[1] / image.size[0], image)
+    figure, (axes,) = _canvas(title, 1, max(image.size[1], extent[2] - extent[3]) / image.size[0], image)
     shown = axes.imshow(
         heatmap.values, heatmap.colours, heatmap.norm, interpolation="bilinear", alpha=OPACITY, extent=extent
     )
-    axes.set(title=f"{heatmap.title}, in the crop that was scored", xlim=(0, image.size[0]), ylim=(image.size[1], 0))
+    # The map reaches past an image that was padded, and evidence in the padding must show.
+    (left, right, bottom, top), (width, height) = extent, image.size
+    limits = {"xlim": (min(left, 0), max(right, width)), "ylim": (max(bottom, height), min(top, 0))}
+    axes.set(title=f"{heatmap.title}, in the area that was scored", **limits)
     figure.colorbar(shown, ax=axes, location="bottom", shrink=0.7, label=heatmap.scale)
     return figure
 
