@@ -18,10 +18,12 @@ from cvrunner.core.phrases import bullets, counted, truncated_lines
 from cvrunner.core.versions import installed_versions
 from cvrunner.sources import SOURCES, source_by_content, source_of
 from cvrunner.sources.interface import RawImage, Source
+from cvrunner.sources.masks import may_be_label_map
 from cvrunner.sources.scaling import IntensityScale, lacks_a_depth
 from cvrunner.sources.scan import LoadedScan, ScanSource, Slice, file_of, slice_of
 
 FILES_IN_FLIGHT = 256
+MASK_SLICES_SAMPLED = 16
 DEPTHS = (8, 10, 12, 14, 16)
 
 File = TypeVar("File")
@@ -83,6 +85,22 @@ class ImageFile:
 def decode(path: Path, scale: IntensityScale) -> Image.Image:
     """Returns the upright 8-bit RGB image."""
     return ImageFile(file_of(path)).decode(slice_of(path), scale)
+
+
+def may_be_mask(path: Path) -> bool:
+    """Returns whether a file's values could be those of a segmentation mask."""
+    source = reader_of(path)
+    try:
+        if not isinstance(source, ScanSource):
+            deep = source.deep_values(path)
+            return may_be_label_map(deep.colours if deep else np.asarray(source.picture(path)))
+        source.require_library()
+        with source.reading_errors(path):
+            slices: list[Slice | None] = [*(source.slices(path, None) or [None])]
+            scan, step = source.load(path), max(1, len(slices) // MASK_SLICES_SAMPLED)
+            return all(may_be_label_map(scan(slice_id).colours) for slice_id in slices[::step])
+    except InputError:  # `decode_all` names this file, together with those that only fail further in
+        return False
 
 
 def pixel_hash(picture: Image.Image) -> str:

@@ -1,8 +1,8 @@
 """The interface of an image format, and the operations on pixels that the formats share."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import ClassVar
 
@@ -24,6 +24,19 @@ class RawImage:
     display: Callable[[np.ndarray], np.ndarray] | None = None
     inverted: bool = False  # whether larger is darker
     aspect: float = 1  # a pixel's height over its width
+    padding: np.ndarray | None = None  # (height, width, 1), true where the header says that there is no image
+    # Each says where the header disagrees with the pixels or with itself, and what was done. None quotes the header.
+    conflicts: tuple[str, ...] = ()
+    series: Hashable = None  # is the same for the files of one volume, if each holds a slice
+
+
+@dataclass(frozen=True)
+class TechnicalTraits:
+    """How a file was made, field by field. The values may identify a hospital, so they must reach no output."""
+
+    encoding: dict[str, Hashable] = field(default_factory=dict)
+    scanner: dict[str, Hashable] = field(default_factory=dict)
+    scale: dict[str, Hashable] = field(default_factory=dict)  # a float is a quantity, and all else is a category
 
 
 class Source(ABC):
@@ -43,6 +56,10 @@ class Source(ABC):
     def deep_values(self, path: Path) -> RawImage | None:
         """Returns the values of a file that needs scaling to become 8-bit pixels, and None for any other."""
         return None
+
+    def technical_traits(self, path: Path) -> TechnicalTraits:
+        """Returns what the header says of how the file was made, for the audit to test against the label."""
+        return TechnicalTraits()
 
 
 class UnreadableError(ValueError):

@@ -1,6 +1,7 @@
 """Reads NIfTI volumes."""
 
 import gzip
+from collections.abc import Iterator
 from functools import partial
 from math import prod
 from pathlib import Path
@@ -10,7 +11,7 @@ import numpy as np
 from numpy.lib.recfunctions import structured_to_unstructured
 
 from cvrunner.core.versions import require
-from cvrunner.sources.interface import RawImage, UnreadableError, check_pixel_limit
+from cvrunner.sources.interface import RawImage, TechnicalTraits, UnreadableError, check_pixel_limit
 from cvrunner.sources.scaling import apply_window
 from cvrunner.sources.scan import (
     FRAME,
@@ -23,11 +24,19 @@ from cvrunner.sources.scan import (
     finite_range,
     slice_index,
 )
+from cvrunner.sources.tissue import FEW_VALUES, is_lost, is_padding, tissue_contrast
+
+STALE_RANGE = "cal_min and cal_max would wipe out the tissue, so they were not used"
+MIRRORED = "the qform and the sform disagree on left and right, so the sform was used"
+OTHER_SPACING = "pixdim and the sform disagree on the size of a voxel, so the sform was used"
+SLICES_SAMPLED = 16
+MAX_GZIP_RATIO = 1032
 
 
 class Nifti(ScanSource):
     name = "NIfTI"
     suffixes = (".nii", ".nii.gz")
+    version = 2
     libraries = ("nibabel",)
 
     def require_library(self) -> None:
@@ -39,7 +48,11 @@ class Nifti(ScanSource):
     def load(self, path: Path) -> LoadedScan:
         image = _header(path)
         voxels, slope, intercept = _voxels(path, image), float(image.dataobj.slope), float(image.dataobj.inter)
-        low, high = _display_range(image, voxels)
+        low, high = _stated_range(image) or _range_of_values(image, voxels)
+        conflicts = tuple(_conflicts(image))
+        if _stated_range(image) and _wipes_out_tissue(image, voxels, low, high):
+            (low, high), conflicts = _range_of_values(image, voxels), (*conflicts, STALE_RANGE)
+        display = partial(apply_window, low=low, high=high)
 
         def values(slice_id: Slice | None) -> RawImage:
             if slice_id is None:
@@ -53,9 +66,17 @@ class Nifti(ScanSource):
                 stored, aspect = _geometry(image).cut(voxels, slice_id)
             check_pixel_limit(stored.shape[1], stored.shape[0])
             colours = stored.astype(np.float64) * slope + intercept
-            return RawImage(colours, display=partial(apply_window, low=low, high=high), aspect=float(aspect))
+            return RawImage(colours, display=display, aspect=float(aspect), conflicts=conflicts)
 
         return values
+
+    def technical_traits(self, path: Path) -> TechnicalTraits:
+        with self.reading_errors(path):
+            image = _header(path)
+            spacing = _geometry(image).spacing if _is_oriented(image) else image.header["pixdim"][1:4]
+            # Sorted, so that the order of a file's axes plays no part.
+            scale = dict(zip(("finest", "middle", "coarsest"), sorted(map(float, spacing)), strict=True))
+            return TechnicalTraits({"type": image.get_data_dtype().name}, scale={**scale})
 
 
 def _header(path: Path) -> Any:
@@ -69,6 +90,10 @@ def _header(path: Path) -> Any:
         raise UnreadableError(f"it is a series of {volumes:,} volumes; save each that you want as a file of its own")
     if image.get_data_dtype().kind == "c":
         raise UnreadableError("its values are complex; save their magnitude")
+    room = path.stat().st_size * (MAX_GZIP_RATIO if path.suffix.lower() == ".gz" else 1)
+    stored: Any = image.dataobj
+    if stored.offset + prod(image.shape) * stored.dtype.itemsize > room:
+        raise UnreadableError("it is damaged or cut short: its header states more voxels than it holds")
     return image
 
 
@@ -104,15 +129,41 @@ def _voxels(path: Path, image: Any) -> np.ndarray:
     return structured_to_unstructured(voxels)[..., :3] if voxels.dtype.names else voxels[..., None]
 
 
-def _display_range(image: Any, voxels: np.ndarray) -> tuple[float, float]:
-    """Returns the values shown as black and white. They hold for the whole volume, so slices stay comparable."""
+def _conflicts(image: Any) -> Iterator[str]:
+    """Yields where the header's two descriptions of the geometry disagree. Other programs may follow the other one."""
+    header = image.header
+    if not header["sform_code"]:
+        return
+    steps, (handedness, *sides) = header.get_sform()[:3, :3], header["pixdim"][:4]
+    if header["qform_code"] and np.linalg.det(steps) * (handedness or 1) < 0:
+        yield MIRRORED
+    differs = ~np.isclose(np.linalg.norm(steps, axis=0), sides, rtol=0.1)
+    if differs[np.array(_shape(image)) > 1].any():
+        yield OTHER_SPACING
+
+
+def _stated_range(image: Any) -> tuple[float, float] | None:
+    """Returns the values that the header wants shown as black and white."""
     low, high = float(image.header["cal_min"]), float(image.header["cal_max"])
-    if low < high and np.isfinite([low, high]).all():
-        return low, high
+    return (low, high) if low < high and np.isfinite([low, high]).all() else None
+
+
+def _wipes_out_tissue(image: Any, voxels: np.ndarray, low: float, high: float) -> bool:
+    """Returns whether a display range is stale, as it is after a program rescales the values and copies the header."""
+    sampled = np.moveaxis(voxels, 2, 0)[:: max(1, voxels.shape[2] // SLICES_SAMPLED)]
+    if len(np.unique(sampled)) < FEW_VALUES:
+        return False
+    slices = (each.astype(np.float64) * float(image.dataobj.slope) + float(image.dataobj.inter) for each in sampled)
+    return is_lost([tissue_contrast(each, apply_window(each, low, high).round().astype(np.uint8)) for each in slices])
+
+
+def _range_of_values(image: Any, voxels: np.ndarray) -> tuple[float, float]:
+    """Returns the range of the whole volume without its padding, so that slices stay comparable."""
     if voxels.shape[3] == 3:
         return 0, 255
-    ends = np.array(finite_range(voxels))
+    slope, intercept, values = float(image.dataobj.slope), float(image.dataobj.inter), voxels.ravel("K")
+    ends = np.array(finite_range(values[~is_padding(values, None, slope, intercept)]))
     if not np.isfinite(ends).all():
         raise UnreadableError("none of its values is a number")
-    low, high = sorted(ends * float(image.dataobj.slope) + float(image.dataobj.inter))
+    low, high = sorted(ends * slope + intercept)
     return low, high

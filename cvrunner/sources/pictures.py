@@ -1,7 +1,7 @@
 """Reads the common image formats, including PNG and TIFF of more than 8 bits a sample."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
@@ -11,10 +11,20 @@ import numpy as np
 from PIL import Image, ImageOps, PngImagePlugin
 
 from cvrunner.core.errors import InputError
-from cvrunner.sources.interface import IS_A_STACK, RawImage, Source, apply_orientation, check_pixel_limit, on_white
+from cvrunner.core.fingerprint import fingerprint
+from cvrunner.sources.interface import (
+    IS_A_STACK,
+    RawImage,
+    Source,
+    TechnicalTraits,
+    apply_orientation,
+    check_pixel_limit,
+    on_white,
+)
 
 DEEP_MODES = ("I", "I;16", "I;16L", "I;16B", "I;16N", "F")
 ORIENTATION, EXTRA_SAMPLES = 274, 338  # TIFF and Exif tags
+SCANNER_TAGS = {"Make": 271, "Model": 272, "Software": 305}
 
 # Pillow refuses a PNG whose colour profile is over 1 MB, and a slide scanner's may be over 10.
 PngImagePlugin.MAX_TEXT_CHUNK = max(PngImagePlugin.MAX_TEXT_CHUNK, 64 << 20)
@@ -29,7 +39,7 @@ class Pictures(Source):
     name = "PNG, JPEG, TIFF, BMP, WebP"
     suffixes = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".webp")
     signature = rb"\x89PNG|\xff\xd8\xff|II[*+]\x00|MM\x00[*+]|BM....\x00{4}|RIFF....WEBP"
-    version = 2
+    version = 3
     libraries = ("pillow", "imagecodecs", "tifffile")
 
     def picture(self, path: Path) -> Image.Image:
@@ -61,6 +71,20 @@ class Pictures(Source):
         if values.shape[2] in (2, 4):
             return RawImage(values[..., :-1], values[..., -1] / np.float32(2**16 - 1))
         return RawImage(values)
+
+    def technical_traits(self, path: Path) -> TechnicalTraits:
+        with suppress(InputError), _reading(path) as file:
+            picture: Any = Image.open(file)
+            encoding = {"format": picture.format, "mode": picture.mode, "compression": picture.info.get("compression")}
+            if tables := getattr(picture, "quantization", None):  # which follow from a JPEG's quality
+                encoding |= {"quality": fingerprint(str(tables)), "subsampling": str(picture.layer)}
+            # Pillow would decode a whole PNG to look for Exif after its pixels.
+            exif = picture.getexif() if picture.format != "PNG" or "exif" in picture.info else {}
+            scanner = {name: str(exif[tag]) for name, tag in SCANNER_TAGS.items() if tag in exif}
+            # Microscopes state their scale in a TIFF. In other formats the resolution is only meant for a printer.
+            resolution = float(picture.info.get("dpi", [0])[0]) if picture.format == "TIFF" else None
+            return TechnicalTraits(encoding, {**scanner}, {"resolution": resolution})
+        return TechnicalTraits()  # of a TIFF that only tifffile reads
 
 
 def _may_have_orientation(png: bytes) -> bool:

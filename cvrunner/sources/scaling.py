@@ -1,17 +1,35 @@
 """Scales a file's values to 8-bit pixels."""
 
-from dataclasses import dataclass
+from collections.abc import Hashable
+from dataclasses import dataclass, field
 
 import numpy as np
 from PIL import Image
 
 from cvrunner.sources.interface import RawImage, on_white, with_square_pixels
+from cvrunner.sources.masks import is_label_map
+from cvrunner.sources.tissue import FEW_VALUES, TissueContrast, is_padding, tissue_contrast
 
 UINT16_MAX = 2**16 - 1
-# The key in a picture's `info` that says that scaling left it nearly flat
-FLATTENED = "flattened by scaling"
-FEW_LEVELS, NEARLY_ONE_LEVEL, VALUES_SAMPLED = 32, 8, 100_000
+DECODING_NOTES = "cvrunner.decoding_notes"  # a key in a picture's `info`
 CHOOSE_A_SCALE = "set `intensity: {window: [LOW, HIGH]}` or `intensity: {percentiles: [1, 99]}` in the config"
+
+
+@dataclass(frozen=True)
+class DecodingNotes:
+    """What the audit needs to know of an image's values, which its 8-bit pixels no longer show."""
+
+    contrast: TissueContrast = field(default_factory=TissueContrast)
+    is_label_map: bool = False
+    conflicts: tuple[str, ...] = ()
+    series: Hashable = field(default=None, repr=False)
+
+    @classmethod
+    def of(cls, picture: Image.Image) -> "DecodingNotes":
+        if isinstance(notes := picture.info.get(DECODING_NOTES), cls):
+            return notes
+        # Counting colours stops at the first too many, so it costs an ordinary picture nothing.
+        return cls(is_label_map=bool(picture.getcolors(FEW_VALUES)) and is_label_map(np.asarray(picture)))
 
 
 @dataclass(frozen=True)
@@ -39,12 +57,16 @@ class IntensityScale:
     def picture(self, values: RawImage) -> Image.Image:
         levels = self._levels(values)
         pixels = (255 - levels if values.inverted else levels).round().clip(0, 255).astype(np.uint8)
-        flattened = _is_flattened(values.colours, pixels)
+        # Where larger is darker, the air has the largest values.
+        shown = -values.colours.astype(np.float32) if values.inverted else values.colours
+        contrast = tissue_contrast(shown, pixels, values.padding)
         if values.opacity is not None:
             pixels = np.dstack([pixels, (255 * values.opacity).round().astype(np.uint8)])
         picture = on_white(Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels))
         picture = with_square_pixels(picture, values.aspect)
-        picture.info[FLATTENED] = flattened
+        picture.info[DECODING_NOTES] = DecodingNotes(
+            contrast, is_label_map(values.colours), values.conflicts, values.series
+        )
         return picture
 
     def _levels(self, values: RawImage) -> np.ndarray:
@@ -52,22 +74,25 @@ class IntensityScale:
             return np.nan_to_num(values.display(values.colours))
         if values.display and not np.isfinite(values.colours).any():  # a slice outside its volume's mask
             return np.zeros(values.colours.shape)
-        low, high = self._display_range(values.colours)
+        low, high = self._display_range(values)
         # A depth scales in single precision, whose rounding is part of the hashes in stored runs.
         return values.colours * np.float32(255 / high) if self.is_by_depth else apply_window(values.colours, low, high)
 
-    def _display_range(self, colours: np.ndarray) -> tuple[float, float]:
+    def _display_range(self, values: RawImage) -> tuple[float, float]:
+        colours = values.colours
         if self.window:
             return self.window
         if not self.percentiles:
             if problem := lacks_a_depth(colours):
                 raise ValueError(f"{problem}; {CHOOSE_A_SCALE}")
             return 0, 2**self.depth - 1
-        if not (finite := colours[np.isfinite(colours)].astype(np.float64)).size:
+        if not np.isfinite(colours).any():
             raise ValueError("none of its values is a number")
-        low, high = np.percentile(finite, self.percentiles)
+        if not (measured := colours[~is_padding(colours, values.padding)].astype(np.float64)).size:
+            return 0, 0
+        low, high = np.percentile(measured, self.percentiles)
         # A few bright spots on an even ground lie wholly outside the percentiles.
-        return (low, high) if low < high else (finite.min(), finite.max())
+        return (low, high) if low < high else (measured.min(), measured.max())
 
 
 def lacks_a_depth(colours: np.ndarray) -> str:
@@ -82,16 +107,3 @@ def lacks_a_depth(colours: np.ndarray) -> str:
 def apply_window(colours: np.ndarray, low: float, high: float) -> np.ndarray:
     """Maps `low` to 0 and `high` to 255, and clips the rest. NaN becomes black."""
     return np.nan_to_num((colours.astype(np.float64).clip(low, high) - low) * (255 / ((high - low) or 1)))
-
-
-def _is_flattened(colours: np.ndarray, pixels: np.ndarray) -> bool:
-    """Returns whether scaling left the image nearly flat.
-
-    It counts grey levels, because padding or one hot pixel would widen their range.
-    """
-    step = max(1, int(np.sqrt(colours.size / VALUES_SAMPLED)))
-    after = np.flatnonzero(np.bincount(pixels[::step, ::step].ravel()))
-    if len(after) >= FEW_LEVELS:
-        return False
-    before = np.unique(colours[::step, ::step])
-    return bool(len(before) >= 2 * len(after) or (len(before) > 1 and np.ptp(after) < NEARLY_ONE_LEVEL))

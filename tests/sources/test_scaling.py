@@ -57,4 +57,4 @@ def test_values_without_a_depth_ask_for_a_scale(scaled):
     ],
 )
 def test_an_image_that_scaling_leaves_nearly_flat_is_known(scaled, values, scale, flat):
-    assert ImageSummary.of(scaled(values, "uint16", **scale)).flattened == flat
+    assert bool(ImageSummary.of(scaled(values, "uint16", **scale)).notes.contrast.loss) == flat

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from cvrunner.core.versions import require
+from cvrunner.sources.interface import TechnicalTraits
 from cvrunner.sources.scan import LoadedScan, ScanSource, Slices
 
 
@@ -10,6 +11,7 @@ class Dicom(ScanSource):
     name = "DICOM"
     suffixes = (".dcm", ".dicom", ".ima")
     signature = rb".{128}DICM"
+    version = 2
     libraries = ("pydicom", "imagecodecs")
 
     def require_library(self) -> None:
@@ -24,6 +26,12 @@ class Dicom(ScanSource):
         from cvrunner.sources.dicom.dataset import Header, Stack
 
         return Stack(Header(path)).values
+
+    def technical_traits(self, path: Path) -> TechnicalTraits:
+        from cvrunner.sources.dicom.dataset import Header
+
+        with self.reading_errors(path):
+            return Header(path).technical_traits
 
     def patient_id(self, path: Path) -> bytes:
         """Returns the PatientID, which is only for comparing and must reach no output."""

@@ -1,16 +1,22 @@
 """A DICOM file's header and its frames, which pass through the transforms of the standard's part 3, section C.11."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from cvrunner.sources.dicom.library import pydicom, stored_values
-from cvrunner.sources.interface import RawImage, UnreadableError, check_pixel_limit
+from cvrunner.core.phrases import counted
+from cvrunner.sources.dicom.frame_count import frames_held
+from cvrunner.sources.dicom.library import YCBCR, pydicom, require_decoder
+from cvrunner.sources.dicom.lookup_table import WRONG_BITS, WRONG_LENGTH, LookupTable, entry_bits
+from cvrunner.sources.dicom.samples import stored_values
+from cvrunner.sources.interface import RawImage, TechnicalTraits, UnreadableError, check_pixel_limit
 from cvrunner.sources.scaling import apply_window
 from cvrunner.sources.scan import FRAME, Geometry, Slice, Slices, check_voxel_limit, finite_range, slice_index
+from cvrunner.sources.tissue import is_padding
 
 LARGE_VALUE = "64 KB"  # read only when it is asked for, as the pixels are
 PIXEL_KEYWORDS = ("PixelData", "FloatPixelData", "DoubleFloatPixelData")
@@ -18,6 +24,16 @@ PIXEL_KEYWORDS = ("PixelData", "FloatPixelData", "DoubleFloatPixelData")
 TO_RIGHT_FRONT_UP = np.diag([-1, -1, 1])
 UNEVENNESS = 0.1  # of the distance between two frames, that still counts as even
 AS_STORED = "leave `orientation` unset to read its frames as they are stored"
+GREY = ("MONOCHROME1", "MONOCHROME2")
+SAMPLES = dict.fromkeys((*GREY, "PALETTE COLOR"), 1) | dict.fromkeys(("RGB", *YCBCR, "YBR_ICT", "YBR_RCT"), 3)
+ENCODING = ("PhotometricInterpretation", "BitsStored", "PixelRepresentation", "LossyImageCompression")
+SCANNER = (
+    *("Modality", "Manufacturer", "ManufacturerModelName", "DeviceSerialNumber", "StationName", "InstitutionName"),
+    *("SoftwareVersions", "MagneticFieldStrength", "ConvolutionKernel"),
+)
+SPARE_DATA = 0.05  # of a frame, that may be filling at the end of the pixel data
+MORE_DATA = "there are more pixels or frames than the header states, and the rest were not read"
+TWO_POLARITIES = "PhotometricInterpretation and PresentationLUTShape disagree on which end is white, so it was inverted"
 Display = Callable[[np.ndarray], np.ndarray]
 
 
@@ -26,7 +42,7 @@ class Header:
         # Old files lack the preamble, and with it any word on their encoding.
         dataset: Any = pydicom.dcmread(path, defer_size=LARGE_VALUE, force=True)
         self.dataset = dataset
-        if not any(keyword in dataset for keyword in PIXEL_KEYWORDS):
+        if not (pixels := next((keyword for keyword in PIXEL_KEYWORDS if keyword in dataset), None)):
             is_dicom = dataset.preamble is not None or "SOPClassUID" in dataset
             raise UnreadableError("it holds no image, or is cut short" if is_dicom else "it is not DICOM")
         if dataset.get("SOPClassUID") == pydicom.uid.VLWholeSlideMicroscopyImageStorage:
@@ -39,13 +55,59 @@ class Header:
             }[dataset.original_encoding]
         self.frames = int(dataset.get("NumberOfFrames") or 1)
         self.shape = (self.frames, dataset.Rows, dataset.Columns, dataset.SamplesPerPixel)
-        check_voxel_limit(*self.shape)
+        require_decoder(dataset.file_meta.TransferSyntaxUID)
+        check_voxel_limit(*self.shape[1:])
         check_pixel_limit(dataset.Columns, dataset.Rows)
+        if (samples := SAMPLES.get(dataset.PhotometricInterpretation)) is None:
+            raise UnreadableError("its samples are neither grey, RGB nor full-range YCbCr")
+        if samples != dataset.SamplesPerPixel:
+            raise UnreadableError("its PhotometricInterpretation and its SamplesPerPixel disagree")
+        # Before the frames become rows of the cohort, which would take long if there were very many.
+        self._held = frames_held(path, dataset, pixels)
+        if self._held < self.frames:
+            raise UnreadableError(
+                f"it is damaged or cut short: it states {counted(self.frames, 'frame')}, but holds {int(self._held):,}"
+            )
+        check_voxel_limit(*self.shape)
+
+    def conflicts(self) -> Iterator[str]:
+        """Yields what is wrong with the header that can be seen without decoding the pixels."""
+        dataset = self.dataset
+        # One byte may make an odd length even.
+        if (
+            self._held - self.frames
+            > max(SPARE_DATA, 8 / (dataset.Rows * dataset.Columns * dataset.BitsAllocated)) + 1e-9
+        ):
+            yield MORE_DATA
+        polarity = dataset.PhotometricInterpretation, dataset.get("PresentationLUTShape")
+        if polarity in (("MONOCHROME1", "IDENTITY"), ("MONOCHROME2", "INVERSE")):
+            yield TWO_POLARITIES
+
+    @property
+    def technical_traits(self) -> TechnicalTraits:
+        encoding, scanner = ({keyword: self._bytes(keyword) for keyword in each} for each in (ENCODING, SCANNER))
+        measures, scale = self.of_frame(0, "PixelMeasuresSequence"), {}
+        for keyword in ("PixelSpacing", "ImagerPixelSpacing", "SliceThickness"):
+            with suppress(ValueError):  # a field that the pixels do not need may be malformed
+                scale[keyword] = _first(measures.get(keyword))
+        return TechnicalTraits(
+            {"syntax": str(self.dataset.file_meta.TransferSyntaxUID), **encoding}, {**scanner}, {**scale}
+        )
 
     @property
     def patient_id(self) -> bytes:
-        element = self.dataset.get_item("PatientID")  # its bytes, whatever their character set
-        return bytes(element.value or b"").strip(b" \0") if element else b""
+        return self._bytes("PatientID")
+
+    @property
+    def series(self) -> bytes | None:
+        """Returns what the slices of one volume share, or None for an image with no position, such as a radiograph."""
+        return self._bytes("SeriesInstanceUID") if "ImagePositionPatient" in self.dataset else None
+
+    def _bytes(self, keyword: str) -> bytes:
+        """Returns a field for comparing. It is not parsed, so it may be in any character set, or malformed."""
+        element = self.dataset.get_item(keyword)
+        value = b"" if element is None or element.value is None else element.value
+        return value.strip(b" \0") if isinstance(value, bytes) else str(value).encode()
 
     def of_frame(self, frame: int, macro: str) -> Any:
         """Returns the part of the header that describes a frame. An enhanced file keeps it in a functional group."""
@@ -95,11 +157,10 @@ class Header:
 class Stack:
     def __init__(self, header: Header) -> None:
         self._header, self._dataset = header, header.dataset
-        self._stored = stored_values(header.dataset).reshape(header.shape)  # (frames, height, width, samples)
+        self._stored, conflicts = stored_values(header.dataset, header.shape)  # (frames, height, width, samples)
         self._kind = self._dataset.PhotometricInterpretation
-        self._is_grey = self._kind in ("MONOCHROME1", "MONOCHROME2")
-        if not (self._is_grey or self._kind in ("PALETTE COLOR", "RGB") or self._kind.startswith("YBR")):
-            raise UnreadableError("its samples are neither grey nor RGB")
+        self._is_grey = self._kind in GREY
+        self._conflicts = (*header.conflicts(), *conflicts)
 
     def values(self, slice_id: Slice | None) -> RawImage:
         frames = self._header.frames
@@ -108,13 +169,19 @@ class Stack:
         if slice_id is None or slice_id.plane == FRAME:
             frame = slice_index(slice_id, frames) if slice_id else 0
             colours, aspect = self._modality_values(frame), self._header.aspect(frame)
+            padding = self._padding(frame)
         else:
             geometry, order = self._header.placement
             frame = int(order[frames // 2])  # a slice may cross every frame, and needs one window
             colours, aspect = geometry.cut(self._volume, slice_id)
+            padding = geometry.cut(self._volume_padding, slice_id)[0]
         # The standard has both on one image, and then they mean one inversion.
         inverted = self._kind == "MONOCHROME1" or self._dataset.get("PresentationLUTShape") == "INVERSE"
-        return RawImage(colours, display=self._display(frame), inverted=inverted, aspect=aspect)
+        display, conflicts = self._display(frame)
+        if (table := self._modality_table(frame)) and WRONG_LENGTH in table.conflicts:
+            conflicts += (WRONG_LENGTH,)
+        conflicts += self._conflicts
+        return RawImage(colours, None, display, inverted, aspect, padding, conflicts, self._header.series)
 
     def _modality_values(self, frame: int) -> np.ndarray:
         """Returns a frame's colours, or its values after the modality transform, such as Hounsfield units."""
@@ -122,15 +189,30 @@ class Stack:
         if self._kind == "PALETTE COLOR":
             return pydicom.pixels.apply_color_lut(stored[..., 0], self._dataset)[..., :3]
         if not self._is_grey:
-            return stored  # pydicom has made them RGB
+            return stored
+        if table := self._modality_table(frame):
+            return table(stored)
+        slope, intercept = self._rescaling(frame)
+        return stored.astype(np.float64) * slope + intercept
+
+    def _modality_table(self, frame: int) -> LookupTable | None:
+        tables = self._header.of_frame(frame, "PixelValueTransformationSequence").get("ModalityLUTSequence")
+        return self._table(tables[0], self._stored.dtype.kind == "i") if tables and self._is_grey else None
+
+    def _rescaling(self, frame: int) -> tuple[float, float]:
         stated = self._header.of_frame(frame, "PixelValueTransformationSequence")
-        if tables := stated.get("ModalityLUTSequence"):
-            # Wide, since pydicom subtracts the table's start in the array's own type.
-            stored, transform = stored.astype(np.int64), self._transform(ModalityLUTSequence=tables)
-        else:
-            slope, intercept = stated.get("RescaleSlope") or 1, stated.get("RescaleIntercept") or 0
-            transform = self._transform(RescaleSlope=slope, RescaleIntercept=intercept)
-        return pydicom.pixels.apply_modality_lut(stored, transform)
+        return float(stated.get("RescaleSlope") or 1), float(stated.get("RescaleIntercept") or 0)
+
+    def _may_be_negative(self, frame: int) -> bool:
+        """Returns whether the modality transform can give a negative value, as Hounsfield units always can."""
+        if self._modality_table(frame):
+            return False
+        slope, intercept = self._rescaling(frame)
+        is_signed = self._stored.dtype.kind != "u" or self._dataset.get("Modality") == "CT"
+        return is_signed or min(intercept, slope * (2**self._dataset.BitsStored - 1) + intercept) < 0
+
+    def _table(self, item: Any, has_signed_input: bool) -> LookupTable:
+        return LookupTable.read(item, has_signed_input, self._dataset.file_meta.TransferSyntaxUID.is_little_endian)
 
     @cached_property
     def _volume(self) -> np.ndarray:
@@ -139,37 +221,44 @@ class Stack:
             layer[:] = self._modality_values(frame)
         return volume
 
-    def _display(self, frame: int) -> Display:
-        """Returns the VOI transform, which is the first table, else the first window, else the range of the values."""
+    @cached_property
+    def _volume_padding(self) -> np.ndarray:
+        return np.stack([self._padding(frame) for frame in self._header.placement[1]])
+
+    def _display(self, frame: int) -> tuple[Display, tuple[str, ...]]:
+        """Returns the VOI transform and its conflicts. It is the first table, the first window or the full range."""
+        if self._kind == "PALETTE COLOR":
+            stated_bits = self._dataset.RedPaletteColorLookupTableDescriptor[2]
+            bits = self._palette_bits
+            return partial(apply_window, low=0, high=2**bits - 1), () if bits == stated_bits else (WRONG_BITS,)
         if not self._is_grey:
-            is_palette = self._kind == "PALETTE COLOR"
-            bits = self._dataset.RedPaletteColorLookupTableDescriptor[2] if is_palette else self._dataset.BitsStored
-            return partial(apply_window, low=0, high=2**bits - 1)
+            return partial(apply_window, low=0, high=2**self._dataset.BitsStored - 1), ()
         stated = self._header.of_frame(frame, "FrameVOILUTSequence")
         if (tables := stated.get("VOILUTSequence")) and tables[0].get("LUTData"):
-            return partial(self._through_table, tables[0])
+            table = self._table(tables[0], self._may_be_negative(frame))
+            return table.display, table.conflicts
+        return self._window(stated), ()
+
+    @cached_property
+    def _palette_bits(self) -> int:
+        """Returns 8 or 16, whichever the palette's entries really have."""
+        count, first, stated = self._dataset.RedPaletteColorLookupTableDescriptor
+        every_index = (first + np.arange(count or 2**16)).astype(self._stored.dtype)
+        entries = pydicom.pixels.apply_color_lut(every_index, self._dataset)
+        return 8 if entry_bits(entries, stated) == 8 else 16
+
+    def _window(self, stated: Any) -> Display:
         centre, width = (_first(stated.get(keyword)) for keyword in ("WindowCenter", "WindowWidth"))
         if centre is None or width is None or width <= 0:
             return partial(apply_window, low=self._range[0], high=self._range[1])
         function = stated.get("VOILUTFunction") or "LINEAR"
-        window = self._transform(
-            WindowCenter=centre,
-            WindowWidth=width,
-            VOILUTFunction="LINEAR_EXACT" if function == "LINEAR" and width <= 1 else function,
-            # These make the output run from 0 to 255, whatever bits the file's encoding claims.
-            PhotometricInterpretation="MONOCHROME2",
-            BitsStored=8,
-            PixelRepresentation=0,
-        )
+        # pydicom looks for a window only at the top of a header, and an enhanced file keeps it deeper.
+        window: Any = pydicom.Dataset()
+        window.WindowCenter, window.WindowWidth = centre, width
+        window.VOILUTFunction = "LINEAR_EXACT" if function == "LINEAR" and width <= 1 else function
+        # These make the output run from 0 to 255, whatever bits the file's encoding claims.
+        window.PhotometricInterpretation, window.BitsStored, window.PixelRepresentation = "MONOCHROME2", 8, 0
         return partial(pydicom.pixels.apply_windowing, ds=window)
-
-    def _through_table(self, table: Any, colours: np.ndarray) -> np.ndarray:
-        entries, first, bits = table.LUTDescriptor
-        # pydicom indexes a table in the type of its entries, which 8 bits would overflow.
-        wide = pydicom.Dataset({table["LUTData"].tag: table["LUTData"]})
-        wide.add(pydicom.DataElement("LUTDescriptor", "US", [entries, 0, 16]))
-        indices = (np.rint(colours.astype(np.float64)) - first).clip(0, (entries or 2**16) - 1).astype(np.int64)
-        return apply_window(pydicom.pixels.apply_voi(indices, self._transform(VOILUTSequence=[wide])), 0, 2**bits - 1)
 
     @cached_property
     def _range(self) -> tuple[float, float]:
@@ -177,27 +266,23 @@ class Stack:
         is_8_bit = self._stored.dtype == np.uint8 and self._dataset.BitsStored == 8
         if is_8_bit and np.array_equal(self._modality_values(0), self._stored[0]):
             return 0, 255
+        frames = range(self._header.frames)
         ends = [
-            finite_range(self._modality_values(frame)[~self._padding(frame)]) for frame in range(self._header.frames)
+            finite_range(values[~is_padding(values, self._padding(frame))])
+            for frame, values in enumerate(map(self._modality_values, frames))
         ]
         low, high = min(low for low, _ in ends), max(high for _, high in ends)
         return (low, high) if low <= high else (0, 0)
 
     def _padding(self, frame: int) -> np.ndarray:
-        stored, value = self._stored[frame], self._dataset.get("PixelPaddingValue")
-        if not isinstance(value, int):
+        """Returns which of a frame's pixels the header says are padding."""
+        stored, value = self._stored[frame, ..., :1], self._dataset.get("PixelPaddingValue")
+        if not (self._is_grey and isinstance(value, int)):
             return np.zeros(stored.shape, bool)
         limit = self._dataset.get("PixelPaddingRangeLimit")
         # Scanners write a negative value as an unsigned one, too.
         low, high = np.sort(np.array([value, value if limit is None else limit]).astype(stored.dtype))
         return (low <= stored) & (stored <= high)
-
-    def _transform(self, **elements: object) -> Any:
-        """Returns a data set that holds one transform, because pydicom looks for those only at the top of a header."""
-        dataset: Any = pydicom.Dataset()
-        dataset.file_meta = self._dataset.file_meta  # for a table's byte order
-        dataset.update(elements)
-        return dataset
 
 
 def _first(value: Any) -> float | None:
