@@ -7,6 +7,7 @@ import pandas as pd
 
 from cvrunner.audit import Finding
 from cvrunner.audit.duplicates import ImageSummary, duplicate_pairs
+from cvrunner.audit.masks import mask_finding, mask_images
 from cvrunner.audit.shortcuts import shortcut_finding, size_features, table_findings
 from cvrunner.cohort.cohort import Cohort
 from cvrunner.cohort.ids import rounded_ids_warning, similar_ids_warning
@@ -31,6 +32,11 @@ def audit_cohort(cohort: Cohort, summaries: list[ImageSummary], join: bool) -> A
     """Checks the cohort for duplicates, doubtful ids and shortcuts. `join` merges the groups that share an image."""
     cohort = cohort.with_columns(pixel_hash=[summary.pixel_hash for summary in summaries])
     pairs = duplicate_pairs(cohort.images, summaries)
+    masks = mask_images(cohort, summaries)
+    # Unrelated patients' masks are often alike. But a cohort of nothing else, such as drawings, keeps its checks.
+    if not masks.all():
+        of_masks = pairs[["image", "other_image"]].isin(set(cohort.images["image"][masks])).any(axis=1)
+        pairs = pairs.assign(kind=pairs["kind"].mask(of_masks, "mask"))
     identical, blank, near = (pairs[pairs["kind"] == kind] for kind in ("identical", "blank", "near"))
     cohort, consequence = join_duplicate_groups(cohort, identical, join)
     advice = REMOVE_COPIES if spans_groups(near, cohort) else ONE_GROUP
@@ -40,6 +46,7 @@ def audit_cohort(cohort: Cohort, summaries: list[ImageSummary], join: bool) -> A
             "Blank images", blank, "identical but blank image", "They say nothing of a patient, and join no groups."
         ),
         duplicate_finding("Near-duplicates", near, "nearly identical image", advice),
+        *([mask_finding(cohort, masks)] if masks.any() else []),
         id_finding(cohort),
         shortcut_finding("Image size", size_features(summaries), cohort),
         *table_findings(cohort),
@@ -67,9 +74,10 @@ def duplicate_finding(check: str, pairs: pd.DataFrame, noun: str, consequence: s
     """Returns the finding on the duplicates that patients share. `consequence` is its last sentence."""
     if pairs.empty:
         return Finding(check, False, "None across patients.")
-    counts = pairs.value_counts(["patient", "other_patient"])
-    who = truncated_list((f"{one} and {other} ({count:,})" for (one, other), count in counts.items()), 5, "; ")
-    found = f"Patients share {counted(len(pairs), noun)}: {who}."
+    counts = pairs.value_counts(["patient", "other_patient"]).items()
+    who = truncated_list((f"{one} and {other} ({counted(count, 'pair')})" for (one, other), count in counts), 5, "; ")
+    files = len({*pairs["image"], *pairs["other_image"]})
+    found = f"Different patients have {counted(files, noun)}, in {counted(len(pairs), 'pair')}: {who}."
     return Finding(check, True, f"{found} {consequence} duplicates.csv lists the files.")
 
 

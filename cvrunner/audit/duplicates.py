@@ -1,6 +1,6 @@
 """Finds images that two patients share, as they are or resized or compressed again."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
@@ -8,7 +8,7 @@ from PIL import Image
 from scipy.fft import dctn
 
 from cvrunner.sources.decoding import pixel_hash
-from cvrunner.sources.scaling import FLATTENED
+from cvrunner.sources.scaling import DecodingNotes
 
 THUMBNAIL, FREQUENCIES = 32, 16
 MIN_SIMILARITY = 0.95
@@ -27,7 +27,7 @@ class ImageSummary:
     pixel_hash: str
     size: tuple[int, int]
     signature: np.ndarray  # of length 1, or all 0 for a flat image
-    flattened: bool = False  # by its scaling
+    notes: DecodingNotes = field(default_factory=DecodingNotes)
 
     @property
     def is_blank(self) -> bool:
@@ -38,8 +38,7 @@ class ImageSummary:
         grey = np.asarray(picture.convert("L").convert("F").resize((THUMBNAIL,) * 2, Image.Resampling.BILINEAR))
         signature = (dctn(grey, norm="ortho")[:FREQUENCIES, :FREQUENCIES] * WEIGHTS).ravel()
         scale = np.linalg.norm(signature) if grey.std() > MIN_CONTRAST else np.inf
-        flattened = picture.info.get(FLATTENED) is True
-        return cls(pixel_hash(picture), picture.size, (signature / scale).astype(np.float16), flattened)
+        return cls(pixel_hash(picture), picture.size, (signature / scale).astype(np.float16), DecodingNotes.of(picture))
 
 
 def duplicate_pairs(images: pd.DataFrame, summaries: list[ImageSummary]) -> pd.DataFrame:
@@ -51,11 +50,16 @@ def duplicate_pairs(images: pd.DataFrame, summaries: list[ImageSummary]) -> pd.D
     signatures = np.array([summary.signature for summary in summaries], np.float32)
     first = np.unique(content, return_index=True)[1][content]
     copies = np.flatnonzero(patient != patient[first])
+    # The first patient's further copies are paired with the first copy that another patient has.
+    elsewhere = pd.Series(copies).groupby(content[copies]).first()
+    further = np.flatnonzero((patient == patient[first]) & np.isin(content, elsewhere.index))
+    further = further[further != first[further]]
+    identical = np.column_stack([[*first[copies], *further], [*copies, *elsewhere[content[further]]]]).astype(int)
     # One image stands for each patient's copies of it.
     distinct = np.unique(np.column_stack([content, patient]), axis=0, return_index=True)[1]
     near = distinct[_similar_pairs(signatures[distinct])]
     near = near[(patient[near[:, 0]] != patient[near[:, 1]]) & (content[near[:, 0]] != content[near[:, 1]])]
-    one, other = np.concatenate([np.column_stack([first[copies], copies]), np.sort(near, axis=1)]).T
+    one, other = np.concatenate([identical, np.sort(near, axis=1)]).T
     same = content[one] == content[other]
     names, patients = images["image"].to_numpy(), images["patient"].to_numpy()
     return pd.DataFrame(

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
+from scipy.stats import norm
 from sklearn.model_selection import GroupKFold
 from sklearn.preprocessing import scale
 from sklearn.utils.class_weight import compute_sample_weight
@@ -33,6 +34,7 @@ class AurocEstimate:
     auroc: float
     low: float
     high: float
+    p_value: float  # one-sided, against an AUROC of 0.5
 
     def __str__(self) -> str:
         return f"AUROC {self.auroc:.2f} ({self.low:.2f} to {self.high:.2f})"
@@ -59,7 +61,7 @@ def shortcut_finding(check: str, features: pd.DataFrame, cohort: Cohort) -> Find
     noun, means = unit_noun(cohort.images), features.astype(float).groupby(unit_numbers(cohort.images)).mean().round(9)
     if (means.nunique() == 1).all():
         return Finding(check, False, f"The same for every {noun}.")
-    if not (score := _cross_validated_auroc(means.to_numpy(), units_of(cohort.images), cohort.target)):
+    if not (score := cross_validated_auroc(means.to_numpy(), units_of(cohort.images), cohort.target)):
         return Finding(check, False, TOO_FEW, checked=False)
     if score.low > 0.5:
         return Finding(
@@ -73,7 +75,7 @@ def _column_finding(table: pd.DataFrame, cohort: Cohort) -> Finding:
     for name in table.columns[:MAX_COLUMNS]:
         if (column := _typed_column(table, name)) is not None:
             values = ColumnModel.fit_encoding(column).encoded(column)
-            if not (score := _cross_validated_auroc(values, units, cohort.target)):
+            if not (score := cross_validated_auroc(values, units, cohort.target)):
                 return Finding(check, False, TOO_FEW, checked=False)
             scores[name] = score
     ranked = {f"`{name}`, {score}": score for name, score in sorted(scores.items(), key=lambda item: -item[1].auroc)}
@@ -104,7 +106,7 @@ def _typed_column(table: pd.DataFrame, name: str) -> pd.DataFrame | None:
     return None
 
 
-def _cross_validated_auroc(values: np.ndarray, units: pd.DataFrame, target: Target) -> AurocEstimate | None:
+def cross_validated_auroc(values: np.ndarray, units: pd.DataFrame, target: Target) -> AurocEstimate | None:
     """Returns the AUROC of a logistic regression, cross-validated by group.
 
     Rare classes are left out, and the result is None if fewer than two classes remain.
@@ -122,4 +124,7 @@ def _cross_validated_auroc(values: np.ndarray, units: pd.DataFrame, target: Targ
         # Rounded, so that what is constant ranks nobody.
         p[test] = target.probabilities(linear.logits(values[test])[0]).round(9)
     area = target.auroc(labels, p)
-    return AurocEstimate(area, *auroc_interval(area, int(counts.sum() - counts.min()), int(counts.min())))
+    larger, smaller = int(counts.sum() - counts.min()), int(counts.min())
+    # Mann and Whitney's variance, counting groups
+    p_value = norm.sf(area, 0.5, np.sqrt((larger + smaller + 1) / (12 * larger * smaller)))
+    return AurocEstimate(area, *auroc_interval(area, larger, smaller), float(p_value))

@@ -5,6 +5,7 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
+from itertools import compress
 from pathlib import Path
 
 import pandas as pd
@@ -15,7 +16,8 @@ from cvrunner.cohort.synthetic import MARKER
 from cvrunner.core.errors import InputError
 from cvrunner.core.phrases import bullets, counted, truncated_list
 from cvrunner.sources import detect_source
-from cvrunner.sources.decoding import decode, pixel_hash
+from cvrunner.sources.decoding import decode, map_files, may_be_mask, pixel_hash
+from cvrunner.sources.masks import is_named_like_a_mask
 from cvrunner.sources.scaling import IntensityScale
 from cvrunner.sources.scan import ScanSource
 
@@ -33,7 +35,7 @@ def list_files(root: Path) -> tuple[list[Path], list[Path]]:
     """Returns the images and the other files, as paths under `root`.
 
     Scans count as the images only where there is no picture, because people keep scans beside the pictures that they
-    made of them.
+    made of them. Segmentation masks count as the images only where there is nothing else.
     """
     pictures: list[Path] = []
     scans: list[Path] = []
@@ -43,7 +45,26 @@ def list_files(root: Path) -> tuple[list[Path], list[Path]]:
         (scans if isinstance(source, ScanSource) else pictures if source else others).append(path.relative_to(root))
         if len(pictures or scans) > MAX_IMAGES:
             raise InputError(f"{root} holds more than {MAX_IMAGES:,} images, which is the limit.")
+    named = list(filter(is_named_like_a_mask, [*pictures, *scans]))
+    masks = dict.fromkeys(compress(named, map_files(may_be_mask, [root / path for path in named])))
+    if len(masks) < len(pictures) + len(scans):
+        pictures, scans = ([path for path in paths if path not in masks] for paths in (pictures, scans))
+        others = [*masks, *others]
     return (pictures, [*scans, *others]) if pictures else (scans, others)
+
+
+def left_out_notes(root: Path, others: list[Path]) -> list[str]:
+    """Returns the notes that name the files that `list_files` did not count as images."""
+    masks = dict.fromkeys(path for path in others if is_named_like_a_mask(path) and detect_source(root / path))
+    rest, notes = [path for path in others if path not in masks], []
+    if masks:
+        notes.append(
+            f"Left out {counted(len(masks), 'segmentation mask')}: {truncated_list(masks, 5)}. "
+            "To train on them, list them in a table."
+        )
+    if rest:
+        notes.append(f"Left out {counted(len(rest), 'file')} of other types: {truncated_list(rest, 5)}.")
+    return notes
 
 
 def walk_files(root: Path) -> Iterator[Path]:

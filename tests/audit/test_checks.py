@@ -45,6 +45,14 @@ def test_identical_images_join_their_groups_unless_told_not_to(join, groups):
     assert ("were joined" in found["Identical images"]) == join
 
 
+def test_files_and_pairs_are_each_counted_under_their_own_name():
+    copies = {n: noise(0).resize((64 + n, 48)) for n in range(4)}
+    assert "have 4 nearly identical images, in 6 pairs: p00 and p01 (1 pair); " in audited(copies)[1]["Near-duplicates"]
+    patients = ["a", "a", "b", *map(str, range(37))]
+    found = audited({1: noise(0), 2: noise(0)}, patient=patients, group=patients, label=[0, 0, *LABELS[2:]])[1]
+    assert "have 3 pixel-identical images, in 2 pairs: a and b (2 pairs)." in found["Identical images"]
+
+
 def test_empty_glass_joins_nobody():
     audit, found = audited(dict.fromkeys(range(9), Image.new("RGB", (64, 48), "white")))
     assert (list(found), audit.cohort.images["group"].nunique()) == (["Blank images"], 40)

@@ -104,7 +104,8 @@ def test_ct_that_scaling_would_flatten_is_named_and_its_window_is_kept_for_predi
         Image.fromarray(np.asarray(Image.open(path).convert("L"), np.uint16) + 32768).save(data / path.name)
     (tmp_path / "config.yaml").write_text("intensity: {window: [32768, 33023]}")
     audit = ["audit", "--no-scores", "--data", data, "--out", tmp_path / "audit"]
-    assert "Found: Contrast. Scaling leaves 60 images nearly flat: SOB_B_F-00-1-100-001.png" in invoke(*audit).output
+    said = invoke(*audit).output
+    assert "Found: Contrast. Scaling leaves the tissue of 60 images nearly flat: SOB_B_F-00-1-100-001.png" in said
     assert "Contrast" not in invoke(*audit, "--config", tmp_path / "config.yaml").output
 
     run = cvrunner.fixed_split(data, tmp_path / "run", config=tmp_path / "config.yaml", frozen=True, **TINY)

@@ -6,6 +6,8 @@ from dataclasses import dataclass, replace
 from cvrunner.audit import Finding
 from cvrunner.audit.checks import Audit, audit_cohort
 from cvrunner.audit.duplicates import ImageSummary
+from cvrunner.audit.pixels import contrast_finding, header_finding
+from cvrunner.audit.technical_traits import traits_finding
 from cvrunner.cluster.node import SharedFile
 from cvrunner.core.errors import InputError
 from cvrunner.core.fingerprint import fingerprint
@@ -14,7 +16,7 @@ from cvrunner.inputs.interface import Manifest
 from cvrunner.inputs.workspace import Workspace
 from cvrunner.sources.decoding import BitDepths, decode_all
 from cvrunner.sources.pixel_cache import PixelIndex, ResizedImage, cache_bytes, resize_image, write_pixels
-from cvrunner.sources.scaling import CHOOSE_A_SCALE, IntensityScale
+from cvrunner.sources.scaling import IntensityScale
 
 PixelShape = tuple[int, float]  # the side of the network's input, and the least area of a crop
 
@@ -71,7 +73,10 @@ def audit_images(workspace: Workspace, shape: PixelShape | None) -> Audit:
     if depths and depths.peak.any():
         cohort = cohort.with_columns(bit_depth=depths.needed)
     audit = audit_cohort(cohort, summaries, config.duplicates == "join")
-    return replace(audit, findings=[*audit.findings, *_scaling_findings(workspace, summaries, depths)])
+    return replace(
+        audit,
+        findings=[*audit.findings, traits_finding(audit.cohort), *_scaling_findings(workspace, summaries, depths)],
+    )
 
 
 def index_new_images(workspace: Workspace, shape: PixelShape | None) -> Manifest:
@@ -91,12 +96,10 @@ def index_new_images(workspace: Workspace, shape: PixelShape | None) -> Manifest
 def _scaling_findings(
     workspace: Workspace, summaries: list[ImageSummary], depths: BitDepths | None
 ) -> Iterator[Finding]:
-    """Yields a finding for each way in which images lose something as they become 8-bit."""
+    """Yields a finding for each way in which the 8-bit pixels may differ from what their files were meant to show."""
     names, scale = workspace.cohort.images["image"], workspace.scale
     if depths and len(clipped := names[depths.peak > scale.depth]):
         which = f"{counted(len(clipped), 'image')}: {truncated_list(clipped, 5)}"
         yield Finding("Bit depth", True, f"Values above {scale.depth} bits were read as white in {which}.")
-    if len(flat := names[[summary.flattened for summary in summaries]]):
-        advice = f"To keep their contrast, {CHOOSE_A_SCALE}." if scale.is_by_depth else "Check `intensity`."
-        which = f"{counted(len(flat), 'image')} nearly flat: {truncated_list(flat)}"
-        yield Finding("Contrast", True, f"Scaling leaves {which}. {advice}")
+    cohort = workspace.cohort
+    yield from filter(None, [contrast_finding(cohort, summaries, scale), header_finding(cohort, summaries)])
