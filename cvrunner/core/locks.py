@@ -7,7 +7,9 @@ import time
 from contextlib import AbstractContextManager
 from pathlib import Path
 
-from filelock import FileLock, SoftFileLease, lock_descriptor
+from filelock import FileLock, SoftFileLease, Timeout, lock_descriptor
+
+from cvrunner.core.errors import InputError
 
 # Lustre without its flock option, and NFS without its lock service
 NO_FLOCK = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP)
@@ -28,6 +30,16 @@ def hold(path: Path) -> AbstractContextManager:
         path.with_name(LEASE), lease_duration=LEASE_SECONDS, on_compromise=lambda _: _thread.interrupt_main()
     )
     return lease.acquire(timeout=1.2 * LEASE_SECONDS)
+
+
+def hold_folder(folder: Path, lock: Path, advice: str) -> AbstractContextManager:
+    """Takes the lock that admits one command to a folder, or refuses with `advice`."""
+    try:
+        return hold(lock)
+    except Timeout:
+        raise InputError(f"Another command is working in {folder}. {advice}") from None
+    except OSError as error:
+        raise InputError(f"Cannot write to {folder}: {error.strerror}.") from None
 
 
 def is_leased(path: Path) -> bool:

@@ -9,6 +9,7 @@ import os
 import re
 import secrets
 import shutil
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
@@ -67,8 +68,14 @@ class Store:
         """Returns those of the files that exist and that cvrunner can show it wrote."""
         files = [name for name in names if self.path(name).is_file() and not self.path(name).is_symlink()]
         unknown = {name for name in files if not self._is_recognised(name)}
-        entries = self._entries() if unknown else set()
-        return [name for name in files if name not in unknown or self._is_listed(name, entries)]
+        listed = self._listed_contents() if unknown else {}
+        return [name for name in files if name not in unknown or self._is_listed(name, listed)]
+
+    def changed(self, names: Iterable[str]) -> list[str]:
+        """Returns those of the files that cvrunner wrote, but that have other content now."""
+        listed = self._listed_contents()
+        written = (name for name in names if self.prefix + name in listed and self.path(name).is_file())
+        return [name for name in written if not self._is_listed(name, listed)]
 
     def require_free(self, names: Iterable[str]) -> None:
         """Refuses if writing these files would harm one that cvrunner did not write. Call it before any work."""
@@ -124,13 +131,26 @@ class Store:
         """Lists a file that the caller has shown to be cvrunner's in some other way."""
         self._list(name, file_fingerprint(self.path(name)))
 
+    def move(self, name: str, target: str) -> None:
+        """Renames a file that cvrunner wrote, and refuses any other."""
+        self.require_free([name, target])
+        self._list(target, file_fingerprint(self.path(name)))
+        self.path(target).parent.mkdir(parents=True, exist_ok=True)
+        self.path(name).replace(self.path(target))
+        self._remove_empty_folders(name)
+
     def remove(self, *names: str) -> None:
         """Deletes those of the files that cvrunner wrote, and the folders which that leaves empty."""
         for name in self.owned(names):
             self.path(name).unlink(missing_ok=True)
-            with suppress(OSError):
-                for folder in Path(name).parents[:-1]:
-                    (self.path() / folder).rmdir()
+            self._remove_empty_folders(name)
+
+    def remove_unfinished(self) -> None:
+        """Deletes what a killed command was writing beside the ledger's files. Call it only under the folder's lock."""
+        folders = {self.root, *((self.root / name).parent for name in self._listed_contents())}
+        for path in (path for folder in folders for path in folder.glob(".*.cvrunner-partial")):
+            if UNFINISHED_WRITE.fullmatch(path.name):
+                path.unlink(missing_ok=True)
 
     def clear(self) -> None:
         """Deletes all that cvrunner wrote here."""
@@ -152,12 +172,17 @@ class Store:
         finally:
             partial.unlink(missing_ok=True)
 
+    def _remove_empty_folders(self, name: str) -> None:
+        with suppress(OSError):
+            for folder in Path(name).parents[:-1]:
+                (self.path() / folder).rmdir()
+
     def _is_recognised(self, name: str) -> bool:
         with self.path(name).open("rb") as file:
             return bool(UNFINISHED_WRITE.fullmatch(name)) or self.recognises(self.prefix + name, file.read(FIRST_BYTES))
 
-    def _is_listed(self, name: str, entries: set[Entry]) -> bool:
-        contents = {content for listed, content in entries if listed == self.prefix + name}
+    def _is_listed(self, name: str, listed: Mapping[str, set[str]]) -> bool:
+        contents = listed.get(self.prefix + name, set())
         return bool(contents) and (ANY_CONTENT in contents or self.fingerprint(name) in contents)
 
     def _ledger_is_foreign(self) -> bool:
@@ -169,6 +194,12 @@ class Store:
 
     def _ledger_lines(self) -> list[bytes]:
         return (replace(self, prefix="").read(LEDGER) or b"").splitlines()[1:]
+
+    def _listed_contents(self) -> dict[str, set[str]]:
+        listed = defaultdict(set)
+        for name, content in self._entries():
+            listed[name].add(content)
+        return listed
 
     def _entries(self) -> set[Entry]:
         if not (lines := self._ledger_lines()):

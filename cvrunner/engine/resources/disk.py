@@ -3,7 +3,7 @@
 import errno
 import os
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 
 from cvrunner.core.errors import RunError
 from cvrunner.core.fingerprint import fingerprint
@@ -44,8 +44,11 @@ def plan_bytes(plan: Plan, fits: list[PlannedFit], at_once: int) -> float:
     return results + checkpoints + embeddings + folds + REPORT + reserve_bytes(plan)
 
 
-def is_full(error: OSError) -> bool:
-    return error.errno in (errno.ENOSPC, errno.EDQUOT)
+def is_full(error: BaseException | None) -> bool:
+    """Returns whether a full disk caused the error. torch and h5py raise one of their own while they handle that."""
+    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+        return True
+    return error is not None and is_full(error.__context__)
 
 
 class Reserve:
@@ -67,17 +70,25 @@ class Reserve:
             raise
 
 
+def tidy_scratch(folder: RunFolder) -> AbstractContextManager[None]:
+    return tidy_folder(folder.store, folder.scratch.inputs, "fits")
+
+
 @contextmanager
-def tidy_scratch(folder: RunFolder) -> Iterator[None]:
-    """Removes the working copies however the block ends, and explains a full disk."""
-    folder.scratch.inputs.clear()
+def tidy_folder(store: Store, working_copies: Store, results: str) -> Iterator[None]:
+    """Removes what a killed command left, and the working copies however the block ends, and explains a full disk.
+
+    The caller holds the folder's lock. `results` names what the command keeps, as in "fits".
+    """
+    working_copies.clear()
+    store.remove_unfinished()
     try:
         yield
-    except OSError as error:
+    except Exception as error:
         if not is_full(error):
             raise
         raise RunError(
-            f"The disk of {folder.path} is full. Finished fits are kept: free some space and repeat the command."
+            f"The disk of {store.root} is full. Finished {results} are kept: free some space and repeat the command."
         ) from None
     finally:
-        folder.scratch.inputs.clear()
+        working_copies.clear()
