@@ -189,7 +189,12 @@ def embed(
         int | None, typer.Option(help="A tile's side in pixels. Default: the network's input.")
     ] = None,
     min_tissue: Annotated[float, typer.Option(help="The least share of a tile that must be tissue.")] = 0.25,
-    slide_mpp: Annotated[float | None, typer.Option(help="Microns a pixel of the slides that state none.")] = None,
+    min_saturation: Annotated[float, typer.Option(help="The least saturation of stained tissue, of 255.")] = 15,
+    min_contrast: Annotated[float, typer.Option(help="How much darker than the glass pale tissue is, of 255.")] = 15,
+    keep_pen: Annotated[bool, typer.Option("--keep-pen", help="Count the colours of pen marks as tissue.")] = False,
+    masks: Annotated[Path | None, typer.Option(help="Folder of your own tissue masks: PNG, TIFF or GeoJSON.")] = None,
+    coords: Annotated[Path | None, typer.Option(help="Folder of tile coordinates from CLAM or TRIDENT.")] = None,
+    slide_mpp: Annotated[float | None, typer.Option(help="Microns a pixel of every slide, whatever it states.")] = None,
     pt: Annotated[bool, typer.Option(help="Also write the .pt files that CLAM trains on.")] = True,
     **settings: Any,
 ) -> None:
@@ -197,7 +202,9 @@ def embed(
     from cvrunner.commands.embed import EmbedOptions, embed
 
     with if_killed(), _display() as display:
-        options = EmbedOptions(mpp, tile_size, min_tissue, slide_mpp, pt)
+        options = EmbedOptions(
+            mpp, tile_size, min_tissue, slide_mpp, pt, min_saturation, min_contrast, keep_pen, masks, coords
+        )
         embed(_config(**settings), options, out, display)
 
 

@@ -1,11 +1,13 @@
 """A folder of features, laid out as CLAM's. A slide is done once its .h5 file has the key of all that decides it."""
 
 import os
-from contextlib import ExitStack, suppress
-from dataclasses import asdict, dataclass
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack, suppress
+from dataclasses import asdict, dataclass, fields
 from pathlib import Path
 from tempfile import TemporaryFile
 from typing import Self
+from zipfile import is_zipfile
 
 import numpy as np
 import pandas as pd
@@ -13,14 +15,18 @@ import pandas as pd
 from cvrunner.core.errors import InputError
 from cvrunner.core.fingerprint import fingerprint
 from cvrunner.core.formats import as_csv, as_json, from_json
+from cvrunner.core.locks import hold_folder
+from cvrunner.core.phrases import truncated_list
 from cvrunner.core.store import Store
-from cvrunner.slides.tiling import ScaledSlide, Tiles, sampled_fingerprint
+from cvrunner.slides.scale import MPP_AT_1X
+from cvrunner.slides.tiling import ScaledSlide, Tiles, Tiling, sampled_fingerprint
 
 # Raise it when a change to this package alters which tiles are cut, or their pixels.
-TILING_VERSION = 1
+TILING_VERSION = 2
 SETTINGS_FILE, SUMMARY_FILE = "embedding.json", "embedding.csv"
 KEY, SLIDE, SLIDE_HASH = "cvrunner_key", "slide", "slide_hash"  # attributes of an .h5 file
-MPP_AT_1X = 10  # the convention by which 0.5 microns a pixel is 20×
+# `cv` looks in no folder whose name begins with a dot, and at no file with this ending.
+LOCK, SCRATCH, SET_ASIDE = ".cvrunner-lock", ".cvrunner-scratch", "refused/{}.old"
 
 
 @dataclass(frozen=True)
@@ -35,7 +41,15 @@ class EmbeddingSettings:
     min_tissue: float
     precision: str
     tiling_version: int = TILING_VERSION
-    weights_hash: str = ""  # earlier releases did not store it
+    # Earlier releases stored none of these.
+    weights_hash: str = ""
+    min_saturation: float = Tiling.min_saturation
+    min_contrast: float = Tiling.min_contrast
+    keep_pen: bool = Tiling.keep_pen
+
+    @property
+    def tiling(self) -> Tiling:
+        return Tiling(**{each.name: getattr(self, each.name) for each in fields(Tiling)})
 
     @property
     def deciding(self) -> dict[str, object]:
@@ -46,7 +60,7 @@ class EmbeddingSettings:
         return {name: value for name, value in asdict(self).items() if name not in ("backbone", "weights_hash")}
 
     def key(self, slide: ScaledSlide) -> str:
-        return fingerprint(self.deciding, slide.content, slide.mpp)
+        return fingerprint(self.deciding, slide.content, slide.mpp, slide.tissue_hash)
 
 
 @dataclass(frozen=True)
@@ -56,8 +70,19 @@ class SlideFiles:
     thumbnail: str
 
     @classmethod
-    def of(cls, slide: ScaledSlide) -> Self:
-        return cls(f"h5_files/{slide.name}.h5", f"pt_files/{slide.name}.pt", f"thumbnails/{slide.name}.jpg")
+    def of(cls, name: str) -> Self:
+        return cls(f"h5_files/{name}.h5", f"pt_files/{name}.pt", f"thumbnails/{name}.jpg")
+
+    @property
+    def features(self) -> tuple[str, str]:
+        """Returns the files that `cv` would read. The .h5 file comes last, because it marks the slide as done."""
+        return self.pt, self.h5
+
+
+@dataclass(frozen=True)
+class TileCount:
+    tiles: int
+    pen_tiles: int
 
 
 @dataclass(frozen=True)
@@ -65,34 +90,104 @@ class FeatureFolder:
     store: Store
     with_pt: bool = True
 
+    @property
+    def scratch(self) -> Store:
+        """This store holds the weights while a command runs. Everything in it is cvrunner's."""
+        return Store(self.store.path(SCRATCH).absolute(), lambda name, first_bytes: True)
+
+    def lock(self) -> AbstractContextManager:
+        return hold_folder(self.store.root, self.store.path(LOCK), "Wait for it, or choose another --out.")
+
     def names(self, slide: ScaledSlide) -> list[str]:
-        files = SlideFiles.of(slide)
+        files = SlideFiles.of(slide.name)
         return [files.h5, files.thumbnail, *([files.pt] if self.with_pt else [])]
 
     def settings(self) -> EmbeddingSettings | None:
         """Returns the settings of the features that are here, or None if there are none."""
         stored = from_json(self.store.read(SETTINGS_FILE))
-        if not any(self.store.path("h5_files").glob("*.h5")):
+        features = SlideFiles.of("*").h5
+        if not any(any(self.store.root.glob(pattern)) for pattern in (features, SET_ASIDE.format(features))):
             return None
         with suppress(TypeError):
             return EmbeddingSettings(**stored)
         raise InputError(f"{self.store.root} holds features, but no {SETTINGS_FILE} of cvrunner. Choose another --out.")
 
-    def require_alike(self, wanted: EmbeddingSettings) -> None:
-        if (stored := self.settings()) and stored.deciding != wanted.deciding:
-            before, now = asdict(stored), asdict(wanted)
-            changes = [f"{name} {before[name]}, not {now[name]}" for name in before if before[name] != now[name]]
-            raise InputError(f"{self.store.root} holds features made with {'; '.join(changes)}. Choose another --out.")
+    def require_alike(self, wanted: Mapping[str, object]) -> None:
+        """Refuses if the features that are here were made with other values of these settings."""
+        if stored := self.settings():
+            before = asdict(stored)
+            if any(stored.deciding.get(name, value) != value for name, value in wanted.items()):
+                changes = (
+                    f"{name} {before[name]}, not {now}" for name, now in wanted.items() if before[name] not in (now, "")
+                )
+                raise InputError(
+                    f"{self.store.root} holds features made with {'; '.join(changes)}. Choose another --out."
+                )
 
-    def finished_tiles(self, slide: ScaledSlide, settings: EmbeddingSettings) -> int:
-        """Returns the number of the slide's tiles if it is done, and otherwise 0."""
+    def require_own_names(self, slides: Mapping[str, Path]) -> None:
+        """Refuses if one of these names has the features of another slide, which an earlier command was given."""
+        taken = []
+        for name, path in slides.items():
+            other = slide_of(features := self.store.path(SlideFiles.of(name).h5))
+            if (
+                other
+                and other != path.resolve()
+                and slide_has_changed(features, path)
+                and not slide_has_changed(features, other)
+            ):
+                taken.append(f"{other} for {path}")
+        if taken:
+            raise InputError(
+                f"{self.store.root} holds the features of other slides of the same names: {truncated_list(taken, 5)}. "
+                "Rename those slides, or choose another --out."
+            )
+
+    def set_aside(self, names: Sequence[str]) -> list[str]:
+        """Moves these slides' features to where `cv` does not look, and returns the slides that had any.
+
+        They are not deleted, because a forgotten flag or a lost mount would otherwise cost all of their work.
+        """
+        moved = {file: name for name in names for file in SlideFiles.of(name).features if self.store.exists(file)}
+        self._remove_truncated(self.store.changed(moved))
+        for file in filter(self.store.exists, moved):
+            self.store.move(file, SET_ASIDE.format(file))
+        return list(dict.fromkeys(moved.values()))
+
+    def reuse(self, slides: Sequence[ScaledSlide], settings: EmbeddingSettings) -> dict[ScaledSlide, TileCount]:
+        """Returns the slides that are done, and deletes the others' outdated features, so that none outlasts a kill."""
+        features = [file for slide in slides for file in SlideFiles.of(slide.name).features]
+        for file in features:
+            if self.store.exists(SET_ASIDE.format(file)) and not self.store.exists(file):
+                self.store.move(SET_ASIDE.format(file), file)
+        self._remove_truncated(changed := self.store.changed(features))
+        self.store.require_free(changed)
+        counts = {slide: self._stored_count(slide, settings) for slide in slides}
+        self.store.remove(
+            *(file for slide in slides if not counts[slide] for file in SlideFiles.of(slide.name).features)
+        )
+        return {slide: count for slide, count in counts.items() if count and self._is_complete(slide)}
+
+    def _is_complete(self, slide: ScaledSlide) -> bool:
+        paths = map(self.store.path, self.names(slide))
+        return all(path.is_file() and not _is_truncated(path) for path in paths)
+
+    def _remove_truncated(self, changed: Sequence[str]) -> None:
+        """Deletes those of the files that were cut short. A file that was changed in any other way is the user's."""
+        for name in changed:
+            if _is_truncated(self.store.path(name)):
+                self.store.adopt(name)
+                self.store.remove(name)
+
+    def _stored_count(self, slide: ScaledSlide, settings: EmbeddingSettings) -> TileCount | None:
         import h5py
 
-        if all(map(self.store.exists, self.names(slide))):
-            with suppress(OSError, KeyError), h5py.File(self.store.path(SlideFiles.of(slide).h5)) as file:
-                if file.attrs[KEY] == settings.key(slide):
-                    return len(file["features"])
-        return 0
+        with (
+            suppress(OSError, KeyError),
+            h5py.File(self.store.path(SlideFiles.of(slide.name).h5), locking=False) as file,
+        ):
+            if file.attrs[KEY] == settings.key(slide):
+                return TileCount(len(file["features"]), int(file.attrs["pen_tiles"]))
+        return None
 
     def save_settings(self, settings: EmbeddingSettings) -> None:
         self.store.write(SETTINGS_FILE, as_json(asdict(settings)))
@@ -101,11 +196,26 @@ class FeatureFolder:
         self.store.write(SUMMARY_FILE, as_csv(summary))
 
 
+def _is_truncated(path: Path) -> bool:
+    """Returns whether a file begins as an .h5 or .pt file does, as far as it goes, but does not end as one."""
+    import h5py
+
+    with path.open("rb") as file:
+        start = file.read(4)
+    if b"PK\x03\x04".startswith(start):
+        return not is_zipfile(path)
+    if b"\x89HDF".startswith(start):
+        with suppress(OSError), h5py.File(path, locking=False):
+            return False
+        return True
+    return False
+
+
 def slide_of(features: Path) -> Path | None:
     """Returns the slide that `cvrunner embed` made this .h5 file from, if that is still where it was."""
     import h5py
 
-    with suppress(OSError, KeyError), h5py.File(features) as file:
+    with suppress(OSError, KeyError), h5py.File(features, locking=False) as file:
         if KEY in file.attrs and (path := features.resolve().parents[1] / file.attrs[SLIDE]).is_file():
             return path.resolve()
     return None
@@ -130,12 +240,14 @@ class FeatureWriter(ExitStack):
         import h5py
 
         super().__init__()
-        self._folder, self._names = folder, SlideFiles.of(slide)
+        self._folder, self._names = folder, SlideFiles.of(slide.name)
         self._count, self._written = len(tiles.corners), 0
         self._spool = self.enter_context(TemporaryFile(dir=folder.store.root))  # noqa: SIM115
         self._file = self.enter_context(h5py.File(self._spool, "w"))
         place = os.path.relpath(slide.path.resolve(), folder.store.root.resolve())
-        self._file.attrs.update({KEY: settings.key(slide), SLIDE: place, SLIDE_HASH: slide.content})
+        self._file.attrs.update(
+            {KEY: settings.key(slide), SLIDE: place, SLIDE_HASH: slide.content, "pen_tiles": tiles.pen_tiles}
+        )
         self._file.attrs.update(
             backbone=settings.backbone, weights_hash=settings.weights_hash, network=settings.network
         )
@@ -149,7 +261,7 @@ class FeatureWriter(ExitStack):
             level0_magnification=magnification * tiles.side / settings.tile_size,
             level0_width=slide.size[0],
             level0_height=slide.size[1],
-            overlap=0,
+            overlap=tiles.overlap,
             mpp=settings.mpp,
             level0_mpp=slide.mpp,
         )

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import product
-from math import ceil, isclose
+from math import ceil
 from pathlib import Path
 from typing import Self
 
@@ -11,12 +11,14 @@ from PIL import Image
 
 from cvrunner.core.errors import InputError
 from cvrunner.core.versions import require
+from cvrunner.slides.scale import StatedScale
 from cvrunner.sources.interface import on_white
 
-# A slide in DICOM is several files, so a table must name one of them.
-SLIDE_SUFFIXES = (".svs", ".ndpi", ".mrxs", ".tif", ".tiff", ".scn", ".bif", ".czi", ".vms", ".vmu", ".svslide", ".avs")
-# In microns a pixel. Past these a TIFF states a printer's resolution, such as 72 dots an inch.
-FINEST, COARSEST = 0.01, 10
+# OpenSlide reads none of the last three. They are listed so that a folder's slides are refused, and not overlooked.
+SLIDE_SUFFIXES = (
+    *(".svs", ".ndpi", ".mrxs", ".tif", ".tiff", ".qptiff", ".scn", ".bif", ".czi", ".vms", ".vmu", ".svslide", ".avs"),
+    *(".vsi", ".isyntax", ".sdpc"),
+)
 BLOCK = 2048  # the side of the most that is read at once
 LEVEL_SLACK = 1.01  # a level that should be 4 times smaller may be 4.0003 times
 
@@ -38,6 +40,7 @@ class Slide:
         with self._reading():
             self._file = openslide.OpenSlide(path)
             self.size: tuple[int, int] = self._file.dimensions  # width and height at level 0
+            self.scale = StatedScale.of(self._file.properties)
 
     def __enter__(self) -> Self:
         return self
@@ -47,12 +50,8 @@ class Slide:
 
     @property
     def mpp(self) -> float | None:
-        """Returns the microns a pixel at level 0, if the file states a credible number.
-
-        The objective's power is not used.
-        """
-        across, down = (float(self._file.properties.get(f"openslide.mpp-{axis}", "nan")) for axis in "xy")
-        return (across + down) / 2 if FINEST <= across <= COARSEST and isclose(across, down, rel_tol=0.05) else None
+        """Returns the microns a pixel at level 0, if the file states a credible number."""
+        return self.scale.mpp
 
     def overview(self, longest: int) -> Image.Image:
         downsample = max(max(self.size) / longest, 1)
@@ -85,4 +84,6 @@ class Slide:
         except openslide.OpenSlideUnsupportedFormatError:
             raise InputError(f"{self.path}: it is cut short, or no kind of slide that OpenSlide reads") from None
         except openslide.OpenSlideError as error:
-            raise InputError(f"{self.path}: it is damaged ({error})") from None
+            is_unsupported = any(word in str(error) for word in ("Unsupported", "Attribute"))
+            fault = "OpenSlide cannot decode it" if is_unsupported else "it is damaged"
+            raise InputError(f"{self.path}: {fault} ({error})") from None

@@ -1,8 +1,9 @@
 """Lists the slides that a table or a folder names."""
 
-from collections import defaultdict
+import os
+from collections import Counter, defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import pandas as pd
@@ -16,7 +17,9 @@ from cvrunner.cohort.sheets import HeaderNotFound, TableSource, read_sheet, shee
 from cvrunner.core.errors import InputError
 from cvrunner.core.paths import caseless_name
 from cvrunner.core.phrases import bullets, counted, truncated_lines, truncated_list
-from cvrunner.slides.slide import COARSEST, FINEST, SLIDE_SUFFIXES
+from cvrunner.slides.dicom_series import dicom_slides, dicom_slides_in, is_dicom
+from cvrunner.slides.scale import COARSEST, FINEST
+from cvrunner.slides.slide import SLIDE_SUFFIXES
 
 MAX_SLIDES = 100_000
 SLIDE_COLUMNS = ("image", "slide", "slide_id", "wsi", "filename")  # ours, slideflow's, CLAM's, TRIDENT's and STAMP's
@@ -27,9 +30,12 @@ MPP_COLUMN = "mpp"
 class ListedSlide:
     path: Path
     mpp: float | None = None  # as the table states it
+    names_folder: bool = False  # whether it is a series in DICOM that has its folder to itself
 
     @property
     def name(self) -> str:
+        if self.names_folder:
+            return Path(os.path.abspath(self.path)).parent.name  # noqa: PTH100, because a link keeps its own name
         return _slide_stem(self.path.name) or EXTENSION.sub("", self.path.name)
 
 
@@ -41,10 +47,20 @@ def _finder(root: Path) -> FileFinder:
     return FileFinder(root, _slide_stem, is_picture=lambda name: False)
 
 
+def _named_slides(finder: FileFinder, root: Path, cell: str) -> list[ListedSlide]:
+    """Returns each slide that the cell may mean: a file, or else a series in the folder of that name."""
+    if found := finder.find(cell):
+        return [ListedSlide(root / name) for name in found]
+    folder = root / cell.replace("\\", "/")
+    # Unlike Path's, this function answers no to a name that is too long.
+    series = dicom_slides_in(folder) if os.path.isdir(folder) else []  # noqa: PTH112
+    return [ListedSlide(files[0], names_folder=True) for files in series]
+
+
 def find_slide(root: Path, cell: str) -> Path | None:
     """Returns the one slide under `root` that the cell names, with or without its extension, or else None."""
-    found = _finder(root).find(cell)
-    return root / found[0] if len(found) == 1 else None
+    found = _named_slides(_finder(root), root, cell)
+    return found[0].path if len(found) == 1 else None
 
 
 def list_slides(data: TableSource, options: ReadOptions) -> list[ListedSlide]:
@@ -53,8 +69,8 @@ def list_slides(data: TableSource, options: ReadOptions) -> list[ListedSlide]:
         slides = _slides_in_table(data, options)
     elif not data.is_dir():
         raise InputError(f"--data: there is no folder or table {data}.")
-    elif not (slides := [ListedSlide(path) for path in walk_files(data) if _slide_stem(path.name)]):
-        raise InputError(f"No slides under {data}. Their names end in {', '.join(SLIDE_SUFFIXES)}.")
+    elif not (slides := _slides_in_folder(data)):
+        raise InputError(f"No slides under {data}. Their names end in {', '.join(SLIDE_SUFFIXES)} or .dcm.")
     slides = list(dict.fromkeys(slides))
     if len(slides) > MAX_SLIDES:
         raise InputError(f"{sheet_name(data)} has {len(slides):,} slides, and the limit is {MAX_SLIDES:,}.")
@@ -62,8 +78,16 @@ def list_slides(data: TableSource, options: ReadOptions) -> list[ListedSlide]:
     return slides
 
 
+def _slides_in_folder(root: Path) -> list[ListedSlide]:
+    files = list(walk_files(root))
+    plain = [path for path in files if _slide_stem(path.name)]
+    series = [paths[0] for paths in dicom_slides(files)]
+    sharing = Counter(path.parent for path in (*plain, *series))
+    return [*map(ListedSlide, plain), *(ListedSlide(path, names_folder=sharing[path.parent] == 1) for path in series)]
+
+
 def _slides_in_table(table: TableSource, options: ReadOptions) -> list[ListedSlide]:
-    if isinstance(table, Path) and _slide_stem(table.name):
+    if isinstance(table, Path) and (_slide_stem(table.name) or is_dicom(table)):
         return [ListedSlide(table)]  # it is no table, but one slide
     names = [options.columns["image"]] if "image" in options.columns else SLIDE_COLUMNS
 
@@ -81,17 +105,18 @@ def _slides_in_table(table: TableSource, options: ReadOptions) -> list[ListedSli
     scales = pd.to_numeric(stated.str.replace(",", "."), errors="coerce")
     finder, slides, problems = _finder(root), [], []
     for row, cell in cells.iloc[:, 0].items():
-        found = finder.find(cell) if cell else []
+        found = _named_slides(finder, root, cell) if cell else []
         if not cell:
             problems.append(f"row {row}: `{cells.columns[0]}` is blank")
         elif not found:
             problems.append(f"row {row}: there is no slide {cell} under {root}")
         elif found[1:]:
-            problems.append(f"row {row}: {cell} could be any of {truncated_list(found)}")
+            paths = (each.path.as_posix().removeprefix(f"{root.as_posix()}/") for each in found)
+            problems.append(f"row {row}: {cell} could be any of {truncated_list(paths)}")
         elif stated[row] and not FINEST <= scales[row] <= COARSEST:
             problems.append(f"row {row}: `mpp` is '{stated[row]}', not from {FINEST} to {COARSEST} microns a pixel")
         else:
-            slides.append(ListedSlide(root / found[0], float(scales[row]) if stated[row] else None))
+            slides.append(replace(found[0], mpp=float(scales[row]) if stated[row] else None))
     if len(problems) > 1 and all("there is no slide" in problem for problem in problems) and not slides:
         problems = [f"none of its {counted(len(problems), 'slide')} was found ({problems[0]}). See --image-root"]
     _refuse(table, problems)

@@ -2,7 +2,7 @@
 
 from collections.abc import Generator
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -10,8 +10,12 @@ from PIL import Image, ImageDraw
 
 from cvrunner.core.errors import InputError
 from cvrunner.core.fingerprint import bytes_fingerprint, fingerprint
+from cvrunner.slides.dicom_series import is_dicom, series_of
+from cvrunner.slides.layouts import require_plain_rgb
+from cvrunner.slides.scale import StatedScale
 from cvrunner.slides.slide import Slide
 from cvrunner.slides.slide_list import ListedSlide
+from cvrunner.slides.tissue import MIN_CONTRAST, MIN_SATURATION, pen_marks, stained
 from cvrunner.sources.pixel_cache import PixelCache, PixelIndex
 
 MAX_GRID_TILES = 4_000_000
@@ -19,19 +23,20 @@ MAX_GRID_TILES = 4_000_000
 MAX_ENLARGEMENT = 1.25
 SAMPLED_BYTES = 1 << 20
 OVERVIEW = 2048  # the longest side of the picture in which tissue is looked for
-# Of 255. Glass, dust and the edge of a cover slip are grey, and stained tissue is not.
-MIN_SATURATION, MIN_BRIGHTNESS = 15, 40
 MARK = (0, 140, 70)
 CHUNK_TILES = 128  # a multiple of each device's batch, so that only the last is padded
 
 
 @dataclass(frozen=True)
 class Tiling:
-    """The scale and size of the tiles. docs/slides.md explains the flags of the same names."""
+    """The tiles' scale and size, and what counts as tissue. docs/slides.md explains the flags of the same names."""
 
     mpp: float
     tile_size: int
     min_tissue: float
+    min_saturation: float = MIN_SATURATION
+    min_contrast: float = MIN_CONTRAST
+    keep_pen: bool = False
 
 
 @dataclass(frozen=True)
@@ -42,6 +47,9 @@ class ScaledSlide:
     size: tuple[int, int]
     mpp: float
     tile_side: int  # at level 0
+    stated: StatedScale = field(compare=False)
+    is_scale_given: bool  # by the user, in place of the stated one
+    tissue_hash: str = ""  # of the tiles that a user's mask or coordinates give it
 
     @property
     def grid_tiles(self) -> int:
@@ -49,7 +57,17 @@ class ScaledSlide:
 
 
 def sampled_fingerprint(path: Path) -> str:
-    """Returns a hash of a file's size and its two ends, because reading all of a cohort's slides would take hours."""
+    """Returns a hash of the size and the two ends of each of a slide's files, because reading them would take hours."""
+    if is_dicom(path):
+        return fingerprint(sorted(map(ends_fingerprint, series_of(path))))
+    if path.suffix.lower() == ".mrxs":  # it is a preview, and the slide is in the folder of its name
+        parts = (part for part in path.with_suffix("").glob("*") if part.suffix.lower() in (".dat", ".ini"))
+        return fingerprint(sorted(map(ends_fingerprint, [path, *parts])))
+    return ends_fingerprint(path)
+
+
+def ends_fingerprint(path: Path) -> str:
+    """Returns the hash of one file. In tiling version 1, that of the named file stood for the whole slide."""
     size = path.stat().st_size
     with path.open("rb") as file:
         start = file.read(SAMPLED_BYTES)
@@ -57,23 +75,25 @@ def sampled_fingerprint(path: Path) -> str:
         return fingerprint(size, bytes_fingerprint(start + file.read()))
 
 
-def scale_slide(listed: ListedSlide, tiling: Tiling, unstated_mpp: float | None) -> ScaledSlide:
-    """Returns the slide with its scale and tile side, and reads no pixel.
+def scale_slide(listed: ListedSlide, tiling: Tiling, slide_mpp: float | None) -> ScaledSlide:
+    """Returns the slide with its scale and tile side, or refuses it.
 
-    The table's scale comes first, then the file's, then `unstated_mpp`.
+    The table's scale comes first, then `slide_mpp`, then the file's.
     """
     path = listed.path.absolute()
     try:
         content = sampled_fingerprint(path)
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}") from None
+    require_plain_rgb(path)
     with Slide(path) as slide:
-        mpp = listed.mpp or slide.mpp or unstated_mpp
-    if not mpp:
-        raise InputError(f"{path}: it states no scale; give its microns a pixel as --slide-mpp, or in an `mpp` column")
+        given = listed.mpp or slide_mpp
+    if not (mpp := given or slide.mpp):
+        raise InputError(f"{path}: {slide.scale.fault}; give its microns a pixel in an `mpp` column, or as --slide-mpp")
     if mpp > MAX_ENLARGEMENT * tiling.mpp:
         raise InputError(f"{path}: it has {mpp:.3g} microns a pixel, which is too coarse for --mpp {tiling.mpp:g}")
-    found = ScaledSlide(listed.name, path, content, slide.size, mpp, round(tiling.tile_size * tiling.mpp / mpp))
+    side = round(tiling.tile_size * tiling.mpp / mpp)
+    found = ScaledSlide(listed.name, path, content, slide.size, mpp, side, slide.scale, bool(given))
     if found.grid_tiles > MAX_GRID_TILES:
         raise InputError(
             f"{path}: it has room for {found.grid_tiles:,} tiles, and the limit is {MAX_GRID_TILES:,}; "
@@ -86,21 +106,28 @@ def scale_slide(listed: ListedSlide, tiling: Tiling, unstated_mpp: float | None)
 class Tiles:
     slide_size: tuple[int, int]  # width and height at level 0
     side: int  # at level 0
-    corners: np.ndarray  # (tiles, 2): x and y of each top left corner at level 0, row by row
+    corners: np.ndarray  # (tiles, 2): x and y of each top left corner at level 0
+    pen_tiles: int = 0  # how many more there would be if pen marks counted as tissue
+    overlap: int = 0  # in a tile's own pixels, as a user's coordinates state it
+
+    @property
+    def fingerprint(self) -> str:
+        return fingerprint(self.side, self.overlap, bytes_fingerprint(self.corners.tobytes()))
 
 
-def tissue_mask(overview: Image.Image) -> np.ndarray:
-    """Returns where the overview shows tissue.
+def tiles_on_tissue(overview: Image.Image, slide_size: tuple[int, int], side: int, tiling: Tiling) -> Tiles:
+    """Returns the tiles with enough of the tissue that the overview shows."""
+    mask = stained(overview, tiling.min_saturation, tiling.min_contrast)
+    with_pen = tiles_on_mask(mask, slide_size, side, tiling.min_tissue)
+    if tiling.keep_pen:
+        return with_pen
+    overview_mpp = tiling.tile_size * tiling.mpp / side * slide_size[0] / overview.width
+    tiles = tiles_on_mask(mask & ~pen_marks(overview, overview_mpp), slide_size, side, tiling.min_tissue)
+    return replace(tiles, pen_tiles=len(with_pen.corners) - len(tiles.corners))
 
-    The thresholds are fixed, because one that adapts would find tissue on empty glass, and glass on a slide that is
-    full.
-    """
-    _, saturation, brightness = np.moveaxis(np.asarray(overview.convert("HSV")), 2, 0)
-    return (saturation >= MIN_SATURATION) & (brightness >= MIN_BRIGHTNESS)
 
-
-def tiles_on_tissue(overview: Image.Image, slide_size: tuple[int, int], side: int, min_tissue: float) -> Tiles:
-    """Returns the tiles with enough tissue, on a grid from the slide's top left.
+def tiles_on_mask(mask: np.ndarray, slide_size: tuple[int, int], side: int, min_tissue: float) -> Tiles:
+    """Returns the tiles with enough tissue, row by row on a grid from the slide's top left.
 
     A strip that is left over at the far edges has none.
     """
@@ -108,9 +135,8 @@ def tiles_on_tissue(overview: Image.Image, slide_size: tuple[int, int], side: in
     columns, rows = width // side, height // side
     if not columns or not rows:
         return Tiles(slide_size, side, np.empty((0, 2), np.int64))
-    covered = (0, 0, columns * side * overview.width / width, rows * side * overview.height / height)
-    mask = Image.fromarray(tissue_mask(overview).astype(np.float32))
-    shares = np.asarray(mask.resize((columns, rows), Image.Resampling.BOX, covered))
+    covered = (0, 0, columns * side * mask.shape[1] / width, rows * side * mask.shape[0] / height)
+    shares = np.asarray(Image.fromarray(mask.astype(np.float32)).resize((columns, rows), Image.Resampling.BOX, covered))
     return Tiles(slide_size, side, side * np.argwhere(shares >= min_tissue)[:, ::-1].astype(np.int64))
 
 

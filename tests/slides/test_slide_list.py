@@ -1,8 +1,10 @@
+import pydicom
 import pytest
 
 from cvrunner.cohort.options import ReadOptions
 from cvrunner.core.errors import InputError
 from cvrunner.slides.slide_list import find_slide, list_slides
+from tests.slides.synthetic_slides import section, write_dicom_slide
 
 
 @pytest.fixture
@@ -41,3 +43,17 @@ def test_tables_are_read_as_other_tools_and_spreadsheets_write_them(listed, tmp_
 def test_a_wrong_table_is_refused_with_its_cause(listed, text, cause):
     with pytest.raises(InputError, match=cause):
         listed(text)
+
+
+def test_a_series_in_dicom_is_one_slide_named_by_its_folder_or_else_by_its_largest_file(listed, tmp_path):
+    alone = write_dicom_slide(tmp_path / "dicom/case 1", section())
+    for series in ("1.2", "1.3"):
+        write_dicom_slide(tmp_path / "dicom/flat", section(), series)
+    write_dicom_slide(tmp_path / "dicom/case 1", section(), "1.4", SOPClassUID=pydicom.uid.SegmentationStorage)
+    (tmp_path / "dicom/flat/cut.dcm").write_bytes(alone.read_bytes()[:100])
+    names = [slide.name for slide in list_slides(tmp_path / "dicom", ReadOptions())]
+    assert names == ["case 1", "1.2-1", "1.3-1", "cut"]
+    assert listed("image\ndicom/case 1\ndicom/flat/1.2-2.dcm\n") == [("case 1", None), ("1.2-2", None)]
+    assert find_slide(tmp_path / "dicom", "case 1") == alone == list_slides(alone, ReadOptions())[0].path
+    with pytest.raises(InputError, match=r"could be any of dicom/flat/1\.2-1\.dcm, dicom/flat/1\.3-1\.dcm"):
+        listed("image\ndicom/flat\n")

@@ -12,10 +12,11 @@ import numpy as np
 from cvrunner.backbones.backbone import Backbone
 from cvrunner.cluster.node import ExecutionInfo, Node, SharedFile
 from cvrunner.cluster.resources import Request, Resources
-from cvrunner.cluster.tasks import Task
+from cvrunner.cluster.tasks import Task, Work
 from cvrunner.core.errors import InputError, TaskError
 from cvrunner.core.progress import TaskState
-from cvrunner.slides.feature_files import EmbeddingSettings, FeatureFolder, SlideFiles
+from cvrunner.slides.feature_files import EmbeddingSettings, FeatureFolder, SlideFiles, TileCount
+from cvrunner.slides.layouts import is_grey
 from cvrunner.slides.slide import Slide
 from cvrunner.slides.tiling import (
     OVERVIEW,
@@ -26,6 +27,7 @@ from cvrunner.slides.tiling import (
     tile_chunks,
     tiles_on_tissue,
 )
+from cvrunner.slides.tissue_files import TissueFile
 
 MAX_READER_THREADS = 8
 
@@ -37,6 +39,7 @@ class SlideJob:
     backbone: Backbone
     weights: SharedFile
     threads: int
+    tiles: Tiles | None = None  # where the user's file places them
 
 
 @dataclass(frozen=True)
@@ -61,11 +64,14 @@ def embed_slide(job: SlideJob, node: Node) -> Iterator[TissueFound | np.ndarray]
     try:
         with Slide(job.slide.path) as slide:
             overview, thumbnail = slide.overview(OVERVIEW), io.BytesIO()
-            tiles = tiles_on_tissue(overview, slide.size, job.slide.tile_side, job.settings.min_tissue)
+            tiles = job.tiles or tiles_on_tissue(overview, slide.size, job.slide.tile_side, job.settings.tiling)
             outline_tiles(overview, tiles).save(thumbnail, "JPEG", quality=85)
             yield TissueFound(tiles, thumbnail.getvalue())
+            if is_grey(overview):
+                raise TaskError(f"{slide.path}: its pixels are greyscale, as those of a single channel are")
             if not len(tiles.corners):
-                raise TaskError(f"{slide.path}: no tile has enough tissue; see its thumbnail, and --min-tissue")
+                flags = "--keep-pen" if tiles.pen_tiles else "--min-tissue or --masks"
+                raise TaskError(f"{slide.path}: no tile has enough tissue; see its thumbnail, and {flags}")
             weights = node.file(job.weights).read_bytes()
             with closing(tile_chunks(slide, tiles, job.backbone.image_size, job.threads)) as chunks:
                 parts = ((np.arange(len(chunk)), chunk) for chunk in chunks)
@@ -89,13 +95,19 @@ def _require_same_file(slide: ScaledSlide) -> None:
 class SlideTask(ExitStack):
     """This is the driver's side of a slide's task. Closing it drops the features of a slide that did not finish."""
 
-    def __init__(self, job: SlideJob, folder: FeatureFolder, request: Request) -> None:
+    def __init__(self, job: SlideJob, tissue: TissueFile | None, folder: FeatureFolder, request: Request) -> None:
         super().__init__()
-        self.slide, self.tiles, self._job, self._folder = job.slide, 0, job, folder
+        self.slide, self.count = job.slide, TileCount(0, 0)
+        self._job, self._tissue, self._folder = job, tissue, folder
         self._found: Tiles | None = None
         self.status = TaskState(job.slide.name, "slide", max(job.slide.grid_tiles, 1) * max(job.backbone.flops, 1))
         name = f"{job.slide.name}-{job.settings.key(job.slide)}"
-        self.task = Task(name, self.status, request, lambda: partial(embed_slide, job), self._receive)
+        self.task = Task(name, self.status, request, self._work, self._receive)
+
+    def _work(self) -> Work:
+        # The user's file is read again only now, because a cohort's coordinates may not fit in memory.
+        tiles = self._tissue.tiles(self.slide, self._job.settings.tiling) if self._tissue else None
+        return partial(embed_slide, replace(self._job, tiles=tiles))
 
     def _receive(self, event: TissueFound | np.ndarray, _: ExecutionInfo) -> None:
         if isinstance(event, TissueFound):
@@ -111,7 +123,7 @@ class SlideTask(ExitStack):
 
     def _begin(self, found: TissueFound) -> None:
         self.close()  # an earlier attempt may have been lost halfway
-        names, store = SlideFiles.of(self.slide), self._folder.store
-        store.remove(names.h5, names.pt)  # the slide, or its scale, may have changed
+        names, store = SlideFiles.of(self.slide.name), self._folder.store
+        store.remove(names.h5, names.pt)  # so that the two are never of different attempts
         store.write(names.thumbnail, found.thumbnail)
-        self._found, self.tiles = found.tiles, len(found.tiles.corners)
+        self._found, self.count = found.tiles, TileCount(len(found.tiles.corners), found.tiles.pen_tiles)
