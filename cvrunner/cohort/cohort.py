@@ -63,6 +63,8 @@ class Cohort:
     left_out: list[Exclusion] = field(default_factory=list)
     patient_columns: pd.DataFrame | None = None  # of --patients, arms and subgroups: one row a unit, as text
     has_image_files: bool = True  # False where `image` holds only the ids of feature bags
+    # The columns that look like sites but that no flag names, each indexed by patient. Only the audit reads them.
+    possible_sites: dict[str, pd.Series] = field(default_factory=dict)
 
     @property
     def units(self) -> pd.DataFrame:

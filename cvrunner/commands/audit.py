@@ -6,8 +6,9 @@ from typing import cast
 
 import pandas as pd
 
-from cvrunner.audit.checks import Audit
+from cvrunner.audit import Finding
 from cvrunner.audit.leak import folds_of_images, split_scores
+from cvrunner.audit.sites import site_checks
 from cvrunner.cohort.cohort import Cohort
 from cvrunner.config.config import Config
 from cvrunner.core.errors import InputError
@@ -47,7 +48,11 @@ def audit(config: Config, cohort: Cohort, out: Path, scores: bool, progress: Pro
         for each in inputs:
             each.fetch(workspace)
         intake = load_inputs(inputs, workspace)
-        _write_checks(intake.audit, store, progress)
+        sites, findings = site_checks(intake.cohort, config), intake.audit.findings
+        of_sites = [check.finding if scores else check.unmeasured for check in sites]
+        _write_findings([*findings, *of_sites], store)
+        _say_findings([*findings, *of_sites], progress)
+        store.write_all(table_files("duplicates", intake.audit.duplicates))
         if not scores:
             return
         scheme = CrossValidation(config.folds, config.repeats, config.inner_folds, config.seed)
@@ -62,6 +67,11 @@ def audit(config: Config, cohort: Cohort, out: Path, scores: bool, progress: Pro
     noun = unit_noun(cohort.images)
     for block, own in table.groupby("split_by", sort=False).mean().iterrows():
         progress.say(f"Split by {block}: image AUROC {own['image_auroc']:.2f}, {noun} AUROC {own['patient_auroc']:.2f}")
+    for position, check in enumerate(sites):
+        if check.is_measurable and check.column != cohort.site_column:  # which the table has already
+            of_sites[position] = check.measured(features.values, name)
+            _say_findings([of_sites[position]], progress)
+    _write_findings([*findings, *of_sites], store)
     store.remove(*figure_names("leak"))
     if config.figures:
         kind = f"synthetic {cohort.row_noun}s" if cohort.synthetic else f"{cohort.row_noun}s"
@@ -79,8 +89,10 @@ def _inputs(config: Config, cohort: Cohort, scores: bool) -> list[Input]:
     return inputs
 
 
-def _write_checks(done: Audit, store: Store, progress: Progress) -> None:
-    for finding in done.findings:
-        progress.say(f"{finding.verdict}: {finding.check}. {finding.text}")
-    store.write_all(table_files("audit", pd.DataFrame(map(asdict, done.findings))))
-    store.write_all(table_files("duplicates", done.duplicates))
+def _say_findings(findings: list[Finding], progress: Progress) -> None:
+    for finding in findings:
+        progress.say(f"{finding.verdict}: {finding.check}. {finding.text} {finding.advice}".strip())
+
+
+def _write_findings(findings: list[Finding], store: Store) -> None:
+    store.write_all(table_files("audit", pd.DataFrame(map(asdict, findings))))

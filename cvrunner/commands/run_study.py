@@ -11,6 +11,7 @@ from cvrunner.engine.resources.allocation import Allocation
 from cvrunner.engine.resources.disk import plan_bytes, tidy_scratch
 from cvrunner.engine.resources.estimate import describe_plan
 from cvrunner.engine.resources.machines import Machines, open_executor, require_local_resources
+from cvrunner.engine.site_checks import check_sites, record_drops, with_sites
 from cvrunner.engine.tasks import run_pending
 from cvrunner.engine.thumbnails import keep_errors, keep_thumbnails, thumbnail_names
 from cvrunner.inputs.intake import load_inputs
@@ -63,6 +64,7 @@ def _train(study: Study, folder: RunFolder, progress: Progress, status: StatusFi
         each.fetch(workspace)
     intake = load_inputs(inputs, workspace, recall=partial(recall_intake, study.cohort, folder))
     splits = checked_splits(study, intake, folder, progress)
+    intake = with_sites(intake, sites := check_sites(study, intake, splits, progress))
     for line in describe_plan(study, splits):
         progress.say(line)
 
@@ -84,4 +86,5 @@ def _train(study: Study, folder: RunFolder, progress: Progress, status: StatusFi
             progress.say(f"Warning: these files were changed by hand, and may still show patients: {left}.")
         tracked.begin(plan.config, {key: fit.title for key, fit in plan.fits.items()}, record.identity)
         run_pending(backlog, workspace, allocation, tracked.epoch_ended)
+    record_drops(sites, plan, intake, workspace, folder)
     return plan

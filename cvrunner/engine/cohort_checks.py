@@ -2,6 +2,7 @@
 
 import pandas as pd
 
+from cvrunner.audit import SITE_CHECK
 from cvrunner.core.errors import InputError
 from cvrunner.core.phrases import counted, truncated_list
 from cvrunner.core.progress import Progress
@@ -12,7 +13,9 @@ from cvrunner.runs.folder import RunFolder
 
 def checked_splits(study: Study, intake: Intake, folder: RunFolder, progress: Progress) -> pd.DataFrame:
     changes = _require_same_cohort(study, intake, folder)
-    for note in (*(finding.text for finding in intake.audit.findings if finding.found), *changes):
+    # What an earlier command found of the sites depends on its splits, so `check_sites` looks again.
+    found = (finding.text for finding in intake.audit.findings if finding.found and finding.check != SITE_CHECK)
+    for note in (*found, *changes):
         progress.say(f"Note: {note}")
     splits = split_cohort(study, intake.cohort)
     if not study.config.intensity:
