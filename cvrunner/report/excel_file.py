@@ -32,7 +32,8 @@ def excel_file(printed: Mapping[str, Table], data: Mapping[str, pd.DataFrame]) -
             elif len(rows):
                 sheet = book.add_worksheet(f"{name.replace('/', ' ')}.csv")
                 _write_data(sheet, rows, bold)
-                entries.append((sheet.name, f"The rows of {name}.csv, unrounded"))
+                ids = ", with the patients' ids" if "patient" in rows else ""
+                entries.append((sheet.name, f"The rows of {name}.csv, unrounded{ids}"))
         index.set_column(0, 0, 32)
         for row, (name, title) in enumerate(entries):
             if name:

@@ -34,7 +34,7 @@ def word_file(contents: Contents) -> bytes:
     if contents.concerns:
         _paragraph(document, "What to be careful of", "Heading 2")
     for concern in contents.concerns:
-        _paragraph(document, str(concern), "List Bullet")
+        _paragraph(document, f"{concern.text} {concern.advice}".strip(), "List Bullet")
 
     _paragraph(document, "Methods", "Heading 1")
     for heading, text in contents.methods:

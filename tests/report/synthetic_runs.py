@@ -56,6 +56,7 @@ def synthetic_run(
     magnifications=4,
     target=TARGET,
     methods=None,
+    patient_ids=False,
 ):
     rules = rules_named(methods or default_methods(type(target)))
     random, folder, backbones = np.random.default_rng(0), RunFolder(path), STUDY_BACKBONES[:2]
@@ -93,7 +94,7 @@ def synthetic_run(
         **{"folds": planned, "packages": {}, "hardware": {}},
         classes=target.classes,
         kind=target.kind,
-        config=load_config(folds=folds, repeats=repeats, inner_folds=inner_folds),
+        config=load_config(folds=folds, repeats=repeats, inner_folds=inner_folds, patient_ids=patient_ids),
         data_fingerprint=data_fingerprint(images),
         backbones={name: backbone_of(name) for name in backbones},
         arms={name: fine_tuned_arm(name, target) for name in backbones},

@@ -33,7 +33,7 @@ LINK_TO_A_FILE = re.compile(r"""(src|href)=["'](?!data:|#)""")
 
 @pytest.fixture(scope="module")
 def small(tmp_path_factory):
-    folder = synthetic_run(tmp_path_factory.mktemp("small"), 8)
+    folder = synthetic_run(tmp_path_factory.mktemp("small"), 8, patient_ids=True)
     report_run(folder, draw=False)
     return folder
 

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import yaml
+from scipy.special import expit, logit
 from sklearn.metrics import cohen_kappa_score, roc_auc_score
 
 from cvrunner.config.loading import load_config
@@ -134,7 +135,7 @@ def test_calibration_that_does_harm_is_reported(hospitals, after, said):
 
 def test_probabilities_without_skill_and_misspelt_labels_are_reported(hospitals):
     assert "the Brier score is 0.410, and 0.250 with no skill" in compared(a=np.full(200, 0.9)).warnings[0]
-    assert not compared(a=scores(3)).warnings
+    assert not compared(a=expit(3 * logit(scores(3)))).warnings  # which are the true risks
     results = results_in(hospitals)
     assert any(each.startswith("`labels` names 'frozn', which") for each in results.warnings)
     assert not any("`labels`" in each for each in replace(results, labels={"age": "Age"}).warnings)

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from cvrunner.core.units import units_of
-from cvrunner.report.concerns import printed_finding
+from cvrunner.report.concerns.study import printed_finding
 from cvrunner.report.results import Results
 from cvrunner.report.tables.table import Table
 from cvrunner.report.wording import capitalised

@@ -1,0 +1,102 @@
+"""Finds the concerns that a study's record shows: the audit's findings, the notes on its tables, and its settings."""
+
+from collections.abc import Iterator
+from itertools import chain
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from cvrunner.audit import SITE_CHECK, SITES_KEPT_APART
+from cvrunner.core.model_ids import model_name
+from cvrunner.core.phrases import quoted
+from cvrunner.evaluation.paired import FEW_GROUPS
+from cvrunner.report.concerns.concern import Concern
+from cvrunner.report.patient_ids import without_ids
+from cvrunner.report.wording import capitalised
+from cvrunner.runs.legacy.upgrade import has_sites_as_groups
+from cvrunner.runs.record import FindingRecord
+
+if TYPE_CHECKING:
+    from cvrunner.report.results import Results
+
+MAGNIFICATION_CHECK = "Magnification mix"
+USUAL_AUDIT_ADVICE = "Correct the cohort if that is a mistake; if it is not, say so in the paper."
+SHORTCUT_ADVICE = "Say so in the paper, and test the model on patients for whom that does not hold."
+# This is for a finding that has no `advice` of its own.
+AUDIT_ADVICE = {
+    **dict.fromkeys(("Image size", "Bag size", MAGNIFICATION_CHECK), SHORTCUT_ADVICE),
+    **dict.fromkeys(("Patient columns", "Contrast"), ""),  # their texts end with advice
+    "Bit depth": "Check `intensity`, unless those values mean nothing.",
+    SITE_CHECK: SITES_KEPT_APART,  # an earlier cvrunner examined only the sites that a flag named
+}
+
+
+def audit_findings(results: "Results") -> Iterator[Concern]:
+    for finding in results.record.audit:
+        if finding.found:
+            advice = finding.advice or AUDIT_ADVICE.get(finding.check, USUAL_AUDIT_ADVICE)
+            yield Concern(printed_finding(results, finding)[1], advice, _in_the_studys_words(results, finding)[1])
+
+
+def notes(results: "Results") -> Iterator[Concern]:
+    for note in results.notes:
+        yield Concern(note if results.patient_ids else without_ids(note), text_with_ids=note)
+
+
+def printed_finding(results: "Results", finding: FindingRecord) -> tuple[str, str]:
+    """Returns the name and the result of one of the audit's checks, as the page shows them."""
+    check, text = _in_the_studys_words(results, finding)
+    return check, without_ids(text) if finding.found and not results.patient_ids else text
+
+
+def _in_the_studys_words(results: "Results", finding: FindingRecord) -> tuple[str, str]:
+    """Returns a check's name and result, with the study's word for a magnification."""
+    if finding.check != MAGNIFICATION_CHECK:
+        return finding.check, finding.text
+    check = f"{capitalised(results.run_results.magnification_noun)} mix"
+    # The audit stores a shortcut that it found as a sentence whose subject is the name of the check.
+    return check, check + finding.text.removeprefix(finding.check) if finding.found else finding.text
+
+
+def late_declaration(results: "Results") -> Iterator[Concern]:
+    if results.declared and not results.record.declared_before_training:
+        yield Concern(
+            "The primary comparisons, or their metric or margin, were declared after this folder held results.",
+            "Read them as exploratory, and confirm them on other patients.",
+        )
+
+
+def sites_as_groups(results: "Results") -> Iterator[Concern]:
+    if has_sites_as_groups(results.record):
+        yield Concern(
+            f"An earlier cvrunner stored `{results.record.config.group_by}` in place of this run's groups, so the "
+            "statistics count its values as their sample.",
+            "Repeat the run's command to correct that; it trains nothing again.",
+        )
+
+
+def missing_refits(results: "Results") -> Iterator[Concern]:
+    stored = results.stored
+    is_older = not any(arm.settings for arm in stored.record.arms.values())
+    wanted = stored.record.design == "cv" and results.pairs and results.predictions.group_count >= FEW_GROUPS
+    if is_older and wanted and not stored.refits:
+        yield Concern(
+            "An earlier cvrunner stored this run without refits, so its comparisons use the older tests.",
+            "Repeat the run's command to add the refits that its design allows; it trains no network again.",
+        )
+
+
+def unused_labels(results: "Results") -> Iterator[Concern]:
+    stored = results.stored
+    config, models = stored.record.config, results.predictions.probabilities
+    known: set[str | None] = {*results.target.classes, *map(model_name, models), *chain(*models)}
+    known |= {*stored.images, config.label_column, config.magnification_column, *config.subgroup}
+    known |= set(map(str, results.target.written_labels(np.arange(len(results.classes)))))
+    known |= {*stored.magnifications, *results.sites_held_out}
+    known |= {column for arm in stored.record.arms.values() for column in arm.columns}
+    known |= set(() if stored.columns is None else stored.columns)
+    if unused := [key for key in results.labels if key not in known]:
+        yield Concern(
+            f"`labels` names {quoted(unused)}, which is no arm, method, class or column of this run.",
+            "Check the spelling.",
+        )
