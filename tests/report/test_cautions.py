@@ -15,16 +15,17 @@ from sklearn.model_selection import GroupKFold, StratifiedKFold, cross_val_predi
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
+from cvrunner.report.concerns.fits import collapsed_attention
 from cvrunner.report.concerns.scores import near_chance
-from cvrunner.report.results import Results
+from cvrunner.report.results import Results, RunResults, analyse_run
 from cvrunner.report.summary import headline_metrics
+from cvrunner.runs.stored import read_run
 from cvrunner.targets.binary import Binary
 from cvrunner.targets.multiclass import Multiclass
 from tests.bags import run_bags
 from tests.report.conftest import results_in
+from tests.report.synthetic_runs import synthetic_run
 from tests.studies import invoke, patients_csv, read_table, run_tiny
-
-STUDYS_RECIPE = {"calibration": "temperature"}
 
 
 def predicted(labels, probabilities):
@@ -73,7 +74,8 @@ def clean_cohort(root, shares, seed=0, patients=240, gap=2.0):
 
 
 def study(out, **settings):
-    run_bags(out, **settings)
+    methods = ["mean", "ordinal_platt" if settings.get("outcome") == "ordinal" else "platt"]
+    run_bags(out, methods=methods, **settings)
     return results_in(out)
 
 
@@ -84,7 +86,7 @@ def study(out, **settings):
 @pytest.mark.parametrize(("seed", "outcome"), list(enumerate(["binary", "multiclass", "ordinal", "binary", "binary"])))
 def test_a_clean_cohort_gets_no_caution(seed, outcome, tmp_path):
     shares = [0.7, 0.3] if outcome == "binary" else [0.4, 0.3, 0.3]
-    results = study(tmp_path / "run", outcome=outcome, calibration="affine", **clean_cohort(tmp_path, shares, seed))
+    results = study(tmp_path / "run", outcome=outcome, **clean_cohort(tmp_path, shares, seed))
     assert results.warnings == []
     assert [(each.found, each.checked) for each in results.record.audit if each.check == "Site"] == [(False, True)]
 
@@ -137,13 +139,13 @@ def test_the_slope_of_probabilities_that_hardly_vary_is_no_caution():
 @pytest.mark.slow
 def test_balanced_training_on_a_rare_class_is_found_and_its_advice_mends_it(tmp_path):
     settings = clean_cohort(tmp_path, [0.88, 0.12], patients=400, gap=1.2)
-    results = study(tmp_path / "run", **settings, **STUDYS_RECIPE)
+    results = study(tmp_path / "run", **settings, defaults="study")
     found = caution(results, "miscalibrated")
     assert "too high for positive" in found.text
     assert found.advice == caution(results, "no better than giving").advice
     advised = dict(re.findall(r"`(\w+): (\w+)`", found.advice))
     assert advised == {"calibration": "affine", "primary_method": "platt"}
-    mended = study(tmp_path / "run", **settings, calibration="affine")
+    mended = study(tmp_path / "run", **settings, defaults="study", **advised)
     assert not has_caution(mended, "probabilities of")
 
 
@@ -152,7 +154,7 @@ def test_balanced_training_on_a_rare_class_is_found_and_its_advice_mends_it(tmp_
 
 @pytest.mark.slow
 def test_a_threshold_that_finds_nobody_is_found_and_an_operating_point_mends_it(tmp_path):
-    settings = clean_cohort(tmp_path, [0.9, 0.1], patients=300, gap=0.8) | {"calibration": "affine"}
+    settings = clean_cohort(tmp_path, [0.9, 0.1], patients=300, gap=0.8)
     results = study(tmp_path / "run", **settings)
     found, ill = caution(results, "never predicted"), read_table(settings["data"])["label"].sum()
     assert f"as positive, though {ill} are" in found.text
@@ -161,6 +163,20 @@ def test_a_threshold_that_finds_nobody_is_found_and_an_operating_point_mends_it(
     too_low = study(tmp_path / "run", **settings, operating_point={"threshold": 0.0001})
     assert "none as negative" in caution(too_low, "never predicted").text
     assert caution(too_low, "never predicted").advice.startswith("Choose another `operating_point`")
+
+
+@pytest.mark.slow
+def test_a_middle_grade_that_is_never_the_likeliest_is_found_and_cut_points_mend_it(tmp_path):
+    random = np.random.default_rng(0)
+    grades = random.choice(3, 240, p=[0.42, 0.16, 0.42])
+    table = pd.DataFrame({"patient": np.arange(240), "label": grades})
+    settings = write_features(tmp_path, table, random.normal(0.4 * grades[:, None], 1, (240, 4))) | {
+        "outcome": "ordinal"
+    }
+    found = caution(study(tmp_path / "run", **settings, grade_rule="likeliest"), "never predicted")
+    assert "none as class 1" in found.text
+    assert "`grade_rule: cut_points`" in found.advice
+    assert not has_caution(study(tmp_path / "run", **settings), "never predicted")
 
 
 @pytest.mark.parametrize(("given", "said"), [(0, "none as c, though 40 are"), (3, "only 3 as c"), (12, None)])
@@ -174,6 +190,7 @@ def test_one_of_several_classes_that_is_never_predicted_is_named(given, said):
 # Fits that learned nothing, and calibration that does harm
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("failed", "is_found"), [(4, False), (5, True)])
 def test_a_few_unlucky_members_are_no_caution(hospitals, failed, is_found):
     results = results_in(hospitals)
@@ -182,6 +199,7 @@ def test_a_few_unlucky_members_are_no_caution(hospitals, failed, is_found):
     assert has_caution(results, f"{failed} of 40") == is_found
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("patients", "is_found"), [(1, False), (18, True)])
 def test_calibration_is_harmful_only_beyond_chance(hospitals, patients, is_found):
     results = results_in(hospitals)
@@ -190,6 +208,21 @@ def test_calibration_is_harmful_only_beyond_chance(hospitals, patients, is_found
     errors = np.where(images["patient"].astype(int) < patients, 0.9, 0.2)
     images["before"], images["after"] = abs(images["label"] - 0.2), abs(images["label"] - errors)
     assert has_caution(results, "Calibration made the Brier score worse") == is_found
+
+
+@pytest.mark.parametrize(("declared", "is_found"), [(False, False), (True, True)])
+def test_beyond_the_study_collapsed_attention_matters_only_if_it_is_chosen(declared, is_found, tmp_path):
+    stored = read_run(synthetic_run(tmp_path, 8, repeats=1, methods=["mean", "platt"]))
+    results = analyse_run(stored)
+    arm, config = results.reference[0], stored.record.config.model_copy(update={"defaults": "general"})
+    collapsed = results.held_out.query("method == 'platt'").assign(method="attention", probability=0.52)
+    results = replace(
+        results,
+        held_out=pd.concat([results.held_out, collapsed]),
+        declared=[((arm, "attention"), (arm, "mean"))] * declared,
+        run=RunResults(replace(stored, record=stored.record.model_copy(update={"config": config}))),
+    )
+    assert len(list(collapsed_attention(results))) == is_found
 
 
 # A label that follows the site

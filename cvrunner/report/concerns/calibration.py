@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import pandas as pd
 from scipy.special import logit, ndtri
 
+from cvrunner.aggregation.rules import calibrated_method
 from cvrunner.core.model_ids import SELECTED
 from cvrunner.core.phrases import truncated_list
 from cvrunner.core.units import unit_columns
@@ -17,7 +18,7 @@ from cvrunner.report.concerns.concern import Concern
 from cvrunner.report.concerns.fits import by_arm
 from cvrunner.report.wording import number, with_interval
 from cvrunner.targets.calibration import TEMPERATURE_BOUNDS
-from cvrunner.targets.class_metrics import NLL_CLIP
+from cvrunner.targets.class_metrics import NLL_CLIP, Brier
 from cvrunner.targets.metrics import class_in_words
 
 if TYPE_CHECKING:
@@ -30,8 +31,6 @@ LOGIT_ERROR = 0.25
 USABLE_SLOPES = 0.75, 1.35
 # Calibration harms if it raises the Brier score by this share of it, and by enough to show in print.
 HARMFUL_SHARE, VISIBLE_HARM = 0.05, 0.001
-# This method calibrates what is scored, with a slope and an intercept, whatever was done to the rows before.
-RECALIBRATED = "platt"
 
 
 def probabilities_without_skill(results: "Results") -> Iterator[Concern]:
@@ -40,7 +39,7 @@ def probabilities_without_skill(results: "Results") -> Iterator[Concern]:
     no_skill = results.clinical.no_skill_score(metric)
     if score >= no_skill > 0:
         # No calibration helps a model that cannot rank.
-        remedy = _remedy(results) if results.metric_row(results.reference, "auroc")["low"] > 0.5 else ""
+        remedy = _remedy(results) if results.metric_row(results.reference, results.auroc_metric)["low"] > 0.5 else ""
         yield Concern(
             f"The probabilities of {results.names.model(results.reference)} are no better than giving every "
             f"{results.noun} the same ones: the {results.target.metric(metric).phrase} is {number(score)}, and "
@@ -92,10 +91,11 @@ def _remedy(results: "Results") -> str:
     """Returns the settings that would calibrate the reference, or what is left to do if the study has them."""
     if results.run:
         (arm, method), record = results.reference, results.record
+        calibrated = calibrated_method(type(results.target))
         # An arm of columns alone is never calibrated.
-        if arm in (*record.trained_arms, *SELECTED) and method != RECALIBRATED:
+        if arm in (*record.trained_arms, *SELECTED) and method != calibrated:
             wanted = [] if record.config.calibration == "affine" else ["`calibration: affine`"]
-            settings = " and ".join([*wanted, f"`primary_method: {RECALIBRATED}`"])
+            settings = " and ".join([*wanted, f"`primary_method: {calibrated}`"])
             return f"Repeat the command with {settings}, to calibrate what is scored; it trains no network again."
         if record.site_column:
             return "They were calibrated at other sites, so each new site must recalibrate them on its own patients."
@@ -103,10 +103,10 @@ def _remedy(results: "Results") -> str:
 
 
 def harmful_calibration(results: "Results") -> Iterator[Concern]:
-    if results.reference[1] == RECALIBRATED:  # which undoes any such harm
-        return
     target, harmed = results.target, []
-    brier, stages = target.metric("brier"), [*target.column_names("before"), *target.column_names("after")]
+    if results.reference[1] == (calibrated := calibrated_method(type(target))):  # which undoes any such harm
+        return
+    brier, stages = Brier(target), [*target.column_names("before"), *target.column_names("after")]
     for arm, images in by_arm(results.run_results.held_out_images):
         means = images.groupby(["repeat", *unit_columns(images), "label"], as_index=False)[stages].mean()
         before, after = (
@@ -119,7 +119,7 @@ def harmful_calibration(results: "Results") -> Iterator[Concern]:
     if harmed:
         advice = "Try `calibration: affine`, which can also shift the probabilities towards the classes' shares."
         if results.record.config.calibration == "affine":
-            advice = f"Try `primary_method: {RECALIBRATED}`, which calibrates what is scored, or report both scores."
+            advice = f"Try `primary_method: {calibrated}`, which calibrates what is scored, or report both scores."
         yield Concern(
             f"Calibration made the Brier score worse: {truncated_list(harmed, 4, '; ')}. That is the step which "
             "rescales a model's probabilities.",

@@ -50,6 +50,10 @@ def failed_trials(results: "Results") -> Iterator[Concern]:
 
 
 def collapsed_attention(results: "Results") -> Iterator[Concern]:
+    """The study's recipe is about attention. Elsewhere the method runs unasked, and matters only if it is chosen."""
+    models = results.main_models if results.record.config.defaults == "general" else results.models
+    if not any(method == "attention" for _, method in models):
+        return
     attention = results.target.values(results.held_out.query("method == 'attention'"), "probability")
     if len(attention) and np.quantile(np.abs(attention - 0.5), 0.9) < COLLAPSED_WITHIN:
         yield Concern(

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from cvrunner.core.phrases import counted, truncated_list
-from cvrunner.evaluation.clinical.operating_points import decisions_at_thresholds
 from cvrunner.evaluation.paired import FEW_GROUPS
 from cvrunner.report.concerns.concern import Concern
 from cvrunner.report.wording import number
@@ -42,12 +41,12 @@ def pooled_sites(results: "Results") -> Iterator[Concern]:
         yield Concern(f"{text} {cause}", "Report each site's accuracy, and do not rest a claim on the pooled AUROC.")
     else:
         text = f"The sites' own AUROCs average {number(mean['estimate'])}, and pooling them gives {pooled}."
-        yield Concern(f"{text} {cause}", "Report the sites' mean and spread. The curves and comparisons are pooled.")
+        yield Concern(f"{text} {cause}", "Report the sites' mean and spread. The curves are pooled.")
 
 
 def classes_never_predicted(results: "Results") -> Iterator[Concern]:
     data = results.predictions
-    decisions, rare = decisions_at_thresholds(data, results.reference, results.thresholds), []
+    decisions, rare = data.decisions(results.reference), []
     for label, name in enumerate(results.classes):
         predicted, actual = (decisions == label).sum(axis=1).mean(), data.labels == label
         if predicted <= ALMOST_NEVER * actual.sum() and data.groups_among(actual) >= MIN_GROUPS_OF_CLASS:
@@ -62,7 +61,10 @@ def classes_never_predicted(results: "Results") -> Iterator[Concern]:
 
 
 def _decision_advice(results: "Results") -> str:
-    if "operating_point" not in results.target.analysis_keys:
+    keys = results.target.analysis_keys
+    if "grade_rule" in keys and results.run and results.record.config.grade_rule == "likeliest":
+        return "A rare or middle grade is seldom the likeliest. Try `grade_rule: cut_points`, which suits an order."
+    if "operating_point" not in keys:
         return "Judge such a class by its own AUROC and not by the accuracy, or join it with a similar class."
     if not results.run:
         return "Choose another threshold, on other patients than these. A run does so with `operating_point`."
