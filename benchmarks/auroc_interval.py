@@ -22,7 +22,7 @@ from cvrunner.targets.binary import Binary
 
 FEATURES, FRESH_PATIENTS = 64, 4000
 METRICS = ["auroc", "auroc_per_fold"]
-PROCEDURE = Procedure(Binary(), ("platt",))
+PROCEDURE = Procedure(Binary(), ("recalibrated",))
 # Patients, the share of them who are positive, and the distance between the classes in standard deviations
 SCENARIOS = [
     *((40, 0.35, 0), (40, 0.35, 1.9), (80, 0.35, 0), (80, 0.35, 1.85)),

@@ -20,7 +20,7 @@ from threadpoolctl import threadpool_limits
 from benchmarks.simulated_cohorts import Population, synthetic_cohort
 from benchmarks.simulated_studies import FOLDS, Procedure, cross_validate, kept_studies
 from cvrunner.aggregation.refits import RefitJob, refitted_scores, replicates_table
-from cvrunner.aggregation.rules import calibrated_method, default_methods
+from cvrunner.aggregation.rules import default_methods
 from cvrunner.core.model_ids import Pair
 from cvrunner.evaluation.inference import StandardError, without_rounding
 from cvrunner.evaluation.paired import COMBINED_T, comparisons_table
@@ -50,22 +50,25 @@ class Scenario:
 
     def pairs(self, models: list) -> list[Pair]:
         """Returns the pairs between arms, by the primary method, and then the first arm's between rules."""
-        method = calibrated_method(type(self.procedure.target)) if self.procedure.affine else "mean"
+        method = "recalibrated" if self.procedure.affine else "mean"
         arms = [(model, ("arm0", method)) for model in models if model[1] == method and model[0] != "arm0"]
         rules = standard_pairs(models, "arm0") if ("arm0", "mean") in models else []
         return arms + [pair for pair in rules if pair[0][1] != "mean" and pair[1][0] == "arm0"]
 
 
 # The default penalty, which suits thousands of features, would flatten the logits of six.
-PLATT, RULES = Procedure(Binary(), ("platt",), probe_c=1), Procedure(Binary(), (*default_methods(Binary),), probe_c=1)
+PRIMARY = Procedure(Binary(), ("recalibrated",), probe_c=1)
+RULES = replace(PRIMARY, methods=(*default_methods(Binary), "recalibrated"))
 THREE_ARMS, TWO_ARMS, BOTH = (2.5, 2.5, 1.85), (2.5, 1.85), (COMBINED_T, GROUP_JACKKNIFE)
 SCENARIOS = {
-    "arms": Scenario(PLATT, THREE_ARMS, tests=(*BOTH, BOOTSTRAP)),
+    "arms": Scenario(PRIMARY, THREE_ARMS, tests=(*BOTH, BOOTSTRAP)),
     "rules": Scenario(RULES, TWO_ARMS, tests=BOTH),
-    "study's recipe": Scenario(replace(RULES, affine=False), THREE_ARMS),
+    "study's recipe": Scenario(replace(RULES, methods=(*default_methods(Binary),), affine=False), THREE_ARMS),
     "noisy": Scenario(replace(RULES, jitter=0.4), TWO_ARMS),
-    "large": Scenario(replace(PLATT, methods=("mean", "vote", "platt"), jitter=0.4, repeats=1), THREE_ARMS, scale=8),
-    "grades": Scenario(Procedure(Ordinal(tuple("abc")), ("ordinal_platt",), probe_c=1), (2.0, 2.0, 1.4), tests=BOTH),
+    "large": Scenario(
+        replace(PRIMARY, methods=("mean", "vote", "recalibrated"), jitter=0.4, repeats=1), THREE_ARMS, scale=8
+    ),
+    "grades": Scenario(replace(PRIMARY, target=Ordinal(tuple("abc"))), (2.0, 2.0, 1.4), tests=BOTH),
     "real": Scenario(replace(RULES, probe_c=0.01), real_arms=(2048, 128)),
 }
 
@@ -123,9 +126,10 @@ def summary(name: str, rows: pd.DataFrame) -> Iterator[str]:
     equals = [f"arm{index}" for index, signal in enumerate(signals) if signal == signals[0]]
     truth = rows.groupby(ROW)["fresh"].transform("mean").mask(between_arms & rows["backbone"].isin(equals), 0)
     half = stdtrit(rows["degrees_of_freedom"], 0.975) * rows["standard_error"]
+    differs = (rows["difference"] != 0) | (half > 0)  # models that are identical in a study get no interval
     rows = rows.assign(
-        missed=(truth < rows["low"] - 1e-9) | (rows["high"] + 1e-9 < truth),
-        covered=(rows["difference"] - truth).abs() <= half + 1e-9,
+        missed=differs & ((truth < rows["low"] - 1e-9) | (rows["high"] + 1e-9 < truth)),
+        covered=((rows["difference"] - truth).abs() <= half + 1e-9).astype(float).where(differs),
         found=((rows["p"] < 0.05) & (rows["difference"] * truth > 0)).where(between_arms & (truth != 0)),
     )
     for test, of_test in rows.groupby("test", sort=False):
@@ -151,7 +155,7 @@ def main() -> None:
     print("Each cell is: family-wise error / worst coverage / power")
     with threadpool_limits(1):
         for name in names:
-            scenario, first = SCENARIOS[name], 10_000 * (1 + list(SCENARIOS).index(name))
+            scenario, first = SCENARIOS[name], 100_000 * (1 + list(SCENARIOS).index(name))
             seeds = range(first, first + options.studies)
             studies = kept_studies(options.folder, name, seeds, partial(one_study, scenario, population))
             rows = [table.assign(study=n) for n, study in enumerate(studies) for table in comparisons(scenario, study)]

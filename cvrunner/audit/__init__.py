@@ -2,6 +2,9 @@
 
 from dataclasses import dataclass
 
+SITE_CHECK = "Site"
+SITES_KEPT_APART = "The folds keep these sites apart, so the scores are those at new sites. Say so in the paper."
+
 
 @dataclass(frozen=True)
 class Finding:
@@ -9,6 +12,7 @@ class Finding:
     found: bool
     text: str
     checked: bool = True
+    advice: str = ""  # where it depends on more than the name of the check
 
     @property
     def verdict(self) -> str:

@@ -43,11 +43,9 @@ class AurocEstimate:
 def table_findings(cohort: Cohort) -> Iterator[Finding]:
     images = cohort.images
     yield shortcut_finding("Magnification mix", pd.get_dummies(images["magnification"]), cohort)
-    if site := cohort.site_column:
-        common = images[site].where(images[site].isin(images[site].value_counts().index[:MAX_COLUMNS]))
-        yield shortcut_finding("Site", pd.get_dummies(common), cohort)
-    if cohort.patient_columns is not None:
-        yield _column_finding(cohort.patient_columns.drop(columns=unit_columns(images)), cohort)
+    if (columns := cohort.patient_columns) is not None:
+        others = [*unit_columns(images), cohort.site_column, *cohort.possible_sites]  # sites.py examines the sites
+        yield _column_finding(columns.drop(columns=others, errors="ignore"), cohort)
 
 
 def size_features(summaries: list[ImageSummary]) -> pd.DataFrame:

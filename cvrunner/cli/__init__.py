@@ -240,7 +240,13 @@ def report(
 
 
 @command
-@with_flags({"Tables": COMPARED_TABLE_FLAGS, "Labels": OUTCOME_FLAGS, "Verdicts": VERDICT_FLAGS})
+@with_flags(
+    {
+        "Tables": COMPARED_TABLE_FLAGS | {"patient_ids": SHARED_FLAGS["Data"]["patient_ids"]},
+        "Labels": OUTCOME_FLAGS,
+        "Verdicts": VERDICT_FLAGS,
+    }
+)
 def compare(
     sources: Annotated[list[Path], typer.Argument(metavar="TABLE_OR_RUN...", help="Prediction tables or run folders.")],
     reference: Annotated[str, typer.Option(help="What every other method is compared with: [RUN:][BACKBONE/]METHOD.")],
@@ -298,12 +304,12 @@ def _study(design: Design, config: "Config", dry: bool = False) -> None:
 
     from cvrunner.commands.dry_run import dry_run
     from cvrunner.commands.run_study import run_study
-    from cvrunner.plan.study import prepare
+    from cvrunner.engine.recording import study_in_folder
     from cvrunner.report.terminal import console
     from cvrunner.runs.folder import RunFolder
     from cvrunner.runs.status_file import record_interruption
 
-    study = prepare(design, config, cohort)
+    study = study_in_folder(design, config, cohort)
     folder = RunFolder(study.config.out_path.absolute())
     with if_killed(None if dry else partial(record_interruption, folder)), _display() as display:
         if dry:

@@ -86,7 +86,7 @@ SHARED_FLAGS: dict[str, Flags] = {
         "fold_column": (str, "--fold-column", "The split file's column of folds or roles."),
         "examples": (bool, "--examples/--no-examples", "Keep example images for the report. Default: yes."),
         "report": (bool, "--report/--no-report", "Write the report, and not only print the results. Default: yes."),
-        "patient_ids": (bool, "--patient-ids", "Name patients in the figures."),
+        "patient_ids": (bool, "--patient-ids", "Name patients in the page, the Word file and the figures."),
         "track": (list[str], "--track", "Also send curves and metrics to tensorboard or mlflow. Repeatable."),
     },
     "Tables": TABLE_FLAGS,
@@ -95,7 +95,7 @@ SHARED_FLAGS: dict[str, Flags] = {
         **VERDICT_FLAGS,
         "subgroup": (list[str], "--subgroup", "A column, such as sex, for results by subgroup. Repeatable."),
         "methods": (list[str], "--method", "A rule that makes one probability of a patient's images. Repeatable."),
-        "primary_method": (str, "--primary-method", "The method that the report leads with. Default: platt."),
+        "primary_method": (str, "--primary-method", "The method that the report leads with. Default: recalibrated."),
         "calibration": (str, "--calibration", "affine (the default), or temperature: without an intercept."),
     },
     "Training": {

@@ -13,6 +13,7 @@ from cvrunner.cohort.folders import (
     LABELLED_LAYOUTS,
     Layout,
     is_breakhis,
+    left_out_notes,
     list_breakhis,
     list_files,
     table_of_layout,
@@ -22,6 +23,7 @@ from cvrunner.cohort.headers import read_columns
 from cvrunner.cohort.listing import Listing, join_patient_table, read_patient_table
 from cvrunner.cohort.options import IMAGE_ROLES, ReadOptions
 from cvrunner.cohort.sheets import TableSource, sheet_name
+from cvrunner.cohort.site_columns import possible_sites
 from cvrunner.cohort.synthetic import MARKER
 from cvrunner.core.errors import InputError
 from cvrunner.core.phrases import counted, did_you_mean, truncated_list
@@ -58,6 +60,7 @@ def read_cohort(
     cohort = build_cohort(listing, options)
     if options.site_key in ("image", "label", "magnification"):
         raise InputError(f"The sites must be a column of their own, not the {options.site_key}.")
+    cohort = replace(cohort, possible_sites=possible_sites(cohort, data, listing.table, options))
     return with_slices(cohort, options.orientation) if options.has_image_files else cohort
 
 
@@ -89,8 +92,7 @@ def _list_folder(root: Path, options: ReadOptions, layouts: Sequence[Layout]) ->
         table = table_of_layout(root, images, [*UNLABELLED_LAYOUTS, *layouts], known)
     else:
         table = table_of_layout(root, images, layouts)
-    notes = [f"Left out {counted(len(others), 'file')} of other types: {truncated_list(others, 5)}."] if others else []
-    return Listing(table, root, str(root), notes)
+    return Listing(table, root, str(root), left_out_notes(root, others))
 
 
 def _with_named_columns(listing: Listing, options: ReadOptions) -> Listing:

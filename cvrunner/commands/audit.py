@@ -23,6 +23,7 @@ from cvrunner.inputs.workspace import Workspace, temporary_scratch
 from cvrunner.models.dataset import Vectors
 from cvrunner.models.device import best_precision, has_usable_gpu
 from cvrunner.plan.arms import vector_inputs
+from cvrunner.plan.defaults import with_defaults
 from cvrunner.report.figures.leakage import scores_by_split
 from cvrunner.report.figures.style import figure_files, figure_names, styled
 from cvrunner.runs.folder import RunFolder
@@ -35,6 +36,7 @@ OF_SCORES = [*table_names("split_scores"), *figure_names("leak")]
 
 
 def audit(config: Config, cohort: Cohort, out: Path, scores: bool, progress: Progress) -> None:
+    config, _ = with_defaults(config, cohort)
     if RunFolder(out).record():
         raise InputError(f"--out {out} belongs to a run. Choose another folder.")
     store = output_store(out)

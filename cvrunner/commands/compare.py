@@ -31,7 +31,7 @@ from cvrunner.targets.interface import Target
 KEYS = (
     *("positive", "negative", "exclude", "label_separator", "blank_labels", "sheet", "encoding"),
     *("patient_column", "label_column", "group_column", "fold_column", "group_by", "ece_bins", "seed"),
-    *("outcome", "classes", "primary_metric", "margin"),
+    *("outcome", "classes", "primary_metric", "margin", "patient_ids"),
 )
 
 
@@ -114,6 +114,7 @@ def compare(sources: Mapping[str, TableSource], reference: str, out: Path | None
         bins=config.ece_bins,
         seed=config.seed,
         notes=[*on_decisions, *notes],
+        patient_ids=config.patient_ids,
         from_runs=all(each.blocks for each in read.values()),
         refits=_shared_refits(list(read.values())),
         sources={name: each.provenance for name, each in read.items()},

@@ -6,6 +6,7 @@ from cvrunner.engine.cohort_checks import checked_splits
 from cvrunner.engine.resources.allocation import Allocation
 from cvrunner.engine.resources.estimate import describe_cost, describe_plan
 from cvrunner.engine.resources.machines import Machines, open_executor, require_local_resources
+from cvrunner.engine.site_checks import check_sites
 from cvrunner.inputs.intake import load_inputs
 from cvrunner.inputs.workspace import Workspace
 from cvrunner.plan.keys import Keys
@@ -24,6 +25,7 @@ def dry_run(study: Study, progress: Progress) -> None:
         workspace = Workspace(study.cohort, config, folder.scratch.inputs, progress)
         intake = load_inputs([arm.input for arm in study.arms], workspace, keep_pixels=False)
         splits = checked_splits(study, intake, folder, progress)
+        check_sites(study, intake, splits, progress)
         for line in describe_plan(study, splits):
             progress.say(line)
         if folder.record():

@@ -85,12 +85,12 @@ def over_folds(fold_means: np.ndarray, folds: float) -> StandardError | None:
 
 
 def over_patients_and_folds(patients: StandardError, folds: StandardError) -> StandardError:
-    """Adds up the two variances, with Welch and Satterthwaite's degrees of freedom.
+    """Adds twice the variance over folds to that over patients, with Welch and Satterthwaite's degrees of freedom.
 
-    Each misses a part of the luck of training, and the folds' also holds the noise between fits. Their sum is a
+    Each misses a part of the luck of training, and the folds' also holds the noise between fits. Their weights are a
     heuristic, for which benchmarks/simulation.py is the ground.
     """
-    variances = np.array([patients.error**2, folds.error**2])
+    variances = np.array([patients.error**2, 2 * folds.error**2])
     if not variances.any():
         return StandardError(0, folds.df)
     shares = variances / variances.sum()

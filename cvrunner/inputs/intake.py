@@ -20,7 +20,7 @@ from cvrunner.sources.decoding import files_fingerprint
 from cvrunner.sources.scaling import IntensityScale
 
 # Raise it when a change to the audit or the bit depth alters what an intake finds, so that runs look again.
-INTAKE_VERSION = 3
+INTAKE_VERSION = 4
 
 
 @dataclass(frozen=True)

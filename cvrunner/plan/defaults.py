@@ -29,9 +29,10 @@ def with_defaults(config: Config, cohort: Cohort, begun: Config | None = None) -
         update |= {key: value for key, value in GENERAL.items() if key not in config.model_fields_set}
         if any("flip_probability" in each.model_fields_set for each in (config, *config.arms)):
             update.pop("vertical_flip", None)  # that key sets both flips
-        method = calibrated_method(type(cohort.target))
-        if not config.primary_method and ("methods" not in config.model_fields_set or method in config.methods):
-            update["primary_method"] = method
+        if not config.primary_method:
+            update["primary_method"] = calibrated_method(
+                config.methods if "methods" in config.model_fields_set else None
+            )
     return config.model_copy(update=update), note
 
 

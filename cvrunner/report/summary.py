@@ -8,6 +8,7 @@ from cvrunner.core.model_ids import PAIR
 from cvrunner.core.phrases import counted, truncated_list
 from cvrunner.core.units import units_of
 from cvrunner.evaluation.predictions import model_rows
+from cvrunner.report.concerns.scores import near_chance
 from cvrunner.report.results import Results
 from cvrunner.report.verdicts import Verdicts, describe_verdicts
 from cvrunner.report.wording import ESTIMATE, capitalised, listed, number, percent
@@ -79,8 +80,6 @@ def _headline(results: Results, metric: Metric) -> HeadlineMetric:
 
 SYNTHETIC = "These data are synthetic: the numbers say nothing about real patients."
 KINDS = {"cv": "Cross-validation report", "fixed-split": "Fixed-split report (exploratory)"}
-# An AUROC this near to 0.5 is of little use, even where its interval leaves that out.
-NEAR_CHANCE = 0.15
 
 
 @dataclass(frozen=True)
@@ -143,21 +142,6 @@ def class_counts(results: Results, labels: np.ndarray) -> str:
     counts = np.bincount(labels, minlength=len(results.classes))
     names = (name if name[:1].isalpha() else f"in class {name}" for name in results.classes)
     return truncated_list((f"{count:,} {name}" for count, name in zip(counts, names, strict=True)), 8)
-
-
-def near_chance(results: Results, auroc: HeadlineMetric) -> list[str]:
-    """Returns a caveat if the AUROC shows little or no skill."""
-    if auroc.high < 0.5:
-        return [
-            f"This is worse than chance: the AUROC's whole interval lies below 0.5. Check that the labels are the "
-            f"right way round, and that the classes' shares are alike wherever {results.noun}s were scored."
-        ]
-    if auroc.low <= 0.5:
-        level = "This is near chance" if abs(auroc.estimate - 0.5) < NEAR_CHANCE else "This could be chance"
-        return [f"{level}: the AUROC's interval includes 0.5, so the study does not show that the model has any skill."]
-    if auroc.estimate < 0.5 + NEAR_CHANCE:
-        return [f"This is near chance: an AUROC of {number(auroc.estimate, 2)} is only a little above a guess's 0.5."]
-    return []
 
 
 def _comparison_task(results: Results) -> list[str]:

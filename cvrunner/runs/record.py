@@ -29,6 +29,7 @@ class FindingRecord(Recorded):
     found: bool
     text: str
     checked: bool = True
+    advice: str = ""
 
 
 class ArmText(Recorded):

@@ -3,11 +3,8 @@
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 
-from filelock import Timeout
-
-from cvrunner.core.errors import InputError
 from cvrunner.core.formats import as_json, from_json
-from cvrunner.core.locks import hold, is_held
+from cvrunner.core.locks import hold_folder, is_held
 from cvrunner.core.store import CHECKSUM_FILE, Store, read_verified, write_with_checksums
 
 
@@ -23,12 +20,7 @@ class Scratch:
     # One command at a time
 
     def lock(self) -> AbstractContextManager:
-        try:
-            return hold(self.store.path("lock"))
-        except Timeout:
-            raise InputError(f"Another command is working in {self.store.root}. See `cvrunner status`.") from None
-        except OSError as error:
-            raise InputError(f"Cannot write to {self.store.root}: {error.strerror}.") from None
+        return hold_folder(self.store.root, self.store.path("lock"), "See `cvrunner status`.")
 
     def is_locked(self) -> bool:
         return is_held(self.store.path("lock"))

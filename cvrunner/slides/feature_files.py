@@ -18,8 +18,8 @@ from cvrunner.core.formats import as_csv, as_json, from_json
 from cvrunner.core.locks import hold_folder
 from cvrunner.core.phrases import truncated_list
 from cvrunner.core.store import Store
-from cvrunner.slides.scale import MPP_AT_1X
 from cvrunner.slides.tiling import ScaledSlide, Tiles, Tiling, sampled_fingerprint
+from cvrunner.sources.bag_origin import MPP_AT_1X
 
 # Raise it when a change to this package alters which tiles are cut, or their pixels.
 TILING_VERSION = 2

@@ -7,11 +7,12 @@ from math import isclose, nan
 from typing import Self
 from xml.etree import ElementTree
 
+from cvrunner.sources.bag_origin import MPP_AT_1X
+
 # These are in microns a pixel. A 100× objective gives about 0.065 or more, and a 20× scan that is out by a factor of
 # ten states 0.055 or less. Past the coarsest, a TIFF states a printer's resolution, such as 72 dots an inch.
 FINEST_STATED, COARSEST = 0.06, 10
 FINEST = 0.01  # that a user may give
-MPP_AT_1X = 10  # the convention by which 0.5 microns a pixel is 20×
 TOLERANCE = 0.05
 MAX_OBJECTIVE_RATIO = 3  # a doubler, or a camera with small pixels, makes a 20× objective give 0.2 microns a pixel
 MICRONS = {"nm": 1e-3, "µm": 1, "um": 1, "mm": 1e3, "cm": 1e4, "m": 1e6, "centimeter": 1e4, "inch": 25_400}

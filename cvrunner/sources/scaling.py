@@ -107,3 +107,6 @@ def lacks_a_depth(colours: np.ndarray) -> str:
 def apply_window(colours: np.ndarray, low: float, high: float) -> np.ndarray:
     """Maps `low` to 0 and `high` to 255, and clips the rest. NaN becomes black."""
     return np.nan_to_num((colours.astype(np.float64).clip(low, high) - low) * (255 / ((high - low) or 1)))
+
+
+Scale = IntensityScale  # its name in earlier releases, which scripts that check a decoding import

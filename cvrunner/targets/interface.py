@@ -204,6 +204,10 @@ class Target(ABC):
 
         return fit_calibrator(self, logits, labels, weights, affine)
 
+    def recalibration_terms(self, logits: np.ndarray) -> list[np.ndarray]:
+        """Returns the parts of (..., width) logits that each need a slope of their own. They add up to the logits."""
+        return [logits]
+
     # Scoring
 
     @abstractmethod

@@ -116,6 +116,15 @@ class Ordinal(Multiclass):
         midpoints = np.concatenate([self.grades[:1] - 1, (expected[1:] + expected[:-1]) / 2, self.grades[-1:] + 1])
         return midpoints[np.bincount(labels, minlength=len(self.classes)).cumsum()[:-1]]
 
+    def recalibration_terms(self, logits: np.ndarray) -> list[np.ndarray]:
+        """Returns the logits' linear trend over the grades, and the rest.
+
+        A model tells low grades from high ones far better than it tells neighbours apart, which one slope cannot suit.
+        """
+        direction = self.grades - self.grades.mean()
+        trend = (logits @ direction)[..., None] * direction / (direction @ direction)
+        return [trend, logits - trend]
+
     @classmethod
     def order_classes(cls, words: Collection[str]) -> list[str]:
         raise InputError(f"The grades are {quoted(words)}. Give their order with --classes, from the lowest up.")

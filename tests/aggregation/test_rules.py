@@ -3,7 +3,7 @@ from itertools import product
 
 import numpy as np
 import pytest
-from scipy.special import logit
+from scipy.special import expit, logit
 from scipy.stats import entropy
 from sklearn.metrics import brier_score_loss
 
@@ -182,3 +182,17 @@ def test_a_users_rule_must_give_a_distribution_over_the_classes(score, wanted):
     images = predictions(np.zeros((2, 3)), [0, 0], GRADES)
     with pytest.raises(TaskError, match=wanted):
         as_aggregator(Constant()).apply(replace(images, index=replace(images.index, names=("40", "100"))), {})
+
+
+def test_recalibrated_finds_the_true_risk_where_each_of_many_images_says_little():
+    """The images are independent given the class, so their calibrated logits' evidence adds up."""
+    random, labels, patient = np.random.default_rng(0), (np.arange(400) % 5 == 0).astype(int), np.arange(12_000) // 30
+    evidence = 0.3 * (random.normal(0.3 * labels[patient]) - 0.15)
+    images = predictions(logit(0.2) + evidence[:, None], patient, Binary(), evidence[:, None])
+    known = LabelledPredictions(images, labels, np.ones((1, 400)))
+    truth = expit(logit(0.2) + np.bincount(patient, evidence))
+    errors = {
+        name: np.abs(NAMED[name].apply(images, NAMED[name].fit(fitting_data(known, known)))[:, 0] - truth).mean()
+        for name in ("recalibrated", "platt")
+    }
+    assert errors["recalibrated"] < 0.02 < 0.1 < errors["platt"]

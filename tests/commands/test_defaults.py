@@ -33,7 +33,7 @@ def settled(config):
     return config.calibration, config.primary_method, config.framing, config.vertical_flip, config.grade_rule
 
 
-STUDY, GENERAL = ("temperature", None, "crop", None, "likeliest"), ("affine", "platt", "auto", 0, "cut_points")
+STUDY, GENERAL = ("temperature", None, "crop", None, "likeliest"), ("affine", "recalibrated", "auto", 0, "cut_points")
 
 
 @pytest.fixture(scope="module")
@@ -77,11 +77,12 @@ def test_a_rare_class_with_several_slides_a_patient_gets_calibrated_risks(tmp_pa
     bags = random.normal(0.3 * labels[:, None, None], 1, (len(labels), 1, 8))
     results = study_of(tmp_path, labels, bags, 4)
     lines = results.clinical.calibration_lines.pivot(index="method", columns="metric", values="estimate")
-    assert results.reference == ("uni", "platt")
-    assert lines.loc["platt"].tolist() == pytest.approx([0, 1], abs=0.15)
+    assert results.reference == ("uni", "recalibrated")
+    assert lines.loc["recalibrated"].tolist() == pytest.approx([0, 1], abs=0.15)
     # Without its two steps, the risks are too high, or too near one another.
     assert lines.loc["mean_uncalibrated", "calibration_intercept"] < -1
     assert lines.loc["mean", "calibration_slope"] > 2
+    assert lines.loc["platt", "calibration_slope"] > 1.25
 
 
 @pytest.mark.slow
@@ -92,7 +93,7 @@ def test_calibrating_costs_grades_no_kappa(tmp_path):
         tmp_path, grades, random.normal(0.08 * grades[:, None, None], 1, (500, 1, 30)), outcome="ordinal"
     )
     rows = results.patients.astype({"label": int, "predicted": int}).set_index("method")
-    ours, uncalibrated = rows.loc["ordinal_platt"], rows.loc["mean_uncalibrated"]
+    ours, uncalibrated = rows.loc["recalibrated"], rows.loc["mean_uncalibrated"]
     kappa = cohen_kappa_score(ours["label"], ours["predicted"], weights="quadratic")
     assert results.metric_row(results.reference, "quadratic_kappa")["estimate"] == pytest.approx(kappa)
     for each in (ours, uncalibrated):
@@ -104,7 +105,7 @@ def test_calibrating_costs_grades_no_kappa(tmp_path):
 
     results.patients.to_csv(tmp_path / "patients.csv", index=False)
     again = cvrunner.compare(tmp_path / "patients.csv", "mean", outcome="ordinal").metrics
-    assert again.query("method == 'ordinal_platt' and metric == 'quadratic_kappa'")["estimate"].item() == pytest.approx(
+    assert again.query("method == 'recalibrated' and metric == 'quadratic_kappa'")["estimate"].item() == pytest.approx(
         kappa
     )
 
@@ -116,7 +117,7 @@ def one_slide_each(tmp_path_factory):
         (np.arange(60) % 4 == 0).astype(int),
         tmp_path_factory.mktemp("one"),
     )
-    methods = "mean,vote,confidence,entropy,hierarchical,mean_logit,mean_uncalibrated,platt"
+    methods = "mean,vote,confidence,entropy,hierarchical,mean_logit,mean_uncalibrated,platt,recalibrated"
     arms = [{"name": "first"}, {"name": "second", "probe_c": 10}]
     settings = {
         "operating_point": {"sensitivity": 0.95},
@@ -130,20 +131,20 @@ def one_slide_each(tmp_path_factory):
 
 def test_methods_that_cannot_differ_are_only_in_the_csv_files(one_slide_each):
     results, _ = one_slide_each
-    assert results.metrics["method"].nunique() == results.comparisons["method"].nunique() == 8
-    assert {method for _, method in results.models} == {"mean", "mean_uncalibrated", "platt"}
-    assert len(results.verdict_rows) == 5  # two methods against `mean` in each arm, and the arms by `platt`
+    assert results.metrics["method"].nunique() == results.comparisons["method"].nunique() == 9
+    assert {method for _, method in results.models} == {"mean", "mean_uncalibrated", "recalibrated"}
+    assert len(results.verdict_rows) == 5  # two methods against `mean` in each arm, and the arms by `recalibrated`
     cells = {cell.text for table in all_tables(results).values() for _, row in table.rows for cell in row}
     assert not [text for text in cells if "vote" in text or "entropy" in text]
     summary = cvrunner.load_run(one_slide_each[1] / "run").summary
-    assert summary[-1] == "  - {method: second/platt, reference: first/platt}"
-    auroc = results.metric_row(("first", "platt"), "auroc_per_fold")["estimate"]
+    assert summary[-1] == "  - {method: second/recalibrated, reference: first/recalibrated}"
+    auroc = results.metric_row(("first", "recalibrated"), "auroc_per_fold")["estimate"]
     assert any(line.startswith(f"  AUROC per fold {auroc:.2f} (") for line in summary)
 
 
 def test_every_table_has_the_decisions_of_the_folds_thresholds(one_slide_each, tmp_path):
     results, root = one_slide_each
-    rows = results.patients.query("backbone == 'first' and method == 'platt'")
+    rows = results.patients.query("backbone == 'first' and method == 'recalibrated'")
     assert rows["decision"].tolist() == (rows["probability"] >= rows["threshold"]).tolist()
     sensitivity = recall_score(rows["label"], rows["decision"])
     assert sensitivity > recall_score(rows["label"], rows["probability"] >= 0.5) + 0.2
@@ -153,7 +154,7 @@ def test_every_table_has_the_decisions_of_the_folds_thresholds(one_slide_each, t
     results.patients.drop(columns="decision").to_csv(tmp_path / "thresholds.csv", index=False)
     compared = [cvrunner.compare(each, "first/mean").metrics for each in (root / "run", *tmp_path.glob("*.csv"))]
     for table in (results.metrics, results.clinical.operating_points, *compared):
-        row = table.query("backbone == 'first' and method == 'platt' and metric == 'sensitivity'")
+        row = table.query("backbone == 'first' and method == 'recalibrated' and metric == 'sensitivity'")
         assert row[["estimate", "threshold"]].to_numpy()[0] == pytest.approx(expected)
 
 

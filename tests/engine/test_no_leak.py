@@ -114,7 +114,7 @@ def test_held_out_patients_change_no_cut_point_or_recalibration_of_grades(tmp_pa
 
     def fitted(root, grades, bags):
         cohort = write_cohort(root, grades, bags) | {"features": root / "uni"}
-        run_bags(root / "run", **cohort, frozen=True, outcome="ordinal", methods=["ordinal_platt"])
+        run_bags(root / "run", **cohort, frozen=True, outcome="ordinal", methods=["recalibrated"])
         folder = RunFolder(root / "run")
         for fold in folder.record().folds:
             arrays = (root / "run/folds" / fold.name / "aggregators.safetensors").read_bytes()

@@ -41,7 +41,7 @@ def test_both_variances_match_outside_values_and_the_combined_test_adds_them(see
     assert row["p_patient"] == pytest.approx(patients.pvalues[0])
     assert row["p_fold"] == pytest.approx(2 * min(folds.cdf(0), folds.sf(0)))
     # Welch's test adds two variances in the same way.
-    welch = stats.ttest_ind_from_stats(d.mean(), patients.bse[0] * 20**0.5, 20, 0, folds.args[2] * 15**0.5, 15, False)
+    welch = stats.ttest_ind_from_stats(d.mean(), patients.bse[0] * 20**0.5, 20, 0, folds.args[2] * 30**0.5, 15, False)
     assert row["p"] == row["p_refit"] == pytest.approx(welch.pvalue)
     assert row["high"] == pytest.approx(d.mean() + stats.t(row["degrees_of_freedom"]).ppf(0.975) * d.mean() / welch[0])
     assert row["test"] == "combined t"

@@ -74,7 +74,7 @@ def clean_cohort(root, shares, seed=0, patients=240, gap=2.0):
 
 
 def study(out, **settings):
-    methods = ["mean", "ordinal_platt" if settings.get("outcome") == "ordinal" else "platt"]
+    methods = ["mean", "recalibrated"]
     run_bags(out, methods=methods, **settings)
     return results_in(out)
 
@@ -144,7 +144,7 @@ def test_balanced_training_on_a_rare_class_is_found_and_its_advice_mends_it(tmp_
     assert "too high for positive" in found.text
     assert found.advice == caution(results, "no better than giving").advice
     advised = dict(re.findall(r"`(\w+): (\w+)`", found.advice))
-    assert advised == {"calibration": "affine", "primary_method": "platt"}
+    assert advised == {"calibration": "affine", "primary_method": "recalibrated"}
     mended = study(tmp_path / "run", **settings, defaults="study", **advised)
     assert not has_caution(mended, "probabilities of")
 

@@ -33,14 +33,15 @@ def test_values_come_back_from_their_columns():
 
 
 SUBTYPES, GRADES = Multiclass(("a", "b", "c")), Ordinal(("a", "b", "c"))
+PAIRED = ["brier", "nll", "accuracy", "auroc", "auroc_per_fold", "balanced_accuracy", "macro_f1"]
 
 
 @pytest.mark.parametrize(
     ("target", "accepted"),
     [
-        (TARGET, ["brier", "nll", "accuracy", "auroc"]),
-        (SUBTYPES, ["brier", "nll", "accuracy", "auroc"]),
-        (GRADES, ["rps", "brier", "nll", "accuracy", "auroc"]),
+        (TARGET, [*PAIRED, "sensitivity", "specificity"]),
+        (SUBTYPES, PAIRED),
+        (GRADES, ["rps", "mae", *PAIRED, "quadratic_kappa"]),
     ],
 )
 def test_verdicts_rest_on_these_metrics_and_no_others(target, accepted):
@@ -54,7 +55,7 @@ def test_verdicts_rest_on_these_metrics_and_no_others(target, accepted):
     ("target", "name", "reason"),
     [
         (TARGET, "rps", "is a metric of --outcome ordinal, and this outcome is binary"),
-        (GRADES, "mae", "is reported, but verdicts cannot rest on it"),
+        (GRADES, "ece", "is reported, but verdicts cannot rest on it"),
         (GRADES, "brer", "Did you mean 'brier'"),
     ],
 )

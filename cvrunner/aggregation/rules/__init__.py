@@ -1,6 +1,6 @@
 """Every aggregation rule. To add one, add it to RULES, whose order is that of the tables."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from cvrunner.aggregation.rules.pooling import (
     noisy_or,
     smoothed_votes,
 )
+from cvrunner.aggregation.rules.recalibrated import RECALIBRATED
 from cvrunner.aggregation.rules.users_rules import Rule, as_aggregator, installed_names, installed_rule
 from cvrunner.core.errors import InputError
 from cvrunner.core.phrases import did_you_mean
@@ -88,7 +89,7 @@ RULES: list[Aggregator] = [
         lambda images, _: images.target.probabilities(images.index.mean(images.logit)),
     ),
     learned.PLATT,
-    learned.ORDINAL_PLATT,
+    RECALIBRATED,
     Aggregator(
         "pair_mean",
         Traits("mean of the primary and secondary arms' mean probabilities", uses="pair"),
@@ -119,9 +120,10 @@ def default_methods(kind: type[Target]) -> list[str]:
     return [rule.name for rule in RULES if issubclass(kind, rule.suits) and issubclass(kind, rule.default_for)]
 
 
-def calibrated_method(kind: type[Target]) -> str:
-    """Returns the name of the rule that calibrates the probability which is scored, for this type of target."""
-    return [rule.name for rule in RULES if issubclass(kind, rule.primary_for)][-1]
+def calibrated_method(among: Collection[str] | None = None) -> str | None:
+    """Returns the rule, of all or of those named, that best calibrates the probability which is scored, if any does."""
+    names = [rule.name for rule in RULES if rule.calibrates_patients and (among is None or rule.name in among)]
+    return names[-1] if names else None
 
 
 def rules_named(names: Iterable[str], own: Sequence[Rule] = (), k: int = DEFAULT_K) -> list[Aggregator]:

@@ -60,7 +60,7 @@ class Aggregator:
     attention: Callable[[ImagePredictions, Parameters], np.ndarray] | None = None
     suits: tuple[type[Target], ...] = EVERY_TARGET  # for which it has a meaning
     default_for: tuple[type[Target], ...] = EVERY_TARGET  # for which it runs when `methods` is not set
-    primary_for: tuple[type[Target], ...] = ()  # for which the report leads with it, unless a later rule says so too
+    calibrates_patients: bool = False  # the last such rule of a study is its primary method, by default
     needs_several_images: bool = False  # whether it has no meaning where every patient has one
     module: str | None = None  # of a user's rule, which a worker may not be able to import
 

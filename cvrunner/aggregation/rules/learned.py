@@ -10,8 +10,6 @@ from cvrunner.aggregation.image_predictions import ImagePredictions
 from cvrunner.aggregation.rules.interface import Aggregator, FittingData, Parameters, Traits
 from cvrunner.targets.binary import Binary
 from cvrunner.targets.calibration import fit_recalibration, recalibrated
-from cvrunner.targets.interface import Target
-from cvrunner.targets.ordinal import Ordinal
 
 
 def _recalibration(name: str, traits: Traits, logits: Callable[[ImagePredictions], list[np.ndarray]]) -> Aggregator:
@@ -34,32 +32,11 @@ def _recalibration(name: str, traits: Traits, logits: Callable[[ImagePredictions
     return Aggregator(name, traits, apply, fit, fits_replicates=True)
 
 
-def _along_and_across_grades(images: ImagePredictions) -> list[np.ndarray]:
-    """Splits the logits into their linear trend over the grades and the rest. Each is doubled, so their mean is all."""
-    direction = images.target.grades - images.target.grades.mean()
-    trend = np.outer(images.logit @ direction, direction) / (direction @ direction)
-    return [2 * trend, 2 * (images.logit - trend)]
-
-
 PLATT = replace(
     _recalibration(
         "platt", Traits("penalised logistic regression on the mean calibrated logit"), lambda images: [images.logit]
     ),
-    primary_for=(Target,),
-)
-# A model tells low grades from high ones far better than it tells neighbours apart, which one slope cannot suit.
-ORDINAL_PLATT = replace(
-    _recalibration(
-        "ordinal_platt",
-        Traits(
-            "penalised logistic regression on the mean calibrated logits, with one slope for their linear trend over "
-            "the grades and one for the rest"
-        ),
-        _along_and_across_grades,
-    ),
-    suits=(Ordinal,),
-    default_for=(),
-    primary_for=(Ordinal,),
+    calibrates_patients=True,
 )
 STACK = _recalibration(
     "stack",

@@ -52,7 +52,7 @@ frozen: true
 
 # Name your question before you see results: these comparisons are corrected among themselves, which gives them more power.
 # primary_comparisons:
-#   - {method: resnet18.a1_in1k/platt, reference: resnet50.a1_in1k/platt}
+#   - {method: resnet18.a1_in1k/recalibrated, reference: resnet50.a1_in1k/recalibrated}
 # margin: 0.01                         # a difference in the Brier score too small to matter
 
 # examples: false                      # keep patients' images out of the report and the run folder

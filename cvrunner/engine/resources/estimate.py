@@ -91,7 +91,7 @@ def describe_plan(study: Study, splits: pd.DataFrame) -> list[str]:
         for training, arms in alike.items()
     ]
     parts += [f"{name} with {counted(table.shape[1], 'column')}" for name, table in study.columns.items()]
-    lines = [f"Plan: {'; '.join([design, *parts])}"]
+    lines = [*filter(None, [study.note_on_defaults]), f"Plan: {'; '.join([design, *parts])}"]
     if searching := [arm for arm in study.arms if arm.search]:
         lines.append(_describe_search(searching, len(fold_roles(splits))))
     if shares := curve_shares(config):

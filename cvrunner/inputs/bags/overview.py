@@ -12,7 +12,7 @@ from cvrunner.inputs.interface import Originals
 from cvrunner.slides.feature_files import slide_has_changed, slide_of
 from cvrunner.slides.slide import Slide
 from cvrunner.slides.slide_list import find_slide
-from cvrunner.slides.tiling import sampled_fingerprint
+from cvrunner.slides.tiling import ends_fingerprint
 from cvrunner.sources.bag_file import TileCoordinates, is_hdf5, read_attributes
 from cvrunner.sources.bag_folder import EMBED_SETTINGS, own_names
 
@@ -45,7 +45,7 @@ def _has_key_of_another_slide(bag: Path, slide: Path) -> bool:
         with suppress(OSError, KeyError, TypeError):
             stored = from_json((bag.parent.parent / EMBED_SETTINGS).read_bytes())
             settings = {name: stored[name] for name in FIRST_KEY_SETTINGS}
-            return stated["cvrunner_key"] != fingerprint(settings, sampled_fingerprint(slide), stated["level0_mpp"])
+            return stated["cvrunner_key"] != fingerprint(settings, ends_fingerprint(slide), stated["level0_mpp"])
     return False
 
 

@@ -91,7 +91,7 @@ def _remedy(results: "Results") -> str:
     """Returns the settings that would calibrate the reference, or what is left to do if the study has them."""
     if results.run:
         (arm, method), record = results.reference, results.record
-        calibrated = calibrated_method(type(results.target))
+        calibrated = calibrated_method()
         # An arm of columns alone is never calibrated.
         if arm in (*record.trained_arms, *SELECTED) and method != calibrated:
             wanted = [] if record.config.calibration == "affine" else ["`calibration: affine`"]
@@ -104,7 +104,8 @@ def _remedy(results: "Results") -> str:
 
 def harmful_calibration(results: "Results") -> Iterator[Concern]:
     target, harmed = results.target, []
-    if results.reference[1] == (calibrated := calibrated_method(type(target))):  # which undoes any such harm
+    calibrated = calibrated_method()
+    if calibrated_method(results.reference[1:]):  # which undoes any such harm
         return
     brier, stages = Brier(target), [*target.column_names("before"), *target.column_names("after")]
     for arm, images in by_arm(results.run_results.held_out_images):

@@ -18,6 +18,7 @@ RULE_TEMPLATES = {
     "attention": "attention network over each {row}'s reliability features",
     "attention_anchored": "attention over the {row} logits, starting as platt",
     "mean_uncalibrated": "mean of the uncalibrated {row} probabilities",
+    "recalibrated": "penalised logistic recalibration of the mean {row} logit",
     "pair_mean": "mean of two arms' means",
     "stack": "logistic regression on two arms' mean logits",
     "max": "the highest {row}",

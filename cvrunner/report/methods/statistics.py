@@ -11,7 +11,7 @@ TESTS = {
         "classifiers, their calibration and the aggregation rules were fitted again on the same folds."
     ),
     "combined t": (
-        "The variance of a difference was taken as the sum of that over groups and Nadeau and Bengio's corrected "
+        "The variance of a difference was taken as that over groups plus twice Nadeau and Bengio's corrected "
         "variance over folds, with Welch and Satterthwaite's degrees of freedom. "
         "This allowance for the variability of training is a heuristic that rests on simulation."
     ),

@@ -68,9 +68,10 @@ def largest_differences(results: Results) -> Table:
         ["Comparison", f"{results.noun.capitalize()}s", "Share"],
         text_columns=2,
     )
+    names = data.patients if results.patient_ids else [results.classes[label] for label in data.labels]
     for _, row in results.verdict_rows.dropna(subset="top3_share").iterrows():
         if (gaps := difference(data, row_pair(row), metric).each_patient) is not None:
-            named = ", ".join(f"{data.patients[i]} ({number(gaps[i])})" for i in most_influential_patients(gaps))
+            named = ", ".join(f"{names[i]} ({number(gaps[i])})" for i in most_influential_patients(gaps))
             table.add(results.names.pair(row_pair(row)), named, f"{row['top3_share']:.0%}")
     return table
 
