@@ -284,5 +284,5 @@ def test_an_input(tmp_path, learner):
         assert_predicts_its_test_patients(run, cohort)
     assert run.metrics.query("metric == 'auroc'")["estimate"].min() > 0.9
     assert run.images.set_index("patient")["group"][["p0", "p2"]].tolist() == ["p0+p2"] * 2
-    for text in ("took a table of radiomic features", "40 lesions", "1 identical lesion"):
+    for text in ("took a table of radiomic features", "40 lesions", "2 identical lesions"):
         assert text in run.report.read_text()

@@ -8,7 +8,7 @@ import pandas as pd
 from cvrunner.core.model_ids import ModelId
 from cvrunner.core.phrases import counted
 from cvrunner.core.versions import VERSION
-from cvrunner.evaluation.predictions import model_ids_in, model_rows
+from cvrunner.evaluation.predictions import model_ids_in, model_rows, with_decisions
 from cvrunner.report import outline
 from cvrunner.report.concerns import Concern
 from cvrunner.report.contents import Contents, draw_figures
@@ -40,7 +40,7 @@ def external_page(
 ) -> bytes:
     """Returns the page as HTML.
 
-    `patients` is like a run's table, without repeats and folds, with each `decision` and any thresholds. `seen` counts
+    `patients` is like a run's table, without repeats and folds, and with any thresholds that decided. `seen` counts
     those of them who took part in training. `notes` say what was left out of the new table.
     """
     models = model_ids_in(patients)
@@ -49,7 +49,8 @@ def external_page(
     internal = replace(
         internal, held_out=model_rows(internal.held_out, chosen), reference=chosen, pairs=[], declared=[], redundant=()
     )
-    external = replace(internal, held_out=patients.assign(repeat=0, fold=0), run=None, notes=list(notes))
+    rows = with_decisions(patients.assign(repeat=0, fold=0), internal.target)
+    external = replace(internal, held_out=rows, run=None, notes=list(notes))
 
     names = [*(name for kind, name in MAIN if kind == "table"), *OTHERS]
     tables = make_tables(external, {name: PATIENT_TABLES[name] for name in names})

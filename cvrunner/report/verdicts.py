@@ -42,7 +42,8 @@ class Verdicts:
 def describe_verdicts(results: Results) -> Verdicts:
     rows = results.verdict_rows
     if rows.empty:
-        return Verdicts(remarks=["There is one model, so nothing was compared."])
+        others = " The other methods add nothing here, so only the CSV files have them." if results.redundant else ""
+        return Verdicts(remarks=[f"There is one model, so nothing was compared.{others}"])
     declared, others = rows[rows["family"] == "primary"], rows[rows["family"] != "primary"]
     if len(declared):
         remarks = [*question_answered(results, declared), *_exploratory(results, others)[:1]]

@@ -142,6 +142,10 @@ class Target(ABC):
     def of_each_class(self, probabilities: np.ndarray) -> np.ndarray:
         """Returns (..., classes) probabilities, even where the width is smaller."""
 
+    def centred(self, logits: np.ndarray) -> np.ndarray:
+        """Returns the logits without any part that the link ignores."""
+        return logits
+
     def squeeze(self, values: np.ndarray) -> np.ndarray:
         """Returns (..., width) values in the shape that users expect, which for one output has no last axis."""
         return values[..., 0] if self.width == 1 else values

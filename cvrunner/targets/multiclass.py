@@ -57,9 +57,11 @@ class Multiclass(Target):
         return softmax(logits, axis=-1)
 
     def logits(self, probabilities: np.ndarray) -> np.ndarray:
+        return self.centred(np.log(probabilities.clip(LEAST_PROBABILITY)))
+
+    def centred(self, logits: np.ndarray) -> np.ndarray:
         """Returns the logits that average 0, since the softmax ignores their mean."""
-        logs = np.log(probabilities.clip(LEAST_PROBABILITY))
-        return logs - logs.mean(axis=-1, keepdims=True)
+        return logits - logits.mean(axis=-1, keepdims=True)
 
     def of_each_class(self, probabilities: np.ndarray) -> np.ndarray:
         return probabilities
@@ -121,4 +123,4 @@ class Multiclass(Target):
         return table
 
     def evidence_for(self, label: int, logits: np.ndarray) -> np.ndarray:
-        return logits[..., label] - logits.mean(axis=-1)
+        return self.centred(logits)[..., label]

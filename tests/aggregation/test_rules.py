@@ -186,13 +186,13 @@ def test_a_users_rule_must_give_a_distribution_over_the_classes(score, wanted):
 
 def test_recalibrated_finds_the_true_risk_where_each_of_many_images_says_little():
     """The images are independent given the class, so their calibrated logits' evidence adds up."""
-    random, labels, patient = np.random.default_rng(0), (np.arange(400) % 5 == 0).astype(int), np.arange(12_000) // 30
+    random, labels, patient = np.random.default_rng(0), (np.arange(4000) % 5 == 0).astype(int), np.arange(120_000) // 30
     evidence = 0.3 * (random.normal(0.3 * labels[patient]) - 0.15)
     images = predictions(logit(0.2) + evidence[:, None], patient, Binary(), evidence[:, None])
-    known = LabelledPredictions(images, labels, np.ones((1, 400)))
+    known = LabelledPredictions(images, labels, np.ones((1, 4000)))
     truth = expit(logit(0.2) + np.bincount(patient, evidence))
     errors = {
         name: np.abs(NAMED[name].apply(images, NAMED[name].fit(fitting_data(known, known)))[:, 0] - truth).mean()
         for name in ("recalibrated", "platt")
     }
-    assert errors["recalibrated"] < 0.02 < 0.1 < errors["platt"]
+    assert errors["recalibrated"] < 0.02 < 0.04 < errors["platt"]

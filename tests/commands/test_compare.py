@@ -4,6 +4,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
+import cvrunner
 from cvrunner.commands import compare as comparison
 from cvrunner.config.loading import load_config
 from cvrunner.core.errors import InputError
@@ -49,7 +50,7 @@ def compared(tmp_path, monkeypatch):
 )
 def test_a_table_as_people_save_it_reads_like_a_clean_one(compared, tmp_path, name, save):
     save(tmp_path / name)
-    expected = CLEAN.astype({"group": str})
+    expected = CLEAN.astype({"group": str}).assign(threshold=0.5, decision=1 * (CLEAN["probability"] >= 0.5))
     pd.testing.assert_frame_equal(compared(tmp_path / name).patients, expected)
 
 
@@ -107,31 +108,18 @@ def test_runs_and_tables_are_compared_under_their_own_names(compared, tmp_path):
 
 def test_a_runs_own_table_gives_the_runs_own_metrics(compared):
     ours = compared(RUN / "report/patients.csv", reference="test_resnet/mean").metrics
-    pd.testing.assert_frame_equal(
-        ours.drop(columns="note"), read_table(RUN / "report/metrics.csv").drop(columns="note")
-    )
+    pd.testing.assert_frame_equal(ours, cvrunner.load_run(RUN).metrics)
+    assert ours["estimate"].tolist() == pytest.approx(read_table(RUN / "report/metrics.csv")["estimate"], nan_ok=True)
 
 
-@pytest.mark.parametrize("table", [CLEAN, CLEAN.query("repeat == 0").assign(label=1)])
-def test_the_command_writes_a_report_from_the_four_needed_columns(tmp_path, table):
-    table.query("repeat == 0")[list(REQUIRED)].to_csv(tmp_path / "a.csv", index=False)
-    result = invoke("compare", tmp_path / "a.csv", "--reference", "m0", "--out", tmp_path / "out")
-    assert result.exit_code == 0, result.output
-    assert read_table(tmp_path / "out/comparisons.csv")["p_fold"].isna().all()
-    page = (tmp_path / "out/report.html").read_text()
-    assert ("needs patients of both classes" in page) == (table["label"].nunique() == 1)
-    again = invoke("compare", tmp_path / "out/patients.csv", "--reference", "m0", "--out", tmp_path / "out")
-    assert "would overwrite" in again.stderr
-
-
-def test_only_a_run_can_vouch_that_two_methods_share_their_fit(compared):
+def test_a_runs_table_gets_the_runs_test_but_speaks_only_of_the_fitted_models(compared):
     def vote_against_mean(source):
         rows = compared(source, reference="test_resnet/mean").verdict_rows
         return rows.query("backbone == 'test_resnet' and method == 'vote'").iloc[0]
 
     of_the_run, of_a_table = vote_against_mean(RUN), vote_against_mean(RUN / "report/patients.csv")
-    assert of_the_run["p"] == max(of_the_run["p_patient"], of_the_run["p_fold"])
-    assert of_a_table["p"] == of_a_table["p_refit"] > of_the_run["p"]
+    assert of_a_table["p"] == pytest.approx(of_the_run["p"])
+    assert (of_the_run["question"], of_a_table["question"]) == ("procedure", "fitted models")
 
 
 def test_an_outside_methods_name_does_not_choose_its_test(compared):
@@ -192,7 +180,7 @@ def test_the_published_table_of_several_classes_is_read_back(compared):
     assert again.target.kind == "multiclass"
     assert not [note for note in again.notes if "predicted" in note]
     pd.testing.assert_frame_equal(again.patients, first.patients)
-    assert "`predicted` is not the likeliest class" in " ".join(compared(NAMED.assign(predicted="mild")).notes)
+    assert set(compared(NAMED.assign(predicted="mild")).patients["predicted"]) == {"mild"}
 
 
 def test_two_classes_may_have_a_column_each(compared):

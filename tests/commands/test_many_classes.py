@@ -39,9 +39,9 @@ def test_a_rare_grade_runs_to_the_end_with_a_warning_and_compare_reads_the_resul
     assert any("'Severe' has 1 group" in warning for warning in run.warnings)
     patients = read_table(tmp_path / "run/report/patients.csv")
     assert patients[PROBABILITIES].sum(axis=1).tolist() == pytest.approx([1] * len(patients))
-    assert (
-        patients["predicted"].tolist() == np.array(GRADES)[patients[PROBABILITIES].to_numpy().argmax(axis=1)].tolist()
-    )
+    expected = patients[PROBABILITIES].to_numpy() @ np.arange(len(GRADES))
+    reached = (expected[:, None] >= patients.filter(like="threshold")).sum(axis=1)
+    assert patients["predicted"].tolist() == np.array(GRADES)[reached].tolist()
     assert {"max", "top_k", "platt"} <= set(patients["method"]) and "attention" not in set(patients["method"])
     assert set(run.comparisons.query("verdict != ''")["metric"]) == {"rps"}
     again = cvrunner.compare(tmp_path / "run/report/patients.csv", "mean", outcome="ordinal", classes=GRADES)

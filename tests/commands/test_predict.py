@@ -72,15 +72,16 @@ def test_a_frozen_cross_validation_joins_duplicates_and_predicts_with_every_memb
     assert set(run.splits.query("patient in ['007', '7']")["group"]) == {"007+7"}
     assert "Their groups were joined" in run.report.read_text()
 
-    # The mean of the members' own logits, each under its fold's temperature
+    # The mean of the members' own logits, each under its fold's calibration
     image = table.query("case == '1e3'")[:1]
     digest = run.images.set_index("image").loc[image["image"].item(), "pixel_hash"]
     members = [
         pd.read_parquet(run.path / "fits" / member["test_resnet"] / "logits.parquet").set_index("pixel_hash")["logit"][
             digest
         ]
-        / temperature
-        for fold, temperature in zip(RunFolder(run.path).record().folds, run.calibration["temperature"], strict=True)
+        / row.temperature
+        + row.intercept
+        for fold, row in zip(RunFolder(run.path).record().folds, run.calibration.itertuples(), strict=True)
         for member in fold.fits
     ]
     row = cvrunner.predict(run, image, methods="mean", allow_seen=True).patients.iloc[0]

@@ -23,9 +23,8 @@ def study(tmp_path_factory):
             path = write_dicom(root / f"{number}.dcm", values[:, 0].copy(), PatientID=f"MRN-{number or 2}", **HEADER)
         rows.append({"image": path.name, "patient": f"p{number}", "label": number // 6})
     pd.DataFrame(rows).to_csv(root / "scans.csv", index=False)
-    said = run_tiny(
-        root / "scans.csv", root / "run", frozen=True, methods=["mean"], orientation="coronal", report=True
-    ).lines
+    settings = {"frozen": True, "methods": ["mean"], "orientation": "coronal", "report": True, "patient_ids": True}
+    said = run_tiny(root / "scans.csv", root / "run", **settings).lines
     return root, said
 
 

@@ -82,19 +82,26 @@ def test_without_a_declaration_the_two_lines_that_make_one_are_valid_config(knee
     assert "all are exploratory" in verdicts.remarks[0]
     assert len(verdicts.how_to_declare) == 2
     (declared,) = load_config(**yaml.safe_load("\n".join(verdicts.how_to_declare))).primary_comparisons
-    assert (declared.method, declared.reference) == ("test_resnet/vote", "test_resnet/mean")
+    assert (declared.method, declared.reference) == ("test_resnet/recalibrated", "test_resnet/mean")
 
 
 def test_several_classes_go_by_their_names_and_units_are_not_called_patients(knees):
     results, written = results_in(knees), read_table(knees / "report/patients.csv")
     columns = [f"probability_{name}" for name in GRADES]
-    assert list(written)[-4:] == ["predicted", *columns]
-    assert written["predicted"].tolist() == [GRADES[n] for n in written[columns].to_numpy().argmax(axis=1)]
+    thresholds = [f"threshold_{name}" for name in GRADES[1:]]
+    assert list(written)[-6:] == ["predicted", *columns, *thresholds]
+    reached = (written[columns].to_numpy() @ [[0], [1], [2]] >= written[thresholds]).sum(axis=1)
+    assert written["predicted"].tolist() == [GRADES[n] for n in reached]
     assert results.patients["label"].tolist() == written["label"].tolist()
 
-    summary, own = build_summary(results), written.query("method == 'mean'")
+    summary, own = build_summary(results), model_rows(written, results.reference)
     kappa = cohen_kappa_score(own["label"], own["predicted"], labels=GRADES, weights="quadratic")
-    assert [each.metric.name for each in summary.metrics] == ["auroc", "quadratic_kappa", "balanced_accuracy", "rps"]
+    assert [each.metric.name for each in summary.metrics] == [
+        "auroc_per_fold",
+        "quadratic_kappa",
+        "balanced_accuracy",
+        "rps",
+    ]
     assert summary.metrics[1].estimate == pytest.approx(kappa)
     assert summary.title == "Predicting grade, in 3 ordered classes"
     assert "36 units (12 none, 12 mild, 12 severe)" in summary.task[0]
@@ -103,7 +110,7 @@ def test_several_classes_go_by_their_names_and_units_are_not_called_patients(kne
 
 def test_held_out_sites_lead_with_the_mean_of_their_own_aurocs(hospitals):
     results, rows = results_in(hospitals), read_table(hospitals / "report/patients.csv")
-    rows = rows.query("backbone == 'frozen' and method == 'mean'")
+    rows = model_rows(rows, results.reference)
     mean = np.mean([roc_auc_score(own["label"], own["probability"]) for _, own in rows.groupby("fold")])
     first = build_summary(results).metrics[0]
     assert (first.name, first.estimate) == ("mean AUROC of 3 sites", pytest.approx(mean))
@@ -128,11 +135,11 @@ def test_sensitivity_is_at_each_folds_own_threshold(hospitals):
 
 @pytest.mark.parametrize(("after", "said"), [(0.3, "from 0.040 to 0.090"), (0.1, None)])
 def test_calibration_that_does_harm_is_reported(hospitals, after, said):
-    results = results_in(hospitals)
+    results = replace(results_in(hospitals), reference=("frozen", "mean"))
     images = results.run_results.held_out_images
     images["before"], images["after"] = (abs(images["label"] - error) for error in (0.2, after))
     found = [each for each in results.warnings if each.startswith("Calibration made the Brier score worse")]
-    assert [said in each and "calibration: affine" in each for each in found] == ([True] if said else [])
+    assert [said in each and "primary_method: recalibrated" in each for each in found] == ([True] if said else [])
 
 
 def test_probabilities_without_skill_and_misspelt_labels_are_reported(hospitals):

@@ -15,6 +15,9 @@ import cvrunner
 PINNED = Path(__file__).parents[1] / "stored/e2a1a12"
 COMMANDS = {"frozen": cvrunner.cross_validate, "tuned": cvrunner.fixed_split, "searched": cvrunner.fixed_split}
 WORK = "fits", "searches", "folds", "refits"
+ROW_KEYS = "backbone", "method", "reference_backbone", "reference_method", "class", "share", "metric"
+OF_THE_FAMILY = ["low", "high", "p_holm", "p_adjusted", "adjustment", "family", "detectable", "verdict"]
+OF_THE_TEST = ["p", "p_refit", "test", "standard_error", "degrees_of_freedom", "note"]
 # Another kind of CPU rounds differently, and training carries that on.
 TOLERANCE = 2e-3
 
@@ -38,6 +41,41 @@ def read_table(path):
     return pd.read_csv(path, keep_default_na=False, na_values=[""])
 
 
+def assert_same_table(path, stored_path, atol):
+    """Every stored row and column must still be there, and so must each value that no later release has corrected.
+
+    A later release may add rows and columns.
+    """
+    now, then = read_table(path), read_table(stored_path)
+    if "metric" in then:
+        keys = [name for name in then if name in ROW_KEYS]
+        now = then[keys].merge(now, "left", on=keys, validate="1:1", indicator=True)
+        assert (now["_merge"] == "both").all()
+        corrected = corrected_cells(now, then)
+        now, then = (table[then.columns].astype(object).mask(corrected).infer_objects() for table in (now, then))
+    pd.testing.assert_frame_equal(now[then.columns], then, atol=atol, obj=str(path))
+
+
+def corrected_cells(now, then):
+    """These were wrong: decisions that ignored a chosen threshold, a narrow interval, and the tests without refits."""
+    cells = pd.DataFrame(False, then.index, then.columns)
+    of_decisions = then["metric"].isin(["accuracy", "balanced_accuracy", "macro_f1", "sensitivity", "specificity"])
+    if "threshold" in now and "class" not in then and "patients" not in then:
+        cells.loc[of_decisions & now["threshold"].notna() & (now["threshold"] != 0.5)] = True
+    cells.loc[then["metric"] == "auroc_per_fold", then.columns.intersection(["low", "high"])] = True
+    if "verdict" in then:
+        has_folds = now["question"] == "procedure"
+        # An adjustment depends on the whole family, so with folds only a row's own figures can stand.
+        cells.loc[has_folds, then.columns.intersection(OF_THE_FAMILY)] = True
+        stands = (then["test"] == "group jackknife") & ~of_decisions & (then["metric"] != "mae")
+        cells.loc[has_folds & ~stands, then.columns.intersection(OF_THE_TEST)] = True
+        cells.loc[then["metric"] == "auroc", "p_fold"] = True
+        cells.loc[then["metric"] == "auroc_per_fold", ["p_patient", "better", "worse", "tied"]] = True
+        cells.loc[now["family"] == "omitted", then.columns.intersection(OF_THE_FAMILY)] = True
+    cells[then.columns.intersection(ROW_KEYS)] = False
+    return cells
+
+
 def repeat_command(name, out):
     return COMMANDS[name](
         PINNED / "cohort", out, config=PINNED / f"{name}.yaml", executor="inline", figures=False, quiet=True
@@ -58,15 +96,13 @@ def test_a_run_that_began_in_format_1_gets_the_same_keys_and_probabilities(name)
     then, now = (json.loads((folder / "run.json").read_text()) for folder in (PINNED / name, run.path))
     assert [{key: fold[key] for key in then["folds"][0]} for fold in now["folds"]] == then["folds"]
     assert (now["identity"], now["format_version"], now["begun_in_format"]) == (then["identity"], 3, 1)
-    expected = read_table(PINNED / name / "report/patients.csv")
-    pd.testing.assert_frame_equal(read_table("new/report/patients.csv"), expected, atol=TOLERANCE)
+    assert_same_table("new/report/patients.csv", PINNED / name / "report/patients.csv", TOLERANCE)
 
 
 def test_a_new_frozen_run_has_the_probabilities_of_format_1():
     """A probe draws no random numbers, so today's seeds change nothing."""
     repeat_command("frozen", "new")
-    expected = read_table(PINNED / "frozen/report/patients.csv")
-    pd.testing.assert_frame_equal(read_table("new/report/patients.csv"), expected, atol=TOLERANCE)
+    assert_same_table("new/report/patients.csv", PINNED / "frozen/report/patients.csv", TOLERANCE)
 
 
 @pytest.mark.parametrize("name", COMMANDS)
@@ -75,14 +111,14 @@ def test_a_stored_run_resumes_with_nothing_retrained(name):
     repeat_command(name, "run")
     assert finished_work("run") == before
     for table in ("patients.csv", "metrics.csv"):
-        pd.testing.assert_frame_equal(read_table(f"run/report/{table}"), read_table(PINNED / name / "report" / table))
+        assert_same_table(f"run/report/{table}", PINNED / name / "report" / table, atol=1e-8)
 
 
 @pytest.mark.parametrize("name", ["frozen", "tuned"])
 def test_a_stored_run_predicts_the_same(name):
     cvrunner.predict(PINNED / name, PINNED / "new", f"{name}.csv", quiet=True)
     for file in (f"{name}.csv", f"{name}-images.csv", f"{name}-metrics.csv"):
-        pd.testing.assert_frame_equal(read_table(file), read_table(PINNED / "predicted" / file), atol=1e-4)
+        assert_same_table(file, PINNED / "predicted" / file, atol=1e-4)
 
 
 def test_a_run_of_format_2_reports_and_predicts_the_same():
@@ -92,8 +128,8 @@ def test_a_run_of_format_2_reports_and_predicts_the_same():
     run = cvrunner.load_run(shutil.copytree(stored / "run", "run"))
     assert len(run.patients) == len(read_table(stored / "run/report/patients.csv"))
     for name, table in (("metrics", run.metrics), ("comparisons", run.comparisons)):
-        then = read_table(stored / f"run/report/{name}.csv")[["metric", "low", "high"]]
-        pd.testing.assert_frame_equal(table[then.columns], then, atol=1e-6)
+        table.to_csv(f"{name}.csv", index=False)
+        assert_same_table(f"{name}.csv", stored / f"run/report/{name}.csv", atol=1e-6)
 
 
 @pytest.fixture(params=[*(f"{FORMAT_2.name}/{name}" for name in FORMAT_2_RUNS), "format-3/ordinal"])
@@ -114,12 +150,6 @@ def planned_folds(run):
     return json.loads(Path(run, "run.json").read_text())["folds"]
 
 
-def assert_same_table(path, stored_path, atol):
-    """A later release may add columns, so only the stored ones are compared."""
-    then = read_table(stored_path)
-    pd.testing.assert_frame_equal(read_table(path)[then.columns], then, atol=atol, obj=str(path))
-
-
 @pytest.mark.parametrize("name", ["binary", "multiclass", "ordinal"])
 def test_the_stored_runs_of_format_2_hold_both_jackknives(name):
     assert {"group jackknife", "fold jackknife"} <= set(read_table(FORMAT_2 / name / "report/comparisons.csv")["test"])
@@ -131,7 +161,8 @@ def test_a_run_of_format_2_or_3_resumes_with_nothing_retrained(stored):
     run = resume(stored.name)
     assert finished_work(stored.name) == before
     for table in stored.glob("report/*.csv"):
-        assert_same_table(run.path / "report" / table.name, table, atol=1e-6)
+        if not (table.stem == "decision_changes" and stored.name == "binary"):  # which now follows its thresholds
+            assert_same_table(run.path / "report" / table.name, table, atol=1e-6)
     resume(stored.name)  # its run.json is now of today's format
     assert finished_work(stored.name) == before
 
@@ -142,6 +173,13 @@ def test_a_run_of_format_2_or_3_opens_without_its_inputs(stored, monkeypatch):
     for name in ("patients", "metrics", "comparisons"):
         getattr(run, name).to_csv(f"{name}.csv", index=False)
         assert_same_table(f"{name}.csv", stored / f"report/{name}.csv", atol=1e-6)
+
+
+def test_a_stored_runs_metrics_now_have_the_sensitivity_that_its_page_had():
+    run, columns = FORMAT_2 / "binary", ["backbone", "method", "metric", "estimate", "low", "high"]
+    now, then = cvrunner.load_run(run).metrics, read_table(run / "report/operating_points.csv")
+    now, then = (each.query("metric in ['sensitivity', 'specificity']")[columns] for each in (now, then))
+    pd.testing.assert_frame_equal(now.reset_index(drop=True), then.reset_index(drop=True))
 
 
 def test_a_run_of_format_2_or_3_predicts_the_same(stored):
@@ -172,5 +210,10 @@ def test_an_unfinished_run_of_format_2_or_3_keeps_its_keys_and_seeds(stored):
         )
     # Rounding can move a patient across a threshold or past another, so only a smooth metric is compared.
     now, then = (read_table(folder / "report/comparisons.csv").query("metric == 'brier'") for folder in (run, stored))
-    columns = ["backbone", "method", "test", "difference", "standard_error"]
+    keys = [name for name in then if name in ROW_KEYS]
+    now, then = then[keys].merge(now, "left"), then.reset_index(drop=True)
+    columns, stands = ["backbone", "method", "difference"], then["test"].isin(["group jackknife", "paired t"])
+    stands &= now["test"] != "combined t"
     pd.testing.assert_frame_equal(now[columns], then[columns], atol=TOLERANCE)
+    assert (now["test"] == "group jackknife").tolist() == (then["test"] == "group jackknife").tolist()
+    assert now["standard_error"][stands].tolist() == pytest.approx(then["standard_error"][stands], abs=TOLERANCE)

@@ -28,9 +28,7 @@ def _centre_and_gain(data: LabelledPredictions) -> tuple[np.ndarray, np.ndarray]
     of_classes = members.mT @ means / np.maximum(counts, 1e-12)
 
     def squared(deviations: np.ndarray) -> np.ndarray:
-        # A softmax ignores what all the logits share.
-        shared = deviations.mean(axis=-1, keepdims=True) if target.width > 1 else 0
-        return np.sum((deviations - shared) ** 2, axis=-1, keepdims=True)
+        return np.sum(target.centred(deviations) ** 2, axis=-1, keepdims=True)
 
     of_images = images.index.mean(squared(images.logit - means.reshape(-1, target.width)[images.index.patient]))
     within, between = (

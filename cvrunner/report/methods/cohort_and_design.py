@@ -11,7 +11,10 @@ SCAN_SUFFIXES = {"DICOM": r"(?i)\.dcm(?:#|$)", "NIfTI": r"(?i)\.nii(?:\.gz)?(?:#
 SLICE_PLANE = r"(?i)#(axial|coronal|sagittal|frame)-\d+$"
 DEFAULT_DISPLAY = {
     "DICOM": "Greyscale DICOM was then mapped to 8 bits by its header's lookup table or window, or else by its range.",
-    "NIfTI": "NIfTI was then mapped to 8 bits by its header's display range, or else by the range of the volume.",
+    "NIfTI": (
+        "NIfTI was then mapped to 8 bits by its header's display range, or by the range of the volume where there was "
+        "none or it would have wiped out the tissue."
+    ),
 }
 
 
@@ -74,7 +77,8 @@ def _intensity_scaling(stored: StoredRun) -> list[str]:
             "were clipped."
         )
     elif ends := record.scale.percentiles:
-        sentences.append(f"Each image was scaled to 8 bits between its own percentiles {ends[0]:g} and {ends[1]:g}.")
+        between = f"between its own percentiles {ends[0]:g} and {ends[1]:g}"
+        sentences.append(f"Each image was scaled to 8 bits {between}. Any padding did not count.")
     else:
         sentences += [DEFAULT_DISPLAY[kind] for kind in scans]
         if record.scale.depth > 8:
