@@ -16,8 +16,9 @@ PINNED = Path(__file__).parents[1] / "stored/e2a1a12"
 COMMANDS = {"frozen": cvrunner.cross_validate, "tuned": cvrunner.fixed_split, "searched": cvrunner.fixed_split}
 WORK = "fits", "searches", "folds", "refits"
 ROW_KEYS = "backbone", "method", "reference_backbone", "reference_method", "class", "share", "metric"
-OF_THE_FAMILY = ["low", "high", "p_holm", "p_adjusted", "adjustment", "family", "detectable", "verdict"]
-OF_THE_TEST = ["p", "p_refit", "test", "standard_error", "degrees_of_freedom", "note"]
+OF_THE_FAMILY = ["low", "high", "p_holm", "p_adjusted", "adjustment", "family", "detectable"]
+OF_THE_FAMILY += ["verdict", "note", "patients_needed"]
+OF_THE_TEST = ["p", "p_refit", "test", "standard_error", "degrees_of_freedom"]
 # Another kind of CPU rounds differently, and training carries that on.
 TOLERANCE = 2e-3
 
