@@ -5,7 +5,8 @@ unit: image
 folds: 5
 repeats: 3
 precision: fp32  # so that the figures are the same on any machine
-methods: [mean, platt]
+framing: crop  # the joint lies at the centre
+methods: [mean, recalibrated]
 subgroup: side
 
 arms:
@@ -13,7 +14,7 @@ arms:
   - {name: dino, backbone: "hf:facebook/dinov2-small", learner: probe}
 
 primary_comparisons:
-  - {method: dino/mean, reference: frozen/mean}
+  - {method: dino/recalibrated, reference: frozen/recalibrated}
 
 labels: {frozen: Frozen ResNet-50, dino: Frozen DINOv2}
 examples: false
