@@ -11,7 +11,9 @@ from cvrunner.sources.decoding import pixel_hash
 from cvrunner.sources.scaling import DecodingNotes
 
 THUMBNAIL, FREQUENCIES = 32, 16
-MIN_SIMILARITY = 0.95
+MIN_SIMILARITY, SURE_SIMILARITY = 0.95, 0.999
+# Between those two, a copy lies at most this share as far from an image as its tenth nearest in a sample of the cohort.
+MAX_DISTANCE_RATIO, NEAREST, SAMPLE = 0.1, 10, 2000
 # Each round sorts the images by the signs of random projections, and compares each with its next few.
 ROUNDS, BITS, NEIGHBOURS, CHUNK_ROWS = 24, 48, 4, 8192
 # In grey levels. An image flatter than this, such as empty glass, is no sign of who it came from.
@@ -57,7 +59,7 @@ def duplicate_pairs(images: pd.DataFrame, summaries: list[ImageSummary]) -> pd.D
     identical = np.column_stack([[*first[copies], *further], [*copies, *elsewhere[content[further]]]]).astype(int)
     # One image stands for each patient's copies of it.
     distinct = np.unique(np.column_stack([content, patient]), axis=0, return_index=True)[1]
-    near = distinct[_similar_pairs(signatures[distinct])]
+    near = distinct[_standing_out(_similar_pairs(signatures[distinct]), signatures[distinct])]
     near = near[(patient[near[:, 0]] != patient[near[:, 1]]) & (content[near[:, 0]] != content[near[:, 1]])]
     one, other = np.concatenate([identical, np.sort(near, axis=1)]).T
     same = content[one] == content[other]
@@ -90,3 +92,16 @@ def _similar_pairs(signatures: np.ndarray) -> np.ndarray:
                 close = np.flatnonzero(np.einsum("ij,ij->i", block[:-step], block[step:]) >= MIN_SIMILARITY)
                 pairs.append(np.column_stack([rows[close], rows[close + step]]))
     return np.unique(np.sort(np.concatenate(pairs), axis=1), axis=0)
+
+
+def _standing_out(pairs: np.ndarray, signatures: np.ndarray) -> np.ndarray:
+    """Returns the pairs that are far more alike than their neighbours. All fundi, for one, share a bright disc."""
+    if len(signatures) <= 2 * NEAREST or not len(pairs):
+        return pairs
+    sample = signatures[np.random.default_rng(0).permutation(len(signatures))[:SAMPLE]]
+    rows, usual = np.unique(pairs), np.zeros(len(signatures))
+    for chunk in np.array_split(rows, -(-len(rows) // CHUNK_ROWS)):
+        usual[chunk] = 1 - np.partition(signatures[chunk] @ sample.T, -NEAREST)[:, -NEAREST]
+    chunks = np.array_split(pairs, -(-len(pairs) // CHUNK_ROWS))
+    similarity = np.concatenate([signatures[chunk].prod(axis=1).sum(axis=1) for chunk in chunks])
+    return pairs[(similarity >= SURE_SIMILARITY) | (1 - similarity <= MAX_DISTANCE_RATIO * usual[pairs].min(axis=1))]

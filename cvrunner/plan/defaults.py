@@ -9,7 +9,10 @@ from cvrunner.cohort.folders import is_breakhis
 from cvrunner.config.config import Config
 
 GENERAL = {"calibration": "affine", "grade_rule": "cut_points", "framing": "auto", "vertical_flip": 0.0}
-STUDY = "the BreakHis study's recipe (a centre crop, both flips, a temperature, and `mean` as the primary method)"
+STUDY = (
+    "the BreakHis study's recipe: a centre crop, both flips, a temperature, and `mean` as the primary method, where "
+    "the config does not say otherwise"
+)
 
 
 def with_defaults(config: Config, cohort: Cohort, begun: Config | None = None) -> tuple[Config, str]:

@@ -88,6 +88,16 @@ def test_planted_copies_are_found_among_thousands_that_look_alike():
     assert pairs[["image", "other_image"]].to_numpy().tolist() == [[n, 3950 + n] for n in range(50)]
 
 
+@pytest.mark.slow
+def test_real_fundi_are_much_alike_but_only_planted_copies_are_duplicates(real_data):
+    table = pd.read_csv(real_data / "odir/images.csv")
+    pictures = [Image.open(real_data / "odir" / name).convert("RGB") for name in table["image"]]
+    pictures += [picture.resize((100, 100)) for picture in pictures[:20]]
+    ids = dict.fromkeys(("image", "patient", "pixel_hash"), range(len(pictures)))
+    pairs = duplicate_pairs(pd.DataFrame(ids), list(map(ImageSummary.of, pictures)))
+    assert pairs[["image", "other_image"]].to_numpy().tolist() == [[n, len(table) + n] for n in range(20)]
+
+
 def test_real_tissue_has_no_false_duplicate_and_hides_no_planted_one(real_data, tmp_path):
     data = shutil.copytree(real_data / "breakhis-sample", tmp_path / "data")
     first, second, third = (shutil.move(path, tmp_path) for path in sorted(data.rglob("*.png"))[:300:100])

@@ -79,10 +79,11 @@ def missing_refits(results: "Results") -> Iterator[Concern]:
     stored = results.stored
     is_older = not any(arm.settings for arm in stored.record.arms.values())
     wanted = stored.record.design == "cv" and results.pairs and results.predictions.group_count >= FEW_GROUPS
-    if is_older and wanted and not stored.refits:
+    has_probes = any(arm.learner == "probe" for arm in stored.record.arms.values())
+    if is_older and wanted and has_probes and not stored.refits:
         yield Concern(
-            "An earlier cvrunner stored this run without refits, so its comparisons use the older tests.",
-            "Repeat the run's command to add the refits that its design allows; it trains no network again.",
+            "An earlier cvrunner stored this run without refits, so its comparisons use a less powerful test.",
+            "Repeat the run's command to add them; it trains no network again.",
         )
 
 
