@@ -105,7 +105,7 @@ def compare(sources: Mapping[str, TableSource], reference: str, out: Path | None
     primary_metric, on_decisions = _primary_metric(table, target, config.primary_metric)
     results = Results(
         table,
-        reference=_leading_model([model for model in others if model not in redundant], chosen, read.values()),
+        primary_model=_leading_model([model for model in others if model not in redundant], chosen, read.values()),
         pairs=[(each, chosen) for each in others],
         redundant=redundant,
         target=target,

@@ -79,7 +79,9 @@ class ClinicalResults:
     def _models(self) -> list[ModelId]:
         """The long tables have the featured models, and those that would be if `mean` led and all were shown."""
         results = self.results
-        plain = replace(results, reference=(results.record.primary, "mean"), redundant=()) if results.run else results
+        plain = (
+            replace(results, primary_model=(results.record.primary, "mean"), redundant=()) if results.run else results
+        )
         return list(dict.fromkeys([*plain.featured_models, *results.featured_models]))
 
     def no_skill_score(self, metric: str) -> float:
@@ -92,5 +94,5 @@ class ClinicalResults:
         """This is the primary model's row of sites.csv, if sites were held out in turn and any has an AUROC."""
         if not self.results.sites_held_out:
             return None
-        rows = model_rows(self.sites, self.results.reference).query("scope == 'mean' and metric == 'auroc'")
+        rows = model_rows(self.sites, self.results.primary_model).query("scope == 'mean' and metric == 'auroc'")
         return rows.iloc[0] if rows["estimate"].notna().any() else None

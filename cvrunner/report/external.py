@@ -45,9 +45,14 @@ def external_page(
     """
     models = model_ids_in(patients)
     internal = analyse_run(run)
-    chosen = internal.reference if internal.reference in models else models[0]
+    chosen = internal.primary_model if internal.primary_model in models else models[0]
     internal = replace(
-        internal, held_out=model_rows(internal.held_out, chosen), reference=chosen, pairs=[], declared=[], redundant=()
+        internal,
+        held_out=model_rows(internal.held_out, chosen),
+        primary_model=chosen,
+        pairs=[],
+        declared=[],
+        redundant=(),
     )
     rows = with_decisions(patients.assign(repeat=0, fold=0), internal.target)
     external = replace(internal, held_out=rows, run=None, notes=list(notes))
@@ -117,7 +122,7 @@ def _concerns(external: Results) -> list[Concern]:
 def _side_by_side(external: Results, internal: Results) -> Table:
     table = Table(
         f"These {external.noun}s, and the run's {_design(internal)}",
-        f"Estimates with 95 % intervals, for {external.names.model(external.reference)}. The two cohorts are not "
+        f"Estimates with 95 % intervals, for {external.names.model(external.primary_model)}. The two cohorts are not "
         "paired, so no test compares them. Scores of the probabilities depend on the classes' shares: read each beside "
         "its no skill.",
         ["", f"These {external.noun}s", "No skill", _design(internal).capitalize(), "No skill"],

@@ -119,7 +119,7 @@ class Results:
     """Holds the predictions of a run or of a comparison, and computes each table when it is first needed."""
 
     held_out: pd.DataFrame  # `label` is the position of a class
-    reference: ModelId  # the model that the report leads with
+    primary_model: ModelId  # the model that the report leads with
     pairs: list[Pair]  # the standard comparisons
     declared: list[Pair] = field(default_factory=list)  # the comparisons that the config names
     redundant: Collection[ModelId] = ()  # only the CSV files have these models, and their comparisons
@@ -247,11 +247,11 @@ class Results:
     def main_models(self) -> list[ModelId]:
         """These are the leading model, what it is mainly compared with, and one of every other arm or source."""
         references = [] if self.run else [reference for _, reference in self.pairs[:1]]
-        wanted = [self.reference, *references, *(each for pair in self.declared for each in pair)]
+        wanted = [self.primary_model, *references, *(each for pair in self.declared for each in pair)]
         for arm in dict.fromkeys(arm for arm, _ in self.models):
             if arm not in {PAIR, *(name for name, _ in wanted)}:
                 own = [model for model in self.models if model[0] == arm]
-                wanted.append(min(own, key=lambda model: (model[1] != self.reference[1], model[1] != "mean")))
+                wanted.append(min(own, key=lambda model: (model[1] != self.primary_model[1], model[1] != "mean")))
         return list(dict.fromkeys(wanted))
 
     @cached_property
@@ -259,7 +259,7 @@ class Results:
         """A figure has room for these few models. They are chosen by name, and never by score."""
         models, wanted = self.models, list(self.main_models)
         if self.run:
-            arms = self.reference[0], PAIR
+            arms = self.primary_model[0], PAIR
             wanted += [(arm, method) for arm, method in models if arm in arms and method in FEATURED_METHODS]
         return list(dict.fromkeys(wanted + models))[:MAX_FEATURED]
 
@@ -317,7 +317,7 @@ class Results:
 
     def is_between_arms(self, comparisons: pd.DataFrame) -> pd.Series:
         """Returns whether each row sets two arms side by side, rather than two ways to aggregate."""
-        methods = comparisons["method"].isin(["mean", self.reference[1]])
+        methods = comparisons["method"].isin(["mean", self.primary_model[1]])
         return methods & (comparisons["backbone"] != comparisons["reference_backbone"])
 
     @cached_property
@@ -334,14 +334,14 @@ class Results:
 
 
 def analyse_run(stored: StoredRun) -> Results:
-    """Returns the results of a stored run, with its primary model as the reference."""
+    """Returns the results of a stored run, which lead with its primary model."""
     record, config = stored.record, stored.record.config
     held_out = stored.patients("test")
     data = Predictions.of(held_out, record.target)
     pairs, replaced = pairs_of_run(record, list(data.probabilities))
     return Results(
         held_out,
-        reference=record.primary_model(data.probabilities),
+        primary_model=record.primary_model(data.probabilities),
         pairs=pairs,
         declared=record.primary_comparisons,
         redundant=redundant_models(stored, data),

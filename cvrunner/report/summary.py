@@ -63,7 +63,7 @@ def headline_metrics(results: Results) -> list[HeadlineMetric]:
 
 def _headline(results: Results, metric: Metric) -> HeadlineMetric:
     clinical = results.clinical
-    scores = model_rows(results.metrics, results.reference).set_index("metric")
+    scores = model_rows(results.metrics, results.primary_model).set_index("metric")
     name, row, no_skill = metric.phrase, scores.loc[metric.name], clinical.no_skill_score(metric.name)
     meaning = metric.explain(results.classes, results.noun)
     if metric.name in COUNTERPART:
@@ -72,7 +72,7 @@ def _headline(results: Results, metric: Metric) -> HeadlineMetric:
         # Random decisions have a sensitivity and a specificity that sum to 1.
         no_skill = 1 - scores.loc[COUNTERPART[metric.name], "estimate"]
     elif isinstance(metric, Auroc) and clinical.mean_site_auroc is not None:
-        sites = model_rows(clinical.sites, results.reference).query("scope == 'site' and metric == 'auroc'")
+        sites = model_rows(clinical.sites, results.primary_model).query("scope == 'site' and metric == 'auroc'")
         name, row = f"mean AUROC of {counted(sites['estimate'].count(), 'site')}", clinical.mean_site_auroc
     estimate, low, high = row[ESTIMATE]
     return HeadlineMetric(metric, name, estimate, low, high, no_skill, meaning)
@@ -133,8 +133,8 @@ def study_title(results: Results) -> str:
 
 
 def scored_by(results: Results, role: str) -> str:
-    """Returns the clause that introduces the metrics of the reference model, which it calls by `role`."""
-    return f"On {results.scored_in_groups}, {role} ({results.names.model(results.reference)}) scored"
+    """Returns the clause that introduces the metrics of the primary model, which it calls by `role`."""
+    return f"On {results.scored_in_groups}, {role} ({results.names.model(results.primary_model)}) scored"
 
 
 def class_counts(results: Results, labels: np.ndarray) -> str:
@@ -165,7 +165,7 @@ def _study_task(results: Results) -> list[str]:
         sentences.append(f"A unit is one {' and '.join(record.config.unit)} of a patient.")
     if record.row_definition:
         sentences.append(record.row_definition)
-    arm, method = results.reference
+    arm, method = results.primary_model
     scored = "" if method == "mean" else f", scored by the method {results.names.of(method)}"
     sentences += [
         f"{capitalised(_design_in_words(results))}.",

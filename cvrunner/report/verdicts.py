@@ -155,7 +155,7 @@ def needed_in_words(row: pd.Series) -> str:
 def _declaration(results: Results) -> list[str]:
     """Returns example config lines. A pair chosen by its score would invite the mistake that declaring prevents."""
     rows = results.verdict_rows
-    preference = 2 * results.is_between_arms(rows) + (rows["method"] == results.reference[1])
+    preference = 2 * results.is_between_arms(rows) + (rows["method"] == results.primary_model[1])
     method, reference = (_as_yaml(model_name(model)) for model in row_pair(rows.iloc[preference.argmax()]))
     return ["primary_comparisons:", f"  - {{method: {method}, reference: {reference}}}"]
 

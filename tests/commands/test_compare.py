@@ -112,6 +112,18 @@ def test_a_runs_own_table_gives_the_runs_own_metrics(compared):
     assert ours["estimate"].tolist() == pytest.approx(read_table(RUN / "report/metrics.csv")["estimate"], nan_ok=True)
 
 
+@pytest.mark.parametrize("table", [CLEAN, CLEAN.query("repeat == 0").assign(label=1)])
+def test_the_command_writes_a_report_from_the_four_needed_columns(tmp_path, table):
+    table.query("repeat == 0")[list(REQUIRED)].to_csv(tmp_path / "a.csv", index=False)
+    result = invoke("compare", tmp_path / "a.csv", "--reference", "m0", "--out", tmp_path / "out")
+    assert result.exit_code == 0, result.output
+    assert read_table(tmp_path / "out/comparisons.csv")["p_fold"].isna().all()
+    page = (tmp_path / "out/report.html").read_text()
+    assert ("needs patients of both classes" in page) == (table["label"].nunique() == 1)
+    again = invoke("compare", tmp_path / "out/patients.csv", "--reference", "m0", "--out", tmp_path / "out")
+    assert "would overwrite" in again.stderr
+
+
 def test_a_runs_table_gets_the_runs_test_but_speaks_only_of_the_fitted_models(compared):
     def vote_against_mean(source):
         rows = compared(source, reference="test_resnet/mean").verdict_rows

@@ -77,7 +77,7 @@ def test_a_rare_class_with_several_slides_a_patient_gets_calibrated_risks(tmp_pa
     bags = random.normal(0.3 * labels[:, None, None], 1, (len(labels), 1, 8))
     results = study_of(tmp_path, labels, bags, 4)
     lines = results.clinical.calibration_lines.pivot(index="method", columns="metric", values="estimate")
-    assert results.reference == ("uni", "recalibrated")
+    assert results.primary_model == ("uni", "recalibrated")
     assert lines.loc["recalibrated"].tolist() == pytest.approx([0, 1], abs=0.15)
     # Without its two steps, the risks are too high, or too near one another.
     assert lines.loc["mean_uncalibrated", "calibration_intercept"] < -1
@@ -95,7 +95,7 @@ def test_calibrating_costs_grades_no_kappa(tmp_path):
     rows = results.patients.astype({"label": int, "predicted": int}).set_index("method")
     ours, uncalibrated = rows.loc["recalibrated"], rows.loc["mean_uncalibrated"]
     kappa = cohen_kappa_score(ours["label"], ours["predicted"], weights="quadratic")
-    assert results.metric_row(results.reference, "quadratic_kappa")["estimate"] == pytest.approx(kappa)
+    assert results.metric_row(results.primary_model, "quadratic_kappa")["estimate"] == pytest.approx(kappa)
     for each in (ours, uncalibrated):
         likeliest = each.filter(like="probability").to_numpy().argmax(axis=1)
         assert kappa > cohen_kappa_score(each["label"], likeliest, weights="quadratic")
@@ -162,7 +162,7 @@ def test_primary_method_names_the_model_that_the_report_leads_with(one_slide_eac
     labels = np.arange(24) % 2
     bags = np.random.default_rng(0).normal(labels[:, None, None], 1, (24, 1, 4))
     results = study_of(tmp_path, labels, bags, methods=["mean"], primary_method="vote", folds=2, inner_folds=2)
-    assert (results.reference, results.models) == (("uni", "vote"), [("uni", "mean"), ("uni", "vote")])
+    assert (results.primary_model, results.models) == (("uni", "vote"), [("uni", "mean"), ("uni", "vote")])
     with pytest.raises(cvrunner.InputError, match="`primary_method: stack` gives no results with these arms"):
         study_of(tmp_path, labels, bags, primary_method="stack")
 

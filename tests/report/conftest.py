@@ -65,5 +65,7 @@ def knees(tmp_path_factory):
     root, n = tmp_path_factory.mktemp("knees"), np.arange(36)
     rows = pd.DataFrame({"patient": n // 2, "side": ["left", "right"] * 18, "grade": np.array(GRADES)[n % 3]})
     settings = {"outcome": "ordinal", "classes": GRADES, "label_column": "grade", "unit": ["side"], "frozen": True}
-    run_tiny(write_cohort(root, rows, n % 3), root / "run", methods=["mean", "vote", "recalibrated"], report=True, **settings)
+    run_tiny(
+        write_cohort(root, rows, n % 3), root / "run", methods=["mean", "vote", "recalibrated"], report=True, **settings
+    )
     return root / "run"

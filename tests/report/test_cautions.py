@@ -203,7 +203,7 @@ def test_a_few_unlucky_members_are_no_caution(hospitals, failed, is_found):
 @pytest.mark.parametrize(("patients", "is_found"), [(1, False), (18, True)])
 def test_calibration_is_harmful_only_beyond_chance(hospitals, patients, is_found):
     results = results_in(hospitals)
-    results = replace(results, reference=(results.reference[0], "mean"))
+    results = replace(results, reference=(results.primary_model[0], "mean"))
     images = results.run_results.held_out_images
     errors = np.where(images["patient"].astype(int) < patients, 0.9, 0.2)
     images["before"], images["after"] = abs(images["label"] - 0.2), abs(images["label"] - errors)
@@ -214,7 +214,7 @@ def test_calibration_is_harmful_only_beyond_chance(hospitals, patients, is_found
 def test_beyond_the_study_collapsed_attention_matters_only_if_it_is_chosen(declared, is_found, tmp_path):
     stored = read_run(synthetic_run(tmp_path, 8, repeats=1, methods=["mean", "platt"]))
     results = analyse_run(stored)
-    arm, config = results.reference[0], stored.record.config.model_copy(update={"defaults": "general"})
+    arm, config = results.primary_model[0], stored.record.config.model_copy(update={"defaults": "general"})
     collapsed = results.held_out.query("method == 'platt'").assign(method="attention", probability=0.52)
     results = replace(
         results,

@@ -203,7 +203,7 @@ def test_a_finding_gets_the_studys_word_but_a_users_names_stay(bags):
 
 
 def test_the_profiles_name_the_arm_that_they_show(one_arm):
-    assert one_arm.reference == ("clinical", "mean")
+    assert one_arm.primary_model == ("clinical", "mean")
     assert "from the arm frozen" in figures.RUN_FIGURES["profiles"][1](one_arm).caption
     assert "not the study's primary model" in all_tables(one_arm)["backbones"].caption
 

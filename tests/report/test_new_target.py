@@ -51,7 +51,7 @@ def results(tmp_path_factory):
 
 def test_its_metric_leads_the_summary_and_has_its_tables(results, tmp_path):
     write_report(results, RunFolder(tmp_path).report, draw=False)
-    rows = results.patients.query("backbone == @results.reference[0]")
+    rows = results.patients.query("backbone == @results.primary_model[0]")
     cost = np.mean((rows["predicted"] != rows["label"]) * np.where(rows["label"] == "urgent", 5, 1))
     page = (tmp_path / "report/report.html").read_text()
     for text in (f'"value">{cost:.3f}<', "A missed urgent patient costs 5.", "Comparisons of the triage cost"):

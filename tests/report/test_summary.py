@@ -94,7 +94,7 @@ def test_several_classes_go_by_their_names_and_units_are_not_called_patients(kne
     assert written["predicted"].tolist() == [GRADES[n] for n in reached]
     assert results.patients["label"].tolist() == written["label"].tolist()
 
-    summary, own = build_summary(results), model_rows(written, results.reference)
+    summary, own = build_summary(results), model_rows(written, results.primary_model)
     kappa = cohen_kappa_score(own["label"], own["predicted"], labels=GRADES, weights="quadratic")
     assert [each.metric.name for each in summary.metrics] == [
         "auroc_per_fold",
@@ -110,7 +110,7 @@ def test_several_classes_go_by_their_names_and_units_are_not_called_patients(kne
 
 def test_held_out_sites_lead_with_the_mean_of_their_own_aurocs(hospitals):
     results, rows = results_in(hospitals), read_table(hospitals / "report/patients.csv")
-    rows = model_rows(rows, results.reference)
+    rows = model_rows(rows, results.primary_model)
     mean = np.mean([roc_auc_score(own["label"], own["probability"]) for _, own in rows.groupby("fold")])
     first = build_summary(results).metrics[0]
     assert (first.name, first.estimate) == ("mean AUROC of 3 sites", pytest.approx(mean))
@@ -128,14 +128,14 @@ def test_a_declared_comparison_is_not_explored_again_in_reverse(hospitals):
 
 def test_sensitivity_is_at_each_folds_own_threshold(hospitals):
     results = results_in(hospitals)
-    ill = model_rows(results.held_out.drop(columns="threshold").merge(results.stored.thresholds), results.reference)
+    ill = model_rows(results.held_out.drop(columns="threshold").merge(results.stored.thresholds), results.primary_model)
     ill = ill.query("label == 1")
     assert build_summary(results).metrics[1].estimate == pytest.approx((ill["probability"] >= ill["threshold"]).mean())
 
 
 @pytest.mark.parametrize(("after", "said"), [(0.3, "from 0.040 to 0.090"), (0.1, None)])
 def test_calibration_that_does_harm_is_reported(hospitals, after, said):
-    results = replace(results_in(hospitals), reference=("frozen", "mean"))
+    results = replace(results_in(hospitals), primary_model=("frozen", "mean"))
     images = results.run_results.held_out_images
     images["before"], images["after"] = (abs(images["label"] - error) for error in (0.2, after))
     found = [each for each in results.warnings if each.startswith("Calibration made the Brier score worse")]

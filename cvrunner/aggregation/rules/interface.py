@@ -54,7 +54,7 @@ class Aggregator:
     traits: Traits
     apply: Callable[[ImagePredictions, Parameters], np.ndarray]  # returns (patients, width) probabilities
     fit: Callable[[FittingData], Parameters] = _fits_nothing
-    # Whether `fit` honours every row of its weights. A rule that learns without this takes no part in the jackknives.
+    # Whether `fit` honours every row of its weights. A rule that learns without this takes no part in the jackknife.
     fits_replicates: bool = False
     # It returns each image's share of its patient's score.
     attention: Callable[[ImagePredictions, Parameters], np.ndarray] | None = None

@@ -35,13 +35,15 @@ HARMFUL_SHARE, VISIBLE_HARM = 0.05, 0.001
 
 def probabilities_without_skill(results: "Results") -> Iterator[Concern]:
     metric = results.proper_score
-    score = results.metric_row(results.reference, metric)["estimate"]
+    score = results.metric_row(results.primary_model, metric)["estimate"]
     no_skill = results.clinical.no_skill_score(metric)
     if score >= no_skill > 0:
         # No calibration helps a model that cannot rank.
-        remedy = _remedy(results) if results.metric_row(results.reference, results.auroc_metric)["low"] > 0.5 else ""
+        remedy = (
+            _remedy(results) if results.metric_row(results.primary_model, results.auroc_metric)["low"] > 0.5 else ""
+        )
         yield Concern(
-            f"The probabilities of {results.names.model(results.reference)} are no better than giving every "
+            f"The probabilities of {results.names.model(results.primary_model)} are no better than giving every "
             f"{results.noun} the same ones: the {results.target.metric(metric).phrase} is {number(score)}, and "
             f"{number(no_skill)} with no skill.",
             f"Do not read them as risks. {remedy}".strip(),
@@ -50,7 +52,7 @@ def probabilities_without_skill(results: "Results") -> Iterator[Concern]:
 
 def miscalibration(results: "Results") -> Iterator[Concern]:
     """An intercept or a slope must be off by more than chance allows, and by enough to matter."""
-    data, model = results.predictions, results.reference
+    data, model = results.predictions, results.primary_model
     dichotomies, faults = data.target.one_vs_rest, []
     lines = calibration_lines_table(replace(data, probabilities={model: data.probabilities[model]}))
     widening = ndtri(1 - FALSE_ALARMS / len(lines) / 2) / Z
@@ -88,9 +90,9 @@ def _printed(line: pd.Series) -> str:
 
 
 def _remedy(results: "Results") -> str:
-    """Returns the settings that would calibrate the reference, or what is left to do if the study has them."""
+    """Returns the settings that would calibrate the primary model, or what is left to do if the study has them."""
     if results.run:
-        (arm, method), record = results.reference, results.record
+        (arm, method), record = results.primary_model, results.record
         calibrated = calibrated_method()
         # An arm of columns alone is never calibrated.
         if arm in (*record.trained_arms, *SELECTED) and method != calibrated:
@@ -105,7 +107,7 @@ def _remedy(results: "Results") -> str:
 def harmful_calibration(results: "Results") -> Iterator[Concern]:
     target, harmed = results.target, []
     calibrated = calibrated_method()
-    if calibrated_method(results.reference[1:]):  # which undoes any such harm
+    if calibrated_method(results.primary_model[1:]):  # which undoes any such harm
         return
     brier, stages = Brier(target), [*target.column_names("before"), *target.column_names("after")]
     for arm, images in by_arm(results.run_results.held_out_images):

@@ -34,7 +34,7 @@ def few_groups(results: "Results") -> Iterator[Concern]:
 def pooled_sites(results: "Results") -> Iterator[Concern]:
     if not results.sites_held_out:
         return
-    pooled = number(results.metric_row(results.reference, "auroc")["estimate"])
+    pooled = number(results.metric_row(results.primary_model, "auroc")["estimate"])
     cause = "Each site was scored by other models, so pooling mixes skill with differences between sites."
     if (mean := results.clinical.mean_site_auroc) is None:
         text = f"No site has an AUROC of its own, as each holds one class. Pooled, it is {pooled}."
@@ -46,7 +46,7 @@ def pooled_sites(results: "Results") -> Iterator[Concern]:
 
 def classes_never_predicted(results: "Results") -> Iterator[Concern]:
     data = results.predictions
-    decisions, rare = data.decisions(results.reference), []
+    decisions, rare = data.decisions(results.primary_model), []
     for label, name in enumerate(results.classes):
         predicted, actual = (decisions == label).sum(axis=1).mean(), data.labels == label
         if predicted <= ALMOST_NEVER * actual.sum() and data.groups_among(actual) >= MIN_GROUPS_OF_CLASS:
@@ -55,7 +55,7 @@ def classes_never_predicted(results: "Results") -> Iterator[Concern]:
     if rare:
         yield Concern(
             f"A class is never or almost never predicted. Of {counted(len(data.labels), results.noun)}, "
-            f"{results.names.model(results.reference)} classifies {truncated_list(rare, 4, '; ')}.",
+            f"{results.names.model(results.primary_model)} classifies {truncated_list(rare, 4, '; ')}.",
             _decision_advice(results),
         )
 

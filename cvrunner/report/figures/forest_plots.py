@@ -79,13 +79,13 @@ def methods(results: Results, labeller: Labeller) -> Drawing:
             rows.append(ForestRow(label, [table.loc[(*model, metric), ESTIMATE] for metric in metrics]))
     figure, axes = forest_plot(rows, results.titles(metrics))
     for panel, metric in zip(axes, metrics, strict=True):
-        panel.axvline(results.metric_row(results.reference, metric)["estimate"], **GUIDE)
+        panel.axvline(results.metric_row(results.primary_model, metric)["estimate"], **GUIDE)
     losses = [metric.phrase for metric in map(results.target.metric, metrics) if metric.lower_is_better]
     lower = f" Lower is better for the {listed(losses)}." if losses else ""
     part = f" This shows {len(kept)} of {len(every)} methods; metrics.csv has all." if len(kept) < len(every) else ""
     return Drawing(
         figure,
-        f"Estimates with 95 % intervals; the dotted line is {results.names.model(results.reference)}.{lower} "
+        f"Estimates with 95 % intervals; the dotted line is {results.names.model(results.primary_model)}.{lower} "
         f"Overlap says little here, because the methods share their {results.noun}s: see the paired comparisons.{part}",
     )
 
@@ -124,27 +124,27 @@ def _guided_plot(results: Results, rows: list[ForestRow], metrics: list[str], gu
 
 @with_labeller
 def subgroups(results: Results, labeller: Labeller) -> Drawing:
-    table = model_rows(results.clinical.subgroups, results.reference)
+    table = model_rows(results.clinical.subgroups, results.primary_model)
     metrics = _plotted_metrics(results, table)
     rows = []
     for column, of_column in table.groupby("column", sort=False):
         rows.append(ForestRow(labeller.name(column)))
         rows += _rows(labeller, of_column, "subgroup", metrics)
-    overall = model_rows(results.metrics, results.reference)
+    overall = model_rows(results.metrics, results.primary_model)
     everyone = _row("All", overall.assign(patients=len(results.predictions.labels), too_small=False), metrics)
     everyone = replace(everyone, colour="black", marker="D")
     figure = _guided_plot(results, [everyone, *rows[:MAX_ROWS]], metrics, everyone)
     part = " Not all fit here; subgroups.csv has the rest." if len(rows) > MAX_ROWS else ""
     return Drawing(
         figure,
-        f"{results.names.model(results.reference)} in each subgroup, with 95 % intervals. The dotted line is the "
+        f"{results.names.model(results.primary_model)} in each subgroup, with 95 % intervals. The dotted line is the "
         f"result on all {results.noun}s. {TOO_SMALL} Among many subgroups, some differ by chance.{part}",
     )
 
 
 @with_labeller
 def sites(results: Results, labeller: Labeller) -> Drawing:
-    table = model_rows(results.clinical.sites, results.reference)
+    table = model_rows(results.clinical.sites, results.primary_model)
     metrics = _plotted_metrics(results, table)
     scopes = dict(iter(table.groupby("scope")))
     sizes = scopes["site"].groupby("site", sort=False)["patients"].first()
@@ -161,7 +161,7 @@ def sites(results: Results, labeller: Labeller) -> Drawing:
     part = f" These are the {len(rows)} largest of {len(sizes):,} sites." if len(rows) < len(sizes) else ""
     return Drawing(
         figure,
-        f"{results.names.model(results.reference)} at each site, with 95 % intervals. The dotted line is the mean of "
-        f"the sites.{'' if pd.isna(deviation) else spread} The pooled AUROC also ranks {results.noun}s of different "
-        f"sites against each other, so prefer the mean. {TOO_SMALL}{part}",
+        f"{results.names.model(results.primary_model)} at each site, with 95 % intervals. The dotted line is the "
+        f"mean of the sites.{'' if pd.isna(deviation) else spread} The pooled AUROC also ranks {results.noun}s of "
+        f"different sites against each other, so prefer the mean. {TOO_SMALL}{part}",
     )

@@ -64,20 +64,20 @@ def errors(results: Results, labeller: Labeller) -> Drawing | str:
         if not stored.record.has_image_files:
             return NO_IMAGES
         return f"No image of a misclassified {results.noun} was kept." if stored.examples else LEFT_OUT
-    probabilities, titles = data.of_each_class(results.reference).mean(axis=0), []
+    probabilities, titles = data.of_each_class(results.primary_model).mean(axis=0), []
     classes = [labeller.class_name(name, 22) for name in results.target.classes]
     form = "{role}: {name} ({p:.2f})" if max(map(len, classes)) <= 9 else "{role} ({p:.2f}):\n{name}"
     for index in scored.values():
         p = probabilities[index]
         labels = {
             "true": data.labels[index],
-            "predicted": np.bincount(data.decisions(results.reference)[:, index]).argmax(),
+            "predicted": np.bincount(data.decisions(results.primary_model)[:, index]).argmax(),
         }
         lines = [form.format(role=role, name=classes[label], p=p[label]) for role, label in labels.items()]
         titles.append("\n".join([labeller.text(data.patients[index], 22), *lines] if results.patient_ids else lines))
     kind = "synthetic image" if stored.record.synthetic else "image"
     caption = (
-        f"The held-out {results.noun}s about which {results.names.model(results.reference)} was most confidently "
+        f"The held-out {results.noun}s about which {results.names.model(results.primary_model)} was most confidently "
         f"wrong, worst first, with one {kind} of each. In brackets is the probability of each class, "
         "averaged over any repeats. Look for a wrong label, or an artefact that they share."
     )

@@ -59,7 +59,7 @@ def aggregation(results: Results) -> list[str]:
         f"The calibration, and any weights or regressions of those methods, were fitted on {source}.",
     ]
     if len(ran) > 1:
-        sentences.append(f"The primary method was {results.names.of(results.reference[1])}.")
+        sentences.append(f"The primary method was {results.names.of(results.primary_model[1])}.")
     if {*ran} & {*results.run_results.attention_methods}:
         sentences.append(
             "Attention networks were trained on the same predictions, with one inner fold set aside to stop them."

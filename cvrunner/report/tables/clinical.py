@@ -71,7 +71,7 @@ def _calibration_table(first_column: str) -> Table:
 def subgroups(results: Results) -> Table | None:
     if results.clinical.subgroups.empty:
         return None
-    rows = model_rows(results.clinical.subgroups, results.reference)
+    rows = model_rows(results.clinical.subgroups, results.primary_model)
     table, metrics = _empty_table(results, rows, "Subgroup")
     table.caption += " Subgroups were not tested against one another, and some will differ by chance."
     for (column, name), scores in rows.groupby(["column", "subgroup"], sort=False):
@@ -82,7 +82,7 @@ def subgroups(results: Results) -> Table | None:
 def sites(results: Results) -> Table | None:
     if results.clinical.sites.empty:
         return None
-    rows = model_rows(results.clinical.sites, results.reference)
+    rows = model_rows(results.clinical.sites, results.primary_model)
     table, metrics = _empty_table(results, rows, "Site")
     table.caption += " The mean gives each site the same weight, and its interval is over sites."
     for scope, name in OVER_SITES.items():
@@ -119,7 +119,7 @@ def _empty_table(results: Results, rows: pd.DataFrame, part: str) -> tuple[Table
     """Returns a table for subgroups or for sites, still without rows, and the metrics of its columns."""
     metrics = sorted(rows["metric"].unique(), key=lambda metric: metric != "auroc")
     table = Table(
-        f"{results.names.model(results.reference)}, {part.lower()} by {part.lower()}",
+        f"{results.names.model(results.primary_model)}, {part.lower()} by {part.lower()}",
         f"With 95 % intervals. By class: {' / '.join(results.classes)}.",
         [part, f"{results.noun.capitalize()}s", "By class", *results.titles(metrics)],
     )

@@ -35,7 +35,7 @@ def models(results: Results) -> Table:
 def classes(results: Results) -> Table:
     at_cut = {cut.labels[0]: cut.auroc_name for cut in results.target.cuts}
     table = Table(
-        f"{results.names.model(results.reference)}, class by class",
+        f"{results.names.model(results.primary_model)}, class by class",
         f"Each class against the rest, with 95 % intervals. Decisions are by {results.decision_rule}. "
         "Sensitivity is the share of the class that was found, and specificity that of the rest not mistaken for it.",
         ["Class", f"{results.noun.capitalize()}s", "AUROC", "Sensitivity", "Specificity"],
@@ -43,7 +43,9 @@ def classes(results: Results) -> Table:
     if results.predictions.fold_count > 1:
         table.caption += " These AUROCs pool the folds, which tends to lower them."
     table.columns += ["AUROC, this class or above"] if at_cut else []
-    metrics, points = (model_rows(t, results.reference) for t in (results.metrics, results.clinical.operating_points))
+    metrics, points = (
+        model_rows(t, results.primary_model) for t in (results.metrics, results.clinical.operating_points)
+    )
     for label, dichotomy in enumerate(results.target.one_vs_rest):
         table.add(
             results.classes[label],

@@ -105,7 +105,7 @@ def test_the_files_have_a_journals_resolution(studies, name, dpi):
 @pytest.mark.parametrize("study", ["binary", "ordinal"])
 def test_a_confusion_matrix_counts_whole_patients_at_the_folds_thresholds(studies, study):
     results = studies[study]
-    rows = results.held_out.query("repeat == 0 and backbone == @results.reference[0] and method == 'mean'")
+    rows = results.held_out.query("repeat == 0 and backbone == @results.primary_model[0] and method == 'mean'")
     p = results.target.values(rows, "probability")
     expected = confusion_matrix(rows["label"], p[:, 0] >= 0.4 if study == "binary" else p.argmax(axis=1))
     cells = drawn("confusion", results).figure.axes[0].texts
