@@ -70,6 +70,7 @@ SCENARIOS = {
     ),
     "grades": Scenario(replace(PRIMARY, target=Ordinal(tuple("abc"))), (2.0, 2.0, 1.4), tests=BOTH),
     "real": Scenario(replace(RULES, probe_c=0.01), real_arms=(2048, 128)),
+    "rules again": Scenario(RULES, TWO_ARMS, tests=(BOOTSTRAP,)),
 }
 
 
@@ -97,7 +98,7 @@ def one_study(scenario: Scenario, population: Population | None, seed: int) -> t
         cohort, fresh = (draw(scale, procedure.target.is_ordered) for scale in (scenario.scale, FRESH_SCALE))
     data, on_fresh, folds = cross_validate(procedure, cohort, fresh, metrics, seed)
 
-    models, refits = list(data.probabilities), {COMBINED_T: {}}
+    models, refits = list(data.probabilities), {COMBINED_T: {}} if COMBINED_T in scenario.tests else {}
     probe_c = [dict.fromkeys(cohort.features, procedure.probe_c)] * FOLDS
     jobs = [RefitJob(repeat, of_repeat, probe_c, seed, metrics) for repeat, of_repeat in enumerate(folds)]
     if GROUP_JACKKNIFE in scenario.tests:
