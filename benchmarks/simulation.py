@@ -20,7 +20,7 @@ from threadpoolctl import threadpool_limits
 from benchmarks.simulated_cohorts import Population, synthetic_cohort
 from benchmarks.simulated_studies import FOLDS, Procedure, cross_validate, kept_studies
 from cvrunner.aggregation.refits import RefitJob, refitted_scores, replicates_table
-from cvrunner.aggregation.rules import default_methods
+from cvrunner.aggregation.rules import calibrated_method, default_methods
 from cvrunner.core.model_ids import Pair
 from cvrunner.evaluation.inference import StandardError, without_rounding
 from cvrunner.evaluation.paired import COMBINED_T, comparisons_table
@@ -116,9 +116,11 @@ def comparisons(scenario: Scenario, study: tuple) -> Iterator[pd.DataFrame]:
     data, on_fresh, refits = study
     pairs = scenario.pairs(list(data.probabilities))
     gaps = np.transpose([on_fresh[method] - on_fresh[reference] for method, reference in pairs]).ravel()
+    calibrated = [model for model in data.probabilities if calibrated_method(model[1:])]
     for test, values in refits.items():
         own = (Bootstrap if test == BOOTSTRAP else Refits)(values)
-        yield comparisons_table(data, pairs, (), scenario.metrics, refits=own).assign(test=test, fresh=gaps)
+        table = comparisons_table(data, pairs, (), scenario.metrics, calibrated=calibrated, refits=own)
+        yield table.assign(test=test, fresh=gaps)
 
 
 def summary(name: str, rows: pd.DataFrame) -> Iterator[str]:

@@ -20,7 +20,7 @@ from cvrunner.evaluation.prediction_table import read_predictions
 from cvrunner.evaluation.predictions import Predictions, model_ids_in
 from cvrunner.evaluation.refits import Refits
 from cvrunner.report.build import COMPARISON_REPORT, write_report
-from cvrunner.report.pairs import redundant_models
+from cvrunner.report.pairs import calibrated_models, redundant_models
 from cvrunner.report.results import Results
 from cvrunner.runs.folder import RunFolder
 from cvrunner.runs.ownership import output_store
@@ -45,6 +45,7 @@ class PredictionSource:
     synthetic: bool = False
     leading: ModelId | None = None  # a run's primary model
     redundant: Collection[ModelId] = ()  # see `Results`
+    calibrated: Collection[ModelId] = ()  # only a run can say so, since a table's `platt` may be anything
     notes: Sequence[str] = ()
     refits: Refits = field(default_factory=Refits)
     blocks: tuple[str, int] | None = None  # of a run: what decides which patients its refits leave out together
@@ -62,6 +63,7 @@ class PredictionSource:
             patients=patients,
             leading=self.leading and renamed(self.leading),
             redundant=set(map(renamed, self.redundant)),
+            calibrated=set(map(renamed, self.calibrated)),
             refits=Refits(values),
         )
 
@@ -108,6 +110,7 @@ def compare(sources: Mapping[str, TableSource], reference: str, out: Path | None
         primary_model=_leading_model([model for model in others if model not in redundant], chosen, read.values()),
         pairs=[(each, chosen) for each in others],
         redundant=redundant,
+        calibrated={model for each in read.values() for model in each.calibrated},
         target=target,
         primary_metric=primary_metric,
         margin=config.margin,
@@ -195,6 +198,7 @@ def _read(source: TableSource, config: Config) -> PredictionSource:
             record.synthetic,
             record.primary_model(model_ids_in(patients)),
             redundant_models(run, Predictions.of(patients, record.target)),
+            calibrated_models(record, model_ids_in(patients)),
             refits=run.refits or Refits(),
             blocks=(record.data_fingerprint, record.config.seed),
         )

@@ -84,13 +84,12 @@ def over_folds(fold_means: np.ndarray, folds: float) -> StandardError | None:
     )
 
 
-def over_patients_and_folds(patients: StandardError, folds: StandardError) -> StandardError:
-    """Adds twice the variance over folds to that over patients, with Welch and Satterthwaite's degrees of freedom.
+def over_patients_and_folds(patients: StandardError, folds: StandardError, weight: float) -> StandardError:
+    """Adds so many times the variance over folds to that over patients, with Satterthwaite's degrees of freedom.
 
-    Each misses a part of the luck of training, and the folds' also holds the noise between fits. Their weights are a
-    heuristic, for which benchmarks/simulation.py is the ground.
+    Each misses a part of the luck of training, and the folds' also holds the noise between fits.
     """
-    variances = np.array([patients.error**2, 2 * folds.error**2])
+    variances = np.array([patients.error**2, weight * folds.error**2])
     if not variances.any():
         return StandardError(0, folds.df)
     shares = variances / variances.sum()

@@ -7,7 +7,7 @@ from functools import cache
 import numpy as np
 import pandas as pd
 
-from cvrunner.core.model_ids import Pair
+from cvrunner.core.model_ids import ModelId, Pair
 from cvrunner.evaluation.differences import Difference, difference, one_error
 from cvrunner.evaluation.inference import Family, StandardError, holm, over_patients_and_folds
 from cvrunner.evaluation.predictions import Predictions
@@ -20,6 +20,9 @@ FEW_GROUPS = 20
 # With fewer degrees of freedom than this, the folds' variance is so uncertain that it widens an interval visibly.
 FEW_FOLD_DF = 10
 COMBINED_T = "combined t"
+# The weight of its variance over folds. A calibrated model sits at the optimum of its score, where the luck of training
+# moves it least. Both weights are heuristics, for which benchmarks/simulation.py is the ground.
+IF_CALIBRATED, OTHERWISE = 1, 2
 PROCEDURE, FITTED_MODELS = "procedure", "fitted models"
 OMITTED = "omitted"  # the family of the rows that only the CSV file has
 NO_VERDICT = "no verdict"
@@ -63,6 +66,7 @@ def comparisons_table(
     metrics: Sequence[str] | None = None,
     *,
     omitted: Collection[Pair] = (),
+    calibrated: Collection[ModelId] = (),
     primary_metric: str | None = None,
     margin: float | None = None,
     refits: Refits | None = None,
@@ -71,7 +75,8 @@ def comparisons_table(
     """Returns a row for each pair and each of the target's paired metrics, or those named.
 
     Declared pairs form a family of their own, and make the others exploratory. So do the `omitted` pairs, which
-    therefore widen no other interval. `imported` predictions say nothing of how their models were trained.
+    therefore widen no other interval. The `calibrated` models are known to have been calibrated on the probability
+    that is scored. `imported` predictions say nothing of how their models were trained.
     """
     others = [pair for pair in pairs if pair not in declared]
     families = {
@@ -86,7 +91,7 @@ def comparisons_table(
         if isinstance(metric, AurocPerFold) and data.fold_count == 1:
             continue
         for name, members in families.items():
-            tests = [_paired_test(data, pair, metric, refits) for pair in members]
+            tests = [_paired_test(data, pair, metric, refits, calibrated) for pair in members]
             family = _family(tests)
             for test, p_holm in zip(tests, holm([test.p for test in tests]), strict=True):
                 row = _row(test, metric, family)
@@ -101,7 +106,9 @@ def comparisons_table(
     return pd.DataFrame(rows, columns=COLUMNS).astype(dict.fromkeys(INTEGER_COLUMNS, "Int64"))
 
 
-def _paired_test(data: Predictions, pair: Pair, metric: Metric, refits: Refits | None) -> PairedTest:
+def _paired_test(
+    data: Predictions, pair: Pair, metric: Metric, refits: Refits | None, calibrated: Collection[ModelId]
+) -> PairedTest:
     """Returns the plain test for one test set. With folds, it is the jackknife if both models were refitted."""
     gap = difference(data, pair, metric.name)
     if not gap.patient_error:
@@ -112,7 +119,8 @@ def _paired_test(data: Predictions, pair: Pair, metric: Metric, refits: Refits |
     if not (error := refits.standard_error(pair, metric.name) if refits else None):
         if not gap.fold_error:
             return PairedTest(pair, gap, note=UNTESTED)
-        name, error = COMBINED_T, over_patients_and_folds(gap.patient_error, gap.fold_error)
+        weight = IF_CALIBRATED if all(model in calibrated for model in pair) else OTHERWISE
+        name, error = COMBINED_T, over_patients_and_folds(gap.patient_error, gap.fold_error, weight)
         if metric.name == "auroc" and pair[0][0] == pair[1][0] != "":
             note = POOLED_RULES
         elif gap.fold_error.df < FEW_FOLD_DF and 2 * error.df < gap.patient_error.df:

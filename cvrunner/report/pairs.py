@@ -1,10 +1,10 @@
-"""Chooses which models of a run are compared, and which of them only the CSV files hold."""
+"""Chooses which models of a run are compared and how, and which of them only the CSV files hold."""
 
 from collections.abc import Collection, Sequence
 
 import numpy as np
 
-from cvrunner.aggregation.rules import RULES
+from cvrunner.aggregation.rules import RULES, calibrated_method
 from cvrunner.core.model_ids import PAIR, ModelId, Pair
 from cvrunner.core.units import units_of
 from cvrunner.evaluation.predictions import Predictions
@@ -51,3 +51,10 @@ def redundant_models(stored: StoredRun, data: Predictions) -> set[ModelId]:
         if not is_repeat and model[1] not in meaningless:
             kept.add(model)
     return set(models) - kept
+
+
+def calibrated_models(record: RunRecord, models: Collection[ModelId]) -> set[ModelId]:
+    """Returns the models that were fitted to the patients' labels last, as an arm of columns alone is too."""
+    return {
+        (arm, method) for arm, method in models if calibrated_method([method]) or arm in record.arm_set.without_images
+    }

@@ -17,7 +17,7 @@ from cvrunner.evaluation.predictions import MODEL_COLUMNS, Predictions, model_ro
 from cvrunner.evaluation.refits import Refits
 from cvrunner.report.clinical_results import ClinicalResults
 from cvrunner.report.concerns import Concern, find_concerns
-from cvrunner.report.pairs import pairs_of_run, redundant_models
+from cvrunner.report.pairs import calibrated_models, pairs_of_run, redundant_models
 from cvrunner.report.wording import DisplayNames
 from cvrunner.runs.record import RunRecord
 from cvrunner.runs.stored import StoredRun
@@ -124,6 +124,7 @@ class Results:
     declared: list[Pair] = field(default_factory=list)  # the comparisons that the config names
     redundant: Collection[ModelId] = ()  # only the CSV files have these models, and their comparisons
     replaced: Collection[Pair] = ()  # and these comparisons, which others answer better
+    calibrated: Collection[ModelId] = ()  # see `comparisons_table`
     target: Target = field(default_factory=Binary)
     primary_metric: str = "brier"
     margin: float | None = None
@@ -300,6 +301,7 @@ class Results:
             self.pairs,
             self.declared,
             omitted=[pair for pair in self.pairs if pair in self.replaced or {*pair} & {*self.redundant}],
+            calibrated=self.calibrated,
             primary_metric=self.primary_metric,
             margin=self.margin,
             refits=self.run.stored.refits if self.run else self.refits,
@@ -346,6 +348,7 @@ def analyse_run(stored: StoredRun) -> Results:
         declared=record.primary_comparisons,
         redundant=redundant_models(stored, data),
         replaced=replaced,
+        calibrated=calibrated_models(record, data.probabilities),
         target=record.target,
         primary_metric=record.primary_metric,
         margin=config.margin,

@@ -133,6 +133,7 @@ def test_methods_that_cannot_differ_are_only_in_the_csv_files(one_slide_each):
     results, _ = one_slide_each
     assert results.metrics["method"].nunique() == results.comparisons["method"].nunique() == 9
     assert {method for _, method in results.models} == {"mean", "mean_uncalibrated", "recalibrated"}
+    assert {method for _, method in results.calibrated} == {"platt", "recalibrated"}
     assert len(results.verdict_rows) == 5  # two methods against `mean` in each arm, and the arms by `recalibrated`
     cells = {cell.text for table in all_tables(results).values() for _, row in table.rows for cell in row}
     assert not [text for text in cells if "vote" in text or "entropy" in text]

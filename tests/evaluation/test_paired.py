@@ -45,6 +45,9 @@ def test_both_variances_match_outside_values_and_the_combined_test_adds_them(see
     assert row["p"] == row["p_refit"] == pytest.approx(welch.pvalue)
     assert row["high"] == pytest.approx(d.mean() + stats.t(row["degrees_of_freedom"]).ppf(0.975) * d.mean() / welch[0])
     assert row["test"] == "combined t"
+    for calibrated, weight in ((against_m0(1)[0], 1), (against_m0(1)[0][:1], 2)):
+        own = comparisons_table(Predictions.of(table), against_m0(1), (), ["brier"], calibrated=calibrated)
+        assert own["standard_error"][0] ** 2 == pytest.approx(patients.bse[0] ** 2 + weight * folds.args[2] ** 2)
     assert (row["better"], row["worse"]) == ((d < 0).sum(), (d > 0).sum())
     assert row["top3_share"] == pytest.approx((d**2).nlargest(3).sum() / (d**2).sum())
 

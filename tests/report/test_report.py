@@ -24,6 +24,7 @@ from cvrunner.runs.folder import RunFolder
 from cvrunner.runs.record import FORMAT_VERSION
 from cvrunner.runs.stored import read_run
 from tests.report.synthetic_runs import AWKWARD, synthetic_run
+from tests.stored_tables import assert_same_table
 from tests.studies import invoke, read_table
 
 STORED = Path(__file__).parents[1] / "stored"
@@ -144,17 +145,7 @@ def test_a_stored_run_opens_whole_without_ray_or_torch(tmp_path, name):
     script = f"{blocked}; from cvrunner.cli import app; app(standalone_mode=False); assert 'torch' not in sys.modules"
     subprocess.run([sys.executable, "-c", script, "report", run], check=True, capture_output=True)
     for table in (STORED / name).glob("report/*.csv"):
-        then, now = read_table(table), read_table(run / "report" / table.name)
-        if table.name == "comparisons.csv":
-            # These now allow for the size of the family, which can only widen them within the metric's range.
-            most = np.where(then["metric"] == "nll", -np.log(1e-6), 1)
-            widened, has_interval = ["low", "high", "detectable"], then["low"].notna()
-            pd.testing.assert_frame_equal(now[widened].isna(), then[widened].isna())
-            assert has_interval.any()
-            assert now["low"].between(-most - 1e-9, np.maximum(then["low"], -most) + 1e-9)[has_interval].all()
-            assert now["high"].between(np.minimum(then["high"], most) - 1e-9, most + 1e-9)[has_interval].all()
-            then = then.drop(columns=widened)
-        pd.testing.assert_frame_equal(now[then.columns], then)
+        assert_same_table(run / "report" / table.name, table, atol=1e-8)
     assert (run / "report/figures/examples.pdf").exists()
     assert invoke("status", run).output.startswith("complete")
     assert len(cvrunner.load_run(run).patients) == len(read_table(STORED / name / "report/patients.csv"))

@@ -15,7 +15,6 @@ from cvrunner.core.errors import InputError
 from cvrunner.core.phrases import counted
 from cvrunner.inputs.bags.folder import read_folder
 from cvrunner.inputs.bags.origins import Origins
-from cvrunner.inputs.bags.overview import slide_overview
 from cvrunner.inputs.bags.store import BagIndex, write_bags
 from cvrunner.inputs.interface import (
     Explanation,
@@ -156,6 +155,8 @@ class Bags(Input):
     def explain(
         self, rows: pd.DataFrame, learner: Learner, members: Sequence[FittedModel], originals: Originals
     ) -> Iterator[Explanation]:
+        from cvrunner.inputs.bags.overview import slide_overview  # training needs none of the slide readers
+
         for _, row in rows.iterrows():
             path, bag = self._original_bag(row)
             with memory_errors(path):

@@ -11,9 +11,10 @@ TESTS = {
         "classifiers, their calibration and the aggregation rules were fitted again on the same folds."
     ),
     "combined t": (
-        "The variance of a difference was taken as that over groups plus twice Nadeau and Bengio's corrected "
-        "variance over folds, with Welch and Satterthwaite's degrees of freedom. "
-        "This allowance for the variability of training is a heuristic that rests on simulation."
+        "The variance of a difference was taken as that over groups plus Nadeau and Bengio's corrected variance over "
+        "folds, with Welch and Satterthwaite's degrees of freedom. The latter counted twice unless both models' scored "
+        "probabilities had themselves been calibrated. This allowance for the variability of training is a heuristic "
+        "that rests on simulation."
     ),
     "paired t": "We used a paired t-test clustered by group.",
     "DeLong": "AUROCs were compared with DeLong's test, in Obuchowski's clustered form where groups were "
