@@ -203,7 +203,7 @@ def test_a_few_unlucky_members_are_no_caution(hospitals, failed, is_found):
 @pytest.mark.parametrize(("patients", "is_found"), [(1, False), (18, True)])
 def test_calibration_is_harmful_only_beyond_chance(hospitals, patients, is_found):
     results = results_in(hospitals)
-    results = replace(results, reference=(results.primary_model[0], "mean"))
+    results = replace(results, primary_model=(results.primary_model[0], "mean"))
     images = results.run_results.held_out_images
     errors = np.where(images["patient"].astype(int) < patients, 0.9, 0.2)
     images["before"], images["after"] = abs(images["label"] - 0.2), abs(images["label"] - errors)
