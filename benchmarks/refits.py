@@ -41,5 +41,8 @@ with threadpool_limits(1):
         folds.append(FoldLogits("cv", target, index, labels, everyone, roles, logits, rules, False, 0))
     print(f"{len(fits)} probes: {time.process_time() - started:.1f} CPU-seconds")
     started = time.process_time()
-    replicates_table(RefitJob(0, folds, [{"net": PROBE_C}] * len(folds), 0, target.paired_metrics), {"net": features})
+    replicates_table(
+        RefitJob(0, folds, [[{"net": PROBE_C}] * len(fold.roles) for fold in folds], 0, target.paired_metrics),
+        {"net": features},
+    )
     print(f"their refits: {time.process_time() - started:.1f} CPU-seconds")

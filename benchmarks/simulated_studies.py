@@ -18,7 +18,8 @@ from cvrunner.models.fit import LabelledRows
 from cvrunner.splits.cross_validation import CrossValidation
 from cvrunner.splits.members import fold_roles
 from cvrunner.targets.interface import Target
-from cvrunner.targets.linear import fit_standardised
+from cvrunner.targets.linear import fit_standardised, standardised
+from cvrunner.targets.penalty import choose_penalty
 
 FOLDS = 5
 
@@ -29,7 +30,7 @@ class Procedure:
 
     target: Target
     methods: tuple[str, ...]
-    probe_c: float = 0.01
+    probe_c: float | None = 0.01  # None stands for `penalty: auto`
     repeats: int = 3
     affine: bool = True
     # The noise of each fit's logits, as a share of their spread. It stands for fine-tuning.
@@ -42,18 +43,27 @@ class Learners:
     def __init__(self, procedure: Procedure, cohort: Cohort, fresh: Cohort, random: np.random.Generator) -> None:
         self._procedure, self._cohort, self._random = procedure, cohort, random
         self._features = {arm: np.vstack([x, fresh.features[arm]]) for arm, x in cohort.features.items()}
-        self._fitted: dict[bytes, Logits] = {}
+        self._fitted: dict[bytes, dict[str, tuple[np.ndarray, float]]] = {}
 
     def logits(self, train: np.ndarray) -> Logits:
-        if train.tobytes() not in self._fitted:
-            patient = self._cohort.index.patient
-            examples = LabelledRows.of(np.flatnonzero(train[patient]), patient, self._cohort.labels[patient])
-            self._fitted[train.tobytes()] = {arm: self._fit(x, examples) for arm, x in self._features.items()}
-        return {arm: self._jittered(z, self._features[arm]) for arm, z in self._fitted[train.tobytes()].items()}
+        return {arm: self._jittered(z, self._features[arm]) for arm, (z, _) in self._fits(train).items()}
 
-    def _fit(self, features: np.ndarray, train: LabelledRows) -> np.ndarray:
-        c, target = self._procedure.probe_c, self._procedure.target
-        return fit_standardised(target, features[train.rows], train.labels, train.weights[None], c).logits(features)[0]
+    def probe_c(self, train: np.ndarray) -> dict[str, float]:
+        return {arm: c for arm, (_, c) in self._fits(train).items()}
+
+    def _fits(self, train: np.ndarray) -> dict[str, tuple[np.ndarray, float]]:
+        if train.tobytes() not in self._fitted:
+            patient, target = self._cohort.index.patient, self._procedure.target
+            examples = LabelledRows.of(np.flatnonzero(train[patient]), patient, self._cohort.labels[patient], target)
+            self._fitted[train.tobytes()] = {arm: self._fit(x, examples) for arm, x in self._features.items()}
+        return self._fitted[train.tobytes()]
+
+    def _fit(self, features: np.ndarray, train: LabelledRows) -> tuple[np.ndarray, float]:
+        c, target, own = self._procedure.probe_c, self._procedure.target, features[train.rows]
+        c = c or 1 / choose_penalty(
+            target, standardised(own, np.float32)[0], train.labels, train.weights, train.patients
+        )
+        return fit_standardised(target, own, train.labels, train.weights[None], c).logits(features)[0], c
 
     def _jittered(self, logits: np.ndarray, features: np.ndarray) -> np.ndarray:
         if not self._procedure.jitter:
@@ -63,7 +73,13 @@ class Learners:
 
 
 def cross_validate(
-    procedure: Procedure, cohort: Cohort, fresh: Cohort, metrics: list[str], seed: int, scored_repeats: int = 1
+    procedure: Procedure,
+    cohort: Cohort,
+    fresh: Cohort,
+    metrics: list[str],
+    seed: int,
+    scored_repeats: int = 1,
+    learners: Learners | None = None,
 ) -> tuple[Predictions, np.ndarray, list[list[FoldLogits]]]:
     """Returns the held-out predictions, their (models, metrics) scores on fresh patients, and each repeat's folds.
 
@@ -72,10 +88,11 @@ def cross_validate(
     target, rules = procedure.target, refittable_rules(rules_named(procedure.methods))
     labels, groups, images = cohort.labels, cohort.patients["group"].to_numpy(), len(cohort.index.patient)
     splits = CrossValidation(FOLDS, procedure.repeats, FOLDS - 1, seed).split(cohort.patients, target)
-    learners = Learners(procedure, cohort, fresh, np.random.default_rng([seed, 1]))
-    settings = {"affine": procedure.affine, "operating_point": ("cut_points", 0) if target.is_ordered else None}
+    learners = learners or Learners(procedure, cohort, fresh, np.random.default_rng([seed, 1]))
+    criterion = ("cut_points", 0) if target.is_ordered else target.threshold_criterion
+    settings = {"affine": procedure.affine, "operating_point": criterion}
     numbers, folds = np.zeros((procedure.repeats, len(labels)), int), [[] for _ in range(procedure.repeats)]
-    held_out, decided, on_fresh = {}, {}, []
+    held_out, decided, intervals, on_fresh = {}, {}, {}, []
     for (repeat, number), roles in fold_roles(splits).items():
         members = [learners.logits(member == "train") for member in roles]
         logits = [{arm: z[:images] for arm, z in member.items()} for member in members]
@@ -86,14 +103,21 @@ def cross_validate(
         for model, p in fitted.predict_held_out(fold).items():
             held_out.setdefault(model, np.zeros((*numbers.shape, target.width)))[repeat, fold.held_out] = p[0]
             decided.setdefault(model, np.zeros_like(numbers))[repeat, fold.held_out] = fitted.decide(model, p)[0]
+            if target.interval_columns:
+                ends = p[0] + fitted.thresholds[model]
+                intervals.setdefault(model, np.zeros((*numbers.shape, 2)))[repeat, fold.held_out] = ends
         if repeat < scored_repeats:
             scores = [
                 fitted.predict(rules, fresh.index, {arm: z[images:] for arm, z in each.items()}) for each in members
             ]
             means = {model: np.mean([each[model] for each in scores], axis=0) for model in held_out}
             p, decisions = np.concatenate(list(means.values())), [fitted.decide(*each)[0] for each in means.items()]
-            on_fresh.append(replicate_scores(metrics, p, np.array(decisions), fresh.labels, 0 * fresh.labels, target))
-    data = Predictions(cohort.patients, labels, groups, numbers, held_out, target, decided)
+            on_fresh.append(
+                replicate_scores(
+                    metrics, p, np.array(decisions), fresh.labels, np.zeros(len(fresh.labels), int), target
+                )
+            )
+    data = Predictions(cohort.patients, labels, groups, numbers, held_out, target, decided, intervals=intervals)
     return data, np.mean(on_fresh, axis=0), folds
 
 

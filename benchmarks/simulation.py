@@ -99,7 +99,7 @@ def one_study(scenario: Scenario, population: Population | None, seed: int) -> t
     data, on_fresh, folds = cross_validate(procedure, cohort, fresh, metrics, seed)
 
     models, refits = list(data.probabilities), {COMBINED_T: {}} if COMBINED_T in scenario.tests else {}
-    probe_c = [dict.fromkeys(cohort.features, procedure.probe_c)] * FOLDS
+    probe_c = [[dict.fromkeys(cohort.features, procedure.probe_c)] * (FOLDS - 1)] * FOLDS
     jobs = [RefitJob(repeat, of_repeat, probe_c, seed, metrics) for repeat, of_repeat in enumerate(folds)]
     if GROUP_JACKKNIFE in scenario.tests:
         refits[GROUP_JACKKNIFE] = Refits.of(pd.concat([replicates_table(job, cohort.features) for job in jobs])).values

@@ -49,7 +49,8 @@ def test_private_names_stand_in_one_place_under_an_upper_bound(library, private,
         (
             "targets",
             r"is_binary|(target\.kind|outcome|target\.width|len\([\w.]*target\.classes\)) (==|!=|in|>|<) [\"(\d]"
-            r"|(==|!=|in) \(?\"(binary|multiclass|ordinal)\"|isinstance\([^)]*(Binary|Multiclass|Ordinal)",
+            r"|(==|!=|in) \(?\"(binary|multiclass|ordinal|survival|continuous)\""
+            r"|isinstance\([^)]*(Binary|Multiclass|Ordinal|Survival|Continuous)",
         ),
         (
             "inputs",

@@ -1,51 +1,100 @@
 """A linear model of a table's columns, such as age and sex. All of it is fitted on one member's training set."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
 from cvrunner.targets.interface import Target
+from cvrunner.targets.linear import Linear
+from cvrunner.targets.penalty import AUTO, Penalty, choose_penalty, inverse
 
-COLUMNS_C = 1.0
+USUAL_PENALTY = 1.0
+# With more columns than this, the penalty is chosen unless the config sets it.
+MANY_COLUMNS = 200
+
+
+@dataclass(frozen=True)
+class ColumnEncoding:
+    """An encoding turns a table of floats and text into numbers alone."""
+
+    medians: dict[str, float]  # of the columns of numbers
+    categories: dict[str, list[str]]  # of the others
+
+    @classmethod
+    def fit(cls, table: pd.DataFrame) -> Self:
+        is_number = (table.dtypes == np.float64).to_numpy()
+        numbers = table.loc[:, is_number].to_numpy(float)
+        medians = np.ma.median(np.ma.masked_invalid(numbers), axis=0).filled(0)
+        categories = {name: sorted(table[name].dropna().unique()) for name in table.columns[~is_number]}
+        return cls(dict(zip(table.columns[is_number].tolist(), medians.tolist(), strict=True)), categories)
+
+    @property
+    def terms(self) -> list[tuple[str, str | None]]:
+        """Each encoded column is a column's number (''), one of its categories, or its being blank (None)."""
+        one_hot = [(name, each) for name, known in self.categories.items() for each in known]
+        blanks = [(name, None) for name in (*self.medians, *self.categories)]
+        return [*((name, "") for name in self.medians), *one_hot, *blanks]
+
+    def encoded(self, table: pd.DataFrame) -> np.ndarray:
+        """Returns each number or its median, each category as 0 or 1, and whether each column is blank."""
+        numbers = table[list(self.medians)].to_numpy(float)
+        words = {name: table[name].to_numpy(object, na_value="") for name in self.categories}
+        one_hot = [words[name] == each for name, known in self.categories.items() for each in known]
+        filled = np.where(np.isnan(numbers), list(self.medians.values()), numbers)
+        return np.column_stack([filled, *one_hot, np.isnan(numbers), *(each == "" for each in words.values())])
 
 
 @dataclass(frozen=True)
 class ColumnModel:
-    """Its fields are plain values, which fold.json stores. It reads numbers as floats and categories as text."""
+    """Its replicates share one encoding, one scale and one penalty, as those of a probe do."""
 
-    medians: dict[str, float]  # of the columns of numbers
-    categories: dict[str, list[str]]  # of the others
-    slopes: list[list[float]]  # (encoded columns, width), with the scaling folded in
-    intercepts: list[float]
-
-    @classmethod
-    def fit_encoding(cls, table: pd.DataFrame) -> "ColumnModel":
-        """Returns a model that can encode such a table, but has no coefficients yet."""
-        numbers = table.select_dtypes("number")
-        medians = {name: float(column.median()) if column.notna().any() else 0.0 for name, column in numbers.items()}
-        categories = {name: sorted(table[name].dropna().unique()) for name in table if name not in numbers}
-        return cls(medians, categories, [], [])
+    encoding: ColumnEncoding
+    linear: Linear  # of the encoded columns, with the scaling folded in
+    penalty: float = USUAL_PENALTY
+    deviations: list[float] = field(default_factory=list)  # of the numbers; an earlier cvrunner did not store them
 
     @classmethod
-    def fit(cls, table: pd.DataFrame, labels: np.ndarray, target: Target) -> "ColumnModel":
-        model = cls.fit_encoding(table)
-        values = model.encoded(table)
+    def fit(
+        cls,
+        table: pd.DataFrame,
+        labels: np.ndarray,
+        target: Target,
+        penalty: Penalty = USUAL_PENALTY,
+        groups: np.ndarray | None = None,
+        weights: np.ndarray | None = None,
+    ) -> Self:
+        """Fits once for each row of the (replicates, rows) weights. Choosing the penalty cuts none of the `groups`."""
+        encoding, weights = ColumnEncoding.fit(table), np.ones((1, len(labels))) if weights is None else weights
+        values, count = encoding.encoded(table), len(encoding.medians)
         # Only numbers are scaled, because a rare category would escape the penalty if it were scaled too.
-        scale, centre = np.ones(values.shape[1]), values.mean(axis=0)
-        numbers = values[:, : len(model.medians)]
-        scale[: len(model.medians)] = np.where(np.ptp(numbers, axis=0) > 0, numbers.std(axis=0), np.inf)
-        linear = target.fit_linear((values - centre) / scale, labels, np.ones((1, len(labels))), COLUMNS_C)
-        linear = linear.unstandardised(centre, scale)
-        return replace(model, slopes=linear.slopes[0].tolist(), intercepts=linear.intercepts[0].tolist())
-
-    def encoded(self, table: pd.DataFrame) -> np.ndarray:
-        """Returns each number or its median, each category as 0 or 1, and whether each column is blank."""
-        numbers = [table[name].fillna(median) for name, median in self.medians.items()]
-        one_hot = [table[name] == each for name, known in self.categories.items() for each in known]
-        blanks = [table[name].isna() for name in (*self.medians, *self.categories)]
-        return np.column_stack([*numbers, *one_hot, *blanks]).astype(np.float64)
+        scale, centre, varies = np.ones(values.shape[1]), values.mean(axis=0), np.ptp(values, axis=0) > 0
+        scale[:count] = deviations = values[:, :count].std(axis=0)
+        scale[~varies] = np.inf
+        varies[0] = True  # a solver needs a column
+        scaled = (values[:, varies] - centre[varies]) / scale[varies]
+        if penalty == AUTO:
+            groups = np.arange(len(labels)) if groups is None else groups
+            penalty = choose_penalty(target, scaled, labels, np.ones(len(labels)), groups)
+        fitted = target.fit_linear(scaled, labels, weights, inverse(float(penalty)))
+        slopes = np.zeros((len(weights), len(scale), target.width))
+        slopes[:, varies] = fitted.slopes
+        linear = Linear(slopes, fitted.intercepts + target.baseline(fitted.logits(scaled), labels, weights))
+        return cls(encoding, linear.unstandardised(centre, scale), float(penalty), deviations.tolist())
 
     def logits(self, table: pd.DataFrame) -> np.ndarray:
-        """Returns the (rows, width) logits."""
-        return self.encoded(table) @ np.array(self.slopes) + self.intercepts
+        """Returns the (replicates, rows, width) logits."""
+        return self.linear.logits(self.encoding.encoded(table))
+
+    def save(self) -> dict[str, Any]:
+        """Returns a model of one replicate as fold.json holds it."""
+        (slopes,), (intercepts,) = self.linear.slopes.tolist(), self.linear.intercepts.tolist()
+        fitted = {"slopes": slopes, "intercepts": intercepts, "penalty": self.penalty, "deviations": self.deviations}
+        return vars(self.encoding) | fitted
+
+    @classmethod
+    def load(cls, facts: dict[str, Any]) -> Self:
+        linear = Linear(np.array([facts["slopes"]]), np.array([facts["intercepts"]]))
+        model = cls(ColumnEncoding(facts["medians"], facts["categories"]), linear)
+        return replace(model, **{key: facts[key] for key in ("penalty", "deviations") if key in facts})

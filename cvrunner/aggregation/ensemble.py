@@ -12,7 +12,7 @@ from cvrunner.aggregation.fold_predictor import FoldPredictor
 from cvrunner.aggregation.image_predictions import PatientIndex
 from cvrunner.aggregation.rules.interface import Aggregator
 from cvrunner.cohort.cohort import Cohort
-from cvrunner.cohort.covariates import as_categories, as_numbers
+from cvrunner.cohort.covariates import as_categories, number_table
 from cvrunner.core.model_ids import SELECTED
 from cvrunner.core.units import units_of
 from cvrunner.targets.interface import Target
@@ -39,7 +39,7 @@ def prediction_tables(
     columns = cache(partial(_typed_columns, cohort))
     of_patients, thresholds, of_images, attention = [], [], [], []
     for predictor, number, logits in members:
-        encodings = {arm: models[number][0] for arm, models in predictor.column_models.items()}
+        encodings = {arm: models[number].encoding for arm, models in predictor.column_models.items()}
         tables = {arm: columns(tuple(each.medians), tuple(each.categories)) for arm, each in encodings.items()}
         logits = with_column_logits(logits, index, predictor.column_models, number, tables)
         (primary,) = predictor.image_predictions(SELECTED[:1], index, logits).values()
@@ -57,13 +57,13 @@ def prediction_tables(
         by_member = [each[model][0] for each in of_patients]
         p = averaged(by_member)
         spread = np.std(by_member, axis=0, ddof=1) if len(by_member) > 1 else np.full_like(p, np.nan)
-        values = target.columns("probability", p) | {"decision": target.decisions(p)} | target.columns("spread", spread)
+        cuts = {}
         if thresholds[0]:
-            cuts = averaged([each[model][0] for each in thresholds])
-            values |= {
-                "decision": target.decisions_at(p, cuts),
-                **dict(zip(target.threshold_columns, cuts, strict=True)),
-            }
+            cuts = dict(zip(target.threshold_columns, averaged([each[model][0] for each in thresholds]), strict=True))
+        table = pd.DataFrame(target.columns("probability", p) | cuts)
+        table = target.with_decisions(table, [pd.Series(0, table.index)])
+        values = dict(table.drop(columns=target.threshold_columns, errors="ignore").items())
+        values |= target.columns("spread", spread) | dict(table.filter(cuts).items())
         patients.append(units_of(cohort.images).assign(backbone=model[0], method=model[1], **values))
     shares = {method: np.mean([each[method] for each in attention], axis=0) for method in attention[0]}
     images = cohort.images.filter(["image", "patient", "unit", "magnification"])
@@ -76,6 +76,4 @@ def _typed_columns(cohort: Cohort, numbers: tuple[str, ...], categories: tuple[s
     """Returns the new patients' columns, each with the type that it had in the run."""
     table = cohort.patient_columns
     assert table is not None
-    return pd.DataFrame(
-        {name: as_numbers(table[name]) for name in numbers} | {name: as_categories(table[name]) for name in categories}
-    )
+    return number_table(table[list(numbers)]).assign(**{name: as_categories(table[name]) for name in categories})

@@ -8,16 +8,17 @@ import numpy as np
 import pandas as pd
 
 from cvrunner.aggregation.arm_set import ArmSet
-from cvrunner.aggregation.column_model import ColumnModel
+from cvrunner.aggregation.column_model import USUAL_PENALTY, ColumnModel
 from cvrunner.aggregation.image_predictions import PatientIndex
 from cvrunner.aggregation.rules.interface import Aggregator
 from cvrunner.core.model_ids import Design
 from cvrunner.targets.interface import Target, ThresholdCriterion
+from cvrunner.targets.penalty import Penalty
 
 # Each arm's (replicates, images, width) logits; without the first axis, they are the same in every replicate.
 Logits = dict[str, np.ndarray]
-# Each arm's column models, by member and then by replicate
-ColumnModels = dict[str, list[list[ColumnModel]]]
+# Each arm's column models, by member
+ColumnModels = dict[str, list[ColumnModel]]
 
 
 @dataclass(frozen=True)
@@ -41,8 +42,9 @@ class FoldLogits:
     arms: Sequence[str] = ()  # in their order; by default, those of `logits`
     columns: Mapping[str, pd.DataFrame] = field(default_factory=dict)  # of the arms that have them; one row a patient
     affine: bool = False
-    operating_point: ThresholdCriterion | None = None  # for grades too
+    operating_point: ThresholdCriterion | None = None  # for any other thresholds too
     weights: np.ndarray | None = None
+    penalties: Mapping[str, Penalty] = field(default_factory=dict)  # of the regressions on `columns`
 
     @cached_property
     def arm_set(self) -> ArmSet:
@@ -69,12 +71,14 @@ class FoldLogits:
 
     @cached_property
     def column_models(self) -> ColumnModels:
-        """Each is fitted on the training patients of its member who count in its replicate."""
-        masks = (self.roles == "train")[:, None] & (self.patient_weights > 0)
-        return {
-            arm: [[ColumnModel.fit(table[rows], self.labels[rows], self.target) for rows in member] for member in masks]
-            for arm, table in self.columns.items()
-        }
+        """Each is fitted on the training patients of its member."""
+
+        def fit(arm: str, rows: np.ndarray) -> ColumnModel:
+            table, penalty = self.columns[arm][rows], self.penalties.get(arm, USUAL_PENALTY)
+            weights = self.patient_weights[:, rows]
+            return ColumnModel.fit(table, self.labels[rows], self.target, penalty, self.groups[rows], weights)
+
+        return {arm: [fit(arm, rows) for rows in self.roles == "train"] for arm in self.columns}
 
     @cached_property
     def member_logits(self) -> list[Logits]:
@@ -116,6 +120,5 @@ def with_column_logits(
     """Adds a member's logits of each arm's columns. Each image gets its patient's, so they pool as any others do."""
     added = {}
     for arm, members in models.items():
-        of_patients = np.array([model.logits(tables[arm]) for model in members[member]])
-        added[columns_key(arm) if arm in logits else arm] = of_patients[:, index.patient]
+        added[columns_key(arm) if arm in logits else arm] = members[member].logits(tables[arm])[:, index.patient]
     return logits | added

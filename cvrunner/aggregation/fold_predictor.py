@@ -4,7 +4,7 @@ Everything here has a leading axis of replicates. An ordinary fold is one replic
 """
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from typing import Any, Self
 
@@ -17,7 +17,7 @@ from cvrunner.aggregation.image_predictions import ImagePredictions, PatientInde
 from cvrunner.aggregation.rules.interface import Aggregator, FittingData, LabelledPredictions, Parameters
 from cvrunner.aggregation.rules.pooling import brier_skill, brier_terms
 from cvrunner.core.model_ids import PAIR, SELECTED, ModelId
-from cvrunner.targets.calibration import Calibrator, fit_recalibration, recalibrated
+from cvrunner.targets.calibration import Calibrator, recalibrated
 from cvrunner.targets.interface import Target
 
 Probabilities = dict[ModelId, np.ndarray]  # each (replicates, patients, width)
@@ -49,7 +49,7 @@ class FoldPredictor:
 
         combined = [model for model in models if fold.arm_set.combines(model[0])]
         stacks = {
-            model: fit_recalibration(fold.target, fitted._beside_columns(model, p, index, logits), labels, weights)
+            model: fold.target.fit_recalibration(fitted._beside_columns(model, p, index, logits), labels, weights)
             for model, p in fitted._aggregate(fold.rules, combined, index, logits).items()
         }
         fitted = replace(fitted, stacks=stacks)
@@ -72,7 +72,7 @@ class FoldPredictor:
     def decide(self, model: ModelId, p: np.ndarray) -> np.ndarray:
         """Returns the (replicates, patients) labels that a model's probabilities predict."""
         if model not in self.thresholds:
-            return self.target.decisions(p)
+            return self.target.classification.decisions(p)
         return self.target.decisions_at(p, self.thresholds[model][:, None])
 
     def predict_held_out(self, fold: FoldLogits) -> Probabilities:
@@ -135,9 +135,9 @@ class FoldPredictor:
             "intercepts": {
                 arm: each.intercepts[0].tolist() for arm, each in calibrators if each.intercepts is not None
             },
-            "columns": {arm: [asdict(each[0]) for each in members] for arm, members in self.column_models.items()},
+            "columns": {arm: [each.save() for each in members] for arm, members in self.column_models.items()},
             "stacks": [[*model, theta[0].tolist()] for model, theta in self.stacks.items()],
-            "thresholds": [[*model, self.target.squeeze(row[0]).tolist()] for model, row in self.thresholds.items()],
+            "thresholds": [[*model, row[0].squeeze().tolist()] for model, row in self.thresholds.items()],
         }
         arrays = {
             f"{arm}/{method}/{key}": array
@@ -166,7 +166,7 @@ class FoldPredictor:
             {arm: np.array([row]) for arm, row in facts["magnification_weights"].items()},
             [facts["primary"]],
             [facts["secondary"]],
-            {arm: [[ColumnModel(**each)] for each in members] for arm, members in facts.get("columns", {}).items()},
+            {arm: list(map(ColumnModel.load, members)) for arm, members in facts.get("columns", {}).items()},
             parameters,
             by_model(facts.get("stacks", [])),
             by_model(facts.get("thresholds", [])),
@@ -199,8 +199,9 @@ class FoldPredictor:
     ) -> Probabilities:
         images = self.image_predictions({arm for arm, _ in models}, index, logits) if models else {}
         apply, shape = {rule.name: rule.apply for rule in rules}, (-1, index.patients, self.target.width)
+        bounds = self.target.bounds
         return {
-            (arm, method): apply[method](images[arm], self.parameters[arm, method]).clip(0, 1).reshape(shape)
+            (arm, method): apply[method](images[arm], self.parameters[arm, method]).clip(*bounds).reshape(shape)
             for arm, method in models
         }
 
@@ -230,7 +231,7 @@ def _fit_arms(
         magnification_weights[arm] = brier_skill(np.einsum("rp,rpmt->rmt", weights, terms))
         if arm_set.selects:
             samples = zip(tiled.mean(p).reshape(*weights.shape, -1), weights > 0, strict=True)
-            scores[arm] = [_selection_score(target, labels[rows], mean[rows]) for mean, rows in samples]
+            scores[arm] = [target.selection_score(labels[rows], mean[rows]) for mean, rows in samples]
 
     def best_two(replicate: int) -> list[str]:
         # The sort is stable, so arms that tie, or that have no scores, keep the order of the config.
@@ -238,11 +239,6 @@ def _fit_arms(
 
     best = [best_two(replicate) for replicate in range(len(weights))]
     return calibrators, magnification_weights, [arms[0] for arms in best], [arms[-1] for arms in best]
-
-
-def _selection_score(target: Target, labels: np.ndarray, p: np.ndarray) -> tuple[float, float]:
-    """Returns the macro-F1 and then the AUROC of the patients' mean probabilities, by which arms are ranked."""
-    return target.macro_f1(labels, target.decisions(p)), target.auroc(labels, p)
 
 
 def _pick(values: Mapping[str, np.ndarray], arms: Sequence[str]) -> np.ndarray:

@@ -95,12 +95,13 @@ class ImagePredictions:
     @cached_property
     def entropy(self) -> np.ndarray:
         """Each image's (images, 1) entropy is scaled to run from 0 for a sure prediction to 1 for an even one."""
-        return entr(self.target.of_each_class(self.p)).sum(axis=-1, keepdims=True) / np.log(len(self.target.classes))
+        p = self.target.classification.of_each_class(self.p)
+        return entr(p).sum(axis=-1, keepdims=True) / np.log(p.shape[-1])
 
     @property
     def confidence(self) -> np.ndarray:
         """An image's confidence is the probability of its likeliest class."""
-        return self.target.of_each_class(self.p).max(axis=-1, keepdims=True)
+        return self.target.classification.of_each_class(self.p).max(axis=-1, keepdims=True)
 
     @property
     def certainty(self) -> np.ndarray:

@@ -23,7 +23,7 @@ MAX_LOGITS = 2_000_000
 class RefitJob:
     repeat: int
     folds: Sequence[FoldLogits]  # with only the rules that can be refitted
-    probe_c: Sequence[Mapping[str, float]]  # for each fold, of each arm that is a probe
+    probe_c: Sequence[Sequence[Mapping[str, float]]]  # for each fold and member, of each arm that is a probe
     seed: int  # of the blocks, and so the same in every repeat
     metrics: Sequence[str]
 
@@ -63,20 +63,22 @@ def refitted_scores(
     cohort = job.folds[0]
     probes = RefittedProbes(cohort, features, kept)
     outer = np.select([fold.held_out for fold in job.folds], list(range(len(job.folds))), NOT_HELD_OUT)
+    decides = any(cohort.target.metric(name).scores_decisions for name in job.metrics)
     size = len(kept) * len(cohort.index.patient) * cohort.target.width * len(cohort.arm_set.arms)
     for batch in np.array_split(np.arange(len(kept)), min(-(-size // MAX_LOGITS), len(kept))):
         p = np.empty((len(batch), len(models), len(outer), cohort.target.width))
         decisions = np.empty(p.shape[:-1], int)
-        for fold, probe_c in zip(job.folds, job.probe_c, strict=True):
+        for fold, members in zip(job.folds, job.probe_c, strict=True):
             logits = [
                 stored | {arm: probes.logits(arm, c, train, batch) for arm, c in probe_c.items()}
-                for stored, train in zip(fold.logits, fold.roles == "train", strict=True)
+                for stored, train, probe_c in zip(fold.logits, fold.roles == "train", members, strict=True)
             ]
-            replicates = replace(fold, logits=logits, weights=kept[batch])
+            criterion = fold.operating_point if decides else None
+            replicates = replace(fold, logits=logits, weights=kept[batch], operating_point=criterion)
             fitted = FoldPredictor.fit(replicates, models)
             for index, (model, predicted) in enumerate(fitted.predict_held_out(replicates).items()):
                 p[:, index, fold.held_out] = predicted
-                decisions[:, index, fold.held_out] = fitted.decide(model, predicted)
+                decisions[:, index, fold.held_out] = fitted.decide(model, predicted) if decides else 0
         for own_p, decided, counts in zip(p, decisions, kept[batch] * (outer != NOT_HELD_OUT), strict=True):
             rows = np.repeat(np.arange(len(outer)), counts)
             scored = own_p[:, rows], decided[:, rows], cohort.labels[rows], outer[rows]
@@ -96,7 +98,7 @@ class RefittedProbes:
         if (key := (arm, c, train.tobytes())) not in self._outside_training:
             features, patients = self._features[arm], self._cohort.index.patient[seen]
             labels = self._cohort.labels[patients]
-            weights = balanced_weights(patients, target.strata(labels), self._kept[:, patients])
+            weights = balanced_weights(patients, target.loss_strata(labels), self._kept[:, patients])
             probe = fit_standardised(target, features[seen], labels, weights, c)
             self._outside_training[key] = probe.logits(features[~seen]).astype(np.float32)
         logits = np.full((len(blocks), len(seen), target.width), np.nan, np.float32)

@@ -11,7 +11,7 @@ from sklearn.model_selection import GroupKFold
 from sklearn.preprocessing import scale
 from sklearn.utils.class_weight import compute_sample_weight
 
-from cvrunner.aggregation.column_model import ColumnModel
+from cvrunner.aggregation.column_model import ColumnEncoding
 from cvrunner.audit import Finding
 from cvrunner.audit.duplicates import ImageSummary
 from cvrunner.cohort.cohort import Cohort
@@ -24,25 +24,27 @@ from cvrunner.targets.interface import Target
 
 FOLDS, COMMON_SIZES, MAX_COLUMNS = 5, 12, 200
 LEAKAGE_AUROC = 0.95
-TOO_FEW = f"Not checked: that needs {FOLDS} groups of each of two classes."
+TOO_FEW = f"Not checked: that needs {FOLDS} groups of each of two classes, or with an event."
 
 
 @dataclass(frozen=True)
 class AurocEstimate:
-    """A cross-validated AUROC with its confidence interval."""
+    """A cross-validated AUROC with its confidence interval. Without classes, it is a C-index."""
 
     auroc: float
     low: float
     high: float
     p_value: float  # one-sided, against an AUROC of 0.5
+    title: str = "AUROC"
 
     def __str__(self) -> str:
-        return f"AUROC {self.auroc:.2f} ({self.low:.2f} to {self.high:.2f})"
+        return f"{self.title} {self.auroc:.2f} ({self.low:.2f} to {self.high:.2f})"
 
 
 def table_findings(cohort: Cohort) -> Iterator[Finding]:
     images = cohort.images
-    yield shortcut_finding("Magnification mix", pd.get_dummies(images["magnification"]), cohort)
+    if not cohort.is_table_alone:
+        yield shortcut_finding("Magnification mix", pd.get_dummies(images["magnification"]), cohort)
     if (columns := cohort.patient_columns) is not None:
         others = [*unit_columns(images), cohort.site_column, *cohort.possible_sites]  # sites.py examines the sites
         yield _column_finding(columns.drop(columns=others, errors="ignore"), cohort)
@@ -72,7 +74,7 @@ def _column_finding(table: pd.DataFrame, cohort: Cohort) -> Finding:
     check, units, scores = "Patient columns", units_of(cohort.images), {}
     for name in table.columns[:MAX_COLUMNS]:
         if (column := _typed_column(table, name)) is not None:
-            values = ColumnModel.fit_encoding(column).encoded(column)
+            values = ColumnEncoding.fit(column).encoded(column)
             if not (score := cross_validated_auroc(values, units, cohort.target)):
                 return Finding(check, False, TOO_FEW, checked=False)
             scores[name] = score
@@ -81,9 +83,13 @@ def _column_finding(table: pd.DataFrame, cohort: Cohort) -> Finding:
     if leaking := [text for text, score in ranked.items() if score.auroc >= LEAKAGE_AUROC]:
         sentences.append(
             f"A column gives the label away: {truncated_list(leaking, 5, '; ')}. If it was recorded with or "
-            "after the diagnosis, no arm should use it."
+            "after the outcome, no arm should use it."
         )
-    if predictive := [text for text, score in ranked.items() if score.auroc < LEAKAGE_AUROC and score.low > 0.5]:
+    predictive = [text for text, score in ranked.items() if score.auroc < LEAKAGE_AUROC and score.low > 0.5]
+    if cohort.is_table_alone:  # whose columns are meant to predict the label
+        predictive = []
+        sentences = sentences or [f"None of {counted(len(scores), 'column')} gives the label away."]
+    if predictive:
         sentences.append(
             f"A column predicts the label by itself: {truncated_list(predictive, 5, '; ')}. An arm with those "
             "`columns` shows whether the images add to it."
@@ -105,24 +111,25 @@ def _typed_column(table: pd.DataFrame, name: str) -> pd.DataFrame | None:
 
 
 def cross_validated_auroc(values: np.ndarray, units: pd.DataFrame, target: Target) -> AurocEstimate | None:
-    """Returns the AUROC of a logistic regression, cross-validated by group.
+    """Returns the concordance of the target's regression, cross-validated by group.
 
-    Rare classes are left out, and the result is None if fewer than two classes remain.
+    Rare classes are left out, and the result is None if too little remains.
     """
-    counts = units.groupby("label")["group"].nunique()
-    if len(counts := counts[counts >= FOLDS]) < 2:
+    labels = units["label"].to_numpy()
+    counts, total = target.count_by_class(labels, units["group"]), units["group"].nunique()
+    common = ~np.isin(target.class_of(labels), counts.index[counts < FOLDS])
+    if total < FOLDS or not common.any() or not target.is_informative(labels[common]):
         return None
-    common = units["label"].isin(counts.index).to_numpy()
-    values, labels = scale(values[common]), units["label"].to_numpy()[common]
+    values, labels, counts = scale(values[common]), labels[common], counts[counts >= FOLDS]
     groups = pd.factorize(units["group"])[0][common]
     p = np.zeros((len(labels), target.width))
     for train, test in GroupKFold(FOLDS, shuffle=True, random_state=0).split(values, groups=groups):
-        weights = compute_sample_weight("balanced", labels[train])
+        weights = compute_sample_weight("balanced", target.loss_strata(labels[train]))
         linear = target.fit_linear(values[train], labels[train], weights[None], 1)
         # Rounded, so that what is constant ranks nobody.
         p[test] = target.probabilities(linear.logits(values[test])[0]).round(9)
-    area = target.auroc(labels, p)
-    larger, smaller = int(counts.sum() - counts.min()), int(counts.min())
+    area, smaller = target.concordance(labels, p), int(min(counts, default=total))
+    larger = int(counts.sum() - smaller) if len(counts) > 1 else total
     # Mann and Whitney's variance, counting groups
     p_value = norm.sf(area, 0.5, np.sqrt((larger + smaller + 1) / (12 * larger * smaller)))
-    return AurocEstimate(area, *auroc_interval(area, larger, smaller), float(p_value))
+    return AurocEstimate(area, *auroc_interval(area, larger, smaller), float(p_value), target.concordance_name[1])

@@ -53,7 +53,8 @@ class SiteCheck:
         """This is the finding of a command that has no features to measure the drop with."""
         if not self.is_measurable or self._is_kept_apart:
             return self.finding
-        advice = f"{self.finding.advice} `cvrunner audit` measures how far the AUROC falls, with a frozen backbone."
+        title = self.cohort.target.concordance_name[1]
+        advice = f"{self.finding.advice} `cvrunner audit` measures how far the {title} falls, with a frozen backbone."
         return replace(self.finding, advice=advice)
 
     def measured(self, features: np.ndarray, source: str) -> Finding:
@@ -71,10 +72,11 @@ class SiteCheck:
         except InputError:  # `folds` need not suit a study that does not use it
             return self.finding
         scores = split_scores(replace(self.cohort, images=units), folds, means, self.config.probe_c)
-        auroc = scores.groupby("split_by")["patient_auroc"].mean()
+        name, title = self.cohort.target.concordance_name
+        auroc = scores.groupby("split_by")[f"patient_{name}"].mean()
         drop = (
-            f"A probe on {source} has a {unit_noun(units)} AUROC of {auroc['group']:.2f} in folds that mix the values "
-            f"of `{self.column}`, and of {auroc['site']:.2f} in folds that keep them apart."
+            f"A probe on {source} has a {unit_noun(units)} {title} of {auroc['group']:.2f} in folds that mix the "
+            f"values of `{self.column}`, and of {auroc['site']:.2f} in folds that keep them apart."
         )
         return replace(self.finding, text=f"{self.finding.text} {drop}")
 

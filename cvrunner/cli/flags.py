@@ -22,17 +22,28 @@ LABEL_FLAGS: Flags = {
     "exclude": (list[str], "--exclude", "Leave out the rows with this label. Repeatable."),
     "blank_labels": (str, "--blank-labels", "Rows without a label: error (the default) or exclude."),
     "label_separator": (str, "--label-separator", "The separator of several labels in one cell, such as '|'."),
+    "time_column": (str, "--time-column", "For survival: the time, or the date, of the event or of the last contact."),
+    "event_column": (
+        str,
+        "--event-column",
+        "For survival: whether there was an event, as 1/0, Dead/Alive or the like.",
+    ),
+    "start_column": (str, "--start-column", "For survival: the date from which the dates of --time-column count."),
+    "time_unit": (str, "--time-unit", "days, weeks, months or years. Default: as the time column's name says."),
+    "event": (list[str], "--event", "A value of the event column that means an event, if not evident. Repeatable."),
+    "censored": (list[str], "--censored", "A value of the event column that means none. Repeatable."),
 }
 OUTCOME_FLAGS: Flags = {
-    "outcome": (str, "--outcome", "binary (the default), multiclass for subtypes, or ordinal for grades."),
+    "outcome": (str, "--outcome", "binary (the default), multiclass, ordinal, survival or continuous."),
     "classes": (list[str], "--classes", "The classes in their order, from the lowest grade: mild,moderate,severe."),
+    "horizon": (str, "--horizon", "For survival: the time at which the risk is wanted, such as 1825 or '5 years'."),
     **LABEL_FLAGS,
 }
 VERDICT_FLAGS: Flags = {
     "primary_metric": (
         str,
         "--primary-metric",
-        "What verdicts rest on: brier, or another paired metric, such as auroc_per_fold or sensitivity.",
+        "What verdicts rest on: the squared error, or another paired metric, such as auroc_per_fold or c_index.",
     ),
     "margin": (float, "--margin", "A difference in that metric too small to matter, for verdicts of equivalence."),
 }
@@ -94,6 +105,7 @@ SHARED_FLAGS: dict[str, Flags] = {
     "Analysis": {
         **VERDICT_FLAGS,
         "subgroup": (list[str], "--subgroup", "A column, such as sex, for results by subgroup. Repeatable."),
+        "characteristics": (list[str], "--characteristic", "A column, such as age, for Table 1. Repeatable."),
         "methods": (list[str], "--method", "A rule that makes one probability of a patient's images. Repeatable."),
         "primary_method": (str, "--primary-method", "The method that the report leads with. Default: recalibrated."),
         "calibration": (str, "--calibration", "affine (the default), or temperature: without an intercept."),
@@ -105,9 +117,11 @@ SHARED_FLAGS: dict[str, Flags] = {
             "A timm name, hf:OWNER/NAME, a short name such as uni, a folder or ARCHITECTURE=FILE. Repeatable.",
         ),
         "features": (Path, "--features", "A folder with a file of features for each row, in place of a backbone."),
+        "columns": (list[str], "--columns", "A column, or a pattern such as 'original_*', to study alone. Repeatable."),
         "max_bag_size": (int, "--max-bag-size", "The most instances of a bag in one training step. Default: 512."),
         "trust_remote_code": (bool, "--trust-remote-code", TRUST_HELP),
-        "frozen": (bool, "--frozen/--no-frozen", "Embed each image once and fit logistic regressions."),
+        "frozen": (bool, "--frozen/--no-frozen", "Embed each image once and fit regressions."),
+        "penalty": (str, "--penalty", "The L2 penalty of probes and columns: auto chooses it, and 0 is none."),
         "pretrained": (bool, "--pretrained/--no-pretrained", "Start from pretrained weights. Default: yes."),
         "select": (str, "--select", "Primary and secondary backbone: listed (the first two) or validation."),
         "epochs": (int, "--epochs", "The most epochs a fit trains. Default: 30."),
@@ -135,7 +149,10 @@ FOLD_FLAGS: Flags = {
 }
 AUDIT_FLAGS: Flags = {
     "backbones": (list[str], "--backbone", "The frozen backbone. Default: resnet50.a1_in1k."),
-    **{key: SHARED_FLAGS["Training"][key] for key in ("features", "pretrained", "image_size", "framing", "seed")},
+    **{
+        key: SHARED_FLAGS["Training"][key]
+        for key in ("features", "columns", "pretrained", "image_size", "framing", "seed")
+    },
     **{key: FOLD_FLAGS[key] for key in ("folds", "repeats")},
 }
 SLIDE_FLAGS: Flags = {

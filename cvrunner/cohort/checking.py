@@ -15,10 +15,8 @@ from cvrunner.cohort.labels import normalise_label
 from cvrunner.cohort.listing import Listing, name_rows
 from cvrunner.cohort.options import IMAGE_ROLES, ReadOptions
 from cvrunner.core.errors import InputError
-from cvrunner.core.phrases import bullets, quoted, truncated_lines, truncated_list
-from cvrunner.core.units import unit_columns, unit_names
-from cvrunner.targets.binary import Binary
-from cvrunner.targets.interface import Target
+from cvrunner.core.phrases import bullets, counted, quoted, truncated_lines, truncated_list
+from cvrunner.core.units import unit_columns, unit_names, unit_noun, units_of
 
 MAX_MAGNIFICATIONS = 64
 FIRST_COLUMNS = ("image", "patient", "unit", "group", "label", "magnification")
@@ -33,29 +31,41 @@ def build_cohort(listing: Listing, options: ReadOptions) -> Cohort:
     if len(listing.table) > MAX_IMAGES:
         raise InputError(f"{listing.name} lists more than {MAX_IMAGES:,} images, which is the limit.")
     listing, words = replace(listing, table=_with_blanks(listing.table, options)), None
-    if "label" in listing.table:
-        words = options.labelling.words(cells := listing.table["label"])
-        listing = replace(listing, table=listing.table.assign(label=words.labels)).without(words.reasons)
+    labelling = options.labelling
+    cells = listing.table.filter(labelling.roles)
+    listing = replace(listing, table=listing.table.drop(columns=["label", *labelling.roles], errors="ignore"))
+    if len(cells.columns):
+        words = labelling.parse(cells)
+        joined = {"label" if key in labelling.roles else key: name for key, name in listing.joined.items()}
+        table, notes = listing.table.assign(label=words.labels), [*listing.notes, *words.notes]
+        listing = replace(listing, table=table, notes=notes, joined=joined).without(words.reasons)
 
     rows = len(listing.table)
     listing, file_problems, advice = with_files(listing, options)
     if words and len(listing.table) < rows:  # a label that only those rows had is none of the cohort's
-        words = replace(options.labelling, exclude=()).words(cells[listing.table.index])
+        words = labelling.without_exclusions().parse(cells.loc[listing.table.index])
     problems = [*_blank_cells(listing, options), *file_problems]
     table = _with_units(listing.table, options)
-    if not listing.files_checked:
+    if not (listing.files_checked or listing.is_table_alone):
         problems += truncated_lines(_repeated_files(table, listing))
-    target: Target = Binary()
-    labels = pd.Series()
-    if words and len(given := table["label"][table["label"] != ""]):
+    labels, target = pd.Series(), None
+    if words and len(given := table.index[table["label"] != ""]):
         try:
-            options.labelling.require_named_labels(words)
-            labels, target = options.labelling.classes(given)
+            labels, target = labelling.labels(replace(words, labels=table["label"]), given)
         except InputError as error:
             problems.append(str(error))
     for key in ("group", options.site_key):
         problems += truncated_lines(_conflicts(table, table[key], ["patient"])) if key in table else []
     two_labels = truncated_lines(_conflicts(table, pd.Series(labels, name="label"), unit_columns(table)))
+    if two_labels and labelling.varies_by_row and "unit" not in table:
+        note = (
+            f"Some patients have several values of the label, so each {listing.noun} is scored, as under --unit image."
+        )
+        table, two_labels, listing = (
+            table.assign(unit=table["image"]),
+            [],
+            replace(listing, notes=[*listing.notes, note]),
+        )
     if problems := [*problems, *two_labels, *_exceeded_limits(table)]:
         advice += _advice_on_blanks(table, words)
         if two_labels and "unit" not in table:
@@ -66,27 +76,33 @@ def build_cohort(listing: Listing, options: ReadOptions) -> Cohort:
     if "group" in table and not listing.files_checked and (warning := group_column_warning(table)):
         notes.append(warning)
     images = _sorted_table(table.assign(label=labels) if words else table, listing.files_checked)
-    keys = options.covariate_keys
-    columns = unit_covariates(images, images[list(keys)].rename(columns=keys), listing.patient_columns)
-    images = images.drop(columns=list(keys))
-    known = words.known if words else []
+    cells, images = listing.covariates.reindex(images.index), images.reset_index(drop=True)
+    columns = unit_covariates(images, cells.reset_index(drop=True), listing.patient_columns)
+    if listing.is_table_alone and len(images) > (units := len(units_of(images))):
+        notes.append(
+            f"The table has {len(images):,} rows for {counted(units, unit_noun(images))}, whose numbers were averaged. "
+            "To score each row, give --unit image."
+        )
+    known, target = words.known if words else [], target or labelling.unlabelled_target
     cohort = Cohort(listing.root, images, target, listing.synthetic, notes, known, options.site_key, listing.left_out)
-    return replace(cohort, patient_columns=columns, has_image_files=options.has_image_files)
+    cohort = replace(cohort, has_image_files=options.has_image_files, is_table_alone=listing.is_table_alone)
+    return replace(cohort, patient_columns=columns)
 
 
 def _with_blanks(table: pd.DataFrame, options: ReadOptions) -> pd.DataFrame:
     """Returns the table with missing values as empty text, and without optional columns that hold nothing else."""
+    label_roles = "label", *options.labelling.roles
     if options.ignores_groups:
         table = table.drop(columns="group", errors="ignore")
-    cells = {key: mask_missing(table[key]) for key in table.columns.difference([*IMAGE_ROLES, "label"])}
-    cells |= {key: mask_missing(table[key], AMBIGUOUS_MISSING) for key in options.covariate_keys}
+    cells = {key: mask_missing(table[key]) for key in table.columns.difference([*IMAGE_ROLES, *label_roles])}
     if "group" in table:  # a patient called NA may be a group of its own
         cells["group"] = cells["group"].mask(table["group"] == table["patient"], table["group"])
     if "magnification" in table:
         cells["magnification"] = _magnifications(mask_missing(table["magnification"], AMBIGUOUS_MISSING))
     table = table.assign(**cells)
-    optional = [key for key in ("label", "group", "magnification") if key in table and key not in options.needed]
-    return table.drop(columns=[key for key in optional if (mask_missing(table[key], AMBIGUOUS_MISSING) == "").all()])
+    optional = [key for key in (*label_roles, "group", "magnification") if key in table and key not in options.needed]
+    empty = {key for key in optional if (mask_missing(table[key], AMBIGUOUS_MISSING) == "").all()}
+    return table.drop(columns=table.columns.intersection([*empty, *(label_roles if empty & {*label_roles} else ())]))
 
 
 def _magnifications(cells: pd.Series) -> pd.Series:
@@ -97,13 +113,13 @@ def _magnifications(cells: pd.Series) -> pd.Series:
 
 
 def _blank_cells(listing: Listing, options: ReadOptions) -> Iterator[str]:
-    table = listing.table.drop(columns=list(options.covariate_keys))
+    table = listing.table
     for key in table:
-        blank = table[table[key] == ""]
+        blank, name = table[table[key] == ""], options.labelling.described if key == "label" else f"`{key}`"
         if key in listing.joined:
-            lines = [f"patient {who}: `{key}` is blank in {listing.joined[key]}" for who in blank["patient"].unique()]
+            lines = [f"patient {who}: {name} is blank in {listing.joined[key]}" for who in blank["patient"].unique()]
         else:
-            lines = [f"{name_rows([row])}: `{key}` is blank" for row in blank.index]
+            lines = [f"{name_rows([row])}: {name} is blank" for row in blank.index]
         yield from truncated_lines(lines)
 
 
@@ -158,4 +174,4 @@ def _sorted_table(table: pd.DataFrame, keep_rows: bool) -> pd.DataFrame:
     first = [name for name in FIRST_COLUMNS if name in table]
     table = table[[*first, *table.columns.difference(first)]]
     order = ["patient", "magnification", "image", *unit_columns(table)[1:]]
-    return (table if keep_rows else table.sort_values(order)).reset_index(drop=True)
+    return table if keep_rows else table.sort_values(order)

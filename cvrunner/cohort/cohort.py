@@ -1,5 +1,6 @@
 """The cohort as the later stages see it, and the count of what it excludes."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Self
@@ -9,6 +10,7 @@ import pandas as pd
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
+from cvrunner.cohort.sheets import column_name
 from cvrunner.core.fingerprint import fingerprint
 from cvrunner.core.phrases import counted, in_groups, naturally_sorted, truncated_list
 from cvrunner.core.units import unit_noun, unit_numbers, units_of
@@ -65,6 +67,8 @@ class Cohort:
     has_image_files: bool = True  # False where `image` holds only the ids of feature bags
     # The columns that look like sites but that no flag names, each indexed by patient. Only the audit reads them.
     possible_sites: dict[str, pd.Series] = field(default_factory=dict)
+    is_table_alone: bool = False  # True where `image` only numbers each patient's rows of a table
+    matched_columns: dict[str, list[str]] = field(default_factory=dict)  # of `patient_columns`, by each pattern
 
     @property
     def units(self) -> pd.DataFrame:
@@ -83,7 +87,12 @@ class Cohort:
 
     @property
     def row_noun(self) -> str:
-        return "image" if self.has_image_files else "bag"
+        return "image" if self.has_image_files else "row" if self.is_table_alone else "bag"
+
+    def columns_named(self, names: Iterable[str]) -> list[str]:
+        """Returns the `patient_columns` that these names and patterns of the config stand for."""
+        found = (self.matched_columns.get(name, [name]) for name in map(column_name, names))
+        return list(dict.fromkeys(column for columns in found for column in columns))
 
     @property
     def paths(self) -> list[Path]:
@@ -103,10 +112,11 @@ class Cohort:
         if self.site_column:
             sites = f", split by {counted(images[self.site_column].nunique(), 'value')} of `{self.site_column}`"
         noun = f"synthetic {self.row_noun}" if self.synthetic else self.row_noun
+        magnifications = f"; magnifications: {truncated_list(naturally_sorted(images['magnification']))}"
+        magnifications = "" if self.is_table_alone else magnifications
         return [
             f"Cohort: {counted(len(images), noun)}, {scored}"
-            f"{in_groups(units['group'].nunique(), units['patient'].nunique())}{sites}{positive}; "
-            f"magnifications: {truncated_list(naturally_sorted(images['magnification']))}",
+            f"{in_groups(units['group'].nunique(), units['patient'].nunique())}{sites}{positive}{magnifications}",
             *(f"Note: {note}" for note in self.notes),
         ]
 

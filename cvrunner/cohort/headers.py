@@ -5,6 +5,7 @@ import shlex
 from collections.abc import Mapping, Sequence
 
 from cvrunner.cohort.sheets import (
+    ColumnChooser,
     FileOptions,
     HeaderNotFound,
     TableSource,
@@ -29,6 +30,14 @@ LIKELY_NAMES = {
         r"dx|diagnosis|pathology|benign malignant|.*\blabels?",
         r"subtype|category|.*\b(grade|status|class|code|findings?)|group",
     ],
+    "time": [
+        r"(os|survival|overall survival|follow ?up|fu) ?(time|days|months|years)?|(os )?times?|days|months|years",
+        r".*(time|days|months|years)",
+    ],
+    "event": [
+        r"(os|vital|survival) ?(status|event)|events?|status|dea(d|th)|censor(ship|ed)?|cnsr",
+        r".*(event|status)",
+    ],
 }
 FOLD_COLUMN = re.compile(r"((k|cv|outer|test|val|validation) ?)?folds?( ?(id|idx|index|no|num|number))?|cv( ?split)?")
 LONGEST_NAME = 40
@@ -40,14 +49,14 @@ def header_words(name: str) -> str:
 
 
 def read_columns(
-    source: TableSource, required: Mapping[str, str], optional: Sequence[str], file_options: FileOptions
+    source: TableSource, required: Mapping[str, str], optional: ColumnChooser, file_options: FileOptions
 ) -> TextTable:
-    """Reads the column that `required` gives for each role, and any optional ones. They keep their own names."""
+    """Reads the column that `required` gives for each role, and those that `optional` chooses, by their names."""
 
     def choose(header: list[str]) -> list[str]:
         if not set(required.values()) <= set(header):
             return []
-        return [name for name in (*required.values(), *optional) if name in header]
+        return [*required.values(), *optional(header)]
 
     try:
         return read_sheet(source, choose, file_options)

@@ -1,7 +1,9 @@
 """Turns a table's label cells into classes, for a new study or so that they mean what a finished run's did."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import ClassVar
 
 import pandas as pd
 
@@ -114,17 +116,53 @@ class RunLabels:
 
 @dataclass(frozen=True)
 class ParsedLabels:
-    """The normalised labels of a table's rows, before they are numbered as classes."""
+    """The normalised labels of a table's rows, before they become numbers."""
 
     labels: pd.Series  # the one label that decides each row's class; empty where there is none
     reasons: pd.Series  # why each row is left out; empty for the others
     known: list[str]  # every word of the rows that stay
     blanks: list[str]  # the words that were taken for a missing value
+    notes: Sequence[str] = ()
+
+
+class Labelling(ABC):
+    """A labelling reads the columns that make one kind of label. It has these two config keys, and its own."""
+
+    exclude: Sequence[str]
+    blank_labels: str
+    # Whether a patient's rows may have different labels without --unit, in which case each row is a unit
+    varies_by_row: ClassVar[bool] = False
+
+    @property
+    def roles(self) -> tuple[str, ...]:
+        """Its columns go under these names, whatever a table calls them."""
+        return ("label",)
+
+    @property
+    def described(self) -> str:
+        """A message calls its columns this."""
+        return "`label`"
+
+    @property
+    @abstractmethod
+    def unlabelled_target(self) -> Target:
+        """A table without labels has this target."""
+
+    @abstractmethod
+    def parse(self, cells: pd.DataFrame) -> ParsedLabels:
+        """Returns each row's label in one spelling, from the columns of its `roles`."""
+
+    @abstractmethod
+    def labels(self, words: ParsedLabels, rows: pd.Index) -> tuple[pd.Series, Target]:
+        """Returns the labels of these rows, none of which is blank, as numbers, and the target that reads those."""
+
+    def without_exclusions(self) -> "Labelling":
+        return replace(self, exclude=())  # type: ignore[type-var]
 
 
 @dataclass(frozen=True)
-class LabelParser:
-    """Parses a label column. The config keys of the same names explain the fields."""
+class LabelParser(Labelling):
+    """Parses a column of classes. The config keys of the same names explain the fields."""
 
     positive: Sequence[str] = ()
     negative: Sequence[str] = ()
@@ -134,6 +172,17 @@ class LabelParser:
     run: RunLabels | None = None  # of the run that is to score these patients
     kind: str = DEFAULT_KIND  # the config's `outcome`
     order: Sequence[str] = ()  # the config's `classes`
+
+    @property
+    def unlabelled_target(self) -> Target:
+        return self.classes(pd.Series([], dtype="str"))[1] if self.run else Binary()
+
+    def parse(self, cells: pd.DataFrame) -> ParsedLabels:
+        return self.words(cells["label"])
+
+    def labels(self, words: ParsedLabels, rows: pd.Index) -> tuple[pd.Series, Target]:
+        self.require_named_labels(words)
+        return self.classes(words.labels[rows])
 
     def words(self, cells: pd.Series) -> ParsedLabels:
         """Returns the one label that decides each cell's class, and the reason why any row is excluded."""

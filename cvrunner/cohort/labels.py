@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Sequence
+from typing import cast
 
 import pandas as pd
 
@@ -10,6 +11,7 @@ from cvrunner.core.errors import InputError
 from cvrunner.core.phrases import did_you_mean, quoted, truncated_list
 from cvrunner.targets import make_target, target_type
 from cvrunner.targets.binary import Binary
+from cvrunner.targets.classification import Classification
 from cvrunner.targets.interface import MAX_CLASSES, Target
 
 STANDARD_PAIRS = [
@@ -18,6 +20,8 @@ STANDARD_PAIRS = [
 ]
 STANDARD_LABELS = {word: label for pair in STANDARD_PAIRS for label, word in enumerate(pair)}
 NUMBER = re.compile(r"-?\d+([.,]\d+)?")
+MAX_GRADES = 12  # more numbers than this are more likely measurements
+AS_MEASUREMENTS = " To predict them as numbers, give --outcome continuous."
 
 
 def normalise_label(text: str) -> str:
@@ -52,6 +56,8 @@ def read_labels(words: pd.Series, positive: Sequence[str], negative: Sequence[st
         return words.map(STANDARD_LABELS), Binary(names if names == STANDARD_PAIRS[0] else STANDARD_PAIRS[1])
     if not wanted:
         apart = " Or keep them all apart, with --outcome multiclass or --outcome ordinal." if len(found) > 2 else ""
+        if _are_measurements(found):
+            raise InputError(f"The labels are {labels_with_rows(words)}.{AS_MEASUREMENTS}")
         raise InputError(
             f"The labels are {labels_with_rows(words)}. Say which count as positive, with --positive.{apart}"
         )
@@ -103,6 +109,7 @@ def read_classes(words: pd.Series, kind: str, names: Sequence[str]) -> tuple[pd.
     if not 2 <= len(classes) <= MAX_CLASSES:
         raise InputError(
             f"An outcome has 2 to {MAX_CLASSES} classes, and this one has {len(classes):,}: {truncated_list(classes)}."
+            + (AS_MEASUREMENTS if _are_measurements(found) else "")
         )
     target = make_target(kind, classes)
     return class_indices(words, target, "--classes"), target
@@ -122,4 +129,10 @@ def class_indices(words: pd.Series, target: Target, source: str) -> pd.Series:
 def _ordered_classes(found: set[str], kind: str) -> list[str]:
     if all(map(NUMBER.fullmatch, found)):
         return sorted(found, key=lambda word: (float(word.replace(",", ".")), word))
-    return target_type(kind).order_classes(found)
+    if len(found) > MAX_CLASSES:  # which is refused whatever their order
+        return sorted(found)
+    return cast(type[Classification], target_type(kind)).order_classes(found)
+
+
+def _are_measurements(found: Collection[str]) -> bool:
+    return sum(bool(NUMBER.fullmatch(word)) for word in found) > max(MAX_GRADES, len(found) / 2)

@@ -8,8 +8,9 @@ from typing import Self
 
 import pandas as pd
 
-from cvrunner.cohort.blanks import AMBIGUOUS_MISSING, mask_missing
+from cvrunner.cohort.blanks import mask_missing
 from cvrunner.cohort.cohort import Exclusion, count_exclusions
+from cvrunner.cohort.covariates import with_nulls
 from cvrunner.cohort.headers import missing_columns_error
 from cvrunner.cohort.ids import similar_ids_warning
 from cvrunner.cohort.labels import normalise_label
@@ -36,6 +37,9 @@ class Listing:
     patient_columns: pd.DataFrame | None = None
     joined: dict[str, str] = field(default_factory=dict)  # the keys that came from another file, and its name
     noun: str = "image"  # for a row, in messages
+    covariates: pd.DataFrame = field(default_factory=pd.DataFrame)  # with the index of `table`, or with more rows
+    header: Sequence[str] = ()  # all the columns that its tables have
+    is_table_alone: bool = False  # whether its `image` column only numbers each patient's rows
 
     def without(self, reasons: pd.Series) -> Self:
         """Returns the listing without each row whose reason is not empty."""
@@ -87,7 +91,8 @@ def read_patient_table(options: ReadOptions, listed: Collection[str]) -> TextTab
     def choose(header: list[str]) -> list[str]:
         found = [name for name in ids if name in header][:1]
         fits = found and set(lacking.values()) <= set(header)
-        return [*found, *(name for name in wanted.values() if name in header)] if fits else []
+        named = [name for name in wanted.values() if name in header]
+        return [*found, *named, *options.covariates_among(header)] if fits else []
 
     try:
         sheet = read_sheet(path, choose, options.patients.file_options, others=True)
@@ -97,7 +102,9 @@ def read_patient_table(options: ReadOptions, listed: Collection[str]) -> TextTab
     id_column = sheet.cells.columns[0]
     cells = sheet.cells.rename(columns={"patient": "patient column"} | {id_column: "patient"})
     cells = cells.loc[:, [name for name in cells if not name.startswith(" (") or (cells[name] != "").any()]]
-    _require_one_row_per_patient(cells := cells.drop_duplicates(), str(path))
+    if cells["patient"].duplicated().any():
+        cells = cells.drop_duplicates()
+    _require_one_row_per_patient(cells, str(path))
     return replace(sheet, cells=cells)
 
 
@@ -113,7 +120,11 @@ def join_patient_table(listing: Listing, sheet: TextTable, options: ReadOptions)
             f"second {truncated_list(rows.index, 3)}. See --patient-column and --patient-pattern."
         )
     columns = {key: column for key, column in options.wanted.items() if column in rows and key not in IMAGE_ROLES}
-    given = {key: table["patient"].map(rows[column]).fillna("").astype("str") for key, column in columns.items()}
+
+    def of_rows(column: str) -> pd.Series:
+        return table["patient"].map(rows[column]).fillna("").astype("str")
+
+    given = {key: of_rows(column) for key, column in columns.items()}
     cells = {
         key: _merge_column(table[key], values, table, name) if key in table else values for key, values in given.items()
     }
@@ -121,19 +132,24 @@ def join_patient_table(listing: Listing, sheet: TextTable, options: ReadOptions)
     notes = [*listing.notes, *sheet.notes]
     unlisted = table.loc[~is_matched & (table["patient"] != ""), "patient"].unique()
     if len(imageless := rows.index.difference(table["patient"])):
-        notes.append(f"{name} has {counted(len(imageless), 'patient')} without an image: {truncated_list(imageless)}.")
+        lacking = f"whom {listing.name} lacks" if listing.is_table_alone else "without an image"
+        notes.append(f"{name} has {counted(len(imageless), 'patient')} {lacking}: {truncated_list(imageless)}.")
     if alike := similar_ids_warning([*unlisted, *imageless]):
         notes.append(alike)
-    others = sheet.cells.drop(columns=["patient", options.wanted["label"]], errors="ignore")
-    kept = others.apply(mask_missing, keep=AMBIGUOUS_MISSING).replace("", None)
+    others = sheet.cells.drop(columns=["patient", *map(options.wanted.get, options.labelling.roles)], errors="ignore")
+    covariates = listing.covariates.copy()
+    for column in covariates.columns.intersection(others.columns):
+        covariates[column] = _merge_column(covariates[column], of_rows(column), table, name)
     listing = replace(
         listing,
         table=table.assign(**cells),
         notes=notes,
-        patient_columns=pd.concat([sheet.cells["patient"], kept], axis=1),
+        patient_columns=pd.concat([sheet.cells["patient"], with_nulls(others)], axis=1),
+        covariates=covariates,
+        header=[*listing.header, *others.columns],
         joined={key: name for key in given if key not in table},
     )
-    if "label" in listing.joined:
+    if set(options.labelling.roles) & set(listing.joined):
         return listing.without(table["patient"].isin(unlisted).map({True: f"{name} lacks the patient", False: ""}))
     if len(unlisted):
         notes.append(

@@ -5,7 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from cvrunner.cohort.labelling import LabelParser
+from cvrunner.cohort.covariates import matching
+from cvrunner.cohort.headers import FOLD_COLUMN, header_words
+from cvrunner.cohort.labelling import Labelling, LabelParser
 from cvrunner.cohort.sheets import FileOptions, TableSource
 
 COLUMN_ROLES = ("image", "patient", "label", "magnification", "group")
@@ -25,7 +27,7 @@ class PatientTable:
 class ReadOptions:
     """Says how a cohort is read. The config keys of the same names explain the fields.
 
-    A *role* is one of COLUMN_ROLES. A *key* is a role, or the name of any other column.
+    A *role* is one of COLUMN_ROLES, or of the labelling's. A *key* is a role, or the name of any other column.
     """
 
     columns: dict[str, str] = field(default_factory=dict)  # the column of each role that has another name
@@ -34,10 +36,11 @@ class ReadOptions:
     unit: Sequence[str] = ()
     patient_pattern: str | None = None
     patients: PatientTable | None = None
-    labelling: LabelParser = field(default_factory=LabelParser)
+    labelling: Labelling = field(default_factory=LabelParser)
     file_options: FileOptions = field(default_factory=FileOptions)
     leave_one_out: str | None = None
-    covariates: Sequence[str] = ()  # the other columns that arms and subgroups name
+    covariates: Sequence[str] = ()  # the other columns that arms, subgroups and Table 1 name
+    patterns: Sequence[str] = ()  # such as `original_*`, of more of those
     orientation: str | None = None
     has_image_files: bool = True  # False where `image` holds only the ids of feature bags
     missing_files: str = "error"
@@ -50,7 +53,12 @@ class ReadOptions:
 
     def key_of(self, name: str) -> str:
         roles = {column: role for role, column in self.columns.items()}
-        return roles.get(name, f"{name} column" if name in RESERVED else name)
+        is_taken = name in RESERVED or (name in self.labelling.roles and name not in COLUMN_ROLES)
+        return roles.get(name, f"{name} column" if is_taken else name)
+
+    @property
+    def required_roles(self) -> tuple[str, ...]:
+        return "image", "patient", *self.labelling.roles
 
     @property
     def site_key(self) -> str | None:
@@ -59,10 +67,16 @@ class ReadOptions:
         key = self.key_of(self.group_by)
         return None if key in ("patient", "group") or self.group_by == "group" else key
 
-    @property
-    def covariate_keys(self) -> dict[str, str]:
-        """Returns each covariate's column by its key. The key is a new one, since the column may also have a role."""
-        return {f"{name} (a covariate)": name for name in self.covariates}
+    def covariates_among(self, names: Sequence[str]) -> list[str]:
+        """Returns those of a table's columns that are named as covariates, or that a pattern finds."""
+        wanted = {*self.covariates, *(name for found in self.matches(names).values() for name in found)}
+        return [name for name in dict.fromkeys(names) if name in wanted]
+
+    def matches(self, names: Sequence[str]) -> dict[str, list[str]]:
+        """Returns the columns of each pattern. It finds none that has a role, and no column of folds."""
+        taken = {"", *self.wanted.values(), "patient", "unit"}
+        free = [name for name in names if name not in taken and not FOLD_COLUMN.fullmatch(header_words(name))]
+        return {pattern: matching(pattern, free) for pattern in self.patterns}
 
     @property
     def ignores_groups(self) -> bool:
@@ -82,16 +96,17 @@ class ReadOptions:
 
         A column that a flag gives to one role does not also serve the role of its name.
         """
-        wanted = {role: role for role in COLUMN_ROLES if role not in self.columns.values()} | self.columns
-        wanted |= {role: role for role in ("image", "patient", "label") if role not in wanted}
+        roles = [role for role in COLUMN_ROLES if role != "label" or role in self.required_roles]
+        wanted = {role: role for role in roles if role not in self.columns.values()} | self.columns
+        wanted |= {role: role for role in self.required_roles if role not in wanted}
         if self.ignores_groups:
             wanted.pop("group", None)
         named = [*self.unit, self.leave_one_out or self.group_by] if self.site_key else self.unit
-        return {self.key_of(name): name for name in named} | wanted | self.covariate_keys
+        return {self.key_of(name): name for name in named} | wanted
 
     @property
     def needed(self) -> list[str]:
         """Returns the keys that some table must give."""
-        named = [*self.columns, *self.unit_keys, *filter(None, [self.site_key]), *self.covariate_keys]
-        needed = {"image", "patient", "label", *named}.difference(self.may_lack).intersection(self.wanted)
+        named = [*self.columns, *self.unit_keys, *filter(None, [self.site_key])]
+        needed = {*self.required_roles, *named}.difference(self.may_lack).intersection(self.wanted)
         return sorted(needed, key=lambda key: ((*COLUMN_ROLES, key).index(key), key))

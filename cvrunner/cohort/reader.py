@@ -20,6 +20,7 @@ from cvrunner.cohort.folders import (
     table_of_paths,
 )
 from cvrunner.cohort.headers import read_columns
+from cvrunner.cohort.image_paths import FileFinder
 from cvrunner.cohort.listing import Listing, join_patient_table, read_patient_table
 from cvrunner.cohort.options import IMAGE_ROLES, ReadOptions
 from cvrunner.cohort.sheets import TableSource, sheet_name
@@ -39,9 +40,9 @@ UNLABELLED_LAYOUTS: list[Layout] = [("patient",), ("patient", "magnification")]
 def read_cohort(
     data: TableSource, options: ReadOptions = DEFAULT_OPTIONS, layouts: Sequence[Layout] = tuple(LABELLED_LAYOUTS)
 ) -> Cohort:
-    if "label" in options.unit_keys:
+    if {*options.labelling.roles, "label"} & set(options.unit_keys):
         raise InputError("--unit cannot be the label: a model would be told which images belong together by it.")
-    for role in ("image", "patient", "label"):
+    for role in options.required_roles:
         if (name := options.wanted[role]) in options.covariates:
             raise InputError(f"`{name}` is the {role} column, so it can be neither an arm's column nor a subgroup.")
     if isinstance(data, pd.DataFrame) or data.is_file():
@@ -50,7 +51,9 @@ def read_cohort(
         listing = _with_named_columns(_list_folder(data, options, layouts), options)
     else:
         raise InputError(f"--data: there is no folder or table {data}.")
-    if not options.has_image_files:
+    if listing.is_table_alone:
+        options = replace(options, has_image_files=False)
+    elif not options.has_image_files:
         listing = replace(listing, noun="bag")
     if options.patient_pattern:
         listing = listing.with_ids_from_paths(options.patient_pattern)
@@ -58,21 +61,44 @@ def read_cohort(
         listing = join_patient_table(listing, read_patient_table(options, listing.table.columns), options)
     _require_named_columns(listing, options)
     cohort = build_cohort(listing, options)
-    if options.site_key in ("image", "label", "magnification"):
+    if options.site_key in ("image", "label", "magnification", *options.labelling.roles):
         raise InputError(f"The sites must be a column of their own, not the {options.site_key}.")
-    cohort = replace(cohort, possible_sites=possible_sites(cohort, data, listing.table, options))
+    sites = possible_sites(cohort, data, listing.table, options)
+    cohort = replace(cohort, possible_sites=sites, matched_columns=options.matches(list(dict.fromkeys(listing.header))))
     return with_slices(cohort, options.orientation) if options.has_image_files else cohort
 
 
 def _list_table(source: TableSource, options: ReadOptions) -> Listing:
     wanted, from_paths = options.wanted, options.roles_in_paths
     required = [key for key in options.needed if key not in from_paths]
+    required += ["image"] if from_paths and "image" not in required else []
     if options.patients:  # which may give all that describes a patient
         required = [key for key in required if key in (*IMAGE_ROLES, *options.unit_keys)]
-    sheet = read_columns(source, {key: wanted[key] for key in required}, list(wanted.values()), options.file_options)
+
+    def optional(header: list[str]) -> list[str]:
+        return [*(name for name in wanted.values() if name in header), *options.covariates_among(header)]
+
+    sheet = read_columns(source, {key: wanted[key] for key in required}, optional, options.file_options)
     table = pd.DataFrame({key: sheet.cells[name] for key, name in wanted.items() if name in sheet.cells})
-    root = options.root_of(source)
-    return Listing(table, root, sheet_name(source), sheet.notes, synthetic=(root / MARKER).exists())
+    root, covariates = options.root_of(source), sheet.cells[options.covariates_among(sheet.header)]
+    listing = Listing(table, root, sheet_name(source), sheet.notes, synthetic=(root / MARKER).exists())
+    listing = replace(listing, covariates=covariates, header=sheet.header)
+    return _as_table_alone(listing) if "image" in options.may_lack and not _has_files(listing) else listing
+
+
+def _has_files(listing: Listing) -> bool:
+    """A radiomics table often names the files that it came from, which need not be at hand."""
+    finder = FileFinder(listing.root)
+    return "image" in listing.table and any(finder.find(cell) for cell in listing.table["image"] if cell)
+
+
+def _as_table_alone(listing: Listing) -> Listing:
+    """Returns the listing with each row named after its patient, in place of an image."""
+    if "patient" not in listing.table:
+        return listing
+    patients = listing.table["patient"]
+    names = patients + " #" + (1 + patients.groupby(patients).cumcount()).astype("str")
+    return replace(listing, table=listing.table.assign(image=names), noun="row", is_table_alone=True)
 
 
 def _list_folder(root: Path, options: ReadOptions, layouts: Sequence[Layout]) -> Listing:
@@ -97,9 +123,13 @@ def _list_folder(root: Path, options: ReadOptions, layouts: Sequence[Layout]) ->
 
 def _with_named_columns(listing: Listing, options: ReadOptions) -> Listing:
     """Lets what a folder's names say, such as BreakHis's subtype, serve as the label or as a covariate."""
-    named = {"label": options.wanted["label"]} | options.covariate_keys
-    table = listing.table
-    return replace(listing, table=table.assign(**{key: table[name] for key, name in named.items() if name in table}))
+    named = {role: options.wanted[role] for role in options.labelling.roles}
+    covariates = listing.table[options.covariates_among(list(listing.table))]
+    listing = replace(listing, covariates=covariates, header=list(listing.table))
+    table = listing.table.assign(**{key: listing.table[name] for key, name in named.items() if name in listing.table})
+    # A folder's name is a class, and no other kind of label.
+    is_class = options.labelling.unlabelled_target.predicts_classes or not options.patients
+    return replace(listing, table=table if is_class else table.drop(columns="label", errors="ignore"))
 
 
 def _require_named_columns(listing: Listing, options: ReadOptions) -> None:
@@ -108,9 +138,18 @@ def _require_named_columns(listing: Listing, options: ReadOptions) -> None:
     for flag, key in ((sites, options.site_key), *(("--unit", key) for key in options.unit_keys)):
         if key and key not in listing.table:
             raise InputError(f"{flag}: there is no column '{key}'. {did_you_mean(key, listing.table.columns)}")
-    for key, name in options.covariate_keys.items():
-        if key not in listing.table:
-            raise InputError(f"There is no column '{name}'. Give it in a table of patients, with --patients.")
+    columns = set(listing.header)
+    roles = [
+        role for role in options.labelling.roles if role in options.needed and role not in (*listing.table, "label")
+    ]
+    for name in (
+        *(options.wanted[role] for role in roles),
+        *(each for each in options.covariates if each not in columns),
+    ):
+        advice = "" if options.patients else " A second table, with one row a patient, is given as --patients."
+        raise InputError(f"There is no column '{name}'. {did_you_mean(name, columns)}{advice}")
+    for pattern in (pattern for pattern, found in options.matches(listing.header).items() if not found):
+        raise InputError(f"No column fits '{pattern}'. The columns are {truncated_list(listing.header, 20)}.")
 
 
 def with_slices(cohort: Cohort, orientation: str | None) -> Cohort:

@@ -29,7 +29,7 @@ def possible_sites(
 
     `listed` has the rows of `data` as they were read. A column that a flag gives a role is left out.
     """
-    with_roles = {name for key, name in options.wanted.items() if key not in options.covariate_keys}
+    with_roles = set(options.wanted.values())
     tables, found = pd.concat([cohort.images[["patient"]], *_tables(cohort, data, listed, options)]), {}
     tables = tables[tables["patient"].isin(cohort.images["patient"])]
     for name in (name for name in tables if is_site_column(name) and name not in with_roles):
@@ -47,11 +47,12 @@ def is_site_column(name: str) -> bool:
 
 def _tables(cohort: Cohort, data: TableSource, listed: pd.DataFrame, options: ReadOptions) -> Iterator[pd.DataFrame]:
     """Yields those columns of the table of patients and of the table of images, each beside `patient`."""
-    image = options.wanted["image"]
+    key = "patient" if cohort.is_table_alone else "image"
+    ids = options.wanted[key]
 
     def choose(header: list[str]) -> list[str]:
         sites = list(filter(is_site_column, header))
-        return [image, *sites] if sites and image in header else []
+        return [ids, *sites] if sites and ids in header else []
 
     if (columns := cohort.patient_columns) is not None:
         yield columns[["patient", *filter(is_site_column, columns)]]
@@ -59,5 +60,5 @@ def _tables(cohort: Cohort, data: TableSource, listed: pd.DataFrame, options: Re
         # They are read apart from the others, so that a column that nobody asked for cannot refuse a table.
         with suppress(InputError):
             cells = read_sheet(data, choose, options.file_options).cells
-            patients = listed.drop_duplicates("image").set_index("image")["patient"]
-            yield cells.assign(patient=cells[image].map(patients))
+            patients = listed.drop_duplicates(key).set_index(key, drop=False)["patient"]
+            yield cells.assign(patient=cells[ids].map(patients))

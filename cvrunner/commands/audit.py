@@ -1,6 +1,6 @@
 """`cvrunner audit`: the checks of a run and the measured leak, without training a backbone."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import cast
 
@@ -37,9 +37,10 @@ OF_SCORES = [*table_names("split_scores"), *figure_names("leak")]
 
 def audit(config: Config, cohort: Cohort, out: Path, scores: bool, progress: Progress) -> None:
     config, _ = with_defaults(config, cohort)
+    cohort = replace(cohort, notes=[*cohort.notes, *cohort.target.check_labels(cohort.units["label"].to_numpy())])
     if RunFolder(out).record():
         raise InputError(f"--out {out} belongs to a run. Choose another folder.")
-    store = output_store(out)
+    store, scores = output_store(out), scores and not cohort.is_table_alone  # which has no images to split by
     store.require_free(OF_CHECKS + OF_SCORES if scores else OF_CHECKS)
     for line in cohort.describe():
         progress.say(line)
@@ -66,9 +67,9 @@ def audit(config: Config, cohort: Cohort, out: Path, scores: bool, progress: Pro
 
     table = split_scores(intake.cohort, folds, features.values, config.probe_c)
     store.write_all(table_files("split_scores", table))
-    noun = unit_noun(cohort.images)
-    for block, own in table.groupby("split_by", sort=False).mean().iterrows():
-        progress.say(f"Split by {block}: image AUROC {own['image_auroc']:.2f}, {noun} AUROC {own['patient_auroc']:.2f}")
+    noun, title = unit_noun(cohort.images), cohort.target.concordance_name[1]
+    for block, _, of_images, of_patients in table.groupby("split_by", sort=False).mean().itertuples():
+        progress.say(f"Split by {block}: image {title} {of_images:.2f}, {noun} {title} {of_patients:.2f}")
     for position, check in enumerate(sites):
         if check.is_measurable and check.column != cohort.site_column:  # which the table has already
             of_sites[position] = check.measured(features.values, name)
@@ -79,7 +80,7 @@ def audit(config: Config, cohort: Cohort, out: Path, scores: bool, progress: Pro
         kind = f"synthetic {cohort.row_noun}s" if cohort.synthetic else f"{cohort.row_noun}s"
         about = f"{len(cohort.images):,} {kind} of {len(cohort.group_of):,} patients"
         with styled():
-            store.write_all(figure_files("leak", scores_by_split(table, name, about, noun)))
+            store.write_all(figure_files("leak", scores_by_split(table, name, about, noun, title)))
         progress.say(f"Figure: {out / 'leak.png'}")
 
 

@@ -32,6 +32,7 @@ KEYS = (
     *("positive", "negative", "exclude", "label_separator", "blank_labels", "sheet", "encoding"),
     *("patient_column", "label_column", "group_column", "fold_column", "group_by", "ece_bins", "seed"),
     *("outcome", "classes", "primary_metric", "margin", "patient_ids"),
+    *("time_column", "event_column", "start_column", "time_unit", "horizon", "event", "censored"),
 )
 
 
@@ -83,6 +84,7 @@ def compare(sources: Mapping[str, TableSource], reference: str, out: Path | None
     else:
         reference = reference.removeprefix(f"{next(iter(read))}:")
     target = common_target({name: each.target for name, each in read.items()}, config.outcome, config.classes)
+    target.require_margin(config.margin, config.primary_metric)
     tables = [in_order_of(target, each.patients, each.target) for each in read.values()]
     table = pd.concat(tables, ignore_index=True).astype({"repeat": "str", "fold": "str"})
     table = paired_by_patient(_grouped(table, config.group_by), target)
@@ -150,7 +152,7 @@ def _primary_metric(table: pd.DataFrame, target: Target, asked: str | None) -> t
     name = name if table.groupby("repeat")["fold"].nunique().max() > 1 else name.removesuffix("_per_fold")
     is_sure = table[target.column_names("probability")].isin([0, 1]).all(axis=1)
     deciding = is_sure.groupby([table["backbone"], table["method"]], sort=False).all()
-    if not deciding.any():
+    if not (deciding.any() and target.predicts_classes):
         return name, []
     fair = "balanced_accuracy" if target.agreement_metric == "accuracy" else target.agreement_metric
     note = (

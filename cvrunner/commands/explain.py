@@ -117,8 +117,6 @@ def _explained_images(
     run: StoredRun, options: ExplainOptions, arm: str, folds: list[tuple[int, int]], words: Labeller
 ) -> list[ExplainedImage]:
     target, own = run.record.target, run.images[run.images["patient"] == options.patient]
-    if options.of_class and options.of_class not in target.classes:
-        raise InputError(f"--class: there is no '{options.of_class}'. {did_you_mean(options.of_class, target.classes)}")
     if (rows := own[own["image"].str.contains(options.image, regex=False)]).empty:
         names = truncated_list(own["image"])
         raise InputError(f"--image: '{options.image}' is in none of the patient's names: {names}.")
@@ -128,13 +126,13 @@ def _explained_images(
     images = []
     for name, copies in rows.groupby("image"):  # an image may show several units
         p = target.values(predicted[predicted["image"] == copies.index[0]], "probability").mean(axis=0)
-        label = target.classes.index(options.of_class) if options.of_class else target.class_to_explain(p)
-        drawn = words.text(target.classes[label])
-        truth = truncated_list(words.text(target.classes[each]) for each in copies["label"].unique())
+        label, drawn, value = target.explained(p, options.of_class)
+        drawn = words.text(drawn)
+        truth = truncated_list(words.text(target.describe_label(each)) for each in copies["label"].unique())
+        predicts = f"probability of {drawn}" if target.predicts_classes else target.words.prediction
         title = (
             f"Patient {words.text(options.patient)}: {words.text(name, 60)}\n"
-            f"Label: {truth}. Held-out probability of {drawn} by {words.text(arm)}: "
-            f"{target.of_each_class(p)[label]:.2f}"
+            f"Label: {truth}. Held-out {predicts} by {words.text(arm)}: {value}"
         )
         images.append(ExplainedImage(copies.iloc[0], title, label, drawn))
     return images
@@ -144,7 +142,7 @@ def _draw(image: ExplainedImage, explanation: Explanation, target: Target) -> tu
     """Returns the figure and its numbers, in which x and y are each place's top left."""
     attribution, tiles = explanation.attribution, explanation.tiles
     evidence = target.evidence_for(image.label, attribution.logits)
-    heats = [evidence_heatmap(evidence, image.class_name)]
+    heats = [evidence_heatmap(evidence, image.class_name, target.words.logit)]
     backdrop = Background(explanation.picture, explanation.picture_size) if explanation.picture else None
     if explanation.extent and backdrop:
         (left, right, bottom, top), side = explanation.extent, len(evidence)

@@ -9,6 +9,7 @@ from pydantic import AfterValidator, Field, StringConstraints, ValidationInfo, f
 
 from cvrunner.aggregation.rules import RULES, default_methods
 from cvrunner.aggregation.rules.users_rules import checked_rule, installed_names, is_rule
+from cvrunner.cohort.follow_up import horizon_parts
 from cvrunner.config.fields import (
     AnyCase,
     AsText,
@@ -22,11 +23,11 @@ from cvrunner.config.fields import (
     as_list,
     located,
 )
-from cvrunner.config.training import MAX_COLUMNS, ArmSettings, Normalisation, Range, Search, Spelt, Training
+from cvrunner.config.training import ArmSettings, Normalisation, Range, Search, Spelt, Training
 from cvrunner.core.errors import InputError
 from cvrunner.core.model_ids import Design
 from cvrunner.core.phrases import did_you_mean
-from cvrunner.targets import DEFAULT_KIND, target_type
+from cvrunner.targets import DEFAULT_KIND, TARGETS, target_type
 
 STUDY_BACKBONES = [
     "swin_small_patch4_window7_224.ms_in1k",
@@ -36,6 +37,7 @@ STUDY_BACKBONES = [
 ]
 
 MAX_ARMS = 16
+MAX_DESCRIBED = 200  # columns of subgroups, and of Table 1
 STORED = {"stored": True}  # the validation context of a run's own config
 
 
@@ -73,6 +75,13 @@ class Config(Training):
     orientation: Annotated[Literal["axial", "coronal", "sagittal"] | None, AnyCase] = None
     outcome: Annotated[str, AnyCase, AfterValidator(lambda kind: target_type(kind).kind)] = DEFAULT_KIND
     classes: Words = []
+    time_column: Annotated[str | None, AsText] = None
+    event_column: Annotated[str | None, AsText] = None
+    start_column: Annotated[str | None, AsText] = None
+    time_unit: Annotated[Literal["days", "weeks", "months", "years"] | None, AnyCase] = None
+    horizon: float | str | None = None
+    event: Words = []
+    censored: Words = []
 
     # Splits
     splits: Annotated[list[LocalPath], OneOrMore] = []
@@ -105,9 +114,10 @@ class Config(Training):
     grade_rule: Annotated[Literal["likeliest", "cut_points"], Spelt] = "likeliest"
     operating_point: OperatingPoint | None = None
     prevalence: float | None = Field(None, gt=0, lt=1)
-    subgroup: Words = Field([], max_length=MAX_COLUMNS)
+    subgroup: Words = Field([], max_length=MAX_DESCRIBED)
+    characteristics: Words = Field([], max_length=MAX_DESCRIBED)
     primary_metric: Annotated[str | None, AnyCase] = None  # the target checks it
-    margin: float | None = Field(None, gt=0, lt=1)
+    margin: float | None = Field(None, gt=0)  # the target checks it
     refits: bool = True
     primary_comparisons: Annotated[list[DeclaredComparison], OneOrMore] = []
     ece_bins: int = Field(5, ge=2, le=100)
@@ -148,6 +158,19 @@ class Config(Training):
             "rules": [*as_list(values.get("rules")), *own],
         }
 
+    @model_validator(mode="before")
+    @classmethod
+    def _columns_as_an_arm(cls, values: Any) -> Any:
+        """A study of a table alone may give its `columns` without an arm around them."""
+        if not isinstance(values, dict) or "columns" not in values:
+            return values
+        if others := [key for key in ("arms", "backbones", "features") if values.get(key)]:
+            raise ValueError(
+                f"`columns` is the short form of one arm. To have `{others[0]}` too, list all under `arms`"
+            )
+        arm = {key: values[key] for key in ("columns", "categorical") if key in values}
+        return {key: value for key, value in values.items() if key not in arm} | {"arms": [{"name": "columns"} | arm]}
+
     @field_validator("data", "patients", mode="before")
     @classmethod
     def _only_one(cls, given: Any, info: ValidationInfo) -> Any:
@@ -160,6 +183,14 @@ class Config(Training):
             return name and codecs.lookup(name).name.removesuffix("-sig")
         except LookupError:
             raise ValueError(f"there is no encoding '{name}'. Some are utf-8, gbk, shift_jis and cp1251") from None
+
+    @field_validator("horizon")
+    @classmethod
+    def _is_a_time(cls, horizon: float | str | None) -> float | str | None:
+        if horizon is None:
+            return None
+        number, unit = horizon_parts(horizon)
+        return f"{number:g} {unit}" if unit else number
 
     @field_validator("patient_pattern")
     @classmethod
@@ -215,6 +246,12 @@ class Config(Training):
         for key in ("positive", "negative", "label_separator"):
             if getattr(self, key) and key not in label_keys:
                 raise ValueError(f"`{key}` makes two classes, so it cannot go with --outcome {self.outcome}")
+        for other in TARGETS:
+            if keys := [key for key in other.label_keys if getattr(self, key) and key not in label_keys]:
+                own = ", ".join(f"--{key.replace('_', '-')}" for key in label_keys if key.endswith("_column"))
+                raise ValueError(f"`{keys[0]}` goes with --outcome {other.kind}. A {self.outcome} outcome takes {own}")
+        if self.start_column and self.time_unit not in (None, "days"):
+            raise ValueError("the time between two dates is in days, so `start_column` goes with no other `time_unit`")
         return self
 
     def for_design(self, design: Design) -> Self:
@@ -272,6 +309,7 @@ BLOCKS: dict[str, type[Settings]] = {
 }
 FORMS = {
     "intensity": "one of {depth: 12}, {window: [LOW, HIGH]} and {percentiles: [1, 99]}",
+    "penalty": "auto, or a number from 0",
     "operating_point": "one of {sensitivity: 0.9}, {specificity: 0.9}, youden and {threshold: 0.3}",
 }
 
@@ -284,4 +322,5 @@ def explain(problem: Any) -> str:
         return f"there is no key '{where}'. {did_you_mean(key, model.model_fields)}"
     if problem["type"] == "value_error":
         return str(problem["ctx"]["error"])
+    where = "penalty" if "penalty" in problem["loc"] else where  # pydantic names each of its forms
     return f"{where} is {FORMS[where]}" if where in FORMS else located(problem)

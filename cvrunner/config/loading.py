@@ -23,7 +23,7 @@ def load_config(path: Path | None = None, **overrides: Any) -> Config:
     try:
         return Config(**values)
     except ValidationError as error:
-        raise InputError(bullets("The settings are not valid:", map(explain, error.errors()))) from None
+        raise InputError(bullets("The settings are not valid:", dict.fromkeys(map(explain, error.errors())))) from None
 
 
 def _read_yaml(path: Path) -> dict[str, Any]:

@@ -6,10 +6,11 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationError, model_serializer, model_validator
 
 from cvrunner.backbones.backbone import BackboneOptions
+from cvrunner.cohort.covariates import is_pattern, matching
 from cvrunner.config.fields import AnyCase, AsText, LocalPath, NestedSettings, OneOrMore, Settings, Words, located
 from cvrunner.core.model_ids import PAIR, SELECTED
 
-MAX_COLUMNS = 200
+MAX_COLUMNS = 20_000
 EVEN_CHANCE = 0.5
 
 Colours = Annotated[list[float], Field(min_length=1, max_length=3), OneOrMore]
@@ -95,6 +96,7 @@ class Training(Settings):
     normalisation: Normalisation | None = None
     trust_remote_code: bool = False
     probe_c: float = Field(0.01, gt=0)
+    penalty: Annotated[Annotated[float, Field(ge=0)] | Literal["auto"] | None, AnyCase] = None
 
     image_size: int = Field(224, ge=32, le=1024)
     framing: Annotated[Literal["auto", "whole", "crop"], AnyCase] = "crop"
@@ -171,6 +173,9 @@ class ArmSettings(NestedSettings, Training):
     def _has_one_input(self) -> Self:
         if self.backbone and self.features:
             raise ValueError(f"the arm {self.name} has both a backbone and features; give it one")
-        if strays := {name.lower() for name in self.categorical} - {name.lower() for name in self.columns}:
+        strays = {name.lower() for name in self.categorical} - {name.lower() for name in self.columns}
+        for pattern in filter(is_pattern, self.columns):
+            strays -= set(matching(pattern.lower(), strays))
+        if strays:
             raise ValueError(f"the arm {self.name} calls {min(strays)} categorical, but lacks it among its columns")
         return self

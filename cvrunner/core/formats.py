@@ -36,7 +36,7 @@ def as_csv(table: pd.DataFrame) -> bytes:
     text = table.select_dtypes(["str", "object"])
     # The apostrophe keeps a spreadsheet from running the cell as a formula.
     quoted = {name: text[name].astype("str").str.replace(r"^([=+\-@\t\r])", r"'\1", regex=True) for name in text}
-    return table.assign(**quoted).to_csv(index=False, lineterminator="\n").encode()
+    return pd.DataFrame(dict(table.items()) | quoted).to_csv(index=False, lineterminator="\n").encode()
 
 
 def table_names(*stems: str) -> list[str]:

@@ -1,5 +1,6 @@
 """Text for people to read: the phrases that messages share, and the natural order of names."""
 
+import math
 import re
 from collections.abc import Iterable
 from difflib import get_close_matches
@@ -50,6 +51,13 @@ def bullets(heading: str, lines: Iterable[str]) -> str:
 
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def plain_number(value: float) -> str:
+    """Returns a number to four significant digits, or as a whole one, without an exponent."""
+    decimals = max(3 - math.floor(math.log10(abs(value))), 0) if value else 0
+    text = f"{value:,.{decimals}f}"
+    return text.rstrip("0").rstrip(".") if decimals else text
 
 
 def duration(seconds: float) -> str:

@@ -26,7 +26,7 @@ from cvrunner.runs.record import FORMAT_VERSION, ArmRecord, FindingRecord, FoldR
 PACKAGES = ("torch", "timm", "accelerate", "ray", "numpy", "scipy", "pandas", "scikit-learn", "statsmodels", "pillow")
 # These settings change a report's numbers, but no fold. At their defaults they stay out of a run's identity.
 ANALYSIS_KEYS = {"outcome", "learning_curve", "prevalence", "subgroup", "primary_metric", "margin", "refits"}
-ANALYSIS_KEYS |= {"primary_method"}
+ANALYSIS_KEYS |= {"primary_method", "characteristics"}
 
 
 def study_in_folder(design: Design, config: Config, cohort: Cohort | None = None) -> Study:
@@ -48,6 +48,7 @@ def record_plan(plan: Plan, intake: Intake, hardware: dict[str, Any] | None, fol
     arms = {name: ArmRecord(columns=list(study.columns.get(name, []))) for name in study.arm_set.arms}
     for arm in plan.arms:
         arms[arm.name] = record_arm(arm, arms[arm.name].columns, plan.target, unit_noun(plan.images), plan.precision)
+    arms |= {name: arms[name].model_copy(update={"penalty": each}) for name, each in study.penalties.items()}
     software = {"cvrunner": VERSION, "python": platform.python_version()}
     record = RunRecord(
         begun_in_format=previous.begun_in_format if previous else FORMAT_VERSION,
@@ -60,8 +61,11 @@ def record_plan(plan: Plan, intake: Intake, hardware: dict[str, Any] | None, fol
         intake_fingerprint=intake.fingerprint,
         classes=cohort.target.classes,
         kind=cohort.target.kind,
+        target_settings=cohort.target.settings,
         label_words=cohort.label_words,
         site_column=cohort.site_column,
+        is_table_alone=cohort.is_table_alone,
+        characteristics=cohort.columns_named(config.characteristics),
         synthetic=cohort.synthetic,
         bit_depth=intake.scale.depth,
         notes=[*cohort.notes, *(study.warnings if config.arms else [])],

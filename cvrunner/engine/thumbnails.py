@@ -3,7 +3,6 @@
 import io
 from pathlib import Path
 
-import numpy as np
 from PIL import Image
 
 from cvrunner.cohort.cohort import Cohort
@@ -53,18 +52,17 @@ def worst_images(run: StoredRun) -> list[int]:
     target, ids, names = run.record.target, unit_columns(run.images), run.record.target.column_names("probability")
     held_out = run.patients("test")
     own = model_rows(held_out, run.record.primary_model(model_ids_in(held_out)))
-    units = own.assign(wrong=own["decision"] != own["label"]).groupby([*ids, "label"])[[*names, "wrong"]].mean()
-    units = units.reset_index()
-    units["right"] = target.of_each_class(target.values(units, "probability"))[np.arange(len(units)), units["label"]]
-    wrong = units[units["wrong"] > 0.5].nsmallest(MOST_ERRORS, "right")
+    # Without decisions to be right or wrong, any error may be among the worst.
+    own = own.assign(wrong=own["decision"] != own["label"] if target.predicts_classes else True)
+    units = own.groupby([*ids, "label"])[[*names, "wrong"]].mean().reset_index()
+    units["error"] = target.error_sizes(units["label"].to_numpy(), target.values(units, "probability"))
+    wrong = units[units["wrong"] > 0.5].nlargest(MOST_ERRORS, "error")
 
     scored = run.image_predictions.query("role == 'test'")
     scored = scored.merge(run.temperatures.query("rank == 'primary'")[["repeat", "fold", "backbone"]])
     images = scored.groupby("image")[names].mean().join(run.images[[*ids, "label"]])
-    images["right"] = target.of_each_class(target.values(images, "probability"))[
-        np.arange(len(images)), images["label"]
-    ]
-    worst = images.groupby(ids)["right"].idxmin().to_frame("row")
+    images["error"] = target.error_sizes(images["label"].to_numpy(), target.values(images, "probability"))
+    worst = images.groupby(ids)["error"].idxmax().to_frame("row")
     return wrong.join(worst, on=ids)["row"].tolist()
 
 
@@ -77,8 +75,9 @@ def _thumbnail(path: Path, scale: IntensityScale) -> bytes:
 
 def _first_images(cohort: Cohort) -> dict[str, Path]:
     magnifications = naturally_sorted(cohort.images["magnification"])
+    images = cohort.images.assign(label=cohort.target.class_of(cohort.images["label"].to_numpy()))
     return {
         example_name(row.label, magnifications.index(row.magnification)): cohort.root / row.image
-        for row in cohort.images.drop_duplicates(["label", "magnification"]).itertuples()
+        for row in images.drop_duplicates(["label", "magnification"]).itertuples()
         if cohort.has_image_files
     }

@@ -9,7 +9,7 @@ from cvrunner.core.model_ids import Pair
 from cvrunner.evaluation.inference import StandardError, delong, over_folds, over_patients, without_rounding
 from cvrunner.evaluation.predictions import Predictions
 from cvrunner.targets.class_metrics import Auroc, AurocPerFold, ConfusionMetric, Recall
-from cvrunner.targets.metrics import MeanMetric, Metric
+from cvrunner.targets.metrics import InfluenceMetric, MeanMetric, Metric
 
 PAIRED_T, DELONG = "paired t", "DeLong"
 
@@ -58,13 +58,26 @@ def _of_terms(data: Predictions, gaps: np.ndarray) -> Difference:
 
 @singledispatch
 def _difference(metric: Metric, data: Predictions, pair: Pair) -> Difference:
-    raise TypeError(f"{metric.name} has no paired test: it is no MeanMetric, ConfusionMetric or AUROC.")
+    raise TypeError(
+        f"{metric.name} has no paired test: it is no MeanMetric, InfluenceMetric, ConfusionMetric or AUROC."
+    )
+
+
+@_difference.register(MeanMetric)
+def _difference_of_means(metric: MeanMetric | InfluenceMetric, data: Predictions, pair: Pair) -> Difference:
+    if metric.why_undefined(data.labels, data.scored_by(metric, pair[0])):
+        return Difference(np.nan)
+    first, second = (data.pseudo_values(metric, model) for model in pair)
+    return _of_terms(data, without_rounding(first - second, np.abs(first).max()))
 
 
 @_difference.register
-def _difference_of_means(metric: MeanMetric, data: Predictions, pair: Pair) -> Difference:
-    first, second = (metric.terms(data.labels, data.scored_by(metric, model)) for model in pair)
-    return _of_terms(data, first - second)
+def _difference_of_influences(metric: InfluenceMetric, data: Predictions, pair: Pair) -> Difference:
+    """A patient's influence is no score of that patient, so nobody is counted as better or worse off."""
+    gap = _difference_of_means(metric, data, pair)
+    if np.isnan(gap.estimate):
+        return Difference(np.nan)
+    return gap if gap.is_zero_for_everyone else replace(gap, each_patient=None)
 
 
 @_difference.register
@@ -96,7 +109,7 @@ def _difference_of_aurocs(metric: Auroc, data: Predictions, pair: Pair) -> Diffe
     labels = data.labels
     if not np.ptp(labels):
         return Difference(np.nan)
-    first, second = (np.array([data.target.auroc_placements(labels, p) for p in data.values(m)]) for m in pair)
+    first, second = (np.array([metric.target.auroc_placements(labels, p) for p in data.values(m)]) for m in pair)
     d = without_rounding((first - second).mean(axis=0))
     estimate = float(without_rounding(sum(d[labels == label].mean() for label in np.unique(labels)) / 2))
     by_fold = _of_terms(data, np.array([_influence(repeat, labels) for repeat in first - second])).fold_error
@@ -105,12 +118,12 @@ def _difference_of_aurocs(metric: Auroc, data: Predictions, pair: Pair) -> Diffe
 
 @_difference.register
 def _difference_of_fold_aurocs(metric: AurocPerFold, data: Predictions, pair: Pair) -> Difference:
-    if not (folds := data.two_class_fold_rows):
+    if not (folds := data.informative_fold_rows):
         return Difference(np.nan)
     gaps, terms = np.zeros(len(folds)), np.zeros(len(data.labels))
     for index, (repeat, rows) in enumerate(folds):
         labels = data.labels[rows]
-        first, second = (data.target.auroc_placements(labels, data.values(model)[repeat, rows]) for model in pair)
+        first, second = (metric.target.auroc_placements(labels, data.values(model)[repeat, rows]) for model in pair)
         d = without_rounding(first - second)
         gaps[index] = without_rounding(sum(d[labels == label].mean() for label in np.unique(labels)) / 2)
         terms[rows] += _influence(d, labels) * len(terms) / (len(rows) * len(folds))

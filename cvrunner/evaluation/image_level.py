@@ -6,10 +6,8 @@ import pandas as pd
 from cvrunner.core.phrases import naturally_sorted
 from cvrunner.evaluation.predictions import BINARY
 from cvrunner.targets.interface import Target
-from cvrunner.targets.scores import balanced_accuracy_of, confusion_matrix
 
 FOLD = ["repeat", "fold", "backbone"]
-CALIBRATION_METRICS = ("brier", "nll", "ece")
 
 
 def ensemble(predictions: pd.DataFrame, images: pd.DataFrame, role: str, target: Target) -> pd.DataFrame:
@@ -25,7 +23,7 @@ def calibration_table(
     held_out: pd.DataFrame, temperatures: pd.DataFrame, bins: int, target: Target = BINARY
 ) -> pd.DataFrame:
     """Returns each fold's temperature, with the scores of its held-out images before and after calibration."""
-    rows, metrics = [], [target.metric(name).with_bins(bins) for name in CALIBRATION_METRICS]
+    rows, metrics = [], [target.metric(name).with_bins(bins) for name in target.calibration_metrics]
     for key, fold in held_out.groupby(FOLD, sort=False):
         row, labels = dict(zip(FOLD, key, strict=True)), fold["label"].to_numpy()
         for stage in ("before", "after"):
@@ -45,31 +43,26 @@ def image_metrics_table(scored: pd.DataFrame, bins: int, target: Target = BINARY
         for name, subset in [("all", images), *subsets]:
             repeats = [_image_scores(repeat, bins, target) for _, repeat in subset.groupby("repeat")]
             row = {"backbone": backbone, "magnification": name, "images": subset["image"].nunique()}
-            note = "" if subset["label"].nunique() > 1 else "these images are of one class"
+            is_alike = target.predicts_classes and subset["label"].nunique() == 1
+            note = "these images are of one class" if is_alike else ""
             rows.append({**row, **pd.DataFrame(repeats).mean(), "note": note, "threshold": target.usual_threshold})
     return pd.DataFrame(rows)
 
 
 def member_scores(predictions: pd.DataFrame, images: pd.DataFrame, target: Target) -> pd.DataFrame:
-    """Scores each member on its validation images. If those are of one class, nothing can be said against it."""
-    rows, image_labels = [], images["label"].to_numpy()
-    for key, member in predictions[predictions["role"] == "validation"].groupby([*FOLD, "member"], sort=False):
-        labels, logits = image_labels[member["image"]], target.values(member, "logit")
-        matrix = confusion_matrix(labels, target.decisions_of_logits(logits), len(target.classes))
-        balanced = float(balanced_accuracy_of(matrix))
-        auroc, present = target.auroc(labels, target.ranking_scores(logits)), len(np.unique(labels))
-        rows.append((*key, auroc, balanced, present > 1 and (auroc <= 0.5 or balanced <= 1 / present)))
-    return pd.DataFrame(rows, columns=[*FOLD, "member", "auroc", "balanced_accuracy", "no_better_than_constant"])
+    """Scores each member on its validation images."""
+    rows, labels, keys = [], images["label"].to_numpy(), [*FOLD, "member"]
+    for key, member in predictions[predictions["role"] == "validation"].groupby(keys, sort=False):
+        scores = target.score_member(target.values(member, "logit"), labels[member["image"]])
+        rows.append(dict(zip(keys, key, strict=True)) | scores)
+    return pd.DataFrame(rows)
 
 
 def _image_scores(images: pd.DataFrame, bins: int, target: Target) -> dict[str, float]:
-    p, labels = target.values(images, "after"), images["label"].to_numpy()
-    correct = pd.Series(target.decisions(p) == labels, dtype=float)
-    scores = {
-        "accuracy": correct.mean(),
-        "mean_patient_accuracy": correct.groupby(images["patient"].to_numpy()).mean().mean(),
-    }
+    p, labels, folds = target.values(images, "after"), images["label"].to_numpy(), images["fold"].to_numpy()
+    scores = target.score_images(p, labels, images["patient"].to_numpy())
     for metric in map(target.metric, target.image_metrics):
-        is_defined = np.ptp(labels) or not metric.needs_two_classes
-        scores[metric.name] = metric.with_bins(bins).estimate(labels, p) if is_defined else np.nan
+        # The calibration error is given even where one bin holds every image.
+        is_defined = metric.name == "ece" or not metric.why_undefined(labels, p[None])
+        scores[metric.name] = metric.with_bins(bins).estimates(labels, p[None], folds)[0] if is_defined else np.nan
     return scores

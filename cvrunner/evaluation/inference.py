@@ -1,7 +1,7 @@
 """Standard errors, tests, intervals and adjustments for multiplicity. docs/statistics.md gives each formula."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import combinations
 from typing import Any, NamedTuple
@@ -10,6 +10,8 @@ import numpy as np
 from scipy.optimize import brentq
 from scipy.special import chdtr, ndtri, stdtr, stdtrit
 from statsmodels.stats.proportion import proportion_confint
+
+from cvrunner.targets.metrics import overlap_factor
 
 ALPHA = 0.05
 POWER = 0.80
@@ -53,6 +55,9 @@ class StandardError:
     def half_width(self) -> float:
         return self.half_width_at(ALPHA)
 
+    def times(self, variance_factor: float) -> "StandardError":
+        return replace(self, error=self.error * variance_factor**0.5)
+
     def half_width_at(self, level: float) -> float:
         return float(stdtrit(self.df, 1 - level / 2) * self.error)
 
@@ -61,9 +66,9 @@ class StandardError:
         return self.half_width_at(level) + float(stdtrit(self.df, POWER) * self.error)
 
 
-def without_rounding(differences: np.ndarray | float) -> np.ndarray:
-    """Returns the differences, with 0 for those that are only rounding error."""
-    return np.where(np.abs(differences) < ROUNDING, 0, differences)
+def without_rounding(differences: np.ndarray | float, size: float = 1) -> np.ndarray:
+    """Returns the differences, with 0 for those that are only rounding error in values of this size."""
+    return np.where(np.abs(differences) < ROUNDING * max(size, 1), 0, differences)
 
 
 def over_patients(values: np.ndarray, groups: np.ndarray) -> StandardError | None:
@@ -170,15 +175,11 @@ def auroc_interval(auroc: float, negatives: int, positives: int) -> tuple[float,
 
 
 def fold_auroc_interval(mean: float, sizes: np.ndarray, repeats: int, folds: float) -> tuple[float, float]:
-    """Returns the score interval of a mean of the AUROCs of folds, which have (folds, 2) negatives and positives.
-
-    Two patients of different folds each train the model that scores the other, so the folds err together. At chance
-    all the variance comes from such pairs, and counts twice. That excess is taken to fall linearly to 0 at 0 and 1.
-    """
+    """Returns the score interval of a mean of the AUROCs of folds, which have (folds, 2) negatives and positives."""
 
     def variance(t: float) -> float:
         independent = np.mean(_auroc_variance(t, *sizes.T)) / max(len(sizes) / repeats, 1)
-        return independent * (1 + (1 - 1 / folds) * (1 - abs(2 * t - 1)))
+        return independent * overlap_factor(folds, t)
 
     return _score_interval(mean, variance)
 

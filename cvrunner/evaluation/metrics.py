@@ -28,10 +28,12 @@ from cvrunner.evaluation.inference import (
 )
 from cvrunner.evaluation.predictions import MODEL_COLUMNS, Predictions
 from cvrunner.targets.class_metrics import Accuracy, Auroc, AurocPerFold, DichotomyAuroc, Recall
-from cvrunner.targets.metrics import Dichotomy, MeanMetric, Metric, WeightedMetric
+from cvrunner.targets.continuous_metrics import Coverage
+from cvrunner.targets.metrics import Dichotomy, InfluenceMetric, MeanMetric, Metric, WeightedMetric
 from cvrunner.targets.scores import placements
 
 BOOTSTRAP_DRAWS = 2000
+TOO_FEW = "too few patients"
 
 
 def metrics_table(
@@ -52,7 +54,7 @@ def metrics_table(
     for model in predictions.probabilities:
         scored = _ScoredModel(predictions, model, weights)
         for metric in chosen:
-            if reason := metric.why_undefined(predictions.labels, scored.p):
+            if reason := metric.why_undefined(predictions.labels, predictions.scored_by(metric, model)):
                 estimate = Estimate(note=reason)
             else:
                 estimate = _with_interval(metric, scored)
@@ -61,10 +63,12 @@ def metrics_table(
 
 
 def no_skill_table(data: Predictions) -> pd.DataFrame:
-    """Scores a model that gives every patient the classes' shares, which no other constant can beat."""
+    """Scores a model that gives every patient the mean outcome, such as the classes' shares."""
     labels, encoded = data.labels, data.target.encode(data.labels)
     constant, rows = np.broadcast_to(encoded.mean(axis=0), encoded.shape), []
     for metric in sorted(data.target.metrics, key=lambda metric: not metric.is_proper):
+        if metric.is_proper and metric.why_undefined(labels, constant[None]):
+            continue
         if metric.is_proper and isinstance(metric, MeanMetric):
             score = mean_by_group(metric.terms(labels, constant), data.groups)
             rows.append((metric.name, *score._replace(low=np.maximum(score.low, metric.bounds[0]))))
@@ -107,7 +111,7 @@ class _ScoredModel:
 
     def ranking(self, dichotomy: Dichotomy) -> _Ranking:
         if dichotomy not in self._rankings:
-            scores = DichotomyAuroc(self.data.target, dichotomy).ranking_scores(self.p)
+            scores = DichotomyAuroc(self.data.target.classification, dichotomy).ranking_scores(self.p)
             self._rankings[dichotomy] = _Ranking.of(self.data, dichotomy.contains(self.data.labels), scores)
         return self._rankings[dichotomy]
 
@@ -135,13 +139,24 @@ def _bootstrap_interval(metric: WeightedMetric, scored: _ScoredModel) -> Estimat
 
 
 @_with_interval.register
-def _t_interval(metric: MeanMetric, scored: _ScoredModel) -> Estimate:
+def _t_interval(metric: MeanMetric | InfluenceMetric, scored: _ScoredModel) -> Estimate:
     """Returns the wider of the intervals over groups and over folds."""
-    data, terms = scored.data, metric.terms(scored.data.labels, scored.data.scored_by(metric, scored.model))
-    errors = over_patients(terms.mean(axis=0), data.groups), over_folds(data.fold_means(terms), data.fold_count)
-    half, mean = max((error.half_width for error in errors if error), default=np.nan), terms.mean()
-    low, high = np.clip([mean - half, mean + half], *metric.bounds)
-    return Estimate(mean, low, high, NEEDS_TWO_GROUPS if np.isnan(half) else metric.note(data.labels))
+    data, terms = scored.data, scored.data.pseudo_values(metric, scored.model)
+    if np.isnan(mean := terms.mean()):
+        return Estimate(note=TOO_FEW)
+    of_patients = over_patients(terms.mean(axis=0), data.groups)
+    of_patients = of_patients and of_patients.times(metric.variance_factor(mean, data.fold_count))
+    errors = of_patients, over_folds(data.fold_means(terms), data.fold_count)
+    if np.isnan(half := max((error.half_width for error in errors if error), default=np.nan)):
+        return Estimate(mean, note=NEEDS_TWO_GROUPS)
+    low, high = metric.interval(mean, half)
+    return Estimate(mean, low, high, f"{TOO_FEW} for an interval" if np.isnan(low) else metric.note(data.labels))
+
+
+@_with_interval.register
+def _interval_of_coverage(metric: Coverage, scored: _ScoredModel) -> Estimate:
+    data = scored.data
+    return proportion(data.pseudo_values(metric, scored.model) == 1, np.ones(len(data.labels), bool), data.groups)
 
 
 @_with_interval.register
@@ -169,14 +184,14 @@ def _interval_over_folds(metric: AurocPerFold, scored: _ScoredModel) -> Estimate
     data = scored.data
     if data.fold_count == 1:
         return Estimate(note="there are no folds")
-    if not data.two_class_fold_rows:
-        return Estimate(note=f"no fold holds {data.target.two_classes}")
+    if not data.informative_fold_rows:
+        return Estimate(note=f"no fold holds {metric.target.two_classes}")
     mean, correlation = data.fold_aurocs(scored.model).mean(), scored.one_vs_rest()[1]
     intervals = [
         fold_auroc_interval(mean, _fold_sizes(data, dichotomy), len(data.folds), data.fold_count)
         for dichotomy in _present(data)
     ]
-    lacking = len(data.fold_rows) - len(data.two_class_fold_rows)
+    lacking = len(data.fold_rows) - len(data.informative_fold_rows)
     note = f"leaves out {lacking} of {len(data.fold_rows)} folds, which hold one class" if lacking else ""
     return Estimate(mean, *interval_of_a_mean([mean] * len(intervals), intervals, correlation), note)
 

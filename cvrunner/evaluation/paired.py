@@ -13,7 +13,6 @@ from cvrunner.evaluation.inference import Family, StandardError, holm, over_pati
 from cvrunner.evaluation.predictions import Predictions
 from cvrunner.evaluation.refits import GROUP_JACKKNIFE, Refits
 from cvrunner.evaluation.verdicts import MAX_SKILL_LOST, patients_needed, skill, verdict_of
-from cvrunner.targets.class_metrics import AurocPerFold
 from cvrunner.targets.metrics import Metric
 
 FEW_GROUPS = 20
@@ -36,7 +35,7 @@ COLUMNS = [
 ]
 INTEGER_COLUMNS = ("better", "worse", "tied", *NEEDED)
 # These are notes of the table.
-UNTESTED = "too few groups of a class for this test"
+UNTESTED = "{too_small} for this test"
 FEW_REPEATS = "few repeats limit this test: more would narrow its interval"
 POOLED_RULES = "pooling the folds biases this difference, and this test misses that; compare auroc_per_fold"
 WIDE_MARGIN = "the margin is over half of the reference's skill, so it cannot show equivalence or non-inferiority"
@@ -88,7 +87,7 @@ def comparisons_table(
     question = FITTED_MODELS if imported or data.fold_count == 1 else PROCEDURE
     skill_of, threshold_of = cache(lambda model: skill(data, model, primary)), cache(data.threshold_of)
     for metric in map(data.target.metric, metrics or data.target.paired_metrics):
-        if isinstance(metric, AurocPerFold) and data.fold_count == 1:
+        if metric.name.endswith("_per_fold") and data.fold_count == 1:
             continue
         for name, members in families.items():
             tests = [_paired_test(data, pair, metric, refits, calibrated) for pair in members]
@@ -110,15 +109,15 @@ def _paired_test(
     data: Predictions, pair: Pair, metric: Metric, refits: Refits | None, calibrated: Collection[ModelId]
 ) -> PairedTest:
     """Returns the plain test for one test set. With folds, it is the jackknife if both models were refitted."""
-    gap = difference(data, pair, metric.name)
+    gap, untested = difference(data, pair, metric.name), UNTESTED.format(too_small=data.target.words.too_small)
     if not gap.patient_error:
-        return PairedTest(pair, gap, note=UNTESTED)
+        return PairedTest(pair, gap, note=untested)
     if data.fold_count == 1:
         return PairedTest(pair, gap, gap.test, gap.patient_error)
     name, note = GROUP_JACKKNIFE, ""
     if not (error := refits.standard_error(pair, metric.name) if refits else None):
         if not gap.fold_error:
-            return PairedTest(pair, gap, note=UNTESTED)
+            return PairedTest(pair, gap, note=untested)
         weight = IF_CALIBRATED if all(model in calibrated for model in pair) else OTHERWISE
         name, error = COMBINED_T, over_patients_and_folds(gap.patient_error, gap.fold_error, weight)
         if metric.name == "auroc" and pair[0][0] == pair[1][0] != "":

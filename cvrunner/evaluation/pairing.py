@@ -52,7 +52,11 @@ def _without_redundant_unit(table: pd.DataFrame) -> pd.DataFrame:
 def _misalignments(table: pd.DataFrame) -> Iterator[str]:
     table = table.assign(scored=unit_numbers(table), name=unit_names(table))
     for column, keys in (("label", ["scored"]), ("group", ["patient"]), ("fold", ["scored", "repeat"])):
-        if (conflicting := table.groupby(keys)[column].transform("nunique") > 1).any():
+        values = table.groupby(keys)[column]
+        conflicting = values.transform("nunique") > 1
+        if column == "label":  # a table may have rounded a time or a measurement
+            conflicting &= ~np.isclose(table[column], values.transform("first"), rtol=1e-5, atol=0)
+        if conflicting.any():
             yield f"the rows disagree on the {column} of {truncated_list(table['name'][conflicting].unique())}"
     repeated = table.duplicated([*MODEL_COLUMNS, "repeat", "scored"])
     for model, of_model in table[repeated].groupby(MODEL_COLUMNS, sort=False):
@@ -76,10 +80,15 @@ def common_target(targets: Mapping[str, Target], kind: str, order: Sequence[str]
 
     `kind` and `order` are the config's `outcome` and `classes`. Under the default kind, a source's own is kept.
     """
+    first = next(iter(targets.values()))
+    if not all(target.predicts_classes for target in targets.values()):
+        if any(target != first for target in targets.values()):
+            each = "; ".join(f"{name} is {target.scored_as}" for name, target in targets.items())
+            raise InputError(f"The sources differ in their outcome, its horizon or the unit of that: {each}.")
+        return first
     if len({frozenset(_label_spellings(target)) for target in targets.values()}) > 1:
         each = "; ".join(f"{name} has {quoted(target.classes)}" for name, target in targets.items())
         raise InputError(f"The sources differ in their classes: {each}.")
-    first = next(iter(targets.values()))
     if "classes" not in first.label_keys:
         return first
     ordered = [target for target in targets.values() if target.is_ordered]
@@ -98,7 +107,8 @@ def common_target(targets: Mapping[str, Target], kind: str, order: Sequence[str]
 
 def _label_spellings(target: Target) -> list[str]:
     """Returns each label as tables spell it, which is how the classes of two sources are matched."""
-    return [normalise_label(str(label)) for label in target.written_labels(np.arange(len(target.classes)))]
+    written = target.classification.written_labels(np.arange(len(target.classes)))
+    return [normalise_label(str(label)) for label in written]
 
 
 def _as_ordered(classes: Sequence[str], order: Sequence[str]) -> tuple[str, ...]:
@@ -112,8 +122,10 @@ def _as_ordered(classes: Sequence[str], order: Sequence[str]) -> tuple[str, ...]
 def in_order_of(target: Target, table: pd.DataFrame, source: Target) -> pd.DataFrame:
     """Returns a table of the target `source` with its labels, columns and decisions in the order of `target`."""
     table = with_decisions(table, source)
+    if not target.predicts_classes:
+        return table
     position = np.array(list(map(_label_spellings(target).index, _label_spellings(source))))
-    p = source.of_each_class(source.values(table, "probability"))[:, np.argsort(position)]
+    p = source.classification.of_each_class(source.values(table, "probability"))[:, np.argsort(position)]
     columns = target.columns("probability", p[:, -target.width :])
     labels = {name: position[table[name]] for name in ("label", "decision")}
     # Thresholds hold only for the order in which they were chosen.

@@ -1,4 +1,4 @@
-"""Reads a table of predictions that were made anywhere, with one `probability` or a `probability_CLASS` for each."""
+"""Reads a table of predictions that were made anywhere, with the columns that patients.csv has for its outcome."""
 
 import re
 from collections.abc import Sequence
@@ -10,8 +10,9 @@ import pandas as pd
 from cvrunner.cohort.blanks import AMBIGUOUS_MISSING, mask_missing
 from cvrunner.cohort.cohort import count_exclusions
 from cvrunner.cohort.headers import FOLD_COLUMN, header_words, missing_columns_error
-from cvrunner.cohort.labelling import LabelParser, ParsedLabels
+from cvrunner.cohort.labelling import Labelling, LabelParser, ParsedLabels
 from cvrunner.cohort.labels import normalise_label
+from cvrunner.cohort.measurements import numbers_by_row
 from cvrunner.cohort.options import ReadOptions
 from cvrunner.cohort.sheets import HeaderNotFound, TableSource, read_sheet, sheet_name, whole_numbers
 from cvrunner.core.errors import InputError
@@ -20,7 +21,6 @@ from cvrunner.evaluation.predictions import patient_columns
 from cvrunner.targets.interface import MAX_CLASSES, Target
 from cvrunner.targets.multiclass import Multiclass
 
-REQUIRED = ("patient", "label", "method", "probability")
 OPTIONAL = ("backbone", "repeat", "fold", "group", "unit")
 # A model decides by the first of these columns that it fills, and else by its probabilities.
 DECIDING = ("decision", "predicted", "threshold")
@@ -28,23 +28,31 @@ NO_FOLDS = "none"  # as --fold-column
 SPLIT_COLUMN = re.compile(r"(split|partition)( ?(id|idx|index|no|num|number))?")
 CLASS_COLUMN = re.compile(r"probability[_ ](.+)")
 NOT_HELD_OUT = r"-\d+|train(ing)?"
+OTHER_OUTCOMES = {
+    "risk": "For risks of an event, give --outcome survival and their --horizon.",
+    "predicted": "For predicted measurements, give --outcome continuous.",
+}
 ROUNDED_BY = 0.00501  # a probability with two decimals, at most
 
 
 def read_predictions(source: TableSource, options: ReadOptions) -> tuple[pd.DataFrame, Target, list[str]]:
     """Returns a table of `patient_columns`, its target and notes. Several classes are in the order of their columns."""
+    labelling, path = options.labelling, sheet_name(source)
     table, notes = _cells(source, options)
-    words = _label_words(table, options.labelling)
-    notes += count_exclusions(table["patient"], words.reasons, "row")[1]
-    table = table.assign(label=words.labels)[words.reasons == ""]
+    words = _label_words(table, labelling)
+    notes += [*words.notes, *count_exclusions(table["patient"], words.reasons, "row")[1]]
+    table = table.drop(columns=list(labelling.roles)).assign(label=words.labels)[words.reasons == ""]
     if table.empty:
-        raise InputError(f"Nothing is left of {sheet_name(source)}. {' '.join(notes)}")
+        raise InputError(f"Nothing is left of {path}. {' '.join(notes)}")
 
-    columns = [name for name in table if name.startswith("probability")]
-    probabilities = table[columns].apply(_probability)
-    faults = {f"`{name}` is blank": table[name] == "" for name in table if name not in ("backbone", *DECIDING)}
+    kind = labelling.unlabelled_target
+    columns = _class_columns(list(table)) or kind.column_names("probability")
+    read = _probability if kind.bounds == (0, 1) else _number
+    probabilities = table[columns].apply(read)
+    faults = {f"`{name}` is blank": table[name] == "" for name in table if name not in ("backbone", *_fitted(kind))}
     for name in columns:
-        faults[f"`{name}` is not a number from 0 to 1"] = ~probabilities[name].between(0, 1) & (table[name] != "")
+        is_valid = probabilities[name].between(*kind.bounds) | (table[name] == "")
+        faults[f"`{name}` is not a number{' from 0 to 1' * (read is _probability)}"] = ~is_valid
     if len(columns) > 1:
         excess = (probabilities.sum(axis=1, skipna=False) - 1).abs()
         faults["the probabilities do not add up to 1"] = excess > ROUNDED_BY * len(columns)
@@ -55,30 +63,42 @@ def read_predictions(source: TableSource, options: ReadOptions) -> tuple[pd.Data
     if problems := [f"{fault} for {truncated_list(who[rows])}" for fault, rows in faults.items() if rows.any()]:
         raise InputError(bullets(f"{sheet_name(source)} cannot be compared:", problems))
 
-    options.labelling.require_named_labels(words)
     defaults = {"repeat": "0", "fold": "0", "backbone": "", "group": None}
     table = table.assign(**probabilities, **{name: value for name, value in defaults.items() if name not in table})
-    if len(columns) > 1:
-        table, target, positions = _read_class_columns(table, options.labelling, sheet_name(source))
+    if isinstance(labelling, LabelParser):
+        labelling.require_named_labels(words)
+        table, target, more = _read_classes(table, labelling, path)
     else:
-        labels, target = options.labelling.classes(table["label"])
+        (labels, target), more = labelling.labels(words, table.index), []
+        fitted = {name: _number(mask_missing(table[name])) for name in _fitted(kind) if name in table}
+        table = table.assign(label=labels, **fitted)
+    return table.filter(patient_columns(target)), target, notes + more
+
+
+def _fitted(kind: Target) -> Sequence[str]:
+    """Returns the optional columns that say what a model made of its predictions."""
+    return DECIDING if kind.predicts_classes else kind.interval_columns or kind.threshold_columns
+
+
+def _read_classes(table: pd.DataFrame, labelling: LabelParser, path: str) -> tuple[pd.DataFrame, Target, list[str]]:
+    if _class_columns(list(table)):
+        table, target, positions = _read_class_columns(table, labelling, path)
+    else:
+        labels, target = labelling.classes(table["label"])
         if lacking := [name for name in target.column_names("probability") if name not in table]:
             wanted = truncated_list(lacking)
-            raise InputError(
-                f"{sheet_name(source)} has one `probability`, but its classes need a column each: {wanted}."
-            )
+            raise InputError(f"{path} has one `probability`, but its classes need a column each: {wanted}.")
         table, positions = table.assign(label=labels), dict(zip(table["label"], labels, strict=True))
-    table, more = _read_decisions(table, target, positions, sheet_name(source))
-    return table.filter(patient_columns(target)), target, notes + more
+    table, notes = _read_decisions(table, target, positions, path)
+    return table, target, notes
 
 
 def _read_decisions(
     table: pd.DataFrame, target: Target, positions: dict[str, int], path: str
 ) -> tuple[pd.DataFrame, list[str]]:
     """Returns the table with decisions as labels and thresholds as numbers, and a note on a column of neither."""
-    positions = {
-        str(name): label for label, name in enumerate(target.written_labels(np.arange(len(target.classes))))
-    } | positions
+    written = target.classification.written_labels(np.arange(len(target.classes)))
+    positions = {str(name): label for label, name in enumerate(written)} | positions
     read, notes = {}, []
     for name in table.columns.intersection(DECIDING if "threshold" in target.threshold_columns else DECIDING[:-1]):
         cells, is_threshold = table[name], name == "threshold"
@@ -99,22 +119,27 @@ def _probability(cells: pd.Series) -> pd.Series:
     return number.where(~text.str.endswith("%"), number / 100)
 
 
+def _number(cells: pd.Series) -> pd.Series:
+    return numbers_by_row(cells, "Correct them.")
+
+
 def _cells(source: TableSource, options: ReadOptions) -> tuple[pd.DataFrame, list[str]]:
     """Returns the columns under the names of their roles, with missing values as empty text, and notes."""
     named = {role: name for role, name in options.columns.items() if (role, name) != ("fold", NO_FOLDS)}
-    required = {role: role for role in REQUIRED} | named
+    kind = options.labelling.unlabelled_target
+    (predicted,) = kind.column_names("probability")
+    required = {role: role for role in ("patient", *options.labelling.roles, "method", predicted)} | named
     columns: dict[str, str] = {}
 
     def choose(header: list[str]) -> list[str]:
         wanted = dict(required)
-        if wanted["probability"] not in header and (of_classes := _class_columns(header)):
-            del wanted["probability"]
+        if kind.predicts_classes and predicted not in header and (of_classes := _class_columns(header)):
+            del wanted[predicted]
             wanted |= {name: name for name in of_classes}
         if not set(wanted.values()) <= set(header):
             return []
-        optional = {
-            role: role for role in (*OPTIONAL, *DECIDING) if role in header and role not in (*named.values(), "fold")
-        }
+        present = (role for role in (*OPTIONAL, *_fitted(kind)) if role in header)
+        optional = {role: role for role in present if role not in (*named.values(), "fold")}
         folds = {} if "fold" in options.columns else _fold_column(header, sheet_name(source))
         columns.clear()
         columns.update(optional | folds | wanted)
@@ -123,7 +148,9 @@ def _cells(source: TableSource, options: ReadOptions) -> tuple[pd.DataFrame, lis
     try:
         sheet = read_sheet(source, choose, options.file_options)
     except HeaderNotFound as error:
-        raise missing_columns_error(source, required, error) from None
+        found = {header_words(cell) for row in error.rows for cell in row}
+        hints = [hint for name, hint in OTHER_OUTCOMES.items() if name in found and predicted not in found]
+        raise InputError("\n".join([str(missing_columns_error(source, required, error)), *hints[:1]])) from None
     table, notes = pd.DataFrame({role: sheet.cells[name] for role, name in columns.items()}), sheet.notes
     for role in table.columns.intersection([*OPTIONAL, "method"]):
         cells = mask_missing(table[role], AMBIGUOUS_MISSING if role in ("method", "backbone") else ())
@@ -159,9 +186,11 @@ def _class_columns(header: Sequence[str]) -> list[str]:
     return columns if len(columns) > 1 else []
 
 
-def _label_words(table: pd.DataFrame, labelling: LabelParser) -> ParsedLabels:
+def _label_words(table: pd.DataFrame, labelling: Labelling) -> ParsedLabels:
     """Reads the labels. A word such as `none` is no missing value where it has a column."""
-    words = labelling.words(table["label"])
+    words = labelling.parse(table)
+    if not _class_columns(list(table)):
+        return words
     spelt = table["label"].map(normalise_label)
     named = (words.labels == "") & spelt.isin(list(map(_class_of, _class_columns(list(table)))))
     return replace(words, labels=words.labels.mask(named, spelt), reasons=words.reasons.mask(named, ""))

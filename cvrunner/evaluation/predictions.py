@@ -12,7 +12,7 @@ from cvrunner.core.model_ids import ModelId
 from cvrunner.core.units import unit_columns, unit_names, unit_numbers
 from cvrunner.targets.binary import Binary
 from cvrunner.targets.interface import Target
-from cvrunner.targets.metrics import Dichotomy, Metric
+from cvrunner.targets.metrics import Dichotomy, InfluenceMetric, MeanMetric, Metric
 
 MODEL_COLUMNS = ["backbone", "method"]
 # `unit` is there only where the label belongs to a part of a patient.
@@ -21,25 +21,13 @@ BINARY = Binary()
 
 
 def patient_columns(target: Target) -> list[str]:
-    return [*PATIENT_COLUMNS[:-1], *target.column_names("probability"), *target.threshold_columns, "decision"]
+    fitted = *target.interval_columns, *target.threshold_columns
+    return [*PATIENT_COLUMNS[:-1], *target.column_names("probability"), *fitted, "decision"]
 
 
 def with_decisions(table: pd.DataFrame, target: Target) -> pd.DataFrame:
-    """Returns a table of probabilities in which each row has a `decision`, and any threshold that made it.
-
-    A row keeps its own decision. Without one it follows its own thresholds, and without those the target's usual rule.
-    """
-    p, names = target.values(table, "probability"), target.threshold_columns
-    thresholds, stated = table.reindex(columns=names).to_numpy(float), table.reindex(columns=["decision"])["decision"]
-    has_thresholds = np.isfinite(thresholds).all(axis=1) & bool(names)
-    usual = target.decisions(p)
-    by_rule = np.where(has_thresholds, target.decisions_at(p, thresholds), usual)
-    decisions = stated.fillna(pd.Series(by_rule, table.index)).astype(int)
-    # The usual threshold explains a model's decisions only if it gives every one of them.
-    is_usual = (decisions == usual).groupby([table[name] for name in MODEL_COLUMNS]).transform("all").to_numpy()
-    thresholds = np.where((~has_thresholds & is_usual)[:, None], target.usual_threshold, thresholds)
-    known = {name: column for name, column in zip(names, thresholds.T, strict=True) if np.isfinite(column).any()}
-    return table.drop(columns=[*names, "decision"], errors="ignore").assign(**known, decision=decisions)
+    """Returns a table of probabilities with what follows from them: a `decision`, or a prediction interval."""
+    return target.with_decisions(table, [table[name] for name in MODEL_COLUMNS])
 
 
 def model_ids_in(table: pd.DataFrame) -> list[ModelId]:
@@ -63,6 +51,7 @@ class Predictions:
     # These are (repeats, patients). A model that they lack decides by the target's usual rule.
     decided: dict[ModelId, np.ndarray] = field(default_factory=dict)
     thresholds: dict[ModelId, np.ndarray] = field(default_factory=dict)  # on the probability of the positive class
+    intervals: dict[ModelId, np.ndarray] = field(default_factory=dict)  # (repeats, patients, 2); NaN if none came
 
     @classmethod
     def of(cls, table: pd.DataFrame, target: Target = BINARY) -> "Predictions":
@@ -86,7 +75,9 @@ class Predictions:
         )
         groups = pd.factorize(table["group"].iloc[first], sort=True)[0]
         ids = table[unit_columns(table)].iloc[first].reset_index(drop=True)
-        return cls(ids, table["label"].to_numpy(int)[first], groups, folds, probabilities, target, decided, thresholds)
+        labels, ends = table["label"].to_numpy(target.label_type)[first], target.interval_columns
+        intervals = by_model(table.reindex(columns=ends).to_numpy(float)) if ends else {}
+        return cls(ids, labels, groups, folds, probabilities, target, decided, thresholds, intervals)
 
     def subset(self, kept: np.ndarray) -> "Predictions":
         """Returns the predictions for a mask of the patients."""
@@ -99,6 +90,7 @@ class Predictions:
             probabilities={model: p[:, kept] for model, p in self.probabilities.items()},
             decided={model: labels[:, kept] for model, labels in self.decided.items()},
             thresholds={model: values[:, kept] for model, values in self.thresholds.items()},
+            intervals={model: ends[:, kept] for model, ends in self.intervals.items()},
         )
 
     def values(self, model: ModelId) -> np.ndarray:
@@ -107,19 +99,29 @@ class Predictions:
 
     def of_each_class(self, model: ModelId) -> np.ndarray:
         """Returns the (repeats, patients, classes) probabilities, even for two classes."""
-        return self.target.of_each_class(self.values(model))
+        return self.target.classification.of_each_class(self.values(model))
 
     def probability_of(self, dichotomy: Dichotomy, model: ModelId) -> np.ndarray:
         """Returns the (repeats, patients) probability of the dichotomy's classes."""
         return self.of_each_class(model)[..., dichotomy.labels].sum(axis=-1).clip(0, 1)
 
     def decisions(self, model: ModelId) -> np.ndarray:
-        """Returns the (repeats, patients) predicted labels."""
-        return self.decided[model] if model in self.decided else self.target.decisions(self.values(model))
+        """Returns the (repeats, patients) predicted classes, or risk groups."""
+        return self.decided[model] if model in self.decided else self._usual_decisions(model)
+
+    def _usual_decisions(self, model: ModelId) -> np.ndarray:
+        return self.target.classification.decisions(self.values(model))
 
     def scored_by(self, metric: Metric, model: ModelId) -> np.ndarray:
-        """Returns the (repeats, patients, width) values that the metric scores: probabilities, or decisions."""
+        """Returns the (repeats, patients, width) probabilities, decisions or intervals that the metric scores."""
+        if metric.scores_intervals:
+            return self.intervals[model]
         return self.target.encode(self.decisions(model)) if metric.scores_decisions else self.values(model)
+
+    def pseudo_values(self, metric: MeanMetric | InfluenceMetric, model: ModelId) -> np.ndarray:
+        """Returns (repeats, patients) terms, whose mean is the model's score."""
+        repeats = zip(self.scored_by(metric, model), self.folds, strict=True)
+        return np.array([metric.pseudo_values(self.labels, values, folds) for values, folds in repeats])
 
     def fold_thresholds(self, model: ModelId) -> np.ndarray:
         """Returns each fold's threshold on the probability, which is NaN where none is known to have decided."""
@@ -137,7 +139,7 @@ class Predictions:
         """This is true if any model decides otherwise than by the target's usual rule."""
         usual = self.target.usual_threshold
         return any((each != usual).any() for each in self.thresholds.values()) or any(
-            (self.decisions(model) != self.target.decisions(self.values(model))).any() for model in self.probabilities
+            (self.decisions(model) != self._usual_decisions(model)).any() for model in self.probabilities
         )
 
     @cached_property
@@ -151,9 +153,9 @@ class Predictions:
         return [(r, np.flatnonzero(folds == k)) for r, folds in enumerate(self.folds) for k in np.unique(folds)]
 
     @cached_property
-    def two_class_fold_rows(self) -> list[tuple[int, np.ndarray]]:
-        """These are the `fold_rows` that hold at least two classes, and so have an AUROC."""
-        return [(repeat, rows) for repeat, rows in self.fold_rows if np.ptp(self.labels[rows])]
+    def informative_fold_rows(self) -> list[tuple[int, np.ndarray]]:
+        """These are the `fold_rows` that hold patients to rank, such as those of two classes."""
+        return [(repeat, rows) for repeat, rows in self.fold_rows if self.target.is_informative(self.labels[rows])]
 
     @property
     def fold_count(self) -> float:
@@ -174,8 +176,8 @@ class Predictions:
 
     def fold_aurocs(self, model: ModelId) -> np.ndarray:
         """Returns the AUROC of each fold that has one."""
-        p, folds = self.values(model), self.two_class_fold_rows
-        return np.array([self.target.auroc(self.labels[rows], p[repeat, rows]) for repeat, rows in folds])
+        p, folds = self.values(model), self.informative_fold_rows
+        return np.array([self.target.concordance(self.labels[rows], p[repeat, rows]) for repeat, rows in folds])
 
 
 def misclassification_rates(data: Predictions, models: Sequence[ModelId] = ()) -> pd.DataFrame:

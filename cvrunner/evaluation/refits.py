@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 
 import numpy as np
 import pandas as pd
@@ -25,9 +26,10 @@ def replicate_scores(
     metrics: Sequence[str], p: np.ndarray, decisions: np.ndarray, labels: np.ndarray, folds: np.ndarray, target: Target
 ) -> np.ndarray:
     """Returns (models, metrics) scores, from one repeat's (models, patients, width) probabilities and its decisions."""
-    decided = target.encode(decisions)
+    decided = cache(lambda: target.encode(decisions))
+    scored = map(target.metric, metrics)
     return np.column_stack(
-        [each.estimates(labels, decided if each.scores_decisions else p, folds) for each in map(target.metric, metrics)]
+        [each.estimates(labels, decided() if each.scores_decisions else p, folds) for each in scored]
     )
 
 

@@ -47,7 +47,9 @@ def load_inputs(
     """
     cohort, join = workspace.cohort, workspace.config.duplicates == "join"
     manifests = _index_stored_features(inputs, workspace)
-    if not cohort.has_image_files:
+    if cohort.is_table_alone:
+        intake = Intake(_audit_table(cohort), IntensityScale())
+    elif not cohort.has_image_files:
         intake = Intake(_audit_features(cohort, manifests, join, None), IntensityScale())
     elif recalled := recall(name := _fingerprint(workspace, manifests)):
         intake = recalled
@@ -105,6 +107,13 @@ def _fingerprint(workspace: Workspace, manifests: dict[Input, Manifest]) -> str:
     )
     features = [(each.arm, list(manifest.hashes)) for each, manifest in manifests.items()]
     return fingerprint(settings, tables, files_fingerprint(cohort.paths), *features)
+
+
+def _audit_table(cohort: Cohort) -> Audit:
+    # Every run's images.parquet has this column. The columns' own values are part of each fold's key.
+    cohort = cohort.with_columns(pixel_hash="")
+    no_pairs = _shared_rows(cohort.images[:0], Manifest([], []))
+    return Audit(cohort, [id_finding(cohort), *table_findings(cohort)], no_pairs)
 
 
 def _audit_features(cohort: Cohort, manifests: dict[Input, Manifest], join: bool, of_pixels: Audit | None) -> Audit:

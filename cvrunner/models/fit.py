@@ -14,6 +14,7 @@ from cvrunner.core.errors import TaskError
 from cvrunner.targets.binary import Binary
 from cvrunner.targets.interface import Target
 from cvrunner.targets.linear import balanced_weights
+from cvrunner.targets.penalty import Penalty
 
 History = list[dict[str, float]]  # one entry an epoch
 
@@ -37,6 +38,7 @@ class Recipe:
     max_bag_size: int = 512
     horizontal_flip: float | None = None
     vertical_flip: float | None = None
+    penalty: Penalty | None = None
 
     @property
     def flips(self) -> tuple[float, float]:
@@ -61,10 +63,16 @@ def flip_probabilities(both: float, horizontal: float | None, vertical: float | 
 
 
 def kept_epoch(history: History) -> int:
-    """Returns the first epoch of best validation macro-F1, counted from 1, or the last where nothing validates."""
-    if "validation_macro_f1" not in history[0]:
+    """Returns the first epoch of best validation macro-F1, or without classes of least validation loss.
+
+    Epochs count from 1. Where nothing validates, it is the last.
+    """
+    if "validation_loss" not in history[0] and "validation_macro_f1" not in history[0]:
         return len(history)
-    return 1 + int(np.argmax([epoch["validation_macro_f1"] for epoch in history]))
+    scores = [
+        each["validation_macro_f1"] if "validation_macro_f1" in each else -each["validation_loss"] for each in history
+    ]
+    return 1 + int(np.argmax(scores))
 
 
 def is_finished(history: History, recipe: Recipe) -> bool:
@@ -91,11 +99,20 @@ class LabelledRows:
     rows: np.ndarray
     labels: np.ndarray
     weights: np.ndarray
+    patients: np.ndarray
 
     @classmethod
-    def of(cls, rows: np.ndarray, patients: np.ndarray, labels: np.ndarray) -> Self:
-        """Weights the rows so that the classes count equally, as do the patients of a class. The weights average 1."""
-        return cls(rows, labels[rows], balanced_weights(patients[rows], labels[rows])[0])
+    def of(
+        cls,
+        rows: np.ndarray,
+        units: np.ndarray,
+        labels: np.ndarray,
+        target: Target = Binary(),  # noqa: B008
+        patients: np.ndarray | None = None,
+    ) -> Self:
+        """Weights the rows so that any classes count equally, as do the units of a class. The weights average 1."""
+        weights = balanced_weights(units[rows], target.loss_strata(labels[rows]))[0]
+        return cls(rows, labels[rows], weights, (units if patients is None else patients)[rows])
 
 
 @dataclass(frozen=True)
@@ -121,7 +138,7 @@ class FitJob:
     def without_rows(cls, recipe: Recipe, settings: Any, precision: str, **options: Any) -> Self:
         """Returns a job for profiling, which brings rows of its own."""
         nothing = np.empty(0, int)
-        return cls(recipe, settings, precision, 0, LabelledRows(nothing, nothing, nothing), **options)
+        return cls(recipe, settings, precision, 0, LabelledRows(nothing, nothing, nothing, nothing), **options)
 
     def fitted(self, weights: bytes) -> "FittedModel":
         return FittedModel(self.settings, self.precision, self.target, weights)

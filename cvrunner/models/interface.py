@@ -4,8 +4,8 @@ Learners import torch inside their methods, so that a run can be opened and desc
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
@@ -14,6 +14,7 @@ from pydantic import BaseModel, ConfigDict
 from cvrunner.core.phrases import counted
 from cvrunner.models.dataset import Dataset, Form, InputSpec
 from cvrunner.models.fit import EpochEnd, FitJob, FitResult, FittedModel, Recipe, require_finite
+from cvrunner.models.label_scale import BUFFER, keep_label_scale, on_label_scale
 
 if TYPE_CHECKING:
     import torch
@@ -37,6 +38,8 @@ class Wording:
     row: str  # as in "image"
     loss: str  # as in "binary cross-entropy"
     weighting: str  # as in "weighted so that each class counted equally"
+    regression: str = "logistic regression"
+    validation_score: str = "macro-F1"
 
 
 @dataclass(frozen=True)
@@ -60,6 +63,7 @@ class Learner(ABC):
     uses: ClassVar[tuple[str, ...]] = ()  # the config's training keys that it reads
     defaults: ClassVar[dict[str, object]] = {}  # its own, for those that the user did not set
     uses_gpu: ClassVar[bool] = False
+    is_linear: ClassVar[bool] = False  # whether all it does is `fit_standardised`, which the jackknife can repeat
 
     @abstractmethod
     def fit(self, job: FitJob, data: Any, gpu: bool) -> Iterator[EpochEnd | FitResult]:
@@ -85,9 +89,9 @@ class Learner(ABC):
         """Returns whether it needs validation patients."""
         return False
 
-    def refit_penalty(self, recipe: Recipe) -> float:
-        """Returns the `c` of `fit_standardised` if that is all it does, so that the jackknife can repeat it; else 0."""
-        return 0
+    def refit_c(self, recipe: Recipe, facts: Mapping[str, Any]) -> float:
+        """Returns the `c` that a linear learner's fit had, given the facts of its result."""
+        raise NotImplementedError
 
     def size(self, spec: InputSpec, width: int, settings: Any) -> tuple[int, int]:
         """Returns roughly its number of parameters, and the operations of one row's forward pass."""
@@ -127,7 +131,8 @@ class Model(Learner):
         from cvrunner.models.device import accelerated
 
         with accelerated(gpu, fitted.precision) as accelerator:
-            logits = data.predict(accelerator.prepare(self.restore(fitted, data.spec)), rows, accelerator.device)
+            network = accelerator.prepare(self.restore(fitted, data.spec))
+            logits = on_label_scale(network, data.predict(network, rows, accelerator.device))
         require_finite(logits, "A logit")
         return logits
 
@@ -135,21 +140,24 @@ class Model(Learner):
         """Returns the network of a finished fit, ready to be evaluated."""
         from safetensors.torch import load
 
-        network = self.build(spec, fitted.target.width, fitted.settings)
-        network.load_state_dict(load(fitted.weights))
+        network, weights = self.build(spec, fitted.target.width, fitted.settings), load(fitted.weights)
+        if BUFFER in weights:
+            keep_label_scale(network, weights[BUFFER].tolist())
+        network.load_state_dict(weights)
         return network.eval()
 
     def attribute(self, fitted: FittedModel, spec: InputSpec, inputs: list["torch.Tensor"]) -> list[Attribution] | None:
         network = self.restore(fitted, spec)
-        return [each for row in inputs if (each := self.explain(network, row))] or None
+        found = [each for row in inputs if (each := self.explain(network, row))]
+        return [replace(each, logits=on_label_scale(network, each.logits, centred=True)) for each in found] or None
 
     def describe(self, training: "Training", settings: Any, wording: Wording) -> list[str]:
         schedule = f"for {counted(training.epochs, 'epoch')} on a cosine schedule"
         if training.schedule == "plateau":
             schedule = (
                 f"for at most {counted(training.epochs, 'epoch')}, halving the rate on a plateau of validation "
-                f"{wording.row} macro-F1 (patience {training.plateau_patience}), stopping at patience "
-                f"{training.stop_patience} and keeping the best epoch"
+                f"{wording.row} {wording.validation_score} (patience {training.plateau_patience}), stopping at "
+                f"patience {training.stop_patience} and keeping the best epoch"
             )
         rate, decay = training.stated("learning_rate"), training.stated("weight_decay")
         return [

@@ -24,6 +24,7 @@ from cvrunner.models.fit import (
     require_finite,
 )
 from cvrunner.models.interface import Model
+from cvrunner.models.label_scale import keep_label_scale, on_label_scale
 
 # Training time between checkpoints, in units of a checkpoint's cost: 20 keeps that cost under 5 %.
 WORK_PER_CHECKPOINT = 20
@@ -62,7 +63,11 @@ class Trainer:
     def __init__(self, model: Model, data: Dataset, job: FitJob, accelerator: Accelerator) -> None:
         self.data, self.job, self.accelerator, self.device = data, job, accelerator, accelerator.device
         torch.manual_seed(job.seed)
-        network = model.build(data.spec, job.target.width, job.settings).to(self.device)
+        network = model.build(data.spec, job.target.width, job.settings)
+        if scale := job.target.label_scale(job.train.labels, job.train.weights):
+            keep_label_scale(network, scale)
+        network = network.to(self.device)
+        self._targets = job.target.training_targets(job.train.labels, job.train.weights).astype(np.float32)
         # Fused Adam also spares fp16's gradient scaler its wait for the device.
         adam = torch.optim.Adam(
             network.parameters(), job.recipe.learning_rate, weight_decay=job.recipe.weight_decay, fused=True
@@ -100,7 +105,7 @@ class Trainer:
         random = np.random.default_rng([self.job.seed, epoch])
         torch.manual_seed(int(random.integers(2**62)))
         order = random.permutation(len(train.rows))
-        encoded = to_device(target.encode(train.labels[order]).astype(np.float32), self.device)
+        encoded = to_device(self._targets[order], self.device)
         weights = to_device(train.weights[order, None].astype(np.float32), self.device)
 
         self.network.train()
@@ -124,7 +129,7 @@ class Trainer:
             return compiled_forward(self.device.type)(self.network, *batch.inputs).float()
 
     def logits(self, rows: np.ndarray) -> np.ndarray:
-        logits = self.data.predict(self.network, rows, self.device)
+        logits = on_label_scale(self.network, self.data.predict(self.network, rows, self.device))
         require_finite(logits, "A logit")
         return logits
 

@@ -20,6 +20,8 @@ from cvrunner.inputs.interface import Input
 from cvrunner.models import learner_named
 from cvrunner.models.fit import FitJob, Recipe
 from cvrunner.models.interface import Learner, ModelSettings
+from cvrunner.targets import target_type
+from cvrunner.targets.penalty import AUTO
 
 
 @dataclass(frozen=True)
@@ -53,8 +55,8 @@ class Arm:
 
     @property
     def uses(self) -> set[str]:
-        """Its learner or its input reads these config keys."""
-        return {*self.learner.uses, *self.input.uses}
+        """Its learner or its input reads these config keys. A `penalty` stands in place of `probe_c`."""
+        return {*self.learner.uses, *self.input.uses} - ({"probe_c"} if self.settings.penalty is not None else set())
 
     @property
     def search(self) -> Search | None:
@@ -116,6 +118,11 @@ def reads_image_files(config: Config) -> bool:
     return not listed or any(each.input_types[0].reads_image_files for each in listed)
 
 
+def reads_only_columns(config: Config) -> bool:
+    """Returns whether the table needs no `image` column. If it names files that are at hand, they are still audited."""
+    return bool(config.arms) and not _listed(config)
+
+
 def vector_inputs(config: Config) -> list[Input]:
     """Returns the stored features of each arm that has some, as one vector a row."""
     return [
@@ -152,9 +159,14 @@ def _arm(listed: _Listed, own_keys: Collection[str]) -> Arm:
         name = kinds[0](name, settings, backbone).arm
         raise InputError(f"The arm {name} has {kinds[0].given_as}, but `learner: {learner.name}` needs {needs}.")
     defaults = {key: value for key, value in learner.defaults.items() if key not in settings.model_fields_set}
+    sets_c = "probe_c" in {*settings.model_fields_set, *(settings.search.space if settings.search else ())}
+    if learner.is_linear and target_type(settings.outcome).chooses_penalty and settings.penalty is None and not sets_c:
+        defaults["penalty"] = AUTO
     arm = make_arm(kind, learner, name, settings.model_copy(update=defaults), backbone)
     if not (search := arm.search):
         return arm
+    if "probe_c" in search.space and learner.is_linear and settings.penalty is not None:
+        raise InputError(f"The arm {arm.name} has both a `penalty` and a search of probe_c. Give it one of them.")
     unused = [key for key in search.space if key not in arm.uses]
     if unused and "search" in own_keys:
         raise InputError(f"The arm {name}: search.{unused[0]} changes nothing with `learner: {learner.name}`.")

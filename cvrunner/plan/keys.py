@@ -45,7 +45,7 @@ class FoldSpec:
     roles: list[list[str]]
     fits: list[dict[str, str]]
     arms: Sequence[str]
-    columns: dict[str, str]  # each arm's table, as JSON
+    columns: dict[str, str]  # each arm's table, with its penalty
     rules: list[tuple[str, int]]  # with their versions
     top_k: int | None
     select: str

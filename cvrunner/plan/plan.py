@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from cvrunner.aggregation import AGGREGATION_VERSION
+from cvrunner.aggregation.column_model import MANY_COLUMNS, USUAL_PENALTY
 from cvrunner.aggregation.image_predictions import PatientIndex
 from cvrunner.cohort.cohort import data_fingerprint
 from cvrunner.config.config import Config
@@ -21,6 +22,7 @@ from cvrunner.plan.arms import Arm
 from cvrunner.plan.keys import FitSpec, FoldSpec, Keys
 from cvrunner.plan.study import Study
 from cvrunner.splits.members import fold_roles, subsample_training_groups
+from cvrunner.targets.penalty import Penalty
 
 
 @dataclass(frozen=True)
@@ -61,6 +63,12 @@ class PlannedFold:
 
 def _at(share: float) -> str:
     return "" if share == 1 else f" at a share of {share:g}"
+
+
+def _columns_key(table: pd.DataFrame, penalty: Penalty) -> str:
+    """The usual penalty stays out, so that it renames no stored fold."""
+    text = table.to_json(double_precision=15)
+    return text if penalty == USUAL_PENALTY and table.shape[1] <= MANY_COLUMNS else fingerprint(text, penalty)
 
 
 def curve_shares(config: Config) -> list[float]:
@@ -140,7 +148,8 @@ class Plan:
     def labelled_rows(self, arm: Arm, units: np.ndarray) -> LabelledRows:
         """Returns the rows of a mask of units, in the order in which the arm trains on them."""
         rows, unit = self._row_order[arm.name], self.patient_index.patient
-        return LabelledRows.of(rows[units[unit[rows]]], unit, self.images["label"].to_numpy())
+        patients = pd.factorize(self.units["patient"])[0][unit]
+        return LabelledRows.of(rows[units[unit[rows]]], unit, self.images["label"].to_numpy(), self.target, patients)
 
     def rows(self, units: np.ndarray) -> np.ndarray:
         return np.flatnonzero(units[self.patient_index.patient])
@@ -186,7 +195,7 @@ class Plan:
             "target": self.target.scored_as,
             "classes": self.target.classes,
             "arms": study.arm_set.arms,
-            "columns": {name: table.to_json(double_precision=15) for name, table in study.columns.items()},
+            "columns": {name: _columns_key(table, study.penalties[name]) for name, table in study.columns.items()},
             "rules": [(rule.name, rule.traits.version) for rule in study.rules],
             "top_k": config.top_k if "top_k" in config.methods else None,
             "select": config.select,

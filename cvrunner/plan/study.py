@@ -6,18 +6,20 @@ from pathlib import Path
 import pandas as pd
 
 from cvrunner.aggregation.arm_set import ArmSet
+from cvrunner.aggregation.column_model import MANY_COLUMNS, USUAL_PENALTY
 from cvrunner.aggregation.rules import default_methods, rules_named
 from cvrunner.aggregation.rules.interface import Aggregator
 from cvrunner.cohort.cohort import Cohort
-from cvrunner.cohort.covariates import infer_types
+from cvrunner.cohort.covariates import infer_types, matching
 from cvrunner.cohort.reader import read_cohort
 from cvrunner.cohort.sheets import column_name
 from cvrunner.config.config import Config
 from cvrunner.config.read_options import file_options_of, read_options_of
+from cvrunner.config.training import MAX_COLUMNS
 from cvrunner.core.errors import InputError
 from cvrunner.core.model_ids import Design, ModelId, Pair, find_model
 from cvrunner.core.phrases import truncated_list
-from cvrunner.plan.arms import Arm, arms_of, reads_image_files
+from cvrunner.plan.arms import Arm, arms_of, reads_image_files, reads_only_columns
 from cvrunner.plan.defaults import with_defaults
 from cvrunner.plan.unused_settings import unused_settings
 from cvrunner.splits.cross_validation import CrossValidation, LeaveOneOut
@@ -27,6 +29,7 @@ from cvrunner.splits.own import OwnSplits
 from cvrunner.splits.own.files import SplitFiles
 from cvrunner.splits.own.matching import IdColumns
 from cvrunner.targets.interface import Target, ThresholdCriterion
+from cvrunner.targets.penalty import AUTO, Penalty
 
 
 @dataclass(frozen=True)
@@ -50,7 +53,20 @@ class Study:
         """Each fold chooses its thresholds by this, if it chooses any."""
         if "grade_rule" in self.cohort.target.analysis_keys and self.config.grade_rule != "likeliest":
             return self.config.grade_rule, 0
-        return self.config.operating_point.criterion if self.config.operating_point else None
+        point = self.config.operating_point
+        return point.criterion if point else self.cohort.target.threshold_criterion
+
+    @property
+    def penalties(self) -> dict[str, Penalty]:
+        """Each arm's regression on its columns has this penalty."""
+        penalties: dict[str, Penalty] = {}
+        for name, table in self.columns.items():
+            usual: Penalty = (
+                AUTO if self.cohort.target.chooses_penalty or table.shape[1] > MANY_COLUMNS else USUAL_PENALTY
+            )
+            given = self.config.of_arm(name).penalty
+            penalties[name] = usual if given is None else given
+        return penalties
 
     @property
     def users_modules(self) -> frozenset[str]:
@@ -61,6 +77,7 @@ class Study:
 def configured_cohort(config: Config, out: Path, table: pd.DataFrame | None = None) -> Cohort:
     """Reads the cohort from the config's `data`, or from `table` in its place."""
     options = replace(read_options_of(config), has_image_files=reads_image_files(config))
+    options = replace(options, may_lack=["image"] if reads_only_columns(config) else [])
     if table is not None:
         return read_cohort(table, options)
     if config.data is None:
@@ -78,9 +95,12 @@ def prepare(design: Design, config: Config, cohort: Cohort | None = None, begun:
     given = config.for_design(design)
     cohort = cohort or configured_cohort(given, given.out_path)
     config, note = with_defaults(given, cohort, begun)
+    if "unit" in cohort.images and not config.unit:  # the labels asked for it
+        config = config.model_copy(update={"unit": ["image"]})
     scheme = _scheme(design, config, cohort)
     try:
-        cohort = replace(cohort, notes=[*cohort.notes, *scheme.check(cohort.units, cohort.target)])
+        of_labels = cohort.target.check_labels(cohort.units["label"].to_numpy())
+        cohort = replace(cohort, notes=[*cohort.notes, *of_labels, *scheme.check(cohort.units, cohort.target)])
     except InputError as error:
         raise InputError("\n".join([str(error), *cohort.notes])) from None
     _require_keys_of_outcome(config, cohort.target)
@@ -128,8 +148,9 @@ def _scheme(design: Design, config: Config, cohort: Cohort) -> Splitter:
 def _require_keys_of_outcome(config: Config, target: Target) -> None:
     for key in ("operating_point", "prevalence"):
         if getattr(config, key) and key not in target.analysis_keys:
-            raise InputError(f"`{key}` is for two classes, and this outcome has {len(target.classes)}.")
-    target.primary_metric(config.primary_metric)
+            other = f"has {len(target.classes)}" if target.predicts_classes else f"is {target.kind}"
+            raise InputError(f"`{key}` is for two classes, and this outcome {other}.")
+    target.require_margin(config.margin, config.primary_metric)
 
 
 def _rules(config: Config, target: Target) -> list[Aggregator]:
@@ -142,15 +163,18 @@ def _rules(config: Config, target: Target) -> list[Aggregator]:
 
 
 def _columns(config: Config, cohort: Cohort) -> dict[str, pd.DataFrame]:
-    return {
-        arm.name: infer_types(
-            cohort.patient_columns,
-            list(dict.fromkeys(map(column_name, arm.columns))),
-            list(map(column_name, arm.categorical)),
-        )
-        for arm in config.arms
-        if arm.columns
-    }
+    tables = {}
+    for arm in (arm for arm in config.arms if arm.columns):
+        if len(names := cohort.columns_named(arm.columns)) > MAX_COLUMNS:
+            raise InputError(f"The arm {arm.name} has {len(names):,} columns; the limit is {MAX_COLUMNS:,}.")
+        categorical = [name for each in arm.categorical for name in matching(column_name(each), names)]
+        tables[arm.name] = table = infer_types(cohort.patient_columns, names, categorical)
+        if config.of_arm(arm.name).penalty == 0 and 2 * len(names) > len(table):
+            raise InputError(
+                f"The arm {arm.name} has {len(names):,} columns for {len(table):,} patients, which is too many for "
+                "`penalty: 0`. Use `penalty: auto`."
+            )
+    return tables
 
 
 def _declared_pairs(config: Config, series: list[ModelId], primary: str) -> list[Pair]:

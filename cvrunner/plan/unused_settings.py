@@ -23,6 +23,7 @@ def unused_settings(
     warnings = list(_of_arms(config, arms))
     of_arms = {*Training.model_fields, *(key for kind in INPUTS for key in kind.uses)}
     read = {key for arm in arms for key in _read_by(arm) if key not in config.own_keys(arm.name)}
+    read |= {"penalty" for own in config.arms if own.columns and "penalty" not in own.overrides}
     if keys := sorted(of_arms.intersection(changed) - read):
         warnings.append(f"No arm reads {truncated_list(keys)}.")
     for names, is_read, cause in _conditions(design, config, cohort, arms, arm_set, methods):
@@ -45,9 +46,12 @@ def _read_by(arm: Arm) -> set[str]:
 def _of_arms(config: Config, arms: Sequence[Arm]) -> Iterator[str]:
     for own in config.arms:
         arm = next((arm for arm in arms if arm.name == own.name), None)
-        if keys := [key for key in own.overrides if not arm or key not in _read_by(arm)]:
+        read = (_read_by(arm) if arm else set()) | ({"penalty"} if own.columns else set())
+        if keys := [key for key in own.overrides if key not in read]:
             cause = f"its learner is {arm.learner.name}" if arm else "it has only columns"
-            if arm and arm.uses.issuperset(keys):
+            if arm and arm.learner.is_linear and keys == ["probe_c"] and not arm.search:
+                cause = "it has a `penalty`"
+            elif arm and arm.uses.issuperset(keys):
                 cause = "its schedule or its search decides that"
             yield f"The arm {own.name} ignores {truncated_list(keys)}: {cause}."
 
@@ -66,6 +70,7 @@ def _conditions(
         (("intensity", "orientation"), cohort.has_image_files, "it reads no images"),
         (("select",), len(arm_set.candidates) > 1, "it has no two arms to choose from"),
         (("grade_rule",), "grade_rule" in cohort.target.analysis_keys, "it has no grades"),
+        (("calibration", "ece_bins"), cohort.target.predicts_classes, "its outcome has no classes"),
         (("top_k",), "top_k" in methods, "top_k is not among its methods"),
         (("calibration", "keep_weights"), arms, "its arms have only columns"),
         (("patient_ids",), config.report, "it writes no report"),

@@ -92,10 +92,11 @@ def _readable(pictures: dict[Any, bytes]) -> dict[Any, bytes]:
 
 def _data_tables(results: Results) -> dict[str, pd.DataFrame]:
     """Returns the rows of each CSV file, by its name."""
-    shares = misclassification_rates(results.predictions).melt(value_name="share_wrong", ignore_index=False)
-    changes = pd.concat([results.predictions.ids.loc[shares.index], shares], axis=1).reset_index(drop=True)
     tables = {"patients": results.patients, "metrics": results.metrics, "comparisons": results.comparisons}
-    tables["decision_changes"] = changes
+    if results.target.predicts_classes:
+        shares = misclassification_rates(results.predictions).melt(value_name="share_wrong", ignore_index=False)
+        changes = pd.concat([results.predictions.ids.loc[shares.index], shares], axis=1)
+        tables["decision_changes"] = changes.reset_index(drop=True)
     optional = {name: getattr(results.clinical, name) for name in (*PREDICTION_FILES, *RUN_FILES)}
     if run := results.run:
         optional |= {"calibration": run.calibration, "image_metrics": run.image_metrics, "members": run.members}

@@ -31,7 +31,7 @@ FOR_THE_AUTHORS = [
     Item("Who was eligible, and how they were treated", "6b, 6c", "8"),
     Item("Why these predictors, and how and by whom they were acquired", "9a, 9b, 9c", "10, 13"),
     Item("How identifying details were removed", "", "11"),
-    Item("How the true class was established, and why in that way", "8a", "14, 15"),
+    Item("How the outcome was established, and why in that way", "8a", "14, 15"),
     Item("Who labelled the data, whether blinded, and how well they agreed", "8b, 8c", "16, 17, 18"),
     Item("Any updating of the model after its evaluation", "12f, 24", ""),
     Item("Ethical approval and consent", "17", ""),
@@ -67,7 +67,8 @@ def checklist(results: Results, shows_errors: bool = False) -> dict[str, Table]:
 def _study_items(results: Results, shows_errors: bool) -> list[Item]:
     """Returns the items that a report may answer. Each points only to what this report has."""
     stored, clinical = results.stored, results.clinical
-    arms, errors = "Methods: the arms", "Decisions" + ("; the page's Errors" if shows_errors else "")
+    decisions = "Decisions" if results.target.predicts_classes else "The summary's figures"
+    arms, errors = "Methods: the arms", decisions + ("; the page's Errors" if shows_errors else "")
     paragraphs, audit = dict(methods_text(results)), "; Leakage audit" if stored.record.audit else ""
     combined = "Methods: design" + (", and aggregation" if AGGREGATION in paragraphs else "")
     calibration = arms + (", and calibration" if AGGREGATION in paragraphs else "")
@@ -102,7 +103,7 @@ def _study_items(results: Results, shows_errors: bool) -> list[Item]:
         Item("The participants' characteristics", "20b", "36", "Participants: Table 1", described),
         Item("Numbers in each part of the analysis", "21", "", "Participants; Partition"),
         Item("The model, for others to use", "22", "", "Provenance", "Access to the run folder, for cvrunner predict"),
-        Item("Performance, with its uncertainty", "23a", "37, 38", "The summary; Comparisons; Decisions"),
+        Item("Performance, with its uncertainty", "23a", "37, 38", f"The summary; Comparisons; {decisions}"),
         Item("Where the model went wrong", "", "39", errors, "What the errors have in common"),
         Item("Limitations", "26", "40", "The summary's cautions", "Those of the data and the setting"),
         fairness,

@@ -31,7 +31,7 @@ from cvrunner.report.verdicts import Verdicts
 from cvrunner.report.wording import number
 from cvrunner.runs.stored import StoredRun
 
-MAIN = outline.tables("classes", "operating_points", "calibration_lines") + outline.figures("confusion")
+MAIN = outline.tables("classes", "operating_points", "calibration_lines", "risk_groups") + outline.figures("confusion")
 OTHERS = ("cohort", "probabilities", "decisions")
 
 
@@ -69,10 +69,10 @@ def external_page(
         figures=drawn,
         main=[
             Section("beside", "Beside the run", outline.tables("beside")),
-            Section("decisions", "Decisions", decisions),
+            *([Section("decisions", "Decisions", decisions)] if decisions else []),
         ],
         appendix=[
-            Section("patients", "Every method's results", outline.tables(*OTHERS)),
+            Section("patients", "Every method's results", outline.tables(*(name for name in OTHERS if name in tables))),
             Section("provenance", "Provenance", [("provenance", "")]),
         ],
         provenance={
@@ -104,8 +104,8 @@ def _summary(external: Results, internal: Results, chosen: ModelId, seen: int) -
     remarks += [f"{each.title}: {each.printed(each.estimate)} ({each.interval or 'no interval'})" for each in earlier]
     if metrics[0].high < earlier[0].estimate:
         remarks.append(
-            f"The AUROC is lower here: its whole interval lies below the run's {number(earlier[0].estimate, 2)}. Look "
-            "for differences in the patients, the devices and the labelling."
+            f"The {metrics[0].metric.title} is lower here: its whole interval lies below the run's "
+            f"{number(earlier[0].estimate, 2)}. Look for differences in the patients, the devices and the labelling."
         )
     kind = "Scores of patients seen in training" if seen else "External validation"
     verdicts = Verdicts(remarks=remarks, heading=f"Beside the {_design(internal)}")
@@ -113,7 +113,8 @@ def _summary(external: Results, internal: Results, chosen: ModelId, seen: int) -
 
 
 def _concerns(external: Results) -> list[Concern]:
-    absent = [name for label, name in enumerate(external.classes) if label not in external.predictions.labels]
+    counts = external.target.count_by_class(external.predictions.labels, external.predictions.groups)
+    absent = [external.classes[label] for label in counts.index[counts == 0]]
     classes = " or ".join(absent)
     text = f"No {external.noun} is of the class {classes}, so the measures that need it are undefined or omit it."
     return [Concern(text)] if absent else []
@@ -123,15 +124,17 @@ def _side_by_side(external: Results, internal: Results) -> Table:
     table = Table(
         f"These {external.noun}s, and the run's {_design(internal)}",
         f"Estimates with 95 % intervals, for {external.names.model(external.primary_model)}. The two cohorts are not "
-        "paired, so no test compares them. Scores of the probabilities depend on the classes' shares: read each beside "
-        "its no skill.",
+        "paired, so no test compares them. Scores of errors depend on the mix of outcomes: read each beside its no "
+        "skill.",
         ["", f"These {external.noun}s", "No skill", _design(internal).capitalize(), "No skill"],
     )
     sizes = [f"{len(each.predictions.ids):,}" for each in (external, internal)]
     table.add(f"{external.noun.capitalize()}s", sizes[0], "", sizes[1], "")
     for label, name in enumerate(external.classes):
-        counts = [f"{(each.predictions.labels == label).sum():,}" for each in (external, internal)]
-        table.add(f"Of class {name}", counts[0], "", counts[1], "")
+        counts = [f"{each.target.class_counts(each.predictions.labels)[label]:,}" for each in (external, internal)]
+        table.add(
+            f"Of class {name}" if external.target.predicts_classes else f"Status: {name}", counts[0], "", counts[1], ""
+        )
     for new, old in zip(headline_metrics(external), headline_metrics(internal), strict=True):
         cells = [(Cell(m.printed(m.estimate), m.interval), m.printed(m.no_skill)) for m in (new, old)]
         title = new.title if new.title == old.title else f"{new.title}, and the run's {old.name}"

@@ -8,7 +8,7 @@ from cvrunner.report.results import Results
 
 ContentKey = tuple[str, str]  # a kind (table, figure, flow, methods or provenance), and the name of a table or figure
 
-FIRST_FIGURES = ("roc", "calibration")
+FIRST_FIGURES = ("roc", "kaplan_meier", "calibration", "predicted_observed", "bland_altman")
 
 
 @dataclass(frozen=True)
@@ -41,13 +41,13 @@ def _keep_present(sections: list[Section], present: Collection[ContentKey]) -> l
 
 
 def _main(results: Results) -> list[Section]:
-    noun = results.noun
+    noun, prediction = results.noun, results.target.words.prediction
     participants = [("flow", ""), *tables("characteristics")] if results.run else tables("cohort")
     compared = f"Every model scored the same {noun}s, so they are compared {noun} by {noun}."
     if results.run and results.run.has_trained_arms:
         compared += (
             f" An arm is one way to predict, and a method is a rule that turns a {noun}'s {results.row_noun}s into one "
-            "probability. A model is written arm/method; an arm's name alone stands for its plain mean. The "
+            f"{prediction}. A model is written arm/method; an arm's name alone stands for its plain mean. The "
             "appendix describes each method."
         )
     return [
@@ -61,8 +61,8 @@ def _main(results: Results) -> list[Section]:
         Section(
             "decisions",
             "Decisions",
-            [*tables("classes", "operating_points"), *figures("confusion", "decision_curve")],
-            f"What happens when each {noun}'s probability is turned into a decision.",
+            [*tables("classes", "operating_points", "risk_groups"), *figures("confusion", "decision_curve")],
+            f"What happens when each {noun}'s {prediction} is turned into a decision.",
         ),
         Section("subgroups", "Subgroups", [*tables("subgroups"), *figures("subgroups")]),
         Section("sites", "Sites", [*tables("sites"), *figures("sites")]),

@@ -22,6 +22,7 @@ from cvrunner.report.wording import DisplayNames
 from cvrunner.runs.record import RunRecord
 from cvrunner.runs.stored import StoredRun
 from cvrunner.targets.binary import Binary
+from cvrunner.targets.classification import Classification
 from cvrunner.targets.interface import Target
 from cvrunner.targets.metrics import Metric
 
@@ -118,7 +119,7 @@ class RunResults:
 class Results:
     """Holds the predictions of a run or of a comparison, and computes each table when it is first needed."""
 
-    held_out: pd.DataFrame  # `label` is the position of a class
+    held_out: pd.DataFrame
     primary_model: ModelId  # the model that the report leads with
     pairs: list[Pair]  # the standard comparisons
     declared: list[Pair] = field(default_factory=list)  # the comparisons that the config names
@@ -211,15 +212,24 @@ class Results:
     @property
     def decision_rule(self) -> str:
         """This phrase says how the tables classify, as in `a threshold of 0.5`."""
+        target = self.target.classification
         if not self.predictions.has_own_decisions:
-            return self.target.decision_rule
-        return "each model's own decisions" if self.sources else self.target.fitted_decision_rule
+            return target.decision_rule
+        return "each model's own decisions" if self.sources else target.fitted_decision_rule
 
     @property
-    def auroc_metric(self) -> str:
-        """The report leads with the AUROC of this name. Pooling folds lowers it, so that is the last resort."""
-        data = self.predictions
-        return "auroc_per_fold" if data.fold_count > 1 and data.two_class_fold_rows else "auroc"
+    def discrimination(self) -> str:
+        """The report leads with the metric of this name, such as the AUROC or the C-index."""
+        return self.within_folds(self.target.discrimination_metric)
+
+    def within_folds(self, name: str) -> str:
+        """Returns the metric's mean over folds if there is one, because pooling folds lowers an AUROC."""
+        data, pooled = self.predictions, name.removesuffix("_per_fold")
+        has_mean = any(metric.name == f"{pooled}_per_fold" for metric in self.target.metrics)
+        return f"{pooled}_per_fold" if has_mean and data.fold_count > 1 and data.informative_fold_rows else pooled
+
+    def label_in_words(self, label: float) -> str:
+        return self.names.of(self.target.describe_label(label))
 
     @property
     def primary(self) -> Metric:
@@ -372,3 +382,8 @@ def for_targets(variants: Mapping[type, Callable[[Results], Result]]) -> Callabl
         return next((variant(results) for kind, variant in variants.items() if isinstance(results.target, kind)), None)
 
     return make
+
+
+def for_classes(make: Callable[[Results], Result]) -> Callable[[Results], Result | None]:
+    """Declares a table or figure that needs a target which predicts classes."""
+    return for_targets({Classification: make})

@@ -11,8 +11,7 @@ from cvrunner.evaluation.predictions import model_rows
 from cvrunner.report.concerns.scores import near_chance
 from cvrunner.report.results import Results
 from cvrunner.report.verdicts import Verdicts, describe_verdicts
-from cvrunner.report.wording import ESTIMATE, capitalised, listed, number, percent
-from cvrunner.targets.class_metrics import Auroc
+from cvrunner.report.wording import ESTIMATE, capitalised, decimals, fixed, listed, percent
 from cvrunner.targets.metrics import Metric, class_in_words
 
 # Sensitivity and specificity can be traded for each other, so neither has a no-skill value of its own.
@@ -47,7 +46,9 @@ class HeadlineMetric:
         return f"no skill{f', at this {other}' if other else ''}: {self.printed(self.no_skill)}"
 
     def printed(self, value: float) -> str:
-        return percent(value) if self.metric.is_percentage else number(value, self.metric.digits)
+        """Returns a value of this metric, to the decimals that suit the estimate."""
+        digits = decimals(self.metric.digits, self.estimate, self.low, self.high)
+        return percent(value) if self.metric.is_percentage else fixed(value, digits)
 
     def __str__(self) -> str:
         details = "; ".join(filter(None, [self.interval, self.no_skill_text]))
@@ -55,9 +56,9 @@ class HeadlineMetric:
 
 
 def headline_metrics(results: Results) -> list[HeadlineMetric]:
-    """Returns the AUROC, and then the target's headline metrics, its proper score and the primary metric."""
-    primary = [] if isinstance(results.primary, Auroc) else [results.primary_metric]
-    names = [results.auroc_metric, *results.target.headline_metrics, results.proper_score, *primary]
+    """Returns the discrimination, and then the target's headline metrics, its proper score and the primary metric."""
+    names = [results.discrimination, *results.target.headline_metrics, results.proper_score, results.primary_metric]
+    names = list(map(results.within_folds, names))
     return [_headline(results, results.target.metric(name)) for name in dict.fromkeys(names)]
 
 
@@ -71,9 +72,10 @@ def _headline(results: Results, metric: Metric) -> HeadlineMetric:
         meaning = f"The share of {group} {results.noun}s classified as such, at {results.decision_rule}."
         # Random decisions have a sensitivity and a specificity that sum to 1.
         no_skill = 1 - scores.loc[COUNTERPART[metric.name], "estimate"]
-    elif isinstance(metric, Auroc) and clinical.mean_site_auroc is not None:
-        sites = model_rows(clinical.sites, results.primary_model).query("scope == 'site' and metric == 'auroc'")
-        name, row = f"mean AUROC of {counted(sites['estimate'].count(), 'site')}", clinical.mean_site_auroc
+    elif metric.name == results.discrimination and (row_of_sites := clinical.mean_of_sites) is not None:
+        pooled, sites = results.target.metric(row_of_sites["metric"]), model_rows(clinical.sites, results.primary_model)
+        count = sites.loc[(sites["scope"] == "site") & (sites["metric"] == pooled.name), "estimate"].count()
+        name, row = f"mean {pooled.title} of {counted(count, 'site')}", row_of_sites
     estimate, low, high = row[ESTIMATE]
     return HeadlineMetric(metric, name, estimate, low, high, no_skill, meaning)
 
@@ -128,7 +130,7 @@ def build_summary(results: Results) -> Summary:
 
 
 def study_title(results: Results) -> str:
-    column = results.record.config.label_column if results.run else None
+    column = (results.record.config.label_column or results.record.config.event_column) if results.run else None
     return results.target.describe_task(results.classes, column and results.names.of(column))
 
 
@@ -138,8 +140,10 @@ def scored_by(results: Results, role: str) -> str:
 
 
 def class_counts(results: Results, labels: np.ndarray) -> str:
-    """Returns the size of each class, as in `3 benign, 5 malignant`."""
-    counts = np.bincount(labels, minlength=len(results.classes))
+    """Returns the size of each class, as in `3 benign, 5 malignant`, or the target's summary of other labels."""
+    if not results.target.predicts_classes:
+        return results.target.counts(labels)
+    counts = results.target.class_counts(labels)
     names = (name if name[:1].isalpha() else f"in class {name}" for name in results.classes)
     return truncated_list((f"{count:,} {name}" for count, name in zip(counts, names, strict=True)), 8)
 
@@ -156,11 +160,13 @@ def _comparison_task(results: Results) -> list[str]:
 def _study_task(results: Results) -> list[str]:
     run, record, noun, units = results.run_results, results.record, results.noun, units_of(results.stored.images)
     inputs = [counted(len(results.stored.images), results.row_noun)] if run.has_trained_arms else []
-    inputs += ["clinical columns"] if run.has_columns else []
+    inputs += ["the columns of a table"] if run.has_columns else []
     sentences = [
-        f"The study predicts the class of {counted(len(units), noun)} "
+        f"The study predicts {results.target.words.outcome} of {counted(len(units), noun)} "
         f"({class_counts(results, units['label'].to_numpy())}) from {listed(inputs)}."
     ]
+    if not results.target.predicts_classes:
+        sentences += results.target.describe_classes(results.classes)
     if noun == "unit":
         sentences.append(f"A unit is one {' and '.join(record.config.unit)} of a patient.")
     if record.row_definition:
@@ -178,7 +184,7 @@ def _study_task(results: Results) -> list[str]:
         how = f"fixed at {value:g}" if kind == "threshold" else f"chosen for {aim}, without the held-out {noun}s"
         positive = class_in_words(results.classes[1])
         sentences.append(f"The threshold for classifying a {noun} as {positive} was {how}.")
-    elif not results.stored.thresholds.empty:
+    elif "grade_rule" in results.target.analysis_keys and not results.stored.thresholds.empty:
         sentences.append(f"Grades follow from {results.decision_rule}, chosen without the held-out {noun}s.")
     return sentences
 
@@ -192,7 +198,7 @@ def arm_in_words(results: Results, name: str) -> str:
         return f"whichever arm did best on {whose} {results.noun}s"
     columns = truncated_list(map(results.names.of, arm.columns), 6)
     if not arm.text:
-        return f"a logistic regression on {columns}"
+        return f"a {results.target.words.regression} on {columns}"
     return f"{arm.text.model}, combined with {columns}" if columns else arm.text.model
 
 
@@ -212,8 +218,10 @@ def _fixed_split_caveat(results: Results) -> list[str]:
     if results.record.design != "fixed-split":
         return []
     tested = len(results.predictions.ids)
+    weight = (
+        f"so one of them moves the accuracy by {100 / tested:.1f} points, " if results.target.predicts_classes else ""
+    )
     return [
-        f"This fixed split is exploratory. It tests {counted(tested, results.noun)}, so one of them moves the accuracy "
-        f"by {100 / tested:.1f} points, and it shows nothing of how results vary with the split or the training. Use "
-        "cross-validation to compare methods."
+        f"This fixed split is exploratory. It tests {counted(tested, results.noun)}, {weight}and it shows nothing of "
+        "how results vary with the split or the training. Use cross-validation to compare methods."
     ]

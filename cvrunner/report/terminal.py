@@ -80,12 +80,13 @@ def show_results(results: Results, folder: Path | None, output: Console) -> None
     rows = rows.assign(later=(rows["family"] != "primary") * (2 - results.is_between_arms(rows)))
     verdicts = rows.sort_values("later", kind="stable").drop_duplicates(MODEL_COLUMNS).set_index(MODEL_COLUMNS)
     agreement = results.target.agreement_metric
-    agreement_title, auroc_title, score_title = results.titles([agreement, results.auroc_metric, results.proper_score])
+    agreement_phrase = results.target.metric(agreement).phrase
+    auroc_title, score_title = results.titles([results.discrimination, results.proper_score])
     for arm, methods in results.shown(results.metrics).groupby("backbone", sort=False)["method"]:
         title = Text(printable(names.of(arm)), "bold")
         table = Table(title=title, title_justify="left", box=box.SIMPLE_HEAD, pad_edge=False)
         table.add_column("method", no_wrap=True)
-        for heading in (agreement_title.lower(), f"{auroc_title} (95 % CI)", score_title, "verdict"):
+        for heading in (agreement_phrase, f"{auroc_title} (95 % CI)", score_title, "verdict"):
             table.add_column(heading)
         for method in methods.unique():
             scores, verdict = metrics.loc[arm, method], ""
@@ -97,7 +98,7 @@ def show_results(results: Results, folder: Path | None, output: Console) -> None
             table.add_row(
                 printable(names.of(method)),
                 number(scores.loc[agreement, "estimate"]),
-                with_interval(*scores.loc[results.auroc_metric, ESTIMATE]),
+                with_interval(*scores.loc[results.discrimination, ESTIMATE]),
                 number(scores.loc[results.proper_score, "estimate"]),
                 printable(verdict),
             )

@@ -10,7 +10,7 @@ from cvrunner.core.model_ids import model_name
 from cvrunner.core.phrases import counted, truncated_list
 from cvrunner.evaluation.paired import FEW_REPEATS, NEEDED, NO_VERDICT, POOLED_RULES, WIDE_MARGIN
 from cvrunner.report.results import Results
-from cvrunner.report.wording import difference_in_words, number, p_value, row_pair
+from cvrunner.report.wording import difference_in_words, number, p_equals, row_pair
 from cvrunner.targets.metrics import Metric
 
 VERDICTS = ("better", "worse", "equivalent", "non-inferior", "inconclusive", "identical", NO_VERDICT)
@@ -74,7 +74,7 @@ def _verdict(results: Results, row: pd.Series) -> Verdict:
     metric, word = results.primary, row["verdict"]
     evidence = f"The difference in {metric.phrase} is {difference_in_words(row)}; {direction(metric)}"
     if pd.notna(row["p_adjusted"]):
-        evidence += f"; p {'' if row['p_adjusted'] < 0.001 else '= '}{p_value(row['p_adjusted'])}"
+        evidence += f"; {p_equals(row['p_adjusted'])}"
     sentences = [f"{evidence}."]
     if word == "identical":
         sentences = [f"They do equally well on every {results.noun}."]

@@ -11,24 +11,45 @@ import pandas as pd
 from cvrunner.core.model_ids import ModelId, Pair, model_name
 
 UNDEFINED = "undefined"
+NOISE = 1e-11  # a smaller number is rounding error
 ESTIMATE = ["estimate", "low", "high"]
 MAGNIFICATION = re.compile(r"[x×]?\s*\d+([.,]\d+)?\s*[x×]?", re.IGNORECASE)
 
 
 def number(value: float, digits: int = 3) -> str:
+    return fixed(value, decimals(digits, value))
+
+
+def fixed(value: float, digits: int) -> str:
     return UNDEFINED if np.isnan(value) else f"{value:z.{digits}f}".replace("-", "−").replace("inf", "∞")
+
+
+def decimals(digits: int, *values: float) -> int:
+    """Returns `digits`, or fewer for numbers in the tens and above, or more where even the largest would print as 0.
+
+    A measurement has the unit of the user's table, so its errors may be of any size.
+    """
+    largest = max((abs(value) for value in values if np.isfinite(value)), default=0)
+    if largest < NOISE or 0.5 / 10**digits <= largest < 10:
+        return digits
+    magnitude = int(np.floor(np.log10(largest)))
+    return max(min(digits, 2 - magnitude), 0) if magnitude > 0 else 1 - magnitude
 
 
 def percent(share: float) -> str:
     return UNDEFINED if np.isnan(share) else f"{100 * share:.0f} %"
 
 
-def interval(low: float, high: float, digits: int = 3) -> str:
-    return "" if np.isnan(low) else f"{number(low, digits)} to {number(high, digits)}"
+def estimate_and_interval(estimate: float, low: float, high: float, digits: int = 3) -> tuple[str, str]:
+    """Prints both to the same decimals. The interval is empty where there is none."""
+    # One far end, as of a likelihood ratio, must not round the estimate away.
+    digits = max(decimals(digits, estimate, low, high), min(digits, decimals(digits, estimate)))
+    return fixed(estimate, digits), "" if np.isnan(low) else f"{fixed(low, digits)} to {fixed(high, digits)}"
 
 
 def with_interval(estimate: float, low: float, high: float, digits: int = 3) -> str:
-    return number(estimate, digits) + (f" ({ends})" if (ends := interval(low, high, digits)) else "")
+    value, ends = estimate_and_interval(estimate, low, high, digits)
+    return f"{value} ({ends})" if ends else value
 
 
 def difference_digits(row: pd.Series) -> int:
@@ -43,6 +64,11 @@ def difference_in_words(row: pd.Series) -> str:
 
 def p_value(p: float) -> str:
     return "<0.001" if p < 0.001 else number(p)
+
+
+def p_equals(p: float) -> str:
+    """Returns a p-value for a sentence, as in `p = 0.042` or `p <0.001`."""
+    return f"p {'' if p < 0.001 else '= '}{p_value(p)}"
 
 
 def listed(words: Iterable[str]) -> str:

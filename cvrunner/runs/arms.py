@@ -19,10 +19,10 @@ if TYPE_CHECKING:
 def record_arm(arm: Arm, columns: list[str], target: Target, unit_noun: str, run_precision: str) -> ArmRecord:
     """The learner and the input describe themselves, so that the report says what really ran."""
     of_input = arm.input.describe(arm.learner, arm.settings.precision_under(run_precision))
-    weighting = f"weighted so that each class, and each {unit_noun} within a class, counted equally"
-    training = arm.learner.describe(
-        arm.settings, arm.model_settings, Wording(arm.input.noun, target.loss_name, weighting)
-    )
+    words, row = target.words, arm.input.noun
+    weighting = words.weighting.format(noun=unit_noun)
+    wording = Wording(row, target.loss_name, weighting, words.regression, words.validation_score)
+    training = arm.learner.describe(arm.settings, arm.model_settings, wording)
     text = ArmText(
         **vars(replace(of_input, training=[*training, *of_input.training])),
         noun=arm.input.noun,

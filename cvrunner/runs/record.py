@@ -7,6 +7,7 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict
 
 from cvrunner.aggregation.arm_set import ArmSet
+from cvrunner.aggregation.column_model import USUAL_PENALTY
 from cvrunner.aggregation.rules.interface import Traits
 from cvrunner.backbones.backbone import Backbone
 from cvrunner.cohort.cohort import Exclusion
@@ -16,6 +17,7 @@ from cvrunner.core.model_ids import PAIR, Design, ModelId, Pair
 from cvrunner.sources.scaling import IntensityScale
 from cvrunner.targets import DEFAULT_KIND, make_target
 from cvrunner.targets.interface import Target
+from cvrunner.targets.penalty import Penalty
 
 FORMAT_VERSION = 3
 
@@ -47,11 +49,12 @@ class ArmText(Recorded):
 
 
 class ArmRecord(Recorded):
-    """An arm of columns alone has no input, and leaves the fields after `columns` at their defaults."""
+    """An arm of columns alone has no input, and leaves the fields after `penalty` at their defaults."""
 
     learner: str = "columns"
     description: str = "a regression on columns"
     columns: list[str] = []  # of the cohort's tables
+    penalty: Penalty = USUAL_PENALTY  # of the regression on those
     input: str | None = None
     reads_image_files: bool = False
     provenance: dict[str, Any] = {}
@@ -85,8 +88,11 @@ class RunRecord(Recorded):
     intake_fingerprint: str = ""  # while this stays the same, the images need not be decoded to be known
     classes: tuple[str, ...]
     kind: str = DEFAULT_KIND
+    target_settings: dict[str, Any] = {}
     label_words: list[str] = []
     site_column: str | None = None
+    is_table_alone: bool = False
+    characteristics: list[str] = []  # the columns that the config names for Table 1
     synthetic: bool
     bit_depth: int
     notes: list[str]
@@ -106,7 +112,7 @@ class RunRecord(Recorded):
 
     @property
     def target(self) -> Target:
-        return make_target(self.kind, self.classes)
+        return make_target(self.kind, self.classes, self.target_settings)
 
     @property
     def primary_metric(self) -> str:
@@ -137,7 +143,9 @@ class RunRecord(Recorded):
     @property
     def has_image_files(self) -> bool:
         """Whether the cohort's rows named image files, rather than being the ids of stored features."""
-        return not self.trained_arms or any(arm.reads_image_files for arm in self.arms.values())
+        return not (self.trained_arms or self.is_table_alone) or any(
+            arm.reads_image_files for arm in self.arms.values()
+        )
 
     @property
     def _of_stored_features(self) -> list[ArmText]:
@@ -146,7 +154,7 @@ class RunRecord(Recorded):
     @property
     def row_noun(self) -> str:
         """The report calls a row of the cohort by this word, such as image or bag."""
-        return next((text.noun for text in self._of_stored_features), "image")
+        return next((text.noun for text in self._of_stored_features), "row" if self.is_table_alone else "image")
 
     @property
     def row_definition(self) -> str:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from cvrunner.aggregation.column_model import ColumnModel
 from cvrunner.cohort.cohort import data_fingerprint
 from cvrunner.core.errors import InputError
 from cvrunner.core.phrases import naturally_sorted, truncated_list
@@ -32,7 +33,7 @@ class StoredRun:
     temperatures: pd.DataFrame  # repeat, fold, backbone, temperature, rank (primary, secondary or blank), any intercept
     magnification_weights: pd.DataFrame  # repeat, fold, backbone, magnification, weight
     fits: dict[str, dict[str, Any]]  # the fit.json of each fit that still has one
-    examples: dict[tuple[int, str], bytes]  # JPEGs, by label and magnification
+    examples: dict[tuple[int, str], bytes]  # JPEGs, by class and magnification
     trials: pd.DataFrame  # repeat, fold, backbone, trial, the searched settings, epochs, nll, state, winner, error
     # Each unit has a row, with its ids and, as text or null, each column of --patients, of an arm and of a subgroup.
     columns: pd.DataFrame | None = None
@@ -42,6 +43,7 @@ class StoredRun:
     curve: pd.DataFrame = field(default_factory=pd.DataFrame)
     errors: dict[int, bytes] = field(default_factory=dict)  # JPEGs, by their row of `images`; the worst first
     refits: Refits | None = None
+    column_models: dict[str, list[ColumnModel]] = field(default_factory=dict)  # of every member, by arm
 
     @property
     def search_space(self) -> dict[str, tuple[str, list[float]]]:
@@ -66,7 +68,7 @@ class StoredRun:
         return [self.fits[key] for key in keys if key in self.fits]
 
     def patients(self, role: str) -> pd.DataFrame:
-        """Returns the predictions for patients in this role, in the target's columns. `label` is a class's index."""
+        """Returns the predictions for patients in this role, in the target's columns."""
         columns = patient_columns(self.record.target)
         return self.probabilities[self.probabilities["role"] == role].filter(columns).reset_index(drop=True)
 
@@ -100,7 +102,7 @@ def read_run(folder: RunFolder) -> StoredRun:
         stacked(lambda _, facts: _calibration(facts, record.target)),
         stacked(lambda _, facts: _magnification_weights(facts, magnifications)),
         {key: facts for key in keys if (facts := folder.fit_facts(key))},
-        _example_thumbnails(folder, len(record.classes), magnifications),
+        _example_thumbnails(folder, max(len(record.classes), 1), magnifications),
         stacked(
             lambda fold, _: [
                 {"backbone": arm} | row for arm, key in fold.searches.items() for row in _trials(folder.search(key))
@@ -111,6 +113,10 @@ def read_run(folder: RunFolder) -> StoredRun:
         _learning_curve(folder, record, units),
         _error_thumbnails(folder),
         read_refits(folder, record),
+        {
+            arm: [ColumnModel.load(member) for _, facts in folds for member in facts["columns"][arm]]
+            for arm in record.arm_set.with_columns
+        },
     )
 
 

@@ -51,7 +51,7 @@ def nested_splits(
             else:
                 need = f"Once a fold is held out, {inner_folds} inner folds need"
                 tables += _inner_members(units, target, outer, (repeat, fold), inner_folds, seed, need)
-    return members_table(units, tables)
+    return members_table(units, target, tables)
 
 
 def _inner_members(
@@ -97,9 +97,10 @@ class LeaveOneOut:
                 "Sites that share a group count as one."
             )
         self.split(units, target)
-        classes = units.groupby("site")["label"].nunique()
-        if lacking := naturally_sorted(classes.index[classes == 1]):
-            return [f"These sites have patients of one class, and so no AUROC of their own: {truncated_list(lacking)}."]
+        can_score = units.groupby("site")["label"].agg(lambda labels: target.is_informative(labels.to_numpy()))
+        if lacking := naturally_sorted(can_score.index[~can_score.astype(bool)]):
+            fault = f"{target.words.too_little}, and so no {target.metric(target.discrimination_metric).title}"
+            return [f"These sites have {fault} of their own: {truncated_list(lacking)}."]
         return []
 
     def split(self, units: pd.DataFrame, target: Target) -> pd.DataFrame:
@@ -108,4 +109,4 @@ class LeaveOneOut:
             outer = np.where(units["site"] == site, fold, fold + 1)
             need = f"Without the site '{site}', {self.inner_folds} inner folds need"
             members += _inner_members(by_group, target, outer, (0, fold), self.inner_folds, self.seed, need)
-        return members_table(units, members)
+        return members_table(units, target, members)

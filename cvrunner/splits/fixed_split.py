@@ -25,7 +25,7 @@ class FixedSplit:
 
     def split(self, units: pd.DataFrame, target: Target) -> pd.DataFrame:
         self.check(units, target)
-        return members_table(units, [((0, 0, 0), self._fill(units, target, self._role_counts))])
+        return members_table(units, target, [((0, 0, 0), self._fill(units, target, self._role_counts))])
 
     def with_validation(self, units: pd.DataFrame, target: Target) -> np.ndarray:
         """Splits a training set into train and validation, in the proportion of their fractions."""

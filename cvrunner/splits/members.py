@@ -46,25 +46,25 @@ def require_blocks(
 ) -> list[str]:
     """Refuses a cohort with too few groups or sites for `needed` parts, and returns a note on any rare class.
 
-    Two classes must have `least` of them each, and the others may be rarer.
+    Two of the target's needed classes must have `least` of them each, and the others may be rarer.
     """
-    block, least = block_column(units), min(needed, least)
-    found = units.groupby("label")[block].nunique().reindex(range(len(target.classes)), fill_value=0)
+    block, least, labels = block_column(units), min(needed, least), units["label"].to_numpy()
+    found = target.count_by_class(labels, units[block])
     if found.nlargest(2).min() < least:
         label = found.nlargest(2).index[-1]
-        patients = units.loc[units["label"] == label, "patient"].nunique()
+        patients = units.loc[target.class_of(labels) == label, "patient"].nunique()
         raise InputError(
             f"{need} at least {least} {block}s of {target.required_classes}, but '{target.classes[label]}' has "
             f"{counted(found[label], block)}. "
             + (f"These hold {patients:,} patients." if patients >= least else "This cohort is too small.")
         )
-    if (total := units[block].nunique()) < needed or units["label"].value_counts().max() < needed:
+    if (total := units[block].nunique()) < needed or np.bincount(target.strata(labels)).max() < needed:
         raise InputError(
-            f"{need} at least {needed} {block}s, and as many patients of one class; there are {total:,}. {advice}"
+            f"{need} at least {needed} {block}s, and as many patients of one "
+            f"{'class' if target.predicts_classes else 'stratum'}; there are {total:,}. {advice}"
         )
-    if rare := [
-        f"'{target.classes[label]}' has {counted(count, block)}" for label, count in found.items() if count < needed
-    ]:
+    rare = [f"'{target.classes[label]}' has {counted(count, block)}" for label, count in found[found < needed].items()]
+    if rare and len(found) > 1:
         return [
             f"Some classes have fewer {block}s than the {needed} parts of the split: {truncated_list(rare)}. "
             "Some fits never see such a class, and some test sets lack it, so its results mean little. "
@@ -73,16 +73,17 @@ def require_blocks(
     return []
 
 
-def members_table(units: pd.DataFrame, members: list[MemberSplit]) -> pd.DataFrame:
-    """Returns the splits table, and refuses a member with an empty set or with only one class to learn from."""
+def members_table(units: pd.DataFrame, target: Target, members: list[MemberSplit]) -> pd.DataFrame:
+    """Returns the splits table, and refuses a member with an empty set or with nothing to learn from."""
     for (repeat, fold, _), roles in members:
         for role in np.flatnonzero(np.bincount(roles, minlength=len(ROLES)) == 0):
             raise InputError(
                 f"The groups are too few or too uneven: repeat {repeat}, fold {fold} has an empty {ROLES[role]} set. "
                 "Use fewer folds or smaller groups."
             )
-        if units["label"][roles != TEST].nunique() < 2:
-            raise InputError(f"Repeat {repeat}, fold {fold} leaves only one class to learn from. Use other folds.")
+        if not target.is_informative(units["label"].to_numpy()[roles != TEST]):
+            lacking = target.words.too_little
+            raise InputError(f"Repeat {repeat}, fold {fold} leaves {lacking} to learn from. Use other folds.")
     member_ids = np.repeat([member_id for member_id, _ in members], len(units), axis=0)
     rows = units.iloc[np.tile(np.arange(len(units)), len(members))]
     table = pd.concat(
@@ -112,7 +113,8 @@ def subsample_training_groups(
     validates = roles == "validation"
     inner = np.where(validates.any(axis=0), validates.argmax(axis=0), -1)
     trains = (roles == "train").any(axis=0)
-    table = pd.DataFrame({"group": group, "inner": inner, "stratum": target.strata(units["label"].to_numpy())})[trains]
+    strata = target.strata(units["label"].to_numpy()[trains])
+    table = pd.DataFrame({"group": group[trains], "inner": inner[trains], "stratum": strata})
     groups = table.groupby("group").max()
     groups["draw"] = np.random.default_rng(entropy).permutation(len(names))[groups.index]
     ranks = groups.groupby(["inner", "stratum"])["draw"]

@@ -1,18 +1,23 @@
 """What a study predicts. To add a kind of target, write a `Target` and list it in TARGETS."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from cvrunner.core.errors import InputError
 from cvrunner.core.phrases import did_you_mean
 from cvrunner.targets.binary import Binary
+from cvrunner.targets.continuous import Continuous
 from cvrunner.targets.interface import Target
 from cvrunner.targets.multiclass import Multiclass
 from cvrunner.targets.ordinal import Ordinal
+from cvrunner.targets.survival import Survival
 
 TARGETS: list[type[Target]] = [
     Binary,
     Multiclass,
     Ordinal,
+    Survival,
+    Continuous,
 ]
 DEFAULT_KIND = Binary.kind
 
@@ -25,6 +30,6 @@ def target_type(kind: str) -> type[Target]:
     return known[kind]
 
 
-def make_target(kind: str, classes: Sequence[str]) -> Target:
+def make_target(kind: str, classes: Sequence[str], settings: Mapping[str, Any] | None = None) -> Target:
     """Returns a target of this kind. Two classes always make a binary one, whose positive class is the second."""
-    return (Binary if len(classes) == 2 else target_type(kind))(tuple(classes))
+    return target_type(kind).make(classes, settings or {})

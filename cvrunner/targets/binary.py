@@ -18,7 +18,8 @@ from cvrunner.targets.class_metrics import (
     MacroF1,
     Recall,
 )
-from cvrunner.targets.interface import LEAST_PROBABILITY, Target, ThresholdCriterion
+from cvrunner.targets.classification import Classification
+from cvrunner.targets.interface import LEAST_PROBABILITY, ThresholdCriterion
 from cvrunner.targets.metrics import Metric, WeightedMetric, class_in_words
 from cvrunner.targets.scores import average_precision, placements
 
@@ -34,7 +35,7 @@ class BinaryRecall(Recall):
 
     is_per_class = False
 
-    def __init__(self, target: Target, label: int) -> None:
+    def __init__(self, target: Classification, label: int) -> None:
         super().__init__(target, label)
         self.name = self.long_title = ("specificity", "sensitivity")[label]
         self.title = self.name.capitalize()
@@ -58,16 +59,15 @@ class AveragePrecision(WeightedMetric):
 
 
 @dataclass(frozen=True)
-class Binary(Target):
+class Binary(Classification):
     """The second class is the positive one. A model has one output, which is that class's logit."""
 
     classes: tuple[str, ...] = ("negative", "positive")
 
     kind = "binary"
-    width = 1
-    label_keys = ("positive", "negative", "label_separator")
+    label_keys = ("label_column", "positive", "negative", "label_separator")
     analysis_keys = ("operating_point", "prevalence")
-    paired_metrics = (*Target.paired_metrics, "sensitivity", "specificity")
+    paired_metrics = (*Classification.paired_metrics, "sensitivity", "specificity")
     headline_metrics = ("sensitivity", "specificity")
     subgroup_metrics = ("auroc", "brier")
     two_classes = "both classes"
@@ -75,6 +75,7 @@ class Binary(Target):
     usual_threshold = THRESHOLD
     decision_rule = f"a threshold of {THRESHOLD}"
     fitted_decision_rule = "the chosen threshold"
+    ratio_name = "odds_ratio"
     loss_name = "binary cross-entropy"
     metric_notes = ("Likelihood ratios have Simel's log interval.",)
 
@@ -171,6 +172,7 @@ def choose_threshold(criterion: ThresholdCriterion, p: np.ndarray, labels: np.nd
         return value
     if labels.min() == labels.max():
         return THRESHOLD
+    p = p.round(12)  # patients with the same columns are tied, whatever the order of the sums
     scores = np.unique(p)
     cuts = np.concatenate([[0], (scores[1:] + scores[:-1]) / 2, [max((scores[-1] + 1) / 2, scores[-1] + ROUNDING)]])
     specificity, missed = (

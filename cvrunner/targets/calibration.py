@@ -1,4 +1,4 @@
-"""Calibration of class probabilities: temperature scaling, affine calibration and logistic recalibration.
+"""Calibrators, and how classes fit theirs: temperature scaling, affine calibration and logistic recalibration.
 
 Each fit takes (replicates, rows, ...) logits and (replicates, rows) weights, and is done for all replicates at once.
 """
@@ -94,11 +94,7 @@ def _fit_affine(
 
 
 def fit_recalibration(target: Target, logits: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """Fits a logistic regression on one or more predictors' logits, shrunk towards their plain mean.
-
-    `logits` is (replicates, rows, predictors, width). Each row of the result holds a replicate's (width,) intercepts,
-    followed by a slope for each predictor.
-    """
+    """Fits the logistic regression that `Target.fit_recalibration` describes."""
     (replicates, _, predictors, width), encoded = logits.shape, target.encode(labels)
     intercepts = np.broadcast_to(np.eye(width), (*weights.shape, width, width))
     design = np.concatenate([intercepts, logits.mT], axis=3) * (weights > 0)[..., None, None]

@@ -17,14 +17,20 @@ from cvrunner.targets.scores import (
 )
 
 if TYPE_CHECKING:
-    from cvrunner.targets.interface import Target
+    from cvrunner.targets.classification import Classification
 
 NLL_CLIP = 1e-6
 ECE_BINS = 5
 NO_PATIENT = "no patient of this class"
 
 
-class Accuracy(MeanMetric):
+class ClassMetric(Metric):
+    """Such a metric suits only classes."""
+
+    target: "Classification"
+
+
+class Accuracy(ClassMetric, MeanMetric):
     name, title, long_title = "accuracy", "Accuracy", "accuracy"
     meaning = "The share of {noun}s given the right class."
     scores_decisions = is_percentage = True
@@ -40,7 +46,7 @@ class Accuracy(MeanMetric):
         return labels == np.bincount(labels).argmax()
 
 
-class ConfusionMetric(WeightedMetric):
+class ConfusionMetric(ClassMetric, WeightedMetric):
     """Such a metric is a function of the confusion matrix."""
 
     scores_decisions = needs_two_classes = True
@@ -72,7 +78,7 @@ class Recall(ConfusionMetric):
     is_percentage = is_per_class = True
     if_absent = NO_PATIENT
 
-    def __init__(self, target: "Target", label: int) -> None:
+    def __init__(self, target: "Classification", label: int) -> None:
         super().__init__(target)
         self.label = label
         self.name, self.title = f"recall_{target.classes[label]}", f"Recall of {target.classes[label]}"
@@ -111,16 +117,16 @@ class MacroF1(ConfusionMetric):
         return macro_f1_of(matrix)
 
 
-class Auroc(Metric):
+class Auroc(ClassMetric):
     """The AUROC is averaged over the target's `one_vs_rest` classes that are present."""
 
     name, title = "auroc", "AUROC"
     meaning = "How often a {noun} of one class gets a higher probability of it than the others, averaged over classes."
     digits = 2
-    needs_two_classes = is_macro_average = True
+    needs_two_classes = is_macro_average = ranks = True
 
     def estimate(self, labels: np.ndarray, probabilities: np.ndarray) -> float:
-        return self.target.auroc(labels, probabilities)
+        return self.target.concordance(labels, probabilities)
 
     def estimates(self, labels: np.ndarray, probabilities: np.ndarray, folds: np.ndarray) -> np.ndarray:
         """Scores all models at once, by their sums of ranks. Labels of one class give NaN."""
@@ -143,6 +149,7 @@ class AurocPerFold(Auroc):
 
     name, title, long_title = "auroc_per_fold", "AUROC per fold", "AUROC per fold"
     definition = "AUROC per fold is the mean of the folds' own. The other AUROC pools the folds, which lowers it."
+    is_within_folds = True
 
     def explain(self, names: Sequence[str], noun: str) -> str:
         return f"{self.target.metric('auroc').explain(names, noun)} It is the mean of the folds' own."
@@ -156,13 +163,13 @@ class AurocPerFold(Auroc):
         return None  # the row of `auroc` serves both
 
 
-class DichotomyAuroc(Metric):
+class DichotomyAuroc(ClassMetric):
     """This AUROC sets some classes against the rest."""
 
     digits = 2
     is_per_class = needs_two_classes = True
 
-    def __init__(self, target: "Target", dichotomy: Dichotomy) -> None:
+    def __init__(self, target: "Classification", dichotomy: Dichotomy) -> None:
         super().__init__(target)
         self.dichotomy = dichotomy
         self.name, self.title = dichotomy.auroc_name, f"AUROC of {dichotomy.name}"
@@ -189,7 +196,7 @@ class Brier(MeanMetric):
         return ((probabilities - self.target.encode(labels)) ** 2).sum(axis=-1) / min(self.target.width, 2)
 
 
-class LogLoss(MeanMetric):
+class LogLoss(ClassMetric, MeanMetric):
     name, title, long_title = "nll", "NLL", "log loss"
     meaning = "The error of the probabilities, hardest on confident mistakes. Lower is better."
     definition = "NLL is the log loss, and lower is better."
@@ -205,12 +212,12 @@ class LogLoss(MeanMetric):
         return -np.log(np.clip(of_the_truth, NLL_CLIP, 1 - NLL_CLIP))
 
 
-class CalibrationError(WeightedMetric):
+class CalibrationError(ClassMetric, WeightedMetric):
     name, title = "ece", "ECE"
     definition = "ECE is the mean gap between predicted and observed risk, and is descriptive only."
     lower_is_better = True
 
-    def __init__(self, target: "Target", bins: int = ECE_BINS) -> None:
+    def __init__(self, target: "Classification", bins: int = ECE_BINS) -> None:
         super().__init__(target)
         self.bins = bins
 

@@ -1,22 +1,23 @@
 """What every kind of target offers to the rest of the package."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, ClassVar
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 import pandas as pd
 
 from cvrunner.core.errors import InputError
-from cvrunner.core.phrases import did_you_mean, naturally_sorted
+from cvrunner.core.phrases import did_you_mean
+from cvrunner.targets.concordance import concordance
 from cvrunner.targets.metrics import Dichotomy, Metric
-from cvrunner.targets.scores import auroc, confusion_matrix, macro_f1_of
 
 if TYPE_CHECKING:
     from torch import Tensor
 
     from cvrunner.targets.calibration import Calibrator
+    from cvrunner.targets.classification import Classification
     from cvrunner.targets.linear import Linear
 
 MAX_CLASSES = 32
@@ -27,58 +28,115 @@ ThresholdCriterion = tuple[str, float]
 
 
 @dataclass(frozen=True)
-class Target(ABC):
-    """A target knows its classes, and how a model's outputs are trained, calibrated, scored and written out.
+class Vocabulary:
+    """Messages and the report speak of a target in these words. The comments complete or quote a sentence."""
 
-    A label is the position of its class. Logits and probabilities have the shape (..., width).
+    outcome: str  # "The study predicts ... of 40 patients"
+    prediction: str  # "one ... for each patient"
+    predictions: str
+    logit: str  # what a model puts out
+    regression: str  # its linear model
+    no_skill: str  # "No skill means giving every patient ..."
+    strata: str  # "stratified by ..."
+    too_little: str  # "This fold leaves ... to learn from"
+    too_small: str  # a note on a subgroup
+    validation_score: str  # "halving the rate on a plateau of validation image ..."
+    selection_score: str  # "the best two by patient ..."
+    search_loss: str  # "to minimise the patient ..."
+    distrust: str = "Do not read them as risks."  # advice on probabilities that are off
+    weighting: str = "weighted so that each {noun} counted equally"
+
+
+@dataclass(frozen=True)
+class Target(ABC):
+    """A target knows how a model's outputs are trained, calibrated, scored and written out.
+
+    A label is one number, which only its target can read. A model's outputs are called *logits*, and what the link
+    makes of them *probabilities*, even where those are risks or measurements. Both have the shape (..., width).
     """
 
-    classes: tuple[str, ...]
+    classes: tuple[str, ...]  # by which tables count the patients; there may be none
 
     kind: ClassVar[str]  # the value of `outcome` in a config
-    label_keys: ClassVar[tuple[str, ...]] = ("classes",)  # the config keys that say how its labels are read
+    label_keys: ClassVar[tuple[str, ...]] = ()  # the config keys that say how its labels are read
     analysis_keys: ClassVar[tuple[str, ...]] = ()  # the config keys of analyses that only some targets have
-    usual_threshold: ClassVar[float] = np.nan  # the one that `decisions` applies, if it applies one
+    predicts_classes: ClassVar[bool] = False  # whether it is a `Classification`
+    label_type: ClassVar[type] = float
+    bounds: ClassVar[tuple[float, float]] = (0, 1)  # of a probability
     is_ordered: ClassVar[bool] = False  # whether the order in which its classes are listed has a meaning
+    chooses_penalty: ClassVar[bool] = True  # whether `penalty: auto` is the default
+    threshold_criterion: ClassVar[ThresholdCriterion | None] = None  # if its folds always choose thresholds
+    usual_threshold: ClassVar[float] = np.nan  # the one that decides where a fold chose none
+    interval_columns: ClassVar[tuple[str, ...]] = ()  # the two ends of a prediction interval, if it has one
 
     # These name some of its `metrics`.
-    # Models are compared in these. Verdicts rest on the first, unless the user chooses another.
-    paired_metrics: ClassVar[tuple[str, ...]] = (
-        *("brier", "nll", "accuracy", "auroc", "auroc_per_fold"),
-        *("balanced_accuracy", "macro_f1"),
-    )
-    # These sum up a model's decisions, beside its AUROC and its proper score.
-    headline_metrics: ClassVar[tuple[str, ...]] = ("accuracy", "balanced_accuracy")
-    agreement_metric: ClassVar[str] = "accuracy"  # for where there is room for only one
-    subgroup_metrics: ClassVar[tuple[str, ...]] = ("auroc", "brier", "accuracy")  # also of sites and learning curves
-    image_metrics: ClassVar[tuple[str, ...]] = ("macro_f1", "auroc", "brier", "nll", "ece")  # after their accuracy
+    paired_metrics: ClassVar[tuple[str, ...]]  # Models are compared in these. By default, verdicts rest on the first.
+    discrimination_metric: ClassVar[str]  # The report leads with this.
+    headline_metrics: ClassVar[tuple[str, ...]]  # These follow it, before the proper score.
+    agreement_metric: ClassVar[str]  # for where there is room for only one of those
+    subgroup_metrics: ClassVar[tuple[str, ...]]  # also of sites and learning curves
+    image_metrics: ClassVar[tuple[str, ...]]
+    calibration_metrics: ClassVar[tuple[str, ...]] = ()  # These score the images before and after calibration.
 
     # Messages and the report use these words.
+    words: ClassVar[Vocabulary]
     class_noun: ClassVar[str] = "class"
-    two_classes: ClassVar[str] = "two classes"  # as in "needs patients of two classes"
-    required_classes: ClassVar[str] = "two classes"  # the classes that every part of a split must hold
-    decision_rule: ClassVar[str] = "the likeliest class"
-    fitted_decision_rule: ClassVar[str] = "the fitted thresholds"  # where a fold chose some
-    loss_name: ClassVar[str] = "cross-entropy"
+    required_classes: ClassVar[str] = ""  # the patients that every part of a split must hold
+    concordance_name: ClassVar[tuple[str, str]] = ("c_index", "C-index")  # in files, and in sentences
+    loss_name: ClassVar[str]
+    ratio_name: ClassVar[str] = ""  # the column of exponentiated coefficients, where those have a meaning
     metric_notes: ClassVar[tuple[str, ...]] = ()  # sentences of the methods text on its metrics and their intervals
-    reliability_notes: ClassVar[tuple[str, ...]] = ()  # sentences on what `predicted_and_observed` compares
+
+    @classmethod
+    def make(cls, classes: Sequence[str], settings: Mapping[str, Any]) -> "Target":
+        """Returns the target whose `classes` and `settings` a run stored."""
+        return cls(tuple(classes), **settings)
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """These are its fields other than `classes`."""
+        return {key: value for key, value in asdict(self).items() if key != "classes"}
+
+    @property
+    def classification(self) -> "Classification":
+        """Code that is declared to suit only classes reaches their methods through this."""
+        raise TypeError(f"A {self.kind} outcome has no classes to predict.")
 
     # Labels
 
-    @classmethod
-    def order_classes(cls, words: Collection[str]) -> list[str]:
-        """Returns the order of classes that are not all numbers, where the user gave none."""
-        return naturally_sorted(words)
+    def check_labels(self, labels: np.ndarray) -> list[str]:
+        """Refuses the labels of a cohort's units if no honest study can rest on them, and otherwise returns notes."""
+        return []
+
+    def class_of(self, labels: np.ndarray) -> np.ndarray:
+        """Returns the position of each label's class, which is 0 where there are no classes."""
+        return np.zeros(len(labels), int)
+
+    def class_counts(self, labels: Any) -> list[int]:
+        return np.bincount(self.class_of(np.asarray(labels)), minlength=len(self.classes))[: len(self.classes)].tolist()
+
+    @property
+    def needed_classes(self) -> list[int]:
+        """A score needs patients of two of these classes, or of the only one."""
+        return []
+
+    def count_by_class(self, labels: np.ndarray, groups: Any) -> pd.Series:
+        """Returns how many distinct groups each of the `needed_classes` has."""
+        counts = pd.Series(np.asarray(groups)).groupby(self.class_of(labels)).nunique()
+        return counts.reindex(self.needed_classes, fill_value=0)
+
+    def is_informative(self, labels: np.ndarray) -> bool:
+        """Returns whether any of these patients can be ranked against another, as learning and scoring need."""
+        return len(np.unique(labels)) > 1
 
     @property
     def summary(self) -> str:
-        """This phrase follows the cohort's class counts in the terminal."""
+        """This phrase follows the cohort's counts in the terminal."""
         return self.kind
 
-    def counts(self, labels: pd.Series) -> str:
-        """Returns the size of each class, as in `3 benign, 5 malignant`."""
-        names = (name if name[:1].isalpha() else f"labelled {name}" for name in self.classes)
-        return ", ".join(f"{(labels == label).sum():,} {name}" for label, name in enumerate(names))
+    @abstractmethod
+    def counts(self, labels: Any) -> str:
+        """Sums labels up in a few words, as in `3 benign, 5 malignant`."""
 
     @property
     def trained_as(self) -> str:
@@ -90,45 +148,33 @@ class Target(ABC):
         """Targets that agree in this and in their classes share their folds and their refits."""
         return self.kind
 
-    @property
-    def grades(self) -> np.ndarray:
-        """These are the places of the classes on their scale, if they have an order."""
-        return np.arange(len(self.classes))
-
+    @abstractmethod
     def encode(self, labels: np.ndarray) -> np.ndarray:
-        """Returns the (rows, width) probabilities that a perfect model would give."""
-        return np.eye(len(self.classes))[:, -self.width :][np.asarray(labels, int)]
-
-    def strata(self, labels: np.ndarray) -> np.ndarray:
-        """Returns the stratum of each unit, by which splits and loss weights are balanced."""
-        return labels
+        """Returns (rows, width) values whose expectation is the probability that a perfect model would give."""
 
     @abstractmethod
-    def written_labels(self, labels: np.ndarray) -> np.ndarray:
-        """Returns labels or decisions as the result tables spell them."""
+    def strata(self, labels: np.ndarray) -> np.ndarray:
+        """Returns the stratum of each unit, by which splits are balanced."""
+
+    def loss_strata(self, labels: np.ndarray) -> np.ndarray:
+        """Returns the stratum of each unit, where every stratum weighs the same in a training loss."""
+        return np.zeros(len(labels), int)
+
+    def labels_for_rules(self, labels: np.ndarray) -> np.ndarray:
+        """Returns a copy of the labels, in the form in which a user's rule gets them."""
+        return labels.copy()
 
     @property
     def one_vs_rest(self) -> list[Dichotomy]:
         """Each output's class is set against the rest, for ROC curves, calibration and predictive values."""
-        outputs = zip(range(len(self.classes))[-self.width :], self.column_names("auroc"), strict=True)
-        return [Dichotomy(self.classes[label], (label,), auroc_name) for label, auroc_name in outputs]
-
-    @property
-    def cuts(self) -> list[Dichotomy]:
-        """Each grade and those above it are set against those below. Classes without an order have no cuts."""
         return []
 
-    @property
-    def decision_dichotomies(self) -> list[Dichotomy]:
-        """A clinician would act on these, so each has a decision curve."""
-        return self.cuts or self.one_vs_rest
-
-    # From logits to decisions
+    # From logits to predictions
 
     @property
-    @abstractmethod
     def width(self) -> int:
-        """A model has this many outputs, which stand for as many of the last classes."""
+        """A model has this many outputs."""
+        return 1
 
     @abstractmethod
     def probabilities(self, logits: np.ndarray) -> np.ndarray:
@@ -138,10 +184,6 @@ class Target(ABC):
     def logits(self, probabilities: np.ndarray) -> np.ndarray:
         """Inverts `probabilities`."""
 
-    @abstractmethod
-    def of_each_class(self, probabilities: np.ndarray) -> np.ndarray:
-        """Returns (..., classes) probabilities, even where the width is smaller."""
-
     def centred(self, logits: np.ndarray) -> np.ndarray:
         """Returns the logits without any part that the link ignores."""
         return logits
@@ -150,16 +192,20 @@ class Target(ABC):
         """Returns (..., width) values in the shape that users expect, which for one output has no last axis."""
         return values[..., 0] if self.width == 1 else values
 
-    @abstractmethod
-    def decisions(self, probabilities: np.ndarray) -> np.ndarray:
-        """Returns the (...,) labels that these probabilities predict."""
+    def expected_values(self, probabilities: np.ndarray) -> np.ndarray:
+        """Returns the (...,) numbers that put predictions in order: risks, expected grades or measurements."""
+        return probabilities[..., 0]
 
-    def decisions_of_logits(self, logits: np.ndarray) -> np.ndarray:
-        return self.decisions(self.probabilities(logits))
+    def fault_of(self, probabilities: np.ndarray) -> str:
+        """Returns what one patient's (width,) prediction should be, if it is not, as in `1 number from 0 to 1`."""
+        is_valid = probabilities.shape == (1,) and self.bounds[0] <= probabilities[0] <= self.bounds[1]
+        if is_valid and np.isfinite(probabilities[0]):
+            return ""
+        return "1 number from {:g} to {:g}".format(*self.bounds) if np.isfinite(self.bounds).all() else "1 number"
 
     @property
     def threshold_columns(self) -> list[str]:
-        """A fold may choose these thresholds, to decide by in place of `decisions`. Some targets have none."""
+        """A fold may choose these values from its out-of-fold predictions. Some targets have none."""
         return []
 
     def choose_thresholds(
@@ -169,44 +215,59 @@ class Target(ABC):
         raise NotImplementedError
 
     def decisions_at(self, probabilities: np.ndarray, thresholds: np.ndarray) -> np.ndarray:
-        """Returns how many of its (..., thresholds) each row's expected grade reaches.
+        """Returns how many of its (..., thresholds) each row's expected value reaches."""
+        return (self.expected_values(probabilities)[..., None] >= thresholds).sum(axis=-1)
 
-        Of two classes, the expected grade is the probability of the second.
-        """
-        return (self.expected_grades(probabilities)[..., None] >= thresholds).sum(axis=-1)
-
-    def expected_grades(self, probabilities: np.ndarray) -> np.ndarray:
-        return self.of_each_class(probabilities) @ self.grades
+    @abstractmethod
+    def with_decisions(self, table: pd.DataFrame, models: list[pd.Series]) -> pd.DataFrame:
+        """Returns a table of probabilities with what follows from each row's thresholds. `models` tell rows apart."""
 
     # Fitting
+
+    def label_scale(self, labels: np.ndarray, weights: np.ndarray) -> tuple[float, float] | None:
+        """Returns the centre and the scale of a network's outputs, from its training rows, if labels have a unit."""
+        return None
+
+    def training_targets(self, labels: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """Returns what `loss` needs of each training row. It may depend on all of these rows, and on no other."""
+        return self.encode(labels)
 
     @abstractmethod
     def loss(self, logits: "Tensor", encoded: "Tensor", weights: "Tensor") -> "Tensor":
         """Returns the mean training loss of a batch under (batch, 1) weights. It imports torch when it is called."""
 
     @abstractmethod
-    def cross_entropy(self, logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
-        """Returns each row's cross-entropy."""
+    def total_loss(self, logits: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """Returns what `fit_linear` minimises without its penalty, for each replicate's (rows, width) logits."""
 
     def validation_scores(self, logits: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> dict[str, float]:
         """Returns what a fit's history records of its validation rows after each epoch."""
-        return {
-            "validation_loss": float(np.mean(weights * self.cross_entropy(logits, labels))),
-            "validation_macro_f1": self.macro_f1(labels, self.decisions_of_logits(logits)),
-            "validation_auroc": self.auroc(labels, self.ranking_scores(logits)),
-        }
+        loss = self.total_loss(logits[None].astype(float), labels, weights[None])[0] / len(labels)
+        return {"validation_loss": float(loss), "validation_c_index": self.concordance(labels, logits)}
 
+    @abstractmethod
+    def search_loss(self, labels: np.ndarray, probabilities: np.ndarray) -> float:
+        """Returns the mean negative log-likelihood of uncalibrated probabilities, by which a search ranks trials."""
+
+    @abstractmethod
     def fit_linear(self, features: np.ndarray, labels: np.ndarray, weights: np.ndarray, c: float) -> "Linear":
         """Fits a linear model under an L2 penalty of 1 / c, once for each row of the (replicates, rows) weights."""
-        from cvrunner.targets.linear import fit_logistic_regression  # which imports this module
 
-        return fit_logistic_regression(self, features, labels, weights, c)
+    def baseline(self, logits: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """Returns the (replicates, width) intercepts that a linear model's logits lack to give probabilities."""
+        return np.zeros((len(weights), self.width))
 
+    @abstractmethod
     def calibrate(self, logits: np.ndarray, labels: np.ndarray, weights: np.ndarray, affine: bool) -> "Calibrator":
         """Calibrates (replicates, rows, width) logits, each replicate under its row of the weights."""
-        from cvrunner.targets.calibration import fit_calibrator  # which imports this module
 
-        return fit_calibrator(self, logits, labels, weights, affine)
+    @abstractmethod
+    def fit_recalibration(self, logits: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """Fits a regression on one or more predictors' logits, shrunk towards their plain mean.
+
+        `logits` is (replicates, rows, predictors, width). Each row of the result holds a replicate's (width,)
+        intercepts, followed by a slope for each predictor.
+        """
 
     def recalibration_terms(self, logits: np.ndarray) -> list[np.ndarray]:
         """Returns the parts of (..., width) logits that each need a slope of their own. They add up to the logits."""
@@ -214,27 +275,26 @@ class Target(ABC):
 
     # Scoring
 
-    @abstractmethod
-    def ranking_scores(self, logits: np.ndarray) -> np.ndarray:
-        """Returns scores that rank the rows as their probabilities do."""
+    def concordance(self, labels: np.ndarray, scores: np.ndarray) -> float:
+        """Returns the share of pairs that (rows, width) scores put in the right order, or 0.5 if there are no pairs."""
+        return concordance(np.unique(-labels, return_inverse=True)[1], np.ones(len(labels)), scores[:, 0])
 
-    def auroc(self, labels: np.ndarray, scores: np.ndarray) -> float:
-        """Returns the mean AUROC of the `one_vs_rest` classes that are present, or 0.5 if the labels are all alike."""
-        if len(np.unique(labels)) < 2:
-            return 0.5
-        outputs = zip(self.encode(labels).T, scores.T, strict=True)
-        return float(np.mean([auroc(truth, score) for truth, score in outputs if truth.any()]))
+    def selection_score(self, labels: np.ndarray, probabilities: np.ndarray) -> tuple[float, ...]:
+        """Returns the values by which `select: validation` ranks arms, the highest first."""
+        return (-self.metric(self.paired_metrics[0]).estimate(labels, probabilities),)
 
-    @abstractmethod
-    def auroc_placements(self, labels: np.ndarray, scores: np.ndarray) -> np.ndarray:
-        """Returns each row's term for DeLong's test. The classes' means of them add up to twice the AUROC."""
+    def score_member(self, logits: np.ndarray, labels: np.ndarray) -> dict[str, float]:
+        """Returns a member's row of members.csv, from its validation rows."""
+        score = self.concordance(labels, logits)
+        return {"c_index": score, "no_better_than_constant": self.is_informative(labels) and score <= 0.5}
 
-    @abstractmethod
-    def predicted_and_observed(self, probabilities: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Returns what the calibration error compares: one probability a row, and whether its event came true."""
+    def score_images(self, probabilities: np.ndarray, labels: np.ndarray, patients: np.ndarray) -> dict[str, float]:
+        """Returns the columns of image_metrics.csv that stand before its `image_metrics`."""
+        return {}
 
-    def macro_f1(self, labels: np.ndarray, decisions: np.ndarray) -> float:
-        return float(macro_f1_of(confusion_matrix(labels, decisions, len(self.classes))))
+    def error_sizes(self, labels: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
+        """Returns how far each row's prediction is off, in any unit."""
+        return np.abs(self.encode(labels) - probabilities).sum(axis=1)
 
     @property
     @abstractmethod
@@ -265,6 +325,12 @@ class Target(ABC):
             fault = f"is no metric of this outcome. {did_you_mean(asked, allowed)}"
         raise InputError(f"`primary_metric: {asked}` {fault} Choose from {', '.join(allowed)}.")
 
+    def require_margin(self, margin: float | None, primary_metric: str | None) -> None:
+        """Refuses a margin that can only have been meant in per cent."""
+        metric = self.metric(self.primary_metric(primary_metric))
+        if margin and margin >= 1 and np.isfinite(metric.max_difference):
+            raise InputError(f"`margin: {margin:g}` is a difference in {metric.phrase}, so it must be less than 1.")
+
     def proper_score(self, primary_metric: str) -> str:
         """Returns the name of the metric that stands for the quality of the probabilities."""
         return next(name for name in (primary_metric, *self.paired_metrics) if self.metric(name).is_proper)
@@ -276,12 +342,24 @@ class Target(ABC):
         """Returns the title of a study, given the printed name of its label column if it has one."""
 
     def describe_classes(self, names: Sequence[str]) -> list[str]:
-        """Returns the sentences that follow a list of the classes."""
+        """Returns the sentences that follow the cohort's counts."""
         return []
+
+    def measured(self, labels: Any) -> dict[str, np.ndarray]:
+        """Returns the numbers in the labels that Table 1 sums up, by their names."""
+        return {}
+
+    @abstractmethod
+    def describe_label(self, label: Any) -> str:
+        """Returns one patient's label in a few words."""
+
+    @abstractmethod
+    def describe_calibration(self, logits: str, row: str, noun: str, affine: bool) -> str:
+        """Returns the sentence that says what `calibrate` did to each arm's `logits`, where a `row` is an image."""
 
     @abstractmethod
     def describe_decision(self, names: Sequence[str], noun: str) -> str:
-        """Returns the sentence that says how `decisions` decides."""
+        """Returns the sentence that says what a patient gets beside its probability."""
 
     # Tables
 
@@ -298,15 +376,19 @@ class Target(ABC):
         return table[self.column_names(name)].to_numpy()
 
     def published(self, patients: pd.DataFrame) -> pd.DataFrame:
-        """Returns a table of labels, probabilities, any thresholds and decisions as patients.csv has it."""
+        """Returns a table that `with_decisions` gave as patients.csv has it."""
         return patients
+
+    def published_new(self, patients: pd.DataFrame) -> pd.DataFrame:
+        """Returns such a table, which may lack labels, as `predict` writes it."""
+        return self.published(patients)
 
     # Explaining
 
-    def class_to_explain(self, probabilities: np.ndarray) -> int:
-        """Returns the class of one row's highest output, whose evidence is drawn where the user names no class."""
-        return self.one_vs_rest[probabilities.argmax()].labels[0]
-
     @abstractmethod
+    def explained(self, probabilities: np.ndarray, of_class: str | None) -> tuple[int, str, str]:
+        """Returns for one row the label whose evidence is drawn, that label in words, and the prediction in words."""
+
     def evidence_for(self, label: int, logits: np.ndarray) -> np.ndarray:
-        """Returns how far (..., width) logits favour this class over the others."""
+        """Returns how far (..., width) logits favour this class over the others, or else raise the prediction."""
+        return logits[..., 0]

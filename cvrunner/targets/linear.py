@@ -1,11 +1,10 @@
 """Linear models, for probes, for columns and for their refits. Each is fitted once for every row of its weights."""
 
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 
-from cvrunner.targets.batched_linear import BatchedSolver, row_chunks
+from cvrunner.targets.batched_linear import BatchedSolver, CrossEntropy, row_chunks
 from cvrunner.targets.interface import Target
 
 # This is the logit of a class that a fit never saw. Against the others' mean of 0 it leaves that class under 2 %, and
@@ -50,15 +49,21 @@ def balanced_weights(patients: np.ndarray, strata: np.ndarray, kept: np.ndarray 
     return weights / np.where(totals > 0, totals / np.maximum(kept.sum(axis=1, keepdims=True), 1), 1)
 
 
-def fit_standardised(target: Target, features: np.ndarray, labels: np.ndarray, weights: np.ndarray, c: float) -> Linear:
-    """Fits a probe on its training rows. The features are standardised once, over all those rows and unweighted."""
-    # Many replicates are solved in single precision, so a wider copy would only cost memory.
-    values: np.ndarray = features.astype(np.float64 if len(weights) == 1 else np.float32)
+def standardised(features: np.ndarray, precision: type) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Returns the features with a mean of 0 and a standard deviation of 1, and the centre and scale that did that."""
+    values: np.ndarray = features.astype(precision)
     centre = values.mean(axis=0, dtype=np.float64).astype(values.dtype)
     values -= centre
     scale = np.sqrt(np.einsum("ij,ij->j", values, values) / len(values))
     scale[(scale == 0) | (np.ptp(values, axis=0) == 0)] = 1
     values /= scale
+    return values, centre, scale
+
+
+def fit_standardised(target: Target, features: np.ndarray, labels: np.ndarray, weights: np.ndarray, c: float) -> Linear:
+    """Fits a probe on its training rows. The features are standardised once, over all those rows and unweighted."""
+    # Many replicates are solved in single precision, so a wider copy would only cost memory.
+    values, centre, scale = standardised(features, np.float64 if len(weights) == 1 else np.float32)
     return target.fit_linear(values, labels, weights, c).unstandardised(centre, scale)
 
 
@@ -70,10 +75,13 @@ def fit_logistic_regression(
     slopes = np.zeros((len(weights), features.shape[1], classes))
     has_class = weights @ np.eye(classes)[labels] > 0
     intercepts = np.where(has_class, 0, UNSEEN_LOGIT)
-    solve = partial(_solve_one, features) if len(weights) == 1 else BatchedSolver(features).solve
+    solver = None if len(weights) == 1 and np.isfinite(c) else BatchedSolver(features)
     for present in np.unique(has_class[has_class.sum(axis=1) > 1], axis=0):
         replicates, seen = np.flatnonzero((has_class == present).all(axis=1)), np.flatnonzero(present)
-        own_slopes, own_intercepts = solve(labels, seen, weights[replicates], c)
+        if solver:
+            own_slopes, own_intercepts = solver.solve(CrossEntropy(labels, seen), weights[replicates], c)
+        else:
+            own_slopes, own_intercepts = _solve_one(features, labels, weights, c)
         halves = np.array([-0.5, 0.5]) if len(seen) == 2 else 1  # of two classes, only the difference is fitted
         slopes[np.ix_(replicates, np.arange(features.shape[1]), seen)] = own_slopes * halves
         intercepts[np.ix_(replicates, seen)] = own_intercepts * halves
@@ -81,7 +89,7 @@ def fit_logistic_regression(
 
 
 def _solve_one(
-    features: np.ndarray, labels: np.ndarray, seen: np.ndarray, weights: np.ndarray, c: float
+    features: np.ndarray, labels: np.ndarray, weights: np.ndarray, c: float
 ) -> tuple[np.ndarray, np.ndarray]:
     """Solves as `BatchedSolver.solve` does, by scikit-learn's L-BFGS.
 

@@ -16,6 +16,21 @@ def class_in_words(name: str) -> str:
     return name if name[:1].isalpha() else f"class {name}"
 
 
+def log_interval(estimate: float, half_width: float, most: float = np.inf) -> tuple[float, float]:
+    """Returns an interval that is symmetric on the log scale, as suits a positive estimate with skewed terms."""
+    factor = np.exp(min(half_width / estimate, 50)) if estimate > 0 else 1
+    return estimate / factor, min(estimate * factor, most)
+
+
+def overlap_factor(folds: float, concordance: float = 0.5) -> float:
+    """Returns how many times a cross-validated concordance varies more than if its folds were independent.
+
+    Two patients of different folds each train the model that scores the other, so the folds err together. At chance
+    all the variance comes from such pairs, and counts twice. That excess is taken to fall linearly to 0 at 0 and 1.
+    """
+    return 1 + (1 - 1 / folds) * (1 - abs(2 * concordance - 1))
+
+
 @dataclass(frozen=True)
 class Dichotomy:
     """Some classes are set against the rest, so that one formula serves two classes and several."""
@@ -29,11 +44,16 @@ class Dichotomy:
         return np.isin(labels, self.labels)
 
 
+# A calibration slope within these does no harm.
+USABLE_SLOPES = 0.75, 1.35
+
+
 class Metric(ABC):
     """A metric scores the predictions of one target, and knows how it is printed.
 
-    Subclass `MeanMetric` where the metric is a mean over patients, and otherwise `WeightedMetric`. Only `name` and
-    `title` must be set. Labels have the shape (rows,), and probabilities (rows, width) unless a method says otherwise.
+    Subclass `MeanMetric` where the metric is a mean over patients, and otherwise `InfluenceMetric` or, for classes,
+    `WeightedMetric`. Only `name` and `title` must be set. Labels have the shape (rows,), and probabilities
+    (rows, width) unless a method says otherwise.
     """
 
     name: str  # in files and configs
@@ -46,6 +66,10 @@ class Metric(ABC):
     is_percentage = False  # whether a sentence gives it as one
     digits = 3  # the decimals that a sentence gives otherwise
     scores_decisions = False  # if so, it is given each decision as a probability of 1
+    scores_intervals = False  # if so, it is given the two ends of each prediction interval
+    little_skill = 0.15  # a score that beats no skill by less is of little use, even where that is no chance
+    ranks = False  # whether it judges only the order of the predictions
+    is_within_folds = False  # whether it never sets one fold's predictions against another's
     is_proper = False  # whether it is a proper scoring rule
     is_per_class = False  # whether it is about one class, or one cut between grades
     is_macro_average = False  # whether it is a mean over the classes
@@ -78,7 +102,17 @@ class Metric(ABC):
 
     def why_undefined(self, labels: np.ndarray, probabilities: np.ndarray) -> str:
         """Returns why (repeats, rows, width) probabilities have no estimate, or nothing if they have one."""
-        return f"needs patients of {self.target.two_classes}" if self.needs_two_classes and not np.ptp(labels) else ""
+        is_undefined = self.needs_two_classes and not np.ptp(labels)
+        return f"needs patients of {self.target.classification.two_classes}" if is_undefined else ""
+
+    def interval(self, estimate: float, half_width: float) -> tuple[float, float]:
+        """Returns the ends of an interval, given the half-width of the plain t interval."""
+        low, high = np.clip([estimate - half_width, estimate + half_width], *self.bounds)
+        return low, high
+
+    def variance_factor(self, estimate: float, folds: float) -> float:
+        """Returns how many times the variance over patients understates that of a cross-validated estimate."""
+        return 1
 
     def note(self, labels: np.ndarray) -> str:
         """Returns what a reader of the estimate should know, if anything."""
@@ -87,10 +121,14 @@ class Metric(ABC):
         return f"no patient has {absent} of the {classes} classes" if absent and self.is_macro_average else ""
 
     def no_skill(self, labels: np.ndarray) -> float | np.ndarray | None:
-        """Returns the score of a model that knows only how common each class is, or None if that has no fixed value.
+        """Returns the score of a model that knows nothing of the patients, or None if that has no fixed value.
 
         Where that score is a share of the patients, it returns their mask. A proper score is computed instead.
         """
+        return None
+
+    def acceptable(self, labels: np.ndarray) -> tuple[float, float, float] | None:
+        """Returns for a measure of calibration its ideal, and the least and greatest value that would do no harm."""
         return None
 
     def with_bins(self, bins: int) -> Self:
@@ -124,3 +162,20 @@ class MeanMetric(WeightedMetric):
 
     def estimates(self, labels: np.ndarray, probabilities: np.ndarray, folds: np.ndarray) -> np.ndarray:
         return self.terms(labels, probabilities).mean(axis=1)
+
+    def pseudo_values(self, labels: np.ndarray, probabilities: np.ndarray, folds: np.ndarray) -> np.ndarray:
+        return self.terms(labels, probabilities)
+
+
+class InfluenceMetric(Metric):
+    """Such a metric knows each patient's influence on it, so it has a t interval and a paired test as a mean has."""
+
+    @abstractmethod
+    def pseudo_values(self, labels: np.ndarray, probabilities: np.ndarray, folds: np.ndarray) -> np.ndarray:
+        """Returns the estimate plus each patient's influence on it, which averages 0. Both may be NaN."""
+
+    def estimate(self, labels: np.ndarray, probabilities: np.ndarray) -> float:
+        return float(self.estimates(labels, probabilities[None], np.zeros(len(labels), int))[0])
+
+    def estimates(self, labels: np.ndarray, probabilities: np.ndarray, folds: np.ndarray) -> np.ndarray:
+        return np.array([self.pseudo_values(labels, each, folds).mean() for each in probabilities])

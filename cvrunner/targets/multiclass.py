@@ -20,7 +20,8 @@ from cvrunner.targets.class_metrics import (
     MacroF1,
     Recall,
 )
-from cvrunner.targets.interface import LEAST_PROBABILITY, Target
+from cvrunner.targets.classification import Classification
+from cvrunner.targets.interface import LEAST_PROBABILITY
 from cvrunner.targets.metrics import Metric
 from cvrunner.targets.scores import placements
 
@@ -29,7 +30,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class Multiclass(Target):
+class Multiclass(Classification):
     """A model has a logit for each class, and predicts the likeliest."""
 
     kind = "multiclass"

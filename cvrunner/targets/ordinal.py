@@ -9,8 +9,9 @@ import pandas as pd
 
 from cvrunner.core.errors import InputError
 from cvrunner.core.phrases import quoted
-from cvrunner.targets.class_metrics import ConfusionMetric, DichotomyAuroc
-from cvrunner.targets.interface import Target, ThresholdCriterion
+from cvrunner.targets.class_metrics import ClassMetric, ConfusionMetric, DichotomyAuroc
+from cvrunner.targets.classification import Classification
+from cvrunner.targets.interface import ThresholdCriterion
 from cvrunner.targets.metrics import Dichotomy, MeanMetric, Metric
 from cvrunner.targets.multiclass import Multiclass
 
@@ -32,12 +33,12 @@ class QuadraticKappa(ConfusionMetric):
         return 0.0
 
 
-class MeanAbsoluteError(MeanMetric):
+class MeanAbsoluteError(ClassMetric, MeanMetric):
     name, title = "mae", "MAE"
     definition = "MAE is the mean distance between the predicted grade and the true one."
     lower_is_better = scores_decisions = True
 
-    def __init__(self, target: Target) -> None:
+    def __init__(self, target: Classification) -> None:
         super().__init__(target)
         self.bounds = (0, float(np.ptp(target.grades)))
 
@@ -46,7 +47,7 @@ class MeanAbsoluteError(MeanMetric):
         return np.abs(grades[self.target.decisions(probabilities)] - grades[labels]).astype(float)
 
 
-class RankedProbabilityScore(MeanMetric):
+class RankedProbabilityScore(ClassMetric, MeanMetric):
     name, title, long_title = "rps", "RPS", "ranked probability score"
     meaning = "The error of the probabilities, in which a distant class costs more. Lower is better."
     definition = "RPS is the ranked probability score, and lower is better."
@@ -111,7 +112,7 @@ class Ordinal(Multiclass):
         The likeliest grade leans towards the common ones, and more so the better it is calibrated. Predictions that
         have the mean and the spread of the true grades have the best quadratic kappa that their correlation allows.
         """
-        expected = np.sort(self.expected_grades(probabilities))
+        expected = np.sort(self.expected_values(probabilities))
         # No expected grade reaches the two outer points, which serve where nobody has the lowest or highest grade.
         midpoints = np.concatenate([self.grades[:1] - 1, (expected[1:] + expected[:-1]) / 2, self.grades[-1:] + 1])
         return midpoints[np.bincount(labels, minlength=len(self.classes)).cumsum()[:-1]]

@@ -22,5 +22,5 @@ def test_it_equals_scikit_learns_pipeline_on_new_rows():
         (MissingIndicator(), ["age"]),
     )
     outside = make_pipeline(encoding, LogisticRegression(tol=1e-9)).fit(table[:90], labels[:90])
-    ours = ColumnModel.fit(table[:90], labels[:90], Binary()).logits(table[90:])
+    ours = ColumnModel.fit(table[:90], labels[:90], Binary()).logits(table[90:])[0]
     np.testing.assert_allclose(ours[:, 0], outside.decision_function(table[90:]), atol=5e-3)

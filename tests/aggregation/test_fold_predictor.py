@@ -106,7 +106,9 @@ def test_a_row_of_weights_equals_a_fit_on_that_subset(target, signal, options):
     roles = np.array([np.select([part == 0, part == k], ["test", "validation"], "train") for k in (1, 2, 3)])
     shape = 3, 3, len(patient), target.width  # members, replicates, images, width
     logits = {arm: random.normal(signal * (target.encode(labels)[patient] - 0.5), size=shape) for arm in "abc"}
-    columns = {name: pd.DataFrame({"age": random.normal(labels)}) for name in options.get("columns", [])}
+    # Replicates share the scale of a column of numbers, which test_column_model.py covers. Categories have none.
+    ages = {name: np.where(random.normal(labels) > 0.5, "old", "young") for name in options.get("columns", [])}
+    columns = {name: pd.DataFrame({"age": age}) for name, age in ages.items()}
     rules, kept = refittable_rules(RULES), random.random((3, 36)) > 0.15
 
     members = [{"a": a, "b": b, "c": c[0]} for a, b, c in zip(*logits.values(), strict=True)]  # c is not refitted
@@ -117,7 +119,8 @@ def test_a_row_of_weights_equals_a_fit_on_that_subset(target, signal, options):
 
     for replicate, row in enumerate(kept):
         own = [{arm: z if arm == "c" else z[replicate] for arm, z in member.items()} for member in members]
-        subset = replace(fold, logits=own, weights=None, roles=np.where(row | (part == 0), roles, "unused"))
+        weights = np.ones((2, 36)) if columns else None  # a single regression stops short of its optimum
+        subset = replace(fold, logits=own, weights=weights, roles=np.where(row | (part == 0), roles, "unused"))
         alone = FoldPredictor.fit(subset)
         for model, p in alone.predict_held_out(subset).items():
             np.testing.assert_allclose(predicted[model][replicate], p[0], atol=1e-6, err_msg=str(model))
@@ -134,4 +137,4 @@ def test_a_loaded_predictor_predicts_as_the_saved_one_did():
     loaded = FoldPredictor.load(json.loads(json.dumps(facts)), arrays, list(saved.parameters), TARGET)
     np.testing.assert_equal(loaded.predict_held_out(fold), saved.predict_held_out(fold))
     np.testing.assert_equal(loaded.thresholds, saved.thresholds)
-    assert loaded.column_models == saved.column_models
+    assert loaded.save() == (facts, arrays)

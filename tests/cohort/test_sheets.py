@@ -21,7 +21,7 @@ PIECES = ["a", "Zoë", "007", "1.0", "NA", " ", ",", ";", "\t", "|", '"', '""', 
 
 
 def rows_of(path, **opening):
-    return read_columns(path, NEEDED, [], FileOptions(**opening)).cells.to_numpy().tolist()
+    return read_columns(path, NEEDED, lambda _: [], FileOptions(**opening)).cells.to_numpy().tolist()
 
 
 def cohort_rows(count):

@@ -8,7 +8,6 @@ import cvrunner
 from cvrunner.commands import compare as comparison
 from cvrunner.config.loading import load_config
 from cvrunner.core.errors import InputError
-from cvrunner.evaluation.prediction_table import REQUIRED
 from tests.evaluation.tables import GRADES, graded_table, predictions_table
 from tests.studies import invoke, read_table
 
@@ -114,7 +113,7 @@ def test_a_runs_own_table_gives_the_runs_own_metrics(compared):
 
 @pytest.mark.parametrize("table", [CLEAN, CLEAN.query("repeat == 0").assign(label=1)])
 def test_the_command_writes_a_report_from_the_four_needed_columns(tmp_path, table):
-    table.query("repeat == 0")[list(REQUIRED)].to_csv(tmp_path / "a.csv", index=False)
+    table.query("repeat == 0")[["patient", "label", "method", "probability"]].to_csv(tmp_path / "a.csv", index=False)
     result = invoke("compare", tmp_path / "a.csv", "--reference", "m0", "--out", tmp_path / "out")
     assert result.exit_code == 0, result.output
     assert read_table(tmp_path / "out/comparisons.csv")["p_fold"].isna().all()

@@ -56,7 +56,9 @@ def fold_of(roles, stays):
 @pytest.fixture(scope="module")
 def job():
     folds = [fold_of(roles, np.ones(24, bool)) for roles in roles_of()]
-    return RefitJob(0, folds, [{"net": 0.1}] * 3, 7, ["brier", "auroc", "specificity"])
+    return RefitJob(
+        0, folds, [[{"net": 0.1}] * len(fold.roles) for fold in folds], 7, ["brier", "auroc", "specificity"]
+    )
 
 
 @pytest.fixture(scope="module")

@@ -30,6 +30,9 @@ WORDS = {"label_column": "finding", "positive": ["tumour"]}
 TWO = {"backbones": ["test_resnet", "test_convnext"]}
 CLINICAL = {"backbones": [], "arms": [{"name": "clinical", "columns": ["age"]}], "patients": "patients.xlsx"}
 CLINICAL |= {"patients_sheet": "first", "patients_id_column": "id"}
+SURVIVAL = {"outcome": "survival", "time_column": "days", "event_column": "dead", "horizon": 365}
+SURVIVAL |= {"methods": ["mean"], "refits": False}
+DATED = SURVIVAL | {"start_column": "seen", "time_column": "last_seen"}
 FIXED = {"design": "fixed-split"}
 OWN_FOLDS = {"splits": "folds.xlsx", "splits_sheet": "first", "fold_column": "fold"}
 
@@ -58,6 +61,13 @@ CHANGES = {
     "intensity": ({}, {"window": [50, 200]}),
     "outcome": (GRADES, "ordinal"),
     "classes": (GRADES | {"outcome": "ordinal"}, ["1", "0", "2"]),
+    "time_column": (SURVIVAL, "other_days"),
+    "event_column": (SURVIVAL, "other_label"),
+    "start_column": (DATED, "first_seen"),
+    "time_unit": (SURVIVAL | {"time_column": "other_days", "time_unit": "days", "horizon": "60 weeks"}, "weeks"),
+    "horizon": (SURVIVAL, 300),
+    "event": (SURVIVAL | {"event_column": "other_label"}, ["0"]),
+    "censored": (SURVIVAL | {"event_column": "other_label"}, ["1"]),
     "splits": ({}, "folds.csv"),
     "splits_sheet": (OWN_FOLDS, "second"),
     "fold_column": (OWN_FOLDS, "other"),
@@ -93,6 +103,7 @@ CHANGES = {
     "pooling": ({"backbones": ["test_vit"]}, "mean"),
     "normalisation": ({}, {"mean": [0.1], "std": [0.9]}),
     "probe_c": ({}, 1),
+    "penalty": (CLINICAL | {"arms": [{"name": "both", "columns": ["age"], "backbone": "test_resnet"}]}, "auto"),
     "image_size": ({}, 40),
     "framing": ({"framing": "crop"}, "whole"),
     "precision": ({"precision": "fp32"}, "bf16"),
@@ -118,6 +129,7 @@ OTHER_CHANGES = {
     "missing_files": ({}, "exclude"),
     "prevalence": ({}, 0.1),
     "subgroup": ({}, ["site"]),
+    "characteristics": ({}, ["site"]),
     "keep_weights": ({"keep_weights": "none"}, "all"),
     "examples": ({}, False),
     "report": ({}, True),
@@ -173,6 +185,12 @@ def root(tmp_path_factory):
         copied_image=np.where(np.arange(len(names)) == 6, "copy.png", names),
         other_patient=np.roll(ids, 6),
         other_label=patient % 2,
+        days=30 * (1 + patient),
+        other_days=np.where(patient < 12, 4 * (1 + patient), 40 * patient),
+        dead=(patient % 4 > 0).astype(int),
+        seen="2020-01-01",
+        first_seen="2019-12-01",
+        last_seen=pd.Timestamp("2020-01-01") + pd.to_timedelta(30 * (1 + patient), "D"),
     )
     shifted = table.assign(image=table["other_image"])
     table.to_csv(root / "cohort.csv", index=False)

@@ -63,7 +63,8 @@ def test_its_metric_leads_the_summary_and_has_its_tables(results, tmp_path):
 
 def test_it_has_every_figure_with_room_for_its_metric(results):
     drawings = {name: draw(results) for name, (_, draw) in figures.available(results).items()}
-    assert [name for name, drawing in drawings.items() if not isinstance(drawing, Drawing)] == ["attention"]
+    lacking = [name for name, drawing in drawings.items() if not isinstance(drawing, Drawing)]
+    assert lacking == ["kaplan_meier", "predicted_observed", "bland_altman", "attention"]
     panel = drawings["sites"].figure.axes[-1]
     assert panel.get_xlabel() == "Cost"
     assert panel.get_xlim()[1] >= results.clinical.sites.query("scope == 'site' and metric == 'cost'").iloc[0]["high"]

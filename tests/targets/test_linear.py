@@ -41,9 +41,9 @@ def test_a_single_fit_stops_where_scikit_learn_does(rows, columns, c, classes):
 @allows_c
 @pytest.mark.parametrize("classes", TARGETS_BY_SIZE)
 @pytest.mark.parametrize(("rows", "columns", "c"), SHAPES)
-@pytest.mark.parametrize(("tolerance", "error"), [(batched_linear.TOLERANCE, 0.01), (1e-6, 2e-4)])
+@pytest.mark.parametrize(("tolerance", "error"), [(batched_linear.TOLERANCE[4], 0.01), (1e-6, 2e-4)])
 def test_each_replicate_reaches_scikit_learns_optimum(rows, columns, c, classes, tolerance, error, monkeypatch):
-    monkeypatch.setattr(batched_linear, "TOLERANCE", tolerance)
+    monkeypatch.setitem(batched_linear.TOLERANCE, 4, tolerance)
     features, scaled, labels, weights = problem(rows, columns, classes)
     for own, logits in zip(weights, probe_logits(features, labels, weights, c, classes), strict=True):
         fitted = LogisticRegression(C=c, tol=1e-9, max_iter=5000).fit(scaled[:rows], labels, own)

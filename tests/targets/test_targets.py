@@ -25,7 +25,7 @@ def test_a_worked_example():
     assert images.confidence[:, 0] == pytest.approx([0.8, 0.5, 0.75, 0.9])
     assert images.entropy[:, 0] == pytest.approx(entropy([P, 1 - P], base=2))
     assert TARGET.cross_entropy(LOGITS, LABELS).mean() == pytest.approx(log_loss(LABELS, P))
-    assert TARGET.auroc(LABELS, p) == roc_auc_score(LABELS, P)
+    assert TARGET.concordance(LABELS, p) == roc_auc_score(LABELS, P)
 
 
 def test_values_come_back_from_their_columns():

@@ -18,10 +18,15 @@ from cvrunner.aggregation.rules.users_rules import Rule, as_aggregator, installe
 from cvrunner.core.errors import InputError
 from cvrunner.core.phrases import did_you_mean
 from cvrunner.targets.binary import Binary
+from cvrunner.targets.classification import Classification
+from cvrunner.targets.continuous import Continuous
 from cvrunner.targets.interface import Target
 from cvrunner.targets.ordinal import Ordinal
+from cvrunner.targets.survival import Survival
 
-ORDERED: tuple[type[Target], ...] = (Binary, Ordinal)
+CLASSES: tuple[type[Target], ...] = (Classification,)
+GRADED: tuple[type[Target], ...] = (Binary, Ordinal)
+ORDERED: tuple[type[Target], ...] = (*GRADED, Survival, Continuous)
 DEFAULT_K = 3
 
 
@@ -47,17 +52,20 @@ RULES: list[Aggregator] = [
         "vote",
         Traits("share of the images' votes, with one more vote split equally among the classes"),
         smoothed_votes,
+        suits=CLASSES,
         needs_several_images=True,
     ),
     Aggregator(
         "confidence",
         Traits("mean weighted by each image's highest class probability"),
         lambda images, _: images.index.mean(images.p, images.confidence),
+        suits=CLASSES,
     ),
     Aggregator(
         "entropy",
         Traits("mean weighted by one minus each image's normalised entropy"),
         lambda images, _: images.index.mean(images.p, images.certainty),
+        suits=CLASSES,
     ),
     Aggregator(
         "magnification_equal",
@@ -68,6 +76,7 @@ RULES: list[Aggregator] = [
         "magnification_reliability",
         Traits(f"magnification means weighted by their Brier skill, floored at {MIN_MAGNIFICATION_WEIGHT}"),
         lambda images, _: across_magnifications(images, images.magnification_weights),
+        default_for=CLASSES,
     ),
     Aggregator(
         "hierarchical",
@@ -76,17 +85,21 @@ RULES: list[Aggregator] = [
             f"floored at {MIN_MAGNIFICATION_WEIGHT}, across them"
         ),
         lambda images, _: across_magnifications(images, images.magnification_weights, images.certainty),
+        suits=CLASSES,
     ),
     learned.ATTENTION,
     Aggregator(
         "mean_uncalibrated",
         Traits("mean of the uncalibrated image probabilities"),
         lambda images, _: images.index.mean(images.target.probabilities(images.uncalibrated_logit)),
+        suits=(*CLASSES, Continuous),  # a hazard ratio alone is no risk
+        default_for=CLASSES,
     ),
     Aggregator(
         "mean_logit",
         Traits("probability of the mean calibrated logit"),
         lambda images, _: images.target.probabilities(images.index.mean(images.logit)),
+        default_for=CLASSES,
     ),
     learned.PLATT,
     RECALIBRATED,
@@ -109,7 +122,7 @@ RULES: list[Aggregator] = [
         "noisy_or",
         Traits("probability of the highest class that any image shows, were they independent"),
         noisy_or,
-        suits=ORDERED,
+        suits=GRADED,
         default_for=(),
     ),
 ]

@@ -119,7 +119,7 @@ class StudyAttention(Attention):
         return len(labels) / (2 * np.bincount(labels)[labels])
 
     def validation_score(self, logits: np.ndarray, validation: LabelledPredictions) -> float:
-        target = validation.images.target
+        target = validation.images.target.classification
         return target.macro_f1(validation.labels, target.decisions_of_logits(logits[:, None]))
 
 

@@ -1,4 +1,4 @@
-"""Rules that are learned from the out-of-fold patients: logistic recalibration, and attention networks."""
+"""Rules that are learned from the out-of-fold patients: recalibration, and attention networks."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -9,7 +9,8 @@ import numpy as np
 from cvrunner.aggregation.image_predictions import ImagePredictions
 from cvrunner.aggregation.rules.interface import Aggregator, FittingData, Parameters, Traits
 from cvrunner.targets.binary import Binary
-from cvrunner.targets.calibration import fit_recalibration, recalibrated
+from cvrunner.targets.calibration import recalibrated
+from cvrunner.targets.classification import Classification
 
 
 def _recalibration(name: str, traits: Traits, logits: Callable[[ImagePredictions], list[np.ndarray]]) -> Aggregator:
@@ -21,7 +22,7 @@ def _recalibration(name: str, traits: Traits, logits: Callable[[ImagePredictions
     def fit(data: FittingData) -> Parameters:
         images, labels, weights = data.out_of_fold.images, data.out_of_fold.labels, data.out_of_fold.weights
         means = predictors(images).reshape(*weights.shape, -1, images.target.width)
-        return {"theta": fit_recalibration(images.target, means, labels, weights).ravel()}
+        return {"theta": images.target.fit_recalibration(means, labels, weights).ravel()}
 
     def apply(images: ImagePredictions, parameters: Parameters) -> np.ndarray:
         means = predictors(images)
@@ -33,15 +34,14 @@ def _recalibration(name: str, traits: Traits, logits: Callable[[ImagePredictions
 
 
 PLATT = replace(
-    _recalibration(
-        "platt", Traits("penalised logistic regression on the mean calibrated logit"), lambda images: [images.logit]
-    ),
+    _recalibration("platt", Traits("penalised regression on the mean calibrated logit"), lambda images: [images.logit]),
+    default_for=(Classification,),
     calibrates_patients=True,
 )
 STACK = _recalibration(
     "stack",
     Traits(
-        "penalised logistic regression on the primary and secondary arms' mean calibrated logits",
+        "penalised regression on the primary and secondary arms' mean calibrated logits",
         uses="pair",
         must_beat_platt=True,
     ),

@@ -8,7 +8,7 @@ import numpy as np
 
 from cvrunner.aggregation.image_predictions import ImagePredictions
 from cvrunner.aggregation.rules.interface import Aggregator, FittingData, LabelledPredictions, Parameters, Traits
-from cvrunner.targets.calibration import fit_recalibration, recalibrated
+from cvrunner.targets.calibration import recalibrated
 from cvrunner.targets.interface import Target
 
 
@@ -20,9 +20,10 @@ def _centre_and_gain(data: LabelledPredictions) -> tuple[np.ndarray, np.ndarray]
     """Returns each replicate's midpoint of the classes, and how many times less a mean varies than one image does.
 
     Were the logits normal within each class, the calibrated mean would lie that many times as far from the midpoint.
+    Without classes, all patients count as one.
     """
     images, weights, target = data.images, data.weights, data.images.target
-    means, strata = _mean_logits(images, len(weights)), target.strata(data.labels)
+    means, strata = _mean_logits(images, len(weights)), target.loss_strata(data.labels)
     members = weights[..., None] * np.eye(strata.max() + 1)[strata]
     counts = members.sum(axis=1)[..., None]
     of_classes = members.mT @ means / np.maximum(counts, 1e-12)
@@ -51,7 +52,7 @@ def _fit(data: FittingData) -> Parameters:
     known, target = data.out_of_fold, data.out_of_fold.images.target
     centre, gain = _centre_and_gain(known)
     predictors = _predictors(target, _mean_logits(known.images, len(gain)), centre, gain)
-    return {"centre": centre, "gain": gain, "theta": fit_recalibration(target, predictors, known.labels, known.weights)}
+    return {"centre": centre, "gain": gain, "theta": target.fit_recalibration(predictors, known.labels, known.weights)}
 
 
 def _apply(images: ImagePredictions, parameters: Parameters) -> np.ndarray:
@@ -62,7 +63,7 @@ def _apply(images: ImagePredictions, parameters: Parameters) -> np.ndarray:
 
 RECALIBRATED = Aggregator(
     "recalibrated",
-    Traits("penalised logistic recalibration of the mean logit"),
+    Traits("penalised recalibration of the mean logit"),
     _apply,
     _fit,
     fits_replicates=True,

@@ -13,12 +13,10 @@ import numpy as np
 from cvrunner.aggregation.image_predictions import ImagePredictions
 from cvrunner.aggregation.rules.interface import Aggregator, FittingData, Parameters, Traits
 from cvrunner.core.errors import InputError, TaskError
-from cvrunner.core.phrases import counted
 from cvrunner.targets.interface import Target
 
 ENTRY_POINTS = "cvrunner.rules"
 NAME = re.compile(r"[a-z][a-z0-9_]{0,49}")
-SUM_TOLERANCE = 1e-4
 
 
 @dataclass(frozen=True)
@@ -38,7 +36,10 @@ class Rule(ABC):
     version: int = 1  # raise it after a change, and `predict` refuses runs that were fitted before
 
     def fit(self, patients: list[PatientImages], labels: np.ndarray) -> Mapping[str, Any]:
-        """Returns named numbers or arrays, from the out-of-fold predictions of one fold's training patients."""
+        """Returns named numbers or arrays, from the out-of-fold predictions of one fold's training patients.
+
+        For survival, `labels` has a column of times and one of events.
+        """
         return {}
 
     @abstractmethod
@@ -78,7 +79,8 @@ def as_aggregator(rule: Rule) -> Aggregator:
     """Wraps a user's rule. Each call gets a copy, so that nothing which one fold leaves on it can reach another."""
 
     def fit(data: FittingData) -> Parameters:
-        patients, labels = _patients(data.out_of_fold.images), data.out_of_fold.labels.copy()
+        images = data.out_of_fold.images
+        patients, labels = _patients(images), images.target.labels_for_rules(data.out_of_fold.labels)
         fitted = {
             key: np.array(value, order="C") for key, value in (copy.deepcopy(rule).fit(patients, labels) or {}).items()
         }
@@ -107,10 +109,6 @@ def _patients(predictions: ImagePredictions) -> list[PatientImages]:
 
 def _probabilities(score: Any, target: Target, name: str) -> np.ndarray:
     p = np.asarray(score, float).ravel()
-    if len(p) != target.width or not ((p >= 0) & (p <= 1)).all():
-        wanted = f"{counted(target.width, 'number')} from 0 to 1"
-    elif abs(target.of_each_class(p).sum() - 1) > SUM_TOLERANCE:
-        wanted = f"{counted(target.width, 'number')} that sum to 1"
-    else:
-        return p
-    raise TaskError(f"The rule {name} must score a patient with {wanted}, but gave {str(score)[:80]}.")
+    if wanted := target.fault_of(p):
+        raise TaskError(f"The rule {name} must score a patient with {wanted}, but gave {str(score)[:80]}.")
+    return p

@@ -1,15 +1,16 @@
 """Reads a table as people save it: as text, an Excel workbook or Parquet. Every cell stays text."""
 
 import unicodedata
+from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TypeAlias
 
 import pandas as pd
 
 from cvrunner.cohort.sheets.delimited import text_grids
-from cvrunner.cohort.sheets.grid import FrameGrid, Grid, ParquetGrid, as_input_error
+from cvrunner.cohort.sheets.grid import FrameGrid, Grid, ParquetGrid, as_input_error, changed_cells, flattened
 from cvrunner.cohort.sheets.workbook import WORKBOOK_SUFFIXES, sheet_grids
 from cvrunner.core.errors import InputError
 from cvrunner.core.phrases import did_you_mean, truncated_list
@@ -32,6 +33,7 @@ class FileOptions:
 class TextTable:
     cells: pd.DataFrame  # stripped, without empty rows, and indexed by their row number in the file
     notes: list[str]
+    header: Sequence[str] = ()  # all of the file's columns
 
 
 class HeaderNotFound(InputError):
@@ -72,16 +74,17 @@ def read_sheet(
     with as_input_error(path):
         grid, row, header = _find_header(source, choose, file_options)
         names = list(dict.fromkeys(choose(header)))
-        if twice := [name for name in names if header.count(name) > 1]:
+        counts, places = Counter(header), {name: position for position, name in enumerate(header)}
+        if twice := [name for name in names if counts[name] > 1]:
             raise InputError(f"{path} has two columns called {truncated_list(twice)}.")
-        positions = {name: header.index(name) for name in names}
+        positions, chosen = {name: places[name] for name in names}, set(names)
         for position, name in enumerate(header if others else ()):
-            if name not in names:
+            if name not in chosen:
                 positions[name if name and name not in positions else f"{name} (column {position + 1})"] = position
         cells = grid.body(row, list(positions.values())).set_axis(list(positions), axis=1)
     if cells.empty:
         raise InputError(f"{path} has a header but no rows.")
-    return _normalise_cells(cells, grid)
+    return replace(_normalise_cells(cells, grid), header=header)
 
 
 def read_list(source: Path, file_options: FileOptions) -> TextTable | None:
@@ -95,8 +98,10 @@ def read_list(source: Path, file_options: FileOptions) -> TextTable | None:
 
 def _normalise_cells(cells: pd.DataFrame, grid: Grid) -> TextTable:
     # One spelling for accents, and no apostrophe of the kind that keeps a spreadsheet from running a cell.
-    cells = cells.apply(lambda column: column.str.normalize("NFC").str.replace(r"^'([=+\-@])", r"\1", regex=True))
-    is_uncertain = grid.warning and not all(cells[name].str.isascii().all() for name in cells)
+    cells = changed_cells(
+        cells, lambda every: every.str.normalize("NFC").str.replace(r"^'([=+\-@])", r"\1", regex=True)
+    )
+    is_uncertain = grid.warning and not flattened(cells).str.isascii().all()
     return TextTable(cells, [grid.warning] if is_uncertain else [])
 
 

@@ -1,7 +1,7 @@
 """The interface and limits of every table format, and the two that know their header: DataFrames and Parquet."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
@@ -15,7 +15,7 @@ from cvrunner.core.errors import InputError
 
 MAX_BYTES = 250_000_000
 MAX_ROWS = 2_000_000
-MAX_COLUMNS = 20_000
+MAX_COLUMNS = 25_000
 MAX_HEADER_ROW = 50  # rows
 CHUNK_ROWS = 20_000
 
@@ -40,11 +40,24 @@ class Grid(ABC):
 
 def table_of_rows(path: str, rows: Iterable[tuple[int, list[str]]], width: int) -> pd.DataFrame:
     """Builds a table from (row number, cells) in chunks, because Python's strings take several times the memory."""
-    rows, chunks = iter(rows), [pd.DataFrame(columns=range(width), index=pd.Index([], int), dtype="str")]
+    rows, chunks = iter(rows), []
     while chunk := dict(islice(rows, CHUNK_ROWS)):
         chunks.append(pd.DataFrame(list(chunk.values()), list(chunk), dtype="str"))
         require_size(path, sum(map(len, chunks)), width)
-    return pd.concat(chunks)
+    return pd.concat(chunks) if chunks else pd.DataFrame(columns=range(width), index=pd.Index([], int), dtype="str")
+
+
+def flattened(table: pd.DataFrame) -> pd.Series:
+    """Returns all cells as one column of text, row after row. One call on that is far faster than one a column."""
+    return pd.Series(table.to_numpy(object).ravel(), dtype="str")
+
+
+def changed_cells(table: pd.DataFrame, change: Callable[[pd.Series], pd.Series]) -> pd.DataFrame:
+    """Applies a change to every cell of a table of text."""
+    before = flattened(table)
+    if (after := change(before)).equals(before):
+        return table
+    return pd.DataFrame(after.to_numpy(object).reshape(table.shape), table.index, table.columns, dtype="str")
 
 
 def require_size(path: str, rows: int, columns: int) -> None:
@@ -100,8 +113,9 @@ class ParquetGrid(Grid):
         return [[name for name in self._names if name]]
 
     def body(self, header: int, positions: Sequence[int]) -> pd.DataFrame:
-        wanted = [self.head[0][position] for position in positions]
-        stored = [name for name in wanted if name in self._schema.names]
+        (names,), in_file = self.head, set(self._schema.names)
+        wanted = [names[position] for position in positions]
+        stored = [name for name in wanted if name in in_file]
         self._require_small(stored)
         table = _with_its_index(pd.read_parquet(self._path, columns=stored))
         return _as_text(table.rename(columns=str)[wanted])
@@ -110,7 +124,8 @@ class ParquetGrid(Grid):
         what = f"What is read of {self._path}"
         groups = map(self._metadata.row_group, range(self._metadata.num_row_groups))
         chunks = [group.column(index) for group in groups for index in range(group.num_columns)]
-        read = [chunk for chunk in chunks if {chunk.path_in_schema, chunk.path_in_schema.partition(".")[0]} & {*names}]
+        wanted = set(names)
+        read = [chunk for chunk in chunks if {chunk.path_in_schema, chunk.path_in_schema.partition(".")[0]} & wanted]
         require_bytes(what, sum(max(chunk.total_uncompressed_size, chunk.num_values) for chunk in read))
         # A long value that many rows share is stored once.
         size = 0
@@ -126,7 +141,6 @@ def _with_its_index(table: pd.DataFrame) -> pd.DataFrame:
 
 
 def _as_text(table: pd.DataFrame) -> pd.DataFrame:
-    cells = (
-        table.set_axis(range(table.shape[1]), axis=1).astype("str").fillna("").apply(lambda column: column.str.strip())
-    )
-    return cells[(cells != "").any(axis=1)]
+    cells = table.set_axis(range(table.shape[1]), axis=1).astype("str")
+    cells = changed_cells(cells, lambda every: every.fillna("").str.strip())
+    return cells[(cells.to_numpy(object) != "").any(axis=1)]

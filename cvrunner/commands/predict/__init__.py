@@ -93,7 +93,7 @@ def predict(
     if warning:
         progress.say(f"Warning: {warning}.")
     metrics = _metrics(patients, cohort.target, record.config, warning)
-    prediction = Prediction(_with_class_names(patients, cohort.target), images, metrics)
+    prediction = Prediction(cohort.target.published_new(patients), images, metrics)
     if out:
         page = (
             external_page(run, patients, len(seen), record.config.figures, cohort.notes)
@@ -102,11 +102,6 @@ def predict(
         )
         _write(prediction, page, out, progress)
     return prediction
-
-
-def _with_class_names(patients: pd.DataFrame, target: Target) -> pd.DataFrame:
-    named = patients.columns.intersection(["label", "decision"])
-    return patients.assign(**{name: target.written_labels(patients[name].to_numpy()) for name in named})
 
 
 def _file_names(out: Path) -> list[str]:

@@ -9,15 +9,13 @@ from typing import Any
 import pandas as pd
 
 from cvrunner.cohort.cohort import NO_MAGNIFICATION, Cohort
-from cvrunner.cohort.covariates import are_numbers, as_categories
+from cvrunner.cohort.covariates import as_categories
 from cvrunner.cohort.ids import similar_ids_warning
-from cvrunner.cohort.labelling import RunLabels
 from cvrunner.cohort.options import COLUMN_ROLES, ReadOptions
 from cvrunner.cohort.reader import read_cohort
-from cvrunner.cohort.sheets import column_name
 from cvrunner.commands.predict.members import feature_folders
 from cvrunner.config.loading import load_config
-from cvrunner.config.read_options import read_options_of
+from cvrunner.config.read_options import FinishedRun, read_options_of
 from cvrunner.core.errors import InputError
 from cvrunner.core.phrases import quoted, truncated_list
 from cvrunner.inputs.intake import find_copies
@@ -25,14 +23,21 @@ from cvrunner.inputs.interface import Input
 from cvrunner.inputs.workspace import Workspace
 from cvrunner.runs.record import FoldRecord
 from cvrunner.runs.stored import StoredRun
-from cvrunner.targets import target_type
 
 # These are the run's unless they are given. The others describe only the new files, or their own words for the classes.
 INHERITED_KEYS = (
     *(f"{role}_column" for role in COLUMN_ROLES),
     *("patient_pattern", "patients_id_column", "unit", "exclude", "label_separator", "blank_labels", "encoding"),
-    *("image_root", "orientation"),
+    *("image_root", "orientation", "time_column", "event_column", "start_column", "time_unit", "event", "censored"),
 )
+# What the run knew of a column does not hold for one that is named anew.
+OF_COLUMNS = {
+    "patient_column": ("patient_pattern",),
+    "time_column": ("start_column", "time_unit"),
+    "event_column": ("event", "censored"),
+    "event": ("censored",),
+    "censored": ("event",),
+}
 # `missing_files` is not inherited, because to leave a new patient without a score is a choice of its own.
 READING_KEYS = (
     *INHERITED_KEYS,
@@ -52,20 +57,19 @@ def read_new_patients(
     given = {key: value for key, value in settings.items() if value is not None and key != "features"}
     inherited = {key: getattr(record.config, key) for key in INHERITED_KEYS}
     inherited["image_root"] = record.locate(record.config.image_root)
-    if "patient_column" in given:
-        del inherited["patient_pattern"]
-    reading = read_options_of(load_config(data=data if isinstance(data, Path) else Path(), **inherited | given))
-    run_labels = (
-        RunLabels.of(record.label_words, record.config.positive, record.target, record.config.negative)
-        if "positive" in target_type(record.config.outcome).label_keys
-        else RunLabels.of_classes(record.target)
-    )
+    for key in (key for named, keys in OF_COLUMNS.items() if named in given for key in keys):
+        inherited.pop(key, None)
+    # Classes are told apart by the run's labels, so --positive suits any run of them.
+    outcome = None if record.target.predicts_classes else record.config.outcome
+    config = load_config(data=data if isinstance(data, Path) else Path(), outcome=outcome, **inherited | given)
+    reading = read_options_of(config, FinishedRun(record.config, record.target, record.label_words))
     # New patients need not have a label or a group, whatever the run's table called those columns.
-    reading = replace(
-        reading, labelling=replace(reading.labelling, run=run_labels), may_lack=("label", "group"), covariates=columns
-    )
+    optional = [role for role in reading.labelling.roles if role == "label" or f"{role}_column" not in given]
+    optional += [] if record.trained_arms else ["image"]
+    reading = replace(reading, may_lack=("label", "group", *optional), covariates=columns)
     folders = list(feature_folders(record, settings.get("features")).values())
-    reading = replace(reading, has_image_files=record.has_image_files, feature_folders=folders)
+    has_files = record.has_image_files or record.is_table_alone  # a new table may name files, and need not
+    reading = replace(reading, has_image_files=has_files, feature_folders=folders)
     levels = ("patient",) if run.magnifications == [NO_MAGNIFICATION] else ("patient", "magnification")
     read = partial(read_cohort, data, layouts=[levels, ("label", *levels)])
     cohort = read(reading) if "image_root" in given else _under_either_root(read, reading)
@@ -78,20 +82,17 @@ def read_new_patients(
         [*cohort.images["patient"], *run.images["patient"]], among=cohort.images["patient"]
     ):
         cohort = replace(cohort, notes=[*cohort.notes, alike])
-    cohort = replace(cohort, notes=[*cohort.notes, *_new_categories(run, cohort, columns)])
-    if "label" not in cohort.images:
-        return replace(cohort, target=reading.labelling.classes(pd.Series([], dtype="str"))[1])
-    return cohort
+    return replace(cohort, notes=[*cohort.notes, *_new_categories(run, cohort, columns)])
 
 
 def _new_categories(run: StoredRun, cohort: Cohort, columns: list[str]) -> Iterator[str]:
     """Yields a note on each category that the run never saw, such as `Male` where it knows `M`."""
     if run.columns is None or cohort.patient_columns is None:
         return
-    codes = {column_name(name) for arm in run.record.config.arms for name in arm.categorical}
-    for name in columns:
+    worded = {name for members in run.column_models.values() for name in members[0].encoding.categories}
+    for name in (name for name in columns if name in worded):
         known, given = (as_categories(table[name]).dropna() for table in (run.columns, cohort.patient_columns))
-        if (name in codes or not are_numbers(known).any()) and (new := set(given) - set(known)):
+        if new := set(given) - set(known):
             if new == set(given):
                 raise InputError(
                     f"`{name}` has {quoted(new)}, but the run knows {quoted(set(known))}. Spell them alike."

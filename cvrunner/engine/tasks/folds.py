@@ -38,6 +38,7 @@ def fold_logits(fold: PlannedFold, backlog: Backlog) -> FoldLogits:
         columns=plan.study.columns,
         affine=config.calibration == "affine",
         operating_point=plan.study.threshold_criterion,
+        penalties=plan.study.penalties,
     )
 
 

@@ -63,13 +63,16 @@ class PendingRefit:
     def _work(self, backlog: Backlog, workspace: Workspace) -> RefitWork:
         plan = backlog.plan
 
-        def penalty(arm: Arm, fold: PlannedFold) -> float:
-            """A search is not repeated, so its winner stands."""
-            winner = backlog.winner_for(plan.fits[fold.fits[0][arm.name]])
-            return arm.learner.refit_penalty(arm.searched(winner).recipe)
+        def c_of(arm: Arm, key: str) -> float:
+            """Neither a search nor the choice of a penalty is repeated, so its winner stands."""
+            recipe = arm.searched(backlog.winner_for(plan.fits[key])).recipe
+            return arm.learner.refit_c(recipe, backlog.folder.fit_facts(key) or {})
 
         folds = [replace(fold_logits(fold, backlog), rules=refittable_rules(plan.study.rules)) for fold in self.folds]
-        penalties = [{arm.name: penalty(arm, fold) for arm in self.probes} for fold in self.folds]
+        penalties = [
+            [{arm.name: c_of(arm, member[arm.name]) for arm in self.probes} for member in fold.fits]
+            for fold in self.folds
+        ]
         job = RefitJob(self.repeat, folds, penalties, plan.config.seed, plan.target.paired_metrics)
         return RefitWork(job, {arm.name: arm.input.share(workspace, plan.precision_of(arm)) for arm in self.probes})
 
@@ -77,7 +80,7 @@ class PendingRefit:
 def pending_refits(backlog: Backlog) -> list[PendingRefit]:
     """Returns none for a study that has no two models to refit, or too few groups for a jackknife."""
     plan, study = backlog.plan, backlog.plan.study
-    probes = [arm for arm in plan.arms if arm.learner.refit_penalty(arm.recipe)]
+    probes = [arm for arm in plan.arms if arm.learner.is_linear]
     models = refitted_models(study.arm_set, refittable_rules(study.rules), [arm.name for arm in probes])
     if not plan.config.refits or study.design != "cv" or len(models) < 2 or plan.units["group"].nunique() < FEW_GROUPS:
         return []

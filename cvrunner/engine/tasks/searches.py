@@ -81,7 +81,7 @@ class SearchTasks:
         patients, patient = np.unique(plan.patient_index.patient[rows], return_inverse=True)
         index = PatientIndex(patient, np.zeros_like(patient), len(patients), 1)
         p = index.mean(plan.target.probabilities(logits[rows].astype(np.float64)))
-        return plan.target.metric("nll").estimate(plan.units["label"].to_numpy()[patients], p)
+        return plan.target.search_loss(plan.units["label"].to_numpy()[patients], p)
 
     def _score(self, trial: int, rung: int) -> RungScore | None:
         """Returns a trial's score at a rung, if it has one. A trial that stopped early by itself keeps its last."""

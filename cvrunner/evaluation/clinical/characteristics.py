@@ -13,6 +13,7 @@ import pandas as pd
 
 from cvrunner.cohort.blanks import AMBIGUOUS_MISSING, mask_missing
 from cvrunner.cohort.covariates import NUMBER, THOUSANDS, as_categories
+from cvrunner.cohort.dates import DATE
 from cvrunner.core.phrases import counted, naturally_sorted
 from cvrunner.core.units import unit_columns, unit_noun, unit_numbers, units_of
 from cvrunner.targets.interface import Target
@@ -20,11 +21,6 @@ from cvrunner.targets.interface import Target
 MISSING = "(missing)"
 MAX_CATEGORIES = 20
 MAX_CODES = 6  # numbers with no more values than this, such as a grade, are categories
-MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
-DATE = (
-    r"(?i)\d{1,4}[-/.]\d{1,2}[-/.]\d{2,4}|\d{4}\s?[-/.年]\d{1,2}[-/.月]\d|^(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d$"
-    rf"|\d{{1,2}}[-. ]*{MONTH}[-., ]*\d{{2,4}}|{MONTH}\.? \d{{1,2}},? \d{{4}}"
-)
 IDENTIFIER_WORDS = re.compile(
     r"\b(u?id|mrn|ssn|nhs|accession|barcode|(sur|fore|first|last|full)?name|initials|dob|(birth)?date|birthday|born"
     r"|address|street|zip(code)?|postcode|postal|(tele)?phone|mobile|e?mail)\b"
@@ -139,14 +135,15 @@ def cohort_table(
     """Returns the table as text. A percentage is of the column's units, those with a missing value included."""
     units = units_of(images)
     entries = list(_rows_of_sizes(images, units, f"{row_noun}s"))
+    entries += [(name, MEDIAN, _median(pd.Series(each))) for name, each in target.measured(units["label"]).items()]
     if site_column:
         sites = characteristic(units, images, site_column).raw
         entries += [(site_column, site, _share(sites == site)) for site in naturally_sorted(sites)]
     if columns is not None:
         for name in columns.columns.difference([*unit_columns(images), site_column], sort=False):
             entries += _rows_of_characteristic(characteristic(units, columns, name))
-    labels = units["label"].to_numpy()
-    masks = [labels >= 0, *(labels == label for label in range(len(target.classes)))]
+    classes = target.class_of(units["label"].to_numpy())
+    masks = [classes >= 0, *(classes == label for label in range(len(target.classes)))]
     rows = [(name, level, *map(cell, masks)) for name, level, cell in entries]
     return pd.DataFrame(rows, columns=["characteristic", "level", "all", *count_columns(target)])
 

@@ -17,6 +17,7 @@ from cvrunner.targets.interface import Target
 ROC_GRID = np.linspace(0, 1, 401)
 MAX_ROC_STEPS = 2000  # more thresholds could not be seen
 DECISION_THRESHOLDS = np.arange(1, 100) / 100
+DECISION_COLUMNS = [*MODEL_COLUMNS, "class", "threshold", "net_benefit", "low", "high", "treat_all"]
 DIFFERENCE_COLUMNS = {"difference": "difference", "low": "difference_low", "high": "difference_high"}
 LEARNING_CURVE_COLUMNS = [
     *(*MODEL_COLUMNS, "share", "training_groups"),
@@ -64,13 +65,13 @@ def decision_curve_table(data: Predictions, models: Iterable[ModelId]) -> pd.Dat
     """
     rows = []
     for model in models:
-        for dichotomy in data.target.decision_dichotomies:
+        for dichotomy in data.target.classification.decision_dichotomies:
             truth, p = dichotomy.contains(data.labels), data.probability_of(dichotomy, model)
             for threshold in DECISION_THRESHOLDS:
                 utility = np.where(truth, 1, -threshold / (1 - threshold))
                 benefit = mean_by_group(utility * (p >= threshold).mean(axis=0), data.groups)
                 rows.append((*model, dichotomy.name, threshold, *benefit[:3], utility.mean()))
-    return pd.DataFrame(rows, columns=[*MODEL_COLUMNS, "class", "threshold", "net_benefit", "low", "high", "treat_all"])
+    return pd.DataFrame(rows, columns=DECISION_COLUMNS)
 
 
 def learning_curve_table(curve: pd.DataFrame, target: Target, primary_metric: str | None = None) -> pd.DataFrame:

@@ -16,8 +16,8 @@ def operating_points_table(data: Predictions, prevalence: float | None = None) -
     rows, analyses = [], data.target.analysis_keys
     prevalence = prevalence if "prevalence" in analyses else None
     for model in data.probabilities:
-        decisions, threshold = data.decisions(model), data.threshold_of(model)
         for dichotomy in data.target.one_vs_rest:
+            decisions, threshold = data.decisions(model), data.threshold_of(model)
             truth, estimates = dichotomy.contains(data.labels), {}
             if "operating_point" in analyses:
                 estimates["threshold"] = _threshold(threshold, data.fold_thresholds(model))

@@ -14,7 +14,7 @@ from cvrunner.evaluation.clinical.characteristics import characteristic, count_c
 from cvrunner.evaluation.inference import ESTIMATE_COLUMNS, Estimate, mean_by_group
 from cvrunner.evaluation.metrics import metrics_table
 from cvrunner.evaluation.predictions import MODEL_COLUMNS, Predictions, model_rows
-from cvrunner.targets.class_metrics import ECE_BINS, Recall
+from cvrunner.targets.class_metrics import ECE_BINS, Auroc, Recall
 from cvrunner.targets.scores import placements
 
 # Nine right of nine still leaves Wilson's interval 0.3 wide.
@@ -69,15 +69,14 @@ class _SubgroupScorer:
 
 
 def _size(subgroup: Predictions) -> dict[str, Any]:
-    """A subgroup is too small to judge unless two of its classes each have enough groups."""
-    labels = range(len(subgroup.target.classes))
-    counts = np.bincount(subgroup.labels, minlength=len(labels))
+    """A subgroup is too small to judge unless it has enough groups of each of the classes that a score needs."""
+    target = subgroup.target
+    groups = [*target.count_by_class(subgroup.labels, subgroup.groups).nlargest(2), subgroup.group_count]
     return {
         "patients": len(subgroup.labels),
         "groups": subgroup.group_count,
-        **dict(zip(count_columns(subgroup.target), counts, strict=True)),
-        "too_small": sorted(subgroup.groups_among(subgroup.labels == each) for each in labels)[-2]
-        < MIN_GROUPS_PER_CLASS,
+        **dict(zip(count_columns(target), target.class_counts(subgroup.labels), strict=True)),
+        "too_small": min(groups) < MIN_GROUPS_PER_CLASS,
     }
 
 
@@ -101,7 +100,7 @@ def sites_table(
     for pooled in scorer.rows(np.ones(len(sites), bool)):
         model, metric = (pooled["backbone"], pooled["method"]), pooled["metric"]
         summaries = _across_sites(of_sites[*model, metric], data.target.metric(metric).bounds)
-        if metric == "auroc":
+        if isinstance(data.target.metric(metric), Auroc):
             summaries["gap"] = _pooling_gap(data, model, sites)
         rows.append({"scope": "pooled", "site": ""} | pooled)
         rows += [rows[-1] | {"scope": scope} | estimate._asdict() for scope, estimate in summaries.items()]
@@ -113,7 +112,7 @@ def _across_sites(rows: pd.DataFrame, bounds: tuple[float, float]) -> dict[str, 
     """Returns the sites' `mean`, and as `spread` their standard deviation and range."""
     known = rows.dropna(subset="estimate")
     if known.empty:
-        return dict.fromkeys(("mean", "spread"), Estimate(note="no site has the classes that this needs"))
+        return dict.fromkeys(("mean", "spread"), Estimate(note="no site has the patients that this needs"))
     values, lacking = known["estimate"].to_numpy(), len(rows) - len(known)
     note = f"leaves out {lacking} of {len(rows)} sites, where it is undefined" if lacking else ""
     mean = mean_by_group(values, np.arange(len(values)))

@@ -19,7 +19,7 @@ from cvrunner.report.concerns.fits import by_arm
 from cvrunner.report.wording import number, with_interval
 from cvrunner.targets.calibration import TEMPERATURE_BOUNDS
 from cvrunner.targets.class_metrics import NLL_CLIP, Brier
-from cvrunner.targets.metrics import class_in_words
+from cvrunner.targets.metrics import USABLE_SLOPES, class_in_words
 
 if TYPE_CHECKING:
     from cvrunner.report.results import Results
@@ -28,7 +28,6 @@ if TYPE_CHECKING:
 FALSE_ALARMS = 0.005
 # An error of this size in a logit changes the odds by more than a quarter.
 LOGIT_ERROR = 0.25
-USABLE_SLOPES = 0.75, 1.35
 # Calibration harms if it raises the Brier score by this share of it, and by enough to show in print.
 HARMFUL_SHARE, VISIBLE_HARM = 0.05, 0.001
 
@@ -39,14 +38,38 @@ def probabilities_without_skill(results: "Results") -> Iterator[Concern]:
     no_skill = results.clinical.no_skill_score(metric)
     if score >= no_skill > 0:
         # No calibration helps a model that cannot rank.
-        remedy = (
-            _remedy(results) if results.metric_row(results.primary_model, results.auroc_metric)["low"] > 0.5 else ""
-        )
+        remedy = _remedy(results) if _can_rank(results) else ""
+        words = results.target.words
         yield Concern(
-            f"The probabilities of {results.names.model(results.primary_model)} are no better than giving every "
+            f"The {words.predictions} of {results.names.model(results.primary_model)} are no better than giving every "
             f"{results.noun} the same ones: the {results.target.metric(metric).phrase} is {number(score)}, and "
             f"{number(no_skill)} with no skill.",
-            f"Do not read them as risks. {remedy}".strip(),
+            f"{words.distrust} {remedy}".strip(),
+        )
+
+
+def _can_rank(results: "Results") -> bool:
+    name = results.discrimination
+    return bool(results.metric_row(results.primary_model, name)["low"] > results.clinical.no_skill_score(name))
+
+
+def calibration_metrics_off(results: "Results") -> Iterator[Concern]:
+    """A measure of calibration must be off by more than chance allows, and by enough to matter."""
+    faults = []
+    for metric in results.target.metrics:
+        # A model without skill has hardly any spread, which is all that a slope describes.
+        if (limits := metric.acceptable(results.predictions.labels)) and (
+            metric.name != "calibration_slope" or _can_rank(results)
+        ):
+            (ideal, least, most), row = limits, results.metric_row(results.primary_model, metric.name)
+            if (row["estimate"] < least and row["high"] < ideal) or (row["estimate"] > most and row["low"] > ideal):
+                faults.append(f"the {metric.phrase} is {_printed(row)}, where {ideal:g} is ideal")
+    if faults:
+        words = results.target.words
+        yield Concern(
+            f"The {words.predictions} of {results.names.model(results.primary_model)} are miscalibrated: "
+            f"{'; '.join(faults)}.",
+            f"{words.distrust} {_remedy(results)}",
         )
 
 
@@ -96,7 +119,8 @@ def _remedy(results: "Results") -> str:
         calibrated = calibrated_method()
         # An arm of columns alone is never calibrated.
         if arm in (*record.trained_arms, *SELECTED) and method != calibrated:
-            wanted = [] if record.config.calibration == "affine" else ["`calibration: affine`"]
+            is_affine = record.config.calibration == "affine" or not results.target.predicts_classes
+            wanted = [] if is_affine else ["`calibration: affine`"]
             settings = " and ".join([*wanted, f"`primary_method: {calibrated}`"])
             return f"Repeat the command with {settings}, to calibrate what is scored; it trains no network again."
         if record.site_column:
@@ -131,12 +155,13 @@ def harmful_calibration(results: "Results") -> Iterator[Concern]:
 
 
 def bounded_temperatures(results: "Results") -> Iterator[Concern]:
-    causes = "separate the classes perfectly, or are tiny", "carry almost no signal, or are huge"
+    perfect = "separate the classes" if results.target.predicts_classes else "order the outcomes"
+    causes, words = (f"{perfect} perfectly, or are tiny", "carry almost no signal, or are huge"), results.target.words
     for arm, folds in by_arm(results.run_results.calibration):
         for bound, cause in zip(TEMPERATURE_BOUNDS, causes, strict=True):
             if count := int((folds["temperature"] == bound).sum()):
                 yield Concern(
-                    f"{results.names.of(arm)}: the temperature, which rescales its probabilities, stopped at its "
+                    f"{results.names.of(arm)}: the temperature, which rescales its {words.predictions}, stopped at its "
                     f"bound of {bound:g} in {count} of {len(folds)} folds; the scores that it was fitted on {cause}.",
-                    "Look at the calibration curve before you read its probabilities as risks.",
+                    f"Look at their calibration before you rely on its {words.predictions}.",
                 )

@@ -15,8 +15,6 @@ if TYPE_CHECKING:
     from cvrunner.report.results import Results
     from cvrunner.report.summary import HeadlineMetric
 
-# An AUROC this near to 0.5 is of little use, even where its interval leaves that out.
-NEAR_CHANCE = 0.15
 # A class is almost never predicted if it is given at most this often for each patient who has it.
 ALMOST_NEVER = 0.1
 # A rarer class may go unpredicted by chance, and has a note of its own.
@@ -36,7 +34,7 @@ def pooled_sites(results: "Results") -> Iterator[Concern]:
         return
     pooled = number(results.metric_row(results.primary_model, "auroc")["estimate"])
     cause = "Each site was scored by other models, so pooling mixes skill with differences between sites."
-    if (mean := results.clinical.mean_site_auroc) is None:
+    if (mean := results.clinical.mean_of_sites) is None:
         text = f"No site has an AUROC of its own, as each holds one class. Pooled, it is {pooled}."
         yield Concern(f"{text} {cause}", "Report each site's accuracy, and do not rest a claim on the pooled AUROC.")
     else:
@@ -76,15 +74,23 @@ def _decision_advice(results: "Results") -> str:
     )
 
 
-def near_chance(results: "Results", auroc: "HeadlineMetric") -> list[str]:
-    """Returns a caveat if the AUROC shows little or no skill."""
-    if auroc.high < 0.5:
-        return [f"This is worse than chance: the AUROC's whole interval lies below 0.5. {_why_below_chance(results)}"]
-    if auroc.low <= 0.5:
-        level = "This is near chance" if abs(auroc.estimate - 0.5) < NEAR_CHANCE else "This could be chance"
-        return [f"{level}: the AUROC's interval includes 0.5, so the study does not show that the model has any skill."]
-    if auroc.estimate < 0.5 + NEAR_CHANCE:
-        return [f"This is near chance: an AUROC of {number(auroc.estimate, 2)} is only a little above a guess's 0.5."]
+def near_chance(results: "Results", lead: "HeadlineMetric") -> list[str]:
+    """Returns a caveat if the leading metric, such as the AUROC, shows little or no skill."""
+    metric, chance = results.target.metric(results.target.discrimination_metric), lead.no_skill
+    whose = f"the {metric.title}'s"
+    if lead.high < chance:
+        return [
+            f"This is worse than chance: {whose} whole interval lies below {chance:g}. {_why_below_chance(results)}"
+        ]
+    if lead.low <= chance:
+        level = "This is near chance" if abs(lead.estimate - chance) < metric.little_skill else "This could be chance"
+        return [
+            f"{level}: {whose} interval includes {chance:g}, so the study does not show that the model has any skill."
+        ]
+    if lead.estimate < chance + metric.little_skill:
+        article = "a" if metric.title[0] not in "AR" else "an"
+        score = f"{article} {metric.title} of {number(lead.estimate, 2)}"
+        return [f"This is near chance: {score} is only a little above a guess's {chance:g}."]
     return []
 
 
@@ -92,7 +98,7 @@ def _why_below_chance(results: "Results") -> str:
     """A run learns from the labels that score it, so only predictions made elsewhere can have them reversed."""
     if results.imported:
         return (
-            "Check that the labels are the right way round, and that the classes' shares are alike wherever "
+            "Check that the labels are the right way round, and that the mix of outcomes is alike wherever "
             f"{results.noun}s were scored."
         )
     if results.run and results.record.site_column:

@@ -92,7 +92,9 @@ def unused_labels(results: "Results") -> Iterator[Concern]:
     config, models = stored.record.config, results.predictions.probabilities
     known: set[str | None] = {*results.target.classes, *map(model_name, models), *chain(*models)}
     known |= {*stored.images, config.label_column, config.magnification_column, *config.subgroup}
-    known |= set(map(str, results.target.written_labels(np.arange(len(results.classes)))))
+    known |= {config.event_column}
+    if results.target.predicts_classes:
+        known |= set(map(str, results.target.classification.written_labels(np.arange(len(results.classes)))))
     known |= {*stored.magnifications, *results.sites_held_out}
     known |= {column for arm in stored.record.arms.values() for column in arm.columns}
     known |= set(() if stored.columns is None else stored.columns)

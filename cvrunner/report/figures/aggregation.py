@@ -109,7 +109,7 @@ def _one_magnification(results: Results) -> str:
 
 @with_labeller
 def profiles(results: Results, labeller: Labeller) -> Drawing | str:
-    run, target = results.run_results, results.target
+    run, target = results.run_results, results.target.classification
     if not results.stored.contrasted_magnifications:
         return _one_magnification(results)
     if run.held_out_images.empty:

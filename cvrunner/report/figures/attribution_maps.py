@@ -39,9 +39,9 @@ def attention_heatmap(attention: np.ndarray) -> Heatmap:
     return Heatmap("Attention", "times an even share", shares, "viridis", PowerNorm(0.5, 0, max(shares.max(), 2)))
 
 
-def evidence_heatmap(evidence: np.ndarray, name: str) -> Heatmap:
+def evidence_heatmap(evidence: np.ndarray, name: str, logit: str = "logit") -> Heatmap:
     most = float(np.abs(evidence).max()) or 1
-    return Heatmap(f"Evidence for {name}", "part of the logit", evidence, "RdBu_r", CenteredNorm(0, most))
+    return Heatmap(f"Evidence for {name}", f"part of the {logit}", evidence, "RdBu_r", CenteredNorm(0, most))
 
 
 def draw_tiles(

@@ -111,7 +111,7 @@ def roc(results: Results, labeller: Labeller) -> Drawing | str:
         axes.plot(*point, MARKERS[style], color=COLOURS[style], markeredgecolor="white", markersize=6, zorder=4)
     unit_square(axes, 6)
     axes.set(xlabel=FALSE_POSITIVES, ylabel=SENSITIVITY)
-    name = "auroc" if results.sites_held_out else results.auroc_metric
+    name = "auroc" if results.sites_held_out else results.discrimination
     (title,) = results.titles([name])
     names = [f"{labeller.model(model, limit=24)}\n{title} {_auroc(results, model, name)}" for model in shown]
     figure.legend(lines, names, loc="outside lower center")
@@ -182,7 +182,7 @@ def _precisions(results: Results, model: ModelId, dichotomies: list[Dichotomy]) 
     return np.mean(curves, axis=0)
 
 
-def _draw_calibration(axes: Axes, points: pd.DataFrame, style: int) -> Line2D:
+def draw_calibration(axes: Axes, points: pd.DataFrame, style: int) -> Line2D:
     """Draws one curve, on which a marker's area shows the share of its bin. Returns a handle for the legend."""
     colour, sizes = COLOURS[style], 5 + 50 * points["share"]
     axes.vlines(points["stated"], points["low"], points["high"], colour, linewidth=0.8, alpha=0.45)
@@ -193,7 +193,8 @@ def _draw_calibration(axes: Axes, points: pd.DataFrame, style: int) -> Line2D:
 
 def _ece_points(results: Results, repeats: np.ndarray, labels: np.ndarray, groups: np.ndarray) -> pd.DataFrame:
     """Returns the points that the calibration error sums over, from (repeats, rows, width) probabilities."""
-    predicted, observed = np.stack([results.target.predicted_and_observed(p, labels) for p in repeats], axis=1)
+    target = results.target.classification
+    predicted, observed = np.stack([target.predicted_and_observed(p, labels) for p in repeats], axis=1)
     return calibration_points(observed == 1, predicted, groups, bin_of(predicted, results.bins))
 
 
@@ -202,7 +203,7 @@ def _ece_caption(results: Results, noun: str) -> str:
         f"Each marker is one of the {results.bins} bins of equal width that ECE uses, and its area shows its share of "
         f"the {noun}s."
     )
-    return " ".join([markers, *results.target.reliability_notes, BARS])
+    return " ".join([markers, *results.target.classification.reliability_notes, BARS])
 
 
 def _slope_and_intercept(results: Results, model: ModelId, name: str) -> str:
@@ -217,7 +218,7 @@ def _draw_calibrations(axes: Axes, results: Results, dichotomy: Dichotomy, bins:
     data, truth = results.predictions, dichotomy.contains(results.predictions.labels)
     probabilities = (data.probability_of(dichotomy, model) for model in results.plotted_models[:MAX_BANDED_CURVES])
     curves = [calibration_points(truth, p, data.groups, bins_of_equal_size(p, bins)) for p in probabilities]
-    lines = [_draw_calibration(axes, points, style) for style, points in enumerate(curves)]
+    lines = [draw_calibration(axes, points, style) for style, points in enumerate(curves)]
     highest = pd.concat(curves)[["stated", "high"]].max(axis=None)
     unit_square(axes, ticks, next((end for end in (0.1, 0.2, 0.5) if highest <= end), 1))
     return lines
@@ -263,7 +264,7 @@ def patient_reliability(results: Results, labeller: Labeller) -> Drawing:
     figure, axes = wrapped_subplots(len(results.featured_models), 1.05, columns=min(len(results.featured_models), 3))
     for panel, model in zip(axes, results.featured_models, strict=True):
         unit_square(panel)
-        _draw_calibration(panel, _ece_points(results, data.values(model), data.labels, data.groups), 0)
+        draw_calibration(panel, _ece_points(results, data.values(model), data.labels, data.groups), 0)
         panel.set_title(labeller.full_name(model, "\n"))
     label_outer_axes(axes, PREDICTED, OBSERVED)
     few = f"With few {results.noun}s, even a calibrated method strays from the line."
@@ -282,7 +283,7 @@ def image_reliability(results: Results, labeller: Labeller) -> Drawing | str:
         for style, stage in ((1, "before"), (0, "after")):
             p = results.target.values(images, stage)[None]
             points = _ece_points(results, p, images["label"].to_numpy(), groups[images["image"]])
-            lines.append(_draw_calibration(panel, points, style))
+            lines.append(draw_calibration(panel, points, style))
         panel.set_title(labeller.name(arm, 24))
     label_outer_axes(axes, PREDICTED, OBSERVED)
     legend_below(figure, lines, ["before calibration", "after calibration"])

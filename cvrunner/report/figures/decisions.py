@@ -1,7 +1,11 @@
 """Draws the decisions: confusion matrices and the decision curve."""
 
+from collections.abc import Sequence
+
 import numpy as np
+import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
 
 from cvrunner.evaluation.clinical.curves import decision_curve_table
 from cvrunner.report.figures.labeller import Labeller, with_labeller
@@ -24,6 +28,10 @@ from cvrunner.report.results import Results
 from cvrunner.targets.scores import confusion_matrix
 
 MAX_CLASSES_WITH_SHARES = 6
+BANDS_AND_USE = (
+    "A model helps where its curve lies above both acting on all and acting on none. The curve holds only where the "
+    "outcome is as common as in this cohort. Bands are pointwise 95 % intervals by group."
+)
 
 
 @with_labeller
@@ -69,22 +77,16 @@ def _draw_matrix(axes: Axes, counts: np.ndarray) -> None:
 @with_labeller
 def decision_curve(results: Results, labeller: Labeller) -> Drawing | str:
     data, shown = results.predictions, results.plotted_models[:MAX_BANDED_CURVES]
-    dichotomies = [each for each in results.target.decision_dichotomies if 0 < each.contains(data.labels).mean() < 1]
+    target = results.target.classification
+    dichotomies = [each for each in target.decision_dichotomies if 0 < each.contains(data.labels).mean() < 1]
     if not dichotomies:
         return f"A decision curve needs {results.noun}s of two classes."
     curves = dict(iter(decision_curve_table(data, shown).groupby(["backbone", "method", "class"])))
     count = len(dichotomies)
     figure, axes = wrapped_subplots(count, 0.8 if count <= 6 else 0.95, extra=0.7, columns=2 if count == 4 else None)
     for panel, dichotomy in zip(axes, dichotomies, strict=True):
-        lines = []
-        for style, model in enumerate(shown):
-            curve = curves[*model, dichotomy.name]
-            draw_band(panel, curve["threshold"], curve["low"], curve["high"], style)
-            lines += panel.plot(curve["threshold"], curve["net_benefit"], zorder=3, **line_style(style))
-        lines += panel.plot(curve["threshold"], curve["treat_all"], color=GREY, linewidth=1)
-        lines.append(panel.axhline(0, color="black", linewidth=0.7))
         prevalence = dichotomy.contains(data.labels).mean()
-        panel.set(xlim=(0, 1), ylim=(-0.2 * prevalence, 1.25 * prevalence))
+        lines = draw_net_benefit(panel, [curves[*model, dichotomy.name] for model in shown], prevalence)
         panel.locator_params(nbins=5 if count <= 6 else 2)
         name = labeller.class_name(results.target.classes[dichotomy.labels[0]], 19 if count <= 16 else 12)
         panel.set_title(f"{name} or above" if len(dichotomy.labels) > 1 else name)
@@ -93,7 +95,17 @@ def decision_curve(results: Results, labeller: Labeller) -> Drawing | str:
     return Drawing(
         figure,
         "The threshold is the probability at which one would act. Net benefit is the true positives per "
-        f"{results.noun}, less the false positives weighted by the threshold's odds{results.over_repeats}. A model "
-        "helps where its curve lies above both acting on all and acting on none. The curve holds only where the "
-        "classes are as common as in this cohort. Bands are pointwise 95 % intervals by group.",
+        f"{results.noun}, less the false positives weighted by the threshold's odds{results.over_repeats}. "
+        + BANDS_AND_USE,
     )
+
+
+def draw_net_benefit(axes: Axes, curves: Sequence[pd.DataFrame], prevalence: float) -> list[Line2D]:
+    """Draws each model's rows of decision_curve.csv. Returns their lines, and those of acting on all and on none."""
+    lines = []
+    for style, curve in enumerate(curves):
+        draw_band(axes, curve["threshold"], curve["low"], curve["high"], style)
+        lines += axes.plot(curve["threshold"], curve["net_benefit"], zorder=3, **line_style(style))
+    lines += axes.plot(curves[0]["threshold"], curves[0]["treat_all"], color=GREY, linewidth=1)
+    axes.set(xlim=(0, 1), ylim=(-0.2 * prevalence, 1.25 * prevalence))
+    return [*lines, axes.axhline(0, color="black", linewidth=0.7)]

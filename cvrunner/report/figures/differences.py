@@ -35,7 +35,8 @@ def _method_label(labeller: Labeller, pair: Pair) -> str:
 
 def _patient_label(results: Results, labeller: Labeller, index: int) -> str:
     data = results.predictions
-    label = labeller.class_name(results.target.classes[data.labels[index]], 12)
+    label = results.target.describe_label(data.labels[index])
+    label = labeller.class_name(label, 12) if results.target.predicts_classes else label
     return f"{labeller.text(data.patients[index], 20)} ({label})" if results.patient_ids else label
 
 
@@ -107,7 +108,7 @@ def patient_differences(results: Results, labeller: Labeller) -> Drawing | str:
         f"Each {results.noun}'s part in the difference in {results.primary.phrase}, for "
         f"{'the declared comparisons and then those' if results.declared else 'the comparisons'} with the smallest p. "
         f"Blue: the method did better for that {results.noun}. The three largest differences are marked with their "
-        "true class, under their share of the sum of squares.",
+        "label, under their share of the sum of squares.",
     )
 
 

@@ -16,7 +16,6 @@ from cvrunner.report.results import Results
 from cvrunner.report.wording import ESTIMATE, listed, number, with_interval
 
 MAX_ROWS = 45  # more would not fit on a page
-TOO_SMALL = f"A hollow grey marker is too small to judge: it lacks two classes of {MIN_GROUPS_PER_CLASS} groups each."
 
 
 @dataclass(frozen=True)
@@ -65,7 +64,7 @@ def methods(results: Results, labeller: Labeller) -> Drawing:
     agreement = results.target.agreement_metric
     wanted = [
         results.primary_metric,
-        results.auroc_metric,
+        results.discrimination,
         "balanced_accuracy" if agreement == "accuracy" else agreement,
     ]
     defined = set(results.metrics.dropna(subset="estimate")["metric"])
@@ -91,8 +90,13 @@ def methods(results: Results, labeller: Labeller) -> Drawing:
 
 
 def _plotted_metrics(results: Results, table: pd.DataFrame) -> list[str]:
-    """Returns the AUROC, and those of the target's headline metrics that a table of subgroups or sites holds."""
-    return [name for name in dict.fromkeys(["auroc", *results.target.headline_metrics]) if name in set(table["metric"])]
+    """Returns the leading metric, and the first two headline metrics that a table of subgroups or sites holds."""
+    names = dict.fromkeys([results.target.discrimination_metric, *results.target.headline_metrics])
+    return [name for name in names if name in set(table["metric"])][:3]
+
+
+def _hollow(results: Results) -> str:
+    return f"A hollow grey marker has {results.target.words.too_small} to judge: under {MIN_GROUPS_PER_CLASS}."
 
 
 def _row(label: str, scores: pd.DataFrame, metrics: list[str]) -> ForestRow:
@@ -101,9 +105,7 @@ def _row(label: str, scores: pd.DataFrame, metrics: list[str]) -> ForestRow:
     estimate, low, high = intervals[0]
     small, text = bool(scores["too_small"].iloc[0]), with_interval(estimate, low, high, 2)
     label = f"{label} (n = {scores['patients'].iloc[0]:,})"
-    return ForestRow(
-        label, intervals, "one class" if pd.isna(estimate) else text, GREY if small else BLUE, hollow=small
-    )
+    return ForestRow(label, intervals, text, GREY if small else BLUE, hollow=small)
 
 
 def _rows(labeller: Labeller, table: pd.DataFrame, column: str, metrics: list[str]) -> list[ForestRow]:
@@ -116,7 +118,7 @@ def _guided_plot(results: Results, rows: list[ForestRow], metrics: list[str], gu
     for panel, metric, (estimate, *_) in zip(axes, metrics, guides.intervals, strict=True):
         panel.axvline(estimate, **GUIDE)
         least, most = results.target.metric(metric).bounds
-        if most == 1:
+        if most == 1 and np.isfinite(least):
             left = min(0, panel.get_xlim()[0]) if least < 0 else 0
             panel.set(xlim=(left - 0.04, 1.04), xticks=[0, 0.5, 1])
     return figure
@@ -138,7 +140,7 @@ def subgroups(results: Results, labeller: Labeller) -> Drawing:
     return Drawing(
         figure,
         f"{results.names.model(results.primary_model)} in each subgroup, with 95 % intervals. The dotted line is the "
-        f"result on all {results.noun}s. {TOO_SMALL} Among many subgroups, some differ by chance.{part}",
+        f"result on all {results.noun}s. {_hollow(results)} Among many subgroups, some differ by chance.{part}",
     )
 
 
@@ -153,15 +155,19 @@ def sites(results: Results, labeller: Labeller) -> Drawing:
     pooled = replace(_row("All sites pooled", scopes["pooled"], metrics), colour="black", marker="D")
     rows = _rows(labeller, shown, "site", metrics)
     figure = _guided_plot(results, [*rows, ForestRow(""), mean, pooled], metrics, mean)
-    deviation, least, most = scopes["spread"].set_index("metric").loc["auroc", ESTIMATE]
+    lead = results.target.metric(metrics[0])
+    deviation, least, most = scopes["spread"].set_index("metric").loc[lead.name, ESTIMATE]
     spread = (
-        f" The sites' AUROCs run from {number(least, 2)} to {number(most, 2)}, with a standard deviation of "
+        f" The sites' {lead.title} runs from {number(least, 2)} to {number(most, 2)}, with a standard deviation of "
         f"{number(deviation, 2)}."
+    )
+    pooling = f" The pooled {lead.title} also sets {results.noun}s of different sites against each other"
+    pooling = (
+        "" if lead.is_within_folds and results.sites_held_out else f"{pooling}{', so prefer the mean' * lead.ranks}."
     )
     part = f" These are the {len(rows)} largest of {len(sizes):,} sites." if len(rows) < len(sizes) else ""
     return Drawing(
         figure,
         f"{results.names.model(results.primary_model)} at each site, with 95 % intervals. The dotted line is the "
-        f"mean of the sites.{'' if pd.isna(deviation) else spread} The pooled AUROC also ranks {results.noun}s of "
-        f"different sites against each other, so prefer the mean. {TOO_SMALL}{part}",
+        f"mean of the sites.{'' if pd.isna(deviation) else spread}{pooling} {_hollow(results)}{part}",
     )

@@ -9,9 +9,10 @@ from PIL import Image
 from cvrunner.report.figures.labeller import Labeller, with_labeller
 from cvrunner.report.figures.style import MAX_MAGNIFICATIONS, Drawing, wrapped_subplots
 from cvrunner.report.results import Results
+from cvrunner.report.wording import listed
 
 LEFT_OUT = "Patient images are left out of this report."
-NO_IMAGES = "Feature files have no images to show."
+NO_IMAGES = "This study has no images to show."
 MAX_EXAMPLES = 20
 
 
@@ -41,7 +42,7 @@ def examples(results: Results, labeller: Labeller) -> Drawing | str:
     names = [name for name in stored.magnifications if any(name == each for _, each in stored.examples)]
     if not names:
         return LEFT_OUT if stored.record.has_image_files else NO_IMAGES
-    classes = results.target.classes
+    classes = results.target.classes or ("",)
     names = names[: np.clip(MAX_EXAMPLES // len(classes), 1, MAX_MAGNIFICATIONS)]
     places = [(label, name) for label in range(len(classes)) for name in names]
     titles = [labeller.class_name(classes[label], 19 if len(places) <= 8 else 16) for label, _ in places]
@@ -49,8 +50,9 @@ def examples(results: Results, labeller: Labeller) -> Drawing | str:
         titles = [f"{title}\n{labeller.name(name, 16)}" for title, (_, name) in zip(titles, places, strict=True)]
     columns = len(places) if len(places) <= 6 else len(names) if len(names) > 3 else 6 if len(places) > 8 else 4
     kind = "synthetic image" if stored.record.synthetic else "image"
-    each = f"class and {run.magnification_noun}" if stored.contrasted_magnifications else "class"
-    caption = f"The first {kind} of each {each}; none was picked by eye."
+    by = [*(["class" if results.target.predicts_classes else "status"] if results.classes else [])]
+    by += [run.magnification_noun] if stored.contrasted_magnifications else []
+    caption = f"The first {kind}{f' of each {listed(by)}' if by else ''}; none was picked by eye."
     return _gallery([stored.examples.get(place) for place in places], titles, columns, caption)
 
 
@@ -64,21 +66,40 @@ def errors(results: Results, labeller: Labeller) -> Drawing | str:
         if not stored.record.has_image_files:
             return NO_IMAGES
         return f"No image of a misclassified {results.noun} was kept." if stored.examples else LEFT_OUT
-    probabilities, titles = data.of_each_class(results.primary_model).mean(axis=0), []
-    classes = [labeller.class_name(name, 22) for name in results.target.classes]
-    form = "{role}: {name} ({p:.2f})" if max(map(len, classes)) <= 9 else "{role} ({p:.2f}):\n{name}"
-    for index in scored.values():
-        p = probabilities[index]
-        labels = {
-            "true": data.labels[index],
-            "predicted": np.bincount(data.decisions(results.primary_model)[:, index]).argmax(),
-        }
-        lines = [form.format(role=role, name=classes[label], p=p[label]) for role, label in labels.items()]
-        titles.append("\n".join([labeller.text(data.patients[index], 22), *lines] if results.patient_ids else lines))
+    describe = _classes if results.target.predicts_classes else _values
+    titles = [
+        "\n".join(
+            [
+                *([labeller.text(data.patients[index], 22)] if results.patient_ids else []),
+                *describe(results, labeller, index),
+            ]
+        )
+        for index in scored.values()
+    ]
     kind = "synthetic image" if stored.record.synthetic else "image"
+    shown = "In brackets is the probability of each class," if results.target.predicts_classes else "Predictions are"
     caption = (
-        f"The held-out {results.noun}s about which {results.names.model(results.primary_model)} was most confidently "
-        f"wrong, worst first, with one {kind} of each. In brackets is the probability of each class, "
-        "averaged over any repeats. Look for a wrong label, or an artefact that they share."
+        f"The held-out {results.noun}s about which {results.names.model(results.primary_model)} was most wrong, worst "
+        f"first, with one {kind} of each. {shown} averaged over any repeats. Look for a wrong label, or an artefact "
+        "that they share."
     )
     return _gallery([stored.errors[row] for row in scored], titles, min(len(titles), 4), caption)
+
+
+def _classes(results: Results, labeller: Labeller, index: int) -> list[str]:
+    """Returns the lines of a title with one patient's true and predicted class."""
+    data, model = results.predictions, results.primary_model
+    p, classes = (
+        data.of_each_class(model)[:, index].mean(axis=0),
+        [labeller.class_name(name, 22) for name in results.target.classes],
+    )
+    form = "{role}: {name} ({p:.2f})" if max(map(len, classes)) <= 9 else "{role} ({p:.2f}):\n{name}"
+    labels = {"true": data.labels[index], "predicted": np.bincount(data.decisions(model)[:, index]).argmax()}
+    return [form.format(role=role, name=classes[label], p=p[label]) for role, label in labels.items()]
+
+
+def _values(results: Results, labeller: Labeller, index: int) -> list[str]:
+    """Returns the lines of a title with one patient's label and prediction."""
+    data, target = results.predictions, results.target
+    predicted = target.explained(data.values(results.primary_model)[:, index].mean(axis=0), None)[2]
+    return [f"true: {target.describe_label(data.labels[index])}", f"{target.words.prediction}: {predicted}"]

@@ -24,6 +24,7 @@ CURVES = {
     "train_loss": "Training loss",
     "validation_loss": "Validation loss",
     "validation_macro_f1": "Validation macro-F1",
+    "validation_c_index": "Validation C-index",
 }
 MARKS = {"stopped": ("x", GREY), "finished": ("o", BLUE), "winner": ("D", VERMILION)}
 MAX_COLUMNS = 4
@@ -33,9 +34,10 @@ MAX_COLUMNS = 4
 def learning_curve(results: Results, labeller: Labeller) -> Drawing:
     table = results.clinical.learning_curve
     curves = dict(iter(table.groupby(["backbone", "method", "metric"])))
-    every = [model for model in results.plotted_models if (*model, "auroc") in curves]
+    lead = results.target.discrimination_metric
+    every = [model for model in results.plotted_models if (*model, lead) in curves]
     shown, sizes = every[: len(COLOURS)], np.unique(table["training_groups"])
-    metrics = ["auroc", results.proper_score if results.primary_metric == "auroc" else results.primary_metric]
+    metrics = [lead, results.proper_score if results.primary_metric == lead else results.primary_metric]
     figure, (axes,) = subplots(1, 2, 3 + 0.08 * len(shown))
     for panel, metric in zip(axes, metrics, strict=True):
         lines = []

@@ -30,6 +30,7 @@ def cohort(results: Results) -> list[str]:
     record, images, row = results.record, results.stored.images, results.row_noun
     units = units_of(images)
     classes = ", ".join(f"{name}: {(units['label'] == label).sum():,}" for label, name in enumerate(results.classes))
+    classes = classes if results.target.predicts_classes else results.target.counts(units["label"])
     of_patients = f" from {units['patient'].nunique():,} patients" if "unit" in units else ""
     groups = in_groups(units["group"].nunique(), units["patient"].nunique())
     kind = f"synthetic {row}" if record.synthetic else row
@@ -51,7 +52,7 @@ def cohort(results: Results) -> list[str]:
     if record.site_column and not results.sites_held_out:
         values = images[record.site_column].nunique()
         sentences.append(f"Patients with the same {record.site_column} ({values:,} values) were also kept together.")
-    if record.audit:
+    if record.audit and not record.is_table_alone:
         outcome = "but no groups were joined on that account"
         if record.config.duplicates == "join":
             outcome = "and the groups of any patients who shared identical ones, other than blanks, were joined"
@@ -111,7 +112,8 @@ def _fixed_split(results: Results) -> list[str]:
             f"validation set of {validation} (seed {config.seed})."
         ]
     split = f"{train} training, {validation} validation and {test} test"
-    return [f"We split the cohort once, stratified by class, into {split} {noun}s (seed {config.seed})."]
+    strata = results.target.words.strata
+    return [f"We split the cohort once, stratified by {strata}, into {split} {noun}s (seed {config.seed})."]
 
 
 def _cross_validation(results: Results) -> list[str]:
@@ -127,8 +129,8 @@ def _cross_validation(results: Results) -> list[str]:
     return [
         *sentences,
         f"Each fold's {others}training patients formed {results.stored.splits['inner'].nunique()} inner folds, and one "
-        f"model (a member) was trained without each; a held-out {results.noun}'s probability is the mean over these "
-        "members.",
+        f"model (a member) was trained without each; a held-out {results.noun}'s {results.target.words.prediction} is "
+        "the mean over these members.",
     ]
 
 

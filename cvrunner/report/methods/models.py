@@ -3,12 +3,16 @@
 from collections import defaultdict
 
 from cvrunner.core.model_ids import PAIR, SELECTED
+from cvrunner.core.phrases import truncated_list
 from cvrunner.report.results import Results
 from cvrunner.report.wording import listed
+from cvrunner.targets.penalty import describe_regression
+
+MAX_NAMED = 20  # columns
 
 # run.json describes every rule in terms of images and magnifications. These are the same in a study's own words.
 RULE_TEMPLATES = {
-    "mean": "mean of the calibrated {row} probabilities",
+    "mean": "mean of the calibrated {row} {predictions}",
     "vote": "smoothed share of the {row}s' votes",
     "confidence": "mean weighted by each {row}'s confidence",
     "entropy": "mean weighted by one minus each {row}'s entropy",
@@ -17,10 +21,11 @@ RULE_TEMPLATES = {
     "hierarchical": "entropy weights within each {magnification}, Brier skill across them",
     "attention": "attention network over each {row}'s reliability features",
     "attention_anchored": "attention over the {row} logits, starting as platt",
-    "mean_uncalibrated": "mean of the uncalibrated {row} probabilities",
-    "recalibrated": "penalised logistic recalibration of the mean {row} logit",
+    "mean_uncalibrated": "mean of the uncalibrated {row} {predictions}",
+    "recalibrated": "penalised {regression} on the mean {row} {logit}",
+    "platt": "penalised {regression} on the mean calibrated {logit}",
     "pair_mean": "mean of two arms' means",
-    "stack": "logistic regression on two arms' mean logits",
+    "stack": "{regression} on two arms' mean {logit}s",
     "max": "the highest {row}",
     "top_k": "mean of the {k} highest {row}s",
     "noisy_or": "the chance that any {row} shows it, were the {row}s independent",
@@ -48,14 +53,14 @@ def aggregation(results: Results) -> list[str]:
     record, noun, row = results.record, results.noun, results.row_noun
     if not record.trained_arms:
         return []
-    is_cv = record.design == "cv"
+    is_cv, predictions = record.design == "cv", results.target.words.predictions
     source = "each fold's out-of-fold predictions" if is_cv else f"the validation {noun}s"
     # A rule that joins two arms has no results in a run of one.
     ran = [name for name in record.rules if any(method == name for _, method in results.models)]
     methods = (f"{results.names.of(name)} ({method_in_words(results, name)})" for name in ran)
     sentences = [
         *_calibration(results),
-        f"{row.capitalize()} probabilities became {noun} probabilities by {listed(methods)}.",
+        f"{row.capitalize()} {predictions} became {noun} {predictions} by {listed(methods)}.",
         f"The calibration, and any weights or regressions of those methods, were fitted on {source}.",
     ]
     if len(ran) > 1:
@@ -84,19 +89,15 @@ def method_in_words(results: Results, name: str) -> str:
     if name not in RULE_TEMPLATES:
         return record.rules[name].description
     return RULE_TEMPLATES[name].format(
-        row=results.row_noun, magnification=run.magnification_noun, k=record.config.top_k
+        row=results.row_noun, magnification=run.magnification_noun, k=record.config.top_k, **vars(results.target.words)
     )
 
 
 def _calibration(results: Results) -> list[str]:
-    run, record = results.run_results, results.record
-    scaled, criterion = "divided by one temperature", f"the cross-entropy of the {results.row_noun}s"
-    if record.config.calibration == "affine":
-        scaled += " and shifted by an intercept for each output"
-        criterion += f", with each {results.noun} weighted equally and a weak L2 penalty on the intercepts"
-    logits = f"{results.row_noun} logits" if run.has_columns else "logits"
+    run, target, row = results.run_results, results.target, results.row_noun
+    logits = f"{row} {target.words.logit}s" if run.has_columns else f"{target.words.logit}s"
     return [
-        f"Each arm's {logits} were {scaled}, chosen to minimise {criterion}.",
+        target.describe_calibration(logits, row, results.noun, results.record.config.calibration == "affine"),
         *(["The regressions on columns were not calibrated."] if run.has_columns else []),
     ]
 
@@ -106,8 +107,8 @@ def _choice_of_arms(results: Results, source: str) -> list[str]:
     if record.primary in SELECTED:
         eligible = " without columns" if run.has_columns else ""
         sentences = [
-            f"The primary and secondary arms were the best two{eligible} by {results.noun} macro-F1, then AUROC, on "
-            f"{source}."
+            f"The primary and secondary arms were the best two{eligible} by {results.noun} "
+            f"{results.target.words.selection_score} on {source}."
         ]
         joined = "those two arms"
     else:
@@ -131,7 +132,7 @@ def _search(results: Results, name: str) -> list[str]:
     validation = "the first inner fold, training on the other inner folds" if is_cv else f"the validation {noun}s"
     sentences = [
         f"{'In each outer fold, we' if is_cv else 'We'} used a random search of {trials['trial'].nunique()} trials "
-        f"({'; '.join(ranges)}) to minimise the {noun} log loss of the uncalibrated mean probability on "
+        f"({'; '.join(ranges)}) to minimise the {noun} {results.target.words.search_loss} on "
         f"{validation}."
     ]
     if trials["epochs"].any() and config.search.grace_epochs < config.epochs:
@@ -148,15 +149,19 @@ def _columns(results: Results, name: str) -> list[str]:
     record = results.record
     if not (columns := record.arms[name].columns):
         return []
+    words, named = results.target.words, truncated_list(map(results.names.of, columns), 5)
+    named = (
+        listed(map(results.names.of, columns)) if len(columns) <= MAX_NAMED else f"{len(columns):,} columns ({named})"
+    )
     sentences = [
-        f"An L2 logistic regression (C = 1) was fitted on {listed(map(results.names.of, columns))}. Within each "
+        f"{describe_regression(words.regression, record.arms[name].penalty)} was fitted on {named}. Within each "
         "member's training data, any numbers were standardised after blanks had taken the median, any categories were "
         "one-hot encoded and not scaled, and each column had an indicator of being blank."
     ]
     if name in record.trained_arms:
         source = "inner out-of-fold" if record.design == "cv" else "validation"
         sentences.append(
-            f"For each of the arm's methods, a shrunk logistic regression on {source} scores combined that "
-            "regression's logit with the method's."
+            f"For each of the arm's methods, a shrunk {words.regression} on {source} scores combined that "
+            f"regression's {words.logit} with the method's."
         )
     return sentences

@@ -8,7 +8,7 @@ from cvrunner.report.wording import listed
 TESTS = {
     "group jackknife": (
         "Standard errors came from a jackknife: each of up to 30 blocks of groups was left out in turn, and the "
-        "classifiers, their calibration and the aggregation rules were fitted again on the same folds."
+        "regressions, their calibration and the aggregation rules were fitted again on the same folds."
     ),
     "combined t": (
         "The variance of a difference was taken as that over groups plus Nadeau and Bengio's corrected variance over "
@@ -39,19 +39,22 @@ def measures(results: Results) -> list[str]:
     noun, sentences = results.noun, [_decision(results)]
     if len(results.predictions.folds) > 1:
         sentences.append("Metrics were computed within each repeat and then averaged.")
-    if results.auroc_metric == "auroc_per_fold":
+    if results.discrimination == "auroc_per_fold":
         sentences.append(
             "The AUROC was computed within each fold and then averaged, because pooling folds biases it downwards, and "
             "its interval was widened for the overlap of the folds' training sets."
         )
-    sentences += [
-        INTERVALS,
-        *results.target.metric_notes,
-        "Calibration was shown by a curve, by the slope of a logistic recalibration and its intercept at a slope of 1, "
-        f"and by the expected calibration error in {results.bins} equal-width bins.",
-        "Clinical utility was shown as net benefit.",
-        f"No skill means giving every {noun} the classes' shares.",
-    ]
+    if results.target.predicts_classes:
+        sentences += [
+            INTERVALS,
+            *results.target.metric_notes,
+            "Calibration was shown by a curve, by the slope of a logistic recalibration and its intercept at a slope "
+            f"of 1, and by the expected calibration error in {results.bins} equal-width bins.",
+            "Clinical utility was shown as net benefit.",
+        ]
+    else:
+        sentences += results.target.metric_notes
+    sentences.append(f"No skill means giving every {noun} {results.target.words.no_skill}.")
     if results.prevalence and "prevalence" in results.target.analysis_keys:
         sentences.append(f"Predictive values are also given at a prevalence of {100 * results.prevalence:g} %.")
     if len(subgroups := results.clinical.subgroups):
@@ -106,6 +109,8 @@ def _tests(results: Results) -> list[str]:
 
 def _decision(results: Results) -> str:
     noun, target = results.noun, results.target
+    if not target.predicts_classes:
+        return target.describe_decision(results.classes, noun)
     if not results.run and results.predictions.has_own_decisions:
         return "Each model was scored on the decisions or thresholds that came with its predictions."
     if not results.run or results.stored.thresholds.empty:

@@ -3,11 +3,11 @@
 from collections.abc import Callable, Iterable
 from functools import partial
 
-from cvrunner.report.results import Results, for_targets
+from cvrunner.report.results import Results, for_classes, for_targets
 from cvrunner.report.tables import clinical, cohort, comparisons, models, performance
 from cvrunner.report.tables.table import Table
 from cvrunner.targets.binary import Binary
-from cvrunner.targets.interface import Target
+from cvrunner.targets.classification import Classification
 from cvrunner.targets.multiclass import Multiclass
 
 Tables = dict[str, Callable[[Results], Table | None]]
@@ -17,9 +17,12 @@ PATIENT_TABLES: Tables = {
     "models": performance.models,
     "classes": for_targets({Multiclass: performance.classes}),
     "probabilities": performance.probabilities,
-    "decisions": performance.decisions,
+    "decisions": for_classes(performance.decisions),
     "operating_points": for_targets({Binary: clinical.operating_points}),
-    "calibration_lines": for_targets({Binary: clinical.calibration_by_model, Target: clinical.calibration_by_class}),
+    "calibration_lines": for_targets(
+        {Binary: clinical.calibration_by_model, Classification: clinical.calibration_by_class}
+    ),
+    "risk_groups": clinical.risk_groups,
     "verdicts": comparisons.verdicts,
     "drivers": comparisons.largest_differences,
 }
@@ -37,7 +40,7 @@ RUN_TABLES: Tables = {
     "winners": models.winners,
     "images": performance.images,
     "validation_probabilities": partial(performance.validation_patients, "probabilities"),
-    "validation_decisions": partial(performance.validation_patients, "decisions"),
+    "validation_decisions": for_classes(partial(performance.validation_patients, "decisions")),
     "validation_images": performance.validation_images,
 }
 

@@ -5,7 +5,7 @@ import pandas as pd
 from cvrunner.evaluation.predictions import model_rows
 from cvrunner.report.results import MAX_FEATURED, Results
 from cvrunner.report.tables.table import Cell, Table, estimate, estimates
-from cvrunner.report.wording import capitalised, percent
+from cvrunner.report.wording import capitalised, p_equals, percent
 
 OPERATING_POINT = {
     "threshold": "Threshold",
@@ -17,7 +17,6 @@ OPERATING_POINT = {
     "lr_negative": "Likelihood ratio of a negative result",
 }
 MAX_SITES = 50
-TOO_SMALL = "too few groups of a class to judge"
 CALIBRATION = ["calibration_slope", "calibration_intercept"]
 DIFFERENCE = ["difference", "difference_low", "difference_high"]
 OVER_SITES = {"mean": "Mean of the sites", "spread": "Standard deviation, and range", "pooled": "All pooled"}
@@ -68,6 +67,25 @@ def _calibration_table(first_column: str) -> Table:
     )
 
 
+def risk_groups(results: Results) -> Table | None:
+    if (rows := results.clinical.risk_groups).empty:
+        return None
+    first = " in the first repeat" if len(results.predictions.folds) > 1 else ""
+    table = Table(
+        "Risk groups",
+        f"The {results.scored_noun}s{first}, in three groups by their predicted risk. Events count all follow-up. The "
+        "risks are at the horizon, and the observed one is a Kaplan-Meier estimate with its 95 % interval.",
+        ["Risk group", f"{results.noun.capitalize()}s", "Events", "Predicted risk", "Observed risk"],
+    )
+    for model in results.main_models[:MAX_FEATURED]:
+        for row in model_rows(rows, model).itertuples():
+            trend = "" if pd.isna(row.p_trend) else f" (trend: {p_equals(row.p_trend)})"
+            risks = estimate(row.predicted, digits=2), estimate(row.observed, row.low, row.high, digits=2)
+            counts = f"{row.patients:,}", f"{row.events:,}"
+            table.add(row.risk_group, *counts, *risks, section=results.names.model(model) + trend)
+    return table
+
+
 def subgroups(results: Results) -> Table | None:
     if results.clinical.subgroups.empty:
         return None
@@ -86,7 +104,13 @@ def sites(results: Results) -> Table | None:
     table, metrics = _empty_table(results, rows, "Site")
     table.caption += " The mean gives each site the same weight, and its interval is over sites."
     for scope, name in OVER_SITES.items():
-        table.add(name, "", "", *estimates(rows[rows["scope"] == scope], metrics), section="Over sites")
+        table.add(
+            name,
+            "",
+            *[""] * bool(results.classes),
+            *estimates(rows[rows["scope"] == scope], metrics),
+            section="Over sites",
+        )
     by_site = list(rows[rows["scope"] == "site"].groupby("site", sort=False))
     if len(by_site) > MAX_SITES:
         table.caption += f" These are the first {MAX_SITES} of {len(by_site):,} sites; sites.csv has them all."
@@ -98,7 +122,7 @@ def sites(results: Results) -> Table | None:
 def learning_curve(results: Results) -> Table | None:
     if (rows := results.clinical.learning_curve).empty:
         return None
-    metrics = list(dict.fromkeys(["auroc", results.proper_score, results.primary_metric]))
+    metrics = list(dict.fromkeys([results.target.discrimination_metric, results.proper_score, results.primary_metric]))
     table = Table(
         f"Would more {results.noun}s help?",
         f"Models trained on a share of the training groups, and scored on the same held-out {results.noun}s, "
@@ -117,11 +141,12 @@ def learning_curve(results: Results) -> Table | None:
 
 def _empty_table(results: Results, rows: pd.DataFrame, part: str) -> tuple[Table, list[str]]:
     """Returns a table for subgroups or for sites, still without rows, and the metrics of its columns."""
-    metrics = sorted(rows["metric"].unique(), key=lambda metric: metric != "auroc")
+    metrics = sorted(rows["metric"].unique(), key=lambda metric: metric != results.target.discrimination_metric)
+    by_class = ["By class" if results.target.predicts_classes else "By status"] if results.classes else []
     table = Table(
         f"{results.names.model(results.primary_model)}, {part.lower()} by {part.lower()}",
-        f"With 95 % intervals. By class: {' / '.join(results.classes)}.",
-        [part, f"{results.noun.capitalize()}s", "By class", *results.titles(metrics)],
+        " ".join(["With 95 % intervals.", *(f"{each}: {' / '.join(results.classes)}." for each in by_class)]),
+        [part, f"{results.noun.capitalize()}s", *by_class, *results.titles(metrics)],
     )
     return table, metrics
 
@@ -129,6 +154,6 @@ def _empty_table(results: Results, rows: pd.DataFrame, part: str) -> tuple[Table
 def _cells(results: Results, name: str, scores: pd.DataFrame, metrics: list[str]) -> list[object]:
     """Returns the row of one subgroup or site."""
     row = scores.iloc[0]
-    label = Cell(results.names.of(name), note=TOO_SMALL if row["too_small"] else "")
+    label = Cell(results.names.of(name), note=f"{results.target.words.too_small} to judge" if row["too_small"] else "")
     classes = " / ".join(f"{row[f'label_{each}']:,.0f}" for each in results.target.classes)
-    return [label, f"{row['patients']:,.0f}", classes, *estimates(scores, metrics)]
+    return [label, f"{row['patients']:,.0f}", *filter(None, [classes]), *estimates(scores, metrics)]

@@ -1,8 +1,8 @@
 """Makes the tables of who was studied, and of how they were split."""
 
-import numpy as np
 import pandas as pd
 
+from cvrunner.core.phrases import counted
 from cvrunner.core.units import units_of
 from cvrunner.report.concerns.study import printed_finding
 from cvrunner.report.results import Results
@@ -15,7 +15,11 @@ MAX_MAGNIFICATIONS = 12
 def characteristics(results: Results) -> Table:
     rows, names = results.clinical.cohort, results.names
     caption = f"A percentage is of the column's {results.noun}s."
-    table = Table("The cohort, by class", caption, ["Characteristic", "All", *results.classes])
+    if others := results.clinical.columns_not_described:
+        caption += (
+            f" It leaves out {counted(len(others), 'other column')}; name any that it needs with --characteristic."
+        )
+    table = Table(f"The cohort{_by_class(results)}", caption, ["Characteristic", "All", *results.classes])
     for characteristic, level, *cells in rows.itertuples(index=False):
         name = capitalised(names.of(characteristic))
         table.add(f"{name}, {names.of(level)}" if level else name, *cells)
@@ -29,10 +33,14 @@ def counts(results: Results) -> Table:
     image_columns = [f"{results.row_noun.capitalize()}s", *map(results.names.of, shown)] if run else []
     caption = "A group is a set of patients who may be alike, such as one person under two ids. No split cuts one."
     caption = " ".join([caption, *results.target.describe_classes(results.classes)])
-    if "unit" in rows:
+    if "unit" in rows and results.classes:
         caption += " A patient with units of several classes counts in each of their rows."
-    table = Table("Counts by class", caption, ["Class", "Groups", *_counted_columns(results), *image_columns])
-    by_class = [(name, rows[rows["label"] == label]) for label, name in enumerate(results.classes)]
+    columns = ["Class" if results.target.predicts_classes else "", "Groups", *_counted_columns(results), *image_columns]
+    table, classes = (
+        Table(f"Counts{_by_class(results).lstrip(',')}", caption, columns),
+        results.target.class_of(rows["label"]),
+    )
+    by_class = [(name, rows[classes == label]) for label, name in enumerate(results.classes)]
     for name, class_rows in (*by_class, ("all", rows)):
         images = [len(class_rows), *((class_rows["magnification"] == each).sum() for each in shown)] if run else []
         table.add(name, *(f"{count:,}" for count in (class_rows["group"].nunique(), *_counts(class_rows), *images)))
@@ -68,7 +76,7 @@ def partition(results: Results) -> Table:
     table = Table("Partition", caption, columns)
     for name, units in parts:
         images = stored.images["patient"].isin(units["patient"]).sum()
-        classes = np.bincount(units["label"], minlength=len(results.classes))
+        classes = results.target.class_counts(units["label"])
         table.add(name, *(f"{count:,}" for count in (units["group"].nunique(), *_counts(units), *classes, images)))
     return table
 
@@ -77,6 +85,10 @@ def fold_name(results: Results, repeat: int, fold: int) -> str:
     sites = {(each.repeat, each.fold): each.site for each in results.record.folds}
     site = sites.get((repeat, fold))
     return f"repeat {repeat}, fold {fold}" + ("" if site is None else f" ({results.names.of(site)})")
+
+
+def _by_class(results: Results) -> str:
+    return f", by {'class' if results.target.predicts_classes else 'status'}" if results.classes else ""
 
 
 def _counted_columns(results: Results) -> list[str]:

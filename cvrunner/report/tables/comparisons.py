@@ -68,10 +68,13 @@ def largest_differences(results: Results) -> Table:
         ["Comparison", f"{results.noun.capitalize()}s", "Share"],
         text_columns=2,
     )
-    names = data.patients if results.patient_ids else [results.classes[label] for label in data.labels]
+
+    def name_of(index: int) -> str:
+        return data.patients[index] if results.patient_ids else results.label_in_words(data.labels[index])
+
     for _, row in results.verdict_rows.dropna(subset="top3_share").iterrows():
         if (gaps := difference(data, row_pair(row), metric).each_patient) is not None:
-            named = ", ".join(f"{names[i]} ({number(gaps[i])})" for i in most_influential_patients(gaps))
+            named = ", ".join(f"{name_of(i)} ({number(gaps[i])})" for i in most_influential_patients(gaps))
             table.add(results.names.pair(row_pair(row)), named, f"{row['top3_share']:.0%}")
     return table
 

@@ -31,18 +31,21 @@ def backbones(results: Results) -> Table | None:
     run, record, noun = results.run_results, results.record, results.noun.capitalize()
     if not run.has_trained_arms:
         return None
+    of_images = results.target.metric(results.target.discrimination_metric)
+    metrics = [results.discrimination, results.proper_score]
     table = Table(
         "Networks and their calibration",
         f"Held-out results; {results.noun}s are scored by {results.names.of(record.config.primary_method or 'mean')}. "
-        "The temperature divides a network's logits, so one above 1 makes it less sure.",
-        ["Arm", "Parameters", "Folds as primary", "Temperature", f"{results.row_noun.capitalize()} AUROC"],
+        f"The temperature divides a network's {results.target.words.logit}s, so one above 1 makes it less sure.",
+        ["Arm", "Parameters", "Folds as primary", "Temperature", f"{results.row_noun.capitalize()} {of_images.title}"],
     )
-    table.columns += [f"{noun} {title}" for title in results.titles([results.auroc_metric, "brier"])]
+    table.columns += [f"{noun} {title}" for title in results.titles(metrics)]
     if len(record.folds) > 1:
         table.caption += " It is the median and range over folds."
     if any(record.arms[name].columns for name in record.trained_arms):
         table.caption += (
-            f" An arm's columns count in its {results.noun} results, and not in its {results.row_noun} AUROC."
+            f" An arm's columns count in its {results.noun} results, and not in its {results.row_noun} "
+            f"{of_images.title}."
         )
     if record.primary in record.arms and record.primary not in run.arms_ranked("primary"):
         table.caption += " Primary here means the first arm without columns, and not the study's primary model."
@@ -55,10 +58,8 @@ def backbones(results: Results) -> Table | None:
             f"{backbone.parameters / 1e6:.1f} M" if backbone else "",
             f"{(folds['rank'] == 'primary').sum()} of {len(folds)}",
             estimate(temperature.median(), lowest, temperature.max(), digits=2),
-            number(overall.loc[name, "auroc"]),
-            *estimates(
-                model_rows(results.metrics, record.leading_model(name, results.models)), [results.auroc_metric, "brier"]
-            ),
+            number(overall.loc[name, of_images.name]),
+            *estimates(model_rows(results.metrics, record.leading_model(name, results.models)), metrics),
         )
     return table
 

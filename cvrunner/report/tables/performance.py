@@ -15,14 +15,14 @@ def models(results: Results) -> Table:
     """Returns the main models' headline metrics. Accuracy is left out, as it flatters where classes are unequal."""
     target = results.target
     headline = [each.name for each in target.overall_metrics if each.name in {*target.headline_metrics} - {"accuracy"}]
-    auroc = "auroc" if results.sites_held_out else results.auroc_metric
-    metrics = list(dict.fromkeys([auroc, *headline, results.proper_score, results.primary_metric]))
+    lead = target.discrimination_metric if results.sites_held_out else results.discrimination
+    headline = [results.within_folds(name) for name in headline]
+    metrics = list(dict.fromkeys([lead, *headline, results.proper_score, results.primary_metric]))
     title = "Each model's results" + (", pooled over sites" if results.sites_held_out else "")
-    caption = (
-        f"Estimates with 95 % intervals. No skill is what giving every {results.noun} the classes' shares would score."
-    )
-    table = Table(title, caption, ["Model", *results.titles(metrics)])
-    table.caption += f" Decisions are by {results.decision_rule}."
+    caption = f"Estimates with 95 % intervals. No skill is what giving every {results.noun} {target.words.no_skill}"
+    table = Table(title, f"{caption} would score.", ["Model", *results.titles(metrics)])
+    if target.predicts_classes:
+        table.caption += f" Decisions are by {results.decision_rule}."
     listed = results.main_models if results.run else results.models
     if len(listed) > MAX_MODELS:
         table.caption += f" These are the first {MAX_MODELS} of {len(listed):,} models; metrics.csv has them all."
@@ -33,7 +33,7 @@ def models(results: Results) -> Table:
 
 
 def classes(results: Results) -> Table:
-    at_cut = {cut.labels[0]: cut.auroc_name for cut in results.target.cuts}
+    at_cut = {cut.labels[0]: cut.auroc_name for cut in results.target.classification.cuts}
     table = Table(
         f"{results.names.model(results.primary_model)}, class by class",
         f"Each class against the rest, with 95 % intervals. Decisions are by {results.decision_rule}. "
@@ -58,7 +58,8 @@ def classes(results: Results) -> Table:
 
 
 def probabilities(results: Results) -> Table:
-    table = _method_table(results, f"{results.noun.capitalize()} probabilities", results.metrics, of_decisions=False)
+    title = f"{results.noun.capitalize()} {results.target.words.predictions}"
+    table = _method_table(results, title, results.metrics, of_decisions=False)
     table.add("No skill", *_no_skill(results, _metrics(results, of_decisions=False)), section="For scale")
     return table
 
@@ -74,7 +75,8 @@ def images(results: Results) -> Table | None:
 
 def validation_patients(kind: str, results: Results) -> Table | None:
     """Returns the validation set's metrics of one kind, which is `probabilities` or `decisions`."""
-    title, scores = f"Validation {results.noun}s: {kind}", results.run_results.validation
+    scored = kind if kind == "decisions" else results.target.words.predictions
+    title, scores = f"Validation {results.noun}s: {scored}", results.run_results.validation
     return _method_table(results, title, scores[0], kind == "decisions") if scores else None
 
 
@@ -106,15 +108,19 @@ def _image_table(role: str, metrics: pd.DataFrame, results: Results) -> Table | 
     if metrics.empty:
         return None
     run, row_noun, target = results.run_results, results.row_noun, results.target
-    names = {"accuracy": "Accuracy", "mean_patient_accuracy": "Per-patient accuracy"}
+    names, accuracy = {}, ""
+    if target.predicts_classes:
+        names = {"accuracy": "Accuracy", "mean_patient_accuracy": "Per-patient accuracy"}
+        accuracy = (
+            f"Per-patient accuracy is the mean over patients of the share of their {row_noun}s classified correctly, "
+            f"by {target.classification.decision_rule}. "
+        )
     wanted = ["macro_f1", target.agreement_metric, *_metrics(results, of_decisions=False)]
     names |= {name: target.metric(name).title for name in wanted if name in target.image_metrics}
     contrasted = bool(results.stored.contrasted_magnifications)
     table = Table(
         f"{role} {row_noun}s",
-        f"After calibration. Per-patient accuracy is the mean over patients of the share of their {row_noun}s "
-        f"classified correctly, by {target.decision_rule}. A patient's {row_noun}s are not independent, so there are "
-        "no intervals.",
+        f"After calibration. {accuracy}A patient's {row_noun}s are not independent, so there are no intervals.",
         [capitalised(run.magnification_noun) if contrasted else "", f"{row_noun.capitalize()}s", *names.values()],
     )
     for _, row in (metrics if contrasted else metrics.query("magnification == 'all'")).iterrows():

@@ -7,7 +7,7 @@ from string import ascii_lowercase
 import numpy as np
 import pandas as pd
 
-from cvrunner.report.wording import interval, number
+from cvrunner.report.wording import estimate_and_interval
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ class Table:
 
 def estimate(value: float, low: float = np.nan, high: float = np.nan, note: str = "", digits: int = 3) -> Cell:
     """Returns the cell of a number, with its interval if it has one."""
-    return Cell(number(value, digits), interval(low, high, digits), note)
+    return Cell(*estimate_and_interval(value, low, high, digits), note)
 
 
 def estimates(rows: pd.DataFrame, metrics: list[str], digits: int = 3) -> list[Cell]:

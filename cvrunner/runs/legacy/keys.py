@@ -30,7 +30,8 @@ class Format2Keys(Keys):
                 network = fingerprint(1, "fp32", built, 0, [], [])
             case _:
                 network = ""
-        if settings is None or not network or spec.version > 1 or spec.model_settings or not _is_known(spec.target):
+        is_new = spec.version > 1 or spec.model_settings or "penalty" in spec.recipe or not _is_known(spec.target)
+        if settings is None or not network or is_new:
             return super().fit(spec)
         classes = [[name.removeprefix("logit_") for name in spec.logit_columns]] if spec.logit_columns[1:] else []
         return fingerprint(network, settings, spec.train, spec.validation, *filter(None, [spec.search]), *classes)

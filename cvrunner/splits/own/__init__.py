@@ -57,11 +57,11 @@ class OwnSplits:
                 roles[roles == TRAIN] = self.fixed.with_validation(units[roles == TRAIN], target)
                 chosen = counted(units.loc[roles == VALIDATION, "patient"].nunique(), "patient")
                 notes.append(f"{name} has no validation set, so {chosen} of its training set became one.")
-            return members_table(units, [((0, 0, 0), roles)]), notes
+            return members_table(units, target, [((0, 0, 0), roles)]), notes
 
         if lists_members:
             _require_cross_validation(grid, name)
-            table = members_table(units, list(zip(grid.index, grid.to_numpy(), strict=True)))
+            table = members_table(units, target, list(zip(grid.index, grid.to_numpy(), strict=True)))
         else:
             table = nested_splits(units, target, _outer_folds(grid, name), self.inner_folds, self.fixed.seed)
         if len(only_train := grid.columns[(grid == TRAIN).all()].unique()):

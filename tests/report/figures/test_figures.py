@@ -20,6 +20,7 @@ from cvrunner.runs.stored import read_run
 from tests.report.synthetic_runs import GRADES, synthetic_run, with_everything
 
 EVERY = figures.PATIENT_FIGURES | figures.RUN_FIGURES | figures.SEARCH_FIGURES
+OF_OTHER_OUTCOMES = ["kaplan_meier", "predicted_observed", "bland_altman"]
 OF_CLASSES = ["roc", "calibration", "confusion", "decision_curve", "profiles"]
 
 
@@ -67,7 +68,11 @@ def drawn_boxes(figure, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("study", "name"), [*(("binary", name) for name in EVERY), *(("ordinal", name) for name in OF_CLASSES)]
+    ("study", "name"),
+    [
+        *(("binary", name) for name in EVERY if name not in OF_OTHER_OUTCOMES),
+        *(("ordinal", name) for name in OF_CLASSES),
+    ],
 )
 def test_a_figure_fits_a_page_without_overlapping_or_clipped_text_an_empty_panel_or_an_id(
     studies, monkeypatch, study, name

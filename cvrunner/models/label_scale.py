@@ -1,0 +1,26 @@
+"""A network learns a measurement in standard deviations of its training labels, and keeps that scale in its weights."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+if TYPE_CHECKING:
+    import torch
+
+BUFFER = "label_scale"
+
+
+def keep_label_scale(network: "torch.nn.Module", scale: Sequence[float]) -> None:
+    """Adds the centre and the scale to the network's state."""
+    import torch
+
+    network.register_buffer(BUFFER, torch.tensor(scale, dtype=torch.float64))
+
+
+def on_label_scale(network: "torch.nn.Module", outputs: np.ndarray, centred: bool = False) -> np.ndarray:
+    """Returns outputs in the label's unit, if the network has a scale. Parts of an output stay `centred`."""
+    if not hasattr(network, BUFFER):
+        return outputs
+    centre, scale = network.get_buffer(BUFFER).tolist()
+    return scale * outputs + (0 if centred else centre)
