@@ -29,7 +29,7 @@ from cvrunner.targets.continuous import Continuous
 from cvrunner.targets.interface import Target
 from cvrunner.targets.survival import Survival
 
-FEATURES, FRESH_PATIENTS = 16, 4000
+FEATURES, FRESH_PATIENTS = 16, 2000
 FIRST, SECOND = ("arm0", "recalibrated"), ("arm1", "recalibrated")
 
 

@@ -112,13 +112,15 @@ def cross_validate(
             ]
             means = {model: np.mean([each[model] for each in scores], axis=0) for model in held_out}
             p, decisions = np.concatenate(list(means.values())), [fitted.decide(*each)[0] for each in means.items()]
-            on_fresh.append(
-                replicate_scores(
-                    metrics, p, np.array(decisions), fresh.labels, np.zeros(len(fresh.labels), int), target
-                )
-            )
+            on_fresh.append((p, np.array(decisions)))
     data = Predictions(cohort.patients, labels, groups, numbers, held_out, target, decided, intervals=intervals)
-    return data, np.mean(on_fresh, axis=0), folds
+    if target.predicts_classes:
+        scores = [replicate_scores(metrics, *each, fresh.labels, 0 * fresh.labels, target) for each in on_fresh]
+        return data, np.mean(scores, axis=0), folds
+    # A slope belongs to the folds' predictions together, and each other metric knows how it treats folds.
+    p, decisions = (np.concatenate(each, axis=1) for each in zip(*on_fresh, strict=True))
+    numbers = np.repeat(np.arange(len(on_fresh)), len(fresh.labels))
+    return data, replicate_scores(metrics, p, decisions, np.tile(fresh.labels, len(on_fresh)), numbers, target), folds
 
 
 def kept_studies(folder: Path, name: str, seeds: range, simulate: Callable[[int], object]) -> Iterator:

@@ -6,6 +6,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
+from cvrunner.core.fingerprint import bytes_fingerprint
 from cvrunner.targets.interface import Target
 from cvrunner.targets.linear import Linear
 from cvrunner.targets.penalty import AUTO, Penalty, choose_penalty, inverse
@@ -13,6 +14,8 @@ from cvrunner.targets.penalty import AUTO, Penalty, choose_penalty, inverse
 USUAL_PENALTY = 1.0
 # With more columns than this, the penalty is chosen unless the config sets it.
 MANY_COLUMNS = 200
+# Two folds share each member, and the refits repeat both, so a process remembers the penalty of each training set.
+_CHOSEN: dict[tuple[Target, int, str], float] = {}
 
 
 @dataclass(frozen=True)
@@ -24,11 +27,13 @@ class ColumnEncoding:
 
     @classmethod
     def fit(cls, table: pd.DataFrame) -> Self:
-        is_number = (table.dtypes == np.float64).to_numpy()
-        numbers = table.loc[:, is_number].to_numpy(float)
-        medians = np.ma.median(np.ma.masked_invalid(numbers), axis=0).filled(0)
-        categories = {name: sorted(table[name].dropna().unique()) for name in table.columns[~is_number]}
-        return cls(dict(zip(table.columns[is_number].tolist(), medians.tolist(), strict=True)), categories)
+        is_number = np.array([each.kind == "f" for each in table.dtypes])
+        numbers = np.sort(table.take(np.flatnonzero(is_number), axis=1).to_numpy(float), axis=0)  # blanks last
+        known = np.count_nonzero(~np.isnan(numbers), axis=0)
+        medians = np.nan_to_num(np.take_along_axis(numbers, np.array([known - 1, known]) // 2, axis=0).mean(axis=0))
+        names = table.columns.to_numpy(object)
+        categories = {name: sorted(table[name].dropna().unique()) for name in names[~is_number]}
+        return cls(dict(zip(names[is_number], medians.tolist(), strict=True)), categories)
 
     @property
     def terms(self) -> list[tuple[str, str | None]]:
@@ -39,7 +44,8 @@ class ColumnEncoding:
 
     def encoded(self, table: pd.DataFrame) -> np.ndarray:
         """Returns each number or its median, each category as 0 or 1, and whether each column is blank."""
-        numbers = table[list(self.medians)].to_numpy(float)
+        places = {name: place for place, name in enumerate(table.columns.tolist())}
+        numbers = table.take([places[name] for name in self.medians], axis=1).to_numpy(float)
         words = {name: table[name].to_numpy(object, na_value="") for name in self.categories}
         one_hot = [words[name] == each for name, known in self.categories.items() for each in known]
         filled = np.where(np.isnan(numbers), list(self.medians.values()), numbers)
@@ -76,7 +82,7 @@ class ColumnModel:
         scaled = (values[:, varies] - centre[varies]) / scale[varies]
         if penalty == AUTO:
             groups = np.arange(len(labels)) if groups is None else groups
-            penalty = choose_penalty(target, scaled, labels, np.ones(len(labels)), groups)
+            penalty = _chosen_penalty(target, scaled, labels, groups)
         fitted = target.fit_linear(scaled, labels, weights, inverse(float(penalty)))
         slopes = np.zeros((len(weights), len(scale), target.width))
         slopes[:, varies] = fitted.slopes
@@ -98,3 +104,10 @@ class ColumnModel:
         linear = Linear(np.array([facts["slopes"]]), np.array([facts["intercepts"]]))
         model = cls(ColumnEncoding(facts["medians"], facts["categories"]), linear)
         return replace(model, **{key: facts[key] for key in ("penalty", "deviations") if key in facts})
+
+
+def _chosen_penalty(target: Target, values: np.ndarray, labels: np.ndarray, groups: np.ndarray) -> float:
+    key = target, len(labels), bytes_fingerprint(np.column_stack([values, labels, groups]).tobytes())
+    if key not in _CHOSEN:
+        _CHOSEN[key] = choose_penalty(target, values, labels, np.ones(len(labels)), groups)
+    return _CHOSEN[key]

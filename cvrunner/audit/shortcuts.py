@@ -8,8 +8,6 @@ import numpy as np
 import pandas as pd
 from scipy.stats import norm
 from sklearn.model_selection import GroupKFold
-from sklearn.preprocessing import scale
-from sklearn.utils.class_weight import compute_sample_weight
 
 from cvrunner.aggregation.column_model import ColumnEncoding
 from cvrunner.audit import Finding
@@ -21,6 +19,7 @@ from cvrunner.core.phrases import counted, truncated_list
 from cvrunner.core.units import unit_columns, unit_noun, unit_numbers, units_of
 from cvrunner.evaluation.inference import auroc_interval
 from cvrunner.targets.interface import Target
+from cvrunner.targets.linear import balanced_weights, standardised
 
 FOLDS, COMMON_SIZES, MAX_COLUMNS = 5, 12, 200
 LEAKAGE_AUROC = 0.95
@@ -120,14 +119,15 @@ def cross_validated_auroc(values: np.ndarray, units: pd.DataFrame, target: Targe
     common = ~np.isin(target.class_of(labels), counts.index[counts < FOLDS])
     if total < FOLDS or not common.any() or not target.is_informative(labels[common]):
         return None
-    values, labels, counts = scale(values[common]), labels[common], counts[counts >= FOLDS]
+    values, labels, counts = standardised(values[common], np.float64)[0], labels[common], counts[counts >= FOLDS]
     groups = pd.factorize(units["group"])[0][common]
-    p = np.zeros((len(labels), target.width))
-    for train, test in GroupKFold(FOLDS, shuffle=True, random_state=0).split(values, groups=groups):
-        weights = compute_sample_weight("balanced", target.loss_strata(labels[train]))
-        linear = target.fit_linear(values[train], labels[train], weights[None], 1)
-        # Rounded, so that what is constant ranks nobody.
-        p[test] = target.probabilities(linear.logits(values[test])[0]).round(9)
+    folds = np.zeros(len(labels), int)
+    for fold, (_, test) in enumerate(GroupKFold(FOLDS, shuffle=True, random_state=0).split(values, groups=groups)):
+        folds[test] = fold
+    rows = np.arange(len(labels))
+    weights = balanced_weights(rows, target.loss_strata(labels), folds != np.arange(FOLDS)[:, None])
+    # Rounded, so that what is constant ranks nobody.
+    p = target.probabilities(target.fit_linear(values, labels, weights, 1).logits(values)[folds, rows]).round(9)
     area, smaller = target.concordance(labels, p), int(min(counts, default=total))
     larger = int(counts.sum() - smaller) if len(counts) > 1 else total
     # Mann and Whitney's variance, counting groups

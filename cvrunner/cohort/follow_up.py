@@ -88,7 +88,7 @@ class FollowUpParser(Labelling):
     def labels(self, words: ParsedLabels, rows: pd.Index) -> tuple[pd.Series, Target]:
         times, status = words.labels[rows].str.partition(" ")[[0, 2]].T.to_numpy()
         labels = pd.Series(times.astype(float) * np.where(status == "event", 1, -1), rows)
-        marked = f"`{self.event_column}` is {quoted(words.known).replace(', ', ' or ')}" if words.known else ""
+        marked = f"{quoted(words.known).replace(', ', ' or ')} in the column {self.event_column}" if words.known else ""
         if self.run:
             return labels, replace(self.run, event=marked)
         return labels, Survival(horizon=self._horizon(labels), time_unit=self._unit, event=marked)
@@ -97,7 +97,7 @@ class FollowUpParser(Labelling):
         return named_labels([*self.event, *self.censored, *self.exclude], found)
 
     def _events(self, words: pd.Series) -> tuple[pd.Series, list[str]]:
-        """Returns whether each row had the event, and a warning if --event goes against the column's name."""
+        """Returns whether each row had the event, and a warning if their reading goes against the column's name."""
         found, name = set(words), self.event_column
         events, censored = set(named_labels(self.event, found)), set(named_labels(self.censored, found))
         if both := events & censored:
@@ -130,8 +130,8 @@ class FollowUpParser(Labelling):
                 "known. Name every value with --event or --censored, or leave its rows out with --exclude. Competing "
                 "events are not modelled: to count one as censored overstates the risk."
             )
-        doubtful = [word for word in events if ANSWERS.get(word)] if is_reversed else []
-        warning = f"{quoted(doubtful)} in `{name}` counts as an event, as --event says. In CLAM's tables it means none."
+        doubtful = [word for word in found if meaning[word] and ANSWERS.get(word)] if is_reversed else []
+        warning = f"{quoted(doubtful)} in `{name}` counts as an event, as you said. In CLAM's tables it means none."
         return words.map(meaning).astype(object), [warning] if doubtful else []
 
     def _times(self, cells: pd.DataFrame) -> tuple[pd.Series, list[str]]:

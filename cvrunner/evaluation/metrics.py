@@ -140,13 +140,13 @@ def _bootstrap_interval(metric: WeightedMetric, scored: _ScoredModel) -> Estimat
 
 @_with_interval.register
 def _t_interval(metric: MeanMetric | InfluenceMetric, scored: _ScoredModel) -> Estimate:
-    """Returns the wider of the intervals over groups and over folds."""
+    """Returns the interval over groups, or that over folds if the target asks for it and it is wider."""
     data, terms = scored.data, scored.data.pseudo_values(metric, scored.model)
     if np.isnan(mean := terms.mean()):
         return Estimate(note=TOO_FEW)
     of_patients = over_patients(terms.mean(axis=0), data.groups)
     of_patients = of_patients and of_patients.times(metric.variance_factor(mean, data.fold_count))
-    errors = of_patients, over_folds(data.fold_means(terms), data.fold_count)
+    errors = of_patients, over_folds(data.fold_means(terms), data.fold_count) if data.target.widens_by_folds else None
     if np.isnan(half := max((error.half_width for error in errors if error), default=np.nan)):
         return Estimate(mean, note=NEEDS_TWO_GROUPS)
     low, high = metric.interval(mean, half)

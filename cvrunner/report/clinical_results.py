@@ -118,7 +118,8 @@ class ClinicalResults:
         plain = (
             replace(results, primary_model=(results.record.primary, "mean"), redundant=()) if results.run else results
         )
-        return list(dict.fromkeys([*plain.featured_models, *results.featured_models]))
+        featured = dict.fromkeys([*plain.featured_models, *results.featured_models])
+        return [model for model in featured if model in results.predictions.probabilities]
 
     def no_skill_score(self, metric: str) -> float:
         """Returns what giving everyone the same prediction would score, or NaN for a metric without such a value."""

@@ -38,16 +38,16 @@ def pairs_of_run(record: RunRecord, models: Sequence[ModelId]) -> tuple[list[Pai
 def redundant_models(stored: StoredRun, data: Predictions) -> set[ModelId]:
     """Returns the models that repeat another of their arm, or whose rule has no meaning for this cohort.
 
-    No label has a say in this. `mean`, the primary method and the declared models are never among them.
+    No label has a say in this. Each arm's leading model and the declared models are never among them.
     """
     record, models = stored.record, list(data.probabilities)
     one_each = len(stored.images) == len(units_of(stored.images))
     meaningless = [rule.name for rule in RULES if rule.needs_several_images and one_each]
-    kept = {model for model in models if model[1] in ("mean", record.config.primary_method)}
+    kept = {record.leading_model(arm, models) for arm, _ in models}.intersection(models)
     kept.update(*record.primary_comparisons)
     for model in models:
         others = (data.probabilities[other] for other in kept if other[0] == model[0])
-        is_repeat = any(np.abs(data.probabilities[model] - p).max() < SAME_PROBABILITY for p in others)
+        is_repeat = any(np.allclose(data.probabilities[model], p, SAME_PROBABILITY, SAME_PROBABILITY) for p in others)
         if not is_repeat and model[1] not in meaningless:
             kept.add(model)
     return set(models) - kept

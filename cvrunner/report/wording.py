@@ -25,12 +25,12 @@ def fixed(value: float, digits: int) -> str:
 
 
 def decimals(digits: int, *values: float) -> int:
-    """Returns `digits`, or fewer for numbers in the tens and above, or more where even the largest would print as 0.
+    """Returns `digits`, or fewer for numbers in the tens and above, or more where even the largest is tiny.
 
     A measurement has the unit of the user's table, so its errors may be of any size.
     """
     largest = max((abs(value) for value in values if np.isfinite(value)), default=0)
-    if largest < NOISE or 0.5 / 10**digits <= largest < 10:
+    if largest < NOISE or (0.01 if digits == 3 else 0.5 / 10**digits) <= largest < 10:
         return digits
     magnitude = int(np.floor(np.log10(largest)))
     return max(min(digits, 2 - magnitude), 0) if magnitude > 0 else 1 - magnitude

@@ -50,7 +50,7 @@ class Survival(Target):
     classes: tuple[str, ...] = ("censored", "event")
     horizon: float = 1
     time_unit: str = field(default="", compare=False)  # days, months or years, where that is known
-    event: str = field(default="", compare=False)  # how the table marks one, as in "`status` is 'dead'"
+    event: str = field(default="", compare=False)  # how the table marks one, as in "'dead' in the column status"
 
     kind = "survival"
     label_keys = ("time_column", "event_column", "start_column", "time_unit", "horizon", "event", "censored")
@@ -70,7 +70,7 @@ class Survival(Target):
         logit="log hazard",
         regression="Cox regression",
         no_skill="the Kaplan-Meier risk of all",
-        strata="event and by reaching the horizon",
+        strata="event and time",
         too_little="no event",
         too_small="too few groups with an event",
         validation_score="Cox loss",
@@ -148,7 +148,7 @@ class Survival(Target):
 
     @property
     def summary(self) -> str:
-        return "; ".join([*([f"an event is where {self.event}"] if self.event else []), self.at_horizon])
+        return "; ".join([*([f"an event is {self.event}"] if self.event else []), self.at_horizon])
 
     @property
     def at_horizon(self) -> str:
@@ -169,7 +169,9 @@ class Survival(Target):
         return (events * weights)[:, None]
 
     def strata(self, labels: np.ndarray) -> np.ndarray:
-        return 2 * self.class_of(labels) + (np.abs(labels) > self.horizon)
+        """Cuts the events and the censored at the median time, not the horizon, so every horizon has the same folds."""
+        times = np.abs(labels)
+        return 2 * self.class_of(labels) + (times > np.median(times))
 
     def labels_for_rules(self, labels: np.ndarray) -> np.ndarray:
         return np.column_stack([np.abs(labels), labels >= 0])
@@ -258,8 +260,17 @@ class Survival(Target):
         return f"Predicting {column or 'an event'}: the {self.at_horizon}"
 
     def describe_classes(self, names: Sequence[str]) -> list[str]:
-        marked = [f"An event is where {self.event.replace('`', '')}."] if self.event else []
+        marked = [f"An event is {self.event}."] if self.event else []
         return [*marked, f"The prediction is the {self.at_horizon}, the horizon."]
+
+    def describe_labels(self, labels: Any) -> list[str]:
+        follow_up = FollowUp.of(np.asarray(labels))
+        reverse = FollowUp(follow_up.times, ~follow_up.events)
+        median = reverse.times[reverse.survival <= 0.5]
+        stated = (
+            [f"The median follow-up was {self.duration(median.min())} (reverse Kaplan-Meier)."] if len(median) else []
+        )
+        return [*stated, "Every Cox regression treated tied times by Breslow's method."]
 
     def measured(self, labels: Any) -> dict[str, np.ndarray]:
         return {f"{self.time_unit or 'time'} to event or last contact": np.abs(np.asarray(labels))}

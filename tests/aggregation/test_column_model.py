@@ -24,3 +24,14 @@ def test_it_equals_scikit_learns_pipeline_on_new_rows():
     outside = make_pipeline(encoding, LogisticRegression(tol=1e-9)).fit(table[:90], labels[:90])
     ours = ColumnModel.fit(table[:90], labels[:90], Binary()).logits(table[90:])[0]
     np.testing.assert_allclose(ours[:, 0], outside.decision_function(table[90:]), atol=5e-3)
+
+
+def test_each_replicate_is_a_regression_on_its_rows_at_the_scale_of_all():
+    random = np.random.default_rng(0)
+    labels, kept = random.integers(2, size=60), random.random((3, 60)) > 0.2
+    table = pd.DataFrame(random.normal(60 + 8 * labels[:, None], [10, 100], (60, 2)), columns=["age", "volume"])
+    scaled = StandardScaler().fit_transform(table)
+    logits = ColumnModel.fit(table, labels, Binary(), weights=kept.astype(float)).logits(table)
+    for rows, ours in zip(kept, logits, strict=True):
+        outside = LogisticRegression(solver="newton-cholesky", tol=1e-12).fit(scaled[rows], labels[rows])
+        np.testing.assert_allclose(ours[:, 0], outside.decision_function(scaled), atol=1e-6)

@@ -5,12 +5,14 @@ import pytest
 from PIL import Image
 from sklearn.metrics import roc_auc_score
 
+import cvrunner
 from cvrunner.report.results import analyse_run
 from cvrunner.runs.folder import RunFolder
 from cvrunner.runs.stored import read_run
 from cvrunner.splits.cross_validation import CrossValidation
 from cvrunner.targets.binary import Binary
 from tests.bags import planted_bags, run_bags, write_cohort
+from tests.outcomes import OUTCOMES, SMALL, outcome_table, with_bags
 from tests.studies import Quantile, clinical_table, copy_with_other_patients, fix_two_folds, run_tiny
 
 LEARNED = ["mean", "hierarchical", "platt", "attention", "attention_anchored"]
@@ -127,3 +129,30 @@ def test_held_out_patients_change_no_cut_point_or_recalibration_of_grades(tmp_pa
     after = list(fitted(tmp_path / "b", np.where(held_out, 2 - grades, grades), others))
     assert before[0] == after[0]
     assert all(old != new for old, new in zip(before[1], after[1], strict=True))
+
+
+@pytest.mark.parametrize("kind", OUTCOMES)
+def test_held_out_patients_change_no_baseline_hazard_label_scale_penalty_or_cut_point(tmp_path, monkeypatch, kind):
+    def fitted(root, table):
+        arms = [{"name": "mil", "epochs": 1}, {"name": "clinical", "columns": ["marker", "sex"]}]
+        arms.append({"name": "both", "learner": "probe", "features": root / "bags", "columns": ["age"]})
+        settings = with_bags(table, root) | SMALL | OUTCOMES[kind] | {"arms": arms, "learning_curve": [0.6]}
+        folder = RunFolder(cvrunner.cross_validate(out=root / "run", **settings).path)
+        for fold in sorted([*folder.record().folds, *folder.record().curve_folds], key=lambda fold: fold.fold):
+            keys = [key for member in fold.fits for key in member.values()]
+            yield folder.fold_facts(fold.name) | {
+                "logits": None,
+                "fits": [(folder.weights(key), folder.fit_facts(key).get("penalty")) for key in keys],
+                "arrays": (root / "run/folds" / fold.name / "aggregators.safetensors").read_bytes(),
+            }
+
+    table = outcome_table(66)
+    before, splits = list(fitted(tmp_path / "a", table)), RunFolder(tmp_path / "a/run").splits()
+    monkeypatch.setattr(CrossValidation, "split", lambda *_: splits)
+    held_out = table["patient"].isin(splits.query("fold == 0 and role == 'test'")["patient"])
+    others = table.assign(days=table["days"] // 3 + 1, dead=1 - table["dead"], size=3 * table["size"], marker=9, age=20)
+    after = list(fitted(tmp_path / "b", table.mask(held_out, others, axis=0)))
+    assert before[:2] == after[:2]
+    assert all(
+        before[2][key] != after[2][key] for key in ("fits", "intercepts", "columns", "stacks", "thresholds", "arrays")
+    )

@@ -100,7 +100,7 @@ def predict(
             if metrics is not None
             else None
         )
-        _write(prediction, page, out, progress)
+        _write([prediction.patients, None if cohort.is_table_alone else images, metrics], page, out, progress)
     return prediction
 
 
@@ -134,8 +134,8 @@ def _metrics(patients: pd.DataFrame, target: Target, config: Config, warning: st
     return metrics.assign(note=warning) if warning else metrics
 
 
-def _write(prediction: Prediction, page: bytes | None, out: Path, progress: Progress) -> None:
-    store, tables = output_store(out.parent), (prediction.patients, prediction.images, prediction.metrics)
+def _write(tables: Sequence[pd.DataFrame | None], page: bytes | None, out: Path, progress: Progress) -> None:
+    store = output_store(out.parent)
     contents = [*(None if table is None else as_csv(table) for table in tables), page]
     for name, content in zip(_file_names(out), contents, strict=True):
         if content is None:

@@ -38,7 +38,7 @@ def cohort(results: Results) -> list[str]:
         f"The cohort held {counted(len(images), kind)} of {len(units):,} {results.noun}s ({classes}){of_patients}"
         + (f"{groups}; no split cut a group." if groups else ". Each patient was a group, which no split cut.")
     ]
-    sentences += results.target.describe_classes(results.classes)
+    sentences += [*results.target.describe_classes(results.classes), *results.target.describe_labels(units["label"])]
     if "unit" in units:
         sentences.append(
             f"A unit was one {' and '.join(record.config.unit)} of a patient. Units were labelled and scored, and "

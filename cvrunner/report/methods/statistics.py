@@ -13,7 +13,7 @@ TESTS = {
     "combined t": (
         "The variance of a difference was taken as that over groups plus Nadeau and Bengio's corrected variance over "
         "folds, with Welch and Satterthwaite's degrees of freedom. The latter counted twice unless both models' scored "
-        "probabilities had themselves been calibrated. This allowance for the variability of training is a heuristic "
+        "predictions had themselves been calibrated. This allowance for the variability of training is a heuristic "
         "that rests on simulation."
     ),
     "paired t": "We used a paired t-test clustered by group.",
