@@ -38,14 +38,15 @@ class Scenario:
     target: Target
     patients: int
     signal: float
+    first_seed: int
     arms: int = 1
 
 
 SCENARIOS = {
-    "survival": Scenario(Survival(horizon=3), 150, 1.5, arms=2),
-    "survival, no signal": Scenario(Survival(horizon=3), 150, 0),
-    "continuous": Scenario(Continuous(), 80, 1.5, arms=2),
-    "continuous, no signal": Scenario(Continuous(), 80, 0),
+    "survival": Scenario(Survival(horizon=3), 150, 1.5, 100_000, arms=2),
+    "survival, no signal": Scenario(Survival(horizon=3), 150, 0, 200_000),
+    "continuous": Scenario(Continuous(), 80, 1.5, 500_000, arms=2),
+    "continuous, no signal": Scenario(Continuous(), 80, 0, 600_000),
 }
 
 
@@ -81,12 +82,15 @@ def one_study(scenario: Scenario, seed: int) -> tuple:
     procedure, metrics = Procedure(target, (FIRST[1],), probe_c=None), scored_metrics(target)
     learners = Learners(procedure, cohort, fresh, random)
     data, on_fresh, repeats = cross_validate(procedure, cohort, fresh, metrics, seed, learners=learners)
-    tables = []
+    truth, tables = pd.Series(on_fresh[0], metrics), []
+    if "r2" in truth:
+        means = np.array([cohort.labels[~fold.held_out].mean() for fold in repeats[0]])
+        truth["r2"] = 1 - truth["mse"] / np.mean((fresh.labels - means[:, None]) ** 2)
     for repeat, folds in enumerate(repeats if scenario.arms > 1 else ()):
         probe_c = [[learners.probe_c(member == "train") for member in fold.roles] for fold in folds]
         job = RefitJob(repeat, folds, probe_c, seed, [target.paired_metrics[0], target.discrimination_metric])
         tables.append(replicates_table(job, cohort.features))
-    return data, pd.Series(on_fresh[0], metrics), Refits.of(pd.concat(tables)) if tables else None
+    return data, truth, Refits.of(pd.concat(tables)) if tables else None
 
 
 def outcomes(study: tuple) -> dict[str, float]:
@@ -119,7 +123,7 @@ def main() -> None:
     options = parser.parse_args()
     with threadpool_limits(1):
         for name in options.scenario or SCENARIOS:
-            first = 100_000 * (1 + list(SCENARIOS).index(name))
+            first = SCENARIOS[name].first_seed
             seeds = range(first, first + options.studies)
             studies = kept_studies(options.folder, name, seeds, partial(one_study, SCENARIOS[name]))
             means = pd.DataFrame(map(outcomes, studies)).astype(float).mean()

@@ -23,14 +23,20 @@ MAX_INTERCEPT, SLOPES, LEAST_KAPPA = 0.25, (0.75, 1.35), 0.47
 RESNET = ["--frozen", "--backbone", "resnet50.a1_in1k"]
 
 
-def studies(data: Path, folder: Path) -> dict[str, list]:
-    """Writes the tables and features that the studies read, and returns the flags of each."""
+def kidney_bags(data: Path, folder: Path) -> Path:
+    """Returns a folder with a file for each slide, which it writes once."""
     slides, bags = pd.read_csv(data / "tcga-kidney/slides.csv", dtype=str), folder / "kidney"
     if not bags.exists():
         stored = np.load(data / "tcga-kidney/bags.npz")
         bags.mkdir(parents=True)
         for name, bag in zip(slides["slide"], np.split(stored["features_x8"], stored["offsets"][1:-1]), strict=True):
             np.save(bags / f"{name}.npy", bag.astype(np.float32) / 8)
+    return bags
+
+
+def studies(data: Path, folder: Path) -> dict[str, list]:
+    """Writes the tables and features that the studies read, and returns the flags of each."""
+    bags = kidney_bags(data, folder)
     sample = read_cohort(data / "breakhis-sample").images
     sample[["image", "patient", "group", "label"]].to_csv(folder / "breakhis.csv", index=False)
     kich = ["--data", data / "tcga-kidney/slides.csv", "--features", bags, "--image-column", "slide"]

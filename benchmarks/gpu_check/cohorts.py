@@ -25,5 +25,7 @@ def write_bags(folder: Path, sizes: Sizes = SIZES) -> dict[str, Any]:
         bag = random.standard_normal((count, width), np.float32)
         bag[::10, :8] += 5 * label
         np.save(features / f"{name}.npy", bag.astype(np.float16))
-    pd.DataFrame({"image": names, "patient": names, "label": labels}).to_csv(folder / "slides.csv", index=False)
+    table = pd.DataFrame({"image": names, "patient": names, "label": labels, "event": 1})
+    table["time"] = (1 + np.arange(sizes.patients) / sizes.patients) * np.where(labels, 1, 3)
+    table.to_csv(folder / "slides.csv", index=False)
     return {"data": folder / "slides.csv", "features": features}

@@ -36,8 +36,12 @@ STUDIES = {
     "whole images": Study(write_images, FINE_TUNING | {"framing": "whole", "vertical_flip": 0, "refits": False}),
     "probe": Study(write_images, BACKBONE | {"frozen": True}, cached=True),
     "mil": Study(write_bags, {"epochs": SIZES.study_epochs}),
+    "mil, survival": Study(write_bags, {"epochs": SIZES.study_epochs, "outcome": "survival", "horizon": 2.5}),
+    "mil, continuous": Study(
+        write_bags, {"epochs": SIZES.study_epochs, "outcome": "continuous", "label_column": "time"}
+    ),
 }
-HEADER = "| study | step | seconds | precision of any backbone | patient AUROC |", "|---" * 5 + "|"
+HEADER = "| study | step | seconds | precision of any backbone | patient AUROC, or R² |", "|---" * 5 + "|"
 
 
 @contextmanager
@@ -66,14 +70,14 @@ def check(name: str, study: Study, folder: Path) -> None:
     with using_the_gpu("predict"):
         predicted = cvrunner.predict(run, cohort["data"], allow_seen=True, quiet=True).patients
     assert set(predicted["patient"]) == set(run.patients["patient"]), "predict left out some patients."
-    assert np.isfinite(predicted["probability"]).all(), "predict gave no probability for some patients."
+    assert np.isfinite(predicted.filter(["probability", "risk", "predicted"]).iloc[:, 0]).all(), "predict left gaps."
     print(f"| {name} | `predict` | {time.monotonic() - started:.1f} | | |", flush=True)
 
 
 def cross_validate(name: str, step: str, out: Path, settings: dict[str, Any]) -> Any:
     started = time.monotonic()
     run = cvrunner.cross_validate(out=out, quiet=True, **settings)
-    auroc = run.metrics.query("method == 'mean' and metric == 'auroc'")["estimate"].item()
+    auroc = run.metrics.query("method == 'mean' and metric in ('auroc', 'r2')")["estimate"].item()
     precision = json.loads((out / "run.json").read_text())["precision"]
     print(f"| {name} | {step} | {time.monotonic() - started:.1f} | {precision} | {auroc:.2f} |", flush=True)
     return run

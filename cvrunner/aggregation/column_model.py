@@ -106,6 +106,14 @@ class ColumnModel:
         return replace(model, **{key: facts[key] for key in ("penalty", "deviations") if key in facts})
 
 
+def needs_calibration(penalty: Penalty, columns: int, patients: int) -> bool:
+    """Returns whether the regression is calibrated as an arm of images is.
+
+    With more columns than training patients, even the weakest penalty leaves new patients' predictions too alike.
+    """
+    return penalty == AUTO and columns > patients / 2
+
+
 def _chosen_penalty(target: Target, values: np.ndarray, labels: np.ndarray, groups: np.ndarray) -> float:
     key = target, len(labels), bytes_fingerprint(np.column_stack([values, labels, groups]).tobytes())
     if key not in _CHOSEN:

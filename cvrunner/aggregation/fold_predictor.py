@@ -11,7 +11,7 @@ from typing import Any, Self
 import numpy as np
 import safetensors.numpy
 
-from cvrunner.aggregation.column_model import ColumnModel
+from cvrunner.aggregation.column_model import USUAL_PENALTY, ColumnModel, needs_calibration
 from cvrunner.aggregation.fold_logits import ColumnModels, FoldLogits, Logits, columns_key
 from cvrunner.aggregation.image_predictions import ImagePredictions, PatientIndex
 from cvrunner.aggregation.rules.interface import Aggregator, FittingData, LabelledPredictions, Parameters
@@ -217,14 +217,17 @@ def _fit_arms(
     """Returns each arm's calibrator and magnification weights, and each replicate's primary and secondary arm."""
     target, arm_set, tiled = fold.target, fold.arm_set, index.tiled(len(weights))
     # A temperature counts each image once, and affine calibration counts each patient once.
-    image_weights = (weights / index.sizes[:, 0] if fold.affine else weights)[:, index.patient]
-    calibrators, magnification_weights, scores = {}, {}, {}
+    by_image, by_patient = weights[:, index.patient], (weights / index.sizes[:, 0])[:, index.patient]
+    calibrators, magnification_weights, scores, image_labels = {}, {}, {}, labels[index.patient]
     for arm in arm_set.arms:
-        if arm in arm_set.without_images:
+        if arm not in arm_set.without_images:
+            image_weights = by_patient if fold.affine else by_image
+            calibrators[arm] = target.calibrate(logits[arm], image_labels, image_weights, fold.affine)
+        elif needs_calibration(fold.penalties.get(arm, USUAL_PENALTY), fold.columns[arm].shape[1], len(fold.labels)):
+            calibrators[arm] = target.calibrate(logits[arm], image_labels, by_patient, affine=True)
+        else:
             # A regression on columns is fitted at the cohort's own prevalence, which a temperature would only spoil.
             calibrators[arm] = Calibrator(np.ones(len(weights)))
-        else:
-            calibrators[arm] = target.calibrate(logits[arm], labels[index.patient], image_weights, fold.affine)
         p = target.probabilities(calibrators[arm].apply(logits[arm])).reshape(-1, target.width)
         means = tiled.mean_by_magnification(p).reshape(*weights.shape, -1, target.width)
         terms = brier_terms(means, target.encode(labels))

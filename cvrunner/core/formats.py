@@ -7,8 +7,8 @@ from typing import Any
 import pandas as pd
 
 
-def as_json(value: object) -> bytes:
-    return json.dumps(value, indent=1).encode() + b"\n"
+def as_json(value: object, indented: bool = True) -> bytes:
+    return json.dumps(value, indent=1 if indented else None).encode() + b"\n"
 
 
 def from_json(content: bytes | None) -> Any:

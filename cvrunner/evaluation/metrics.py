@@ -16,6 +16,7 @@ from cvrunner.evaluation.inference import (
     ESTIMATE_COLUMNS,
     NEEDS_TWO_GROUPS,
     Estimate,
+    Z,
     auroc_interval,
     bootstrap_weights,
     correlation_of,
@@ -140,16 +141,17 @@ def _bootstrap_interval(metric: WeightedMetric, scored: _ScoredModel) -> Estimat
 
 @_with_interval.register
 def _t_interval(metric: MeanMetric | InfluenceMetric, scored: _ScoredModel) -> Estimate:
-    """Returns the interval over groups, or that over folds if the target asks for it and it is wider."""
+    """Returns the interval over groups, or that over folds if it is wider."""
     data, terms = scored.data, scored.data.pseudo_values(metric, scored.model)
     if np.isnan(mean := terms.mean()):
         return Estimate(note=TOO_FEW)
     of_patients = over_patients(terms.mean(axis=0), data.groups)
     of_patients = of_patients and of_patients.times(metric.variance_factor(mean, data.fold_count))
-    errors = of_patients, over_folds(data.fold_means(terms), data.fold_count) if data.target.widens_by_folds else None
+    # A mean of the folds' own scores has its factor for their overlap already.
+    errors = of_patients, None if metric.is_within_folds else over_folds(data.fold_means(terms), data.fold_count)
     if np.isnan(half := max((error.half_width for error in errors if error), default=np.nan)):
         return Estimate(mean, note=NEEDS_TWO_GROUPS)
-    low, high = metric.interval(mean, half)
+    low, high = metric.interval(mean, max(half, Z * metric.least_error(data.groups.max() + 1)))
     return Estimate(mean, low, high, f"{TOO_FEW} for an interval" if np.isnan(low) else metric.note(data.labels))
 
 

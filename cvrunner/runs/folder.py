@@ -197,7 +197,9 @@ class RunFolder:
         facts, arrays = result.predictor.save()
         rows = result.patients["patient"]
         named = result.patients.assign(**{name: units[name].to_numpy()[rows] for name in unit_columns(units)})
-        contents = as_parquet(named), as_parquet(result.images), arrays, as_json(facts | {"logits": logits})
+        # Indenting the coefficients of thousands of columns takes longer than fitting them.
+        stated = as_json(facts | {"logits": logits}, indented="columns" not in facts)
+        contents = as_parquet(named), as_parquet(result.images), arrays, stated
         write_with_checksums(self._fold(name), dict(zip(FOLD_FILES, contents, strict=True)))
 
     def fold_facts(self, name: str) -> dict[str, Any] | None:

@@ -24,7 +24,7 @@ class Classification(Target):
     """A label is the position of its class, and a model's outputs stand for as many of the last classes."""
 
     label_keys: ClassVar[tuple[str, ...]] = ("label_column", "classes")
-    predicts_classes = widens_by_folds = True
+    predicts_classes = True
     label_type = int
     chooses_penalty = False
 

@@ -91,8 +91,8 @@ class Continuous(Target):
         "R² is one minus the squared error over that of predicting the mean label of the other folds, or of the test "
         "set where there are no folds.",
         "Bias is predicted minus observed, and the calibration slope is that of observed on predicted.",
-        "The 95 % intervals count groups. They are t intervals, on the log scale for the errors and for 1 − R², and "
-        "Wilson's for the coverage.",
+        "The 95 % intervals count groups. They are t intervals, over groups or any folds, whichever is wider, and on "
+        "the log scale for the errors and for 1 − R². That of the coverage is Wilson's.",
         "Agreement was shown by a Bland-Altman plot.",
     )
 

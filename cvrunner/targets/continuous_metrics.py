@@ -83,6 +83,10 @@ class RSquared(InfluenceMetric):
         low, high = log_interval(1 - estimate, half_width)
         return 1 - high, 1 - low
 
+    def least_error(self, groups: int) -> float:
+        """A model without skill hardly differs from the reference, yet one slope fitted to noise varies this much."""
+        return 2**0.5 / groups
+
     def no_skill(self, labels: np.ndarray) -> float:
         return 0.0
 

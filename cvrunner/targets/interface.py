@@ -64,7 +64,6 @@ class Target(ABC):
     label_type: ClassVar[type] = float
     bounds: ClassVar[tuple[float, float]] = (0, 1)  # of a probability
     is_ordered: ClassVar[bool] = False  # whether the order in which its classes are listed has a meaning
-    widens_by_folds: ClassVar[bool] = False  # whether a t interval is at least as wide as that over folds
     chooses_penalty: ClassVar[bool] = True  # whether `penalty: auto` is the default
     threshold_criterion: ClassVar[ThresholdCriterion | None] = None  # if its folds always choose thresholds
     usual_threshold: ClassVar[float] = np.nan  # the one that decides where a fold chose none

@@ -114,6 +114,10 @@ class Metric(ABC):
         """Returns how many times the variance over patients understates that of a cross-validated estimate."""
         return 1
 
+    def least_error(self, groups: int) -> float:
+        """Returns a floor for its standard error, where the variance over patients can vanish while its own cannot."""
+        return 0
+
     def note(self, labels: np.ndarray) -> str:
         """Returns what a reader of the estimate should know, if anything."""
         classes = len(self.target.classes)

@@ -32,15 +32,17 @@ def choose_penalty(
     target: Target, values: np.ndarray, labels: np.ndarray, weights: np.ndarray, groups: np.ndarray
 ) -> float:
     """Returns the penalty with the least held-out loss for these standardised values. No fold cuts a group."""
-    training = weights * (_folds(target.strata(labels), groups) != np.arange(FOLDS)[:, None])
-    training, columns = training[training.any(axis=1)], BatchedSolver(values.astype(np.float32)).columns
+    folds = _folds(target.strata(labels), groups)
+    training = weights * (folds != np.arange(folds.max() + 1)[:, None])
+    columns = BatchedSolver(values.astype(np.float32)).columns
     powers = np.arange(np.ceil(2 * np.log10(values.size)), 2 * np.log10(LEAST_PENALTY) - 1, -1) / 2
     losses: dict[float, float] = {}
     for penalty in 10**powers if len(training) > 1 else ():
         logits = target.fit_linear(columns, labels, training, 1 / penalty).logits(columns)
-        # Verweij and van Houwelingen's difference is the held-out loss, and needs no risk set within the fold.
-        of_all, of_training = (target.total_loss(logits, labels, each) for each in (weights[None], training))
-        losses[float(penalty)] = np.sum(of_all - of_training)
+        # Cox's loss is taken of all held-out logits together: a fold has too few events, and fitted logits would
+        # swamp its risk sets.
+        held_out = logits[folds, np.arange(len(labels))]
+        losses[float(penalty)] = target.total_loss(held_out[None], labels, weights[None]).item()
         if losses[penalty] > min(losses.values()) + CLEARLY_WORSE:
             break
     return min(losses, key=losses.__getitem__, default=float(10 ** powers[0]))

@@ -92,8 +92,8 @@ class Survival(Target):
         "predicted risk, and the slope of a Cox regression on the complementary log-log of the risk.",
         "Uno's C, the AUROC and the Brier score were weighted by the inverse of the reverse Kaplan-Meier estimate of "
         "all scored patients, which assumes that censoring is independent of prognosis.",
-        "The 95 % intervals count groups, and come from each patient's influence on the estimate. Those of the "
-        "C-indices and the AUROC were widened for the overlap of any folds' training sets.",
+        "The 95 % intervals count groups, and come from each patient's influence on the estimate. They were "
+        "widened for the overlap of any folds' training sets.",
         "Clinical utility was shown as net benefit at the horizon. Competing events were not modelled.",
     )
 

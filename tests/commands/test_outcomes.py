@@ -11,9 +11,13 @@ from sksurv.metrics import brier_score, concordance_index_censored
 from sksurv.util import Surv
 
 import cvrunner
+from cvrunner.report.figures import PATIENT_FIGURES
+from cvrunner.report.figures.style import styled
+from cvrunner.report.results import analyse_run
 from cvrunner.runs.folder import RunFolder
 from cvrunner.runs.stored import read_run
 from tests.outcomes import CONTINUOUS, OUTCOMES, SMALL, SURVIVAL, outcome_table, with_bags
+from tests.report.figures.pages import assert_fits_a_page
 from tests.studies import TINY, invoke, read_table
 
 KINDS = pytest.mark.parametrize("kind", OUTCOMES)
@@ -143,6 +147,15 @@ def test_the_report_has_the_outcomes_figures_and_none_of_the_words_of_classes(st
         table = read_table(run.report.parent / f"{name}.csv")
         assert table.query("metric == @SKILL[@kind][0]")["estimate"].notna().all()
     pd.testing.assert_frame_equal(cvrunner.load_run(run).metrics, run.metrics)
+
+
+@pytest.mark.slow
+def test_the_outcomes_figures_fit_a_page(study, monkeypatch):
+    kind, _, run = study
+    results = analyse_run(read_run(RunFolder(run.path)))
+    with styled():
+        for name in FIGURES[kind]:
+            assert_fits_a_page(PATIENT_FIGURES[name][1](results).figure, monkeypatch)
 
 
 @pytest.mark.slow

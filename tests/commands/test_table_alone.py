@@ -127,3 +127,11 @@ def test_the_commands_need_no_image(tmp_path):
         "trained on these patients"
         in invoke("predict", tmp_path / "run", *flags[:2], "--out", tmp_path / "q.csv").output
     )
+
+
+@pytest.mark.slow
+def test_predictions_from_more_columns_than_patients_are_not_too_alike(tmp_path):
+    table = with_genes(outcome_table(100), 3000)
+    table.iloc[:, -60:] += table[["size"]].pipe(lambda size: (size - size.mean()) / size.std()).to_numpy() / 2
+    run = cvrunner.cross_validate(table, tmp_path, columns="gene_*", **SMALL | CONTINUOUS)
+    assert 0.7 < run.metrics.set_index("metric")["estimate"]["calibration_slope"] < 1.5

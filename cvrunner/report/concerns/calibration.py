@@ -117,7 +117,7 @@ def _remedy(results: "Results") -> str:
     if results.run:
         (arm, method), record = results.primary_model, results.record
         calibrated = calibrated_method()
-        # An arm of columns alone is never calibrated.
+        # An arm of columns alone has no other method.
         if arm in (*record.trained_arms, *SELECTED) and method != calibrated:
             is_affine = record.config.calibration == "affine" or not results.target.predicts_classes
             wanted = [] if is_affine else ["`calibration: affine`"]

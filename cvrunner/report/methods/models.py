@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 
+from cvrunner.aggregation.column_model import needs_calibration
 from cvrunner.core.model_ids import PAIR, SELECTED
 from cvrunner.core.phrases import truncated_list
 from cvrunner.report.results import Results
@@ -98,7 +99,6 @@ def _calibration(results: Results) -> list[str]:
     logits = f"{row} {target.words.logit}s" if run.has_columns else f"{target.words.logit}s"
     return [
         target.describe_calibration(logits, row, results.noun, results.record.config.calibration == "affine"),
-        *(["The regressions on columns were not calibrated."] if run.has_columns else []),
     ]
 
 
@@ -164,4 +164,9 @@ def _columns(results: Results, name: str) -> list[str]:
             f"For each of the arm's methods, a shrunk {words.regression} on {source} scores combined that "
             f"regression's {words.logit} with the method's."
         )
+    elif needs_calibration(record.arms[name].penalty, len(columns), len(results.predictions.labels)):
+        source = "each fold's inner out-of-fold predictions" if record.design == "cv" else "the validation set"
+        sentences.append(f"Its {words.logit}s were calibrated by a slope and an intercept, on {source}.")
+    else:
+        sentences.append("It was not calibrated.")
     return sentences

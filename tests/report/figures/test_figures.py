@@ -1,7 +1,6 @@
 import io
 import warnings
 from dataclasses import replace
-from itertools import combinations
 
 import numpy as np
 import pandas as pd
@@ -17,6 +16,7 @@ from cvrunner.report.figures.labeller import family_for
 from cvrunner.report.figures.style import figure_files, styled
 from cvrunner.report.results import Results, analyse_run
 from cvrunner.runs.stored import read_run
+from tests.report.figures.pages import assert_fits_a_page
 from tests.report.synthetic_runs import GRADES, synthetic_run, with_everything
 
 EVERY = figures.PATIENT_FIGURES | figures.RUN_FIGURES | figures.SEARCH_FIGURES
@@ -50,23 +50,6 @@ def texts(figure):
     return [text.get_text() for text in figure.findobj(Text)]
 
 
-def drawn_boxes(figure, monkeypatch):
-    """The box of each piece of text that reaches the canvas."""
-    boxes, draw = {}, Text.draw
-
-    def record(text, renderer):
-        draw(text, renderer)
-        if text.get_visible() and text.get_text().strip():
-            boxes[text] = text.get_window_extent(renderer).padded(-0.5)
-
-    canvas = FigureCanvasAgg(figure)
-    figure.get_layout_engine().execute(figure)
-    figure.set_layout_engine("none")
-    monkeypatch.setattr(Text, "draw", record)
-    canvas.draw()
-    return boxes
-
-
 @pytest.mark.parametrize(
     ("study", "name"),
     [
@@ -78,13 +61,7 @@ def test_a_figure_fits_a_page_without_overlapping_or_clipped_text_an_empty_panel
     studies, monkeypatch, study, name
 ):
     figure = drawn(name, studies[study]).figure
-    boxes = drawn_boxes(figure, monkeypatch)
-    assert boxes
-    assert [(a, b) for a, b in combinations(boxes, 2) if boxes[a].overlaps(boxes[b])] == []
-    assert [text for text, box in boxes.items() if figure.bbox.padded(1).count_contains(box.corners()) < 4] == []
-    assert all(axes.has_data() for axes in figure.axes)
-    assert figure.get_figwidth() in (3.5, 7)
-    assert figure.get_figheight() <= 9.5
+    assert_fits_a_page(figure, monkeypatch)
     assert [text for text in texts(figure) if "DC-14" in text or "$a_b$" in text] == []
 
 
