@@ -36,6 +36,14 @@ STUDIES = {
     "whole images": Study(write_images, FINE_TUNING | {"framing": "whole", "vertical_flip": 0, "refits": False}),
     "probe": Study(write_images, BACKBONE | {"frozen": True}, cached=True),
     "mil": Study(write_bags, {"epochs": SIZES.study_epochs}),
+    **{
+        name: Study(write_bags, {"epochs": 2, "learner": name})
+        for name in ("mean_pool", "max_pool", "clam", "transmil")
+    },
+    "last blocks": Study(write_images, FINE_TUNING | {"last_blocks": 2, "optimiser": "adamw", "stain_jitter": 0.05}),
+    "joint": Study(
+        write_bags, {"epochs": 2, "joint": True, "targets": ["label", {"outcome": "survival", "horizon": 2.5}]}
+    ),
     "mil, survival": Study(write_bags, {"epochs": SIZES.study_epochs, "outcome": "survival", "horizon": 2.5}),
     "mil, continuous": Study(
         write_bags, {"epochs": SIZES.study_epochs, "outcome": "continuous", "label_column": "time"}
@@ -77,8 +85,9 @@ def check(name: str, study: Study, folder: Path) -> None:
 def cross_validate(name: str, step: str, out: Path, settings: dict[str, Any]) -> Any:
     started = time.monotonic()
     run = cvrunner.cross_validate(out=out, quiet=True, **settings)
+    run = run[run.targets[0]] if "targets" in settings else run
     auroc = run.metrics.query("method == 'mean' and metric in ('auroc', 'r2')")["estimate"].item()
-    precision = json.loads((out / "run.json").read_text())["precision"]
+    precision = json.loads((run.path / "run.json").read_text())["precision"]
     print(f"| {name} | {step} | {time.monotonic() - started:.1f} | {precision} | {auroc:.2f} |", flush=True)
     return run
 

@@ -1,20 +1,24 @@
 """The checks that every run makes."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 from cvrunner.audit import Finding
 from cvrunner.audit.duplicates import ImageSummary, duplicate_pairs
 from cvrunner.audit.masks import mask_finding, mask_images
 from cvrunner.audit.shortcuts import shortcut_finding, size_features, table_findings
+from cvrunner.audit.technical_traits import finding_on
 from cvrunner.cohort.cohort import Cohort
 from cvrunner.cohort.ids import rounded_ids_warning, similar_ids_warning
 from cvrunner.core.phrases import counted, truncated_list
 from cvrunner.core.units import unit_names
 from cvrunner.sources.decoding import map_files, scans_among
 from cvrunner.sources.dicom import Dicom
+from cvrunner.sources.interface import TechnicalTraits
 from cvrunner.sources.scan import file_of
 
 ONE_GROUP = "They share a group already."
@@ -26,6 +30,9 @@ class Audit:
     cohort: Cohort  # with pixel_hash, and with its groups joined if that was wanted
     findings: list[Finding]
     duplicates: pd.DataFrame
+    # A cohort without labels keeps what may predict one, for each row, so that a benchmark's targets can be checked.
+    shortcuts: dict[str, pd.DataFrame] = field(default_factory=dict)
+    traits: Sequence[TechnicalTraits] = ()
 
 
 def audit_cohort(cohort: Cohort, summaries: list[ImageSummary], join: bool) -> Audit:
@@ -40,6 +47,7 @@ def audit_cohort(cohort: Cohort, summaries: list[ImageSummary], join: bool) -> A
     identical, blank, near = (pairs[pairs["kind"] == kind] for kind in ("identical", "blank", "near"))
     cohort, consequence = join_duplicate_groups(cohort, identical, join)
     advice = REMOVE_COPIES if spans_groups(near, cohort) else ONE_GROUP
+    shortcuts = {"Image size": size_features(summaries)}
     findings = [
         duplicate_finding("Identical images", identical, "pixel-identical image", consequence),
         duplicate_finding(
@@ -48,11 +56,27 @@ def audit_cohort(cohort: Cohort, summaries: list[ImageSummary], join: bool) -> A
         duplicate_finding("Near-duplicates", near, "nearly identical image", advice),
         *([mask_finding(cohort, masks)] if masks.any() else []),
         id_finding(cohort),
-        shortcut_finding("Image size", size_features(summaries), cohort),
-        *table_findings(cohort),
+        *label_findings(shortcuts, cohort),
         *filter(None, [patient_id_finding(cohort)]),
     ]
-    return Audit(cohort, findings, pairs)
+    return Audit(cohort, findings, pairs, shortcuts)
+
+
+def label_findings(shortcuts: dict[str, pd.DataFrame], cohort: Cohort, of_table: bool = True) -> list[Finding]:
+    """Returns whether these features, or the table's columns, predict the label. Without one there is no finding."""
+    if "label" not in cohort.images:
+        return []
+    of_files = [shortcut_finding(check, features, cohort) for check, features in shortcuts.items()]
+    return [*of_files, *(table_findings(cohort) if of_table else ())]
+
+
+def audit_of_target(shared: Audit, cohort: Cohort, rows: np.ndarray) -> Audit:
+    """Returns the audit of a labelled cohort, whose images are these rows of one that was audited without labels."""
+    audited = shared.cohort.images.iloc[rows].reset_index(drop=True)
+    cohort = cohort.with_columns(**audited[["group", *audited.columns.drop(cohort.images.columns, errors="ignore")]])
+    shortcuts = {check: features.iloc[rows].reset_index(drop=True) for check, features in shared.shortcuts.items()}
+    of_traits = [finding_on(cohort, [shared.traits[row] for row in rows])] if shared.traits else []
+    return Audit(cohort, [*shared.findings, *label_findings(shortcuts, cohort), *of_traits], shared.duplicates)
 
 
 def join_duplicate_groups(cohort: Cohort, identical: pd.DataFrame, join: bool) -> tuple[Cohort, str]:

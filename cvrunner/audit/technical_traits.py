@@ -21,10 +21,14 @@ ALPHA = 0.02
 
 
 def traits_finding(cohort: Cohort) -> Finding:
+    return finding_on(cohort, traits_of(cohort))
+
+
+def traits_of(cohort: Cohort) -> list[TechnicalTraits]:
     files = list(map(file_of, cohort.paths))
     distinct = list(dict.fromkeys(files))
     traits = dict(zip(distinct, map_files(lambda file: reader_of(file).technical_traits(file), distinct), strict=True))
-    return finding_on(cohort, [traits[file] for file in files])
+    return [traits[file] for file in files]
 
 
 def finding_on(cohort: Cohort, traits: Sequence[TechnicalTraits]) -> Finding:

@@ -149,12 +149,16 @@ def audit(
     **settings: Any,
 ) -> None:
     """Look for duplicates, misspelt ids and shortcuts, and measure the leak of a split by image."""
+    from cvrunner.plan.benchmark import target_configs
+
     config = _config(**settings)
-    cohort = _cohort(config, out)
+    of_targets = [(own, own.out_path) for own in target_configs(config, out).values()] if config.targets else []
+    for own, folder in of_targets or [(config, out)]:
+        cohort = _cohort(own, folder)
 
-    from cvrunner.commands.audit import audit
+        from cvrunner.commands.audit import audit
 
-    audit(config, cohort, out, scores, _display())
+        audit(own, cohort, folder, scores, _display())
 
 
 @command
@@ -234,8 +238,13 @@ def report(
     examples: Annotated[bool, typer.Option(help="Show example images of patients, if the run kept any.")] = True,
 ) -> None:
     """Rebuild a run's tables, figures and report.html from its stored predictions."""
+    from cvrunner.commands.benchmark.pages import rebuild_benchmark_report
     from cvrunner.commands.report import rebuild_report
+    from cvrunner.report.terminal import console, show_benchmark
+    from cvrunner.runs.benchmark import BenchmarkFolder
 
+    if (folder := BenchmarkFolder(run)).is_benchmark:
+        return show_benchmark(rebuild_benchmark_report(folder, examples), run / "report", console())
     _show(rebuild_report(run, examples), run / "report")
 
 
@@ -300,6 +309,8 @@ def _cohort(config: "Config", out: Path) -> "Cohort":
 
 
 def _study(design: Design, config: "Config", dry: bool = False) -> None:
+    if config.targets:
+        return _benchmark(design, config, dry)
     cohort = _cohort(config, config.for_design(design).out_path)
 
     from cvrunner.commands.dry_run import dry_run
@@ -319,6 +330,22 @@ def _study(design: Design, config: "Config", dry: bool = False) -> None:
     if not config.report:
         run = shlex.quote(str(study.config.out_path))
         console().print(printable(f"No report was written. To write it, run: cvrunner report {run}"))
+
+
+def _benchmark(design: Design, config: "Config", dry: bool) -> None:
+    from cvrunner.commands.benchmark.run import dry_run_benchmark, run_benchmark
+    from cvrunner.engine.benchmark import benchmark_in_folder
+    from cvrunner.report.terminal import console, show_benchmark
+    from cvrunner.runs.folder import RunFolder
+    from cvrunner.runs.status_file import record_interruption
+
+    benchmark = benchmark_in_folder(design, config)
+    folder = RunFolder(benchmark.config.out_path.absolute())
+    with if_killed(None if dry else partial(record_interruption, folder)), _display() as display:
+        if dry:
+            return dry_run_benchmark(benchmark, display)
+        results = run_benchmark(benchmark, display)
+    show_benchmark(results, folder.report.path() if config.report else None, console())
 
 
 def _display() -> "ProgressDisplay":

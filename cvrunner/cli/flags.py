@@ -101,7 +101,10 @@ SHARED_FLAGS: dict[str, Flags] = {
         "track": (list[str], "--track", "Also send curves and metrics to tensorboard or mlflow. Repeatable."),
     },
     "Tables": TABLE_FLAGS,
-    "Labels": OUTCOME_FLAGS,
+    "Labels": {
+        **OUTCOME_FLAGS,
+        "targets": (list[str], "--target", "One of several label columns, or findings, to benchmark. Repeatable."),
+    },
     "Analysis": {
         **VERDICT_FLAGS,
         "subgroup": (list[str], "--subgroup", "A column, such as sex, for results by subgroup. Repeatable."),
@@ -121,6 +124,9 @@ SHARED_FLAGS: dict[str, Flags] = {
         "max_bag_size": (int, "--max-bag-size", "The most instances of a bag in one training step. Default: 512."),
         "trust_remote_code": (bool, "--trust-remote-code", TRUST_HELP),
         "frozen": (bool, "--frozen/--no-frozen", "Embed each image once and fit regressions."),
+        "learner": (str, "--learner", "For features: mil (the default), mean_pool, max_pool, clam or transmil."),
+        "merge_bags": (bool, "--merge-bags", "Make one bag of each patient's slides."),
+        "joint": (bool, "--joint", "Train one network for all targets."),
         "penalty": (str, "--penalty", "The L2 penalty of probes and columns: auto chooses it, and 0 is none."),
         "pretrained": (bool, "--pretrained/--no-pretrained", "Start from pretrained weights. Default: yes."),
         "select": (str, "--select", "Primary and secondary backbone: listed (the first two) or validation."),

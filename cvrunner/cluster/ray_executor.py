@@ -26,6 +26,7 @@ from cvrunner.core.progress import Progress
 POLL_SECONDS = 0.5
 # Tasks beyond the free slots wait inside Ray, where an autoscaler sees them and a new node finds them.
 MIN_PENDING_TASKS = 8
+SHORT_TASKS_PER_SLOT = 3
 # A task may be sent to a worker that has just died; that costs a moment, and is not the task's fault.
 MAX_DISPATCH_FAILURES = 32
 CLEAN_UP_SECONDS = 3
@@ -129,7 +130,8 @@ class RayExecutor:
         without_worker: Counter[Request] = Counter()
         for task in ready:
             request, is_fit = requests[task.request], task.status.kind != "fold"
-            full = submitted[request] >= limits[request] or (is_fit and fits == self._options.concurrent_fits)
+            most = limits[request] * (SHORT_TASKS_PER_SLOT if task.is_short else 1)
+            full = submitted[request] >= most or (is_fit and fits == self._options.concurrent_fits)
             if full:
                 continue
             submitted[request] += 1

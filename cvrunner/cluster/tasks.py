@@ -25,6 +25,7 @@ class Task:
     needs_node: Callable[[], bool] = lambda: True  # asked once, when the tasks before it have ended
     run_on_driver: Callable[[], None] = lambda: None  # called if it needs no node; may raise TaskError
     pickle_by_value: frozenset[str] = frozenset()  # modules that a node may lack, sent as code with the work
+    is_short: bool = False  # if so, it may wait in line at a worker, which then never waits for the driver
 
     @classmethod
     def on_driver(cls, name: str, status: TaskState, action: Callable[[], None], after: frozenset[str]) -> "Task":

@@ -1,7 +1,7 @@
 """The options that say how a cohort is read."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -41,11 +41,13 @@ class ReadOptions:
     leave_one_out: str | None = None
     covariates: Sequence[str] = ()  # the other columns that arms, subgroups and Table 1 name
     patterns: Sequence[str] = ()  # such as `original_*`, of more of those
+    labels_of_others: Collection[str] = ()  # the columns of a benchmark's targets, which no pattern finds
+    where: dict[str, list[str]] = field(default_factory=dict)
     orientation: str | None = None
     has_image_files: bool = True  # False where `image` holds only the ids of feature bags
     missing_files: str = "error"
     feature_folders: Sequence[Path] = ()  # in each of which a row needs a bag
-    may_lack: Sequence[str] = ()  # roles that need no column, even if `columns` names one
+    may_lack: Sequence[str] = ()  # roles that need no column, even if `columns` names one; or `where`
 
     def root_of(self, table: TableSource) -> Path:
         """Returns the folder from which a table's relative paths start."""
@@ -74,7 +76,7 @@ class ReadOptions:
 
     def matches(self, names: Sequence[str]) -> dict[str, list[str]]:
         """Returns the columns of each pattern. It finds none that has a role, and no column of folds."""
-        taken = {"", *self.wanted.values(), "patient", "unit"}
+        taken = {"", *self.wanted.values(), *self.labels_of_others, "patient", "unit"}
         free = [name for name in names if name not in taken and not FOLD_COLUMN.fullmatch(header_words(name))]
         return {pattern: matching(pattern, free) for pattern in self.patterns}
 

@@ -23,6 +23,7 @@ from cvrunner.cohort.headers import read_columns
 from cvrunner.cohort.image_paths import FileFinder
 from cvrunner.cohort.listing import Listing, join_patient_table, read_patient_table
 from cvrunner.cohort.options import IMAGE_ROLES, ReadOptions
+from cvrunner.cohort.selection import selected
 from cvrunner.cohort.sheets import TableSource, sheet_name
 from cvrunner.cohort.site_columns import possible_sites
 from cvrunner.cohort.synthetic import MARKER
@@ -60,6 +61,7 @@ def read_cohort(
     if options.patients:
         listing = join_patient_table(listing, read_patient_table(options, listing.table.columns), options)
     _require_named_columns(listing, options)
+    listing = selected(listing, options) if options.where else listing
     cohort = build_cohort(listing, options)
     if options.site_key in ("image", "label", "magnification", *options.labelling.roles):
         raise InputError(f"The sites must be a column of their own, not the {options.site_key}.")
@@ -75,12 +77,17 @@ def _list_table(source: TableSource, options: ReadOptions) -> Listing:
     if options.patients:  # which may give all that describes a patient
         required = [key for key in required if key in (*IMAGE_ROLES, *options.unit_keys)]
 
+    def others(header: Sequence[str]) -> list[str]:
+        return list(
+            dict.fromkeys([*options.covariates_among(header), *(name for name in options.where if name in header)])
+        )
+
     def optional(header: list[str]) -> list[str]:
-        return [*(name for name in wanted.values() if name in header), *options.covariates_among(header)]
+        return [*(name for name in wanted.values() if name in header), *others(header)]
 
     sheet = read_columns(source, {key: wanted[key] for key in required}, optional, options.file_options)
     table = pd.DataFrame({key: sheet.cells[name] for key, name in wanted.items() if name in sheet.cells})
-    root, covariates = options.root_of(source), sheet.cells[options.covariates_among(sheet.header)]
+    root, covariates = options.root_of(source), sheet.cells[others(sheet.header)]
     listing = Listing(table, root, sheet_name(source), sheet.notes, synthetic=(root / MARKER).exists())
     listing = replace(listing, covariates=covariates, header=sheet.header)
     return _as_table_alone(listing) if "image" in options.may_lack and not _has_files(listing) else listing

@@ -1,7 +1,6 @@
 """`cvrunner explain`: draws where the members that held a patient out looked."""
 
 import io
-import re
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,16 +9,17 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from cvrunner.core.errors import InputError
-from cvrunner.core.fingerprint import fingerprint
 from cvrunner.core.formats import as_csv
+from cvrunner.core.paths import file_name
 from cvrunner.core.phrases import counted, did_you_mean, truncated_list
 from cvrunner.core.progress import Progress
 from cvrunner.inputs.interface import Explanation, Originals
-from cvrunner.models.fit import FittedModel
 from cvrunner.report.figures.attribution_maps import (
     DPI,
+    GALLERY_TILES,
     Background,
     attention_heatmap,
+    draw_gallery,
     draw_instances,
     draw_map,
     draw_tiles,
@@ -33,6 +33,8 @@ from cvrunner.runs.ownership import output_store
 from cvrunner.runs.record import FoldRecord, RunRecord
 from cvrunner.runs.stored import StoredRun, read_run
 from cvrunner.targets.interface import Target
+
+GALLERY = ".tiles.png"
 
 
 @dataclass(frozen=True)
@@ -64,26 +66,31 @@ def explain(path: Path, options: ExplainOptions, out: Path, progress: Progress) 
     record, name = run.record, _arm_name(run.record, options.arm)
     folds = _folds_holding_out(run, folder, options.patient, name)
     images = _explained_images(run, options, name, [(fold.repeat, fold.fold) for fold in folds], words := Labeller())
-    store = output_store(out) / _file_name(options.patient) / _file_name(name)
-    stems = [_file_name(image.row["image"]) for image in images]
-    store.require_free(f"{stem}.{suffix}" for stem in stems for suffix in ("png", "csv"))
+    store = output_store(out) / file_name(options.patient) / file_name(name)
+    stems = [file_name(image.row["image"]) for image in images]
+    store.require_free(stem + suffix for stem in stems for suffix in (".png", ".csv", GALLERY))
 
-    arm = restore_arm(record, name, folder.path, options.features, options.trust_remote_code)
+    arm = restore_arm(record, name, folder.backbones.path(), options.features, options.trust_remote_code)
     if not has_frozen_weights(arm, folder):
         raise InputError(f"{folder.path} lacks the weights of {name}. Repeat the run's command.")
     keys = [member[name] for fold in folds for member in fold.fits]
-    members = [FittedModel(arm.model_settings, "fp32", record.target, folder.weights(key)) for key in keys]
+    members = [folder.fitted(key, arm.model_settings, "fp32", record.target) for key in keys]
     progress.say(f"Explaining {name} with {counted(len(members), 'member')} that held patient {options.patient} out.")
-    originals = Originals(options.image_root or _image_root(record), record.scale, options.slides, progress)
+    originals = Originals(options.image_root or _image_root(record), record.scale, options.slides, progress, run.images)
     explanations = arm.input.explain(pd.DataFrame([image.row for image in images]), arm.learner, members, originals)
 
     with styled():
         for stem, image, explanation in zip(stems, images, explanations, strict=True):
             figure, table = _draw(image, explanation, record.target)
-            words.set_fonts(figure)
-            figure.savefig(png := io.BytesIO(), format="png", dpi=DPI)
-            store.write_all({f"{stem}.png": png.getvalue(), f"{stem}.csv": as_csv(table)})
-            progress.say(f"Wrote {store.path(f'{stem}.png')}")
+            store.write(f"{stem}.csv", as_csv(table))
+            for suffix, drawn in ((".png", figure), (GALLERY, _gallery(image, explanation, table))):
+                if not drawn:
+                    store.remove(stem + suffix)
+                    continue
+                words.set_fonts(drawn)
+                drawn.savefig(png := io.BytesIO(), format="png", dpi=DPI)
+                store.write(stem + suffix, png.getvalue())
+                progress.say(f"Wrote {store.path(stem + suffix)}")
 
 
 def _arm_name(record: RunRecord, name: str | None) -> str:
@@ -155,14 +162,23 @@ def _draw(image: ExplainedImage, explanation: Explanation, target: Target) -> tu
         table[["x", "y"]] = tiles.corners
     if attribution.attention is not None:
         table["attention"] = attribution.attention
-        heats.insert(0, attention_heatmap(attribution.attention))
+        heats.insert(0, attention_heatmap(attribution.attention, attribution.scored_places))
     table["evidence"] = evidence
     if not tiles:
         return draw_instances(image.title, heats), table
-    return draw_tiles(image.title, heats, tiles.corners, tiles.side, backdrop), table
+    return draw_tiles(image.title, heats, tiles.corners, tiles.side, backdrop, tiles.microns), table
 
 
-def _file_name(text: str) -> str:
-    """Returns the text if any system takes it as a name, and otherwise its end with a mark that keeps texts apart."""
-    plain = re.sub(r"[^A-Za-z0-9_.-]+", "_", text)[-100:].strip(".")
-    return text if plain == text else f"{plain}-{fingerprint(text)[:6]}"
+def _gallery(image: ExplainedImage, explanation: Explanation, table: pd.DataFrame) -> Figure | None:
+    """Returns the tiles that count most, where their slide is at hand."""
+    if not (explanation.read_tiles and (tiles := explanation.tiles)):
+        return None
+    chosen = {"Most attention": table.nlargest(GALLERY_TILES, "attention")} if "attention" in table else {}
+    chosen[f"Most evidence for {image.class_name}"] = table.query("evidence > 0").nlargest(GALLERY_TILES, "evidence")
+    chosen["Most evidence against"] = table.query("evidence < 0").nsmallest(GALLERY_TILES, "evidence")
+    rows = {
+        heading: list(zip(explanation.read_tiles(own.index), (f"instance {each}" for each in own.index), strict=True))
+        for heading, own in chosen.items()
+        if len(own)
+    }
+    return draw_gallery(image.title, rows, tiles.side, tiles.microns) if rows else None

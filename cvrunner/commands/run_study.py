@@ -2,6 +2,7 @@
 
 from functools import partial
 
+from cvrunner.config.config import Config
 from cvrunner.core.phrases import counted, truncated_list
 from cvrunner.core.progress import Progress
 from cvrunner.engine.backlog import Backlog, plan_at_its_precision
@@ -14,7 +15,7 @@ from cvrunner.engine.resources.machines import Machines, open_executor, require_
 from cvrunner.engine.site_checks import check_sites, record_drops, with_sites
 from cvrunner.engine.tasks import run_pending
 from cvrunner.engine.thumbnails import keep_errors, keep_thumbnails, thumbnail_names
-from cvrunner.inputs.intake import load_inputs
+from cvrunner.inputs.intake import Intake, load_inputs
 from cvrunner.inputs.workspace import Workspace
 from cvrunner.plan.plan import Plan, count_fits
 from cvrunner.plan.study import Study
@@ -80,11 +81,15 @@ def _train(study: Study, folder: RunFolder, progress: Progress, status: StatusFi
             workspace.require_space(needed, "The fits and their checkpoints need")
 
         record = record_plan(plan, intake, machines.hardware() if backlog.fits else None, folder)
-        if config.examples and study.cohort.has_image_files:
-            keep_thumbnails(intake, folder)
-        elif left := truncated_list(remove_patient_pictures(folder)):
-            progress.say(f"Warning: these files were changed by hand, and may still show patients: {left}.")
+        keep_or_remove_pictures(intake, config, folder, progress)
         tracked.begin(plan.config, {key: fit.title for key, fit in plan.fits.items()}, record.identity)
         run_pending(backlog, workspace, allocation, tracked.epoch_ended)
     record_drops(sites, plan, intake, workspace, folder)
     return plan
+
+
+def keep_or_remove_pictures(intake: Intake, config: Config, folder: RunFolder, progress: Progress) -> None:
+    if config.examples and intake.cohort.has_image_files:
+        keep_thumbnails(intake, folder)
+    elif left := truncated_list(remove_patient_pictures(folder)):
+        progress.say(f"Warning: these files were changed by hand, and may still show patients: {left}.")

@@ -23,7 +23,10 @@ from cvrunner.config.fields import (
     as_list,
     located,
 )
+from cvrunner.config.targets import MAX_TARGETS, target_entry
 from cvrunner.config.training import ArmSettings, Normalisation, Range, Search, Spelt, Training
+from cvrunner.config.users_model import checked_model, installed_models
+from cvrunner.core.code_fingerprint import code_fingerprint
 from cvrunner.core.errors import InputError
 from cvrunner.core.model_ids import Design
 from cvrunner.core.phrases import did_you_mean
@@ -36,7 +39,7 @@ STUDY_BACKBONES = [
     "densenet121.ra_in1k",
 ]
 
-MAX_ARMS = 16
+MAX_ARMS = 64
 MAX_DESCRIBED = 200  # columns of subgroups, and of Table 1
 STORED = {"stored": True}  # the validation context of a run's own config
 
@@ -82,6 +85,10 @@ class Config(Training):
     horizon: float | str | None = None
     event: Words = []
     censored: Words = []
+    where: dict[Annotated[str, AsText], Annotated[Words, Field(min_length=1)]] = {}
+    targets: Annotated[list[Annotated[Any, AfterValidator(target_entry)]], OneOrMore] = Field(
+        [], max_length=MAX_TARGETS
+    )
 
     # Splits
     splits: Annotated[list[LocalPath], OneOrMore] = []
@@ -98,6 +105,7 @@ class Config(Training):
     # Arms
     backbones: Annotated[list[str], OneOrMore] = Field(default_factory=list, max_length=MAX_ARMS)
     arms: Annotated[list[ArmSettings], OneOrMore] = Field(default_factory=list, max_length=MAX_ARMS)
+    models: list[Any] = Field([], exclude=True)  # the user's own, which stood as a `learner` in Python
     select: Annotated[Literal["listed", "validation"], AnyCase] = "listed"
     learning_curve: Annotated[list[Annotated[float, Field(gt=0, le=1)]], OneOrMore] = Field([], max_length=20)
 
@@ -157,6 +165,25 @@ class Config(Training):
             "methods": [each for each in methods if not is_rule(each)],
             "rules": [*as_list(values.get("rules")), *own],
         }
+
+    @model_validator(mode="before")
+    @classmethod
+    def _models_among_learners(cls, values: Any) -> Any:
+        """From Python, a user's model may stand as the `learner` itself."""
+        if not isinstance(values, dict):
+            return values
+        models = {each.name: each for each in map(checked_model, as_list(values.get("models")))}
+
+        def named(settings: Any) -> Any:
+            if not isinstance(settings, dict) or isinstance(settings.get("learner"), str | int | float | None):
+                return settings
+            model = checked_model(settings["learner"])
+            if code_fingerprint(models.setdefault(model.name, model)) != code_fingerprint(model):
+                raise ValueError(f"two different models are called {model.name}")
+            return settings | {"learner": model.name}
+
+        arms = {"arms": list(map(named, as_list(values["arms"])))} if "arms" in values else {}
+        return named(values) | arms | ({"models": list(models.values())} if models else {})
 
     @model_validator(mode="before")
     @classmethod
@@ -238,6 +265,8 @@ class Config(Training):
 
     @model_validator(mode="after")
     def _labels_suit_the_outcome(self) -> Self:
+        if self.targets:  # each of which takes the keys that suit it
+            return self
         label_keys = target_type(self.outcome).label_keys
         if self.classes and "classes" not in label_keys:
             raise ValueError(
@@ -257,7 +286,8 @@ class Config(Training):
     def for_design(self, design: Design) -> Self:
         """Fills in the defaults that depend on the command."""
         backbones = self.backbones
-        if not (backbones or self.arms or self.features):
+        is_users = self.learner and (self.models or self.learner in installed_models())
+        if not (backbones or self.arms or self.features or is_users):
             backbones = STUDY_BACKBONES[:2] if design == "cv" else STUDY_BACKBONES
         return self.model_copy(update={"backbones": backbones, "out": self.out or Path("results") / design})
 

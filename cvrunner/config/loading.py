@@ -20,10 +20,14 @@ def load_config(path: Path | None = None, **overrides: Any) -> Config:
     values |= {key: value for key, value in overrides.items() if value is not None}
     if values.get("data") is None:
         values["data"] = os.environ.get("CVRUNNER_DATA") or None
+    return checked_config(values)
+
+
+def checked_config(values: dict[str, Any], heading: str = "The settings are not valid:") -> Config:
     try:
         return Config(**values)
     except ValidationError as error:
-        raise InputError(bullets("The settings are not valid:", dict.fromkeys(map(explain, error.errors())))) from None
+        raise InputError(bullets(heading, dict.fromkeys(map(explain, error.errors())))) from None
 
 
 def _read_yaml(path: Path) -> dict[str, Any]:

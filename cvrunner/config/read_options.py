@@ -78,6 +78,7 @@ def read_options_of(config: Config, run: FinishedRun | None = None) -> ReadOptio
         leave_one_out=config.leave_one_out and column_name(config.leave_one_out),
         covariates=[*(name for name in covariates if not is_pattern(name)), *map(column_name, config.subgroup)],
         patterns=list(filter(is_pattern, covariates)),
+        where={column_name(name): values for name, values in config.where.items()},
         orientation=config.orientation,
         missing_files=config.missing_files,
         feature_folders=[each.features for each in of_arms if each.features],

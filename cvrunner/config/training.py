@@ -105,6 +105,9 @@ class Training(Settings):
     batch_size: int = Field(32, ge=2, le=4096)
     learning_rate: float = Field(1e-4, gt=0)
     weight_decay: float = Field(1e-4, ge=0)
+    optimiser: Annotated[Literal["adam", "adamw"], AnyCase] = "adam"
+    last_blocks: int | None = Field(None, ge=1)
+    joint: bool = False
     schedule: Annotated[Literal["plateau", "cosine"], AnyCase] = "plateau"
     plateau_patience: int = Field(2, ge=0)
     stop_patience: int = Field(5, ge=1)
@@ -114,8 +117,10 @@ class Training(Settings):
     vertical_flip: Flip = None
     rotation_degrees: float = Field(15, ge=0, le=180)
     colour_jitter: float = Field(0.1, ge=0, le=1)
+    stain_jitter: float = Field(0, ge=0, le=1)
     augmentation_strength: float = Field(1, ge=0, le=4)
     max_bag_size: int = Field(512, ge=1, le=1_000_000)
+    merge_bags: bool = False
     search: Search | None = None
 
     @model_validator(mode="after")
@@ -142,7 +147,7 @@ class Training(Settings):
             "min_crop_area": round(max(1 - strength * (1 - self.min_crop_area), 0.05), 12),
             "rotation_degrees": min(strength * self.rotation_degrees, 180),
             "colour_jitter": min(strength * self.colour_jitter, 1),
-        }
+        } | ({"stain_jitter": min(strength * self.stain_jitter, 1)} if self.stain_jitter else {})
 
 
 def _plain_name(name: str) -> str:

@@ -6,6 +6,7 @@ import unicodedata
 from pathlib import Path
 
 from cvrunner.core.errors import InputError
+from cvrunner.core.fingerprint import fingerprint
 
 # One slash is enough, because pathlib turns `s3://bucket` into `s3:/bucket`, and on Windows into `s3:\bucket`.
 # A scheme has at least two characters, so a drive letter is none.
@@ -29,3 +30,9 @@ def local_path(value: str | os.PathLike[str]) -> Path:
 def caseless_name(name: str) -> str:
     """Returns a file name without its case and with composed accents, as Windows and macOS compare names."""
     return unicodedata.normalize("NFC", name).casefold()
+
+
+def file_name(text: str) -> str:
+    """Returns the text if any system takes it as a name, and otherwise its end with a mark that keeps texts apart."""
+    plain = re.sub(r"[^A-Za-z0-9_.-]+", "_", text)[-100:].strip(".")
+    return text if plain == text else f"{plain}-{fingerprint(text)[:6]}"

@@ -49,6 +49,12 @@ def bullets(heading: str, lines: Iterable[str]) -> str:
     return "\n".join([heading, *(f"  - {line}" for line in lines)])
 
 
+def by_reason(refused: dict[str, str]) -> list[str]:
+    """Returns a line for each reason, after the names of what it stopped."""
+    reasons = dict.fromkeys(refused.values())
+    return [f"{truncated_list(name for name in refused if refused[name] == each)}: {each}" for each in reasons]
+
+
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 

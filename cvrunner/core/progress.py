@@ -1,6 +1,7 @@
 """The state of each task, and the listener that is told of it."""
 
 import time
+from collections import Counter
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -15,6 +16,7 @@ PLURALS = {
     "fold": "folds",
     "refit": "refits",
     "slide": "slides",
+    "report": "targets' results",
 }
 
 
@@ -22,7 +24,7 @@ PLURALS = {
 class TaskState:
     title: str
     # A rung is the epochs of a trial between two decisions of the search.
-    kind: Literal["fit", "fold", "embedding", "rung", "search", "slide", "refit", "check"]
+    kind: Literal["fit", "fold", "embedding", "rung", "search", "slide", "refit", "report", "check"]
     cost: float = 0  # floating-point operations, roughly; 0 for work that an earlier command did
     state: Stage = "waiting"
     epoch: int = 0
@@ -30,6 +32,7 @@ class TaskState:
     node: str = ""
     losses: int = 0
     error: str = ""
+    count: int = 1  # of the fits that it stands for
 
     @property
     def unblocks_dependents(self) -> bool:
@@ -58,11 +61,14 @@ class Progress:
         return [task for task in self.tasks.values() if task.state == state]
 
     def counts(self) -> str:
+        tally: Counter[tuple[str, str]] = Counter()
+        for task in self.tasks.values():
+            tally[task.kind, task.state] += task.count
         parts = []
         for kind, plural in PLURALS.items():
-            if states := [task.state for task in self.tasks.values() if task.kind == kind]:
-                extra = [f"{states.count(state)} {state}" for state in ("running", "failed") if state in states]
-                parts.append(", ".join([f"{plural} {states.count('done')}/{len(states)} done", *extra]))
+            if total := sum(count for (own, _), count in tally.items() if own == kind):
+                extra = [f"{tally[kind, state]} {state}" for state in ("running", "failed") if tally[kind, state]]
+                parts.append(", ".join([f"{plural} {tally[kind, 'done']}/{total} done", *extra]))
         return "; ".join(parts)
 
     def fraction_done(self) -> float:

@@ -1,6 +1,6 @@
 """Compares a plan with its run folder."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -20,15 +20,20 @@ class Backlog:
         self.plan, self.folder = plan, folder
         # These hold only the rows that each fit scores.
         self._logits = {key: found for key, fit in plan.fits.items() if (found := self._stored_logits(fit)) is not None}
-        self.fits = [
+        self.fit_keys: frozenset[str] = frozenset()
+        self.redo(
             fit
             for fit in plan.fits.values()
             if fit.key not in self._logits or (fit.keep_weights and not folder.has_weights(fit.key))
-        ]
-        self.fit_keys = frozenset(fit.key for fit in self.fits)
+        )
+
+    def redo(self, fits: Iterable[PlannedFit]) -> None:
+        """Adds these fits to those still to do, and with them their folds."""
+        self.fit_keys |= {fit.key for fit in fits}
+        self.fits = [fit for key, fit in self.plan.fits.items() if key in self.fit_keys]
         # Nothing shows whether the code of a user's rule has changed.
-        has_users_rule = any(rule.traits.is_users for rule in plan.study.rules)
-        self.folds = [fold for fold in plan.all_folds if has_users_rule or not self.is_stored(fold)]
+        has_users_rule = any(rule.traits.is_users for rule in self.plan.study.rules)
+        self.folds = [fold for fold in self.plan.all_folds if has_users_rule or not self.is_stored(fold)]
 
     def states(self) -> dict[str, TaskState]:
         """Returns the state of every fit and fold of the plan, before any work."""

@@ -12,18 +12,18 @@ from cvrunner.runs.folder import RunFolder
 
 
 def checked_splits(study: Study, intake: Intake, folder: RunFolder, progress: Progress) -> pd.DataFrame:
-    changes = _require_same_cohort(study, intake, folder)
+    changes = require_same_cohort(study, intake, folder)
     # What an earlier command found of the sites depends on its splits, so `check_sites` looks again.
     found = (finding.text for finding in intake.audit.findings if finding.found and finding.check != SITE_CHECK)
     for note in (*found, *changes):
         progress.say(f"Note: {note}")
     splits = split_cohort(study, intake.cohort)
     if not study.config.intensity:
-        _require_depth_from_training(intake, splits)
+        require_depth_from_training(intake, splits)
     return splits
 
 
-def _require_same_cohort(study: Study, intake: Intake, folder: RunFolder) -> list[str]:
+def require_same_cohort(study: Study, intake: Intake, folder: RunFolder) -> list[str]:
     """Refuses other patients, labels or mostly other pixels than the folder's, and returns a note on lesser changes."""
     images, stored, record = intake.cohort.images, folder.images(), folder.record()
     if stored is None or not record:
@@ -50,7 +50,7 @@ def _require_same_cohort(study: Study, intake: Intake, folder: RunFolder) -> lis
     raise InputError(f"{folder.path} holds a run on a different cohort: {reason}. Choose another --out.")
 
 
-def _require_depth_from_training(intake: Intake, splits: pd.DataFrame) -> None:
+def require_depth_from_training(intake: Intake, splits: pd.DataFrame) -> None:
     """One depth scales every image, so each fold must come to that depth without its held-out patients."""
     images, depth = intake.cohort.images, intake.scale.depth
     if "bit_depth" not in images:

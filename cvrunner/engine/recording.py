@@ -10,6 +10,7 @@ from cvrunner.audit import Finding
 from cvrunner.audit.checks import Audit
 from cvrunner.cohort.cohort import Cohort, data_fingerprint
 from cvrunner.config.config import Config
+from cvrunner.core.errors import InputError
 from cvrunner.core.fingerprint import fingerprint
 from cvrunner.core.model_ids import Design
 from cvrunner.core.units import unit_noun
@@ -31,8 +32,19 @@ ANALYSIS_KEYS |= {"primary_method", "characteristics"}
 
 def study_in_folder(design: Design, config: Config, cohort: Cohort | None = None) -> Study:
     """Returns the study that the config asks for, with the defaults that the run in its folder began with."""
-    record = RunFolder(config.for_design(design).out_path.absolute()).record()
-    return prepare(design, config, cohort, record.config if record else None)
+    out = config.for_design(design).out_path
+    if RunFolder(out).is_benchmark:
+        raise InputError(f"{out} holds a benchmark of several targets. Give `targets`, or choose another --out.")
+    study = prepare(design, config, cohort, config_in(out))
+    if any(arm.is_joint for arm in study.arms):
+        raise InputError("`joint` trains one network for several `targets`, and this study has none.")
+    return study
+
+
+def config_in(out: Path) -> Config | None:
+    """Returns the config of the run that a folder holds, if it holds one."""
+    record = RunFolder(out.absolute()).record()
+    return record.config if record else None
 
 
 def record_plan(plan: Plan, intake: Intake, hardware: dict[str, Any] | None, folder: RunFolder) -> RunRecord:

@@ -39,8 +39,7 @@ def record_drops(checks: list[SiteCheck], plan: Plan, intake: Intake, workspace:
     """Adds the measured drops to the findings in run.json, if an arm has one vector a row."""
     if any(check.is_measurable for check in checks) and (measured := _measured(checks, plan, workspace)):
         audit = [FindingRecord(**asdict(each)) for each in with_site_findings(intake.audit.findings, measured)]
-        record = folder.require_record().model_copy(update={"audit": audit})
-        folder.write_plan(record, intake.cohort, plan.splits, intake.audit.duplicates)
+        folder.write_record(folder.require_record().model_copy(update={"audit": audit}))
 
 
 def _measured(checks: list[SiteCheck], plan: Plan, workspace: Workspace) -> list[Finding]:
@@ -54,5 +53,5 @@ def _measured(checks: list[SiteCheck], plan: Plan, workspace: Workspace) -> list
             (source := means[arm.name]).index(workspace)
         with suppress(RunError):  # a finished run's cache of embeddings may have been deleted
             vectors = cast(Vectors, source.share(workspace, plan.precision_of(arm)).open(Node("this process", [])))
-            return [check.measured(vectors.values, f"the features of {arm.name}") for check in checks]
+            return [check.measured(vectors.values[plan.input_rows], f"the features of {arm.name}") for check in checks]
     return []

@@ -5,7 +5,7 @@ A new worker imports this file, and timm takes seconds, so only the work that ne
 
 import os
 import platform
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, cast
@@ -17,7 +17,8 @@ from cvrunner.aggregation.fold_logits import FoldLogits
 from cvrunner.aggregation.fold_result import FoldResult, run_fold
 from cvrunner.aggregation.refits import RefitJob, replicates_table
 from cvrunner.cluster.node import Node
-from cvrunner.models.dataset import SharedDataset, Vectors
+from cvrunner.core.errors import TaskError
+from cvrunner.models.dataset import Dataset, SharedDataset, Vectors
 from cvrunner.models.fit import EpochEnd, FitJob, FitResult, Recipe, require_finite
 from cvrunner.models.interface import Learner
 
@@ -52,6 +53,26 @@ class ScoringWork(FitWork):
 
 
 @dataclass(frozen=True)
+class BatchWork:
+    """Several quick fits of one learner on one input. One that fails yields its error in place of its result."""
+
+    learner: Learner
+    jobs: Sequence[FitJob]
+    data: SharedDataset
+
+    def __call__(self, node: Node) -> Iterator[list[FitResult | str]]:
+        yield self._results(self.jobs, self.data.open(node))
+
+    def _results(self, jobs: Sequence[FitJob], data: Dataset) -> list[FitResult | str]:
+        try:
+            return [*self.learner.fit_several(jobs, data)]
+        except (TaskError, ValueError, ArithmeticError) as error:
+            if len(jobs) == 1:
+                return [f"{type(error).__name__}: {error}"]
+            return [each for job in jobs for each in self._results([job], data)]
+
+
+@dataclass(frozen=True)
 class FoldWork:
     fold: FoldLogits
 
@@ -63,10 +84,16 @@ class FoldWork:
 class RefitWork:
     job: RefitJob
     features: Mapping[str, SharedDataset]  # of each arm that is a probe
+    rows: np.ndarray  # of those features
 
     def __call__(self, node: Node) -> Iterator[pd.DataFrame]:
         features = {arm: cast(Vectors, data.open(node)).values for arm, data in self.features.items()}
-        yield replicates_table(self.job, features)
+        yield replicates_table(self.job, {arm: _rows_of(values, self.rows) for arm, values in features.items()})
+
+
+def _rows_of(values: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """Returns these rows. All of them in their order stay mapped from the disk."""
+    return values if np.array_equal(rows, np.arange(len(values))) else values[rows]
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from functools import singledispatch
 
 import numpy as np
 
-from cvrunner.core.model_ids import Pair
+from cvrunner.core.model_ids import ModelId, Pair
 from cvrunner.evaluation.inference import StandardError, delong, over_folds, over_patients, without_rounding
 from cvrunner.evaluation.predictions import Predictions
 from cvrunner.targets.class_metrics import Auroc, AurocPerFold, ConfusionMetric, Recall
@@ -130,6 +130,25 @@ def _difference_of_fold_aurocs(metric: AurocPerFold, data: Predictions, pair: Pa
     is_alike = not gaps.any() and not terms.any()
     errors = over_patients(terms, data.groups), over_folds(gaps, data.fold_count)
     return Difference(float(without_rounding(gaps.mean())), terms if is_alike else None, *errors)
+
+
+@singledispatch
+def pseudo_values(metric: Metric, data: Predictions, model: ModelId) -> np.ndarray:
+    """Returns (repeats, patients) values: the model's score, plus each patient's influence on it."""
+    assert isinstance(metric, MeanMetric | InfluenceMetric)
+    return data.pseudo_values(metric, model)
+
+
+@pseudo_values.register
+def _of_an_auroc(metric: Auroc | AurocPerFold, data: Predictions, model: ModelId) -> np.ndarray:
+    everyone = [(repeat, np.arange(len(data.labels))) for repeat in range(len(data.folds))]
+    values, aurocs = np.full(data.folds.shape, np.nan), []
+    for repeat, rows in data.informative_fold_rows if isinstance(metric, AurocPerFold) else everyone:
+        labels = data.labels[rows]
+        placements = metric.target.auroc_placements(labels, data.values(model)[repeat, rows])
+        aurocs.append(sum(placements[labels == label].mean() for label in np.unique(labels)) / 2)
+        values[repeat, rows] = aurocs[-1] + _influence(placements, labels)
+    return np.mean(aurocs) + np.nan_to_num(values - np.nanmean(values))
 
 
 def _influence(placements: np.ndarray, labels: np.ndarray) -> np.ndarray:

@@ -4,20 +4,22 @@ from cvrunner.config.training import Training
 from cvrunner.inputs.bags import Bags, Mean
 from cvrunner.inputs.images import Images
 from cvrunner.inputs.images.embedded import Embedded
+from cvrunner.inputs.images.plain import PlainImages
 from cvrunner.inputs.interface import Input
 
 # An arm gets the first of these that claims it and has its learner's form. Bags claim any `features`.
 INPUTS: list[type[Input]] = [
     Images,
     Embedded,
+    PlainImages,
     Bags,
     Mean,
 ]
 
 
-def input_types(settings: Training, backbone: str | None) -> list[type[Input]]:
+def input_types(settings: Training, backbone: str | None, whole_network: bool = False) -> list[type[Input]]:
     """Returns the ways to read what these settings name. An arm of columns alone has none."""
-    return [kind for kind in INPUTS if kind.claims(settings, backbone)]
+    return [kind for kind in INPUTS if kind.claims(settings, backbone) and kind.serves_whole_networks == whole_network]
 
 
 def input_named(name: str) -> type[Input]:

@@ -1,13 +1,12 @@
 """Learns from a cohort's files what its table cannot say: each row's hash, the bit depth and the audit's findings."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
-from cvrunner.audit.checks import Audit, duplicate_finding, id_finding, join_duplicate_groups
-from cvrunner.audit.shortcuts import shortcut_finding, table_findings
+from cvrunner.audit.checks import Audit, duplicate_finding, id_finding, join_duplicate_groups, label_findings
 from cvrunner.cohort.cohort import Cohort, feature_size_column
 from cvrunner.core.errors import InputError
 from cvrunner.core.fingerprint import bytes_fingerprint, fingerprint
@@ -113,7 +112,7 @@ def _audit_table(cohort: Cohort) -> Audit:
     # Every run's images.parquet has this column. The columns' own values are part of each fold's key.
     cohort = cohort.with_columns(pixel_hash="")
     no_pairs = _shared_rows(cohort.images[:0], Manifest([], []))
-    return Audit(cohort, [id_finding(cohort), *table_findings(cohort)], no_pairs)
+    return Audit(cohort, [id_finding(cohort), *label_findings({}, cohort)], no_pairs)
 
 
 def _audit_features(cohort: Cohort, manifests: dict[Input, Manifest], join: bool, of_pixels: Audit | None) -> Audit:
@@ -130,17 +129,21 @@ def _audit_features(cohort: Cohort, manifests: dict[Input, Manifest], join: bool
     identical, blank = (pairs[pairs["kind"] == kind] for kind in ("identical", "blank"))
     cohort, consequence = join_duplicate_groups(cohort, identical, join)
     noun = first.noun
+    shortcuts = {f"{noun.capitalize()} size": np.log(pd.DataFrame(sizes))} if sizes else {}
     findings = [
         duplicate_finding(f"Identical {noun}s", identical, f"identical {noun}", consequence),
         duplicate_finding(
             f"Blank {noun}s", blank, f"blank {noun}", "Each holds one value throughout, and joins no groups."
         ),
-        *([shortcut_finding(f"{noun.capitalize()} size", np.log(pd.DataFrame(sizes)), cohort)] if sizes else []),
+        *label_findings(shortcuts, cohort, of_table=False),
     ]
     if not of_pixels:
-        return Audit(cohort, [*findings, id_finding(cohort), *table_findings(cohort)], pairs.reset_index(drop=True))
+        findings += [id_finding(cohort), *label_findings({}, cohort)]
+        return Audit(cohort, findings, pairs.reset_index(drop=True), shortcuts)
     duplicates = pd.concat([of_pixels.duplicates, pairs], ignore_index=True)
-    return replace(of_pixels, cohort=cohort, findings=[*of_pixels.findings, *findings], duplicates=duplicates)
+    return Audit(
+        cohort, [*of_pixels.findings, *findings], duplicates, of_pixels.shortcuts | shortcuts, of_pixels.traits
+    )
 
 
 def _shared_rows(images: pd.DataFrame, manifest: Manifest) -> pd.DataFrame:

@@ -6,7 +6,7 @@ Inputs import torch inside their methods, so that a run can be opened and descri
 import os
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -64,6 +64,7 @@ class Originals:
     scale: IntensityScale
     slides: Path | None
     progress: Progress
+    rows: pd.DataFrame  # all of the run's
 
 
 @dataclass(frozen=True)
@@ -75,6 +76,7 @@ class Explanation:
     picture_size: tuple[float, float] = (0, 0)  # in the unit of the next two
     extent: tuple[float, float, float, float] | None = None  # left, right, bottom and top of a square map
     tiles: TileCoordinates | None = None
+    read_tiles: Callable[[Sequence[int]], list[Image.Image]] | None = None  # by their positions in the bag
 
 
 class Input(ABC):
@@ -90,6 +92,7 @@ class Input(ABC):
     uses: ClassVar[tuple[str, ...]] = ("features",)  # the config keys that it reads, and that other inputs may not
     reads_image_files: ClassVar[bool] = False  # whether the cohort's `image` column must name files
     trains_backbone: ClassVar[bool] = False  # if so, a fit takes a whole GPU, and may be compiled
+    serves_whole_networks: ClassVar[bool] = False  # see `Learner.is_whole_network`
 
     backbone: Backbone | None = None
     weights: SharedFile | None = None  # of that backbone
@@ -120,7 +123,16 @@ class Input(ABC):
         """The audited cohort has the manifest's hashes in this column."""
         return feature_hash_column(self.arm)
 
-    def sort_key(self, images: pd.DataFrame) -> np.ndarray:
+    @property
+    def merges_rows(self) -> bool:
+        """Whether each row stands for all the rows of its unit."""
+        return False
+
+    def content_hashes(self, images: pd.DataFrame, rows: np.ndarray) -> pd.Series:
+        """Returns a hash of what its learner sees of each of `images`, which are these `rows` of those indexed."""
+        return images[self.hash_column]
+
+    def sort_key(self, images: pd.DataFrame, rows: np.ndarray) -> np.ndarray:
         """Returns the values that order a patient's rows for training. They must not depend on the files' names."""
         return images[self.hash_column].to_numpy()
 

@@ -39,6 +39,9 @@ class Recipe:
     horizontal_flip: float | None = None
     vertical_flip: float | None = None
     penalty: Penalty | None = None
+    optimiser: str = "adam"
+    last_blocks: int | None = None
+    stain_jitter: float = 0
 
     @property
     def flips(self) -> tuple[float, float]:
@@ -152,6 +155,13 @@ class FittedModel:
     precision: str
     target: Target
     weights: bytes
+    # A joint network has so many outputs in all, and this target's begin at the first.
+    outputs: int = 0
+    first_output: int = 0
+
+    def own(self, logits: np.ndarray) -> np.ndarray:
+        """Returns the target's part of the network's (..., outputs) logits."""
+        return logits[..., self.first_output : self.first_output + self.target.width]
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ Learners import torch inside their methods, so that a run can be opened and desc
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -15,6 +15,7 @@ from cvrunner.core.phrases import counted
 from cvrunner.models.dataset import Dataset, Form, InputSpec
 from cvrunner.models.fit import EpochEnd, FitJob, FitResult, FittedModel, Recipe, require_finite
 from cvrunner.models.label_scale import BUFFER, keep_label_scale, on_label_scale
+from cvrunner.targets.interface import Target
 
 if TYPE_CHECKING:
     import torch
@@ -40,6 +41,7 @@ class Wording:
     weighting: str  # as in "weighted so that each class counted equally"
     regression: str = "logistic regression"
     validation_score: str = "macro-F1"
+    has_classes: bool = True  # whether it learns those of one target
 
 
 @dataclass(frozen=True)
@@ -48,26 +50,34 @@ class Attribution:
 
     logits: np.ndarray  # (places..., width)
     attention: np.ndarray | None = None  # (places...,), which sums to 1
+    scored_places: int = 0  # where these are only some of the places, that many shared the logits and the attention
 
 
 class Learner(ABC):
     """A learner turns the training rows of one form of input into a logit for every row."""
 
-    name: ClassVar[str]  # the value of `learner` in a config
+    name: str  # the value of `learner` in a config
     form: ClassVar[Form]
-    noun: ClassVar[str]  # as in "a regression"
-    description: ClassVar[str]  # completes "The arms were ...", as in "fine-tuned"
+    noun: str  # as in "a regression"
+    description: str  # completes "The arms were ...", as in "fine-tuned"
     advice: ClassVar[str] = "Try other settings or other features, or check the labels."  # if it learns nothing
     version: ClassVar[int] = 1  # raise it when a change alters logits
-    Settings: ClassVar[type[ModelSettings]] = ModelSettings
+    Settings: type[ModelSettings] = ModelSettings
     uses: ClassVar[tuple[str, ...]] = ()  # the config's training keys that it reads
-    defaults: ClassVar[dict[str, object]] = {}  # its own, for those that the user did not set
+    defaults: Mapping[str, Any] = {}  # its own, for those that the user did not set
     uses_gpu: ClassVar[bool] = False
     is_linear: ClassVar[bool] = False  # whether all it does is `fit_standardised`, which the jackknife can repeat
+    is_whole_network: ClassVar[bool] = False  # whether it reads images without a backbone of ours
+    code: str = ""  # a hash of a user's code
+    modules: frozenset[str] = frozenset()  # that hold such code, and so travel with its tasks
 
     @abstractmethod
     def fit(self, job: FitJob, data: Any, gpu: bool) -> Iterator[EpochEnd | FitResult]:
         """Yields at the end of each epoch, if it has any, and then the result. `data` is a `Dataset` of its form."""
+
+    def fit_several(self, jobs: Sequence[FitJob], data: Any) -> list[FitResult]:
+        """Returns the results of quick fits without epochs. A learner may share their work."""
+        return [each for job in jobs for each in self.fit(job, data, False) if isinstance(each, FitResult)]
 
     @abstractmethod
     def predict(self, fitted: FittedModel, data: Any, rows: np.ndarray, gpu: bool) -> np.ndarray:
@@ -104,7 +114,7 @@ class Model(Learner):
     uses_gpu = True
     uses: ClassVar[tuple[str, ...]] = (
         *("epochs", "batch_size", "learning_rate", "weight_decay"),
-        *("schedule", "plateau_patience", "stop_patience"),
+        *("schedule", "plateau_patience", "stop_patience", "optimiser", "joint"),
     )
 
     @abstractmethod
@@ -117,6 +127,21 @@ class Model(Learner):
 
     def initialise(self, network: Any, data: Dataset, job: FitJob, device: "torch.device") -> None:
         """Sets whatever a new network takes from its training rows before the first step, such as a scale."""
+
+    def optimiser(self, network: "torch.nn.Module", recipe: Recipe) -> "torch.optim.Optimizer":
+        """Returns the optimiser of a new network, which is on its device."""
+        import torch
+
+        kind = {"adam": torch.optim.Adam, "adamw": torch.optim.AdamW}[recipe.optimiser]
+        trained = [each for each in network.parameters() if each.requires_grad]
+        # Fused Adam also spares fp16's gradient scaler its wait for the device.
+        return kind(trained, recipe.learning_rate, weight_decay=recipe.weight_decay, fused=True)
+
+    def loss(
+        self, network: Any, logits: "torch.Tensor", encoded: "torch.Tensor", weights: "torch.Tensor", target: Target
+    ) -> "torch.Tensor":
+        """Returns one target's loss for the batch that the network has just seen."""
+        return target.loss(logits, encoded, weights)
 
     def explain(self, network: Any, row: "torch.Tensor") -> Attribution | None:
         """Returns the attribution of one image or one bag, or None if this model has no way to make one."""
@@ -134,13 +159,16 @@ class Model(Learner):
             network = accelerator.prepare(self.restore(fitted, data.spec))
             logits = on_label_scale(network, data.predict(network, rows, accelerator.device))
         require_finite(logits, "A logit")
-        return logits
+        return fitted.own(logits)
 
     def restore(self, fitted: FittedModel, spec: InputSpec) -> "torch.nn.Module":
         """Returns the network of a finished fit, ready to be evaluated."""
         from safetensors.torch import load
 
-        network, weights = self.build(spec, fitted.target.width, fitted.settings), load(fitted.weights)
+        network, weights = (
+            self.build(spec, fitted.outputs or fitted.target.width, fitted.settings),
+            load(fitted.weights),
+        )
         if BUFFER in weights:
             keep_label_scale(network, weights[BUFFER].tolist())
         network.load_state_dict(weights)
@@ -149,7 +177,8 @@ class Model(Learner):
     def attribute(self, fitted: FittedModel, spec: InputSpec, inputs: list["torch.Tensor"]) -> list[Attribution] | None:
         network = self.restore(fitted, spec)
         found = [each for row in inputs if (each := self.explain(network, row))]
-        return [replace(each, logits=on_label_scale(network, each.logits, centred=True)) for each in found] or None
+        scaled = (fitted.own(on_label_scale(network, each.logits, centred=True)) for each in found)
+        return [replace(each, logits=logits) for each, logits in zip(found, scaled, strict=True)] or None
 
     def describe(self, training: "Training", settings: Any, wording: Wording) -> list[str]:
         schedule = f"for {counted(training.epochs, 'epoch')} on a cosine schedule"
@@ -162,9 +191,16 @@ class Model(Learner):
         rate, decay = training.stated("learning_rate"), training.stated("weight_decay")
         return [
             self.describe_network(settings),
-            f"Training used Adam (learning rate {rate}, weight decay {decay}, batch {training.batch_size}) {schedule}.",
-            f"The loss was {wording.loss}, {wording.weighting}.",
+            f"Training used {self.describe_optimiser(training)} (learning rate {rate}, weight decay {decay}, batch "
+            f"{training.batch_size}) {schedule}.",
+            self.describe_loss(settings, wording),
         ]
+
+    def describe_optimiser(self, training: "Training") -> str:
+        return {"adam": "Adam", "adamw": "AdamW"}[training.optimiser]
+
+    def describe_loss(self, settings: Any, wording: Wording) -> str:
+        return f"The loss was {wording.loss}, {wording.weighting}."
 
     def epochs(self, recipe: Recipe) -> int:
         return recipe.epochs

@@ -11,16 +11,16 @@ if TYPE_CHECKING:
 BUFFER = "label_scale"
 
 
-def keep_label_scale(network: "torch.nn.Module", scale: Sequence[float]) -> None:
-    """Adds the centre and the scale to the network's state."""
+def keep_label_scale(network: "torch.nn.Module", scale: Sequence | np.ndarray) -> None:
+    """Adds the centre and the scale to the network's state. A joint network has them for each output."""
     import torch
 
-    network.register_buffer(BUFFER, torch.tensor(scale, dtype=torch.float64))
+    network.register_buffer(BUFFER, torch.tensor(scale, dtype=torch.float64).contiguous())
 
 
 def on_label_scale(network: "torch.nn.Module", outputs: np.ndarray, centred: bool = False) -> np.ndarray:
     """Returns outputs in the label's unit, if the network has a scale. Parts of an output stay `centred`."""
     if not hasattr(network, BUFFER):
         return outputs
-    centre, scale = network.get_buffer(BUFFER).tolist()
+    centre, scale = np.array(network.get_buffer(BUFFER).tolist(), outputs.dtype)
     return scale * outputs + (0 if centred else centre)

@@ -1,6 +1,7 @@
 """A penalised regression on standardised features, such as those of a frozen backbone."""
 
-from collections.abc import Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -32,11 +33,26 @@ class Probe(Learner):
             values, patients = standardised(features, np.float32)[0], train.patients
             facts["penalty"] = choose_penalty(target, values, train.labels, train.weights, patients)
         linear = fit_standardised(target, features, train.labels, train.weights[None], self.refit_c(job.recipe, facts))
-        weights = save(
-            {"weight": np.ascontiguousarray(target.squeeze(linear.slopes[0]).T), "bias": linear.intercepts[0]}
-        )
-        logits = self.predict(job.fitted(weights), data, np.arange(len(data)), gpu)
-        yield FitResult(logits, weights, facts=dict(facts))
+        yield from _results([job], [linear], data, facts)
+
+    def fit_several(self, jobs: Sequence[FitJob], data: Vectors) -> list[FitResult]:
+        """Targets of one kind that train on the same rows are standardised once, and solved together."""
+        alike, results = defaultdict(list), {}
+        for position, job in enumerate(jobs):
+            if job.recipe.penalty == AUTO:
+                (results[position],) = self.fit(job, data, False)
+            else:
+                kind = job.target.kind, job.target.width, self.refit_c(job.recipe, {}), job.train.rows.tobytes()
+                alike[kind].append(position)
+        for (*_, c, _), positions in alike.items():
+            own = [jobs[position] for position in positions]
+            values, centre, scale = standardised(data.values[own[0].train.rows], np.float64)
+            labels, weights = (np.array([getattr(job.train, name) for job in own]) for name in ("labels", "weights"))
+            models = [
+                each.unstandardised(centre, scale) for each in own[0].target.fit_linear_each(values, labels, weights, c)
+            ]
+            results |= zip(positions, _results(own, models, data, {}), strict=True)
+        return [results[position] for position in range(len(jobs))]
 
     def predict(self, fitted: FittedModel, data: Vectors, rows: np.ndarray, gpu: bool) -> np.ndarray:
         stored = load(fitted.weights)
@@ -52,3 +68,10 @@ class Probe(Learner):
     def refit_c(self, recipe: Recipe, facts: Mapping[str, Any]) -> float:
         penalty = facts["penalty"] if recipe.penalty == AUTO else recipe.penalty
         return recipe.probe_c if penalty is None else inverse(float(penalty))
+
+
+def _results(jobs: Sequence[FitJob], models: Sequence[Linear], data: Vectors, facts: dict) -> Iterator[FitResult]:
+    together = Linear(*(np.concatenate([getattr(each, name) for each in models]) for name in ("slopes", "intercepts")))
+    for job, linear, logits in zip(jobs, models, together.logits(data.values), strict=True):
+        stored = {"weight": np.ascontiguousarray(job.target.squeeze(linear.slopes[0]).T), "bias": linear.intercepts[0]}
+        yield FitResult(logits.astype(np.float32), save(stored), facts=dict(facts))

@@ -61,18 +61,22 @@ class Trainer:
     """A trainer holds one fit's network, optimiser and history. It starts from the job's checkpoint, if any."""
 
     def __init__(self, model: Model, data: Dataset, job: FitJob, accelerator: Accelerator) -> None:
+        self.model = model
         self.data, self.job, self.accelerator, self.device = data, job, accelerator, accelerator.device
         torch.manual_seed(job.seed)
         network = model.build(data.spec, job.target.width, job.settings)
-        if scale := job.target.label_scale(job.train.labels, job.train.weights):
+        if (scale := job.target.label_scale(job.train.labels, job.train.weights)) is not None:
             keep_label_scale(network, scale)
         network = network.to(self.device)
         self._targets = job.target.training_targets(job.train.labels, job.train.weights).astype(np.float32)
-        # Fused Adam also spares fp16's gradient scaler its wait for the device.
-        adam = torch.optim.Adam(
-            network.parameters(), job.recipe.learning_rate, weight_decay=job.recipe.weight_decay, fused=True
-        )
-        self.network, self.optimiser = accelerator.prepare(network, adam)
+        self.network, self.optimiser = accelerator.prepare(network, model.optimiser(network, job.recipe))
+        self._rate_shares = [group["lr"] / job.recipe.learning_rate for group in self.optimiser.param_groups]
+        # A frozen layer must not update its running statistics either.
+        self._frozen = [
+            each
+            for each in network.modules()
+            if getattr(each, "track_running_stats", False) and any(not own.requires_grad for own in each.parameters())
+        ]
         self.history: History = []
         self.best_weights: dict[str, Any] = {}
         self._best_logits: np.ndarray | None = None  # of the validation rows
@@ -84,8 +88,8 @@ class Trainer:
     def run_epoch(self) -> None:
         started, epoch = time.monotonic(), len(self.history) + 1
         rate = learning_rate(self.history, self.job.recipe)
-        for group in self.optimiser.param_groups:
-            group["lr"] = rate
+        for group, share in zip(self.optimiser.param_groups, self._rate_shares, strict=True):
+            group["lr"] = rate * share
         loss = self.steps(epoch).item()
         require_finite(loss, f"The training loss of epoch {epoch}")
         facts = {"epoch": epoch, "learning_rate": rate, "train_loss": loss, "train_seconds": time.monotonic() - started}
@@ -106,13 +110,17 @@ class Trainer:
         torch.manual_seed(int(random.integers(2**62)))
         order = random.permutation(len(train.rows))
         encoded = to_device(self._targets[order], self.device)
-        weights = to_device(train.weights[order, None].astype(np.float32), self.device)
+        weights = to_device(train.weights[order].reshape(len(order), -1).astype(np.float32), self.device)
 
         self.network.train()
+        for module in self._frozen:
+            module.eval()
         total = torch.zeros((), device=self.device)
         for batch in self.data.batches(train.rows[order], random, self.job, self.device):
             logits = self._forward(batch)
-            loss = target.loss(logits, encoded[batch.positions], weights[batch.positions])
+            heads = target.heads(logits, encoded[batch.positions], weights[batch.positions])
+            losses = [self.model.loss(self.network, *head) for head in heads]
+            loss = torch.stack(losses).mean() if losses[1:] else losses[0]
             self.accelerator.backward(loss * batch.share)
             if batch.ends_step:
                 self.optimiser.step()

@@ -5,7 +5,7 @@ An arm's own keys stand over the config's, and those over the defaults of its le
 
 from collections.abc import Collection
 from dataclasses import dataclass, fields, replace
-from functools import cached_property
+from functools import cache, cached_property, partial
 from typing import Any, NamedTuple, Self
 
 from pydantic import ValidationError
@@ -51,7 +51,9 @@ class Arm:
         try:
             return self.learner.Settings(**given)
         except ValidationError as error:
-            raise InputError(f"The arm {self.name}: model_arguments.{located(error.errors()[0])}") from None
+            problem = error.errors()[0]
+            fault = f".{located(problem)}" if problem["loc"] else f": {problem['ctx']['error']}"
+            raise InputError(f"The arm {self.name}: model_arguments{fault}") from None
 
     @property
     def uses(self) -> set[str]:
@@ -70,6 +72,11 @@ class Arm:
     def embeds(self) -> bool:
         """Whether a frozen backbone must turn its rows into features before it can be fitted."""
         return bool(self.input.backbone) and not self.input.trains_backbone
+
+    @property
+    def is_joint(self) -> bool:
+        """Whether one network learns all the targets of a benchmark."""
+        return self.settings.joint and "joint" in self.uses
 
     @property
     def stops_early(self) -> bool:
@@ -96,6 +103,7 @@ class _Listed(NamedTuple):
     backbone: str | None
     settings: Config
     input_types: list[type[Input]]
+    learner: Learner | None  # if the settings name one
 
 
 def _listed(config: Config) -> list[_Listed]:
@@ -108,8 +116,22 @@ def _listed(config: Config) -> list[_Listed]:
             raise InputError("--features changes nothing: every arm has its own backbone, features or columns.")
     else:
         named = [(None, backbone, config) for backbone in config.backbones] or [(None, None, config)]
-    listed = [_Listed(name, backbone, settings, input_types(settings, backbone)) for name, backbone, settings in named]
-    return [each for each in listed if each.input_types]
+    listed, learner_of = [], cache(partial(learner_named, models=config.models))
+    columns_alone = [own.name for own in config.arms if own.columns and not own.learner]
+    for name, backbone, settings in named:
+        learner = learner_of(settings.learner) if settings.learner else None
+        is_whole = bool(learner and learner.is_whole_network and (backbone or name not in columns_alone))
+        kinds = input_types(settings, backbone, is_whole)
+        if learner and is_whole and not kinds:
+            raise InputError(f"The model {learner.name} reads the images itself, and takes no backbone or features.")
+        if learner and not kinds and not config.arms:
+            raise InputError(f"`learner: {learner.name}` needs {_needs(learner)}.")
+        listed += [_Listed(name, backbone, settings, kinds, learner)] if kinds else []
+    return listed
+
+
+def _needs(learner: Learner) -> str:
+    return next(kind.how_to_give for kind in INPUTS if kind.form == learner.form)
 
 
 def reads_image_files(config: Config) -> bool:
@@ -152,11 +174,10 @@ def arms_of(config: Config) -> list[Arm]:
 
 
 def _arm(listed: _Listed, own_keys: Collection[str]) -> Arm:
-    name, backbone, settings, kinds = listed
-    learner = learner_named(settings.learner or ("probe" if settings.frozen else kinds[0].default_learner))
+    name, backbone, settings, kinds, learner = listed
+    learner = learner or learner_named("probe" if settings.frozen else kinds[0].default_learner)
     if not (kind := next((kind for kind in kinds if kind.form == learner.form), None)):
-        needs = next(kind.how_to_give for kind in INPUTS if kind.form == learner.form)
-        name = kinds[0](name, settings, backbone).arm
+        name, needs = kinds[0](name, settings, backbone).arm, _needs(learner)
         raise InputError(f"The arm {name} has {kinds[0].given_as}, but `learner: {learner.name}` needs {needs}.")
     defaults = {key: value for key, value in learner.defaults.items() if key not in settings.model_fields_set}
     sets_c = "probe_c" in {*settings.model_fields_set, *(settings.search.space if settings.search else ())}

@@ -21,7 +21,7 @@ class FitSpec:
 
     input: Any  # see Input.key
     learner: str
-    version: int
+    version: int | str  # or the hash of a user's code
     recipe: dict[str, Any]  # the values that the learner or the input reads
     model_settings: dict[str, Any]  # those that are not at their defaults
     seed: int
@@ -29,7 +29,7 @@ class FitSpec:
     logit_columns: list[str]
     train: list[str]  # each unit's fingerprint, of its patient, label and rows
     validation: list[str]
-    search: Any  # a search's own settings, or the key of the search whose winner this fit trains with
+    search: Any  # a search's settings, the key of the search whose winner it trains with, or a joint fit's data
 
 
 @dataclass(frozen=True)
@@ -69,5 +69,5 @@ class Keys:
         """Returns a seed that leaves the key out, so that arms which differ in one setting share their luck."""
         return int(fingerprint(config_seed, sorted(set(training_patients)))[:8], 16)
 
-    def sort_key(self, own_input: Input, images: pd.DataFrame) -> np.ndarray:
-        return own_input.sort_key(images)
+    def sort_key(self, own_input: Input, images: pd.DataFrame, rows: np.ndarray) -> np.ndarray:
+        return own_input.sort_key(images, rows)

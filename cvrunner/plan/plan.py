@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -100,15 +100,29 @@ def as_split(config: Config, design: Design, splits: pd.DataFrame) -> Config:
 
 
 class Plan:
-    def __init__(self, study: Study, images: pd.DataFrame, splits: pd.DataFrame, keys: Keys, precision: str) -> None:
-        """`images` is the audited cohort's table, and the arms' inputs have been fetched and indexed."""
+    def __init__(
+        self,
+        study: Study,
+        images: pd.DataFrame,
+        splits: pd.DataFrame,
+        keys: Keys,
+        precision: str,
+        input_rows: np.ndarray | None = None,
+        joint_keys: Sequence[str] = (),
+    ) -> None:
+        """`images` is the audited cohort's table, and the arms' inputs have been fetched and indexed.
+
+        In a benchmark the inputs hold the rows of all targets, and `input_rows` says which of them are these images.
+        A joint fit of each repeat depends on that repeat's `joint_keys` too.
+        """
+        self.input_rows, self._joint_keys = np.arange(len(images)) if input_rows is None else input_rows, joint_keys
         self.study, self.arms, self.target = study, study.arms, study.cohort.target
         self.config = as_split(study.config, study.design, splits)
         self.images, self.splits, self.keys, self.precision = images, splits, keys, precision
         self.units, self.magnifications = units_of(images), naturally_sorted(images["magnification"])
         self.patient_index = PatientIndex.of(images, self.magnifications)
         self.data = data_fingerprint(images)
-        self._unit_fingerprints = cache(self._fingerprint_units)
+        self._unit_fingerprints = {arm.name: self._fingerprint_units(arm) for arm in self.arms}
         self._row_order = {arm.name: self._order_rows(arm) for arm in self.arms}
         self._sizes: dict[str, tuple[int, int]] = {}
 
@@ -132,9 +146,13 @@ class Plan:
         """Each fold is here once, though in a small cohort two shares may keep the same groups."""
         return list({fold.name: fold for fold in [*self.curve_folds, *self.folds]}.values())
 
+    def forget_splits(self) -> None:
+        """Frees the table of splits once it is stored, since a benchmark holds hundreds of plans."""
+        self.splits = self.splits[:0].copy()
+
     def hashes(self, arm: Arm) -> pd.Series:
         """Returns the hash of each row as the arm sees it. These alone name its fits, so no other arm renames them."""
-        return self.images[arm.input.hash_column]
+        return arm.input.content_hashes(self.images, self.input_rows)
 
     def precision_of(self, arm: Arm) -> str:
         return arm.settings.precision_under(self.precision)
@@ -148,8 +166,12 @@ class Plan:
     def labelled_rows(self, arm: Arm, units: np.ndarray) -> LabelledRows:
         """Returns the rows of a mask of units, in the order in which the arm trains on them."""
         rows, unit = self._row_order[arm.name], self.patient_index.patient
-        patients = pd.factorize(self.units["patient"])[0][unit]
-        return LabelledRows.of(rows[units[unit[rows]]], unit, self.images["label"].to_numpy(), self.target, patients)
+        labels = self.images["label"].to_numpy()
+        return LabelledRows.of(rows[units[unit[rows]]], unit, labels, self.target, self._patient_of_row)
+
+    @cached_property
+    def _patient_of_row(self) -> np.ndarray:
+        return pd.factorize(self.units["patient"])[0][self.patient_index.patient]
 
     def rows(self, units: np.ndarray) -> np.ndarray:
         return np.flatnonzero(units[self.patient_index.patient])
@@ -159,14 +181,21 @@ class Plan:
 
     def _order_rows(self, arm: Arm) -> np.ndarray:
         """Orders the rows by their content, so that renaming or moving files changes no result."""
-        table = self.images[["patient"]].assign(content=self.keys.sort_key(arm.input, self.images))
-        return table.sort_values(["patient", "content"]).index.to_numpy()
+        table = self.images[["patient"]].assign(content=self.keys.sort_key(arm.input, self.images, self.input_rows))
+        rows = table.sort_values(["patient", "content"]).index.to_numpy()
+        # Where a unit's rows are merged, each of them shows all of it, and one is enough to train on.
+        return rows[~pd.Index(self.patient_index.patient[rows]).duplicated()] if arm.input.merges_rows else rows
 
-    def _fingerprint_units(self, hash_column: str) -> pd.Series:
-        hashes = self.images[hash_column].groupby(self.patient_index.patient).agg(sorted)
-        each_unit = zip(self.units["patient"], self.units["label"].tolist(), hashes, strict=True)
-        units = self.units.assign(content=[fingerprint(*unit) for unit in each_unit])
-        return units.sort_values(["patient", "content"])["content"]
+    def _fingerprint_units(self, arm: Arm) -> tuple[np.ndarray, np.ndarray]:
+        """Returns the units in the order of their patients and fingerprints, and those fingerprints."""
+        hashes: list[list[str]] = [[] for _ in self.units.index]
+        for unit, row in zip(self.patient_index.patient.tolist(), self.hashes(arm).tolist(), strict=True):
+            hashes[unit].append(row)
+        each_unit = zip(self.units["patient"].tolist(), self.units["label"].tolist(), map(sorted, hashes), strict=True)
+        units = self.units.assign(content=[fingerprint(*unit) for unit in each_unit]).sort_values(
+            ["patient", "content"]
+        )
+        return units.index.to_numpy(), units["content"].to_numpy(object)
 
     def _add_fold(self, repeat: int, fold: int, roles: np.ndarray, share: float = 1) -> PlannedFold:
         place = f"repeat {repeat} fold {fold}{_at(share)}"
@@ -177,7 +206,7 @@ class Plan:
         for inner, member in enumerate(roles):
             place = f"repeat {repeat} member {fold}.{inner}{_at(share)}"
             fits.append(
-                {arm.name: self._add_fit(arm, member, keep, place, searches.get(arm.name)) for arm in self.arms}
+                {arm.name: self._add_fit(arm, member, repeat, keep, place, searches.get(arm.name)) for arm in self.arms}
             )
         key = self.keys.fold(FoldSpec(roles=roles.tolist(), fits=fits, **self._shared_by_folds))
         groups = self.units["group"][(roles == "train").any(axis=0)].nunique()
@@ -205,18 +234,18 @@ class Plan:
         }
 
     def _key_and_seed(self, arm: Arm, train: np.ndarray, validation: np.ndarray, search: Any) -> tuple[str, int]:
-        units = self._unit_fingerprints(arm.input.hash_column)
+        order, units = self._unit_fingerprints[arm.name]
         spec = FitSpec(
             input=arm.input.key(self.precision_of(arm)),
             learner=arm.learner.name,
-            version=arm.learner.version,
+            version=arm.learner.code or arm.learner.version,
             recipe=arm.recipe.for_key(arm.uses),
             model_settings=arm.model_settings.model_dump(mode="json", exclude_defaults=True),
             seed=self.config.seed,
             target=self.target.trained_as,
             logit_columns=self.target.column_names("logit"),
-            train=units[train[units.index]].tolist(),
-            validation=units[validation[units.index]].tolist(),
+            train=units[train[order]].tolist(),
+            validation=units[validation[order]].tolist(),
             search=search,
         )
         key = self.keys.fit(spec)
@@ -233,9 +262,9 @@ class Plan:
         self.searches.setdefault(key, PlannedFit(key, title, arm, seed, train, validation, scored))
         return key
 
-    def _add_fit(self, arm: Arm, roles: np.ndarray, keep: bool, place: str, search: str | None) -> str:
+    def _add_fit(self, arm: Arm, roles: np.ndarray, repeat: int, keep: bool, place: str, search: str | None) -> str:
         train, validation = member_patients(roles, arm)
-        key, seed = self._key_and_seed(arm, train, validation, search)
+        key, seed = self._key_and_seed(arm, train, validation, self._joint_keys[repeat] if arm.is_joint else search)
         # Only a fixed split's attention networks read in-sample logits.
         scored = ~train | (self.study.design == "fixed-split")
         title = f"{arm.name} {place}"

@@ -1,5 +1,6 @@
 """A study: several arms and rules, on one cohort and one way to split it."""
 
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -74,20 +75,32 @@ class Study:
         return frozenset(rule.module for rule in self.rules if rule.module)
 
 
-def configured_cohort(config: Config, out: Path, table: pd.DataFrame | None = None) -> Cohort:
+def configured_cohort(
+    config: Config, out: Path, table: pd.DataFrame | None = None, labels_of_others: Collection[str] = ()
+) -> Cohort:
     """Reads the cohort from the config's `data`, or from `table` in its place."""
     options = replace(read_options_of(config), has_image_files=reads_image_files(config))
     options = replace(options, may_lack=["image"] if reads_only_columns(config) else [])
+    return read_cohort(data_of(config, out, table), replace(options, labels_of_others=labels_of_others))
+
+
+def data_of(config: Config, out: Path, table: pd.DataFrame | None) -> Path | pd.DataFrame:
     if table is not None:
-        return read_cohort(table, options)
+        return table
     if config.data is None:
         raise InputError("Say where the images are: --data PATH, `data:` in the config, or CVRUNNER_DATA.")
     if out.resolve().is_relative_to(config.data.resolve()):
         raise InputError(f"--out {out} lies inside the data folder, which is never written to.")
-    return read_cohort(config.data, options)
+    return config.data
 
 
-def prepare(design: Design, config: Config, cohort: Cohort | None = None, begun: Config | None = None) -> Study:
+def prepare(
+    design: Design,
+    config: Config,
+    cohort: Cohort | None = None,
+    begun: Config | None = None,
+    make_arms: Callable[[Config], list[Arm]] = arms_of,
+) -> Study:
     """Checks the settings against the cohort, which is read here unless the caller has read it already.
 
     `begun` is the config of the run that the folder holds, if it holds one.
@@ -97,14 +110,14 @@ def prepare(design: Design, config: Config, cohort: Cohort | None = None, begun:
     config, note = with_defaults(given, cohort, begun)
     if "unit" in cohort.images and not config.unit:  # the labels asked for it
         config = config.model_copy(update={"unit": ["image"]})
-    scheme = _scheme(design, config, cohort)
+    scheme = scheme_of(design, config, cohort)
     try:
         of_labels = cohort.target.check_labels(cohort.units["label"].to_numpy())
         cohort = replace(cohort, notes=[*cohort.notes, *of_labels, *scheme.check(cohort.units, cohort.target)])
     except InputError as error:
         raise InputError("\n".join([str(error), *cohort.notes])) from None
     _require_keys_of_outcome(config, cohort.target)
-    arms, rules, columns = arms_of(config), _rules(config, cohort.target), _columns(config, cohort)
+    arms, rules, columns = make_arms(config), _rules(config, cohort.target), _columns(config, cohort)
     with_images = [arm.name for arm in arms]
     names = [arm.name for arm in config.arms] or with_images
     without_images = [name for name in names if name not in with_images]
@@ -128,7 +141,7 @@ def split_cohort(study: Study, audited: Cohort) -> pd.DataFrame:
         raise InputError(f"{error}\nGroups that share identical images were joined; see --duplicates.") from None
 
 
-def _scheme(design: Design, config: Config, cohort: Cohort) -> Splitter:
+def scheme_of(design: Design, config: Config, cohort: Cohort) -> Splitter:
     fixed = FixedSplit(config.train_fraction, config.validation_fraction, config.seed)
     if config.leave_one_out:
         if design != "cv" or not cohort.site_column:

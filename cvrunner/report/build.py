@@ -26,7 +26,7 @@ from cvrunner.report.results import Results, analyse_run
 from cvrunner.report.tables import PATIENT_TABLES, RUN_TABLES, paired_tables
 from cvrunner.report.word_file import word_file
 from cvrunner.runs.folder import RunFolder
-from cvrunner.runs.stored import read_run
+from cvrunner.runs.stored import StoredRun, read_run
 from cvrunner.targets import TARGETS
 
 PAGE, WORD_FILE, WORKBOOK = "report.html", "report.docx", "tables.xlsx"
@@ -41,7 +41,9 @@ COMPARISON_REPORT = [
 ]
 RUN_REPORT = [
     *COMPARISON_REPORT,
-    *table_names("calibration", "image_metrics", "members", "magnification_weights", "trials", *RUN_FILES),
+    *table_names(
+        "calibration", "image_metrics", "members", "magnification_weights", "trials", "leaderboard", *RUN_FILES
+    ),
     *table_names("validation/patients", "validation/metrics", "validation/image_metrics"),
     *(f"latex/{name}.tex" for name in RUN_TABLES),
     *figure_names(*(f"figures/{name}" for name in figures.RUN_FIGURES | figures.SEARCH_FIGURES)),
@@ -54,18 +56,29 @@ PICTURE_FIGURE = re.compile(
 
 def report_run(folder: RunFolder, examples: bool = True, draw: bool = True) -> Results:
     """Writes a run's report from its stored predictions, with patients' pictures only if `examples` is true."""
-    stored = read_run(folder)
-    pictures = (_readable(stored.examples), _readable(stored.errors)) if examples else ({}, {})
-    results = analyse_run(replace(stored, examples=pictures[0], errors=pictures[1]))
-    write_report(results, folder.report, draw)
+    write_report(results := analyse_run(readable_run(folder, examples)), folder.report, draw)
     return results
 
 
-def write_report(results: Results, store: Store, draw: bool = True) -> None:
-    """Writes the report, and removes the files that an earlier one had and this one has not.
+def readable_run(folder: RunFolder, examples: bool = True) -> StoredRun:
+    """Returns the run with its undamaged pictures of patients, or with none unless `examples` is true."""
+    stored = read_run(folder)
+    pictures = (_readable(stored.examples), _readable(stored.errors)) if examples else ({}, {})
+    return replace(stored, examples=pictures[0], errors=pictures[1])
 
-    The figures, the Word file and the workbook are written only if `draw` is true.
-    """
+
+def write_report(results: Results, store: Store, draw: bool = True) -> None:
+    replace_report(report_files(results, draw), store, RUN_REPORT if results.run else COMPARISON_REPORT)
+
+
+def replace_report(files: dict[str, bytes], store: Store, possible: list[str]) -> None:
+    """Writes the files, and removes those `possible` ones that an earlier report had and this one has not."""
+    store.remove(*(name for name in possible if name not in files))
+    store.write_all(files)
+
+
+def report_files(results: Results, draw: bool) -> dict[str, bytes]:
+    """Returns the report. It has the figures, the Word file and the workbook only if `draw` is true."""
     contents, data = build_contents(results, draw), _data_tables(results)
     files = {name: content for drawn in contents.figures.values() for name, content in drawn.files.items()}
     for name, rows in data.items():
@@ -75,9 +88,7 @@ def write_report(results: Results, store: Store, draw: bool = True) -> None:
             files[f"latex/{name}.tex"] = tabular(table).encode()
     if draw:
         files |= {WORD_FILE: word_file(contents), WORKBOOK: excel_file(contents.tables_in_order, data)}
-    files[PAGE] = html_page(contents)
-    store.remove(*(name for name in (RUN_REPORT if results.run else COMPARISON_REPORT) if name not in files))
-    store.write_all(files)
+    return files | {PAGE: html_page(contents)}
 
 
 def _readable(pictures: dict[Any, bytes]) -> dict[Any, bytes]:
@@ -101,6 +112,7 @@ def _data_tables(results: Results) -> dict[str, pd.DataFrame]:
     if run := results.run:
         optional |= {"calibration": run.calibration, "image_metrics": run.image_metrics, "members": run.members}
         optional |= {"magnification_weights": results.stored.magnification_weights, "trials": results.stored.trials}
+        optional["leaderboard"] = results.leaderboard
         if run.validation:
             optional["validation/patients"] = results.target.published(results.stored.patients("validation"))
             optional["validation/metrics"], optional["validation/image_metrics"] = run.validation

@@ -55,7 +55,12 @@ def _main(results: Results) -> list[Section]:
         Section(
             "comparisons",
             "Comparisons",
-            [*tables("models", "verdicts"), *figures("forest"), *tables("learning_curve"), *figures("learning_curve")],
+            [
+                *tables("models", "verdicts"),
+                *figures("forest"),
+                *tables("leaderboard", "learning_curve"),
+                *figures("learning_curve"),
+            ],
             compared,
         ),
         Section(

@@ -7,24 +7,23 @@ from functools import cache
 from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 from markupsafe import Markup, escape
 
-from cvrunner.report.contents import Contents
-
 PIXELS_PER_INCH = 125
 MAX_CONCERNS_SHOWN = 3
 
 
-def html_page(contents: Contents) -> bytes:
-    page = _template().render(report=contents, pixels_per_inch=PIXELS_PER_INCH, max_concerns=MAX_CONCERNS_SHOWN)
+def html_page(contents: object, template: str = "report") -> bytes:
+    """Returns the page of a run's `Contents`, or of what another template shows."""
+    page = _template(template).render(report=contents, pixels_per_inch=PIXELS_PER_INCH, max_concerns=MAX_CONCERNS_SHOWN)
     return page.lstrip().encode()
 
 
 @cache
-def _template() -> Template:
+def _template(name: str) -> Template:
     templates = Environment(
         loader=PackageLoader("cvrunner.report"), autoescape=True, undefined=StrictUndefined, trim_blocks=True
     )
     templates.filters |= {"prose": _prose, "base64": lambda content: base64.b64encode(content).decode()}
-    return templates.get_template("report.html.jinja")
+    return templates.get_template(f"{name}.html.jinja")
 
 
 def _prose(text: str) -> Markup:

@@ -11,6 +11,7 @@ from cvrunner.core.model_ids import PAIR, ModelId, Pair
 from cvrunner.core.phrases import counted, in_groups
 from cvrunner.core.units import unit_noun
 from cvrunner.evaluation.image_level import calibration_table, ensemble, image_metrics_table, member_scores
+from cvrunner.evaluation.leaderboard import TargetScores, has_skill, leaderboard_table
 from cvrunner.evaluation.metrics import metrics_table
 from cvrunner.evaluation.paired import OMITTED, comparisons_table
 from cvrunner.evaluation.predictions import MODEL_COLUMNS, Predictions, model_rows, with_decisions
@@ -331,6 +332,24 @@ class Results:
         """Returns whether each row sets two arms side by side, rather than two ways to aggregate."""
         methods = comparisons["method"].isin(["mean", self.primary_model[1]])
         return methods & (comparisons["backbone"] != comparisons["reference_backbone"])
+
+    @cached_property
+    def arm_scores(self) -> TargetScores:
+        """A leaderboard ranks these scores of each arm's leading model."""
+        data, record, metric = self.predictions, self.record, self.target.metric
+        ranked = self.primary_metric if has_skill(self.primary, data.labels) else self.proper_score
+        models = [record.leading_model(arm, data.probabilities) for arm in record.arms]
+        groups = data.ids["patient"].map(self.stored.images.groupby("patient")["group"].first()).to_numpy()
+        metrics = metric(self.within_folds(ranked)), metric(self.discrimination)
+        return TargetScores.of(data, groups, models, metrics, self.calibrated)
+
+    @cached_property
+    def leaderboard(self) -> pd.DataFrame:
+        """It is empty unless a run has several arms, and the patients to rank them."""
+        has_rivals = self.run and len(self.record.arms) > 1 and self.predictions.group_count > 1
+        if not has_rivals or self.metrics.query("metric == @self.discrimination")["estimate"].isna().any():
+            return pd.DataFrame()
+        return leaderboard_table([self.arm_scores], self.seed)
 
     @cached_property
     def clinical(self) -> ClinicalResults:

@@ -1,6 +1,6 @@
 """Writes the report's first screen, which the terminal and the Python interface give as sentences."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -9,6 +9,7 @@ from cvrunner.core.phrases import counted, truncated_list
 from cvrunner.core.units import units_of
 from cvrunner.evaluation.predictions import model_rows
 from cvrunner.report.concerns.scores import near_chance
+from cvrunner.report.leaderboard import correction_in_words
 from cvrunner.report.results import Results
 from cvrunner.report.verdicts import Verdicts, describe_verdicts
 from cvrunner.report.wording import ESTIMATE, capitalised, decimals, fixed, listed, percent
@@ -126,6 +127,10 @@ def build_summary(results: Results) -> Summary:
         kind, task, role = KINDS[results.record.design], _study_task(results), "the primary model"
         caveats = [*([SYNTHETIC] if results.record.synthetic else []), *caveats, *_fixed_split_caveat(results)]
     verdicts = describe_verdicts(results)
+    if len(rows := results.leaderboard):
+        verdicts = replace(
+            verdicts, remarks=[correction_in_words(rows, results.target, results.names), *verdicts.remarks]
+        )
     return Summary(kind, study_title(results), task, scored_by(results, role), metrics, caveats, verdicts)
 
 
@@ -174,7 +179,7 @@ def _study_task(results: Results) -> list[str]:
     arm, method = results.primary_model
     scored = "" if method == "mean" else f", scored by the method {results.names.of(method)}"
     sentences += [
-        f"{capitalised(_design_in_words(results))}.",
+        f"{capitalised(design_in_words(results))}.",
         f"The primary model is {arm_in_words(results, arm)}{scored}.",
     ]
     if point := record.config.operating_point:
@@ -202,7 +207,7 @@ def arm_in_words(results: Results, name: str) -> str:
     return f"{arm.text.model}, combined with {columns}" if columns else arm.text.model
 
 
-def _design_in_words(results: Results) -> str:
+def design_in_words(results: Results) -> str:
     if results.record.design == "fixed-split":
         return "the cohort was split once, and the test patients were held out of all training"
     if sites := results.sites_held_out:

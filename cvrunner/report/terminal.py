@@ -16,9 +16,11 @@ from rich.text import Text
 from cvrunner.core.phrases import counted, printable, truncated_list
 from cvrunner.core.progress import Progress, TaskState
 from cvrunner.evaluation.predictions import MODEL_COLUMNS
+from cvrunner.report.benchmark import BenchmarkResults
 from cvrunner.report.build import PAGE
 from cvrunner.report.results import Results
 from cvrunner.report.summary import summary_lines
+from cvrunner.report.tables.leaderboard import printed_leaderboard
 from cvrunner.report.wording import ESTIMATE, number, with_interval
 
 MAX_RUNNING_SHOWN = 12
@@ -104,6 +106,21 @@ def show_results(results: Results, folder: Path | None, output: Console) -> None
             )
         output.print(table)
     for line in (*summary_lines(results), *(f"Warning: {warning}" for warning in results.warnings)):
+        output.print(printable(line))
+    if folder:
+        output.print(f"Report: {folder / PAGE}")
+
+
+def show_benchmark(results: BenchmarkResults, folder: Path | None, output: Console) -> None:
+    """Prints the leaderboard, the summary, the warnings and the path of the report, if `folder` has one."""
+    printed = printed_leaderboard(results.leaderboard, results.first.record.target, results.names)
+    table = Table(*printed.columns, box=box.SIMPLE_HEAD, pad_edge=False)
+    for _, cells in printed.rows:
+        table.add_row(*(printable(cell.with_interval) for cell in cells))
+    output.print(table)
+    cautioned = [name for name, each in results.targets.items() if each.warnings]
+    cautions = [f"These targets have cautions on their own pages: {truncated_list(cautioned)}."] if cautioned else []
+    for line in (*results.summary, *cautions, *(f"Warning: {warning}" for warning in results.warnings)):
         output.print(printable(line))
     if folder:
         output.print(f"Report: {folder / PAGE}")

@@ -1,13 +1,17 @@
 """Turns an arm into its entry in run.json, and back."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from cvrunner.config.training import Training
+from cvrunner.config.users_model import Model, installed_models
+from cvrunner.core.code_fingerprint import PYTHON
+from cvrunner.core.errors import InputError
 from cvrunner.inputs import input_named
 from cvrunner.models import learner_named
-from cvrunner.models.interface import Wording
+from cvrunner.models.interface import Learner, Wording
 from cvrunner.plan.arms import Arm, make_arm
 from cvrunner.runs.record import ArmRecord, ArmText, RunRecord
 from cvrunner.targets.interface import Target
@@ -21,7 +25,15 @@ def record_arm(arm: Arm, columns: list[str], target: Target, unit_noun: str, run
     of_input = arm.input.describe(arm.learner, arm.settings.precision_under(run_precision))
     words, row = target.words, arm.input.noun
     weighting = words.weighting.format(noun=unit_noun)
-    wording = Wording(row, target.loss_name, weighting, words.regression, words.validation_score)
+    wording = Wording(
+        row, target.loss_name, weighting, words.regression, words.validation_score, target.predicts_classes
+    )
+    if arm.is_joint:
+        loss = (
+            f"the mean of the losses of all targets, each of which had a head of its own. This one's was {wording.loss}"
+        )
+        weighting += ". A blank label was masked"
+        wording = Wording(row, loss, weighting, words.regression, "loss", has_classes=False)
     training = arm.learner.describe(arm.settings, arm.model_settings, wording)
     text = ArmText(
         **vars(replace(of_input, training=[*training, *of_input.training])),
@@ -40,21 +52,44 @@ def record_arm(arm: Arm, columns: list[str], target: Target, unit_noun: str, run
         epochs=arm.epochs,
         settings=settings.with_absolute_paths(),
         text=text,
+        code=arm.learner.code,
     )
 
 
-def restore_arm(record: RunRecord, name: str, run: Path, features: Path | None = None, trusted: bool = False) -> Arm:
-    """Returns a trained arm of the run in this folder. `features` is where those have moved, or where new ones are.
+def restore_arm(
+    record: RunRecord,
+    name: str,
+    backbones: Path,
+    features: Path | None = None,
+    trusted: bool = False,
+    models: Sequence[Model] = (),
+) -> Arm:
+    """Returns a trained arm of a run, which keeps its frozen `backbones` in that folder.
 
-    Only a `trusted` backbone may run code from a model hub.
+    `features` is where those have moved, or where new ones are. Only a `trusted` backbone may run code
+    from a model hub. `models` are the user's own.
     """
     stored, settings = record.arms[name], record.settings_of(name)
     assert stored.input
     settings = settings.model_copy(update={"features": features or record.locate(settings.features)})
-    arm = make_arm(input_named(stored.input), learner_named(stored.learner), name, settings, None)
+    arm = make_arm(input_named(stored.input), _stored_learner(stored, models), name, settings, None)
     backbone = record.backbones.get(name)
-    arm.input.restore(stored.provenance, backbone.trusted() if backbone and trusted else backbone, run / "backbones")
+    arm.input.restore(stored.provenance, backbone.trusted() if backbone and trusted else backbone, backbones)
     return arm
+
+
+def _stored_learner(stored: ArmRecord, models: Sequence[Model]) -> Learner:
+    name = stored.learner
+    if stored.code and name not in (*(model.name for model in models), *installed_models()):
+        raise InputError(
+            f"A run stores no code, and this one has a user's model: {name}. Pass it to `cvrunner.predict` as "
+            "`models=[...]`, or install its package."
+        )
+    learner = learner_named(name, models)
+    # Another version of Python compiles the same code otherwise.
+    if stored.code.startswith(f"{PYTHON}-") and stored.code != learner.code:
+        raise InputError(f"The model {name} has changed since the run trained it. Restore it, or repeat the command.")
+    return learner
 
 
 def has_frozen_weights(arm: Arm, folder: "RunFolder") -> bool:

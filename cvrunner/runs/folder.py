@@ -15,14 +15,16 @@ from cvrunner.aggregation.fold_predictor import FoldPredictor
 from cvrunner.aggregation.fold_result import FoldResult
 from cvrunner.cohort.cohort import Cohort
 from cvrunner.config.config import STORED, explain
+from cvrunner.config.targets import TARGETS_FOLDER
 from cvrunner.core.errors import InputError
 from cvrunner.core.formats import as_json, as_parquet, from_json, from_parquet, table_files
 from cvrunner.core.model_ids import ModelId
+from cvrunner.core.phrases import truncated_list
 from cvrunner.core.store import CHECKSUM_FILE, Store, is_intact, read_verified, write_with_checksums
 from cvrunner.core.units import unit_columns
-from cvrunner.models.fit import FitResult
+from cvrunner.models.fit import FitResult, FittedModel
 from cvrunner.runs.legacy.upgrade import upgraded
-from cvrunner.runs.ownership import PATIENT_COLUMNS_FILE, PLAN_FILES, claim_run_folder, run_store
+from cvrunner.runs.ownership import BENCHMARK_FILE, PATIENT_COLUMNS_FILE, PLAN_FILES, claim_run_folder, run_store
 from cvrunner.runs.record import FORMAT_VERSION, RunRecord
 from cvrunner.runs.scratch import Scratch
 from cvrunner.targets.interface import Target
@@ -51,6 +53,20 @@ class RunFolder:
     @property
     def examples(self) -> Store:
         return self.store / "examples"
+
+    @property
+    def is_benchmark(self) -> bool:
+        return self.store.exists(BENCHMARK_FILE) and bool(self.store.owned([BENCHMARK_FILE]))
+
+    @property
+    def shared(self) -> "RunFolder":
+        """This is the folder of the benchmark whose target it is, or else itself."""
+        above = self.path.resolve().parent
+        return home if above.name == TARGETS_FOLDER and (home := RunFolder(above.parent)).is_benchmark else self
+
+    @property
+    def backbones(self) -> Store:
+        return self.shared.store / "backbones"
 
     def reports(self) -> list[Store]:
         """Returns the folders of this plan's report, and of the reports of earlier plans."""
@@ -91,6 +107,9 @@ class RunFolder:
     def require_record(self) -> RunRecord:
         if record := self.record():
             return record
+        if self.is_benchmark:
+            runs = sorted(path.parent for path in self.path.glob(f"{TARGETS_FOLDER}/*/run.json"))
+            raise InputError(f"{self.path} holds several targets. Name the folder of one: {truncated_list(runs)}.")
         raise InputError(f"{self.path} holds no readable run.json. If a run began there, repeat its command.")
 
     def images(self) -> pd.DataFrame | None:
@@ -106,7 +125,9 @@ class RunFolder:
         return from_parquet(self.store.read(PATIENT_COLUMNS_FILE))
 
     def write_cohort(self, cohort: Cohort, splits: pd.DataFrame, duplicates: pd.DataFrame) -> None:
-        self.store.write_all(table_files("splits", splits) | table_files("duplicates", duplicates))
+        # A benchmark's one splits.csv serves all its targets.
+        of_splits = table_files("splits", splits) if self.shared is self else {"splits.parquet": as_parquet(splits)}
+        self.store.write_all(of_splits | table_files("duplicates", duplicates))
         self.store.write("images.parquet", as_parquet(cohort.images))
         if cohort.patient_columns is None:
             self.store.remove(PATIENT_COLUMNS_FILE)
@@ -123,6 +144,9 @@ class RunFolder:
                 earlier.write(name, self.store.read(name) or b"")
             self.report.clear()
         self.write_cohort(cohort, splits, duplicates)
+        self.write_record(record)
+
+    def write_record(self, record: RunRecord) -> None:
         self.store.write("run.json", as_json(record.model_dump(mode="json")))
 
     def has_started(self, key: str) -> bool:
@@ -156,11 +180,22 @@ class RunFolder:
     def fit_facts(self, key: str) -> dict[str, Any] | None:
         return from_json(read_verified(self._fit(key), "fit.json"))
 
+    def save_joint_weights(self, key: str, weights: bytes) -> None:
+        write_with_checksums(self.shared._fit(key), {WEIGHTS: weights})
+
     def has_weights(self, key: str) -> bool:
-        return is_intact(self._fit(key), WEIGHTS)
+        return is_intact(self._weights_of(key)[0], WEIGHTS)
 
     def weights(self, key: str) -> bytes:
-        return self._fit(key).read(WEIGHTS) or b""
+        return self._weights_of(key)[0].read(WEIGHTS) or b""
+
+    def fitted(self, key: str, settings: Any, precision: str, target: Target) -> FittedModel:
+        return FittedModel(settings, precision, target, self.weights(key), **self._weights_of(key)[1])
+
+    def _weights_of(self, key: str) -> tuple[Store, dict[str, int]]:
+        """Returns where a fit's weights lie, and for a joint fit which of its outputs are this target's."""
+        joint = (self.fit_facts(key) or {}).get("joint")
+        return (self.shared._fit(joint.pop("weights")), joint) if joint else (self._fit(key), {})
 
     # Searches
 
@@ -179,13 +214,13 @@ class RunFolder:
     # The starting weights of frozen backbones
 
     def has_backbone(self, digest: str) -> bool:
-        return self.store.fingerprint(f"backbones/{digest}.safetensors") == digest
+        return self.backbones.fingerprint(f"{digest}.safetensors") == digest
 
     def backbone(self, digest: str) -> bytes:
-        return self.store.read(f"backbones/{digest}.safetensors") or b""
+        return self.backbones.read(f"{digest}.safetensors") or b""
 
     def save_backbone(self, digest: str, weights: bytes) -> None:
-        self.store.write(f"backbones/{digest}.safetensors", weights)
+        self.backbones.write(f"{digest}.safetensors", weights)
 
     # Folds
 

@@ -11,9 +11,10 @@ from cvrunner.core.phrases import truncated_list
 from cvrunner.core.store import Store
 from cvrunner.runs.legacy.unlisted import unlisted_files
 
+BENCHMARK_FILE = "benchmark.json"
 PATIENT_COLUMNS_FILE = "patient_columns.parquet"
 PLAN_FILES = ("run.json", "images.parquet", "splits.csv", "splits.parquet", PATIENT_COLUMNS_FILE)
-FOLDERS = ("report", "examples", "scratch", "fits", "folds", "refits", "searches", "backbones", "earlier")
+FOLDERS = ("report", "examples", "scratch", "fits", "folds", "refits", "searches", "backbones", "earlier", "targets")
 LOCK = "scratch/lock"
 
 # In a run folder only cvrunner makes these names. They stay its own when damaged, so that their work can be redone.
@@ -29,6 +30,7 @@ NAMED_BY_CONTENT = re.compile(
 )
 # These keep their first key even when they are cut short.
 JSON_PREFIXES = {"run.json": rb'\{\s*"format_version"', "status.json": rb'\{\s*"state"'}
+JSON_PREFIXES[BENCHMARK_FILE] = JSON_PREFIXES["run.json"]
 
 
 def run_store(path: Path) -> Store:

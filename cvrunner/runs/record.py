@@ -61,6 +61,7 @@ class ArmRecord(Recorded):
     epochs: int = 0  # the most that a fit trained
     settings: Training | None = None  # as they were settled; see `settings_of`
     text: ArmText | None = None
+    code: str = ""  # the hash of a user's model
 
 
 class FoldRecord(Recorded):

@@ -11,6 +11,8 @@ from cvrunner.core.progress import Progress, TaskState
 from cvrunner.runs.folder import RunFolder
 
 SECONDS_BETWEEN_WRITES = 1
+# With thousands of tasks, the file is written less often, so that it takes little of the driver's time.
+TASKS_PER_SECOND = 200
 
 
 @dataclass(frozen=True)
@@ -35,7 +37,7 @@ class StatusFile:
 
     def refresh(self) -> None:
         """Records the progress, unless it was recorded a moment ago."""
-        if time.time() - self._written > SECONDS_BETWEEN_WRITES:
+        if time.time() - self._written > max(SECONDS_BETWEEN_WRITES, len(self._progress.tasks) / TASKS_PER_SECOND):
             self._write("running")
 
     @contextmanager

@@ -34,6 +34,12 @@ class TileCoordinates:
     side: float
     unit: Literal["pixels", "µm"]  # pixels are those of the slide's finest level
     slide_size: tuple[int, int] | None = None  # in those pixels, if the file states it
+    mpp: float | None = None  # the microns of such a pixel, if that is known
+
+    @property
+    def microns(self) -> float | None:
+        """One unit is so long, if that is known."""
+        return 1 if self.unit == "µm" else self.mpp
 
 
 def is_hdf5(path: Path) -> bool:
@@ -111,7 +117,8 @@ def _in_their_unit(corners: np.ndarray, stated: dict[str, Any], has_stamps_name:
         return TileCoordinates(corners * microns, side * microns, "µm")
     size = (stated.get("level0_width"), stated.get("level0_height"))
     slide_size = (int(size[0]), int(size[1])) if size[0] and size[1] else None
-    return TileCoordinates(corners, float(stated.get("patch_size_level0") or _step(corners)), "pixels", slide_size)
+    side = float(stated.get("patch_size_level0") or _step(corners))
+    return TileCoordinates(corners, side, "pixels", slide_size, stated.get("level0_mpp"))
 
 
 def _attributes(content: Any) -> dict[str, Any]:

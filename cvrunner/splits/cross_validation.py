@@ -47,7 +47,7 @@ def nested_splits(
     for repeat, outer in enumerate(repeats):
         for fold in range(folds):
             if inner_folds == folds - 1:
-                tables += _members(outer == fold, outer - (outer > fold), (repeat, fold), inner_folds)
+                tables += fold_members(outer == fold, outer - (outer > fold), (repeat, fold), inner_folds)
             else:
                 need = f"Once a fold is held out, {inner_folds} inner folds need"
                 tables += _inner_members(units, target, outer, (repeat, fold), inner_folds, seed, need)
@@ -62,10 +62,10 @@ def _inner_members(
     is_split, inner = (outer != fold) & (outer != NEVER_HELD_OUT), np.full(len(units), -1)
     require_blocks(units[is_split], target, count, need, "Use fewer --inner-folds.", least=2)
     inner[is_split] = _assign_folds(units[is_split], target, count, [seed, repeat, fold + 1])
-    return _members(outer == fold, inner, fold_id, count)
+    return fold_members(outer == fold, inner, fold_id, count)
 
 
-def _members(held_out: np.ndarray, inner: np.ndarray, fold_id: tuple[int, int], count: int) -> list[MemberSplit]:
+def fold_members(held_out: np.ndarray, inner: np.ndarray, fold_id: tuple[int, int], count: int) -> list[MemberSplit]:
     return [((*fold_id, member), np.where(held_out, TEST, inner == member)) for member in range(count)]
 
 

@@ -73,8 +73,8 @@ def require_blocks(
     return []
 
 
-def members_table(units: pd.DataFrame, target: Target, members: list[MemberSplit]) -> pd.DataFrame:
-    """Returns the splits table, and refuses a member with an empty set or with nothing to learn from."""
+def require_learnable(units: pd.DataFrame, target: Target, members: list[MemberSplit]) -> None:
+    """Refuses a member with an empty set or with nothing to learn from."""
     for (repeat, fold, _), roles in members:
         for role in np.flatnonzero(np.bincount(roles, minlength=len(ROLES)) == 0):
             raise InputError(
@@ -84,6 +84,11 @@ def members_table(units: pd.DataFrame, target: Target, members: list[MemberSplit
         if not target.is_informative(units["label"].to_numpy()[roles != TEST]):
             lacking = target.words.too_little
             raise InputError(f"Repeat {repeat}, fold {fold} leaves {lacking} to learn from. Use other folds.")
+
+
+def members_table(units: pd.DataFrame, target: Target, members: list[MemberSplit]) -> pd.DataFrame:
+    """Returns the splits table of members that `require_learnable` accepts."""
+    require_learnable(units, target, members)
     member_ids = np.repeat([member_id for member_id, _ in members], len(units), axis=0)
     rows = units.iloc[np.tile(np.arange(len(units)), len(members))]
     table = pd.concat(

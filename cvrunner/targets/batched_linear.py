@@ -45,10 +45,13 @@ class Likelihood(ABC):
 
 
 class CrossEntropy(Likelihood):
-    """There is an output for each of the `seen` classes, or one for the second of two."""
+    """There is an output for each of the `seen` classes, or one for the second of two.
+
+    The labels are (rows,), or (replicates, rows) for no more replicates than are solved at once.
+    """
 
     def __init__(self, labels: np.ndarray, seen: np.ndarray) -> None:
-        self._targets = (labels == (seen[1:] if len(seen) == 2 else seen)[:, None])[:, None]
+        self._targets = np.atleast_2d(labels) == (seen[1:] if len(seen) == 2 else seen)[:, None, None]
         self.outputs = len(self._targets)
 
     def derivatives(self, logits: np.ndarray, weights: np.ndarray) -> Derivatives:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Self
 import numpy as np
 from scipy.special import expit
 
+from cvrunner.targets.batched_linear import MAX_LOGITS, BatchedSolver, CrossEntropy, row_chunks
 from cvrunner.targets.class_metrics import (
     Accuracy,
     Auroc,
@@ -20,6 +21,7 @@ from cvrunner.targets.class_metrics import (
 )
 from cvrunner.targets.classification import Classification
 from cvrunner.targets.interface import LEAST_PROBABILITY, ThresholdCriterion
+from cvrunner.targets.linear import Linear
 from cvrunner.targets.metrics import Metric, WeightedMetric, class_in_words
 from cvrunner.targets.scores import average_precision, placements
 
@@ -126,6 +128,17 @@ class Binary(Classification):
         from torch.nn.functional import binary_cross_entropy_with_logits
 
         return binary_cross_entropy_with_logits(logits, encoded, weights)
+
+    def fit_linear_each(self, features: np.ndarray, labels: np.ndarray, weights: np.ndarray, c: float) -> list[Linear]:
+        """Each step of the solver reads the features once, for all the models."""
+        if len(labels) == 1 or not np.ptp(labels, axis=1).all():
+            return super().fit_linear_each(features, labels, weights, c)
+        solver = BatchedSolver(features.astype(np.float32))
+        models: list[Linear] = []
+        for part in row_chunks(len(labels), max(MAX_LOGITS // len(features), 1)):
+            slopes, intercepts = solver.solve(CrossEntropy(labels[part], np.arange(2)), weights[part], c)
+            models += map(Linear, slopes[:, None], intercepts[:, None].astype(float))
+        return models
 
     def cross_entropy(self, logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
         return np.logaddexp(0, np.where(labels, -logits[:, 0], logits[:, 0]))

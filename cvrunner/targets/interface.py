@@ -232,6 +232,15 @@ class Target(ABC):
         """Returns what `loss` needs of each training row. It may depend on all of these rows, and on no other."""
         return self.encode(labels)
 
+    @property
+    def training_width(self) -> int:
+        """`training_targets` has this many columns."""
+        return self.width
+
+    def heads(self, logits: "Tensor", encoded: "Tensor", weights: "Tensor") -> list[tuple]:
+        """Returns the arguments of `loss`, and their target, for each head. A `JointTarget` has several."""
+        return [(logits, encoded, weights, self)]
+
     @abstractmethod
     def loss(self, logits: "Tensor", encoded: "Tensor", weights: "Tensor") -> "Tensor":
         """Returns the mean training loss of a batch under (batch, 1) weights. It imports torch when it is called."""
@@ -252,6 +261,12 @@ class Target(ABC):
     @abstractmethod
     def fit_linear(self, features: np.ndarray, labels: np.ndarray, weights: np.ndarray, c: float) -> "Linear":
         """Fits a linear model under an L2 penalty of 1 / c, once for each row of the (replicates, rows) weights."""
+
+    def fit_linear_each(
+        self, features: np.ndarray, labels: np.ndarray, weights: np.ndarray, c: float
+    ) -> list["Linear"]:
+        """Fits a model for each row of the (models, rows) labels and weights, as targets of one kind have them."""
+        return [self.fit_linear(features, own, each[None], c) for own, each in zip(labels, weights, strict=True)]
 
     def baseline(self, logits: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> np.ndarray:
         """Returns the (replicates, width) intercepts that a linear model's logits lack to give probabilities."""

@@ -209,6 +209,10 @@ class Survival(Target):
         exposure = Hazards(follow_up, np.zeros(len(labels)), weights).expected / weights
         return np.column_stack([follow_up.events, np.log(np.maximum(exposure, LEAST_PROBABILITY))])
 
+    @property
+    def training_width(self) -> int:
+        return 2
+
     def loss(self, logits: "Tensor", encoded: "Tensor", weights: "Tensor") -> "Tensor":
         """Given a baseline hazard, the likelihood is Poisson's. Unlike Cox's, it needs no risk set in the batch."""
         from torch.nn.functional import poisson_nll_loss

@@ -6,6 +6,7 @@ import signal
 import sys
 import time
 from functools import partial
+from pathlib import Path
 from types import ModuleType
 
 import numpy as np
@@ -20,6 +21,8 @@ from cvrunner.cluster.tasks import Task
 from cvrunner.core.errors import RunError
 from cvrunner.core.progress import TaskState
 from cvrunner.models.profiling import Footprint
+from tests import users_models
+from tests.outcomes import CONTINUOUS, SMALL, outcome_table, with_bags
 from tests.studies import (
     SEARCH,
     Transcript,
@@ -199,3 +202,16 @@ def test_fits_that_memory_cannot_hold_together_run_one_after_another(cohort, ori
     assert patients_csv(tmp_path) == patients_csv(original)
     spans = sorted((fit["started"], fit["ended"]) for fit in fit_facts(tmp_path).values())
     assert (np.diff(np.ravel(spans)) > 0).all()
+
+
+@pytest.mark.slow
+def test_a_benchmark_of_a_users_model_that_no_worker_can_import_equals_an_inline_one(tmp_path, monkeypatch):
+    (tmp_path / "only_here.py").write_text(Path(users_models.__file__).read_text())
+    monkeypatch.syspath_prepend(tmp_path)
+    arms = [{"name": "mine", "learner": __import__("only_here").Deep, "model_arguments": {"hidden": 4}, "epochs": 2}]
+    arms += [{"name": "joint", "joint": True, "epochs": 2}, {"name": "probe", "learner": "probe"}]
+    settings = with_bags(outcome_table(), tmp_path) | SMALL | {"arms": arms, "targets": ["dead", CONTINUOUS]}
+    inline = cvrunner.cross_validate(out=tmp_path / "inline", **settings)
+    on_ray = cvrunner.cross_validate(out=tmp_path / "ray", **settings | {"executor": "ray", "report": True})
+    pd.testing.assert_frame_equal(on_ray.leaderboard, inline.leaderboard)
+    assert on_ray["size"].report.exists()

@@ -13,6 +13,7 @@ from PIL import Image
 from cvrunner.backbones.activation_map import activation_maps
 from cvrunner.commands.explain import ExplainOptions, explain
 from cvrunner.core.errors import InputError
+from cvrunner.report.figures.labeller import Labeller
 from cvrunner.runs.folder import RunFolder
 from cvrunner.runs.stored import read_run
 from tests.bags import as_npy, as_stamp, grid, planted_bags, run_bags, write_cohort, write_h5
@@ -51,6 +52,21 @@ def test_attention_lies_on_the_planted_tiles_over_their_slide(of_bags, tmp_path)
     assert table["evidence"].idxmax() < 3
     drawn = np.asarray(Image.open(tmp_path / "p01/mil/1.a1.svs.png").convert("RGB"))
     assert (drawn == (255, 0, 255)).all(axis=2).mean() > 0.05
+
+
+@pytest.mark.slow
+def test_the_gallery_shows_the_planted_tiles_and_the_scale_bar_has_its_length(of_bags, tmp_path, monkeypatch):
+    slide, figures = np.full((192, 384, 3), (255, 0, 255), np.uint8), []
+    slide[64:96, 64:160] = 0, 255, 0  # the first three tiles, each of 128 µm
+    write_slide(tmp_path / "slides/1.a1.svs", slide, mpp=4)
+    monkeypatch.setattr(Labeller, "set_fonts", lambda _, figure: figures.append(figure))
+    explained(of_bags / "run", tmp_path, "p01", slides=tmp_path / "slides")
+    assert (tmp_path / "p01/mil/1.a1.svs.tiles.png").exists()
+    overview, gallery = figures
+    colours = [tuple(np.median(axes.images[0].get_array(), axis=(0, 1))) for axes in gallery.axes[:8]]
+    assert colours[0] == (0, 255, 0) and colours.count((0, 255, 0)) == 3
+    (bar,) = overview.axes[0].artists
+    assert (bar.txt_label.get_text(), bar.size_bar.get_children()[0].get_width()) == ("200 µm", 200)
 
 
 @pytest.mark.slow

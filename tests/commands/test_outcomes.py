@@ -64,7 +64,11 @@ def test_survival_by_probe(tmp_path):
     of_folds = [
         concordance_index_censored(own["event"] == 1, own["time"], own["score"])[0] for _, own in rows.groupby("fold")
     ]
-    assert estimate(run, "c_index") == pytest.approx(np.mean(of_folds)) and np.mean(of_folds) > 0.7
+    assert estimate(run, "c_index") == pytest.approx(np.mean(of_folds))
+    of_marker = [
+        concordance_index_censored(own["event"] == 1, own["time"], own["marker"])[0] for _, own in rows.groupby("fold")
+    ]
+    assert np.mean(of_folds) > np.mean(of_marker) - 0.05
     y = Surv.from_arrays(rows["event"], rows["time"])
     assert estimate(run, "brier") == pytest.approx(brier_score(y, y, 1 - rows["risk"], 900)[1][0], abs=1e-3)
     assert estimate(run, "observed_over_expected") == pytest.approx(1, abs=0.1)

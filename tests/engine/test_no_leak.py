@@ -12,7 +12,7 @@ from cvrunner.runs.stored import read_run
 from cvrunner.splits.cross_validation import CrossValidation
 from cvrunner.targets.binary import Binary
 from tests.bags import planted_bags, run_bags, write_cohort
-from tests.outcomes import OUTCOMES, SMALL, outcome_table, with_bags
+from tests.outcomes import CONTINUOUS, OUTCOMES, SMALL, SURVIVAL, outcome_table, with_bags
 from tests.studies import Quantile, clinical_table, copy_with_other_patients, fix_two_folds, run_tiny
 
 LEARNED = ["mean", "hierarchical", "platt", "attention", "attention_anchored"]
@@ -156,3 +156,38 @@ def test_held_out_patients_change_no_baseline_hazard_label_scale_penalty_or_cut_
     assert all(
         before[2][key] != after[2][key] for key in ("fits", "intercepts", "columns", "stacks", "thresholds", "arrays")
     )
+
+
+@pytest.mark.slow
+def test_held_out_patients_change_nothing_that_a_benchmark_fits_for_their_fold(tmp_path):
+    def fitted(root, table):
+        arms = [{"name": name, "learner": name, "epochs": 1} for name in ("mean_pool", "max_pool", "clam", "transmil")]
+        arms += [
+            {"name": "probe", "learner": "probe", "merge_bags": True},
+            {"name": "joint", "joint": True, "epochs": 1},
+        ]
+        targets = ["dead", {"label_column": "sex", "positive": "f"}, SURVIVAL | {"name": "time"}, CONTINUOUS]
+        settings = with_bags(table, root, each=2) | SMALL | {"arms": arms, "splits": tmp_path / "folds.csv"}
+        run = cvrunner.cross_validate(out=root / "run", targets=targets, **settings | {"folds": None, "repeats": None})
+        for folder in (RunFolder(root / "run/targets" / name) for name in run.targets):
+            yield [
+                (
+                    folder.fold_facts(fold.name) | {"logits": None},
+                    [folder.weights(key) for member in fold.fits for key in member.values()],
+                )
+                for fold in folder.record().folds
+            ]
+
+    table = outcome_table(66).assign(fold=np.arange(66) // 22)
+    table[["patient", "fold"]].to_csv(tmp_path / "folds.csv", index=False)
+    others = table.assign(
+        days=table["days"] // 3 + 1, dead=1 - table["dead"], size=3 * table["size"], marker=9, sex="F"
+    )
+    before, after = (
+        list(fitted(tmp_path / "a", table)),
+        list(fitted(tmp_path / "b", table.mask(table["fold"] == 0, others, axis=0))),
+    )
+    assert len(before) == 4
+    for (same, changed, _), (still, now, _) in zip(before, after, strict=True):
+        assert same == still
+        assert not set(changed[1]) & set(now[1])

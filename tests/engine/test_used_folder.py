@@ -121,6 +121,11 @@ CHANGES = {
     "rotation_degrees": (TUNED, 90),
     "colour_jitter": (TUNED, 0.5),
     "augmentation_strength": (TUNED, 2),
+    "stain_jitter": (TUNED, 0.2),
+    "optimiser": (TUNED | {"weight_decay": 0.1}, "adamw"),
+    "last_blocks": (TUNED, 1),
+    "merge_bags": (BAGS, True),
+    "where": ({}, {"magnification": "40X"}),
     "search": ({"search": {"trials": 2, "probe_c": [0.1, 1]}}, {"trials": 2, "probe_c": [1e-3, 10]}),
 }
 # These are changed too, but alter only other tables, or none.
@@ -141,6 +146,7 @@ OTHER_CHANGES = {
 }
 NOT_CHANGED = {
     "out",  # which is the folder
+    *("targets", "joint", "models"),  # which tests/commands/test_benchmark.py and test_users_models.py change
     *("pretrained", "orientation"),  # they need a download or volumes, and alter the weights' or the images' hashes
     *("track", "mlflow_uri"),  # which only receive results
     # These say where a fit runs, which may alter its rounding and nothing else.

@@ -12,6 +12,7 @@ from cvrunner.aggregation.rules.users_rules import Rule
 from cvrunner.commands.predict.members import fitted_members, folds_with_weights, stored_arms, stored_rules
 from cvrunner.commands.predict.new_patients import read_new_patients, seen_patients
 from cvrunner.config.config import Config
+from cvrunner.config.users_model import Model
 from cvrunner.core.errors import InputError
 from cvrunner.core.formats import as_csv
 from cvrunner.core.model_ids import find_model
@@ -45,6 +46,7 @@ class PredictOptions:
     rules: Sequence[Rule] = ()
     allow_seen: bool = False
     trust_remote_code: bool = False
+    models: Sequence[Model] = ()
 
 
 def predict(
@@ -63,7 +65,7 @@ def predict(
     # Ours cost little, and some give the images' attention. A user's rule is needed only if it is wanted.
     models = [each for each in models if each in wanted or not record.rules[each[1]].is_users]
     rules = stored_rules(record, list(dict.fromkeys(method for _, method in models)), options.rules)
-    arms = stored_arms(record, folder, reading.get("features"), options.trust_remote_code)
+    arms = stored_arms(record, folder, reading.get("features"), options.trust_remote_code, options.models)
     folds = folds_with_weights(record, folder, arms.values())
 
     cohort = read_new_patients(

@@ -11,6 +11,7 @@ from cvrunner.aggregation.ensemble import MemberLogits
 from cvrunner.aggregation.rules import rules_named
 from cvrunner.aggregation.rules.interface import Aggregator
 from cvrunner.aggregation.rules.users_rules import Rule, installed_names
+from cvrunner.config.users_model import Model
 from cvrunner.core.errors import InputError
 from cvrunner.core.model_ids import ModelId
 from cvrunner.core.paths import local_path
@@ -18,7 +19,6 @@ from cvrunner.core.phrases import truncated_list
 from cvrunner.inputs.workspace import Workspace
 from cvrunner.models.dataset import Dataset
 from cvrunner.models.device import has_usable_gpu
-from cvrunner.models.fit import FittedModel
 from cvrunner.plan.arms import Arm
 from cvrunner.runs.arms import has_frozen_weights, restore_arm
 from cvrunner.runs.folder import RunFolder
@@ -42,10 +42,12 @@ def stored_rules(record: RunRecord, methods: Collection[str], own: Sequence[Rule
     return rules
 
 
-def stored_arms(record: RunRecord, folder: RunFolder, features: object, trusted: bool) -> dict[str, Arm]:
+def stored_arms(
+    record: RunRecord, folder: RunFolder, features: object, trusted: bool, models: Sequence[Model] = ()
+) -> dict[str, Arm]:
     """Returns the trained arms, which read the new rows' folders."""
-    folders = feature_folders(record, features)
-    return {name: restore_arm(record, name, folder.path, folders.get(name), trusted) for name in record.trained_arms}
+    folders, kept = feature_folders(record, features), folder.backbones.path()
+    return {name: restore_arm(record, name, kept, folders.get(name), trusted, models) for name in record.trained_arms}
 
 
 def feature_folders(record: RunRecord, features: object) -> dict[str, Path]:
@@ -113,7 +115,7 @@ def fitted_members(
 
     @cache
     def logits(name: str, key: str) -> np.ndarray:
-        fitted = FittedModel(arms[name].model_settings, precision(name), record.target, folder.weights(key))
+        fitted = folder.fitted(key, arms[name].model_settings, precision(name), record.target)
         return arms[name].learner.predict(fitted, data(name), np.arange(len(data(name))), gpu)
 
     for fold in folds:

@@ -29,6 +29,7 @@ INHERITED_KEYS = (
     *(f"{role}_column" for role in COLUMN_ROLES),
     *("patient_pattern", "patients_id_column", "unit", "exclude", "label_separator", "blank_labels", "encoding"),
     *("image_root", "orientation", "time_column", "event_column", "start_column", "time_unit", "event", "censored"),
+    "where",
 )
 # What the run knew of a column does not hold for one that is named anew.
 OF_COLUMNS = {
@@ -66,7 +67,7 @@ def read_new_patients(
     # New patients need not have a label or a group, whatever the run's table called those columns.
     optional = [role for role in reading.labelling.roles if role == "label" or f"{role}_column" not in given]
     optional += [] if record.trained_arms else ["image"]
-    reading = replace(reading, may_lack=("label", "group", *optional), covariates=columns)
+    reading = replace(reading, may_lack=("label", "group", "where", *optional), covariates=columns)
     folders = list(feature_folders(record, settings.get("features")).values())
     has_files = record.has_image_files or record.is_table_alone  # a new table may name files, and need not
     reading = replace(reading, has_image_files=has_files, feature_folders=folders)

@@ -53,7 +53,8 @@ class Allocation:
             options = {"compile": arm.name in compiled, "cudnn_benchmark": plan.config.cudnn_benchmark}
             if workload := arm.input.workload(arm.learner, arm.profiling_job(plan.precision, **options)):
                 work = ProfilingWork(profiling.measure_footprint, workload)
-                measured.append(self.machines.ask(f"the memory of {arm.name}", work, self.machines.request()))
+                title, request = f"the memory of {arm.name}", self.machines.request()
+                measured.append(self.machines.ask(title, work, request, arm.learner.modules))
         if not measured:
             return None
         on_gpu = max(each.gpu_memory for each in measured)
@@ -70,7 +71,7 @@ class Allocation:
                 self._progress.say(f"Timing a few steps of {arm.name}.")
                 request = self.machines.request() if arm.input.backbone else self.machines.small_request()
                 work = ProfilingWork(profiling.time_steps, workload)
-                timings[arm.name] = self.machines.ask(f"the timing of {arm.name}", work, request)
+                timings[arm.name] = self.machines.ask(f"the timing of {arm.name}", work, request, arm.learner.modules)
         return timings
 
     def arms_to_compile(self, fits: Sequence[PlannedFit]) -> set[str]:

@@ -32,7 +32,7 @@ def reserve_bytes(plan: Plan) -> int:
 def plan_bytes(plan: Plan, fits: list[PlannedFit], at_once: int) -> float:
     """Returns the bytes that the unfinished `fits`, their checkpoints, the folds and the report will write."""
     images = len(plan.images)
-    results = sum(LOGIT * images * plan.target.width + fit.keep_weights * _weight_bytes(plan, fit) for fit in fits)
+    joint = sum(_weight_bytes(plan, fit) for fit in fits if fit.keep_weights and fit.arm.is_joint)
     # A checkpoint is four sets of weights, and one more is written before the last is replaced.
     checkpoints = 4 * max((_weight_bytes(plan, fit) for fit in fits), default=0) * (min(at_once, len(fits)) + 1)
     # The trials of the searches under way wait at their rungs, each with a checkpoint.
@@ -40,8 +40,14 @@ def plan_bytes(plan: Plan, fits: list[PlannedFit], at_once: int) -> float:
     checkpoints += sum(sorted(waiting.values())[-at_once - 1 :])
     frozen = {fit.arm.name: fit.arm.input.backbone for fit in fits if fit.arm.embeds}
     embeddings = sum(2 * FEATURES * images + 4 * backbone.parameters for backbone in frozen.values() if backbone)
-    folds = len(plan.all_folds) * _fold_bytes(plan)
-    return results + checkpoints + embeddings + folds + REPORT + reserve_bytes(plan)
+    return further_bytes(plan, fits) + joint + checkpoints + embeddings + reserve_bytes(plan)
+
+
+def further_bytes(plan: Plan, fits: list[PlannedFit]) -> float:
+    """Returns the part of `plan_bytes` that the targets of a benchmark do not share."""
+    weights = sum(_weight_bytes(plan, fit) for fit in fits if fit.keep_weights and not fit.arm.is_joint)
+    logits = LOGIT * len(plan.images) * plan.target.width * len(fits)
+    return weights + logits + len(plan.all_folds) * _fold_bytes(plan) + REPORT
 
 
 def is_full(error: BaseException | None) -> bool:

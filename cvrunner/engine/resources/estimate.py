@@ -7,7 +7,7 @@ from collections.abc import Callable
 import pandas as pd
 
 from cvrunner.core.phrases import counted, duration
-from cvrunner.engine.resources.disk import plan_bytes
+from cvrunner.engine.resources.disk import further_bytes, plan_bytes
 from cvrunner.models.profiling import Footprint, Timing
 from cvrunner.plan.arms import Arm
 from cvrunner.plan.plan import Plan, PlannedFit, as_split, count_fits, curve_shares
@@ -49,33 +49,46 @@ def makespan(seconds: list[float], slots: int) -> float:
     return max(ends)
 
 
-def plan_seconds(plan: Plan, timings: dict[str, Timing], slots: int, epochs_of: Callable[[Arm], int]) -> float:
+def plan_seconds(
+    plan: Plan, timings: dict[str, Timing], slots: int, epochs_of: Callable[[Arm], int], further: float = 0
+) -> float:
+    """A benchmark's `further` targets together are so many times this one's size."""
     trainings = [(fit, epochs_of(fit.arm)) for fit in plan.fits.values()]
     for search in plan.searches.values():
         trainings += [(search, n) for n in trial_epochs(search.arm, epochs_of(search.arm))]
     long_tasks = [fit_seconds(plan, fit, timings[fit.arm.name], n) for fit, n in trainings if n and not fit.arm.embeds]
     embedding = sum(len(plan.images) * timings[arm.name].evaluate for arm in plan.arms if arm.embeds)
     short_tasks = PROBE_SECONDS * (len(trainings) - len(long_tasks)) + FOLD_SECONDS * len(plan.all_folds)
-    return makespan(long_tasks, slots) + (embedding + short_tasks) / slots + REPORT_SECONDS
+    again = short_tasks + REPORT_SECONDS + sum(long_tasks)
+    again -= sum(fit_seconds(plan, fit, timings[fit.arm.name], n) for fit, n in trainings if fit.arm.is_joint)
+    return makespan(long_tasks, slots) + (embedding + short_tasks + further * again) / slots + REPORT_SECONDS
 
 
-def describe_cost(plan: Plan, timings: dict[str, Timing], footprint: Footprint | None, slots: int) -> list[str]:
+def describe_cost(
+    plan: Plan,
+    timings: dict[str, Timing],
+    footprint: Footprint | None,
+    slots: int,
+    further: float = 0,
+    targets: int = 1,
+) -> list[str]:
     fits, searches = list(plan.fits.values()), " and their searches" if plan.searches else ""
-    least = duration(plan_seconds(plan, timings, slots, lambda arm: arm.least_epochs))
-    most = duration(plan_seconds(plan, timings, slots, lambda arm: arm.epochs))
+    least = duration(plan_seconds(plan, timings, slots, lambda arm: arm.least_epochs, further))
+    most = duration(plan_seconds(plan, timings, slots, lambda arm: arm.epochs, further))
     span = f"about {most}" if least == most else f"{least} to {most}, depending on early stopping"
     on_gpu = f", and {footprint.gpu_memory / 1e9:.1f} GB of its GPU" if footprint and footprint.gpu_memory else ""
     memory = [f"Memory: about {footprint.memory / 1e9:.1f} GB a fit{on_gpu}."] if footprint else []
     stored = sum(dict(arm.input.working_copy(len(plan.images)) for arm in plan.arms).values())
+    written = plan_bytes(plan, fits, slots) + (targets - 1) * further_bytes(plan, fits)
     return [
-        f"Time: {span}, for {counted(len(fits), 'fit')}{searches}, {slots} at once.",
+        f"Time: {span}, for {counted(targets * len(fits), 'fit')}{searches}, {slots} at once.",
         *memory,
-        f"Disk: up to {(stored + plan_bytes(plan, fits, slots)) / 1e9:.2f} GB, "
+        f"Disk: up to {(stored + written) / 1e9:.2f} GB, "
         f"of which {stored / 1e9:.2f} GB are working copies of the inputs, which go when the command ends.",
     ]
 
 
-def describe_plan(study: Study, splits: pd.DataFrame) -> list[str]:
+def describe_plan(study: Study, splits: pd.DataFrame, targets: int = 1) -> list[str]:
     config = as_split(study.config, study.design, splits)
     if study.design == "cv":
         design = f"{config.folds} folds × {counted(config.repeats, 'repeat')}, {config.inner_folds} members a fold"
@@ -85,13 +98,14 @@ def describe_plan(study: Study, splits: pd.DataFrame) -> list[str]:
     alike: dict[str, list[Arm]] = {}
     for arm in study.arms:
         epochs = f" for up to {counted(arm.epochs, 'epoch')}" if arm.epochs else ""
-        alike.setdefault(arm.learner.description + epochs, []).append(arm)
+        alike.setdefault(arm.learner.description + epochs + ", for all targets at once" * arm.is_joint, []).append(arm)
     parts = [
         f"{counted(count_fits(splits, arms), 'fit')} of {', '.join(arm.name for arm in arms)} ({training})"
         for training, arms in alike.items()
     ]
     parts += [f"{name} with {counted(table.shape[1], 'column')}" for name, table in study.columns.items()]
-    lines = [*filter(None, [study.note_on_defaults]), f"Plan: {'; '.join([design, *parts])}"]
+    each = f", for each of {targets} targets" if targets > 1 else ""
+    lines = [*filter(None, [study.note_on_defaults]), f"Plan{each}: {'; '.join([design, *parts])}"]
     if searching := [arm for arm in study.arms if arm.search]:
         lines.append(_describe_search(searching, len(fold_roles(splits))))
     if shares := curve_shares(config):

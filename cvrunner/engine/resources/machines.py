@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
+from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -79,10 +80,11 @@ class Machines(ExitStack):
     def run(self, tasks: Sequence[Task]) -> None:
         self._started().run(tasks)
 
-    def ask(self, title: str, question: Work, request: Request) -> Any:
+    def ask(self, title: str, question: Work, request: Request, modules: frozenset[str] = frozenset()) -> Any:
         """Runs `question` on a node that holds the request, and returns the last thing that it yields."""
         answers, status = [], TaskState(title, "check")
-        self.run([Task("check", status, request, lambda: question, lambda answer, _: answers.append(answer))])
+        task = Task("check", status, request, lambda: question, lambda answer, _: answers.append(answer))
+        self.run([replace(task, pickle_by_value=modules)])
         if status.error:
             raise RunError(f"A worker failed at {title}: {status.error}")
         return answers[-1]

@@ -14,7 +14,9 @@ from cvrunner.engine.backlog import Backlog
 from cvrunner.engine.resources.disk import Reserve, is_full
 from cvrunner.engine.worker import FitWork, ScoringWork
 from cvrunner.inputs.workspace import Workspace
-from cvrunner.models.fit import EpochEnd, FitJob, FitResult, History
+from cvrunner.models.dataset import SharedDataset
+from cvrunner.models.fit import EpochEnd, FitJob, FitResult, History, LabelledRows
+from cvrunner.plan.arms import Arm
 from cvrunner.plan.plan import Plan, PlannedFit
 
 # This nominal cost of a fit without epochs serves only the order of tasks and the time left.
@@ -34,47 +36,63 @@ class FitLauncher:
 
     def task(self, fit: PlannedFit, after: frozenset[str]) -> Task:
         status = TaskState(fit.title, "fit", _cost(fit, self.backlog.plan), epochs=fit.arm.epochs)
-        return Task(fit.key, status, self.request, partial(self.work, fit), partial(self._receive, fit, status), after)
+        work, receive = partial(self.work, fit), partial(self._receive, fit, status)
+        return Task(fit.key, status, self.request, work, receive, after, pickle_by_value=fit.arm.learner.modules)
 
     def work(
         self, fit: PlannedFit, trial: dict[str, float] | None = None, checkpoint: str = "", pause_epoch: int = 0
     ) -> FitWork:
         """Returns the next attempt at a fit, or at a `trial` of a search, which has a `checkpoint` of its own."""
-        plan, folder = self.backlog.plan, self.backlog.folder
-        arm = fit.arm.searched(trial or self.backlog.winner_for(fit))
-        job = FitJob(
+        job, data, folder = self.job(fit, trial, checkpoint, pause_epoch), self.data(fit.arm), self.backlog.folder
+        if (facts := self.backlog.stored_facts(fit)) and folder.has_weights(fit.key):
+            earlier = FitResult(np.empty(0), folder.weights(fit.key), facts.pop("history"), facts)
+            return ScoringWork(fit.arm.learner, job, data, earlier)
+        return FitWork(fit.arm.learner, job, data)
+
+    def job(
+        self, fit: PlannedFit, trial: dict[str, float] | None = None, checkpoint: str = "", pause_epoch: int = 0
+    ) -> FitJob:
+        """Returns the job of `work`. Its rows are numbered as those of the input."""
+        plan, arm = self.backlog.plan, fit.arm.searched(trial or self.backlog.winner_for(fit))
+
+        def labelled(units: np.ndarray) -> LabelledRows:
+            own = plan.labelled_rows(arm, units)
+            return replace(own, rows=plan.input_rows[own.rows])
+
+        return FitJob(
             recipe=arm.recipe,
             settings=arm.model_settings,
             precision=plan.precision_of(arm),
             seed=fit.seed,
-            train=plan.labelled_rows(arm, fit.train),
-            validation=plan.labelled_rows(arm, fit.validation) if fit.validation.any() else None,
+            train=labelled(fit.train),
+            validation=labelled(fit.validation) if fit.validation.any() else None,
             keep_weights=fit.keep_weights,
             target=plan.target,
-            scored=plan.rows(fit.scored),
+            scored=plan.input_rows[plan.rows(fit.scored)],
             compile=self.compile,
             images_on_gpu=plan.config.images_on_gpu and bool(self.request.gpus),
             cudnn_benchmark=plan.config.cudnn_benchmark,
-            checkpoint=folder.scratch.checkpoint(checkpoint or fit.key),
+            checkpoint=self.backlog.folder.scratch.checkpoint(checkpoint or fit.key) if arm.epochs else None,
             pause_epoch=pause_epoch,
         )
-        data = arm.input.share(self.workspace, job.precision)
-        if (facts := self.backlog.stored_facts(fit)) and folder.has_weights(fit.key):
-            earlier = FitResult(np.empty(0), folder.weights(fit.key), facts.pop("history"), facts)
-            return ScoringWork(arm.learner, job, data, earlier)
-        return FitWork(arm.learner, job, data)
+
+    def data(self, arm: Arm) -> SharedDataset:
+        return arm.input.share(self.workspace, self.backlog.plan.precision_of(arm))
 
     def _receive(self, fit: PlannedFit, status: TaskState, event: EpochEnd | FitResult, where: ExecutionInfo) -> None:
-        backlog, plan = self.backlog, self.backlog.plan
-        if isinstance(event, EpochEnd):
-            status.epoch = event.epoch
-            self.on_epoch(fit.key, event.history)
-            self.workspace.progress.changed(status)
-            self.save_checkpoint(fit.key, event)
+        if isinstance(event, FitResult):
+            self.store(fit, event, where)
             return
-        backlog.add_logits(fit, event.logits)
-        facts = {"backbone": fit.arm.name, "searched": backlog.winner_for(fit), **where, **event.facts}
-        result = replace(event, facts=facts)
+        status.epoch = event.epoch
+        self.on_epoch(fit.key, event.history)
+        self.workspace.progress.changed(status)
+        self.save_checkpoint(fit.key, event)
+
+    def store(self, fit: PlannedFit, result: FitResult, where: ExecutionInfo) -> None:
+        backlog, plan = self.backlog, self.backlog.plan
+        facts = {"backbone": fit.arm.name, "searched": backlog.winner_for(fit), **where, **result.facts}
+        result = replace(result, logits=result.logits[plan.input_rows], facts=facts)
+        backlog.add_logits(fit, result.logits)
         self.reserve.save(partial(backlog.folder.save_fit, fit.key, result, plan.hashes(fit.arm), plan.target))
 
     def save_checkpoint(self, name: str, event: EpochEnd) -> None:

@@ -74,7 +74,8 @@ class PendingRefit:
             for fold in self.folds
         ]
         job = RefitJob(self.repeat, folds, penalties, plan.config.seed, plan.target.paired_metrics)
-        return RefitWork(job, {arm.name: arm.input.share(workspace, plan.precision_of(arm)) for arm in self.probes})
+        features = {arm.name: arm.input.share(workspace, plan.precision_of(arm)) for arm in self.probes}
+        return RefitWork(job, features, plan.input_rows)
 
 
 def pending_refits(backlog: Backlog) -> list[PendingRefit]:

@@ -62,6 +62,7 @@ class SearchTasks:
             after,
             needs_node=lambda: trial in self._survivors(rung) and self._score(trial, rung) is None,
             run_on_driver=partial(self._drop_checkpoint_if_stopped, trial, rung),
+            pickle_by_value=fit.arm.learner.modules,
         )
 
     def _name(self, trial: int) -> str:
@@ -80,7 +81,7 @@ class SearchTasks:
         plan, rows = self._plan, self._plan.labelled_rows(self._fit.arm, self._fit.scored).rows
         patients, patient = np.unique(plan.patient_index.patient[rows], return_inverse=True)
         index = PatientIndex(patient, np.zeros_like(patient), len(patients), 1)
-        p = index.mean(plan.target.probabilities(logits[rows].astype(np.float64)))
+        p = index.mean(plan.target.probabilities(logits[plan.input_rows[rows]].astype(np.float64)))
         return plan.target.search_loss(plan.units["label"].to_numpy()[patients], p)
 
     def _score(self, trial: int, rung: int) -> RungScore | None:

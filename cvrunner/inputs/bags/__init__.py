@@ -13,7 +13,9 @@ from cvrunner.backbones.backbone import Backbone
 from cvrunner.config.training import Training
 from cvrunner.core.errors import InputError
 from cvrunner.core.phrases import counted
+from cvrunner.core.units import unit_columns, unit_numbers
 from cvrunner.inputs.bags.folder import read_folder
+from cvrunner.inputs.bags.merging import MergedBags, content_ranks
 from cvrunner.inputs.bags.origins import Origins
 from cvrunner.inputs.bags.store import BagIndex, write_bags
 from cvrunner.inputs.interface import (
@@ -38,6 +40,7 @@ if TYPE_CHECKING:
     from cvrunner.models.profiling import Workload
 
 MOST_TIMED = 1024  # instances of a bag
+MERGED = "All the bags that shared a label were merged into one, and each was given the score of that."
 
 
 class Bags(Input):
@@ -49,7 +52,7 @@ class Bags(Input):
     definition = "A bag is a set of feature vectors, such as those of one slide's tiles."
     how_to_give = "--features; `cvrunner embed` makes them"
     default_learner = "mil"
-    uses: ClassVar[tuple[str, ...]] = ("features", "max_bag_size")
+    uses: ClassVar[tuple[str, ...]] = ("features", "max_bag_size", "merge_bags")
 
     features = 0  # of each instance
     origins = Origins()
@@ -70,6 +73,8 @@ class Bags(Input):
 
     def index(self, workspace: Workspace) -> Manifest:
         self.bags = workspace.once(("bags", self.folder), lambda: read_folder(self.folder, workspace))
+        self.merged = MergedBags.of(self.bags, unit_numbers(workspace.cohort.images) if self.merges_rows else None)
+        self._hashes, self._ranks = pd.Series(self.merged.hashes, dtype="str"), content_ranks(self.bags)
         if self.is_trained:
             self._require_as_trained(workspace)
         else:
@@ -94,10 +99,15 @@ class Bags(Input):
                 "make sure yourself that they were made alike."
             )
 
-    def sort_key(self, images: pd.DataFrame) -> np.ndarray:
-        """Returns the bags' ranks by size and then by mean, which, unlike their hashes, survive rounding."""
-        order = np.lexsort((np.array(self.bags.hashes), self.bags.means.mean(axis=1, dtype=float), self.bags.sizes))
-        return np.argsort(order)
+    @property
+    def merges_rows(self) -> bool:
+        return self.settings.merge_bags
+
+    def content_hashes(self, images: pd.DataFrame, rows: np.ndarray) -> pd.Series:
+        return self._hashes.iloc[rows].reset_index(drop=True)
+
+    def sort_key(self, images: pd.DataFrame, rows: np.ndarray) -> np.ndarray:
+        return self._ranks[rows]
 
     def provenance(self) -> dict[str, Any]:
         return {"features": self.features} | self.origins.stored()
@@ -108,10 +118,10 @@ class Bags(Input):
 
     @property
     def spec(self) -> InputSpec:
-        return InputSpec(self.features, instances=self.bags.sizes.clip(max=self.settings.max_bag_size).mean())
+        return InputSpec(self.features, instances=self.merged.sizes.clip(max=self.settings.max_bag_size).mean())
 
     def working_copy(self, rows: int) -> tuple[str, int]:
-        return vectors_name(self.name, self.bags.hashes), BagIndex.of(self.bags).total_bytes
+        return vectors_name(self.name, self._hashes.tolist()), BagIndex.of(self.bags).total_bytes
 
     def workload(self, learner: Learner, job: FitJob) -> "Workload | None":
         from cvrunner.inputs.bags.dataset import synthetic_bags
@@ -119,13 +129,13 @@ class Bags(Input):
 
         if not isinstance(learner, Model):
             return None
-        whole = self.bags.sizes.mean()
+        whole = self.merged.sizes.mean()
         sampled = min(round(whole), job.recipe.max_bag_size)
         timed = min(sampled, MOST_TIMED)
         return Workload(learner, job, partial(synthetic_bags, timed, self.features), sampled / timed, whole / timed)
 
     def share(self, workspace: Workspace, precision: str) -> SharedDataset:
-        return workspace.once((self.name, self.folder, "shared"), lambda: self._write(workspace))
+        return workspace.once((self.name, self.folder, self.merges_rows, "shared"), lambda: self._write(workspace))
 
     def _write(self, workspace: Workspace) -> SharedDataset:
         from cvrunner.inputs.bags.dataset import BagDataset
@@ -134,14 +144,14 @@ class Bags(Input):
         workspace.require_space(size, f"A working copy of the bags of {self.arm} needs")
         workspace.progress.say(f"Copying the bags of {self.arm}.")
         with workspace.scratch.writing(name) as file:
-            index = write_bags(file, self.bags, workspace.shuffle_seed)
+            index = write_bags(file, self.bags, workspace.shuffle_seed, self.merged)
         return SharedDataset(partial(BagDataset.open, index), (workspace.file(name),))
 
     def describe(self, learner: Learner, precision: str) -> InputText:
         return InputText(
             model=f"{learner.noun} over each bag's features",
             source=f"took bags of vectors of {counted(self.features, 'feature')}, which had been computed beforehand",
-            preparation=self.origins.describe(),
+            preparation=[*self.origins.describe(), *([MERGED] if self.merges_rows else [])],
             training=[
                 f"Training saw at most {self.settings.max_bag_size:,} of a bag's vectors, drawn anew each epoch, and "
                 "the whole bag was scored."
@@ -155,12 +165,12 @@ class Bags(Input):
     def explain(
         self, rows: pd.DataFrame, learner: Learner, members: Sequence[FittedModel], originals: Originals
     ) -> Iterator[Explanation]:
-        from cvrunner.inputs.bags.overview import slide_overview  # training needs none of the slide readers
+        from cvrunner.inputs.bags.overview import on_its_slide  # training needs none of the slide readers
 
         for _, row in rows.iterrows():
             path, bag = self._original_bag(row)
             with memory_errors(path):
-                attribution = self._attribute(bag, learner, members)
+                attribution = self._of_row(row, bag, learner, members, originals)
             if not (tiles := read_coordinates(path, len(bag))):
                 originals.progress.say(
                     f"Note: {path} has no coordinates, so its instances are drawn in a row."
@@ -170,10 +180,26 @@ class Bags(Input):
                 yield Explanation(attribution)
                 continue
             try:
-                yield Explanation(attribution, *slide_overview(path, row["image"], tiles, originals), tiles=tiles)
+                yield on_its_slide(Explanation(attribution, tiles=tiles), path, row["image"], originals)
             except InputError as error:
                 originals.progress.say(f"Note: the tiles are drawn without their slide. {error}")
                 yield Explanation(attribution, tiles=tiles)
+
+    def _of_row(
+        self, row: pd.Series, bag: np.ndarray, learner: Learner, members: Sequence[FittedModel], originals: Originals
+    ) -> Attribution:
+        """Returns the attribution of one bag's instances, among all those that were scored with them."""
+        rows, ids = originals.rows, unit_columns(originals.rows)
+        others = rows[(rows[ids] == row[ids]).all(axis=1) & (rows["image"] != row["image"]) & self.merges_rows]
+        merged = (
+            np.concatenate([bag, *(self._original_bag(other)[1] for _, other in others.iterrows())])
+            if len(others)
+            else bag
+        )
+        whole = self._attribute(merged, learner, members)
+        return Attribution(
+            whole.logits[: len(bag)], None if whole.attention is None else whole.attention[: len(bag)], len(merged)
+        )
 
     def _attribute(self, bag: np.ndarray, learner: Learner, members: Sequence[FittedModel]) -> Attribution:
         import torch
@@ -196,20 +222,20 @@ class Mean(Bags):
 
     name = "mean"
     form = "vectors"
-    uses = ("features",)
+    uses = ("features", "merge_bags")
 
     @property
     def spec(self) -> InputSpec:
         return InputSpec(self.features)
 
     def working_copy(self, rows: int) -> tuple[str, int]:
-        return vectors_name(self.name, self.bags.hashes), 4 * self.features * rows
+        return vectors_name(self.name, self._hashes.tolist()), 4 * self.features * rows
 
     def workload(self, learner: Learner, job: FitJob) -> None:
         return None
 
     def _write(self, workspace: Workspace) -> SharedDataset:
-        return workspace.share_vectors(self.working_copy(0)[0], lambda: self.bags.means)
+        return workspace.share_vectors(self.working_copy(0)[0], lambda: self.merged.means)
 
     def describe(self, learner: Learner, precision: str) -> InputText:
         text = super().describe(learner, precision)

@@ -6,14 +6,15 @@ read and not mapped, so that no process grows with it.
 
 import io
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import BinaryIO, Self
 
 import numpy as np
 
 from cvrunner.core.errors import InputError
-from cvrunner.sources.bag_file import read_bag
+from cvrunner.inputs.bags.merging import MergedBags
+from cvrunner.sources.bag_file import memory_errors, read_bag
 from cvrunner.sources.bag_manifest import BagManifest, bag_hash, read_ahead
 
 
@@ -22,6 +23,7 @@ class BagIndex:
     sizes: np.ndarray  # the instances of each bag
     width: int
     dtype: str
+    firsts: np.ndarray | None = None  # each bag's first instance, unless the bags simply follow each other
 
     @classmethod
     def of(cls, manifest: BagManifest) -> Self:
@@ -47,25 +49,33 @@ class InstanceRange:
     count: int
 
 
-def write_bags(file: BinaryIO, manifest: BagManifest, seed: Callable[[str, int], int]) -> BagIndex:
-    """Writes each bag shuffled, under the seed that its hash and its number of instances give."""
-    index, hashes = BagIndex.of(manifest), dict(zip(manifest.paths, manifest.hashes, strict=True))
+def write_bags(
+    file: BinaryIO, manifest: BagManifest, seed: Callable[[str, int], int], merged: MergedBags | None = None
+) -> BagIndex:
+    """Writes each bag, or each merged bag, shuffled under the seed that its hash and its number of instances give."""
+    index, merged = BagIndex.of(manifest), merged or MergedBags.of(manifest)
+    hashes, merged_hashes = dict(zip(manifest.paths, manifest.hashes, strict=True)), merged.hashes
 
-    def shuffled(path: Path) -> np.ndarray:
+    def read(path: Path) -> np.ndarray:
         if bag_hash(values := read_bag(path)) != hashes[path]:
             raise InputError(f"{path} changed while this command was reading it. Repeat the command.")
-        order = np.random.default_rng(seed(hashes[path], len(values))).permutation(len(values))
-        return values[order].astype(index.dtype, copy=False)
+        return values
 
-    for future in read_ahead(shuffled, manifest.paths):
-        file.write(future.result().data)
-    return index
+    files = read_ahead(read, [manifest.paths[row] for rows in merged.parts for row in rows])
+    for rows in merged.parts:
+        with memory_errors(manifest.paths[rows[0]]):
+            parts = [next(files).result() for _ in rows]
+            values = np.concatenate(parts) if parts[1:] else parts[0]
+            order = np.random.default_rng(seed(merged_hashes[rows[0]], len(values))).permutation(len(values))
+            file.write(values[order].astype(index.dtype, copy=False).data)
+    sizes = np.bincount(merged.bag_of, manifest.sizes).astype(int)
+    return replace(index, sizes=merged.sizes, firsts=(np.cumsum(sizes) - sizes)[merged.bag_of])
 
 
 class BagStore:
     def __init__(self, source: Path | bytes, index: BagIndex) -> None:
         self._source, self.index = source, index
-        self._firsts = np.concatenate([[0], np.cumsum(index.sizes)]).tolist()
+        self._firsts = (np.cumsum(index.sizes) - index.sizes if index.firsts is None else index.firsts).tolist()
 
     def __len__(self) -> int:
         return len(self.index.sizes)

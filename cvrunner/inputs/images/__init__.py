@@ -33,7 +33,7 @@ BACKBONE_KEYS = (
     *("image_size", "framing", "precision"),
 )
 AUGMENTATION_KEYS = (
-    *("min_crop_area", "rotation_degrees", "colour_jitter", "augmentation_strength"),
+    *("min_crop_area", "rotation_degrees", "colour_jitter", "stain_jitter", "augmentation_strength"),
     *("flip_probability", "horizontal_flip", "vertical_flip"),
 )
 SPEED_KEYS = "compile", "images_on_gpu", "cudnn_benchmark", "pack_gpus"
@@ -151,6 +151,11 @@ class Images(Input):
             f"{settings.min_crop_area:g} to 1), {_describe_flips(*flips)}, rotation up to "
             f"{settings.rotation_degrees:g}°, and brightness, contrast and saturation ±{settings.colour_jitter:g}."
         ]
+        if settings.stain_jitter:
+            sentences.append(
+                "The optical densities of haematoxylin, eosin and the remainder were each scaled and shifted by up to "
+                f"±{settings.stain_jitter:g} (Tellez and others 2018)."
+            )
         if is_whole:
             sentences.append("A rotated image was shrunk to fit, so that all of it stayed in view.")
         if (strength := settings.stated("augmentation_strength")) != "1":

@@ -16,6 +16,7 @@ from cvrunner.backbones.fuse_batch_norm import fuse_batch_norm
 from cvrunner.backbones.networks import build
 from cvrunner.core.errors import GpuOutOfMemory, TaskError
 from cvrunner.inputs.images.augment import augment, coefficients, compiled_augment, draw
+from cvrunner.inputs.images.stains import draw_stains, restained
 from cvrunner.models.dataset import Batch, Dataset, InputSpec, batch_slices
 from cvrunner.models.device import accelerated, to_device
 from cvrunner.models.fit import FitJob
@@ -47,11 +48,14 @@ class ImageDataset(Dataset):
         loader = self._loader_type(self.pixels, self.backbone, device)
         drawn = draw(random, self.pixels.index.original[rows], job.recipe, self.backbone.framing)
         numbers = to_device(coefficients(drawn, self.pixels.index, rows), device)
+        jitter = job.recipe.stain_jitter
+        stains = to_device(draw_stains(random, len(rows), jitter), device) if jitter else None
         for positions in batch_slices(len(rows), job.recipe.batch_size):
             # A last batch of another size would be compiled again.
             is_compiled = job.compile and len(rows[positions]) == job.recipe.batch_size
             transform = compiled_augment(device.type) if is_compiled else augment
             images = transform(loader.canvases(rows[positions]), numbers[positions], loader.size)
+            images = images if stains is None else restained(images, stains[positions])
             yield Batch((loader.normalise(images),), positions)
 
     @torch.no_grad()

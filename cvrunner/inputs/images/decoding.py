@@ -7,7 +7,7 @@ from cvrunner.audit import Finding
 from cvrunner.audit.checks import Audit, audit_cohort
 from cvrunner.audit.duplicates import ImageSummary
 from cvrunner.audit.pixels import contrast_finding, header_finding
-from cvrunner.audit.technical_traits import traits_finding
+from cvrunner.audit.technical_traits import traits_finding, traits_of
 from cvrunner.cluster.node import SharedFile
 from cvrunner.core.errors import InputError
 from cvrunner.core.fingerprint import fingerprint
@@ -74,10 +74,10 @@ def audit_images(workspace: Workspace, shape: PixelShape | None) -> Audit:
     if depths and depths.peak.any():
         cohort = cohort.with_columns(bit_depth=depths.needed)
     audit = audit_cohort(cohort, summaries, config.duplicates == "join")
-    return replace(
-        audit,
-        findings=[*audit.findings, traits_finding(audit.cohort), *_scaling_findings(workspace, summaries, depths)],
-    )
+    of_scale = list(_scaling_findings(workspace, summaries, depths))
+    if "label" not in cohort.images:
+        return replace(audit, findings=[*audit.findings, *of_scale], traits=traits_of(cohort))
+    return replace(audit, findings=[*audit.findings, traits_finding(audit.cohort), *of_scale])
 
 
 def index_new_images(workspace: Workspace, shape: PixelShape | None) -> Manifest:

@@ -34,6 +34,7 @@ RUN_TABLES: Tables = {
     "subgroups": clinical.subgroups,
     "sites": clinical.sites,
     "learning_curve": clinical.learning_curve,
+    "leaderboard": models.leaderboard,
     "arms": models.arms,
     "backbones": models.backbones,
     "methods": models.methods,

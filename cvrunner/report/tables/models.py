@@ -7,6 +7,7 @@ from cvrunner.report.methods.models import method_in_words, methods_left_out
 from cvrunner.report.results import Results
 from cvrunner.report.summary import arm_in_words
 from cvrunner.report.tables.cohort import fold_name
+from cvrunner.report.tables.leaderboard import printed_leaderboard
 from cvrunner.report.tables.table import Table, estimate, estimates
 from cvrunner.report.wording import number
 
@@ -25,6 +26,10 @@ def arms(results: Results) -> Table:
         cells = (text.size, text.normalisation) if text else ("columns", "")
         table.add(results.names.of(name), arm_in_words(results, name), *cells)
     return table
+
+
+def leaderboard(results: Results) -> Table | None:
+    return printed_leaderboard(results.leaderboard, results.target, results.names) if len(results.leaderboard) else None
 
 
 def backbones(results: Results) -> Table | None:
@@ -55,7 +60,7 @@ def backbones(results: Results) -> Table | None:
         lowest = temperature.min() if len(temperature) > 1 else np.nan
         table.add(
             results.names.of(name),
-            f"{backbone.parameters / 1e6:.1f} M" if backbone else "",
+            f"{backbone.parameters / 1e6:.1f} M" if backbone and backbone.parameters else "",
             f"{(folds['rank'] == 'primary').sum()} of {len(folds)}",
             estimate(temperature.median(), lowest, temperature.max(), digits=2),
             number(overall.loc[name, of_images.name]),

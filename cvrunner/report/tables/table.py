@@ -15,6 +15,7 @@ class Cell:
     text: str
     interval: str = ""
     note: str = ""
+    link: str = ""  # which only the page follows
 
     @property
     def with_interval(self) -> str:

@@ -30,7 +30,7 @@ class Format2Keys(Keys):
                 network = fingerprint(1, "fp32", built, 0, [], [])
             case _:
                 network = ""
-        is_new = spec.version > 1 or spec.model_settings or "penalty" in spec.recipe or not _is_known(spec.target)
+        is_new = spec.version != 1 or spec.model_settings or "penalty" in spec.recipe or not _is_known(spec.target)
         if settings is None or not network or is_new:
             return super().fit(spec)
         classes = [[name.removeprefix("logit_") for name in spec.logit_columns]] if spec.logit_columns[1:] else []
@@ -57,7 +57,7 @@ class Format2Keys(Keys):
     def seed(self, key: str, config_seed: int, training_patients: list[str]) -> int:
         return int(key[:8], 16)
 
-    def sort_key(self, own_input: Input, images: pd.DataFrame) -> np.ndarray:
+    def sort_key(self, own_input: Input, images: pd.DataFrame, rows: np.ndarray) -> np.ndarray:
         return images[own_input.hash_column].to_numpy()
 
 

@@ -5,24 +5,20 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor, nn
 
+from cvrunner.models.networks.bags import BLOCK, BagNetwork
 
-class GatedAttention(nn.Module):
+
+class GatedAttention(BagNetwork):
     """A bag's logits are a linear function of its instances' weighted mean, so they are the weighted mean of theirs."""
 
-    mean: Tensor
-    scale: Tensor
-
     def __init__(self, features: int, outputs: int, hidden: int, attention: int, dropout: float) -> None:
-        super().__init__()
-        self.register_buffer("mean", torch.zeros(features))
-        self.register_buffer("scale", torch.ones(features))
+        super().__init__(features)
         self.encode = nn.Sequential(nn.Linear(features, hidden), nn.ReLU(), nn.Dropout(dropout))
         self.gates = nn.Linear(hidden, 2 * attention)
         self.score = nn.Linear(attention, 1, bias=False)
         self.head = nn.Linear(hidden, outputs)
 
     def forward(self, instances: Tensor, mask: Tensor) -> Tensor:
-        """Returns (bags, outputs) logits. The (bags, instances) mask says which instances are each bag's."""
         scores, logits = self._score_instances(instances)
         return torch.where(mask, scores, -torch.inf).softmax(dim=1) @ logits
 
@@ -37,8 +33,15 @@ class GatedAttention(nn.Module):
         scores, logits = zip(*map(self._score_instances, blocks), strict=True)
         return torch.cat(scores).softmax(dim=0), torch.cat(logits)
 
+    def attribution(self, bag: Tensor) -> tuple[Tensor, Tensor]:
+        attention, logits = self.attend(bag.split(BLOCK))
+        return attention[:, None] * logits, attention
+
     def _score_instances(self, instances: Tensor) -> tuple[Tensor, Tensor]:
         """Returns the (instances,) attention scores before the softmax, and the (instances, outputs) logits."""
-        hidden = self.encode(instances.to(torch.float32, copy=True).sub_(self.mean).mul_(self.scale))
+        hidden = self.encode(self.standardised(instances))
+        return self._scores(hidden), self.head(hidden)
+
+    def _scores(self, hidden: Tensor) -> Tensor:
         content, gate = self.gates(hidden).chunk(2, dim=1)
-        return self.score(content.tanh() * gate.sigmoid())[:, 0], self.head(hidden)
+        return self.score(content.tanh() * gate.sigmoid())[:, 0]

@@ -1,0 +1,1 @@
+"""The torch modules of the learners, which import them only when they build one."""
