@@ -81,12 +81,13 @@ def name_rows(rows: Sequence[object]) -> str:
 def read_patient_table(options: ReadOptions, listed: Collection[str]) -> TextTable:
     """Returns every column of --patients, with the id as `patient`.
 
-    The table must give each required key that is not `listed` with the images.
+    The table must give each required key, and each named column, that is not `listed` with the images.
     """
     assert options.patients
     path, wanted = options.patients.path, options.wanted
     ids = [options.patients.id_column] if options.patients.id_column else [wanted["patient"], "patient"]
     lacking = {key: wanted[key] for key in options.needed if key not in (*listed, *IMAGE_ROLES)}
+    lacking |= {name: name for name in options.covariates if name not in listed}
 
     def choose(header: list[str]) -> list[str]:
         found = [name for name in ids if name in header][:1]

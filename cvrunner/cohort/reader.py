@@ -59,7 +59,9 @@ def read_cohort(
     if options.patient_pattern:
         listing = listing.with_ids_from_paths(options.patient_pattern)
     if options.patients:
-        listing = join_patient_table(listing, read_patient_table(options, listing.table.columns), options)
+        listing = join_patient_table(
+            listing, read_patient_table(options, {*listing.table, *listing.covariates}), options
+        )
     _require_named_columns(listing, options)
     listing = selected(listing, options) if options.where else listing
     cohort = build_cohort(listing, options)
@@ -121,7 +123,7 @@ def _list_folder(root: Path, options: ReadOptions, layouts: Sequence[Layout]) ->
         unlabelled = options.patients or "label" in options.roles_in_paths
         table = table_of_paths(root, images, not unlabelled, "label" in options.may_lack)
     elif options.patients:
-        known = read_patient_table(options, options.needed).cells["patient"]
+        known = read_patient_table(options, [*options.needed, *options.covariates]).cells["patient"]
         table = table_of_layout(root, images, [*UNLABELLED_LAYOUTS, *layouts], known)
     else:
         table = table_of_layout(root, images, layouts)

@@ -163,7 +163,7 @@ class TransMilModel(BagModel):
     noun = "a TransMIL network"
     description = "pooled by TransMIL"
     Settings = TransMilSettings
-    defaults = BagModel.defaults | {"learning_rate": 5e-4, "epochs": 10}
+    defaults = BagModel.defaults | {"learning_rate": 5e-4}
 
     def build(self, spec: InputSpec, width: int, settings: TransMilSettings) -> "BagNetwork":
         from cvrunner.models.networks.transmil import TransMil

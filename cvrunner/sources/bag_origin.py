@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
+from functools import cached_property
 from math import inf, isclose
 from pathlib import Path
 from typing import Any, Self
@@ -34,7 +35,7 @@ class Origin:
     tile_size: float | None = None  # in pixels
     tile_microns: float | None = None
 
-    @property
+    @cached_property
     def stated(self) -> dict[str, Any]:
         return {name: value for name, value in asdict(self).items() if value is not None}
 

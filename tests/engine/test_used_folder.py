@@ -64,7 +64,7 @@ CHANGES = {
     "time_column": (SURVIVAL, "other_days"),
     "event_column": (SURVIVAL, "other_label"),
     "start_column": (DATED, "first_seen"),
-    "time_unit": (SURVIVAL | {"time_column": "other_days", "time_unit": "days", "horizon": "60 weeks"}, "weeks"),
+    "time_unit": (SURVIVAL | {"time_column": "other_days", "time_unit": "days", "horizon": "80 weeks"}, "weeks"),
     "horizon": (SURVIVAL, 300),
     "event": (SURVIVAL | {"event_column": "other_label"}, ["0"]),
     "censored": (SURVIVAL | {"event_column": "other_label"}, ["1"]),

@@ -116,7 +116,7 @@ def test_calibration_is_described_as_it_was_fitted(one_arm, bags):
     affine, plain = (paragraph(each, "Calibration and aggregation") for each in (one_arm, bags))
     assert "shifted by an intercept" in affine
     assert "with each patient weighted equally" in affine
-    assert "of being blank. It was not calibrated." in affine
+    assert "The regressions on columns were not calibrated." in affine
     assert [word for word in ("intercept", "weighted equally", "columns") if word in plain] == []
 
 

@@ -5,6 +5,7 @@ from collections import defaultdict
 from cvrunner.aggregation.column_model import needs_calibration
 from cvrunner.core.model_ids import PAIR, SELECTED
 from cvrunner.core.phrases import truncated_list
+from cvrunner.core.units import units_of
 from cvrunner.report.results import Results
 from cvrunner.report.wording import listed
 from cvrunner.targets.penalty import describe_regression
@@ -97,8 +98,11 @@ def method_in_words(results: Results, name: str) -> str:
 def _calibration(results: Results) -> list[str]:
     run, target, row = results.run_results, results.target, results.row_noun
     logits = f"{row} {target.words.logit}s" if run.has_columns else f"{target.words.logit}s"
+    calibrated = [results.names.of(name) for name in results.record.arms if _is_calibrated(results, name)]
+    excepted = f", but for {listed(calibrated)}" if calibrated else ""
     return [
         target.describe_calibration(logits, row, results.noun, results.record.config.calibration == "affine"),
+        *([f"The regressions on columns were not calibrated{excepted}."] if run.has_columns else []),
     ]
 
 
@@ -164,9 +168,13 @@ def _columns(results: Results, name: str) -> list[str]:
             f"For each of the arm's methods, a shrunk {words.regression} on {source} scores combined that "
             f"regression's {words.logit} with the method's."
         )
-    elif needs_calibration(record.arms[name].penalty, len(columns), len(results.predictions.labels)):
+    elif _is_calibrated(results, name):
         source = "each fold's inner out-of-fold predictions" if record.design == "cv" else "the validation set"
         sentences.append(f"Its {words.logit}s were calibrated by a slope and an intercept, on {source}.")
-    else:
-        sentences.append("It was not calibrated.")
     return sentences
+
+
+def _is_calibrated(results: Results, name: str) -> bool:
+    """Returns whether this is an arm of so many columns alone that it was calibrated."""
+    arm, patients = results.record.arms[name], len(units_of(results.stored.images))
+    return not arm.input and needs_calibration(arm.penalty, len(arm.columns), patients)

@@ -31,6 +31,6 @@ def assert_fits_a_page(figure, monkeypatch):
     assert not overlaps, overlaps
     clipped = [text for text, box in boxes.items() if figure.bbox.padded(1).count_contains(box.corners()) < 4]
     assert not clipped, clipped
-    assert all(axes.has_data() for axes in figure.axes)
+    assert all(axes.has_data() or axes.get_title("left") == "Number at risk" for axes in figure.axes)
     assert figure.get_figwidth() in (3.5, 7)
     assert figure.get_figheight() <= 9.5
