@@ -2,8 +2,8 @@
 
     python -m benchmarks.many_targets DATA FOLDER [--targets 20] [--arms 4] [--separate 2] [--only NAME]
 
-DATA holds tcga-pan/. Each target tells one cancer from the rest, by probes at 5 × 3. The first feature set is HIPT's, and
-the others are wider random layers over it. Only `--separate` of the separate commands are run, and their time is scaled.
+DATA holds tcga-pan/. Each target tells one cancer from the rest, by probes at 5 × 3. The first feature set is HIPT's,
+and the others are wider random layers over it. Only so many `--separate` commands are run, and their time is scaled.
 """
 
 import argparse
@@ -60,7 +60,7 @@ def command(folder: Path, out: str, settings: dict) -> tuple[float, float]:
 
 
 def busy_share(run: Path) -> float:
-    """Returns the share of the slots' time, from the first fit's start to the last one's end, that they were fitting."""
+    """Returns the share of the slots' time that they spent fitting, from the first fit's start to the last's end."""
     fits = (json.loads(path.read_text()) for path in run.glob("targets/*/fits/*/fit.json"))
     starts, ends = np.array(list({(fit["started"], fit["ended"]) for fit in fits})).T
     return (ends - starts).sum() / (os.cpu_count() * (ends.max() - starts.min()))

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
 from benchmarks.simulated_cohorts import Cohort
 from cvrunner.aggregation.fold_logits import FoldLogits, Logits
@@ -80,6 +81,7 @@ def cross_validate(
     seed: int,
     scored_repeats: int = 1,
     learners: Learners | None = None,
+    splits: pd.DataFrame | None = None,
 ) -> tuple[Predictions, np.ndarray, list[list[FoldLogits]]]:
     """Returns the held-out predictions, their (models, metrics) scores on fresh patients, and each repeat's folds.
 
@@ -87,7 +89,8 @@ def cross_validate(
     """
     target, rules = procedure.target, refittable_rules(rules_named(procedure.methods))
     labels, groups, images = cohort.labels, cohort.patients["group"].to_numpy(), len(cohort.index.patient)
-    splits = CrossValidation(FOLDS, procedure.repeats, FOLDS - 1, seed).split(cohort.patients, target)
+    if splits is None:
+        splits = CrossValidation(FOLDS, procedure.repeats, FOLDS - 1, seed).split(cohort.patients, target)
     learners = learners or Learners(procedure, cohort, fresh, np.random.default_rng([seed, 1]))
     criterion = ("cut_points", 0) if target.is_ordered else target.threshold_criterion
     settings = {"affine": procedure.affine, "operating_point": criterion}
