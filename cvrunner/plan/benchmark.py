@@ -151,7 +151,8 @@ def _config_of(entry: dict[str, Any], config: Config, out: Path) -> Config:
     shared = {key: getattr(config, key) for key in config.model_fields_set - idle}
     if isinstance(own.get("where"), dict):
         own["where"] = config.where | own["where"]
-    # A benchmark compares arms, so it spares itself the other rules.
-    usual = {"blank_labels": "exclude", "methods": ["mean", calibrated_method()]}
+    # A benchmark compares arms, so it spares itself the other rules. Columns alone have none.
+    has_rules = not config.arms or any(not arm.columns or arm.backbone or arm.features for arm in config.arms)
+    usual = {"blank_labels": "exclude"} | ({"methods": ["mean", calibrated_method()]} if has_rules else {})
     values = usual | shared | own | {"out": out / TARGETS_FOLDER / file_name(entry["name"])}
     return checked_config(values, f"The settings of the target {entry['name']} are not valid:")

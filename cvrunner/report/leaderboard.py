@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from cvrunner.core.phrases import counted, truncated_list
+from cvrunner.core.phrases import truncated_list
 from cvrunner.report.wording import DisplayNames, listed, with_interval
 from cvrunner.targets.interface import Target
 
@@ -17,10 +17,8 @@ def ranking_in_words(rows: pd.DataFrame, names: DisplayNames) -> str:
         return "There is one arm, so nothing was ranked."
     if tied.empty:
         return f"{best} is the best of {len(rows)} arms: each of the others is shown to be worse than another."
-    return (
-        f"No arm is shown to be the best. {best} has the highest mean skill, but {counted(len(tied), 'other')} of the "
-        f"{len(rows)} cannot be told from the best: {truncated_list(tied)}."
-    )
+    others = truncated_list(tied) if len(tied) == 1 else f"any of {truncated_list(tied)}"
+    return f"No arm is shown to be the best. {best} has the highest mean skill, but the best could also be {others}."
 
 
 def correction_in_words(rows: pd.DataFrame, target: Target, names: DisplayNames) -> str:

@@ -347,7 +347,8 @@ class Results:
     def leaderboard(self) -> pd.DataFrame:
         """It is empty unless a run has several arms, and the patients to rank them."""
         has_rivals = self.run and len(self.record.arms) > 1 and self.predictions.group_count > 1
-        if not has_rivals or self.metrics.query("metric == @self.discrimination")["estimate"].isna().any():
+        needed = self.metrics["metric"].isin([self.discrimination, self.proper_score, self.primary_metric])
+        if not has_rivals or self.metrics["estimate"][needed].isna().any():
             return pd.DataFrame()
         return leaderboard_table([self.arm_scores], self.seed)
 

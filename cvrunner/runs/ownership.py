@@ -14,7 +14,7 @@ from cvrunner.runs.legacy.unlisted import unlisted_files
 BENCHMARK_FILE = "benchmark.json"
 PATIENT_COLUMNS_FILE = "patient_columns.parquet"
 PLAN_FILES = ("run.json", "images.parquet", "splits.csv", "splits.parquet", PATIENT_COLUMNS_FILE)
-FOLDERS = ("report", "examples", "scratch", "fits", "folds", "refits", "searches", "backbones", "earlier", "targets")
+FOLDERS = ("report", "examples", "scratch", "fits", "folds", "refits", "searches", "backbones", "earlier")
 LOCK = "scratch/lock"
 
 # In a run folder only cvrunner makes these names. They stay its own when damaged, so that their work can be redone.

@@ -100,9 +100,12 @@ def members_table(units: pd.DataFrame, target: Target, members: list[MemberSplit
 
 def fold_roles(splits: pd.DataFrame) -> dict[tuple[int, int], np.ndarray]:
     """Returns the (members, units) array of roles of each (repeat, fold)."""
+    # Three shared strings take a fifth of the memory of an array of text, and a benchmark holds thousands of folds.
+    codes, names = pd.factorize(splits["role"])
+    roles, inner = names.to_numpy(object)[codes], splits["inner"].to_numpy()
     return {
-        (int(repeat), int(fold)): rows["role"].to_numpy(str).reshape(rows["inner"].nunique(), -1)
-        for (repeat, fold), rows in splits.groupby(["repeat", "fold"])
+        (int(repeat), int(fold)): roles[rows].reshape(len(np.unique(inner[rows])), -1)
+        for (repeat, fold), rows in sorted(splits.groupby(["repeat", "fold"]).indices.items())
     }
 
 

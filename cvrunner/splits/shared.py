@@ -7,10 +7,11 @@ from functools import cached_property, singledispatchmethod
 import numpy as np
 import pandas as pd
 
+from cvrunner.core.errors import InputError
 from cvrunner.core.phrases import naturally_sorted
 from cvrunner.splits.cross_validation import CrossValidation, LeaveOneOut, fold_members
 from cvrunner.splits.fixed_split import FixedSplit
-from cvrunner.splits.members import ROLES, MemberSplit, Splitter, block_column, members_table, require_learnable
+from cvrunner.splits.members import ROLES, TEST, MemberSplit, Splitter, block_column, members_table, require_learnable
 from cvrunner.targets.continuous import Continuous
 from cvrunner.targets.interface import Target
 
@@ -37,8 +38,14 @@ class SharedSplits:
         return members_table(self._ranked, Continuous(), self.members).drop(columns="label")
 
     def check(self, units: pd.DataFrame, target: Target) -> None:
-        """Refuses a target that leaves a member with an empty set, or with nothing to learn from."""
-        require_learnable(units, target, self._of_units(units))
+        """Refuses a target that leaves a member with an empty set, or nothing to learn from or to score."""
+        require_learnable(units, target, members := self._of_units(units))
+        labels = units["label"].to_numpy()[np.any([roles == TEST for _, roles in members], axis=0)]
+        fault = target.metric(target.paired_metrics[0]).why_undefined(labels, target.encode(labels)[None])
+        if fault or not target.is_informative(labels):
+            raise InputError(
+                f"Its held-out patients cannot be scored: {fault or f'they have {target.words.too_little}'}."
+            )
 
     def of_target(self, units: pd.DataFrame, target: Target) -> pd.DataFrame:
         return members_table(units, target, self._of_units(units))

@@ -202,6 +202,15 @@ def test_a_pattern_finds_no_label_of_another_target(tmp_path):
         cvrunner.fixed_split(table, tmp_path, label_column="dead", columns="age", **SMALL)
 
 
+def test_a_target_whose_test_set_cannot_be_scored_stays_out_of_the_ranking(tmp_path):
+    table = table_of().assign(role=np.resize(["train", "train", "validation", "test"], 90))
+    table[["patient", "role"]].to_csv(tmp_path / "split.csv", index=False)
+    table["lopsided"] = table["dead"].mask(table["role"] == "test", 0)
+    settings = SMALL | {"splits": tmp_path / "split.csv", "targets": ["lopsided", "high"], "columns": "marker"}
+    run = cvrunner.fixed_split(table, tmp_path / "run", **settings)
+    assert "cannot be scored" in run.refused["lopsided"] and run.leaderboard["skill"].item() > 0.5
+
+
 def test_targets_inherit_the_keys_that_suit_them_and_expand_over_a_column(tmp_path):
     targets = [{"name": "os", "outcome": "survival", "for_each": "site"}, "high"]
     config = load_config(targets=targets, horizon=900, positive="yes", where={"sex": "F"})

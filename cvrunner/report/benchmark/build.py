@@ -117,7 +117,8 @@ def _stack(name: str, reports: dict[str, Store], store: Store) -> None:
         return
     types: dict[str, pa.DataType] = {"target": pa.large_string()}
     for field in (field for path in paths.values() for field in pq.read_schema(path)):
-        both = {field.type, types.setdefault(field.name, field.type)}
+        both = {field.type, types.get(field.name, field.type)} - {pa.null()}
+        types[field.name] = next(iter(both), pa.null())
         if len(both) > 1:  # as where one target's labels are words, and another's numbers
             are_numbers = all(pa.types.is_integer(each) or pa.types.is_floating(each) for each in both)
             types[field.name] = pa.float64() if are_numbers else pa.large_string()
