@@ -1,7 +1,7 @@
 """Turns a table's label cells into classes, for a new study or so that they mean what a finished run's did."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import ClassVar
 
@@ -258,19 +258,22 @@ def _split_labels(cell: str, separator: str) -> list[str]:
     return [word for word in map(normalise_label, parts) if word]
 
 
-def _require_no_near_miss(unnamed: set[str], positive: set[str]) -> None:
-    """Refuses a positive label with a stray mark, because it would count as negative."""
+def near_misses(unnamed: set[str], named: Collection[str]) -> list[tuple[str, str]]:
+    """Returns each word that is a named one but for a stray mark, beside that one."""
 
     def bare(word: str) -> str:
         return normalise_id(word.strip(".*_`'\"")).replace("_", "")
 
-    meant = {bare(word): word for word in positive}
-    for word in sorted(unnamed):
-        if bare(word) in meant:
-            raise InputError(
-                f"The label {word!r} is nearly '{meant[bare(word)]}', but would count as negative. Spell them alike, "
-                "or name it with --positive or --negative."
-            )
+    meant = {bare(word): word for word in named}
+    return [(word, meant[bare(word)]) for word in sorted(unnamed) if bare(word) in meant]
+
+
+def _require_no_near_miss(unnamed: set[str], positive: set[str]) -> None:
+    for word, meant in near_misses(unnamed, positive):
+        raise InputError(
+            f"The label {word!r} is nearly '{meant}', but would count as negative. Spell them alike, "
+            "or name it with --positive or --negative."
+        )
 
 
 def _require_one_label_per_cell(unnamed: pd.Series, positive: set[str]) -> None:

@@ -6,6 +6,7 @@ import pandas as pd
 
 from cvrunner.cohort.blanks import mask_missing
 from cvrunner.cohort.covariates import as_categories
+from cvrunner.cohort.labelling import near_misses
 from cvrunner.cohort.labels import named_labels, require_labels
 from cvrunner.cohort.listing import Listing
 from cvrunner.cohort.options import ReadOptions
@@ -22,6 +23,8 @@ def selected(listing: Listing, options: ReadOptions) -> Listing:
             values = named_labels(wanted, set(words))
             if "where" not in options.may_lack:
                 require_labels(f"where.{name}", values, set(words) - {""})
+            for word, meant in near_misses(set(words) - set(values), values):
+                raise InputError(f"`{name}` holds {word!r}, which is nearly '{meant}', but `where` would leave it out.")
             reason = f"`{name}` is not {' or '.join(wanted)}"
             listing = listing.without(words.isin(values).map({True: "", False: reason}))
         elif "where" not in options.may_lack:
@@ -51,5 +54,5 @@ def column_values(data: TableSource, options: ReadOptions, name: str, separator:
         if separator:
             cells = cells.str.split(separator, regex=False).explode().str.strip("[]{}'\" ").astype("str")
         cells = cells[mask_missing(cells) != ""]
-        return cells.groupby(as_categories(cells).to_numpy()).first().tolist()
+        return cells.groupby(as_categories(cells).to_numpy()).first().str.split().str.join(" ").tolist()
     raise InputError(f"targets: no table has a column '{name}'. {did_you_mean(name, headers)}")

@@ -3,16 +3,15 @@
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
-from importlib.metadata import entry_points
 from typing import TYPE_CHECKING, Any
 
 from cvrunner.core.errors import InputError
+from cvrunner.core.plugins import installed, load_installed
 
 if TYPE_CHECKING:
     from torch import Tensor, nn
     from torch.optim import Optimizer
 
-ENTRY_POINTS = "cvrunner.models"
 NAME = re.compile(r"[a-z][a-z0-9_]{0,49}")
 READS = ("bags", "images")
 
@@ -71,14 +70,8 @@ def checked_model(given: Any) -> Model:
 
 
 def installed_models() -> list[str]:
-    return sorted(entry_points(group=ENTRY_POINTS).names)
+    return installed("model")
 
 
 def installed_model(name: str) -> Model:
-    try:
-        model = checked_model(entry_points(group=ENTRY_POINTS)[name].load())
-    except Exception as error:  # importing it runs its author's code
-        raise InputError(f"Cannot load the installed model '{name}': {type(error).__name__}: {error}") from error
-    if model.name != name:
-        raise InputError(f"The model '{model.name}' is installed as '{name}'. Give its entry point its own name.")
-    return model
+    return load_installed("model", name, checked_model)

@@ -49,7 +49,10 @@ def read_predictions(source: TableSource, options: ReadOptions) -> tuple[pd.Data
     columns = _class_columns(list(table)) or kind.column_names("probability")
     read = _probability if kind.bounds == (0, 1) else _number
     probabilities = table[columns].apply(read)
-    faults = {f"`{name}` is blank": table[name] == "" for name in table if name not in ("backbone", *_fitted(kind))}
+    described = {name: f"`{name}`" for name in table} | {"label": labelling.described}
+    faults = {
+        f"{described[name]} is blank": table[name] == "" for name in table if name not in ("backbone", *_fitted(kind))
+    }
     for name in columns:
         is_valid = probabilities[name].between(*kind.bounds) | (table[name] == "")
         faults[f"`{name}` is not a number{' from 0 to 1' * (read is _probability)}"] = ~is_valid

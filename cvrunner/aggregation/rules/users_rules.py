@@ -5,7 +5,6 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
-from importlib.metadata import entry_points
 from typing import Any
 
 import numpy as np
@@ -13,9 +12,9 @@ import numpy as np
 from cvrunner.aggregation.image_predictions import ImagePredictions
 from cvrunner.aggregation.rules.interface import Aggregator, FittingData, Parameters, Traits
 from cvrunner.core.errors import InputError, TaskError
+from cvrunner.core.plugins import installed, load_installed
 from cvrunner.targets.interface import Target
 
-ENTRY_POINTS = "cvrunner.rules"
 NAME = re.compile(r"[a-z][a-z0-9_]{0,49}")
 
 
@@ -48,17 +47,11 @@ class Rule(ABC):
 
 
 def installed_names() -> list[str]:
-    return sorted(entry_points(group=ENTRY_POINTS).names)
+    return installed("rule")
 
 
 def installed_rule(name: str) -> Rule:
-    try:
-        rule = checked_rule(entry_points(group=ENTRY_POINTS)[name].load())
-    except Exception as error:  # importing it runs its author's code
-        raise InputError(f"Cannot load the installed rule '{name}': {type(error).__name__}: {error}") from error
-    if rule.name != name:
-        raise InputError(f"The rule '{rule.name}' is installed as '{name}'. Give its entry point its own name.")
-    return rule
+    return load_installed("rule", name, checked_rule)
 
 
 def is_rule(given: Any) -> bool:
