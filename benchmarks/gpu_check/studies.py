@@ -18,6 +18,7 @@ import torch
 import cvrunner
 from benchmarks.gpu_check.cohorts import write_bags, write_images
 from benchmarks.gpu_check.sizes import GPU, SIZES
+from tests.users_models import Deep, Small
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,8 @@ STUDIES = {
     "joint": Study(
         write_bags, {"epochs": 2, "joint": True, "targets": ["label", {"outcome": "survival", "horizon": 2.5}]}
     ),
+    "a user's bags": Study(write_bags, {"epochs": 2, "learner": Deep}),
+    "a user's images": Study(write_images, {"epochs": 2, "learner": Small, "image_size": SIZES.image_size}),
     "mil, survival": Study(write_bags, {"epochs": SIZES.study_epochs, "outcome": "survival", "horizon": 2.5}),
     "mil, continuous": Study(
         write_bags, {"epochs": SIZES.study_epochs, "outcome": "continuous", "label_column": "time"}
@@ -76,7 +79,7 @@ def check(name: str, study: Study, folder: Path) -> None:
 
     started = time.monotonic()
     with using_the_gpu("predict"):
-        predicted = cvrunner.predict(run, cohort["data"], allow_seen=True, quiet=True).patients
+        predicted = cvrunner.predict(run, cohort["data"], models=[Deep, Small], allow_seen=True, quiet=True).patients
     assert set(predicted["patient"]) == set(run.patients["patient"]), "predict left out some patients."
     assert np.isfinite(predicted.filter(["probability", "risk", "predicted"]).iloc[:, 0]).all(), "predict left gaps."
     print(f"| {name} | `predict` | {time.monotonic() - started:.1f} | | |", flush=True)

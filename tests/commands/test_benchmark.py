@@ -14,7 +14,10 @@ from cvrunner.cohort.reader import read_cohort
 from cvrunner.config.loading import load_config
 from cvrunner.models.probe import Probe
 from cvrunner.plan.benchmark import target_configs
+from cvrunner.report.figures.training import training_curves
+from cvrunner.report.results import analyse_run
 from cvrunner.runs.folder import RunFolder
+from cvrunner.runs.stored import read_run
 from cvrunner.targets.binary import Binary
 from cvrunner.targets.continuous import Continuous
 from cvrunner.targets.joint import JointTarget
@@ -85,6 +88,7 @@ def test_the_first_page_ranks_the_arms_and_links_each_target(benchmark):
     assert list(run.refused) == ["<b>absent"] and "It lacks <b>absent" in run.warnings[0]
     assert "&lt;b&gt;absent" in page and "slides.csv" not in page
     pd.testing.assert_frame_equal(cvrunner.load_run(run).leaderboard, run.leaderboard)
+    assert training_curves(analyse_run(read_run(RunFolder(run["high"].path)))).figure.axes
     assert invoke("status", run.path).output.startswith("complete")
 
 

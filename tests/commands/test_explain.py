@@ -63,7 +63,7 @@ def test_the_gallery_shows_the_planted_tiles_and_the_scale_bar_has_its_length(of
     explained(of_bags / "run", tmp_path, "p01", slides=tmp_path / "slides")
     assert (tmp_path / "p01/mil/1.a1.svs.tiles.png").exists()
     overview, gallery = figures
-    colours = [tuple(np.median(axes.images[0].get_array(), axis=(0, 1))) for axes in gallery.axes[:8]]
+    colours = [tuple(np.median(axes.images[0].get_array().data, axis=(0, 1))) for axes in gallery.axes[:8]]
     assert colours[0] == (0, 255, 0) and colours.count((0, 255, 0)) == 3
     (bar,) = overview.axes[0].artists
     assert (bar.txt_label.get_text(), bar.size_bar.get_children()[0].get_width()) == ("200 µm", 200)

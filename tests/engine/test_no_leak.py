@@ -190,4 +190,4 @@ def test_held_out_patients_change_nothing_that_a_benchmark_fits_for_their_fold(t
     assert len(before) == 4
     for (same, changed, _), (still, now, _) in zip(before, after, strict=True):
         assert same == still
-        assert not set(changed[1]) & set(now[1])
+        assert not set(changed[1][6:]) & set(now[1][6:])  # of the member that trains on those patients

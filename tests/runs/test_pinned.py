@@ -176,3 +176,17 @@ def test_an_unfinished_run_of_format_2_or_3_keeps_its_keys_and_seeds(stored):
     pd.testing.assert_frame_equal(now[columns], then[columns], atol=TOLERANCE)
     assert (now["test"] == "group jackknife").tolist() == (then["test"] == "group jackknife").tolist()
     assert now["standard_error"][stands].tolist() == pytest.approx(then["standard_error"][stands], abs=TOLERANCE)
+
+
+@pytest.mark.slow
+def test_a_stored_benchmark_resumes_with_nothing_retrained_and_predicts_the_same(tmp_path):
+    stored = PINNED.parent / "benchmark"
+    shutil.copytree(stored, tmp_path, dirs_exist_ok=True)
+    before = [finished_work(run) for run in sorted(Path("run/targets").iterdir())]
+    opened, run = cvrunner.load_run("run"), cvrunner.fixed_split(out="run", config="benchmark.yaml", quiet=True)
+    assert [finished_work(run) for run in sorted(Path("run/targets").iterdir())] == before
+    for table in ("leaderboard", "metrics", "patients"):
+        pd.testing.assert_frame_equal(*(read_table(each / f"run/report/{table}.csv") for each in (tmp_path, stored)))
+    for name, column in (("dead", "probability"), ("survival", "risk"), ("size", "predicted")):
+        new = cvrunner.predict(run[name], "slides.csv", allow_seen=True, quiet=True).patients.query("not seen")
+        assert new[column].tolist() == pytest.approx(opened[name].patients[column].tolist(), rel=TOLERANCE)

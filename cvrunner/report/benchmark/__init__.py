@@ -86,6 +86,10 @@ class BenchmarkResults:
         sentences = [ranking_in_words(rows, self.names), correction_in_words(rows, target, self.names)]
         if not (rows["low"] > 0).any():
             sentences.append("No arm's mean skill is shown to be above 0.")
+        if self.first.record.design == "fixed-split":
+            sentences.append(
+                "One split ranks these fitted models. To rank the ways to train them, use cross-validation."
+            )
         return [*sentences, "The ranking holds for these targets. On others it may differ."]
 
     @property
