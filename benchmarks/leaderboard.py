@@ -29,6 +29,7 @@ LEADERBOARDS = {
     "2 equal arms": ([0, 1], 4),
     "4 equal arms": ([0, 1, 2, 3], 4),
     "4 equal arms, 1 target": ([0, 1, 2, 3], 1),
+    "an arm, and a better one": ([0, 4], 4),
     "4 equal arms, and a better one": ([0, 1, 2, 3, 4], 4),
 }
 PROCEDURE = Procedure(Binary(), ("recalibrated",))
@@ -71,6 +72,7 @@ def outcomes(study: list[tuple], arms: list[int], targets: int) -> dict[str, flo
     return {
         "a winner is declared": table["tied_with_best"].sum() == 1,
         "an equal arm is marked in the heat map": (cells.query("backbone != 'arm4'")["q_difference"] < 0.05).any(),
+        "true gap between the first and the last arm": np.mean([own[arms[-1]] - own[0] for _, own in study[:targets]]),
         "bias of the best arm's skill": best["skill"] - truth,
         "bias, corrected": best["corrected_skill"] - truth,
         "the corrected interval covers": best["corrected_skill_low"] <= truth <= best["corrected_skill_high"],
