@@ -14,7 +14,7 @@ from benchmarks.gpu_check import PRETEND
 from benchmarks.gpu_check.cohorts import write_images
 from benchmarks.gpu_check.sizes import GPU, SIZES
 from benchmarks.gpu_check.steps import Steps
-from benchmarks.gpu_check.studies import HEADER, STUDIES
+from benchmarks.gpu_check.studies import FURTHER_STUDIES, HEADER, TIMED_STUDIES
 from cvrunner.core.store import Store
 from cvrunner.core.versions import installed_versions
 
@@ -49,7 +49,7 @@ def lines_of_figures(steps: Steps, work: Path) -> Iterator[str]:
     cohorts = f"Each cohort has {SIZES.patients} synthetic patients, in 3 folds."
     yield from ("", "## Inline studies", "", f"{cohorts} The backbone is {SIZES.backbone}, from random weights.", "")
     yield from HEADER
-    for name in STUDIES:
+    for name in TIMED_STUDIES:
         yield from steps.run(f"The study {name}", "-m", "benchmarks.gpu_check.studies", work, name)
 
     images = write_images(work)["data"]
@@ -59,6 +59,9 @@ def lines_of_figures(steps: Steps, work: Path) -> Iterator[str]:
     for names in SPEED_UPS:
         title = f"Training with {' and '.join(names) or 'no speed-up'}"
         yield from steps.run(title, "-m", "benchmarks.gpu_check.speed", images, *names)
+
+    yield from ("", "## Further studies", "", *HEADER)
+    yield from steps.run("The further studies", "-m", "benchmarks.gpu_check.studies", work, *FURTHER_STUDIES)
 
     if steps.failures:
         yield from ("", "## Failures", "", "\n\n".join(steps.failures))

@@ -1,6 +1,6 @@
 """Runs whole inline studies, as rows of a table: python -m benchmarks.gpu_check.studies WORK [STUDY ...]
 
-To cover a new feature, add an entry to `STUDIES`. Each entry is cross-validated, and its run then predicts.
+To cover a new feature, add an entry to `FURTHER_STUDIES`. Each entry is cross-validated, and its run then predicts.
 """
 
 import json
@@ -32,11 +32,14 @@ SHARED = {"executor": "inline", "folds": 3, "repeats": 1, "inner_folds": 2, "fig
 BACKBONE = {"backbones": [SIZES.backbone], "pretrained": False, "image_size": SIZES.image_size}
 FINE_TUNING = BACKBONE | {"epochs": SIZES.study_epochs, "learning_rate": 1e-3}
 
-STUDIES = {
+TIMED_STUDIES = {
     "fine-tuning": Study(write_images, FINE_TUNING | {"framing": "crop", "figures": True}),
     "whole images": Study(write_images, FINE_TUNING | {"framing": "whole", "vertical_flip": 0, "refits": False}),
     "probe": Study(write_images, BACKBONE | {"frozen": True}, cached=True),
     "mil": Study(write_bags, {"epochs": SIZES.study_epochs}),
+}
+# These share one step, after all that is timed.
+FURTHER_STUDIES = {
     **{
         name: Study(write_bags, {"epochs": 2, "learner": name})
         for name in ("mean_pool", "max_pool", "clam", "transmil")
@@ -52,6 +55,7 @@ STUDIES = {
         write_bags, {"epochs": SIZES.study_epochs, "outcome": "continuous", "label_column": "time"}
     ),
 }
+STUDIES = TIMED_STUDIES | FURTHER_STUDIES
 HEADER = "| study | step | seconds | precision of any backbone | patient AUROC, or R² |", "|---" * 5 + "|"
 
 

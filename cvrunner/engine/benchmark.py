@@ -14,6 +14,7 @@ from cvrunner.core.errors import InputError
 from cvrunner.core.fingerprint import bytes_fingerprint, fingerprint
 from cvrunner.core.model_ids import Design
 from cvrunner.core.progress import Progress
+from cvrunner.core.units import unit_numbers
 from cvrunner.engine.cohort_checks import require_depth_from_training, require_same_cohort
 from cvrunner.engine.recording import config_in
 from cvrunner.engine.site_checks import check_sites, with_sites
@@ -80,12 +81,11 @@ def check_targets(
         progress.say(f"Note: {finding.text}")
     if not benchmark.config.intensity:
         require_depth_from_training(intake, splits.table)
-    checked = {}
+    checked, unit_of_row = {}, unit_numbers(intake.cohort.images)
     for name, study in list(benchmark.studies.items()):
         with benchmark.refusing(name):
             rows, log = benchmark.input_rows(study), TargetLog(name=name, log=progress)
-            if any(arm.is_joint for arm in study.arms) and len(np.unique(rows)) < len(rows):
-                raise InputError("A `joint` arm needs one label an image, but some images show several of its units.")
+            _require_rows_suit_the_arms(study, rows, unit_of_row)
             own = replace(intake, audit=audit_of_target(intake.audit, study.cohort, rows), fingerprint="")
             splits.check(own.cohort.units, own.cohort.target)
             found = [each.text for each in own.audit.findings[len(intake.audit.findings) :] if each.found]
@@ -94,6 +94,18 @@ def check_targets(
             sites = check_sites(study, own, splits.table, log)
             checked[name] = CheckedTarget(study, with_sites(own, sites), rows, sites)
     return checked
+
+
+def _require_rows_suit_the_arms(study: Study, rows: np.ndarray, unit_of_row: np.ndarray) -> None:
+    """`rows` are the target's among those of all targets, and `unit_of_row` has the unit of each of the latter."""
+    distinct = len(np.unique(rows))
+    if any(arm.is_joint for arm in study.arms) and distinct < len(rows):
+        raise InputError("A `joint` arm needs one label an image, but some images show several of its units.")
+    if any(arm.input.merges_rows for arm in study.arms) and np.isin(unit_of_row, unit_of_row[rows]).sum() > distinct:
+        raise InputError(
+            "It leaves out some slides of its patients that another target keeps, and `merge_bags` makes one bag for "
+            "all targets. Run it by itself."
+        )
 
 
 def joint_keys(targets: dict[str, CheckedTarget], splits: SharedSplits) -> list[str]:

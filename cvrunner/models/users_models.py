@@ -5,9 +5,10 @@ import inspect
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from pydantic import create_model
+from pydantic import ValidationError, create_model
 
 from cvrunner.config import users_model
+from cvrunner.config.fields import located
 from cvrunner.config.training import Training
 from cvrunner.core.code_fingerprint import code_fingerprint
 from cvrunner.core.errors import InputError
@@ -31,7 +32,11 @@ class UsersLearner(Model):
             )
         self._model, (self.code, self.modules) = copy.deepcopy(model), code_fingerprint(model)
         self.name, self.noun, self.description = model.name, model.description, f"trained as {model.name}"
-        self.defaults = {**self.defaults, **model.defaults}
+        try:
+            own = Training.model_validate(dict(model.defaults))
+        except ValidationError as error:
+            raise InputError(f"The model {model.name}: defaults.{located(error.errors()[0])}") from None
+        self.defaults = {**self.defaults, **own.model_dump(exclude_unset=True)}
         arguments: dict[str, Any] = {
             each.name: (Any, ... if each.default is each.empty else each.default)
             for each in list(inspect.signature(model.build).parameters.values())[2:]

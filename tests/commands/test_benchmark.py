@@ -215,6 +215,13 @@ def test_a_target_whose_test_set_cannot_be_scored_stays_out_of_the_ranking(tmp_p
     assert "cannot be scored" in run.refused["lopsided"] and run.leaderboard["skill"].item() > 0.5
 
 
+def test_no_merged_bag_holds_a_slide_that_its_target_left_out(bags, tmp_path):
+    table = read_table(bags["data"]).assign(stain=["HE", "IHC"] * 90)
+    targets = ["high", {"name": "on HE", "label_column": "high", "where": {"stain": "HE"}}]
+    run = cvrunner.fixed_split(out=tmp_path, targets=targets, frozen=True, merge_bags=True, **bags | {"data": table})
+    assert run.targets == ["high"] and "Run it by itself" in run.refused["on HE"]
+
+
 def test_targets_inherit_the_keys_that_suit_them_and_expand_over_a_column(tmp_path):
     targets = [{"name": "os", "outcome": "survival", "for_each": "site"}, "high"]
     config = load_config(targets=targets, horizon=900, positive="yes", where={"sex": "F"})

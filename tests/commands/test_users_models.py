@@ -127,6 +127,7 @@ def test_installed_models_train_predict_and_explain_from_the_command_line(cohort
     [
         ({"learner": torch.nn.Linear}, "A model is a subclass of cvrunner.Model"),
         ({"learner": variant(name="mil")}, "has a learner called 'mil' already"),
+        ({"learner": variant(defaults={"epochs": 0})}, "defaults.epochs: Input should be greater"),
         ({"learner": variant(reads="tiles")}, "needs `reads`"),
         ({"learner": variant(defaults={"epoch": 3})}, "has a default for 'epoch'"),
         (
