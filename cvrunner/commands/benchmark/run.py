@@ -223,7 +223,6 @@ class _BenchmarkRun:
                 Request(),
                 partial(self._page_work, name),
                 partial(receive, name),
-                is_short=True,
             )
             for name in self._targets
             if name not in self.failed
