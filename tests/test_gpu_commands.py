@@ -58,3 +58,12 @@ def test_predict_repeats_a_fixed_splits_probabilities_on_the_gpu(tmp_path, model
     both = held_out.merge(predicted, on=["patient", "backbone", "method"])
     assert len(both) == len(held_out) > 0
     np.testing.assert_allclose(both["probability_y"], both["probability_x"], atol=1e-3)
+
+
+def test_use_of_the_gpu_is_seen_below_an_earlier_peak_and_its_lack_is_a_failure():
+    earlier = torch.zeros(1_000_000, device="cuda")
+    with using_the_gpu("a small step"):
+        del earlier
+        torch.zeros(10, device="cuda")
+    with pytest.raises(AssertionError, match="did not use the GPU"), using_the_gpu("a step on the CPU"):
+        torch.zeros(10)

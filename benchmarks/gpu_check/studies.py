@@ -65,10 +65,11 @@ def using_the_gpu(step: str) -> Iterator[None]:
     if not GPU:
         yield
         return
-    torch.cuda.reset_peak_memory_stats()
-    before = torch.cuda.memory_allocated()
+    # Not the peak, which need not rise when an earlier study's tensors are collected meanwhile.
+    total = "allocated_bytes.all.allocated"
+    before = torch.cuda.memory_stats().get(total, 0)
     yield
-    assert torch.cuda.max_memory_allocated() > before, f"{step} did not use the GPU."
+    assert torch.cuda.memory_stats().get(total, 0) > before, f"{step} did not use the GPU."
 
 
 def check(name: str, study: Study, folder: Path) -> None:

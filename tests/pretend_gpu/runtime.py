@@ -52,6 +52,7 @@ def _patch_cuda_module():
     torch.cuda.memory_allocated = lambda *_: gpu.allocated
     torch.cuda.max_memory_allocated = torch.cuda.max_memory_reserved = lambda *_: gpu.peak
     torch.cuda.reset_peak_memory_stats = lambda *_: setattr(gpu, "peak", gpu.allocated)
+    torch.cuda.memory_stats = lambda *_: {"allocated_bytes.all.allocated": gpu.ever_allocated}
     torch.cuda.mem_get_info = lambda *_: (gpu.capacity - gpu.allocated, gpu.capacity)
     torch.cuda.set_sync_debug_mode = lambda mode: setattr(gpu, "forbids_synchronising", mode == "error")
     torch.cuda.synchronize = lambda *_: gpu.finish_copies()

@@ -34,6 +34,7 @@ class Gpu:
     capacity: int
     allocated: int = 0
     peak: int = 0
+    ever_allocated: int = 0
     operations: int = 0
     forbids_synchronising: bool = False
     _storages: set = field(default_factory=set)
@@ -49,6 +50,7 @@ class Gpu:
             raise torch.OutOfMemoryError("CUDA out of memory.")
         self._storages.add(key)
         self.allocated += size
+        self.ever_allocated += size
         self.peak = max(self.peak, self.allocated)
         weakref.finalize(storage, self._free, key, size)
 
