@@ -1,5 +1,6 @@
 import numpy as np
 import pandas as pd
+import pytest
 from sklearn.compose import make_column_transformer
 from sklearn.impute import MissingIndicator, SimpleImputer
 from sklearn.linear_model import LogisticRegression
@@ -26,12 +27,17 @@ def test_it_equals_scikit_learns_pipeline_on_new_rows():
     np.testing.assert_allclose(ours[:, 0], outside.decision_function(table[90:]), atol=5e-3)
 
 
-def test_each_replicate_is_a_regression_on_its_rows_at_the_scale_of_all():
+@pytest.mark.parametrize("replicates", [3, 40])
+def test_each_replicate_is_a_regression_on_its_rows_with_its_own_medians_and_scales(replicates):
     random = np.random.default_rng(0)
-    labels, kept = random.integers(2, size=60), random.random((3, 60)) > 0.2
+    labels, kept = random.integers(2, size=60), random.random((replicates, 60)) > 0.2
     table = pd.DataFrame(random.normal(60 + 8 * labels[:, None], [10, 100], (60, 2)), columns=["age", "volume"])
-    scaled = StandardScaler().fit_transform(table)
-    logits = ColumnModel.fit(table, labels, Binary(), weights=kept.astype(float)).logits(table)
+    table = table.mask(random.random(table.shape) < 0.2)
+    male = random.random(60) < 0.5
+    with_sex = table.assign(sex=np.where(male, "male", "female"))
+    logits = ColumnModel.fit(with_sex, labels, Binary(), weights=kept.astype(float)).logits(with_sex)
     for rows, ours in zip(kept, logits, strict=True):
-        outside = LogisticRegression(solver="newton-cholesky", tol=1e-12).fit(scaled[rows], labels[rows])
-        np.testing.assert_allclose(ours[:, 0], outside.decision_function(scaled), atol=1e-6)
+        filled = table.fillna(table[rows].median())
+        values = np.column_stack([StandardScaler().fit(filled[rows]).transform(filled), male, ~male, table.isna()])
+        outside = LogisticRegression(solver="newton-cholesky", tol=1e-12).fit(values[rows], labels[rows])
+        np.testing.assert_allclose(ours[:, 0], outside.decision_function(values), atol=1e-6)

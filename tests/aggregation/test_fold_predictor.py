@@ -106,9 +106,7 @@ def test_a_row_of_weights_equals_a_fit_on_that_subset(target, signal, options):
     roles = np.array([np.select([part == 0, part == k], ["test", "validation"], "train") for k in (1, 2, 3)])
     shape = 3, 3, len(patient), target.width  # members, replicates, images, width
     logits = {arm: random.normal(signal * (target.encode(labels)[patient] - 0.5), size=shape) for arm in "abc"}
-    # Replicates share the scale of a column of numbers, which test_column_model.py covers. Categories have none.
-    ages = {name: np.where(random.normal(labels) > 0.5, "old", "young") for name in options.get("columns", [])}
-    columns = {name: pd.DataFrame({"age": age}) for name, age in ages.items()}
+    columns = {name: pd.DataFrame({"age": random.normal(labels)}) for name in options.get("columns", [])}
     rules, kept = refittable_rules(RULES), random.random((3, 36)) > 0.15
 
     members = [{"a": a, "b": b, "c": c[0]} for a, b, c in zip(*logits.values(), strict=True)]  # c is not refitted
