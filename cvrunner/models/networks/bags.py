@@ -7,6 +7,8 @@ from torch import Tensor, nn
 
 # An attribution reads so many instances at once.
 BLOCK = 1024
+# Integrated gradients are taken at so many points between the training mean and the bag.
+PATH_STEPS = 8
 
 
 class BagNetwork(nn.Module):
@@ -43,10 +45,16 @@ class BagByBag(BagNetwork):
         return torch.stack([self.score(bag) for bag in self.standardised(instances).split(mask.sum(dim=1).tolist())])
 
     def attribution(self, bag: Tensor) -> tuple[Tensor, Tensor | None]:
-        """Returns gradient times input, which is exact only for a linear network."""
-        values = self.standardised(bag).requires_grad_()
-        gradients = (torch.autograd.grad(logit, values, retain_graph=True)[0] for logit in self.score(values))
-        return torch.stack([(gradient * values.detach()).sum(dim=1) for gradient in gradients], dim=1), None
+        """Returns integrated gradients (Sundararajan and others 2017).
+
+        Gradient times input would be near 0 behind a layer normalisation, for just the instances that stand out.
+        """
+        values, parts = self.standardised(bag), []
+        for step in range(PATH_STEPS):
+            point = (values * (step + 0.5) / PATH_STEPS).requires_grad_()
+            gradients = (torch.autograd.grad(logit, point, retain_graph=True)[0] for logit in self.score(point))
+            parts.append(torch.stack([(gradient * values).sum(dim=1) for gradient in gradients], dim=1))
+        return torch.stack(parts).mean(dim=0), None
 
 
 class MeanPooling(BagNetwork):
