@@ -1,7 +1,6 @@
 """The Python interface. Bad input raises InputError, and work that cannot finish raises RunError."""
 
 from collections.abc import Mapping, Sequence
-from functools import cached_property
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -10,21 +9,17 @@ import pandas as pd
 
 from cvrunner.aggregation.rules.users_rules import Rule as Rule
 from cvrunner.aggregation.rules.users_rules import checked_rule
+from cvrunner.api.results import Benchmark, Comparison, Run
 from cvrunner.commands import compare as comparing
 from cvrunner.commands.benchmark.pages import analyse_benchmark
 from cvrunner.config.fields import as_list
 from cvrunner.config.loading import load_config
 from cvrunner.config.users_model import Model as Model
 from cvrunner.config.users_model import checked_model
-from cvrunner.core.errors import InputError
 from cvrunner.core.model_ids import Design
 from cvrunner.core.paths import local_path
-from cvrunner.core.phrases import did_you_mean, printable
 from cvrunner.plan.study import configured_cohort
-from cvrunner.report.benchmark import BenchmarkResults
-from cvrunner.report.build import PAGE
-from cvrunner.report.results import Results, analyse_run
-from cvrunner.report.summary import summary_lines
+from cvrunner.report.results import analyse_run
 from cvrunner.report.terminal import ProgressDisplay, console
 from cvrunner.runs.benchmark import BenchmarkFolder
 from cvrunner.runs.folder import RunFolder
@@ -35,57 +30,6 @@ if TYPE_CHECKING:
 
 Location = str | PathLike[str]
 Data: TypeAlias = Location | pd.DataFrame
-
-
-class Comparison:
-    """It holds patients' probabilities and their paired statistics, as the report's CSV files of the same names do."""
-
-    def __init__(self, results: Results, report: Path | None) -> None:
-        self.patients, self.metrics, self.comparisons = results.patients, results.metrics, results.comparisons
-        self.summary, self.warnings = summary_lines(results), results.warnings
-        self.report = report and report / PAGE
-
-    def __repr__(self) -> str:
-        return printable("\n".join([*self.summary, *(f"Warning: {warning}" for warning in self.warnings)]))
-
-
-class Run(Comparison):
-    """This is a finished run. It can stand for its folder wherever a path is wanted."""
-
-    def __init__(self, results: Results, folder: RunFolder) -> None:
-        has_report = results.stored.record.config.report or folder.report.exists(PAGE)
-        super().__init__(results, folder.report.path() if has_report else None)
-        run, self.path = results.run_results, folder.path
-        self.calibration, self.image_metrics = run.calibration, run.image_metrics
-        self.images, self.splits = run.stored.images, run.stored.splits
-
-    def __fspath__(self) -> str:
-        return str(self.path)
-
-
-class Benchmark:
-    """This is a finished run of several targets. `benchmark[name]` is the `Run` of one."""
-
-    def __init__(self, results: BenchmarkResults, folder: BenchmarkFolder) -> None:
-        self.leaderboard, self.skill = results.leaderboard, results.skill
-        self.metrics, self.comparisons = results.stacked("metrics"), results.stacked("comparisons")
-        self.targets, self.refused = list(results.targets), results.refused
-        self.summary, self.warnings = results.summary, results.warnings
-        self.path, self.report = folder.path, folder.report.path(PAGE) if folder.report.exists(PAGE) else None
-
-    def __getitem__(self, target: str) -> Run:
-        if target not in self.targets:
-            raise InputError(f"There are no results of '{target}'. {did_you_mean(target, self.targets)}")
-        folder = BenchmarkFolder(self.path).target(target)
-        return Run(analyse_run(read_run(folder)), folder)
-
-    @cached_property
-    def patients(self) -> pd.DataFrame:
-        tables = {name: self[name].patients for name in self.targets}
-        return pd.concat(tables, names=["target", None]).reset_index("target").reset_index(drop=True)
-
-    __repr__ = Comparison.__repr__
-    __fspath__ = Run.__fspath__
 
 
 def cross_validate(

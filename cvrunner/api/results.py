@@ -1,0 +1,67 @@
+"""The objects that the Python interface returns."""
+
+from functools import cached_property
+from pathlib import Path
+
+import pandas as pd
+
+from cvrunner.core.errors import InputError
+from cvrunner.core.phrases import did_you_mean, printable
+from cvrunner.report.benchmark import BenchmarkResults
+from cvrunner.report.build import PAGE
+from cvrunner.report.results import Results, analyse_run
+from cvrunner.report.summary import summary_lines
+from cvrunner.runs.benchmark import BenchmarkFolder
+from cvrunner.runs.folder import RunFolder
+from cvrunner.runs.stored import read_run
+
+
+class Comparison:
+    """It holds patients' probabilities and their paired statistics, as the report's CSV files of the same names do."""
+
+    def __init__(self, results: Results, report: Path | None) -> None:
+        self.patients, self.metrics, self.comparisons = results.patients, results.metrics, results.comparisons
+        self.summary, self.warnings = summary_lines(results), results.warnings
+        self.report = report and report / PAGE
+
+    def __repr__(self) -> str:
+        return printable("\n".join([*self.summary, *(f"Warning: {warning}" for warning in self.warnings)]))
+
+
+class Run(Comparison):
+    """This is a finished run. It can stand for its folder wherever a path is wanted."""
+
+    def __init__(self, results: Results, folder: RunFolder) -> None:
+        has_report = results.stored.record.config.report or folder.report.exists(PAGE)
+        super().__init__(results, folder.report.path() if has_report else None)
+        run, self.path = results.run_results, folder.path
+        self.calibration, self.image_metrics = run.calibration, run.image_metrics
+        self.images, self.splits = run.stored.images, run.stored.splits
+
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+
+class Benchmark:
+    """This is a finished run of several targets. `benchmark[name]` is the `Run` of one."""
+
+    def __init__(self, results: BenchmarkResults, folder: BenchmarkFolder) -> None:
+        self.leaderboard, self.skill = results.leaderboard, results.skill
+        self.metrics, self.comparisons = results.stacked("metrics"), results.stacked("comparisons")
+        self.targets, self.refused = list(results.targets), results.refused
+        self.summary, self.warnings = results.summary, results.warnings
+        self.path, self.report = folder.path, folder.report.path(PAGE) if folder.report.exists(PAGE) else None
+
+    def __getitem__(self, target: str) -> Run:
+        if target not in self.targets:
+            raise InputError(f"There are no results of '{target}'. {did_you_mean(target, self.targets)}")
+        folder = BenchmarkFolder(self.path).target(target)
+        return Run(analyse_run(read_run(folder)), folder)
+
+    @cached_property
+    def patients(self) -> pd.DataFrame:
+        tables = {name: self[name].patients for name in self.targets}
+        return pd.concat(tables, names=["target", None]).reset_index("target").reset_index(drop=True)
+
+    __repr__ = Comparison.__repr__
+    __fspath__ = Run.__fspath__

@@ -1,0 +1,92 @@
+"""The Typer application, and what all its commands share."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import wraps
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+from typer.core import TyperCommand
+
+from cvrunner.cli.flags import (
+    require_single_values,
+)
+from cvrunner.cli.stopping import STOPPED_STATUS, say_stopped
+from cvrunner.core.errors import InputError, RunError
+from cvrunner.core.paths import local_path
+from cvrunner.core.phrases import printable
+from cvrunner.core.versions import VERSION
+
+if TYPE_CHECKING:
+    from cvrunner.report.results import Results
+    from cvrunner.report.terminal import ProgressDisplay
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+
+RunArgument = Annotated[Path, typer.Argument(metavar="RUN", help="A run folder.")]
+
+
+@contextmanager
+def exit_status() -> Iterator[None]:
+    """Turns an expected failure into a message and an exit status, without a traceback."""
+    try:
+        yield
+    except (InputError, RunError) as error:
+        typer.echo(f"Error: {error}", err=True)
+        raise typer.Exit(2 if isinstance(error, InputError) else 1) from None
+    except OSError as error:
+        typer.echo(printable(f"Error: {error}"), err=True)
+        raise typer.Exit(1) from None
+    except (KeyboardInterrupt, SystemExit):  # while Ray starts, it turns SIGTERM into SystemExit
+        say_stopped()
+        raise typer.Exit(STOPPED_STATUS) from None
+
+
+class StrictCommand(TyperCommand):
+    """Refuses a repeated flag, where Typer's own command keeps the last value."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        rest = super().parse_args(ctx, args.copy())  # the parser empties its list
+        with exit_status():
+            require_single_values(self.params, args)
+        return rest
+
+
+def command(function: Callable[..., None]) -> Callable[..., None]:
+    """Registers a command. Its paths arrive as `local_path` returns them, and its errors become an exit status."""
+
+    def checked(value: object) -> object:
+        if isinstance(value, list):
+            return [checked(each) for each in value]
+        return local_path(value) if isinstance(value, Path) else value
+
+    @wraps(function)
+    def run(**arguments: object) -> None:
+        with exit_status():
+            function(**{name: checked(value) for name, value in arguments.items()})
+
+    return app.command(cls=StrictCommand)(run)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        typer.echo(f"cvrunner {VERSION}")
+        raise typer.Exit
+
+
+@app.callback()
+def main(version: Annotated[bool, typer.Option("--version", callback=_print_version, is_eager=True)] = False) -> None:
+    """Patient-disjoint evaluation of image classifiers, with paired statistics."""
+
+
+def progress_display() -> "ProgressDisplay":
+    from cvrunner.report.terminal import ProgressDisplay, console
+
+    return ProgressDisplay(console())
+
+
+def show(results: "Results", folder: Path | None) -> None:
+    from cvrunner.report.terminal import console, show_results
+
+    show_results(results, folder, console())
