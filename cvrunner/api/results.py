@@ -2,13 +2,17 @@
 
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
+from cvrunner.commands.additions import Request
+from cvrunner.commands.benchmark.pages import rebuild_benchmark_report
+from cvrunner.commands.report import rebuild_report
 from cvrunner.core.errors import InputError
 from cvrunner.core.phrases import did_you_mean, printable
 from cvrunner.report.benchmark import BenchmarkResults
-from cvrunner.report.build import PAGE
+from cvrunner.report.build import PAGE, data_tables
 from cvrunner.report.results import Results, analyse_run
 from cvrunner.report.summary import summary_lines
 from cvrunner.runs.benchmark import BenchmarkFolder
@@ -20,9 +24,15 @@ class Comparison:
     """It holds patients' probabilities and their paired statistics, as the report's CSV files of the same names do."""
 
     def __init__(self, results: Results, report: Path | None) -> None:
-        self.patients, self.metrics, self.comparisons = results.patients, results.metrics, results.comparisons
+        self._results, self.patients, self.metrics = results, results.patients, results.metrics
+        self.comparisons = results.added.in_comparisons(results.comparisons)
         self.summary, self.warnings = summary_lines(results), results.warnings
         self.report = report and report / PAGE
+
+    @cached_property
+    def tables(self) -> dict[str, pd.DataFrame]:
+        """These are all of the report's CSV files by name, such as `subgroups`, even if no report was written."""
+        return data_tables(self._results)
 
     def __repr__(self) -> str:
         return printable("\n".join([*self.summary, *(f"Warning: {warning}" for warning in self.warnings)]))
@@ -37,6 +47,14 @@ class Run(Comparison):
         run, self.path = results.run_results, folder.path
         self.calibration, self.image_metrics = run.calibration, run.image_metrics
         self.images, self.splits = run.stored.images, run.stored.splits
+
+    def add_to_report(self, *, reset: bool = False, **settings: Any) -> "Run":
+        """Runs `cvrunner report`, and returns the run with its additions. `patients` may be a DataFrame.
+
+        `settings` are `subgroup`, `patients`, `primary_metric` and `operating_point`, and the keys for reading a table.
+        """
+        results = rebuild_report(self.path, True, Request.of(reset, **settings))
+        return Run(results, RunFolder(self.path))
 
     def __fspath__(self) -> str:
         return str(self.path)
@@ -62,6 +80,11 @@ class Benchmark:
     def patients(self) -> pd.DataFrame:
         tables = {name: self[name].patients for name in self.targets}
         return pd.concat(tables, names=["target", None]).reset_index("target").reset_index(drop=True)
+
+    def add_to_report(self, *, reset: bool = False, **settings: Any) -> "Benchmark":
+        """Adds to the report of every target, as `Run.add_to_report` does to one."""
+        folder = BenchmarkFolder(self.path)
+        return Benchmark(rebuild_benchmark_report(folder, True, Request.of(reset, **settings)), folder)
 
     __repr__ = Comparison.__repr__
     __fspath__ = Run.__fspath__

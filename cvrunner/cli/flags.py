@@ -88,6 +88,10 @@ DATA_FLAGS: Flags = {
     "group_by": (str, "--group-by", "What no split may cut: group (the default), patient, or a column of sites."),
     "duplicates": (str, "--duplicates", "Patients who share identical images: join their groups (default) or report."),
 }
+OPERATING_POINT_HELP = (
+    "What a threshold is chosen for: sensitivity=0.9, specificity=0.9, youden or threshold=0.3. With grades, as in "
+    "sensitivity=0.9,grade=2 for grade 2 or above. Repeatable."
+)
 SHARED_FLAGS: dict[str, Flags] = {
     "Data": {
         **DATA_FLAGS,
@@ -109,6 +113,12 @@ SHARED_FLAGS: dict[str, Flags] = {
         **VERDICT_FLAGS,
         "subgroup": (list[str], "--subgroup", "A column, such as sex, for results by subgroup. Repeatable."),
         "characteristics": (list[str], "--characteristic", "A column, such as age, for Table 1. Repeatable."),
+        "operating_point": (list[str], "--operating-point", OPERATING_POINT_HELP),
+        "permutations": (
+            int,
+            "--permutations",
+            "Test each probe or arm of columns against so many shuffles of labels.",
+        ),
         "methods": (list[str], "--method", "A rule that makes one probability of a patient's images. Repeatable."),
         "primary_method": (str, "--primary-method", "The method that the report leads with. Default: recalibrated."),
         "calibration": (str, "--calibration", "affine (the default), or temperature: without an intercept."),
@@ -152,6 +162,16 @@ FOLD_FLAGS: Flags = {
     "repeats": (int, "--repeats", "Default: 3."),
     "inner_folds": (int, "--inner-folds", "Members of each fold. Default: 4."),
     "leave_one_out": (str, "--leave-one-out", "A column of sites: hold out each in turn, in place of --folds."),
+    "date_column": (str, "--date-column", "For temporal validation, in place of --folds: a column of dates or years."),
+    "hold_out_from": (str, "--hold-out-from", "Hold out the patients first seen from this date on: 2021-01-01."),
+    "hold_out_latest": (float, "--hold-out-latest", "Or hold out this share of the patients, the latest: 0.3."),
+}
+ADDITION_FLAGS: Flags = {
+    **{key: SHARED_FLAGS["Analysis"][key] for key in ("subgroup", "operating_point")},
+    "primary_metric": (str, "--primary-metric", "A second metric for verdicts. The declared one stays the primary."),
+    "patients": (Path, "--patients", "A table of further columns about the patients, for Table 1 and --subgroup."),
+    "patients_id_column": TABLE_FLAGS["patients_id_column"],
+    **FILE_FLAGS,
 }
 AUDIT_FLAGS: Flags = {
     "backbones": (list[str], "--backbone", "The frozen backbone. Default: resnet50.a1_in1k."),

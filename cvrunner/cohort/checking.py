@@ -14,6 +14,7 @@ from cvrunner.cohort.labelling import ParsedLabels
 from cvrunner.cohort.labels import normalise_label
 from cvrunner.cohort.listing import Listing, name_rows
 from cvrunner.cohort.options import IMAGE_ROLES, ReadOptions
+from cvrunner.cohort.periods import DATE_KEY
 from cvrunner.core.errors import InputError
 from cvrunner.core.phrases import bullets, counted, quoted, truncated_lines, truncated_list
 from cvrunner.core.units import unit_columns, unit_names, unit_noun, units_of
@@ -40,7 +41,10 @@ def build_cohort(listing: Listing, options: ReadOptions) -> Cohort:
         table, notes = listing.table.assign(label=words.labels), [*listing.notes, *words.notes]
         listing = replace(listing, table=table, notes=notes, joined=joined).without(words.reasons)
 
-    rows = len(listing.table)
+    rows, first_held_out_date = len(listing.table), None
+    if options.date_cut:
+        dates, first_held_out_date, reasons = options.date_cut.apply(listing.table)
+        listing = replace(listing, table=listing.table.assign(**{DATE_KEY: dates})).without(reasons)
     listing, file_problems, advice = with_files(listing, options)
     if words and len(listing.table) < rows:  # a label that only those rows had is none of the cohort's
         words = labelling.without_exclusions().parse(cells.loc[listing.table.index])
@@ -86,7 +90,7 @@ def build_cohort(listing: Listing, options: ReadOptions) -> Cohort:
     known, target = words.known if words else [], target or labelling.unlabelled_target
     cohort = Cohort(listing.root, images, target, listing.synthetic, notes, known, options.site_key, listing.left_out)
     cohort = replace(cohort, has_image_files=options.has_image_files, is_table_alone=listing.is_table_alone)
-    return replace(cohort, patient_columns=columns)
+    return replace(cohort, patient_columns=columns, first_held_out_date=first_held_out_date)
 
 
 def _with_blanks(table: pd.DataFrame, options: ReadOptions) -> pd.DataFrame:

@@ -69,6 +69,7 @@ class Cohort:
     possible_sites: dict[str, pd.Series] = field(default_factory=dict)
     is_table_alone: bool = False  # True where `image` only numbers each patient's rows of a table
     matched_columns: dict[str, list[str]] = field(default_factory=dict)  # of `patient_columns`, by each pattern
+    first_held_out_date: str | None = None  # of a temporal validation, for which `images` has each row's date
 
     @property
     def units(self) -> pd.DataFrame:
@@ -114,9 +115,11 @@ class Cohort:
         noun = f"synthetic {self.row_noun}" if self.synthetic else self.row_noun
         magnifications = f"; magnifications: {truncated_list(naturally_sorted(images['magnification']))}"
         magnifications = "" if self.is_table_alone else magnifications
+        date = self.first_held_out_date
         return [
             f"Cohort: {counted(len(images), noun)}, {scored}"
             f"{in_groups(units['group'].nunique(), units['patient'].nunique())}{sites}{positive}{magnifications}",
+            *([f"Held out: the patients first seen from {date} on"] if date else []),
             *(f"Note: {note}" for note in self.notes),
         ]
 

@@ -1,4 +1,4 @@
-"""Reads two columns of dates, in any one spelling that leaves no doubt."""
+"""Reads columns of dates, in any one spelling that leaves no doubt."""
 
 import pandas as pd
 
@@ -11,6 +11,27 @@ DATE = (
     rf"|\d{{1,2}}[-. ]*{MONTH}[-., ]*\d{{2,4}}|{MONTH}\.? \d{{1,2}},? \d{{4}}"
 )
 YEAR_LAST = r"^(?P<first>\d{1,2})(?P<mark>[-/.])(?P<second>\d{1,2})[-/.](?P<year>\d{4}|\d\d)\b"
+YEAR_OR_MONTH = (
+    r"^(?P<year>(?:19|20)\d\d)(?:[.,]0+|[-/](?P<month>0?[1-9]|1[0-2]))?$",
+    r"^(?P<month>0?[1-9]|1[0-2])[-/.](?P<year>(?:19|20)\d\d)$",
+)
+
+
+def iso_dates(cells: pd.Series) -> pd.Series:
+    """Returns dates as in 2021-03-14. A column of years, or of months, stays one, as in 2021 or 2021-03."""
+    for spelling in YEAR_OR_MONTH:
+        parts = cells.str.extract(spelling)
+        if parts["year"].notna().all() and parts["month"].notna().nunique() == 1:
+            return parts["year"] + ("-" + parts["month"].str.zfill(2)).fillna("")
+    return _dates(cells, _is_day_first(cells, f"`{cells.name}`")).dt.strftime("%Y-%m-%d")
+
+
+def iso_date(text: str, name: str) -> str:
+    """Returns one date, year or month as `iso_dates` does. `name` is that of the setting."""
+    try:
+        return iso_dates(pd.Series([text.strip()], name=name, dtype="str")).iloc[0]
+    except InputError:
+        raise InputError(f"{name} is a date with the year first, as in 2021-03-14 or 2021, and not '{text}'") from None
 
 
 def days_between(start: pd.Series, end: pd.Series) -> pd.Series:

@@ -105,7 +105,7 @@ def read_patient_table(options: ReadOptions, listed: Collection[str]) -> TextTab
     cells = cells.loc[:, [name for name in cells if not name.startswith(" (") or (cells[name] != "").any()]]
     if cells["patient"].duplicated().any():
         cells = cells.drop_duplicates()
-    _require_one_row_per_patient(cells, str(path))
+    require_one_row_per_patient(cells, str(path))
     return replace(sheet, cells=cells)
 
 
@@ -159,7 +159,7 @@ def join_patient_table(listing: Listing, sheet: TextTable, options: ReadOptions)
     return listing
 
 
-def _require_one_row_per_patient(cells: pd.DataFrame, path: str) -> None:
+def require_one_row_per_patient(cells: pd.DataFrame, path: str) -> None:
     ids = cells["patient"]
     problems = [f"{name_rows(ids.index[ids == ''].tolist())}: the patient is blank"] if (ids == "").any() else []
     for patient, rows in list(cells[ids.duplicated(keep=False) & (ids != "")].groupby("patient"))[:20]:

@@ -8,12 +8,13 @@ from pathlib import Path
 from cvrunner.cohort.covariates import matching
 from cvrunner.cohort.headers import FOLD_COLUMN, header_words
 from cvrunner.cohort.labelling import Labelling, LabelParser
+from cvrunner.cohort.periods import DATE_KEY, DateCut
 from cvrunner.cohort.sheets import FileOptions, TableSource
 
 COLUMN_ROLES = ("image", "patient", "label", "magnification", "group")
 IMAGE_ROLES = ("image", "patient", "magnification")
 # A cohort's table of images has columns of these names, so a user's goes under another.
-RESERVED = ("unit", "pixel_hash", "bit_depth")
+RESERVED = ("unit", "pixel_hash", "bit_depth", DATE_KEY)
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,7 @@ class ReadOptions:
     missing_files: str = "error"
     feature_folders: Sequence[Path] = ()  # in each of which a row needs a bag
     may_lack: Sequence[str] = ()  # roles that need no column, even if `columns` names one; or `where`
+    date_cut: DateCut | None = None  # of a temporal validation
 
     def root_of(self, table: TableSource) -> Path:
         """Returns the folder from which a table's relative paths start."""
@@ -104,11 +106,12 @@ class ReadOptions:
         if self.ignores_groups:
             wanted.pop("group", None)
         named = [*self.unit, self.leave_one_out or self.group_by] if self.site_key else self.unit
-        return {self.key_of(name): name for name in named} | wanted
+        dates = {DATE_KEY: self.date_cut.column} if self.date_cut else {}
+        return {self.key_of(name): name for name in named} | wanted | dates
 
     @property
     def needed(self) -> list[str]:
         """Returns the keys that some table must give."""
-        named = [*self.columns, *self.unit_keys, *filter(None, [self.site_key])]
+        named = [*self.columns, *self.unit_keys, *filter(None, [self.site_key]), DATE_KEY]
         needed = {*self.required_roles, *named}.difference(self.may_lack).intersection(self.wanted)
         return sorted(needed, key=lambda key: ((*COLUMN_ROLES, key).index(key), key))

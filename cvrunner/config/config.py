@@ -9,6 +9,7 @@ from pydantic import AfterValidator, Field, StringConstraints, ValidationInfo, f
 
 from cvrunner.aggregation.rules import RULES, default_methods
 from cvrunner.aggregation.rules.users_rules import checked_rule, installed_names, is_rule
+from cvrunner.cohort.dates import iso_date
 from cvrunner.cohort.follow_up import horizon_parts
 from cvrunner.config.fields import (
     AnyCase,
@@ -17,12 +18,12 @@ from cvrunner.config.fields import (
     Intensity,
     LocalPath,
     OneOrMore,
-    OperatingPoint,
     Settings,
     Words,
     as_list,
     located,
 )
+from cvrunner.config.operating_point import OperatingPoint, OperatingPoints
 from cvrunner.config.targets import MAX_TARGETS, target_entry
 from cvrunner.config.training import ArmSettings, Normalisation, Range, Search, Spelt, Training
 from cvrunner.config.users_model import checked_model, installed_models
@@ -40,6 +41,7 @@ STUDY_BACKBONES = [
 ]
 
 MAX_ARMS = 64
+MAX_PERMUTATIONS = 10_000
 MAX_DESCRIBED = 200  # columns of subgroups, and of Table 1
 STORED = {"stored": True}  # the validation context of a run's own config
 
@@ -95,6 +97,9 @@ class Config(Training):
     splits_sheet: Annotated[str | None, AsText] = None
     fold_column: Annotated[str | None, AsText] = None
     leave_one_out: Annotated[str | None, AsText] = None
+    date_column: Annotated[str | None, AsText] = None
+    hold_out_from: Annotated[str | None, AsText] = None
+    hold_out_latest: float | None = Field(None, gt=0, lt=1)
     seed: int = Field(42, ge=0, lt=2**32)
     folds: int = Field(5, ge=2, le=100)
     repeats: int = Field(3, ge=1, le=100)
@@ -120,13 +125,14 @@ class Config(Training):
     top_k: int = Field(3, ge=1)
     calibration: Annotated[Literal["temperature", "affine"], AnyCase] = "temperature"
     grade_rule: Annotated[Literal["likeliest", "cut_points"], Spelt] = "likeliest"
-    operating_point: OperatingPoint | None = None
+    operating_point: OperatingPoints = []
     prevalence: float | None = Field(None, gt=0, lt=1)
     subgroup: Words = Field([], max_length=MAX_DESCRIBED)
     characteristics: Words = Field([], max_length=MAX_DESCRIBED)
     primary_metric: Annotated[str | None, AnyCase] = None  # the target checks it
     margin: float | None = Field(None, gt=0)  # the target checks it
     refits: bool = True
+    permutations: int = Field(0, ge=0, le=MAX_PERMUTATIONS)
     primary_comparisons: Annotated[list[DeclaredComparison], OneOrMore] = []
     ece_bins: int = Field(5, ge=2, le=100)
 
@@ -219,6 +225,11 @@ class Config(Training):
         number, unit = horizon_parts(horizon)
         return f"{number:g} {unit}" if unit else number
 
+    @field_validator("hold_out_from")
+    @classmethod
+    def _is_a_date(cls, text: str | None) -> str | None:
+        return text and iso_date(text, "hold_out_from")
+
     @field_validator("patient_pattern")
     @classmethod
     def _valid_pattern(cls, pattern: str | None) -> str | None:
@@ -261,6 +272,20 @@ class Config(Training):
             raise ValueError(
                 "leave_one_out makes the folds, so it goes with neither `splits` nor other sites in `group_by`"
             )
+        return self
+
+    @model_validator(mode="after")
+    def _has_one_cut(self) -> Self:
+        cuts = [key for key in ("hold_out_from", "hold_out_latest") if getattr(self, key)]
+        if cuts and not self.date_column:
+            raise ValueError(f"`{cuts[0]}` needs the patients' dates: name their column with --date-column")
+        if self.date_column and len(cuts) != 1:
+            raise ValueError(
+                "--date-column goes with exactly one of --hold-out-from, such as 2021-01-01, and --hold-out-latest, "
+                "such as 0.3"
+            )
+        if self.date_column and (self.splits or self.leave_one_out):
+            raise ValueError("--date-column makes the split, so it goes with neither `splits` nor `leave_one_out`")
         return self
 
     @model_validator(mode="after")
@@ -309,6 +334,16 @@ class Config(Training):
         return self.model_copy(update=replaced | own.overrides)
 
     @property
+    def deciding_point(self) -> OperatingPoint | None:
+        """The first operating point gives each patient's `decision`, unless it is about one of several classes."""
+        return next((point for point in self.operating_point[:1] if not (point.grade or point.of_class)), None)
+
+    @property
+    def has_given_folds(self) -> bool:
+        """This is true if the user's file, the sites or the dates decide who is held out, and not chance."""
+        return bool(self.splits or self.leave_one_out or self.date_column)
+
+    @property
     def out_path(self) -> Path:
         assert self.out, "`for_design` fills it in"
         return self.out
@@ -340,7 +375,7 @@ BLOCKS: dict[str, type[Settings]] = {
 FORMS = {
     "intensity": "one of {depth: 12}, {window: [LOW, HIGH]} and {percentiles: [1, 99]}",
     "penalty": "auto, or a number from 0",
-    "operating_point": "one of {sensitivity: 0.9}, {specificity: 0.9}, youden and {threshold: 0.3}",
+    "operating_point": "one of {sensitivity: 0.9}, {specificity: 0.9}, youden and {threshold: 0.3}, or a list",
 }
 
 
@@ -349,8 +384,10 @@ def explain(problem: Any) -> str:
     if problem["type"] == "extra_forbidden":
         *within, key = (part for part in problem["loc"] if isinstance(part, str))
         model = BLOCKS.get(within[-1], Range) if within else Config
-        return f"there is no key '{where}'. {did_you_mean(key, model.model_fields)}"
+        keys = [each.alias or name for name, each in model.model_fields.items()]
+        return f"there is no key '{where}'. {did_you_mean(key, keys)}"
     if problem["type"] == "value_error":
         return str(problem["ctx"]["error"])
     where = "penalty" if "penalty" in problem["loc"] else where  # pydantic names each of its forms
+    where = re.sub(r"^operating_point\.\d+", "operating_point", where)  # which need not have been written as a list
     return f"{where} is {FORMS[where]}" if where in FORMS else located(problem)

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, model_validator
 
 from cvrunner.core.errors import InputError
 from cvrunner.core.paths import local_path
@@ -88,29 +88,4 @@ class Intensity(NestedSettings):
             raise ValueError("intensity.window is [LOW, HIGH]: the values that become black and white")
         if self.percentiles and not 0 <= self.percentiles[0] < self.percentiles[1] <= 100:
             raise ValueError("intensity.percentiles is [LOW, HIGH], from 0 to 100")
-        return self
-
-
-class OperatingPoint(NestedSettings):
-    """Exactly one of these says how each fold chooses its threshold. The bare word `youden` stands for the third."""
-
-    sensitivity: float | None = Field(None, gt=0, le=1)
-    specificity: float | None = Field(None, gt=0, le=1)
-    youden: Literal[True] | None = None
-    threshold: float | None = Field(None, gt=0, lt=1)
-
-    @property
-    def criterion(self) -> tuple[str, float]:
-        ((kind, value),) = self.model_dump(exclude_none=True).items()
-        return kind, float(value)
-
-    @model_validator(mode="before")
-    @classmethod
-    def _bare_word(cls, value: Any) -> Any:
-        return {"youden": True} if isinstance(value, str) and value.strip().lower() == "youden" else value
-
-    @model_validator(mode="after")
-    def _is_one_target(self) -> Self:
-        if len(self.model_dump(exclude_none=True)) != 1:
-            raise ValueError("operating_point needs exactly one of sensitivity, specificity, youden and threshold")
         return self

@@ -9,6 +9,7 @@ from cvrunner.cohort.follow_up import FollowUpParser
 from cvrunner.cohort.labelling import Labelling, LabelParser, RunLabels
 from cvrunner.cohort.measurements import MeasurementParser
 from cvrunner.cohort.options import COLUMN_ROLES, PatientTable, ReadOptions
+from cvrunner.cohort.periods import DateCut
 from cvrunner.cohort.sheets import FileOptions, column_name, is_workbook
 from cvrunner.config.config import Config
 from cvrunner.targets import target_type
@@ -81,8 +82,14 @@ def read_options_of(config: Config, run: FinishedRun | None = None) -> ReadOptio
         where={column_name(name): values for name, values in config.where.items()},
         orientation=config.orientation,
         missing_files=config.missing_files,
+        date_cut=_date_cut(config),
         feature_folders=[each.features for each in of_arms if each.features],
     )
+
+
+def _date_cut(config: Config) -> DateCut | None:
+    column = config.date_column
+    return DateCut(column_name(column), config.hold_out_from, config.hold_out_latest) if column else None
 
 
 def file_options_of(config: Config, key: str) -> FileOptions:

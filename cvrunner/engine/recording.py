@@ -17,17 +17,25 @@ from cvrunner.core.units import unit_noun
 from cvrunner.core.versions import VERSION, installed_versions
 from cvrunner.inputs.intake import Intake
 from cvrunner.plan.keys import Keys
+from cvrunner.plan.permutations import PermutationTest, permutation_tests
 from cvrunner.plan.plan import Plan
 from cvrunner.plan.study import Study, prepare
 from cvrunner.runs.arms import record_arm
 from cvrunner.runs.folder import RunFolder
 from cvrunner.runs.legacy.keys import KEYS_OF_FORMAT
-from cvrunner.runs.record import FORMAT_VERSION, ArmRecord, FindingRecord, FoldRecord, RunRecord
+from cvrunner.runs.record import FORMAT_VERSION, ArmRecord, FindingRecord, FoldRecord, PermutationRecord, RunRecord
 
 PACKAGES = ("torch", "timm", "accelerate", "ray", "numpy", "scipy", "pandas", "scikit-learn", "statsmodels", "pillow")
 # These settings change a report's numbers, but no fold. At their defaults they stay out of a run's identity.
 ANALYSIS_KEYS = {"outcome", "learning_curve", "prevalence", "subgroup", "primary_metric", "margin", "refits"}
-ANALYSIS_KEYS |= {"primary_method", "characteristics"}
+ANALYSIS_KEYS |= {
+    "primary_method",
+    "characteristics",
+    "permutations",
+    "date_column",
+    "hold_out_from",
+    "hold_out_latest",
+}
 
 
 def study_in_folder(design: Design, config: Config, cohort: Cohort | None = None) -> Study:
@@ -55,7 +63,9 @@ def record_plan(plan: Plan, intake: Intake, hardware: dict[str, Any] | None, fol
         in_advance = previous.declared_before_training
     else:
         in_advance = not folder.has_folds()
-    analysis = config.model_dump(include=ANALYSIS_KEYS, exclude_defaults=True).items()
+    analysis = config.model_dump(include=ANALYSIS_KEYS, exclude_defaults=True)
+    if further := config.operating_point[bool(config.deciding_point) :]:
+        analysis["operating_point"] = [point.model_dump() for point in further]
     backbones = {arm.name: arm.input.backbone for arm in plan.arms if arm.input.backbone}
     arms = {name: ArmRecord(columns=list(study.columns.get(name, []))) for name in study.arm_set.arms}
     for arm in plan.arms:
@@ -64,7 +74,7 @@ def record_plan(plan: Plan, intake: Intake, hardware: dict[str, Any] | None, fol
     software = {"cvrunner": VERSION, "python": platform.python_version()}
     record = RunRecord(
         begun_in_format=previous.begun_in_format if previous else FORMAT_VERSION,
-        identity=fingerprint([fold.name for fold in plan.folds], study.declared, config.ece_bins, *analysis),
+        identity=fingerprint([fold.name for fold in plan.folds], study.declared, config.ece_bins, *analysis.items()),
         design=study.design,
         started=datetime.now(UTC).isoformat(timespec="seconds"),
         config=config.with_absolute_paths(),
@@ -92,12 +102,24 @@ def record_plan(plan: Plan, intake: Intake, hardware: dict[str, Any] | None, fol
         declared_before_training=in_advance,
         folds=[FoldRecord.model_validate(fold, from_attributes=True) for fold in plan.folds],
         curve_folds=[FoldRecord.model_validate(fold, from_attributes=True) for fold in plan.curve_folds],
+        first_held_out_date=study.cohort.first_held_out_date,
+        permutations={test.arm: _permutation_record(test) for test in permutation_tests(plan)},
         packages=software | installed_versions([*PACKAGES, *(each.encoder for each in backbones.values())]),
         hardware=hardware or (previous.hardware if previous else {}),
     )
     folder.write_plan(record, cohort, plan.splits, intake.audit.duplicates)
     _keep_frozen_weights(plan, folder)
     return record
+
+
+def _permutation_record(test: PermutationTest) -> PermutationRecord:
+    return PermutationRecord(
+        method=test.rule.name,
+        metric=test.metric,
+        batches=list(test.batches),
+        groups_unmoved=test.shuffle.groups_unmoved,
+        why_untested=test.why_untested,
+    )
 
 
 def _keep_frozen_weights(plan: Plan, folder: RunFolder) -> None:

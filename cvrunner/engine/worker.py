@@ -15,6 +15,7 @@ import pandas as pd
 
 from cvrunner.aggregation.fold_logits import FoldLogits
 from cvrunner.aggregation.fold_result import FoldResult, run_fold
+from cvrunner.aggregation.permutations import PermutationJob, permuted_scores
 from cvrunner.aggregation.refits import RefitJob, replicates_table
 from cvrunner.cluster.node import Node
 from cvrunner.core.errors import TaskError
@@ -89,6 +90,17 @@ class RefitWork:
     def __call__(self, node: Node) -> Iterator[pd.DataFrame]:
         features = {arm: cast(Vectors, data.open(node)).values for arm, data in self.features.items()}
         yield replicates_table(self.job, {arm: _rows_of(values, self.rows) for arm, values in features.items()})
+
+
+@dataclass(frozen=True)
+class PermutationWork:
+    job: PermutationJob
+    features: SharedDataset | None  # of a probe
+    rows: np.ndarray  # of those features
+
+    def __call__(self, node: Node) -> Iterator[np.ndarray]:
+        features = _rows_of(cast(Vectors, self.features.open(node)).values, self.rows) if self.features else None
+        yield permuted_scores(self.job, features)
 
 
 def _rows_of(values: np.ndarray, rows: np.ndarray) -> np.ndarray:

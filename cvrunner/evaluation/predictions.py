@@ -103,7 +103,7 @@ class Predictions:
 
     def probability_of(self, dichotomy: Dichotomy, model: ModelId) -> np.ndarray:
         """Returns the (repeats, patients) probability of the dichotomy's classes."""
-        return self.of_each_class(model)[..., dichotomy.labels].sum(axis=-1).clip(0, 1)
+        return self.target.classification.probability_of(dichotomy, self.values(model))
 
     def decisions(self, model: ModelId) -> np.ndarray:
         """Returns the (repeats, patients) predicted classes, or risk groups."""

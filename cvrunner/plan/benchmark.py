@@ -12,6 +12,7 @@ import pandas as pd
 
 from cvrunner.aggregation.rules import calibrated_method
 from cvrunner.cohort.cohort import Cohort
+from cvrunner.cohort.periods import DATE_KEY
 from cvrunner.cohort.selection import column_values
 from cvrunner.cohort.sheets import column_name
 from cvrunner.config.config import Config
@@ -58,7 +59,7 @@ class Benchmark:
     def cohort(self) -> Cohort:
         """This is the cohort of all targets' rows, each of them once and without a label."""
         first = self.first.cohort
-        columns = [*self._row_ids, "group", *filter(None, [first.site_column])]
+        columns = [*self._row_ids, "group", *filter(None, [first.site_column, first.first_held_out_date and DATE_KEY])]
         rows = pd.concat([study.cohort.images[columns] for study in self.studies.values()])
         images = rows.drop_duplicates(self._row_ids, ignore_index=True)
         return replace(first, images=images, notes=[], patient_columns=None, possible_sites={})
@@ -88,6 +89,8 @@ def prepare_benchmark(
     options = map(read_options_of, configs.values())
     labels = {each.wanted[role] for each in options for role in each.labelling.roles}
     for name, own in configs.items():
+        if benchmark.studies and (date := benchmark.first.cohort.first_held_out_date):  # all share the first's cut
+            own = own.model_copy(update={"hold_out_from": date, "hold_out_latest": None})
         with benchmark.refusing(name):
             cohort = configured_cohort(own.for_design(design), out, table, labels)
             benchmark.studies[name] = prepare(design, own, cohort, begun(own.out_path), shared_arms)
@@ -149,6 +152,10 @@ def _config_of(entry: dict[str, Any], config: Config, out: Path) -> Config:
     kind = target_type(str(own.get("outcome", config.outcome)).strip().lower())
     idle = {"targets", *OF_OUTCOMES} - {*kind.label_keys, *kind.analysis_keys}
     shared = {key: getattr(config, key) for key in config.model_fields_set - idle}
+    if points := [point for point in config.operating_point if issubclass(kind, point.kind_of_target)]:
+        shared["operating_point"] = points
+    else:
+        shared.pop("operating_point", None)
     if isinstance(own.get("where"), dict):
         own["where"] = config.where | own["where"]
     # A benchmark compares arms, so it spares itself the other rules. Columns alone have none.

@@ -12,6 +12,7 @@ from cvrunner.aggregation.rules import default_methods, rules_named
 from cvrunner.aggregation.rules.interface import Aggregator
 from cvrunner.cohort.cohort import Cohort
 from cvrunner.cohort.covariates import infer_types, matching
+from cvrunner.cohort.periods import DATE_KEY
 from cvrunner.cohort.reader import read_cohort
 from cvrunner.cohort.sheets import column_name
 from cvrunner.config.config import Config
@@ -29,6 +30,7 @@ from cvrunner.splits.members import Splitter
 from cvrunner.splits.own import OwnSplits
 from cvrunner.splits.own.files import SplitFiles
 from cvrunner.splits.own.matching import IdColumns
+from cvrunner.splits.temporal import Temporal
 from cvrunner.targets.interface import Target, ThresholdCriterion
 from cvrunner.targets.penalty import AUTO, Penalty
 
@@ -54,7 +56,7 @@ class Study:
         """Each fold chooses its thresholds by this, if it chooses any."""
         if "grade_rule" in self.cohort.target.analysis_keys and self.config.grade_rule != "likeliest":
             return self.config.grade_rule, 0
-        point = self.config.operating_point
+        point = self.config.deciding_point
         return point.criterion if point else self.cohort.target.threshold_criterion
 
     @property
@@ -149,6 +151,13 @@ def scheme_of(design: Design, config: Config, cohort: Cohort) -> Splitter:
                 "--leave-one-out belongs to cv, and names a column of sites, not the patient or the group."
             )
         return LeaveOneOut(config.inner_folds, config.seed)
+    if cohort.first_held_out_date:
+        if design != "cv":
+            raise InputError("--date-column belongs to cv, which then holds out the latest patients.")
+        if cohort.site_column:
+            raise InputError("--date-column cuts through every site, so it cannot go with sites in --group-by.")
+        dates = cohort.images.set_index("patient")[DATE_KEY]
+        return Temporal(dates, cohort.first_held_out_date, config.inner_folds, config.seed)
     if config.splits:
         fold_column = config.fold_column and column_name(config.fold_column)
         files = SplitFiles(config.splits, fold_column, file_options_of(config, "splits_sheet"))
@@ -159,10 +168,11 @@ def scheme_of(design: Design, config: Config, cohort: Cohort) -> Splitter:
 
 
 def _require_keys_of_outcome(config: Config, target: Target) -> None:
-    for key in ("operating_point", "prevalence"):
-        if getattr(config, key) and key not in target.analysis_keys:
-            other = f"has {len(target.classes)}" if target.predicts_classes else f"is {target.kind}"
-            raise InputError(f"`{key}` is for two classes, and this outcome {other}.")
+    for point in config.operating_point:
+        point.dichotomy(target)
+    if config.prevalence and "prevalence" not in target.analysis_keys:
+        other = f"has {len(target.classes)}" if target.predicts_classes else f"is {target.kind}"
+        raise InputError(f"`prevalence` is for two classes, and this outcome {other}.")
     target.require_margin(config.margin, config.primary_metric)
 
 

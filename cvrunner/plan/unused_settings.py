@@ -31,7 +31,17 @@ def unused_settings(
             warnings.append(f"This study ignores {truncated_list(keys)}, because {cause}.")
     if "methods" in changed and (idle := [name for name in config.methods if name not in methods]):
         warnings.append(f"These methods give no results with these arms: {truncated_list(idle)}.")
+    for arm in arms if config.permutations else ():
+        if why := why_not_permuted(arm):
+            warnings.append(f"`permutations` cannot test {arm.name}: {why}.")
     return warnings
+
+
+def why_not_permuted(arm: Arm) -> str:
+    """Returns why an arm cannot have a permutation test, or nothing if it can."""
+    if not arm.learner.is_linear:
+        return "each permutation would train every network again, which is done only for probes and columns"
+    return "its search chose settings by the true labels, and is not run again" if arm.search else ""
 
 
 def _default(key: str) -> object:
@@ -63,7 +73,7 @@ def _conditions(
     is_cv = design == "cv"
     return [
         (("folds", "repeats", "inner_folds"), is_cv, "a fixed split has no folds"),
-        (("folds", "repeats"), not (is_cv and (config.splits or config.leave_one_out)), "its folds are given"),
+        (("folds", "repeats"), not (is_cv and config.has_given_folds), "its folds are given"),
         (("train_fraction", "validation_fraction"), not is_cv, "they belong to a fixed split"),
         (("splits_sheet", "fold_column"), config.splits, "it has no `splits`"),
         (("patients_id_column", "patients_sheet"), config.patients, "it has no table of `patients`"),

@@ -21,6 +21,7 @@ from cvrunner.report.excel_file import excel_file
 from cvrunner.report.figures import IMAGE_GALLERIES
 from cvrunner.report.figures.style import figure_names
 from cvrunner.report.latex import tabular
+from cvrunner.report.operating_points import with_further_points
 from cvrunner.report.page import html_page
 from cvrunner.report.results import Results, analyse_run
 from cvrunner.report.tables import PATIENT_TABLES, RUN_TABLES, paired_tables
@@ -46,7 +47,9 @@ RUN_REPORT = [
     ),
     *table_names("validation/patients", "validation/metrics", "validation/image_metrics"),
     *(f"latex/{name}.tex" for name in RUN_TABLES),
-    *figure_names(*(f"figures/{name}" for name in figures.RUN_FIGURES | figures.SEARCH_FIGURES)),
+    *figure_names(
+        *(f"figures/{name}" for name in figures.RUN_FIGURES | figures.SEARCH_FIGURES | figures.ADDED_FIGURES)
+    ),
 ]
 IN_RUN_FOLDER = [f"report/{name}" for name in RUN_REPORT]
 PICTURE_FIGURE = re.compile(
@@ -79,7 +82,7 @@ def replace_report(files: dict[str, bytes], store: Store, possible: list[str]) -
 
 def report_files(results: Results, draw: bool) -> dict[str, bytes]:
     """Returns the report. It has the figures, the Word file and the workbook only if `draw` is true."""
-    contents, data = build_contents(results, draw), _data_tables(results)
+    contents, data = build_contents(results, draw), data_tables(results)
     files = {name: content for drawn in contents.figures.values() for name, content in drawn.files.items()}
     for name, rows in data.items():
         files |= table_files(name, rows)
@@ -101,7 +104,7 @@ def _readable(pictures: dict[Any, bytes]) -> dict[Any, bytes]:
     return kept
 
 
-def _data_tables(results: Results) -> dict[str, pd.DataFrame]:
+def data_tables(results: Results) -> dict[str, pd.DataFrame]:
     """Returns the rows of each CSV file, by its name."""
     tables = {"patients": results.patients, "metrics": results.metrics, "comparisons": results.comparisons}
     if results.target.predicts_classes:
@@ -113,10 +116,11 @@ def _data_tables(results: Results) -> dict[str, pd.DataFrame]:
         optional |= {"calibration": run.calibration, "image_metrics": run.image_metrics, "members": run.members}
         optional |= {"magnification_weights": results.stored.magnification_weights, "trials": results.stored.trials}
         optional["leaderboard"] = results.leaderboard
+        optional["operating_points"] = with_further_points(results, optional["operating_points"])
         if run.validation:
             optional["validation/patients"] = results.target.published(results.stored.patients("validation"))
             optional["validation/metrics"], optional["validation/image_metrics"] = run.validation
-    return tables | {name: rows for name, rows in optional.items() if not rows.empty}
+    return results.added.in_files(tables | {name: rows for name, rows in optional.items() if not rows.empty})
 
 
 def remove_patient_pictures(folder: RunFolder) -> list[Path]:

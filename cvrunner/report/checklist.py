@@ -79,6 +79,8 @@ def _study_items(results: Results, shows_errors: bool) -> list[Item]:
     fairness = Item("Fairness, and results in subgroups", "14", "", to_add="--subgroup COLUMN gives such results")
     if len(clinical.subgroups):
         fairness = replace(fairness, where="Subgroups", to_add="Why these, and any steps towards fairness")
+    elif results.added.asked.subgroups:
+        fairness = replace(fairness, where="Added afterwards", to_add="Why these, and that they are post hoc")
     sites = Item("Differences between sites", "12d, 23b", "", to_add="--leave-one-out site measures them")
     if len(clinical.sites):
         sites = replace(sites, where="Sites; Methods: measures", to_add="")

@@ -19,6 +19,8 @@ from cvrunner.evaluation.clinical.operating_points import operating_points_table
 from cvrunner.evaluation.clinical.subgroups import sites_table, subgroups_table
 from cvrunner.evaluation.metrics import no_skill_table
 from cvrunner.evaluation.predictions import Predictions, model_rows
+from cvrunner.report.operating_points import further_points_table
+from cvrunner.report.permutations import permutations_table
 from cvrunner.targets.classification import Classification
 from cvrunner.targets.survival import Survival
 
@@ -27,7 +29,7 @@ if TYPE_CHECKING:
 
 # The name of each is also that of its file.
 PREDICTION_FILES = ("operating_points", "calibration_lines", "no_skill", "decision_curve", "risk_groups")
-RUN_FILES = ("cohort", "subgroups", "sites", "learning_curve", "coefficients")
+RUN_FILES = ("cohort", "subgroups", "sites", "learning_curve", "coefficients", "permutations")
 FEW_COLUMNS = 20
 
 
@@ -41,6 +43,14 @@ class ClinicalResults:
     def operating_points(self) -> pd.DataFrame:
         results = self.results
         return operating_points_table(results.predictions, results.prevalence)
+
+    @cached_property
+    def further_points(self) -> pd.DataFrame:
+        return further_points_table(self.results)
+
+    @cached_property
+    def permutations(self) -> pd.DataFrame:
+        return permutations_table(self.results)
 
     @cached_property
     def calibration_lines(self) -> pd.DataFrame:

@@ -10,7 +10,7 @@ from cvrunner.config.config import shown_settings
 from cvrunner.core.phrases import counted
 from cvrunner.core.units import units_of
 from cvrunner.core.versions import VERSION
-from cvrunner.report import figures
+from cvrunner.report import figures, temporal
 from cvrunner.report.checklist import checklist
 from cvrunner.report.concerns import Concern
 from cvrunner.report.figures.style import figure_files, styled
@@ -113,6 +113,11 @@ def participant_flow(results: Results) -> list[FlowStep]:
         FlowStep("Analysed", f"{_unit_counts(results, units)}, with {counted(len(images), row)}"),
     ]
     member = results.stored.splits.query("inner == 0")
+    if record.is_temporal:
+        for name, held_out in (("Trained on", False), ("Held out and scored", True)):
+            counts = _unit_counts(results, member[(member["role"] == "test") == held_out])
+            steps.append(FlowStep(name, f"{counts}, from {temporal.period(results, held_out)}"))
+        return steps
     if record.design == "fixed-split":
         for name, role in (("Trained on", "train"), ("Validated on", "validation")):
             steps.append(FlowStep(name, _unit_counts(results, member[member["role"] == role])))

@@ -3,8 +3,10 @@
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 
+from cvrunner.report import additions
 from cvrunner.report.checklist import CHECKLIST_TABLES
 from cvrunner.report.results import Results
+from cvrunner.report.tables.additions import ADDED_TABLES
 
 ContentKey = tuple[str, str]  # a kind (table, figure, flow, methods or provenance), and the name of a table or figure
 
@@ -58,7 +60,7 @@ def _main(results: Results) -> list[Section]:
             [
                 *tables("models", "verdicts"),
                 *figures("forest"),
-                *tables("leaderboard", "learning_curve"),
+                *tables("leaderboard", "permutations", "learning_curve"),
                 *figures("learning_curve"),
             ],
             compared,
@@ -66,12 +68,16 @@ def _main(results: Results) -> list[Section]:
         Section(
             "decisions",
             "Decisions",
-            [*tables("classes", "operating_points", "risk_groups"), *figures("confusion", "decision_curve")],
+            [
+                *tables("classes", "operating_points", "further_points", "risk_groups"),
+                *figures("confusion", "decision_curve"),
+            ],
             f"What happens when each {noun}'s {prediction} is turned into a decision.",
         ),
         Section("subgroups", "Subgroups", [*tables("subgroups"), *figures("subgroups")]),
         Section("sites", "Sites", [*tables("sites"), *figures("sites")]),
         Section("errors", "Errors", figures("errors")),
+        Section("added", additions.HEADING, [*tables(*ADDED_TABLES), *figures("added_subgroups")], additions.CAUTION),
     ]
 
 

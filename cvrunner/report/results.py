@@ -16,6 +16,7 @@ from cvrunner.evaluation.metrics import metrics_table
 from cvrunner.evaluation.paired import OMITTED, comparisons_table
 from cvrunner.evaluation.predictions import MODEL_COLUMNS, Predictions, model_rows, with_decisions
 from cvrunner.evaluation.refits import Refits
+from cvrunner.report.additions import AddedResults
 from cvrunner.report.clinical_results import ClinicalResults
 from cvrunner.report.concerns import Concern, find_concerns
 from cvrunner.report.pairs import calibrated_models, pairs_of_run, redundant_models
@@ -357,6 +358,10 @@ class Results:
         return ClinicalResults(self)
 
     @cached_property
+    def added(self) -> AddedResults:
+        return AddedResults(self)
+
+    @cached_property
     def concerns(self) -> list[Concern]:
         return find_concerns(self)
 
@@ -385,7 +390,7 @@ def analyse_run(stored: StoredRun) -> Results:
         prevalence=config.prevalence,
         bins=config.ece_bins,
         seed=config.seed,
-        notes=record.notes,
+        notes=[*record.notes, *stored.additions.notes],
         run=RunResults(stored),
         labels=config.labels,
         patient_ids=config.patient_ids,

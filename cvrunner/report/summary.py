@@ -8,6 +8,7 @@ from cvrunner.core.model_ids import PAIR
 from cvrunner.core.phrases import counted, truncated_list
 from cvrunner.core.units import units_of
 from cvrunner.evaluation.predictions import model_rows
+from cvrunner.report import permutations, temporal
 from cvrunner.report.concerns.scores import near_chance
 from cvrunner.report.leaderboard import correction_in_words
 from cvrunner.report.results import Results
@@ -125,12 +126,16 @@ def build_summary(results: Results) -> Summary:
     caveats = near_chance(results, metrics[0])
     if results.run:
         kind, task, role = KINDS[results.record.design], _study_task(results), "the primary model"
+        kind = temporal.KIND if results.record.is_temporal else kind
         caveats = [*([SYNTHETIC] if results.record.synthetic else []), *caveats, *_fixed_split_caveat(results)]
     verdicts = describe_verdicts(results)
     if len(rows := results.leaderboard):
         verdicts = replace(
             verdicts, remarks=[correction_in_words(rows, results.target, results.names), *verdicts.remarks]
         )
+    caveats += results.added.summary
+    if tested := permutations.summary(results):
+        verdicts = replace(verdicts, remarks=[*tested, *verdicts.remarks])
     return Summary(kind, study_title(results), task, scored_by(results, role), metrics, caveats, verdicts)
 
 
@@ -182,7 +187,7 @@ def _study_task(results: Results) -> list[str]:
         f"{capitalised(design_in_words(results))}.",
         f"The primary model is {arm_in_words(results, arm)}{scored}.",
     ]
-    if point := record.config.operating_point:
+    if point := record.config.deciding_point:
         kind, value = point.criterion
         youden = "the greatest sum of sensitivity and specificity"
         aim = youden if kind == "youden" else f"a {kind} of {100 * value:g} %"
@@ -210,6 +215,8 @@ def arm_in_words(results: Results, name: str) -> str:
 def design_in_words(results: Results) -> str:
     if results.record.design == "fixed-split":
         return "the cohort was split once, and the test patients were held out of all training"
+    if results.record.is_temporal:
+        return temporal.design_in_words(results)
     if sites := results.sites_held_out:
         return f"each of {len(sites)} sites was held out in turn, and scored by models trained on the others"
     repeats = len(results.predictions.folds)

@@ -75,6 +75,16 @@ class FoldRecord(Recorded):
     site: str | None = None  # the one that it holds out, under `leave_one_out`
 
 
+class PermutationRecord(Recorded):
+    """This is the permutation test of one arm."""
+
+    method: str
+    metric: str
+    batches: list[str] = []  # the names of its stored scores, in order
+    groups_unmoved: int = 0  # which are like no other, and so keep their labels
+    why_untested: str = ""
+
+
 class RunRecord(Recorded):
     """A field with a default is missing from the oldest folders."""
 
@@ -108,12 +118,18 @@ class RunRecord(Recorded):
     declared_before_training: bool
     folds: list[FoldRecord]
     curve_folds: list[FoldRecord] = []
+    first_held_out_date: str | None = None  # of a temporal validation
+    permutations: dict[str, PermutationRecord] = {}  # by arm
     packages: dict[str, str]
     hardware: dict[str, Any]
 
     @property
     def target(self) -> Target:
         return make_target(self.kind, self.classes, self.target_settings)
+
+    @property
+    def is_temporal(self) -> bool:
+        return self.first_held_out_date is not None
 
     @property
     def primary_metric(self) -> str:

@@ -1,7 +1,7 @@
 """Reads a finished run back from its folder."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -9,13 +9,18 @@ import pandas as pd
 
 from cvrunner.aggregation.column_model import ColumnModel
 from cvrunner.cohort.cohort import data_fingerprint
+from cvrunner.config.operating_point import OperatingPoint
 from cvrunner.core.errors import InputError
 from cvrunner.core.phrases import naturally_sorted, truncated_list
 from cvrunner.core.units import unit_columns, units_of
 from cvrunner.evaluation.predictions import patient_columns, with_decisions
 from cvrunner.evaluation.refits import Refits
+from cvrunner.plan.operating_points import distinct_points
+from cvrunner.runs.additions import Additions, read_additions
 from cvrunner.runs.folder import ERROR_NAME, RunFolder, example_name
 from cvrunner.runs.legacy.upgrade import with_sites_not_called_unit
+from cvrunner.runs.operating_points import further_thresholds
+from cvrunner.runs.permutations import read_permutations
 from cvrunner.runs.record import FoldRecord, RunRecord
 from cvrunner.runs.refits import read_refits
 from cvrunner.targets.interface import Target
@@ -44,6 +49,37 @@ class StoredRun:
     errors: dict[int, bytes] = field(default_factory=dict)  # JPEGs, by their row of `images`; the worst first
     refits: Refits | None = None
     column_models: dict[str, list[ColumnModel]] = field(default_factory=dict)  # of every member, by arm
+    permutations: dict[str, np.ndarray] = field(default_factory=dict)  # each tested arm's scores, the true one first
+    additions: Additions = field(default_factory=Additions)
+    added_columns: pd.DataFrame | None = None  # in the form of `columns`
+    # It has point, which is a position in `further_points`, and repeat, fold, backbone, method and threshold.
+    further_thresholds: pd.DataFrame = field(default_factory=pd.DataFrame)
+
+    @property
+    def declared_further_points(self) -> list[OperatingPoint]:
+        """These are the config's operating points, but for the one that decides."""
+        config = self.record.config
+        return distinct_points(config.operating_point, self.record.target)[bool(config.deciding_point) :]
+
+    @property
+    def further_points(self) -> list[OperatingPoint]:
+        return [*self.declared_further_points, *self.additions.operating_points]
+
+    @property
+    def column_names(self) -> list[str]:
+        """The run has these columns about its units: its own, any that were added, and any of sites."""
+        tables = (table for table in (self.columns, self.added_columns) if table is not None)
+        names = dict.fromkeys([*(name for table in tables for name in table), self.record.site_column])
+        return [name for name in names if name and name not in unit_columns(self.images)]
+
+    def columns_named(self, names: list[str]) -> pd.DataFrame:
+        """Returns each unit's ids, with these of the `column_names`."""
+        ids = unit_columns(self.images)
+        table = units_of(self.images)[ids]
+        for source in (self.columns, self.added_columns, self.images):
+            if source is not None and (found := [name for name in names if name in source and name not in table]):
+                table = table.merge(source[[*ids, *found]].drop_duplicates(ids), "left", on=ids)
+        return table
 
     @property
     def search_space(self) -> dict[str, tuple[str, list[float]]]:
@@ -91,7 +127,7 @@ def read_run(folder: RunFolder) -> StoredRun:
         return table[["repeat", "fold", *table.columns.drop(["repeat", "fold"])]]
 
     keys = dict.fromkeys(key for fold in record.folds for member in fold.fits for key in member.values())
-    return StoredRun(
+    stored = StoredRun(
         record,
         images,
         splits,
@@ -117,7 +153,10 @@ def read_run(folder: RunFolder) -> StoredRun:
             arm: [ColumnModel.load(member) for _, facts in folds for member in facts["columns"][arm]]
             for arm in record.arm_set.with_columns
         },
+        read_permutations(folder, record),
+        *read_additions(folder, record.identity),
     )
+    return replace(stored, further_thresholds=further_thresholds(folder, record, images, stored.further_points))
 
 
 def _require_complete(folder: RunFolder, folds: list[tuple[FoldRecord, Any]]) -> None:

@@ -50,11 +50,11 @@ def nested_splits(
                 tables += fold_members(outer == fold, outer - (outer > fold), (repeat, fold), inner_folds)
             else:
                 need = f"Once a fold is held out, {inner_folds} inner folds need"
-                tables += _inner_members(units, target, outer, (repeat, fold), inner_folds, seed, need)
+                tables += inner_members(units, target, outer, (repeat, fold), inner_folds, seed, need)
     return members_table(units, target, tables)
 
 
-def _inner_members(
+def inner_members(
     units: pd.DataFrame, target: Target, outer: np.ndarray, fold_id: tuple[int, int], count: int, seed: int, need: str
 ) -> list[MemberSplit]:
     """Splits one fold's training units into inner folds, and returns its members. `fold_id` is (repeat, fold)."""
@@ -108,5 +108,5 @@ class LeaveOneOut:
         for fold, site in enumerate(naturally_sorted(units["site"])):
             outer = np.where(units["site"] == site, fold, fold + 1)
             need = f"Without the site '{site}', {self.inner_folds} inner folds need"
-            members += _inner_members(by_group, target, outer, (0, fold), self.inner_folds, self.seed, need)
+            members += inner_members(by_group, target, outer, (0, fold), self.inner_folds, self.seed, need)
         return members_table(units, target, members)

@@ -101,7 +101,8 @@ class SharedSplits:
         return inner
 
     def _earlier(self, condition: str, column: str) -> np.ndarray:
-        if self.earlier is None:
+        # The one fold of a temporal validation is no fold of a cross-validation.
+        if self.earlier is None or (self.earlier["fold"].max() == 0 and not isinstance(self.scheme, FixedSplit)):
             return np.full(len(self.patients), UNKNOWN)
         known = self.earlier.query(condition).set_index("patient")[column]
         return known.reindex(self.patients["patient"], fill_value=UNKNOWN).to_numpy()

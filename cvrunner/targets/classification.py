@@ -130,6 +130,10 @@ class Classification(Target):
     def of_each_class(self, probabilities: np.ndarray) -> np.ndarray:
         """Returns (..., classes) probabilities, even where the width is smaller."""
 
+    def probability_of(self, dichotomy: Dichotomy, probabilities: np.ndarray) -> np.ndarray:
+        """Returns the (...,) probability of any of the dichotomy's classes."""
+        return self.of_each_class(probabilities)[..., dichotomy.labels].sum(axis=-1).clip(0, 1)
+
     def expected_values(self, probabilities: np.ndarray) -> np.ndarray:
         """Returns the expected grades. Of two classes, that is the probability of the second."""
         return self.of_each_class(probabilities) @ self.grades

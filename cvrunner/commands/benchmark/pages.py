@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from cvrunner.commands.additions import NOTHING, Request, add_to_runs
 from cvrunner.report.benchmark import BenchmarkResults, TargetResults
 from cvrunner.report.benchmark.build import BENCHMARK_REPORT, write_benchmark_report
 from cvrunner.report.build import IN_RUN_FOLDER, RUN_REPORT, readable_run, replace_report, report_files
@@ -42,9 +43,10 @@ def analyse_benchmark(folder: BenchmarkFolder) -> BenchmarkResults:
     return BenchmarkResults(targets, refused)
 
 
-def rebuild_benchmark_report(folder: BenchmarkFolder, examples: bool) -> BenchmarkResults:
+def rebuild_benchmark_report(folder: BenchmarkFolder, examples: bool, request: Request = NOTHING) -> BenchmarkResults:
     (names, refused), targets = folder.finished_targets(), {}
     with folder.claimed(IN_BENCHMARK_FOLDER):
+        add_to_runs([folder.target(name) for name in names], request)
         for name in names:
             with (own := folder.target(name)).claimed(IN_RUN_FOLDER):
                 (page,) = PageWork(readable_run(own, examples), writes=True, draws=True)()

@@ -12,6 +12,7 @@ from cvrunner.engine.resources.allocation import Allocation
 from cvrunner.engine.resources.disk import Reserve, reserve_bytes
 from cvrunner.engine.tasks.fits import FitLauncher
 from cvrunner.engine.tasks.folds import fold_task
+from cvrunner.engine.tasks.permutations import pending_batches
 from cvrunner.engine.tasks.refits import pending_refits
 from cvrunner.engine.tasks.searches import SearchTasks
 from cvrunner.inputs.workspace import Workspace
@@ -31,13 +32,15 @@ class PendingTasks:
         on_epoch: Callable[[str, History], None],
     ) -> None:
         self.backlog, plan, refits = backlog, backlog.plan, pending_refits(backlog)
+        batches = pending_batches(backlog)
+        refitted = [*(arm for refit in refits for arm in refit.probes), *(batch.test.probe for batch in batches)]
         self.preparing: list[Task] = []  # the inputs, which several arms or targets may share
         self.own: list[Task] = []
         self.prepared: dict[str, frozenset[str]] = {}  # the names of the tasks that prepare each arm's input
         self.launchers: dict[str, FitLauncher] = {}
         for arm in plan.arms:
             fits = [fit for fit in backlog.fits if fit.arm is arm]
-            if not fits and not any(arm in refit.probes for refit in refits):
+            if not fits and not any(arm is each for each in refitted):
                 continue
             prepare = partial(arm.input.prepare, workspace, plan.precision_of(arm), allocation.machines.request())
             self.preparing += (first := workspace.once(("preparing", arm.name), prepare))
@@ -57,13 +60,16 @@ class PendingTasks:
         self.own += [
             refit.task(backlog, workspace, reserve, frozenset().union(*self.prepared.values())) for refit in refits
         ]
+        self.own += [
+            batch.task(backlog, workspace, reserve, self.prepared.get(batch.test.arm, frozenset())) for batch in batches
+        ]
 
 
 def run_pending(
     backlog: Backlog, workspace: Workspace, allocation: Allocation, on_epoch: Callable[[str, History], None]
 ) -> None:
     """Runs all that the backlog lacks."""
-    if not backlog.folds and not pending_refits(backlog):
+    if not backlog.folds and not pending_refits(backlog) and not pending_batches(backlog):
         return
     reserve, progress = Reserve(workspace.scratch, reserve_bytes(backlog.plan)), workspace.progress
     pending = PendingTasks(backlog, workspace, allocation, allocation.arms_to_compile(backlog.fits), reserve, on_epoch)

@@ -1,5 +1,6 @@
 """The task that calibrates and aggregates one fold, after its fits."""
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -14,7 +15,7 @@ from cvrunner.core.progress import TaskState
 from cvrunner.engine.backlog import Backlog
 from cvrunner.engine.resources.disk import Reserve
 from cvrunner.engine.worker import FoldWork
-from cvrunner.plan.plan import PlannedFold
+from cvrunner.plan.plan import Plan, PlannedFold
 
 # This nominal cost serves only the order of tasks and the time left.
 FOLD_COST = 6e10
@@ -22,7 +23,12 @@ FOLD_COST = 6e10
 
 def fold_logits(fold: PlannedFold, backlog: Backlog) -> FoldLogits:
     """Gathers what a fold is fitted on, once its fits are done."""
-    plan, config = backlog.plan, backlog.plan.config
+    logits = [{name: backlog.logits(key) for name, key in member.items()} for member in fold.fits]
+    return replace(fold_without_logits(fold, backlog.plan), logits=logits)
+
+
+def fold_without_logits(fold: PlannedFold, plan: Plan) -> FoldLogits:
+    config = plan.config
     return FoldLogits(
         design=plan.study.design,
         target=plan.target,
@@ -30,7 +36,7 @@ def fold_logits(fold: PlannedFold, backlog: Backlog) -> FoldLogits:
         labels=plan.units["label"].to_numpy(),
         groups=pd.factorize(plan.units["group"])[0],
         roles=fold.roles,
-        logits=[{name: backlog.logits(key) for name, key in member.items()} for member in fold.fits],
+        logits=[{} for _ in fold.fits],
         rules=plan.study.rules,
         select=config.select == "validation",
         seed=int(np.random.SeedSequence([config.seed, fold.repeat, fold.fold]).generate_state(1)[0]),

@@ -79,11 +79,11 @@ class PendingRefit:
 
 
 def pending_refits(backlog: Backlog) -> list[PendingRefit]:
-    """Returns none for a study that has no two models to refit, or too few groups for a jackknife."""
+    """Returns none for a study without two models to refit, with one test set, or with too few groups."""
     plan, study = backlog.plan, backlog.plan.study
     probes = [arm for arm in plan.arms if arm.learner.is_linear]
     models = refitted_models(study.arm_set, refittable_rules(study.rules), [arm.name for arm in probes])
-    if not plan.config.refits or study.design != "cv" or len(models) < 2 or plan.units["group"].nunique() < FEW_GROUPS:
+    if not plan.config.refits or len(plan.folds) < 2 or len(models) < 2 or plan.units["group"].nunique() < FEW_GROUPS:
         return []
     repeats = [PendingRefit(repeat, list(own), probes) for repeat, own in groupby(plan.folds, lambda fold: fold.repeat)]
     return [each for each in repeats if not each.is_finished(backlog)]

@@ -5,7 +5,11 @@ import pandas as pd
 from scipy.special import expit, logit
 
 from cvrunner.evaluation.inference import ESTIMATE_COLUMNS, Estimate, Z, mean_group_count, proportion
-from cvrunner.evaluation.predictions import MODEL_COLUMNS, Predictions
+from cvrunner.evaluation.predictions import MODEL_COLUMNS, Predictions, model_rows
+from cvrunner.targets.metrics import Dichotomy
+
+COLUMNS = [*MODEL_COLUMNS, "class", "prevalence", *ESTIMATE_COLUMNS, "threshold"]
+NEEDS_ITS_CODE = "a report cannot run this method's code, so only the first declared point has its threshold"
 
 
 def operating_points_table(data: Predictions, prevalence: float | None = None) -> pd.DataFrame:
@@ -25,7 +29,32 @@ def operating_points_table(data: Predictions, prevalence: float | None = None) -
             for metric, estimate in estimates.items():
                 at = prevalence if metric.endswith("_at_prevalence") else truth.mean()
                 rows.append((*model, dichotomy.name, at, metric, *estimate, threshold))
-    return pd.DataFrame(rows, columns=[*MODEL_COLUMNS, "class", "prevalence", *ESTIMATE_COLUMNS, "threshold"])
+    return pd.DataFrame(rows, columns=COLUMNS)
+
+
+def further_point_table(
+    data: Predictions, dichotomy: Dichotomy, thresholds: pd.DataFrame, prevalence: float | None = None
+) -> pd.DataFrame:
+    """Scores the decisions at other thresholds than those that decide. A model without any gets a note.
+
+    `thresholds` has the repeat, fold, backbone, method and threshold, on the probability of the dichotomy.
+    """
+    rows, truth = [], dichotomy.contains(data.labels)
+    for model in data.probabilities:
+        of_folds = model_rows(thresholds, model).sort_values(["repeat", "fold"])["threshold"].to_numpy(float)
+        mean, estimates = np.nan, {"threshold": Estimate(note=NEEDS_ITS_CODE)}
+        if len(of_folds):
+            of_patients = np.empty(data.folds.shape)
+            for (repeat, patients), threshold in zip(data.fold_rows, of_folds, strict=True):
+                of_patients[repeat, patients] = threshold
+            predicted = data.probability_of(dichotomy, model) >= of_patients
+            mean = of_folds.mean() if np.ptp(of_folds) else of_folds[0]
+            estimates = {"threshold": _threshold(mean, of_folds)}
+            estimates |= _diagnostic_accuracy(truth, predicted, data.groups, prevalence)
+        for metric, estimate in estimates.items():
+            at = prevalence if metric.endswith("_at_prevalence") else truth.mean()
+            rows.append((*model, dichotomy.name, at, metric, *estimate, mean))
+    return pd.DataFrame(rows, columns=COLUMNS)
 
 
 def _threshold(mean: float, of_folds: np.ndarray) -> Estimate:

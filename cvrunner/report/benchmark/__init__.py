@@ -9,6 +9,7 @@ import pandas as pd
 from cvrunner.core.phrases import by_reason, counted, truncated_list
 from cvrunner.evaluation.leaderboard import TargetScores, leaderboard_table, skill_table
 from cvrunner.report.leaderboard import correction_in_words, ranking_in_words
+from cvrunner.report.operating_points import ADDED
 from cvrunner.report.results import Results
 from cvrunner.report.summary import SYNTHETIC, class_counts, design_in_words, study_title
 from cvrunner.report.wording import DisplayNames, capitalised
@@ -27,6 +28,7 @@ class TargetResults:
     metrics: pd.DataFrame
     comparisons: pd.DataFrame
     warnings: list[str]
+    added: list[str] = field(default_factory=list)  # a phrase for each kind of analysis that was added afterwards
 
     @classmethod
     def of(cls, results: Results) -> Self:
@@ -34,7 +36,9 @@ class TargetResults:
         scored = f"{counted(len(labels), results.noun)} ({class_counts(results, labels)})"
         words = study_title(results), scored, design_in_words(results)
         record = results.record.model_copy(update={"folds": [], "curve_folds": []})  # which grow with the fits
-        return cls(record, *words, results.arm_scores, results.metrics, results.comparisons, results.warnings)
+        comparisons = results.added.in_comparisons(results.comparisons)
+        scores = results.arm_scores, results.metrics, comparisons
+        return cls(record, *words, *scores, results.warnings, results.added.phrases)
 
 
 @dataclass(frozen=True)
@@ -61,7 +65,8 @@ class BenchmarkResults:
     def stacked(self, table: str) -> pd.DataFrame:
         """Returns every target's `metrics` or `comparisons`, after a column `target`."""
         tables = {name: getattr(each, table) for name, each in self.targets.items()}
-        return pd.concat(tables, names=["target", None]).reset_index("target").reset_index(drop=True)
+        rows = pd.concat(tables, names=["target", None]).reset_index("target").reset_index(drop=True)
+        return rows.assign(**{ADDED: rows[ADDED].eq(True)}) if ADDED in rows else rows
 
     @property
     def title(self) -> str:
@@ -76,7 +81,15 @@ class BenchmarkResults:
             f"{capitalised(self.first.design)}.",
             f"All targets shared one split of the patients{sites * (not config.leave_one_out)}.",
             *([SYNTHETIC] if self.first.record.synthetic else []),
+            *self.added,
         ]
+
+    @property
+    def added(self) -> list[str]:
+        """This sentence says what was added to the targets' reports after the results were known, if anything was."""
+        phrases = dict.fromkeys(phrase for each in self.targets.values() for phrase in each.added)
+        where = "Added afterwards, and reported apart on the targets' own pages"
+        return [f"{where}: {truncated_list(phrases, 6, '; ')}."] if phrases else []
 
     @property
     def verdicts(self) -> list[str]:

@@ -30,7 +30,7 @@ HEAT_MAP = "figures/heat_map"
 # These are written by each target's report, and are stacked from there.
 STACKED = (
     *("patients", "no_skill", "operating_points", "calibration_lines", "decision_curve", "risk_groups"),
-    *("subgroups", "sites", "learning_curve", "coefficients"),
+    *("subgroups", "sites", "learning_curve", "coefficients", "permutations"),
 )
 # No spreadsheet opens more rows, so a longer table is written as Parquet alone.
 MAX_CSV_ROWS = 1_000_000
@@ -97,6 +97,7 @@ def _methods(results: BenchmarkResults) -> list[str]:
     balanced = (
         "were the authors' own" if record.config.splits else "were balanced for the outcomes of all targets together"
     )
+    balanced = "held out the latest patients" if record.is_temporal else balanced
     return [
         f"We compared {results.title}. The splits {balanced}, and kept each patient whole.",
         f"Skill was one minus the distance of a score ({metrics}) from perfect, over that of a model without skill. "
@@ -107,6 +108,7 @@ def _methods(results: BenchmarkResults) -> list[str]:
         "2018), to first order, with 2,000 resamples of groups.",
         "Tests within single targets were adjusted over all targets and arms by Benjamini and Hochberg's method.",
         "Each target's page describes its patients, the arms and their calibration.",
+        *results.added,
     ]
 
 

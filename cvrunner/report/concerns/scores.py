@@ -66,7 +66,7 @@ def _decision_advice(results: "Results") -> str:
         return "Judge such a class by its own AUROC and not by the accuracy, or join it with a similar class."
     if not results.run:
         return "Choose another threshold, on other patients than these. A run does so with `operating_point`."
-    if results.record.config.operating_point:
+    if results.record.config.deciding_point:
         return "Choose another `operating_point`: the ROC curve shows what the model can reach."
     return (
         "A threshold of 0.5 seldom suits a rare class. Let each fold choose its own, as with "

@@ -98,6 +98,7 @@ def unused_labels(results: "Results") -> Iterator[Concern]:
     known |= {*stored.magnifications, *results.sites_held_out}
     known |= {column for arm in stored.record.arms.values() for column in arm.columns}
     known |= set(() if stored.columns is None else stored.columns)
+    known |= {*stored.additions.columns, config.date_column}
     if unused := [key for key in results.labels if key not in known]:
         yield Concern(
             f"`labels` names {quoted(unused)}, which is no arm, method, class or column of this run.",

@@ -59,6 +59,12 @@ RUN_FIGURES: Figures = {
     "training": ("Training curves", training.training_curves),
 }
 SEARCH_FIGURES: Figures = {"trials": ("The trials of the search", training.trials)}
+ADDED_FIGURES: Figures = {
+    "added_subgroups": (
+        "Results by subgroup (added afterwards)",
+        lambda results: forest_plots.subgroups(own) if (own := results.added.of_subgroups) else None,
+    )
+}
 IMAGE_GALLERIES = ("examples", "errors")  # these show patients' images
 
 
@@ -68,5 +74,5 @@ def available(results: Results) -> Figures:
         return PATIENT_FIGURES
     tables = {name: getattr(results.clinical, name) for name in ("subgroups", "sites", "learning_curve")}
     lacking = [name for name, table in (tables | {"trials": results.stored.trials}).items() if table.empty]
-    every = PATIENT_FIGURES | RUN_FIGURES | SEARCH_FIGURES
+    every = PATIENT_FIGURES | RUN_FIGURES | SEARCH_FIGURES | (ADDED_FIGURES if results.added.of_subgroups else {})
     return {name: figure for name, figure in every.items() if name not in lacking}

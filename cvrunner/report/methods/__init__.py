@@ -1,5 +1,6 @@
 """Writes the methods text for a paper, from what a run stored of its own settings and results."""
 
+from cvrunner.report import additions, permutations
 from cvrunner.report.methods import cohort_and_design, models, statistics
 from cvrunner.report.results import Results
 
@@ -19,6 +20,8 @@ def methods_text(results: Results) -> list[tuple[str, str]]:
     paragraphs += [
         ("Measures", statistics.measures(results)),
         (COMPARISONS, statistics.comparisons(results)),
+        ("Permutation test", permutations.methods(results)),
+        (additions.HEADING, results.added.methods),
         ("Software", cohort_and_design.software(results)),
     ]
     return [(heading, " ".join(sentences)) for heading, sentences in paragraphs if sentences]

@@ -3,6 +3,7 @@
 from cvrunner.core.phrases import counted, in_groups
 from cvrunner.core.units import units_of
 from cvrunner.core.versions import VERSION
+from cvrunner.report import temporal
 from cvrunner.report.results import Results
 from cvrunner.report.wording import listed
 from cvrunner.runs.stored import StoredRun
@@ -90,7 +91,8 @@ def _intensity_scaling(stored: StoredRun) -> list[str]:
 
 def design(results: Results) -> list[str]:
     is_cv = results.record.design == "cv"
-    sentences = _cross_validation(results) if is_cv else _fixed_split(results)
+    describe = temporal.methods if results.record.is_temporal else _cross_validation if is_cv else _fixed_split
+    sentences = describe(results)
     if smaller := sorted(set(results.stored.curve.get("share", ())) - {1}):
         shares = listed(f"{100 * share:g}" for share in smaller)
         whose = "each fold's" if is_cv else "the"

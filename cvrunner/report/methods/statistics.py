@@ -2,6 +2,7 @@
 
 from cvrunner.core.phrases import counted
 from cvrunner.evaluation.metrics import BOOTSTRAP_DRAWS
+from cvrunner.report import operating_points
 from cvrunner.report.results import Results
 from cvrunner.report.wording import listed
 
@@ -37,6 +38,7 @@ ADJUSTMENTS = {
 
 def measures(results: Results) -> list[str]:
     noun, sentences = results.noun, [_decision(results)]
+    sentences += operating_points.methods(results, results.stored.declared_further_points if results.run else [])
     if len(results.predictions.folds) > 1:
         sentences.append("Metrics were computed within each repeat and then averaged.")
     if results.discrimination == "auroc_per_fold":
@@ -117,7 +119,7 @@ def _decision(results: Results) -> str:
         return target.describe_decision(results.classes, noun)
     where = "the validation" if results.run_results.validation else "each fold's out-of-fold"
     applied = f"on {where} predictions, and then applied to the held-out {noun}s."
-    if not (point := results.record.config.operating_point):
+    if not (point := results.record.config.deciding_point):
         return (
             f"A {noun}'s grade followed from cut-points on its expected grade. They were chosen to predict each grade "
             f"as often as it occurred {applied}"

@@ -4,7 +4,8 @@ from collections.abc import Callable, Iterable
 from functools import partial
 
 from cvrunner.report.results import Results, for_classes, for_targets
-from cvrunner.report.tables import clinical, cohort, comparisons, models, performance
+from cvrunner.report.tables import clinical, cohort, comparisons, further_points, models, performance, permutations
+from cvrunner.report.tables.additions import ADDED_TABLES
 from cvrunner.report.tables.table import Table
 from cvrunner.targets.binary import Binary
 from cvrunner.targets.classification import Classification
@@ -43,6 +44,9 @@ RUN_TABLES: Tables = {
     "validation_probabilities": partial(performance.validation_patients, "probabilities"),
     "validation_decisions": for_classes(partial(performance.validation_patients, "decisions")),
     "validation_images": performance.validation_images,
+    "further_points": further_points.declared,
+    "permutations": permutations.tests,
+    **ADDED_TABLES,
 }
 
 

@@ -4,6 +4,7 @@ import pandas as pd
 
 from cvrunner.core.phrases import counted
 from cvrunner.core.units import units_of
+from cvrunner.report import temporal
 from cvrunner.report.concerns.study import printed_finding
 from cvrunner.report.results import Results
 from cvrunner.report.tables.table import Table
@@ -68,7 +69,12 @@ def partition(results: Results) -> Table:
     stored, splits = results.stored, results.stored.splits.query("inner == 0")
     caption = "No group is cut."
     parts = [(role, splits[splits["role"] == role]) for role in ("train", "validation", "test")]
-    if stored.record.design == "cv":
+    if stored.record.is_temporal:
+        parts = [
+            (f"{name}, {temporal.period(results, held_out)}", splits[(splits["role"] == "test") == held_out])
+            for name, held_out in (("training", False), ("held out", True))
+        ]
+    elif stored.record.design == "cv":
         caption = f"The held-out patients of each fold. All others are its training patients. {caption}"
         held_out = splits.query("role == 'test'").groupby(["repeat", "fold"])
         parts = [(fold_name(results, *place), units) for place, units in held_out]
