@@ -173,6 +173,7 @@ def test_the_models_decisions_come_from_its_table_or_from_the_flag():
         assert tests.loc["sensitivity", "estimate"] == pytest.approx(expected)
 
 
+@pytest.mark.slow
 def test_a_run_and_its_patients_csv_give_the_runs_own_results(tmp_path):
     run = cvrunner.load_run(STORED / "format-1-cv")
     run.patients.to_csv(tmp_path / "patients.csv", index=False)
@@ -183,6 +184,16 @@ def test_a_run_and_its_patients_csv_give_the_runs_own_results(tmp_path):
         found = results.means.query("condition == 'model alone'").set_index("metric")["estimate"]
         assert len(found) == 3 and found.to_dict() == pytest.approx(own[found.index].to_dict())
         assert "luck of training" in repr(results)
+
+
+def test_what_predict_wrote_is_read_with_its_decisions():
+    predicted = pd.read_csv(STORED / "1c1b4aa/predicted/binary.csv")
+    own = predicted.drop_duplicates("patient")
+    table = synthetic_ratings(own[["patient", "label"]])
+    method = "/".join(own[["backbone", "method"]].iloc[0])
+    means = readers(table, model=STORED / "1c1b4aa/predicted/binary.csv", method=method).means
+    expected = [roc_auc_score(own["label"], own["probability"]), own["decision"][own["label"] == 1].mean()]
+    assert list(means.query("condition == 'model alone'")["estimate"][:2]) == pytest.approx(expected)
 
 
 def changed(table, **cells):
@@ -201,12 +212,13 @@ def changed(table, **cells):
         (LONG.drop(columns="label"), {}, "--label-column"),
         (LONG[LONG["reader"] == "bo"], {}, "one reader"),
         (LONG[LONG["label"] == 0], {}, "0 positive cases"),
-        (changed(LONG, label="1"), {}, "one label, but not 000"),
+        (changed(LONG, label="1"), {}, "label differs between the rows of 000. The first has '0', '1'"),
         (changed(LONG, reader=""), {}, "`reader` is blank beside a rating, in row 0"),
         (changed(LONG, rating="3-4"), {}, r"not numbers: '3-4' \(row 0\)"),
         (changed(LONG.assign(rating="80%"), rating="0.8"), {}, "Some ratings are in per cent"),
         (LONG.assign(group=LONG["reader"]), {}, "--group-by patient"),
         (LONG.assign(rating=1 + (LONG["rating"] > 2)), {}, "Say which is positive"),
+        (changed(LONG.assign(rating="yes"), rating="y"), {}, "Every rating is"),
         (LONG, {"positive_rating": 50}, "does not divide the ratings"),
         (LONG, {"rating_scale": "1,2,3,4"}, "but not '5'"),
         (LONG, {"reference": "withot"}, "Did you mean 'without'"),

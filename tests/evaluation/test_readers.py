@@ -165,5 +165,6 @@ def test_where_nothing_varies_there_is_no_p_value():
 def test_intervals_cover_the_true_difference(name):
     (design,) = (each for each in DESIGNS if each.name == name)
     found = simulate(design, GAIN, studies=200, seed=100)
-    assert found["covered"].between(90, 99).all() and (found["bias"].abs() < 0.015).all(), found
-    assert (MATCHED in found.index) == design.has_model
+    assert found["covered"].between(90, 99).all() and (found["bias"][list(SCORES)].abs() < 0.015).all(), found
+    if design.has_model:  # an ROC curve is concave, so reading it at a noisy specificity errs against the model
+        assert -0.03 < found.loc[MATCHED, "bias"] < 0

@@ -19,7 +19,7 @@ from cvrunner.cohort.ratings.options import ReaderOptions
 from cvrunner.cohort.ratings.scale import RatingScale, read_scale
 from cvrunner.cohort.sheets import TableSource, sheet_name
 from cvrunner.core.errors import InputError
-from cvrunner.core.phrases import counted, did_you_mean, naturally_sorted, truncated_list
+from cvrunner.core.phrases import counted, did_you_mean, naturally_sorted, quoted, truncated_list
 
 LIMITS = {"case": 50_000, "reader": 200, "condition": 10}
 MODEL = "model alone"  # in the place of a condition
@@ -125,7 +125,11 @@ def _cases(table: pd.DataFrame, path: str) -> pd.DataFrame:
     advice = {"label": "", "group": " If that column does not hold related patients, give --group-by patient."}
     for role in rows.columns.intersection(list(advice)):
         if len(differing := (counts := by_case[role].nunique()).index[counts > 1]):
-            raise InputError(f"{path}: a case has one {role}, but not {truncated_list(differing)}.{advice[role]}")
+            values = quoted(set(rows[role][rows["case"] == differing[0]]) - {""})
+            raise InputError(
+                f"{path}: the {role} differs between the rows of {truncated_list(differing)}. The first has "
+                f"{values}.{advice[role]}"
+            )
     return by_case.first().fillna("")
 
 

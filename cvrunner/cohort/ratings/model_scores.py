@@ -111,6 +111,8 @@ def _cells(source: TableSource, options: ReaderOptions) -> tuple[pd.DataFrame, l
 
 
 def _one_method(table: pd.DataFrame, method: str | None, path: str) -> tuple[pd.DataFrame, str]:
+    if "method" in table and len(blank := table.index[table["method"] == ""]):
+        raise InputError(f"{path}: `method` is blank in row {truncated_list(blank)}.")
     ids = table.reindex(columns=["backbone", "method"], fill_value="")
     models = list(ids.drop_duplicates().itertuples(index=False, name=None))
     if method and models == [("", "")]:

@@ -34,14 +34,14 @@ def read_scale(cells: pd.Series, options: ReaderOptions) -> tuple[pd.Series, Rat
     """Returns the number of each rating, none of which is blank, and their scale."""
     words = cells.map({cell: normalise_label(cell) for cell in cells.unique()})
     wanted = None if options.positive_rating is None else normalise_label(options.positive_rating)
-    if words.nunique() < 2:
-        raise InputError(f"Every rating is '{words.iloc[0]}', so there is nothing to measure.")
     threshold: float | None
     if positions := _positions(words, wanted, options):
         values, threshold = words.map(positions).astype(float), positions.get(wanted) if wanted else None
     else:
         values, threshold = _numbers(words), _number(wanted) if wanted else None
     names = dict(zip(values, words, strict=True))
+    if len(names) < 2:
+        raise InputError(f"Every rating is '{words.iloc[0]}', so there is nothing to measure.")
     lowest, highest = min(names), max(names)
     if wanted and (threshold is None or not lowest < threshold <= highest):
         raise InputError(

@@ -13,7 +13,8 @@ from cvrunner.report.concerns import Concern
 from cvrunner.report.readers.wording import PHRASES, comparison, who
 from cvrunner.report.wording import p_equals
 
-FEW_READERS, FEW_CASES, FEW_LEVELS = 5, 25, 10
+FEW_READERS, FEW_CASES = 5, 25
+FEW_LEVELS = 11  # as in per cent by tens
 
 
 def concerns(results: ReaderResults) -> list[Concern]:
@@ -105,7 +106,7 @@ def _model(study: ReaderStudy) -> Iterator[Concern]:
         yield Concern(
             f"The readers used only {study.scale.levels} different ratings, and the ties lower their AUROC. The "
             "difference in AUROC therefore favours the model.",
-            "The sensitivity at the readers' specificity has no such bias.",
+            "The sensitivity at the readers' specificity does not.",
         )
     if len(np.unique(model.scores)) <= 2:
         yield Concern(

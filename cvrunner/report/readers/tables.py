@@ -13,7 +13,7 @@ from cvrunner.report.wording import capitalised, fixed, number, p_value
 def printed_tables(results: ReaderResults) -> dict[str, Table]:
     means = "The intervals of the readers' means take readers and cases as random."
     if results.study.model:
-        means += " The model's own row is of all rated cases."
+        means += " The model's own row is of all rated cases, with intervals as for a single reader."
     agreement = (
         "Observed agreement is the chance that two readers classify a case alike. Kappa is 0 at chance and 1 for full "
         "agreement; the weighted one uses the whole scale. The intervals are for these readers, on new cases."
