@@ -11,11 +11,24 @@ from cvrunner.core.versions import VERSION
 
 if TYPE_CHECKING:
     from cvrunner.aggregation.rules.users_rules import Rule
-    from cvrunner.api import compare, cross_validate, fixed_split, load_run, predict
+    from cvrunner.api import compare, cross_validate, export, fixed_split, load_run, predict, readers, validate
     from cvrunner.config.users_model import Model
 
 __version__ = VERSION
-__all__ = ["InputError", "Model", "Rule", "RunError", "compare", "cross_validate", "fixed_split", "load_run", "predict"]
+__all__ = [
+    "InputError",
+    "Model",
+    "Rule",
+    "RunError",
+    "compare",
+    "cross_validate",
+    "export",
+    "fixed_split",
+    "load_run",
+    "predict",
+    "readers",
+    "validate",
+]
 
 
 def __getattr__(name: str) -> Any:

@@ -1,4 +1,4 @@
-"""Averages the predictions of all of a run's members for new patients, as the tables that `predict` writes."""
+"""Averages the predictions of all of a model's members for new patients, as the tables that `predict` writes."""
 
 from collections.abc import Iterable, Sequence
 from functools import cache, partial
@@ -15,7 +15,6 @@ from cvrunner.cohort.cohort import Cohort
 from cvrunner.cohort.covariates import as_categories, number_table
 from cvrunner.core.model_ids import SELECTED
 from cvrunner.core.units import units_of
-from cvrunner.targets.interface import Target
 
 
 class MemberLogits(NamedTuple):
@@ -25,32 +24,28 @@ class MemberLogits(NamedTuple):
 
 
 def prediction_tables(
-    run_target: Target,
-    magnifications: Sequence[str],
-    members: Iterable[MemberLogits],
-    rules: list[Aggregator],
-    cohort: Cohort,
-) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """Returns the tables of patients and of images.
-
-    Of two classes, the probabilities are of the new cohort's positive class, which may be the run's negative one.
-    """
+    magnifications: Sequence[str], members: Iterable[MemberLogits], rules: list[Aggregator], cohort: Cohort
+) -> tuple[pd.DataFrame, pd.DataFrame, dict[str, pd.DataFrame]]:
+    """Returns the tables of patients and of images, and each trained arm's own predictions for the images."""
     target, index = cohort.target, PatientIndex.of(cohort.images, magnifications)
     columns = cache(partial(_typed_columns, cohort))
     of_patients, thresholds, of_images, attention = [], [], [], []
+    sums: dict[str, np.ndarray] = {}
     for predictor, number, logits in members:
+        trained = list(logits)
         encodings = {arm: models[number].encoding for arm, models in predictor.column_models.items()}
         tables = {arm: columns(tuple(each.medians), tuple(each.categories)) for arm, each in encodings.items()}
         logits = with_column_logits(logits, index, predictor.column_models, number, tables)
         (primary,) = predictor.image_predictions(SELECTED[:1], index, logits).values()
+        for arm, own in predictor.image_predictions(trained, index, logits).items():
+            sums[arm] = sums.get(arm, 0) + own.p
         of_patients.append(predictor.predict(rules, index, logits))
         thresholds.append(predictor.thresholds)
         of_images.append(primary.p)
         attention.append(predictor.attention(rules, primary))
 
-    def averaged(probabilities: list[np.ndarray]) -> np.ndarray:
-        p = np.mean(probabilities, axis=0)
-        return p if target == run_target else 1 - p
+    def averaged(of_members: list[np.ndarray]) -> np.ndarray:
+        return np.mean(of_members, axis=0)
 
     patients = []
     for model in of_patients[0]:
@@ -67,9 +62,9 @@ def prediction_tables(
         patients.append(units_of(cohort.images).assign(backbone=model[0], method=model[1], **values))
     shares = {method: np.mean([each[method] for each in attention], axis=0) for method in attention[0]}
     images = cohort.images.filter(["image", "patient", "unit", "magnification"])
-    return pd.concat(patients, ignore_index=True), images.assign(
-        **target.columns("probability", averaged(of_images)), **shares
-    )
+    images = images.assign(**target.columns("probability", averaged(of_images)), **shares)
+    of_arms = {arm: pd.DataFrame(target.columns("probability", p / len(of_images))) for arm, p in sums.items()}
+    return pd.concat(patients, ignore_index=True), images, of_arms
 
 
 def _typed_columns(cohort: Cohort, numbers: tuple[str, ...], categories: tuple[str, ...]) -> pd.DataFrame:

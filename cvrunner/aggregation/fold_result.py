@@ -20,13 +20,17 @@ class FoldResult:
 
 def run_fold(fold: FoldLogits) -> FoldResult:
     predictor = FoldPredictor.fit(fold)
-    patients = _patient_rows(fold, "test", predictor.predict_held_out(fold))
+    is_final = not fold.held_out.any()  # as the fold of an exported model is
+    patients = [] if is_final else _patient_rows(fold, "test", predictor.predict_held_out(fold))
     if fold.design == "fixed-split":
         patients += _patient_rows(fold, "validation", predictor.predict_validation(fold))
+    elif is_final:
+        of_first = predictor.predict(fold.rules, *fold.of_member(0, fold.roles[0] == "validation"))
+        patients += _patient_rows(fold, "validation", of_first)
     images = [
         rows
         for member in range(len(fold.logits))
-        for role in ("validation", "test")
+        for role in (["validation"] if is_final else ["validation", "test"])
         for rows in _image_rows(fold, predictor, member, role)
     ]
     return FoldResult(predictor, pd.concat(patients, ignore_index=True), pd.concat(images, ignore_index=True))

@@ -9,7 +9,9 @@ import pandas as pd
 
 from cvrunner.aggregation.rules.users_rules import Rule as Rule
 from cvrunner.aggregation.rules.users_rules import checked_rule
+from cvrunner.api.readers import readers as readers
 from cvrunner.api.results import Benchmark, Comparison, Run
+from cvrunner.api.validation import ExternalValidation
 from cvrunner.commands import compare as comparing
 from cvrunner.commands.benchmark.pages import analyse_benchmark
 from cvrunner.config.fields import as_list
@@ -27,6 +29,7 @@ from cvrunner.runs.stored import read_run
 
 if TYPE_CHECKING:
     from cvrunner.commands.predict import Prediction
+    from cvrunner.commands.predict.scoring import PredictOptions
 
 Location = str | PathLike[str]
 Data: TypeAlias = Location | pd.DataFrame
@@ -110,16 +113,87 @@ def predict(
     quiet: bool = False,
     **settings: Any,
 ) -> "Prediction":
-    """Runs `cvrunner predict`. `settings` are the config keys for reading a table. It writes only to an `out`.
+    """Runs `cvrunner predict`, with a run or an exported model. It writes only to an `out`.
 
-    `rules` and `models` are the run's own `Rule`s and `Model`s, unless they are installed.
+    `settings` are the config keys for reading a table. `rules` and `models` are the run's own `Rule`s and `Model`s,
+    unless they are installed.
     """
-    from cvrunner.commands.predict import PredictOptions, predict  # imports torch
+    from cvrunner.commands.predict import predict  # imports torch
 
-    own_rules, own_models = list(map(checked_rule, as_list(rules))), list(map(checked_model, as_list(models)))
-    options = PredictOptions(as_list(methods), own_rules, allow_seen, trust_remote_code, own_models)
+    options = _predict_options(methods, rules, models, allow_seen, trust_remote_code)
     file = _path(out) if out else None
     return predict(_path(run), _data(data), file, options, settings, ProgressDisplay(console(quiet)))
+
+
+def export(
+    run: Location,
+    out: Location,
+    *,
+    arms: str | Sequence[str] = (),
+    methods: str | Sequence[str] = (),
+    onnx: bool = False,
+    hashes: bool = True,
+    features: Any = None,
+    image_root: Location | None = None,
+    rules: Any = (),
+    models: Any = (),
+    trust_remote_code: bool = False,
+    quiet: bool = False,
+    **settings: Any,
+) -> Path:
+    """Runs `cvrunner export`, and returns the path of the model. `settings` are the config keys for the machines.
+
+    `features` and `image_root` say where the run's own files are, if they have moved.
+    """
+    from cvrunner.commands.export import ExportOptions, export
+
+    own = _predict_options(methods, rules, models, False, trust_remote_code)
+    places = features, _path(image_root) if image_root else None
+    options = ExportOptions(
+        as_list(arms), own.methods, onnx, hashes, *places, trust_remote_code, own.rules, own.models, settings
+    )
+    with ProgressDisplay(console(quiet)) as display:
+        export(_path(run), _path(out), options, display)
+    return _path(out)
+
+
+def validate(
+    model: Location,
+    data: Any = None,
+    out: Location | None = None,
+    *,
+    config: Location | None = None,
+    methods: str | Sequence[str] = (),
+    rules: Any = (),
+    models: Any = (),
+    allow_seen: bool = False,
+    trust_remote_code: bool = False,
+    figures: bool = True,
+    quiet: bool = False,
+    **settings: Any,
+) -> ExternalValidation:
+    """Runs `cvrunner validate`, with a run or an exported model. It writes only to an `out`.
+
+    `data` is one cohort, a list of them, or a dict that names them. A cohort is a path, a DataFrame, or a dict of
+    `data` and its own settings. `settings` serve every cohort.
+    """
+    from cvrunner.commands.validate import validate
+    from cvrunner.commands.validate.cohorts import cohort_sources
+
+    sources = cohort_sources(data, _path(config) if config else None, settings)
+    options, folder = (
+        _predict_options(methods, rules, models, allow_seen, trust_remote_code),
+        _path(out) if out else None,
+    )
+    validation = validate(_path(model), sources, folder, options, figures, ProgressDisplay(console(quiet)))
+    return ExternalValidation(validation, folder)
+
+
+def _predict_options(methods: Any, rules: Any, models: Any, allow_seen: bool, trusted: bool) -> "PredictOptions":
+    from cvrunner.commands.predict.scoring import PredictOptions
+
+    own_rules, own_models = list(map(checked_rule, as_list(rules))), list(map(checked_model, as_list(models)))
+    return PredictOptions(as_list(methods), own_rules, allow_seen, trusted, own_models)
 
 
 def _run(

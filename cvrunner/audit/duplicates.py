@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
-from PIL import Image
+from PIL import Image, ImageStat
 from scipy.fft import dctn
 
 from cvrunner.sources.decoding import pixel_hash
@@ -30,6 +30,8 @@ class ImageSummary:
     size: tuple[int, int]
     signature: np.ndarray  # of length 1, or all 0 for a flat image
     notes: DecodingNotes = field(default_factory=DecodingNotes)
+    colour: tuple[float, ...] = (0, 0, 0)  # the means of red, green and blue
+    contrast: float = 0  # the standard deviation of the values, as the mean over those three
 
     @property
     def is_blank(self) -> bool:
@@ -40,7 +42,9 @@ class ImageSummary:
         grey = np.asarray(picture.convert("L").convert("F").resize((THUMBNAIL,) * 2, Image.Resampling.BILINEAR))
         signature = (dctn(grey, norm="ortho")[:FREQUENCIES, :FREQUENCIES] * WEIGHTS).ravel()
         scale = np.linalg.norm(signature) if grey.std() > MIN_CONTRAST else np.inf
-        return cls(pixel_hash(picture), picture.size, (signature / scale).astype(np.float16), DecodingNotes.of(picture))
+        signature, values = (signature / scale).astype(np.float16), ImageStat.Stat(picture)
+        colour, contrast = tuple(np.resize(values.mean, 3).tolist()), float(np.mean(values.stddev))
+        return cls(pixel_hash(picture), picture.size, signature, DecodingNotes.of(picture), colour, contrast)
 
 
 def duplicate_pairs(images: pd.DataFrame, summaries: list[ImageSummary]) -> pd.DataFrame:

@@ -132,6 +132,7 @@ class Labelling(ABC):
     blank_labels: str
     # Whether a patient's rows may have different labels without --unit, in which case each row is a unit
     varies_by_row: ClassVar[bool] = False
+    keeps_unlabelled: ClassVar[bool] = False  # whether a patient stays whom the table of labels lacks
 
     @property
     def roles(self) -> tuple[str, ...]:
@@ -288,3 +289,30 @@ def _require_one_label_per_cell(unnamed: pd.Series, positive: set[str]) -> None:
                     f'several labels, set `label_separator: "{spelt}"`. If it is a class of its own, name it with '
                     "--positive or --negative."
                 )
+
+
+@dataclass(frozen=True)
+class EveryRow(Labelling):
+    """Keeps the rows that another labelling keeps and those whose label is blank, and gives all of them one label."""
+
+    inner: Labelling
+
+    keeps_unlabelled = True
+
+    @property
+    def roles(self) -> tuple[str, ...]:
+        return self.inner.roles
+
+    @property
+    def unlabelled_target(self) -> Target:
+        return self.inner.unlabelled_target
+
+    def parse(self, cells: pd.DataFrame) -> ParsedLabels:
+        words = replace(self.inner, blank_labels="error").parse(cells)  # type: ignore[type-var]
+        return replace(words, labels=pd.Series("any", cells.index, dtype="str"))
+
+    def labels(self, words: ParsedLabels, rows: pd.Index) -> tuple[pd.Series, Target]:
+        return pd.Series(0, rows), self.unlabelled_target
+
+    def without_exclusions(self) -> Labelling:
+        return EveryRow(self.inner.without_exclusions())

@@ -1,4 +1,4 @@
-"""`cvrunner status` shows the progress and the failures of a live or dead run. It writes nothing."""
+"""`cvrunner status` shows the progress and the failures of a run, or a model's card. It writes nothing."""
 
 import time
 from pathlib import Path
@@ -12,6 +12,10 @@ from cvrunner.runs.status_file import Status, read_status
 
 
 def describe_status(path: Path) -> list[str]:
+    if path.is_file():
+        from cvrunner.runs.model_file import ExportedModel
+
+        return ExportedModel(path).card.splitlines()
     folder = RunFolder(path)
     record, live, status = folder.record(), folder.scratch.is_locked(), read_status(folder)
     if not (record or live or status):

@@ -2,24 +2,33 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from cvrunner.audit.checks import Audit, duplicate_finding, id_finding, join_duplicate_groups, label_findings
+from cvrunner.audit.checks import (
+    Audit,
+    audit_cohort,
+    duplicate_finding,
+    id_finding,
+    join_duplicate_groups,
+    label_findings,
+)
 from cvrunner.cohort.cohort import Cohort, feature_size_column
 from cvrunner.core.errors import InputError
 from cvrunner.core.fingerprint import bytes_fingerprint, fingerprint
 from cvrunner.core.formats import as_csv
 from cvrunner.inputs.images import Images
-from cvrunner.inputs.images.decoding import audit_images, index_new_images
+from cvrunner.inputs.images.decoding import audit_images, new_image_summaries
 from cvrunner.inputs.interface import Input, Manifest
+from cvrunner.inputs.measurements import pixel_columns
 from cvrunner.inputs.workspace import Workspace
 from cvrunner.sources.decoding import files_fingerprint
 from cvrunner.sources.scaling import IntensityScale
 
 # Raise it when a change to the audit or the bit depth alters what an intake finds, so that runs look again.
-INTAKE_VERSION = 4
+INTAKE_VERSION = 5
 
 
 @dataclass(frozen=True)
@@ -60,23 +69,37 @@ def load_inputs(
     return intake
 
 
-def find_copies(inputs: Sequence[Input], workspace: Workspace, known: pd.DataFrame) -> dict[str, list[bool]]:
-    """Indexes new rows for a finished run, and returns for each kind of content which of them are among the `known`."""
-    manifests = {
-        f"by a {each.noun} of {each.arm}": (each.hash_column, manifest)
-        for each, manifest in _index_stored_features(inputs, workspace).items()
-    }
-    if workspace.cohort.has_image_files:
-        images = next((each for each in inputs if isinstance(each, Images)), None)
-        of_pixels = images.index(workspace) if images else index_new_images(workspace, None)
-        manifests = {"by an image's pixels": ("pixel_hash", of_pixels)} | manifests
-    copies = {}
-    for reason, (column, manifest) in manifests.items():
-        hashes = set(known[column])
-        copies[reason] = [
-            own in hashes and not blank for own, blank in zip(manifest.hashes, manifest.is_blank, strict=True)
-        ]
-    return copies
+class NewRows:
+    """These are the indexed rows of a cohort that a trained model is to score."""
+
+    def __init__(self, inputs: Sequence[Input], workspace: Workspace) -> None:
+        self._cohort, self._manifests = workspace.cohort, _index_stored_features(inputs, workspace)
+        shapes = [each.pixel_shape for each in inputs if isinstance(each, Images)]
+        has_files = self._cohort.has_image_files
+        self._summaries = new_image_summaries(workspace, shapes[0] if shapes else None) if has_files else []
+
+    @property
+    def contents(self) -> dict[str, tuple[str, Manifest]]:
+        """Each kind of content, as in `an image's pixels`, has its column of hashes in a run, and these rows' own."""
+        of_pixels = Manifest([each.pixel_hash for each in self._summaries], [each.is_blank for each in self._summaries])
+        of_features = {f"a {each.noun} of {each.arm}": (each.hash_column, own) for each, own in self._manifests.items()}
+        return ({"an image's pixels": ("pixel_hash", of_pixels)} if self._summaries else {}) | of_features
+
+    @property
+    def measured(self) -> Cohort:
+        """This is the cohort with each row's hashes and measurements."""
+        columns: dict[str, Any] = {column: manifest.hashes for column, manifest in self.contents.values()}
+        sizes = {feature_size_column(each.arm): own.sizes for each, own in self._manifests.items()}
+        columns |= {name: values for name, values in sizes.items() if values is not None}
+        return self._cohort.with_columns(**columns, **(pixel_columns(self._summaries) if self._summaries else {}))
+
+    def audit(self) -> Audit:
+        """Makes a study's checks, and joins the groups of patients who share a row."""
+        cohort = self.measured
+        of_pixels = audit_cohort(cohort, self._summaries, join=True) if self._summaries else None
+        if self._manifests:
+            return _audit_features(cohort, self._manifests, True, of_pixels)
+        return of_pixels or _audit_table(cohort)
 
 
 def _index_stored_features(inputs: Sequence[Input], workspace: Workspace) -> dict[Input, Manifest]:

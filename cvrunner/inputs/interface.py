@@ -32,6 +32,8 @@ from cvrunner.sources.bag_file import TileCoordinates
 from cvrunner.sources.scaling import IntensityScale
 
 if TYPE_CHECKING:
+    import torch
+
     from cvrunner.models.profiling import Workload
 
 
@@ -77,6 +79,18 @@ class Explanation:
     extent: tuple[float, float, float, float] | None = None  # left, right, bottom and top of a square map
     tiles: TileCoordinates | None = None
     read_tiles: Callable[[Sequence[int]], list[Image.Image]] | None = None  # by their positions in the bag
+
+
+@dataclass(frozen=True)
+class GraphInput:
+    """This is the one input of an ONNX graph, whose first axis may have any size."""
+
+    name: str
+    description: str
+    # It takes that input and the members' networks, and returns each one's (rows, outputs).
+    front: "torch.nn.Module"
+    # It returns synthetic input whose first axis has the given size, and the same rows as a learner gets them.
+    example: Callable[[int], tuple[np.ndarray, Dataset]]
 
 
 class Input(ABC):
@@ -136,6 +150,10 @@ class Input(ABC):
         """Returns the values that order a patient's rows for training. They must not depend on the files' names."""
         return images[self.hash_column].to_numpy()
 
+    def stored_features(self, rows: np.ndarray) -> np.ndarray | None:
+        """Returns one vector for each of these indexed rows, if the rows are features that were made elsewhere."""
+        return None
+
     def provenance(self) -> dict[str, Any]:
         """Returns what new rows must share with these, apart from the backbone. run.json stores it."""
         return {}
@@ -184,6 +202,16 @@ class Input(ABC):
     def restore(self, provenance: dict[str, Any], backbone: Backbone | None, kept_weights: Path) -> None:
         """Takes up what a run stored, in place of `fetch`. `index` must then refuse rows of another provenance."""
         self.backbone = backbone
+
+    def fetch_again(self, workspace: Workspace, backbone: str | None) -> None:  # noqa: B027
+        """Gets the weights that a restored input's fits started from, so that more can be trained.
+
+        `backbone` is the config's name for them.
+        """
+
+    def graph_input(self) -> "GraphInput":
+        """Returns how a restored input's rows enter a network that runs without cvrunner."""
+        raise InputError(f"The input of {self.arm} cannot be written as ONNX.")
 
     def explain(
         self, rows: pd.DataFrame, learner: Learner, members: Sequence[FittedModel], originals: Originals

@@ -68,6 +68,7 @@ class Learner(ABC):
     uses_gpu: ClassVar[bool] = False
     is_linear: ClassVar[bool] = False  # whether all it does is `fit_standardised`, which the jackknife can repeat
     is_whole_network: ClassVar[bool] = False  # whether it reads images without a backbone of ours
+    suits_onnx: ClassVar[bool] = False  # whether its network is one graph for input of any size
     code: str = ""  # a hash of a user's code
     modules: frozenset[str] = frozenset()  # that hold such code, and so travel with its tasks
 
@@ -86,6 +87,10 @@ class Learner(ABC):
     @abstractmethod
     def describe(self, training: "Training", settings: Any, wording: Wording) -> list[str]:
         """Returns the sentences of the methods text that say what it fitted."""
+
+    def restore(self, fitted: FittedModel, spec: InputSpec) -> "torch.nn.Module":
+        """Returns a finished fit as a network, ready to be evaluated. It needs to only if it `suits_onnx`."""
+        raise NotImplementedError
 
     def attribute(self, fitted: FittedModel, spec: InputSpec, inputs: list["torch.Tensor"]) -> list[Attribution] | None:
         """Returns an attribution for each of these rows, or None if it has no way to make one."""
@@ -111,7 +116,7 @@ class Learner(ABC):
 class Model(Learner):
     """A model says which network to build. The loop in `training.py` trains, checkpoints and scores it."""
 
-    uses_gpu = True
+    uses_gpu = suits_onnx = True
     uses: ClassVar[tuple[str, ...]] = (
         *("epochs", "batch_size", "learning_rate", "weight_decay"),
         *("schedule", "plateau_patience", "stop_patience", "optimiser", "joint"),
@@ -162,7 +167,6 @@ class Model(Learner):
         return fitted.own(logits)
 
     def restore(self, fitted: FittedModel, spec: InputSpec) -> "torch.nn.Module":
-        """Returns the network of a finished fit, ready to be evaluated."""
         from safetensors.torch import load
 
         network, weights = (

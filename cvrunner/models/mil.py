@@ -163,6 +163,7 @@ class TransMilModel(BagModel):
     noun = "a TransMIL network"
     description = "pooled by TransMIL"
     Settings = TransMilSettings
+    suits_onnx = False  # a bag's size decides its grid, and which attention it gets
     defaults = BagModel.defaults | {"learning_rate": 5e-4}
 
     def build(self, spec: InputSpec, width: int, settings: TransMilSettings) -> "BagNetwork":

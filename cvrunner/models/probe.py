@@ -7,13 +7,15 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from safetensors.numpy import load, save
 
-from cvrunner.models.dataset import Vectors
+from cvrunner.models.dataset import InputSpec, Vectors
 from cvrunner.models.fit import FitJob, FitResult, FittedModel, Recipe
 from cvrunner.models.interface import Learner, Wording
 from cvrunner.targets.linear import Linear, fit_standardised, standardised
 from cvrunner.targets.penalty import AUTO, choose_penalty, describe_regression, inverse
 
 if TYPE_CHECKING:
+    import torch
+
     from cvrunner.config.training import Training
 
 
@@ -24,7 +26,7 @@ class Probe(Learner):
     description = "frozen"
     advice = "Try another backbone or other features, or `penalty: auto`, or check the labels."
     uses = ("probe_c", "penalty")
-    is_linear = True
+    is_linear = suits_onnx = True
 
     def fit(self, job: FitJob, data: Vectors, gpu: bool) -> Iterator[FitResult]:
         train, target, facts = job.train, job.target, {}
@@ -58,6 +60,15 @@ class Probe(Learner):
         stored = load(fitted.weights)
         linear = Linear(np.atleast_2d(stored["weight"]).T[None], stored["bias"][None])
         return linear.logits(data.values)[0, rows].astype(np.float32)
+
+    def restore(self, fitted: FittedModel, spec: InputSpec) -> "torch.nn.Module":
+        import torch
+
+        stored = {name: torch.tensor(values, dtype=torch.float32) for name, values in load(fitted.weights).items()}
+        weight = torch.atleast_2d(stored["weight"])
+        network = torch.nn.Linear(weight.shape[1], len(weight))
+        network.load_state_dict(stored | {"weight": weight})
+        return network.eval()
 
     def describe(self, training: "Training", settings: Any, wording: Wording) -> list[str]:
         model = f"An L2 {wording.regression} (C {training.stated('probe_c', '= ')})"

@@ -46,8 +46,10 @@ FOR_THE_AUTHORS = [
 
 def checklist(results: Results, shows_errors: bool = False) -> dict[str, Table]:
     """Returns a run's two tables of items. `shows_errors` says whether the page has the figure of the worst errors."""
-    if not results.run:
-        return {}
+    return checklist_tables([*FOR_THE_AUTHORS, *_study_items(results, shows_errors)]) if results.run else {}
+
+
+def checklist_tables(items: list[Item]) -> dict[str, Table]:
     answered = Table(
         "Items that the report answers",
         "By their numbers in TRIPOD+AI (2024) and CLAIM (2024). The topics are in our own words, so read the "
@@ -56,7 +58,7 @@ def checklist(results: Results, shows_errors: bool = False) -> dict[str, Table]:
         text_columns=5,
     )
     unanswered = Table("Items that only the authors can answer", "", ["Topic", *GUIDELINES, "Hint"], text_columns=4)
-    for item in (*FOR_THE_AUTHORS, *_study_items(results, shows_errors)):
+    for item in items:
         if item.where:
             answered.add(item.topic, item.tripod, item.claim, item.where, item.to_add)
         else:
@@ -104,13 +106,15 @@ def _study_items(results: Results, shows_errors: bool) -> list[Item]:
         ),
         Item("The participants' characteristics", "20b", "36", "Participants: Table 1", described),
         Item("Numbers in each part of the analysis", "21", "", "Participants; Partition"),
-        Item("The model, for others to use", "22", "", "Provenance", "Access to the run folder, for cvrunner predict"),
+        Item("The model, for others to use", "22", "", "Provenance", "Access to the file of cvrunner export"),
         Item("Performance, with its uncertainty", "23a", "37, 38", f"The summary; Comparisons; {decisions}"),
         Item("Where the model went wrong", "", "39", errors, "What the errors have in common"),
         Item("Limitations", "26", "40", "The summary's cautions", "Those of the data and the setting"),
         fairness,
         sites,
         robustness,
-        Item("A test on outside data, and how those differ", "16, 20c", "33", to_add="cvrunner predict reports on one"),
+        Item(
+            "A test on outside data, and how those differ", "16, 20c", "33", to_add="cvrunner validate reports on one"
+        ),
         Item("What the model looked at", "", "31", to_add="cvrunner explain draws it"),
     ]

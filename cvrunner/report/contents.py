@@ -1,6 +1,5 @@
 """Gathers all that a report shows into one description, which the page and the Word file render."""
 
-from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -21,6 +20,8 @@ from cvrunner.report.summary import Summary, build_summary, class_counts
 from cvrunner.report.tables import all_tables
 from cvrunner.report.tables.table import Table
 from cvrunner.report.wording import capitalised
+
+FLOW_TITLE = "The flow of participants"
 
 
 @dataclass(frozen=True)
@@ -52,8 +53,9 @@ class Contents:
     main: list[Section]
     appendix: list[Section]
     provenance: dict[str, str]
-    flow: list[FlowStep] = field(default_factory=list)
+    flows: dict[str, tuple[str, list[FlowStep]]] = field(default_factory=dict)  # each with its title
     methods: list[tuple[str, str]] = field(default_factory=list)
+    first_tables: list[str] = field(default_factory=list)  # which stand on the first screen
 
     @property
     def first_figures(self) -> list[str]:
@@ -62,7 +64,8 @@ class Contents:
     @property
     def tables_in_order(self) -> dict[str, Table]:
         blocks = (block for section in (*self.main, *self.appendix) for block in section.blocks)
-        return {name: self.tables[name] for kind, name in blocks if kind == "table"}
+        names = [*self.first_tables, *(name for kind, name in blocks if kind == "table")]
+        return {name: self.tables[name] for name in names}
 
 
 def build_contents(results: Results, draw: bool) -> Contents:
@@ -74,25 +77,25 @@ def build_contents(results: Results, draw: bool) -> Contents:
     present += [*(("table", name) for name in tables), *(("figure", name) for name in drawn if drawn[name].png)]
     main, appendix = outline(results, present)
     summary, methods = build_summary(results), methods_text(results)
-    return Contents(summary, results.concerns, tables, drawn, main, appendix, provenance(results), flow, methods)
+    flows = {"": (FLOW_TITLE, flow)} if flow else {}
+    return Contents(summary, results.concerns, tables, drawn, main, appendix, provenance(results), flows, methods)
 
 
-def draw_figures(results: Results, names: Collection[str]) -> dict[str, RenderedFigure]:
+def draw_figures(results: Results, wanted: figures.Figures, folder: str = "figures/") -> dict[str, RenderedFigure]:
     words = {"noun": results.noun, "metric": results.primary.phrase}
     if results.run:
         words |= {"row": results.row_noun, "magnification": results.run.magnification_noun}
     words |= {key.capitalize(): capitalised(word) for key, word in words.items()}
-    drawn, registry = {}, figures.available(results)
+    drawn = {}
     with styled():
-        for name in names:
-            title, draw = registry[name]
+        for name, (title, draw) in wanted.items():
             drawing, title = draw(results), title.format(**words)
             if isinstance(drawing, str):
                 drawn[name] = RenderedFigure(title, drawing)
             elif drawing:
-                files = figure_files(f"figures/{name}", drawing.figure)
+                files = figure_files(folder + name, drawing.figure)
                 inches = drawing.figure.get_figwidth()
-                drawn[name] = RenderedFigure(title, drawing.caption, files, files[f"figures/{name}.png"], inches)
+                drawn[name] = RenderedFigure(title, drawing.caption, files, files[f"{folder}{name}.png"], inches)
     return drawn
 
 
@@ -110,25 +113,25 @@ def participant_flow(results: Results) -> list[FlowStep]:
     units = units_of(images)
     steps = [
         FlowStep("Listed", f"{counted(patients, 'patient')}, with {counted(rows, row)}", left_out),
-        FlowStep("Analysed", f"{_unit_counts(results, units)}, with {counted(len(images), row)}"),
+        FlowStep("Analysed", f"{unit_counts(results, units)}, with {counted(len(images), row)}"),
     ]
     member = results.stored.splits.query("inner == 0")
     if record.is_temporal:
         for name, held_out in (("Trained on", False), ("Held out and scored", True)):
-            counts = _unit_counts(results, member[(member["role"] == "test") == held_out])
+            counts = unit_counts(results, member[(member["role"] == "test") == held_out])
             steps.append(FlowStep(name, f"{counts}, from {temporal.period(results, held_out)}"))
         return steps
     if record.design == "fixed-split":
         for name, role in (("Trained on", "train"), ("Validated on", "validation")):
-            steps.append(FlowStep(name, _unit_counts(results, member[member["role"] == role])))
+            steps.append(FlowStep(name, unit_counts(results, member[member["role"] == role])))
     else:
         sizes = member[member["role"] != "test"].groupby(["repeat", "fold"]).size()
         span = f"{sizes.min():,}" if sizes.min() == sizes.max() else f"{sizes.min():,} to {sizes.max():,}"
         steps.append(FlowStep("Trained on", f"{span} {results.noun}s in each of {counted(len(sizes), 'fold')}"))
-    return [*steps, FlowStep("Held out and scored", _unit_counts(results, units_of(results.held_out)))]
+    return [*steps, FlowStep("Held out and scored", unit_counts(results, units_of(results.held_out)))]
 
 
-def _unit_counts(results: Results, units: pd.DataFrame) -> str:
+def unit_counts(results: Results, units: pd.DataFrame) -> str:
     of_patients = f" of {counted(units['patient'].nunique(), 'patient')}" if "unit" in units else ""
     classes = class_counts(results, units["label"].to_numpy())
     return f"{counted(len(units), results.noun)} ({classes}){of_patients}"

@@ -166,6 +166,11 @@ class Results:
         """This is true where the predictions were not made by cross-validation or a split of cvrunner's."""
         return not (self.run or self.from_runs)
 
+    @property
+    def origin(self) -> str:
+        """This clause says why nothing is known of the training of imported predictions."""
+        return "These predictions were made elsewhere"
+
     @cached_property
     def names(self) -> DisplayNames:
         # Labels such as 0 and 1 have become the classes negative and positive, but users know them as they wrote them.

@@ -102,7 +102,7 @@ class Summary:
     def paragraphs(self) -> list[str]:
         """The Word file shows the summary in this form."""
         performance = f"{self.scored}: {', '.join(map(str, self.metrics))}. Intervals are 95 %."
-        return [" ".join(self.task), performance, *self.caveats, *self._verdicts]
+        return [" ".join(self.task), *([performance] if self.metrics else []), *self.caveats, *self._verdicts]
 
     @property
     def lines(self) -> list[str]:

@@ -59,7 +59,7 @@ def question_answered(results: Results, rows: pd.DataFrame) -> list[str]:
     """Returns sentences on whether the tests of these rows are about procedures or about fitted models."""
     counts = rows.loc[rows["question"] != "", "question"].value_counts()
     if results.imported:
-        return [f"These predictions were made elsewhere, so the tests are about {QUESTIONS['fitted models']}"]
+        return [f"{results.origin}, so the tests are about {QUESTIONS['fitted models']}"]
     if len(counts) == 1:
         return [f"The {'test is' if len(rows) == 1 else 'tests are'} about {QUESTIONS[counts.index[0]]}"]
     return [f"For {count} of them the test is about {QUESTIONS[question]}" for question, count in counts.items()]

@@ -12,7 +12,7 @@ from docx.shared import Inches, Pt, RGBColor
 from docx.text.paragraph import Paragraph
 
 from cvrunner.core.phrases import printable
-from cvrunner.report.contents import Contents, RenderedFigure
+from cvrunner.report.contents import Contents, FlowStep, RenderedFigure
 from cvrunner.report.figures import IMAGE_GALLERIES
 from cvrunner.report.tables.table import Cell, Table
 
@@ -31,6 +31,8 @@ def word_file(contents: Contents) -> bytes:
     _paragraph(document, "Summary", "Heading 1")
     for text in summary.paragraphs:
         _paragraph(document, text)
+    for name in contents.first_tables:
+        _table(document, contents.tables[name], "")
     if contents.concerns:
         _paragraph(document, "What to be careful of", "Heading 2")
     for concern in contents.concerns:
@@ -51,7 +53,7 @@ def word_file(contents: Contents) -> bytes:
             _paragraph(document, section.title, "Heading 2")
         for kind, name in blocks:
             if kind == "flow":
-                _flow(document, contents)
+                _flow(document, *contents.flows[name])
             elif kind == "table":
                 _table(document, contents.tables[name], f"Table {next(table_numbers)}. ")
             else:
@@ -87,8 +89,9 @@ def _paragraph(document: Document, text: str, style: str | None = None) -> Parag
     return document.add_paragraph(_safe(text), style)
 
 
-def _flow(document: Document, contents: Contents) -> None:
-    for step in contents.flow:
+def _flow(document: Document, title: str, steps: list[FlowStep]) -> None:
+    _paragraph(document, title, "Caption").paragraph_format.keep_with_next = True
+    for step in steps:
         _paragraph(document, f"{step.name}: {step.text}.", "List Bullet")
         for line in step.left_out:
             _paragraph(document, f"Left out: {line}.", "List Bullet 2")

@@ -9,6 +9,7 @@ from cvrunner.config.training import Training
 from cvrunner.config.users_model import Model, installed_models
 from cvrunner.core.code_fingerprint import PYTHON
 from cvrunner.core.errors import InputError
+from cvrunner.core.store import Store
 from cvrunner.inputs import input_named
 from cvrunner.models import learner_named
 from cvrunner.models.interface import Learner, Wording
@@ -17,7 +18,7 @@ from cvrunner.runs.record import ArmRecord, ArmText, RunRecord
 from cvrunner.targets.interface import Target
 
 if TYPE_CHECKING:
-    from cvrunner.runs.folder import RunFolder
+    from cvrunner.runs.trained import TrainedModel
 
 
 def record_arm(arm: Arm, columns: list[str], target: Target, unit_noun: str, run_precision: str) -> ArmRecord:
@@ -92,6 +93,25 @@ def _stored_learner(stored: ArmRecord, models: Sequence[Model]) -> Learner:
     return learner
 
 
-def has_frozen_weights(arm: Arm, folder: "RunFolder") -> bool:
-    """Returns whether the run kept, undamaged, whatever frozen backbone this restored arm needs."""
-    return not (arm.input.frozen_weights and arm.input.backbone) or folder.has_backbone(arm.input.backbone.digest)
+def trained_arm(
+    model: "TrainedModel", name: str, scratch: Store, features: Path | None, trusted: bool, models: Sequence[Model] = ()
+) -> Arm:
+    """Returns a model's arm, ready to score rows. Any frozen backbone may be copied into `scratch`."""
+    arm = restore_arm(model.record, name, model.backbones(scratch), features, trusted, models)
+    if arm.input.frozen_weights and arm.input.backbone:
+        model.provide_backbone(arm.input.backbone.digest, scratch)
+    return arm
+
+
+def image_root_of(record: RunRecord) -> Path:
+    """Returns the folder from which the paths of the run's images start."""
+    data = record.locate(record.config.data)
+    of_data = (data if data.is_dir() else data.parent) if data else record.locate(record.working_directory)
+    return record.locate(record.config.image_root) or of_data or Path()
+
+
+def backbone_name(record: RunRecord, arm: str) -> str | None:
+    """Returns what the config called the arm's backbone, if it has one."""
+    config = record.config
+    named = {own.name: own.backbone for own in config.arms} or dict(zip(record.arms, config.backbones, strict=False))
+    return named.get(arm)

@@ -22,9 +22,17 @@ from cvrunner.core.model_ids import ModelId
 from cvrunner.core.phrases import truncated_list
 from cvrunner.core.store import CHECKSUM_FILE, Store, is_intact, read_verified, write_with_checksums
 from cvrunner.core.units import unit_columns
+from cvrunner.evaluation.shift import Moments
 from cvrunner.models.fit import FitResult, FittedModel
 from cvrunner.runs.legacy.upgrade import upgraded
-from cvrunner.runs.ownership import BENCHMARK_FILE, PATIENT_COLUMNS_FILE, PLAN_FILES, claim_run_folder, run_store
+from cvrunner.runs.ownership import (
+    BENCHMARK_FILE,
+    FEATURES_FILE,
+    PATIENT_COLUMNS_FILE,
+    PLAN_FILES,
+    claim_run_folder,
+    run_store,
+)
 from cvrunner.runs.record import FORMAT_VERSION, RunRecord
 from cvrunner.runs.scratch import Scratch
 from cvrunner.targets.interface import Target
@@ -146,6 +154,17 @@ class RunFolder:
         self.write_cohort(cohort, splits, duplicates)
         self.write_record(record)
 
+    def write_feature_moments(self, moments: list[Moments]) -> None:
+        if moments:
+            self.store.write(FEATURES_FILE, as_json([each.model_dump() for each in moments], indented=False))
+        else:
+            self.store.remove(FEATURES_FILE)
+
+    def feature_moments(self) -> list[Moments]:
+        """Returns the means and deviations of the cohort's stored features. An earlier release kept none."""
+        is_ours = self.store.owned([FEATURES_FILE])
+        return [Moments(**each) for each in from_json(self.store.read(FEATURES_FILE))] if is_ours else []
+
     def write_record(self, record: RunRecord) -> None:
         self.store.write("run.json", as_json(record.model_dump(mode="json")))
 
@@ -191,6 +210,10 @@ class RunFolder:
 
     def fitted(self, key: str, settings: Any, precision: str, target: Target) -> FittedModel:
         return FittedModel(settings, precision, target, self.weights(key), **self._weights_of(key)[1])
+
+    def outputs(self, key: str) -> dict[str, int]:
+        """Returns which outputs of a joint fit are this target's, as `FittedModel` takes them. Any other has none."""
+        return self._weights_of(key)[1]
 
     def _weights_of(self, key: str) -> tuple[Store, dict[str, int]]:
         """Returns where a fit's weights lie, and for a joint fit which of its outputs are this target's."""

@@ -13,6 +13,7 @@ from cvrunner.runs.legacy.unlisted import unlisted_files
 
 BENCHMARK_FILE = "benchmark.json"
 PATIENT_COLUMNS_FILE = "patient_columns.parquet"
+FEATURES_FILE = "feature_moments.json"
 PLAN_FILES = ("run.json", "images.parquet", "splits.csv", "splits.parquet", PATIENT_COLUMNS_FILE)
 FOLDERS = ("report", "examples", "scratch", "fits", "folds", "refits", "searches", "backbones", "earlier")
 LOCK = "scratch/lock"
@@ -49,7 +50,7 @@ def claim_run_folder(store: Store, writes: Iterable[str]) -> None:
     elif taken := [name for name in FOLDERS if store.exists(name)]:
         held = [f"{name}/{file}" for name in taken for file in (store / name).names()[:3]] or taken
         raise InputError(f"{store.root} is not a run folder, but holds {truncated_list(held)}. Choose another --out.")
-    store.require_free([*PLAN_FILES, *table_names("duplicates"), "status.json", LOCK, *writes])
+    store.require_free([*PLAN_FILES, *table_names("duplicates"), FEATURES_FILE, "status.json", LOCK, *writes])
 
 
 def _recognises(name: str, first_bytes: bytes) -> bool:

@@ -11,7 +11,6 @@ from PIL import Image
 from cvrunner.report.checklist import checklist
 from cvrunner.report.contents import RenderedFigure, build_contents
 from cvrunner.report.excel_file import excel_file
-from cvrunner.report.external import external_page
 from cvrunner.report.methods import methods_text
 from cvrunner.report.outline import Section, figures
 from cvrunner.report.tables.table import Table
@@ -97,22 +96,3 @@ def test_the_word_file_has_the_methods_tables_and_figures_but_no_patients_pictur
         ["Characteristic", "All", "healthy", "ill"],
         ["Patients", "36", "18", "18"],
     ]
-
-
-@pytest.mark.parametrize("seen", [0, 2])
-def test_an_external_validation_stands_beside_the_runs_own_result(results, seen):
-    ids = {"patient": [*"abcd"], "group": [*"abcd"], "backbone": "frozen", "method": "mean"}
-    new = pd.DataFrame(ids | {"label": [0, 0, 1, 1], "probability": [0.1, 0.4, 0.3, 0.8], "threshold": 0.2})
-    page = external_page(results.stored, new, seen, draw=False).decode()
-    assert re.findall(r'class="value">([^<]*)', page) == ["0.75", "100 %", "50 %", "0.175"]
-    assert "In the run&#39;s own cross-validation, on 36 held-out patients:" in page
-    assert "Mean AUROC of 3 sites: " in page
-    assert ("External validation" in page, "no external validation" in page) == (not seen, bool(seen))
-
-
-def test_one_new_patient_gets_a_page_that_says_what_is_undefined(knees):
-    results = results_in(knees)
-    new = results.held_out.drop(columns=["repeat", "fold"]).head(1)
-    page = external_page(results.stored, new, draw=False).decode()
-    assert re.findall(r'class="value">([^<]*)', page)[0] == "undefined"
-    assert "No unit is of the class" in page

@@ -1,4 +1,4 @@
-"""Loads a finished run's members, and has them score new rows in this process."""
+"""Loads a trained model's members, and has them score new rows in this process."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import cache
@@ -11,18 +11,15 @@ from cvrunner.aggregation.ensemble import MemberLogits
 from cvrunner.aggregation.rules import rules_named
 from cvrunner.aggregation.rules.interface import Aggregator
 from cvrunner.aggregation.rules.users_rules import Rule, installed_names
-from cvrunner.config.users_model import Model
 from cvrunner.core.errors import InputError
-from cvrunner.core.model_ids import ModelId
 from cvrunner.core.paths import local_path
 from cvrunner.core.phrases import truncated_list
 from cvrunner.inputs.workspace import Workspace
 from cvrunner.models.dataset import Dataset
 from cvrunner.models.device import has_usable_gpu
 from cvrunner.plan.arms import Arm
-from cvrunner.runs.arms import has_frozen_weights, restore_arm
-from cvrunner.runs.folder import RunFolder
-from cvrunner.runs.record import FoldRecord, RunRecord
+from cvrunner.runs.record import RunRecord
+from cvrunner.runs.trained import FittedFold, TrainedModel, only
 
 
 def stored_rules(record: RunRecord, methods: Collection[str], own: Sequence[Rule]) -> list[Aggregator]:
@@ -33,7 +30,7 @@ def stored_rules(record: RunRecord, methods: Collection[str], own: Sequence[Rule
             f"A run stores no code, and this one has a user's rule: {truncated_list(lacking)}. Pass it to "
             "`cvrunner.predict` as `rules=[...]`, install its package, or name other methods with --method."
         )
-    rules = rules_named(methods, own)
+    rules = rules_named(methods, own, record.config.top_k)
     if changed := [rule.name for rule in rules if rule.traits.version != record.rules[rule.name].version]:
         raise InputError(
             f"These methods have changed since the run fitted them: {truncated_list(changed)}. Repeat the run's "
@@ -42,33 +39,33 @@ def stored_rules(record: RunRecord, methods: Collection[str], own: Sequence[Rule
     return rules
 
 
-def stored_arms(
-    record: RunRecord, folder: RunFolder, features: object, trusted: bool, models: Sequence[Model] = ()
-) -> dict[str, Arm]:
-    """Returns the trained arms, which read the new rows' folders."""
-    folders, kept = feature_folders(record, features), folder.backbones.path()
-    return {name: restore_arm(record, name, kept, folders.get(name), trusted, models) for name in record.trained_arms}
+def feature_folders(model: TrainedModel, arms: Collection[str], features: object) -> dict[str, Path]:
+    """Returns the folder of new bags of each of these arms that reads some.
 
-
-def feature_folders(record: RunRecord, features: object) -> dict[str, Path]:
-    """Returns each arm's folder of new bags. `features` names those, as DIR, ARM=DIR, a list or a mapping."""
-    own = {name: path for name in record.trained_arms if (path := record.settings_of(name).features)}
-    if features and not own:
+    `features` names those, as DIR, ARM=DIR, a list or a mapping.
+    """
+    record = model.record
+    every = {name: path for name in record.trained_arms if (path := record.settings_of(name).features)}
+    if features and not every:
         raise InputError("--features: this run has no arm of feature files.")
-    named: dict[str, Path] = {}
-    for arm, text in _arms_and_folders(features, own):
+    own, named = only(every, arms), {}
+    for arm, text in _arms_and_folders(features, every):
         if arm is None and len(set(own.values())) > 1:
             raise InputError(
                 f"The run has several folders of features. Give each as ARM=DIR, of: {truncated_list(own)}."
             )
-        if (arm := arm or next(iter(own))) not in own:
-            raise InputError(f"--features: the arms of feature files are {truncated_list(own)}, not '{arm}'.")
+        if (arm := arm or next(iter(own or every))) not in every:
+            raise InputError(f"--features: the arms of feature files are {truncated_list(every)}, not '{arm}'.")
         if arm in named:
             raise InputError(f"--features names two folders for the arm {arm}.")
         named[arm] = local_path(text)
     # Arms that shared a folder still do.
-    moved = {own[arm]: path for arm, path in named.items()}
-    return {arm: moved.get(path) or record.locate(path) or path for arm, path in own.items()} | named
+    moved = {every[arm]: path for arm, path in named.items()}
+    if model.is_exported and (lacking := [arm for arm, path in own.items() if path not in moved]):
+        raise InputError(
+            f"Name the folder of the new patients' features for {truncated_list(lacking)} with --features."
+        )
+    return {arm: named.get(arm) or moved.get(path) or record.locate(path) or path for arm, path in own.items()}
 
 
 def _arms_and_folders(given: object, arms: Collection[str]) -> list[tuple[str | None, str | PathLike]]:
@@ -83,28 +80,11 @@ def _arms_and_folders(given: object, arms: Collection[str]) -> list[tuple[str | 
     return pairs
 
 
-def folds_with_weights(record: RunRecord, folder: RunFolder, arms: Collection[Arm]) -> list[FoldRecord]:
-    """Returns the folds of every repeat whose members all kept their weights."""
-    kept = cache(folder.has_weights)
-    lacking = {fold.repeat for fold in record.folds for member in fold.fits if not all(map(kept, member.values()))}
-    usable = [fold for fold in record.folds if fold.repeat not in lacking]
-    if not usable or not all(has_frozen_weights(arm, folder) for arm in arms):
-        raise InputError(
-            f"{folder.path} lacks the weights to predict with. Repeat its command with `keep_weights: first_repeat`."
-        )
-    return usable
-
-
 def fitted_members(
-    record: RunRecord,
-    folder: RunFolder,
-    folds: list[FoldRecord],
-    models: list[ModelId],
-    arms: Mapping[str, Arm],
-    workspace: Workspace,
+    model: TrainedModel, folds: Sequence[FittedFold], arms: Mapping[str, Arm], workspace: Workspace
 ) -> Iterator[MemberLogits]:
     """Yields each member of these folds, with its logits of the workspace's cohort."""
-    gpu = has_usable_gpu()
+    gpu, record = bool(arms) and has_usable_gpu(), model.record
 
     def precision(name: str) -> str:
         return "fp32" if record.precision_of(name) == "fp16" and not gpu else record.precision_of(name)
@@ -115,12 +95,11 @@ def fitted_members(
 
     @cache
     def logits(name: str, key: str) -> np.ndarray:
-        fitted = folder.fitted(key, arms[name].model_settings, precision(name), record.target)
+        fitted = model.fitted(key, arms[name].model_settings, precision(name))
         return arms[name].learner.predict(fitted, data(name), np.arange(len(data(name))), gpu)
 
     for fold in folds:
-        predictor = folder.predictor(fold.name, models, record.target)
         for number, member in enumerate(fold.fits):
             yield MemberLogits(
-                predictor, number, {name: logits(name, key).astype(np.float64) for name, key in member.items()}
+                fold.predictor, number, {name: logits(name, key).astype(np.float64) for name, key in member.items()}
             )

@@ -20,6 +20,7 @@ from cvrunner.inputs.bags.origins import Origins
 from cvrunner.inputs.bags.store import BagIndex, write_bags
 from cvrunner.inputs.interface import (
     Explanation,
+    GraphInput,
     Input,
     InputText,
     Manifest,
@@ -109,6 +110,9 @@ class Bags(Input):
     def sort_key(self, images: pd.DataFrame, rows: np.ndarray) -> np.ndarray:
         return self._ranks[rows]
 
+    def stored_features(self, rows: np.ndarray) -> np.ndarray:
+        return self.bags.means[rows]
+
     def provenance(self) -> dict[str, Any]:
         return {"features": self.features} | self.origins.stored()
 
@@ -161,6 +165,11 @@ class Bags(Input):
 
     def restore(self, provenance: dict[str, Any], backbone: Backbone | None, kept_weights: Path) -> None:
         self.features, self.origins, self.is_trained = provenance["features"], Origins.restored(provenance), True
+
+    def graph_input(self) -> GraphInput:
+        from cvrunner.inputs.bags.graph import one_bag
+
+        return one_bag(self.features, is_averaged=self.form == "vectors")
 
     def explain(
         self, rows: pd.DataFrame, learner: Learner, members: Sequence[FittedModel], originals: Originals

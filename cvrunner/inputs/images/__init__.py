@@ -14,7 +14,7 @@ from cvrunner.backbones.backbone import Backbone
 from cvrunner.config.training import Training
 from cvrunner.core.errors import InputError
 from cvrunner.inputs.images.decoding import PixelShape, decoded, index_new_images
-from cvrunner.inputs.interface import Explanation, Input, InputText, Manifest, Originals, mean_attributions
+from cvrunner.inputs.interface import Explanation, GraphInput, Input, InputText, Manifest, Originals, mean_attributions
 from cvrunner.inputs.workspace import Workspace
 from cvrunner.models.dataset import Form, InputSpec, SharedDataset
 from cvrunner.models.fit import FitJob, FittedModel, flip_probabilities
@@ -166,6 +166,23 @@ class Images(Input):
     def restore(self, provenance: dict[str, Any], backbone: Backbone | None, kept_weights: Path) -> None:
         assert backbone
         self.backbone = backbone
+
+    def fetch_again(self, workspace: Workspace, backbone: str | None) -> None:
+        from cvrunner.backbones.networks import choose_backbone
+
+        assert backbone
+        stored, self.choice = self.backbone, choose_backbone(backbone, self.settings.backbone_options)
+        self.fetch(workspace)
+        if self.backbone.digest != stored.digest:
+            raise InputError(
+                f"The starting weights of {self.arm} are no longer those that the run trained from. Restore them, or "
+                "repeat the run's command."
+            )
+
+    def graph_input(self) -> GraphInput:
+        from cvrunner.inputs.images.graph import framed_images
+
+        return framed_images(self.backbone, self.frozen_weights.path.read_bytes() if self.frozen_weights else None)
 
     def explain(
         self, rows: pd.DataFrame, learner: Learner, members: Sequence[FittedModel], originals: Originals

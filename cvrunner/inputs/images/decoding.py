@@ -13,6 +13,7 @@ from cvrunner.core.errors import InputError
 from cvrunner.core.fingerprint import fingerprint
 from cvrunner.core.phrases import counted, truncated_list
 from cvrunner.inputs.interface import Manifest
+from cvrunner.inputs.measurements import pixel_columns
 from cvrunner.inputs.workspace import Workspace
 from cvrunner.sources.decoding import BitDepths, decode_all
 from cvrunner.sources.framing import Framing
@@ -51,7 +52,7 @@ def _decode(workspace: Workspace, shape: PixelShape) -> DecodedImages:
         index = write_pixels(file, resized())
     hashes = [summary.pixel_hash for summary in summaries]
     if "pixel_hash" in cohort.images and hashes != cohort.images["pixel_hash"].tolist():
-        raise InputError("Some images changed while this command was reading them. Repeat it.")
+        raise InputError("Some images have changed since the run first read them. Repeat the run's command.")
     return DecodedImages(
         summaries, SharedFile(f"images-{fingerprint(hashes, shape)}", workspace.scratch.path(name)), index
     )
@@ -73,7 +74,7 @@ def audit_images(workspace: Workspace, shape: PixelShape | None) -> Audit:
     summaries = _summaries(workspace, shape)
     if depths and depths.peak.any():
         cohort = cohort.with_columns(bit_depth=depths.needed)
-    audit = audit_cohort(cohort, summaries, config.duplicates == "join")
+    audit = audit_cohort(cohort.with_columns(**pixel_columns(summaries)), summaries, config.duplicates == "join")
     of_scale = list(_scaling_findings(workspace, summaries, depths))
     if "label" not in cohort.images:
         return replace(audit, findings=[*audit.findings, *of_scale], traits=traits_of(cohort))
@@ -81,6 +82,11 @@ def audit_images(workspace: Workspace, shape: PixelShape | None) -> Audit:
 
 
 def index_new_images(workspace: Workspace, shape: PixelShape | None) -> Manifest:
+    summaries = new_image_summaries(workspace, shape)
+    return Manifest([each.pixel_hash for each in summaries], [each.is_blank for each in summaries])
+
+
+def new_image_summaries(workspace: Workspace, shape: PixelShape | None) -> list[ImageSummary]:
     """Decodes new images under the workspace's scale, which is a finished run's and must suit them."""
     scale = workspace.scale
     depths = BitDepths.of(workspace.cohort.paths) if scale.is_by_depth else None
@@ -91,7 +97,7 @@ def index_new_images(workspace: Workspace, shape: PixelShape | None) -> Manifest
     summaries = _summaries(workspace, shape)
     for finding in _scaling_findings(workspace, summaries, depths):
         workspace.progress.say(f"Note: {finding.text}")
-    return Manifest([each.pixel_hash for each in summaries], [each.is_blank for each in summaries])
+    return summaries
 
 
 def _scaling_findings(

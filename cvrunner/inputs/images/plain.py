@@ -36,5 +36,8 @@ class PlainImages(Images):
             framing=FRAMINGS.get(settings.framing, WHOLE),
         )
 
+    def fetch_again(self, workspace: Workspace, backbone: str | None) -> None:
+        """A user's network starts from weights of its own."""
+
     def describe(self, learner: Learner, precision: str) -> InputText:
         return replace(super().describe(learner, precision), model=learner.noun, source=f"ran in {precision}")

@@ -37,8 +37,13 @@ ADJUSTMENTS = {
 
 
 def measures(results: Results) -> list[str]:
-    noun, sentences = results.noun, [_decision(results)]
-    sentences += operating_points.methods(results, results.stored.declared_further_points if results.run else [])
+    points = results.stored.declared_further_points if results.run else []
+    return [_decision(results), *operating_points.methods(results, points), *scores(results)]
+
+
+def scores(results: Results) -> list[str]:
+    """Returns the sentences on the metrics, their intervals, and the results in parts of the cohort."""
+    noun, sentences = results.noun, []
     if len(results.predictions.folds) > 1:
         sentences.append("Metrics were computed within each repeat and then averaged.")
     if results.discrimination == "auroc_per_fold":
