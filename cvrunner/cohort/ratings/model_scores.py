@@ -174,7 +174,7 @@ def _decisions(table: pd.DataFrame, threshold: float | None, path: str) -> tuple
 def _numbers(cells: pd.Series, name: str) -> pd.Series:
     """Returns the numbers, with 80 % as 0.8, and NaN for blanks."""
     cells = mask_missing(cells)
-    text = cells.str.removesuffix("%").str.strip().rename(name)
+    text = pd.Series(cells.str.removesuffix("%").str.strip(), name=name)
     values = pd.to_numeric(text, errors="coerce").astype(float)
     if not np.isfinite(values[text != ""]).all():  # as with decimal commas
         values = numbers_by_row(text, "Correct them.")

@@ -89,7 +89,7 @@ def _number(word: str) -> float | None:
 
 def _numbers(words: pd.Series) -> pd.Series:
     """Reads `80 %` as 80. Beside it, a bare 0.8 may be a spreadsheet's way to store the same, so that is refused."""
-    values = numbers_by_row(words.str.removesuffix("%").str.strip().rename("rating"), "Correct them.")
+    values = numbers_by_row(pd.Series(words.str.removesuffix("%").str.strip(), name="rating"), "Correct them.")
     is_bare = ~words.str.endswith("%")
     if not is_bare.all() and len(shares := words[is_bare & values.between(0, 1, "neither")]):
         raise InputError(f"Some ratings are in per cent, but not {labels_with_rows(shares)}. Write them all alike.")
