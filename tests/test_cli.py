@@ -111,6 +111,7 @@ COMMANDS = typer.main.get_command(app).commands
 REQUIRED = {
     "run": ["run"],
     "sources": ["a.csv"],
+    "ratings": ["a.csv"],
     **{name: [f"--{name}", "x"] for name in ("data", "out", "patient", "reference")},
 }
 

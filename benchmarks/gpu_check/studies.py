@@ -26,6 +26,7 @@ class Study:
     write_cohort: Callable[[Path], dict[str, Any]]
     settings: dict[str, Any]
     cached: bool = False  # It then runs twice with one `cache`, and both runs must give the same probabilities.
+    exported: bool = False  # Its final model is then trained, and predicts in place of the run.
 
 
 SHARED = {"executor": "inline", "folds": 3, "repeats": 1, "inner_folds": 2, "figures": False}
@@ -48,6 +49,7 @@ FURTHER_STUDIES = {
     "joint": Study(
         write_bags, {"epochs": 2, "joint": True, "targets": ["label", {"outcome": "survival", "horizon": 2.5}]}
     ),
+    "export": Study(write_images, FINE_TUNING, exported=True),
     "a user's bags": Study(write_bags, {"epochs": 2, "learner": Deep}),
     "a user's images": Study(write_images, {"epochs": 2, "learner": Small, "image_size": SIZES.image_size}),
     "mil, survival": Study(write_bags, {"epochs": SIZES.study_epochs, "outcome": "survival", "horizon": 2.5}),
@@ -82,9 +84,14 @@ def check(name: str, study: Study, folder: Path) -> None:
         again = cross_validate(name, "`cv`, `cache` filled", folder / "again", settings)
         assert run.patients.equals(again.patients), "Cached features gave other probabilities."
 
+    model = run
+    if study.exported:
+        with using_the_gpu("export"):
+            model = cvrunner.export(run, folder / "model.cvrunner", quiet=True)
+
     started = time.monotonic()
     with using_the_gpu("predict"):
-        predicted = cvrunner.predict(run, cohort["data"], models=[Deep, Small], allow_seen=True, quiet=True).patients
+        predicted = cvrunner.predict(model, cohort["data"], models=[Deep, Small], allow_seen=True, quiet=True).patients
     assert set(predicted["patient"]) == set(run.patients["patient"]), "predict left out some patients."
     assert np.isfinite(predicted.filter(["probability", "risk", "predicted"]).iloc[:, 0]).all(), "predict left gaps."
     print(f"| {name} | `predict` | {time.monotonic() - started:.1f} | | |", flush=True)

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 import pandas as pd
+from scipy.stats import beta
 
 from cvrunner.core.model_ids import ModelId
 from cvrunner.core.phrases import counted
@@ -18,7 +19,7 @@ from cvrunner.report.concerns.scores import near_chance
 from cvrunner.report.methods import models as model_methods
 from cvrunner.report.results import Results, analyse_run
 from cvrunner.report.summary import SYNTHETIC, arm_in_words, design_in_words, headline_metrics, study_title
-from cvrunner.report.wording import capitalised
+from cvrunner.report.wording import capitalised, percent
 from cvrunner.runs.development import DevelopedModel, Development, Score
 from cvrunner.runs.model_file import ExportedModel
 from cvrunner.runs.stored import StoredRun
@@ -57,9 +58,27 @@ def develop(run: StoredRun, models: Sequence[ModelId], feature_moments: Sequence
         cautions=[
             *([SYNTHETIC] if record.synthetic else []),
             *near_chance(first, headline_metrics(first)[0]),
+            *_uncertain_threshold(run),
             *([f"The run's audit raised these checks: {', '.join(found)}."] if found else []),
         ],
     )
+
+
+def _uncertain_threshold(run: StoredRun) -> list[str]:
+    """A threshold is an order statistic of one class's scores, so what it truly reaches has a beta distribution."""
+    point = run.record.config.deciding_point
+    if not point or (kind := point.criterion[0]) not in ("sensitivity", "specificity"):
+        return []
+    label, aim = int(kind == "sensitivity"), point.criterion[1]
+    # A fixed split chooses on its validation set alone.
+    chooses = run.splits.query("role == 'validation'") if run.record.design == "fixed-split" else run.images
+    groups = max(chooses.loc[chooses["label"] == label, "group"].nunique(), 1)
+    reached = np.ceil(round(aim * groups, 9))
+    return [
+        f"The threshold aims at a {kind} of {percent(aim)}, and rests on {counted(groups, 'patient')} of the class "
+        f"{run.record.classes[label]}. Even on like patients, one in 20 such thresholds reaches less than "
+        f"{percent(beta.ppf(0.05, reached, groups - reached + 1))}."
+    ]
 
 
 def described(
@@ -115,7 +134,7 @@ def _developed_model(results: Results) -> DevelopedModel:
 
 def prediction_moments(probabilities: np.ndarray, patients: pd.Series, target: Target) -> list[Moments]:
     """Sums up (units, width) predictions, output by output."""
-    levels = [each.name for each in target.one_vs_rest] if target.width > 1 else [""]
+    levels = [each.name for each in target.one_vs_rest] or [""]
     name = f"predicted {target.words.prediction}" if target.words.prediction != "prediction" else "prediction"
     return [
         moments_of("predictions", name, values, patients, level)

@@ -21,10 +21,12 @@ USE = (
 
 
 def model_card(stored: ModelRecord, brief: bool = False) -> str:
-    """Returns the card. In brief, it is the model and its results alone."""
+    """Returns the card. In brief, it is the model, its results and their cautions."""
     development = stored.development
     sections = {"The model": list(_model(stored)), f"Results in the {development.design}": list(_results(stored))}
-    if not brief:
+    if brief:
+        sections |= {"Cautions": development.cautions} if development.cautions else {}
+    else:
         sections |= {"What it needs": list(_inputs(stored)), "The development cohort": list(_cohort(stored))}
         sections |= {heading: [text] for heading, text in development.methods}
         sections["Cautions"] = [*development.cautions, unchecked_in_words(stored.hashes), USE]

@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import safetensors.numpy
+from statsmodels.stats.proportion import proportion_confint
 
 import cvrunner
 from tests.bags import as_npy
@@ -132,6 +133,9 @@ def test_the_card_gives_the_runs_results_and_the_locked_threshold(planted):
     assert f"AUROC per fold {auroc['estimate']:.2f} ({auroc['low']:.2f} to {auroc['high']:.2f}" in card
     new = cvrunner.predict(model, rows[:1], methods="clinical/mean", quiet=True).patients
     assert f"clinical/mean has a locked threshold of {new['threshold'].item():.3f}" in card
+    positives = run.patients.query("label == 1")["group"].nunique()
+    least = proportion_confint(np.ceil(0.9 * positives), positives, 0.1, "beta")[0]
+    assert f"such thresholds reaches less than {100 * least:.0f} %" in card
     assert "took bags of vectors of 8 features" in card and "It knows these values of sex: f, m." in card
 
 

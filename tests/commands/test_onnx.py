@@ -55,8 +55,8 @@ def test_a_patients_images_get_the_models_prediction(cohort, frozen, method, tmp
     ours = cvrunner.predict(model, tmp_path / "new", quiet=True)
     images = np.array(pictures, np.float32).transpose(0, 3, 1, 2)
     rows, patient = InferenceSession(tmp_path / "m.onnx").run(["row_predictions", "prediction"], {"images": images})
-    np.testing.assert_allclose(rows, predicted(ours.images), atol=1e-4)
-    np.testing.assert_allclose(patient[None], predicted(ours.patients), atol=1e-4)
+    np.testing.assert_allclose(rows, predicted(ours.images), atol=onnx_file.TOLERANCE)
+    np.testing.assert_allclose(patient[None], predicted(ours.patients), atol=onnx_file.TOLERANCE)
 
 
 def test_a_graph_that_disagrees_or_cannot_be_made_is_not_written(tmp_path, monkeypatch):

@@ -158,7 +158,7 @@ def _with_unlabelled(everyone: Cohort, labelled: Cohort) -> Cohort:
         noun = unit_noun(units)
         notes.append(
             f"{len(blank):,} of {counted(len(units), noun)} had no label, and so were scored but left out of the "
-            f"metrics. They are these {noun}s: {truncated_list(unit_names(blank))}."
+            f"metrics: {truncated_list(unit_names(blank))}."
         )
     return replace(everyone, images=images, target=labelled.target, notes=notes)
 

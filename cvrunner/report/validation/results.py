@@ -84,7 +84,7 @@ class CohortResults(Results):
 
     @property
     def _cuts(self) -> str:
-        return "threshold" if self.target.width == 1 else "cut-points"
+        return "cut-points" if self.target.threshold_columns[1:] else "threshold"
 
     @cached_property
     def clinical(self) -> "CohortClinicalResults":

@@ -2,6 +2,8 @@
 
 from dataclasses import replace
 
+import numpy as np
+
 from cvrunner.core.phrases import counted
 from cvrunner.report.concerns.scores import near_chance
 from cvrunner.report.summary import SYNTHETIC, HeadlineMetric, Summary, class_counts, headline_metrics, scored_by
@@ -79,11 +81,11 @@ def _cohort_in_words(results: CohortResults) -> str:
 
 
 def _drop(validation: Validation, lead: HeadlineMetric) -> list[str]:
-    """The cohorts are not paired, so only intervals that do not meet are taken for a difference."""
+    """The cohorts are independent, so the interval of their difference follows from their own (Newcombe's method)."""
     earlier = development_metrics(validation)[0]
-    title, before = lead.metric.title, f"the {number(earlier.estimate, 2)} of the development study"
-    if lead.high < earlier.low:
-        return [f"The {title} is clearly below {before}. Look for differences in the patients, devices and labelling."]
-    if lead.high < earlier.estimate:
-        return [f"The {title} may have fallen: its whole interval lies below {before}, though the two intervals meet."]
-    return []
+    if not earlier.estimate - lead.estimate > np.hypot(lead.high - lead.estimate, earlier.estimate - earlier.low):
+        return []
+    return [
+        f"The {lead.metric.title} is below the development study's {number(earlier.estimate, 2)}, by more than chance "
+        "usually gives. Look for differences in the patients, the devices and the labelling."
+    ]

@@ -23,7 +23,7 @@ def side_by_side(validation: Validation) -> Table:
     first, development = validation.first, validation.development
     table = Table(
         f"{first.names.model(first.primary_model)}, in development and in each cohort",
-        "Estimates with 95 % intervals. The cohorts are not paired, so no test compares them. A score of errors "
+        "Estimates with 95 % intervals. A score of errors "
         "depends on the mix of outcomes, so read it beside its no skill.",
         ["", f"Development: {development.design}", *(each.cohort.name for each in validation.cohorts)],
     )
@@ -94,7 +94,7 @@ def _mean(row: pd.Series, prefix: str) -> str:
 
 def updating(results: CohortResults) -> Table:
     rows, metric, target = results.clinical.updating, results.target.metric(results.proper_score), results.target
-    intercepts = target.column_names("intercept") if target.width == 1 else []
+    intercepts = [name for name in rows if name == "intercept"]  # those of several classes are in the CSV file
     table = Table(
         "Updating the model for this cohort",
         "This is apart from the validation, which is of the locked model. Each update adjusts the "
