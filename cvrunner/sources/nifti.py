@@ -31,6 +31,8 @@ MIRRORED = "the qform and the sform disagree on left and right, so the sform was
 OTHER_SPACING = "pixdim and the sform disagree on the size of a voxel, so the sform was used"
 SLICES_SAMPLED = 16
 MAX_GZIP_RATIO = 1032
+RAS_TO_LPS = np.diag([-1.0, -1.0, 1.0])
+MILLIMETRES = {1: 1000, 3: 0.001}  # in a metre and in a micrometre, by their codes in xyzt_units
 
 
 class Nifti(ScanSource):
@@ -79,6 +81,40 @@ class Nifti(ScanSource):
             return TechnicalTraits({"type": image.get_data_dtype().name}, scale={**scale})
 
 
+class NiftiVolume:
+    """A file's grey values, slice by slice, and where they lie in LPS millimetres."""
+
+    def __init__(self, path: Path) -> None:
+        self._path, self._image = path, _header(path)
+        if self._image.get_data_dtype().names:
+            raise UnreadableError("it is in colour, and a volume must be grey")
+        header, affine = self._image.header, self._image.affine
+        self.shape = _shape(self._image)[::-1]  # (z, y, x)
+        self.is_oriented, self.conflicts = _is_oriented(self._image), tuple(_conflicts(self._image))
+        self.has_identity_affine = np.array_equal(affine, np.eye(4))
+        if self.is_oriented:
+            self.steps, self.origin = RAS_TO_LPS @ _geometry(self._image).steps, RAS_TO_LPS @ affine[:3, 3]
+        else:  # as ITK places it
+            self.steps, self.origin = np.diag([abs(float(side)) or 1 for side in header["pixdim"][1:4]]), np.zeros(3)
+        millimetres = MILLIMETRES.get(int(header["xyzt_units"]) % 8, 1)
+        self.steps, self.origin = millimetres * self.steps, millimetres * self.origin
+
+    def layers(self) -> Iterator[np.ndarray]:
+        """Yields the rescaled (y, x) slices. Only one is in memory at a time."""
+        stored, (count, *sides) = self._image.dataobj, self.shape
+        slope, intercept = float(stored.slope), float(stored.inter)
+        with _opened(self._path) as file:
+            file.seek(stored.offset)
+            for _ in range(count):
+                layer = np.frombuffer(file.read(prod(sides) * stored.dtype.itemsize), stored.dtype).reshape(sides)
+                yield layer if (slope, intercept) == (1, 0) else layer.astype(np.float64) * slope + intercept
+            file.read(1)  # which reaches gzip's checksum
+
+
+def _opened(path: Path) -> Any:
+    return gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb")
+
+
 def _header(path: Path) -> Any:
     import nibabel
 
@@ -121,7 +157,7 @@ def _slices(image: Any, plane: str | None) -> Slices:
 def _voxels(path: Path, image: Any) -> np.ndarray:
     """Returns the stored (x, y, z, colours) values. nibabel would stop short of gzip's checksum, and miss damage."""
     stored, shape = image.dataobj, _shape(image)
-    with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
+    with _opened(path) as file:
         file.seek(stored.offset)
         content = file.read(prod(shape) * stored.dtype.itemsize)
         file.read(1)

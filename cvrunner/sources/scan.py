@@ -23,6 +23,8 @@ from cvrunner.sources.scaling import IntensityScale
 PLANES = ("sagittal", "coronal", "axial")
 FRAME = "frame"  # a slice as its file stores it
 SLICE_SUFFIX = re.compile(rf"(?<=[^/])#({'|'.join((*PLANES, FRAME))})-([0-9]{{1,9}})$", re.IGNORECASE)
+# A series' number and, where two in a folder share it, the start of a hash of its uid
+SERIES_SUFFIX = re.compile(r"(?<=.)#series-([0-9]{1,12}(?:-[0-9a-f]{8})?)$", re.IGNORECASE)
 MAX_VALUES = 1_000_000_000
 
 
@@ -61,6 +63,19 @@ def file_of(path: Path) -> Path:
     """Returns the file that holds an image, without any slice suffix."""
     name, slice_id = split_name(path.name)
     return path.parent / name if slice_id else path
+
+
+def split_series(name: str) -> tuple[str, str]:
+    """Returns a folder's name, and the suffix that chooses one of its series, as in `#series-3`, or else ""."""
+    found = SERIES_SUFFIX.search(name)
+    return (name[: found.start()], f"#series-{re.sub('^0+(?=[0-9])', '', found[1].lower())}") if found else (name, "")
+
+
+def stored_path(path: Path) -> Path:
+    """Returns the file or the folder on the disk, without the suffix of any slice or series."""
+    file = file_of(path)
+    name, series = split_series(file.name)
+    return file.parent / name if series else file
 
 
 LoadedScan = Callable[[Slice | None], RawImage]  # a file in memory; None asks for its only image
