@@ -32,7 +32,7 @@ class Comparison:
     @cached_property
     def tables(self) -> dict[str, pd.DataFrame]:
         """These are all of the report's CSV files by name, such as `subgroups`, even if no report was written."""
-        return data_tables(self._results)
+        return {name: rows.reset_index(drop=True) for name, rows in data_tables(self._results).items()}
 
     def __repr__(self) -> str:
         return printable("\n".join([*self.summary, *(f"Warning: {warning}" for warning in self.warnings)]))

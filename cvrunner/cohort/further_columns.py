@@ -1,6 +1,6 @@
 """Reads a table of further columns about the patients of a finished run."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 import pandas as pd
@@ -12,14 +12,20 @@ from cvrunner.cohort.listing import require_one_row_per_patient
 from cvrunner.cohort.sheets import FileOptions, HeaderNotFound, TableSource, TextTable, read_sheet, sheet_name
 from cvrunner.core.errors import InputError
 from cvrunner.core.phrases import counted, truncated_list
+from cvrunner.core.units import unit_columns, unit_names, unit_noun
 
 
 def read_further_columns(
-    source: TableSource, id_columns: list[str], named: Collection[str], file_options: FileOptions
+    source: TableSource,
+    id_columns: list[str],
+    named: Collection[str],
+    file_options: FileOptions,
+    unit: Sequence[str] = (),
 ) -> TextTable:
     """Returns one row a patient, with the first of `id_columns` that the table has as `patient`.
 
-    A table with several rows a patient, such as a cohort's list of images, gives only its `named` columns.
+    A table with several rows a patient, such as a cohort's list of images, gives only its `named` columns. If it has
+    the columns that make a `unit`, it gives one row a unit.
     """
 
     def choose(header: list[str]) -> list[str]:
@@ -34,9 +40,11 @@ def read_further_columns(
     names = {"patient": "patient column", "unit": "unit column"} | {sheet.cells.columns[0]: "patient"}
     cells = sheet.cells.rename(columns=names)
     cells = cells.loc[:, [name for name in cells if not name.startswith(" (")]].drop_duplicates()
+    if cells["patient"].duplicated().any() and unit and set(unit) <= set(sheet.cells):
+        cells["unit"] = sheet.cells[list(unit)].agg(" / ".join, axis=1)
     if cells["patient"].duplicated().any() and (wanted := [name for name in named if name in cells]):
-        cells = cells[list(dict.fromkeys(["patient", *wanted]))].drop_duplicates()
-    require_one_row_per_patient(cells, sheet_name(source))
+        cells = cells[list(dict.fromkeys([*unit_columns(cells), *wanted]))].drop_duplicates()
+    require_one_row_per_patient(cells.assign(patient=unit_names(cells)), sheet_name(source))
     return replace(sheet, cells=cells)
 
 
@@ -52,6 +60,8 @@ def of_units(cells: pd.DataFrame, units: pd.DataFrame, name: str) -> tuple[pd.Da
         )
     if alike:  # as missing values, these patients would pass for a subgroup
         raise InputError(f"{name} and the run do not spell their patients alike. {alike}")
-    values = with_nulls(cells.drop(columns="patient")).set_axis(cells["patient"]).reindex(units["patient"])
-    note = f"{name} lacks {counted(len(lacking), 'patient')} of the run, whose values count as missing."
-    return values.set_axis(units.index), [note] if len(lacking) else []
+    ids = unit_columns(cells)
+    rows = units[ids].merge(cells, "left", on=ids, indicator=" found").set_axis(units.index)
+    note = f"{name} lacks {counted(int((rows[' found'] != 'both').sum()), unit_noun(units))} of the run"
+    notes = [] if (rows.pop(" found") == "both").all() else [f"{note}, whose values count as missing."]
+    return with_nulls(rows.drop(columns=ids).fillna("")), notes

@@ -31,12 +31,13 @@ class DateCut:
             raise InputError(
                 f"--date-column: there is no column '{self.column}'. A table of it is given as --patients."
             )
-        if len(undated := table.loc[table[DATE_KEY] == "", "patient"].unique()):
+        blank = table.loc[table[DATE_KEY] == "", "patient"]
+        if undated := list(dict.fromkeys(patient or f"row {row}" for row, patient in blank.items())):
             raise InputError(
                 f"`{self.column}` is blank in rows of {counted(len(undated), 'patient')}: {truncated_list(undated)}. "
                 "Temporal validation needs a date in every row."
             )
-        dates = iso_dates(table[DATE_KEY].rename(self.column))
+        dates = iso_dates(pd.Series(table[DATE_KEY], name=self.column))
         first_seen = dates.groupby(table.get("group", table["patient"])).transform("min")
         start = self._given(dates) if self.first_date else self._of_share(first_seen.groupby(table["patient"]).min())
         if not first_seen.min() < start <= first_seen.max():

@@ -12,14 +12,13 @@ from cvrunner.cohort.further_columns import of_units, read_further_columns
 from cvrunner.cohort.sheets import FileOptions, TextTable, column_name
 from cvrunner.config.config import MAX_DESCRIBED, Config
 from cvrunner.config.loading import checked_config
-from cvrunner.config.operating_point import MAX_POINTS, OperatingPoint
+from cvrunner.config.operating_point import MAX_POINTS
 from cvrunner.config.read_options import read_options_of
 from cvrunner.core.errors import InputError
 from cvrunner.core.phrases import did_you_mean, quoted, truncated_list
 from cvrunner.core.units import unit_columns, units_of
-from cvrunner.plan.operating_points import distinct_points
 from cvrunner.report.clinical_results import FEW_COLUMNS
-from cvrunner.runs.additions import Additions, save_additions
+from cvrunner.runs.additions import ADDITION_FILES, Additions, save_additions, undeclared
 from cvrunner.runs.folder import RunFolder
 from cvrunner.runs.record import RunRecord
 from cvrunner.runs.stored import StoredRun, read_run
@@ -64,7 +63,9 @@ class Request:
         named = self.settings.patients_id_column
         ids = [named] if named else filter(None, [config.patient_column, config.patients_id_column, "patient"])
         options = FileOptions(self.settings.sheet, self.settings.encoding)
-        return read_further_columns(self.source, list(map(column_name, ids)), self.subgroups, options)
+        reading = read_options_of(config)
+        unit = [reading.wanted[key] for key in reading.unit_keys]
+        return read_further_columns(self.source, list(map(column_name, ids)), self.subgroups, options, unit)
 
 
 NOTHING = Request.of()
@@ -76,8 +77,12 @@ def add_to_runs(folders: Sequence[RunFolder], request: Request) -> None:
         return
     records = [folder.require_record() for folder in folders]
     _require_a_suited_target(records, request.settings)
-    table = request.read_table(records[0].config)
-    checked = [_RunAdditions(_read(folder, request), request, table).merged() for folder in folders]
+    for folder in folders:
+        folder.store.require_free(ADDITION_FILES)
+    of_each_unit = {tuple(record.config.unit): record.config for record in records}
+    tables = {unit: request.read_table(config) for unit, config in of_each_unit.items()}
+    runs = (_read(folder, request) for folder in folders)
+    checked = [_RunAdditions(run, request, tables[tuple(run.record.config.unit)]).merged() for run in runs]
     for folder, (additions, columns) in zip(folders, checked, strict=True):
         save_additions(folder, additions, columns)
 
@@ -107,13 +112,17 @@ class _RunAdditions:
     def merged(self) -> tuple[Additions, pd.DataFrame | None]:
         columns, notes = self._columns
         stored, earlier = replace(self.stored, added_columns=columns), self.stored.additions
+        points = [point for point in self.request.settings.operating_point if point.suits(stored.record.target)]
         additions = Additions(
             subgroups=self._subgroups(stored.column_names),
             columns=[] if columns is None else list(columns.columns.drop(unit_columns(stored.images))),
             metric=self._metric(),
-            operating_points=self._points(),
+            operating_points=[*earlier.operating_points, *points],
             notes=list(dict.fromkeys([*earlier.notes, *notes])),
         )
+        additions = undeclared(additions, stored.record)
+        if len(additions.operating_points) > MAX_POINTS:
+            raise InputError(f"That makes more than {MAX_POINTS} added points. --reset drops the earlier ones.")
         return additions, columns
 
     @cached_property
@@ -155,24 +164,10 @@ class _RunAdditions:
                 advice = "" if self.table else " Give a table that has it, with the patients' ids, as --patients."
                 similar = f" {did_you_mean(name, known)}" if known else ""
                 raise InputError(f"--subgroup: there is no column '{name}'.{similar}{advice}")
-        declared = set(map(column_name, self.stored.record.config.subgroup))
-        names = dict.fromkeys([*self.stored.additions.subgroups, *self.request.subgroups])
-        return [name for name in names if name not in declared]
+        return [*self.stored.additions.subgroups, *self.request.subgroups]
 
     def _metric(self) -> str | None:
         record, asked = self.stored.record, self.request.settings.primary_metric
         if not asked or asked not in record.target.paired_metrics:
             return self.stored.additions.metric
-        asked = asked if len(record.folds) > 1 else asked.removesuffix("_per_fold")
-        return None if asked == record.primary_metric else asked
-
-    def _points(self) -> list[OperatingPoint]:
-        target, earlier = self.stored.record.target, self.stored.additions.operating_points
-        declared = distinct_points(self.stored.record.config.operating_point, target)
-        asked = [point for point in self.request.settings.operating_point if point.suits(target)]
-        points = distinct_points([*declared, *earlier, *asked], target)[len(declared) :]
-        if len(points) > MAX_POINTS:
-            raise InputError(
-                f"That makes more than {MAX_POINTS} added operating points. --reset drops the earlier ones."
-            )
-        return points
+        return asked if len(record.folds) > 1 else asked.removesuffix("_per_fold")

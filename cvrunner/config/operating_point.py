@@ -74,7 +74,7 @@ class OperatingPoint(NestedSettings):
             return (
                 f"`operating_point` is for two classes, or for one cut between more, and this outcome is {target.kind}."
             )
-        if isinstance(target, Binary):
+        if "operating_point" in target.analysis_keys:
             return "This outcome has two classes, so `operating_point` takes neither `grade` nor `class`."
         key, last = "grade" if target.is_ordered else "class", target.classes[-1]
         return (

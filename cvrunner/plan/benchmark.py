@@ -121,7 +121,12 @@ def target_configs(config: Config, out: Path, table: pd.DataFrame | None = None)
     names = pd.Series([entry["name"] for entry in entries])
     if len(twice := names[names.str.casefold().duplicated()]):
         raise InputError(f"Two targets have the same name: {truncated_list(twice)}. Give each its own `name`.")
-    return {entry["name"]: _config_of(entry, config, out) for entry in entries}
+    configs = {entry["name"]: _config_of(entry, config, out) for entry in entries}
+    kinds = [target_type(each.outcome) for each in configs.values()]
+    for point in config.operating_point:
+        if (point.grade or point.of_class) and not any(issubclass(kind, point.kind_of_target) for kind in kinds):
+            raise InputError(f"An `operating_point` is for {point.kind_of_target.kind} targets, and there is none.")
+    return configs
 
 
 def _expanded(given: str | dict[str, Any], config: Config, out: Path, table: pd.DataFrame | None) -> list[dict]:

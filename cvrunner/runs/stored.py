@@ -9,6 +9,7 @@ import pandas as pd
 
 from cvrunner.aggregation.column_model import ColumnModel
 from cvrunner.cohort.cohort import data_fingerprint
+from cvrunner.cohort.sheets import column_name
 from cvrunner.config.operating_point import OperatingPoint
 from cvrunner.core.errors import InputError
 from cvrunner.core.phrases import naturally_sorted, truncated_list
@@ -67,15 +68,23 @@ class StoredRun:
 
     @property
     def column_names(self) -> list[str]:
-        """The run has these columns about its units: its own, any that were added, and any of sites."""
+        """The run has these columns about its units: its own, any that were added, and any of sites or units."""
         tables = (table for table in (self.columns, self.added_columns) if table is not None)
-        names = dict.fromkeys([*(name for table in tables for name in table), self.record.site_column])
+        names = dict.fromkeys([*(name for table in tables for name in table), self.record.site_column, self._unit_name])
         return [name for name in names if name and name not in unit_columns(self.images)]
+
+    @property
+    def _unit_name(self) -> str | None:
+        """The ids of the units are also a column about them where one column, such as the side, gave them."""
+        names = [column_name(name) for name in self.record.config.unit]
+        return names[0] if len(names) == 1 and names != ["image"] and "unit" in self.images else None
 
     def columns_named(self, names: list[str]) -> pd.DataFrame:
         """Returns each unit's ids, with these of the `column_names`."""
         ids = unit_columns(self.images)
         table = units_of(self.images)[ids]
+        if self._unit_name in names:
+            table[self._unit_name] = table["unit"]
         for source in (self.columns, self.added_columns, self.images):
             if source is not None and (found := [name for name in names if name in source and name not in table]):
                 table = table.merge(source[[*ids, *found]].drop_duplicates(ids), "left", on=ids)
@@ -154,7 +163,7 @@ def read_run(folder: RunFolder) -> StoredRun:
             for arm in record.arm_set.with_columns
         },
         read_permutations(folder, record),
-        *read_additions(folder, record.identity),
+        *read_additions(folder, record),
     )
     return replace(stored, further_thresholds=further_thresholds(folder, record, images, stored.further_points))
 

@@ -34,6 +34,7 @@ SURVIVAL = {"outcome": "survival", "time_column": "days", "event_column": "dead"
 SURVIVAL |= {"methods": ["mean"], "refits": False}
 DATED = SURVIVAL | {"start_column": "seen", "time_column": "last_seen"}
 FIXED = {"design": "fixed-split"}
+TEMPORAL = {"date_column": "last_seen", "hold_out_latest": 0.3}
 OWN_FOLDS = {"splits": "folds.xlsx", "splits_sheet": "first", "fold_column": "fold"}
 
 # For each key: a study that reads it, and another value, which must change what a fresh folder holds.
@@ -72,6 +73,9 @@ CHANGES = {
     "splits_sheet": (OWN_FOLDS, "second"),
     "fold_column": (OWN_FOLDS, "other"),
     "leave_one_out": ({}, "site"),
+    "date_column": (TEMPORAL, "year"),
+    "hold_out_from": (TEMPORAL | {"hold_out_latest": None, "hold_out_from": "2021-01-01"}, "2021-06-01"),
+    "hold_out_latest": (TEMPORAL, 0.5),
     "seed": ({}, 1),
     "folds": ({}, 4),
     "repeats": ({}, 2),
@@ -93,6 +97,7 @@ CHANGES = {
     "primary_metric": ({}, "nll"),
     "margin": ({}, 0.9),
     "refits": ({}, False),
+    "permutations": ({"permutations": 2}, 3),
     "primary_comparisons": ({}, [{"method": "hierarchical", "reference": "mean"}]),
     "ece_bins": ({}, 3),
     "frozen": (TUNED, True),
@@ -195,6 +200,7 @@ def root(tmp_path_factory):
         other_days=np.where(patient < 12, 4 * (1 + patient), 40 * patient),
         dead=(patient % 4 > 0).astype(int),
         seen="2020-01-01",
+        year=2030 - patient,
         first_seen="2019-12-01",
         last_seen=pd.Timestamp("2020-01-01") + pd.to_timedelta(30 * (1 + patient), "D"),
     )
@@ -222,6 +228,7 @@ def tables_of(out, settings):
     run = command(out=out, **settings)
     stored = read_run(RunFolder(out))
     tables = {each.name: getattr(stored, each.name) for each in fields(stored)} | vars(run)
+    tables |= {name: pd.DataFrame(scores) for name, scores in stored.permutations.items()}
     found = {name: table.to_csv() for name, table in tables.items() if isinstance(table, pd.DataFrame)}
     histories = [[epoch["learning_rate"] for epoch in fit["history"]] for fit in stored.fits.values()]
     return found | {"audit": stored.record.audit, "classes": stored.record.classes, "histories": histories}
