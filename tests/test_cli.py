@@ -112,6 +112,7 @@ REQUIRED = {
     "run": ["run"],
     "sources": ["a.csv"],
     "ratings": ["a.csv"],
+    "folder": ["export"],
     **{name: [f"--{name}", "x"] for name in ("data", "out", "patient", "reference")},
 }
 

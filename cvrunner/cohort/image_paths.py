@@ -9,7 +9,8 @@ from pathlib import Path
 
 from cvrunner.core.paths import caseless_name
 from cvrunner.sources import source_of
-from cvrunner.sources.scan import ScanSource, split_name
+from cvrunner.sources.dicom.folder import holds_dicom
+from cvrunner.sources.scan import ScanSource, split_name, split_series
 
 # A name may end in digits after a dot, as a DICOM uid does, and that is no extension.
 EXTENSION = re.compile(r"\.[a-zA-Z][a-zA-Z0-9]{1,4}$")
@@ -27,7 +28,10 @@ def _is_picture(name: str) -> bool:
 
 
 class FileFinder:
-    """Matches a table's paths to files, which may differ in slash, case or accents, or have an extension added."""
+    """Matches a table's paths to files, which may differ in slash, case or accents, or have an extension added.
+
+    A finder of DICOM files also finds a folder of them, where no file has that name.
+    """
 
     def __init__(
         self,
@@ -38,21 +42,37 @@ class FileFinder:
         """`stem_of` returns None for a file that needs its extension. A picture may stand in for another kind."""
         self._is_picture = is_picture
         self._root, self._stem_of, self._entries = root, stem_of, cache(self._list)
+        self._finds_series = stem_of("slice.dcm") is not None
         self.converted: list[str] = []  # the cells that name a kind of file of which only a picture is there
 
     def find(self, cell: str) -> list[str]:
-        """Returns each file that the cell may mean, as the disk spells it and with the cell's slice suffix."""
+        """Returns each file that the cell may mean, as the disk spells it and with the cell's suffixes."""
         name, slice_id = split_name(cell)
-        return [f"{file}{slice_id or ''}" for file in self._files(name)]
+        return [f"{file}{slice_id or ''}" for file in self._files(name) or self._series(name)]
+
+    def _series(self, cell: str) -> list[str]:
+        if not self._finds_series:
+            return []
+        name, series = split_series(cell)
+        path = Path(name.replace("\\", "/"))
+        if holds_dicom(self._root / path):
+            return [f"{path.as_posix()}{series}"]
+        parent = self._folder_of(path)
+        folders = (parent / each for each in self._entries(parent)[0].get(caseless_name(path.name), []))
+        return [f"{folder.as_posix()}{series}" for folder in folders if holds_dicom(self._root / folder)]
+
+    def _folder_of(self, path: Path) -> Path:
+        folder = Path()
+        for part in path.parts[:-1]:
+            alike = self._entries(folder)[0].get(caseless_name(part), [])
+            folder /= alike[0] if len(alike) == 1 else part
+        return folder
 
     def _files(self, cell: str) -> list[str]:
         path = Path(cell.replace("\\", "/"))
         if self._is_file(path):
             return [path.as_posix()]
-        folder = Path()
-        for part in path.parts[:-1]:
-            alike = self._entries(folder)[0].get(caseless_name(part), [])
-            folder /= alike[0] if len(alike) == 1 else part
+        folder = self._folder_of(path)
         by_name, by_stem = self._entries(folder)
         names = by_name.get(caseless_name(path.name), [])
         names = [name for name in names if self._is_file(folder / name)] or by_stem.get(caseless_name(path.name), [])

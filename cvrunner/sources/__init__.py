@@ -8,12 +8,14 @@ from cvrunner.sources.dicom import Dicom
 from cvrunner.sources.interface import Source
 from cvrunner.sources.nifti import Nifti
 from cvrunner.sources.pictures import Pictures
+from cvrunner.sources.volumes.series_source import DicomSeries
 
 SOURCES: list[Source] = [
     Pictures(),
     Dicom(),
     Nifti(),
 ]
+SERIES = DicomSeries()  # reads a folder, and only where a table names one
 FIRST_BYTES = 132  # DICOM's signature follows a preamble
 
 

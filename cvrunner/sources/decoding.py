@@ -16,11 +16,12 @@ from cvrunner.core.errors import InputError
 from cvrunner.core.fingerprint import bytes_fingerprint, file_fingerprint, fingerprint
 from cvrunner.core.phrases import bullets, counted, truncated_lines
 from cvrunner.core.versions import installed_versions
-from cvrunner.sources import SOURCES, source_by_content, source_of
+from cvrunner.sources import SERIES, SOURCES, source_by_content, source_of
+from cvrunner.sources.dicom.folder import dicom_files
 from cvrunner.sources.interface import RawImage, Source
 from cvrunner.sources.masks import may_be_label_map
 from cvrunner.sources.scaling import IntensityScale, lacks_a_depth
-from cvrunner.sources.scan import LoadedScan, ScanSource, Slice, file_of, slice_of
+from cvrunner.sources.scan import LoadedScan, ScanSource, Slice, file_of, slice_of, split_series, stored_path
 
 FILES_IN_FLIGHT = 256
 MASK_SLICES_SAMPLED = 16
@@ -33,6 +34,8 @@ Result = TypeVar("Result")
 def reader_of(path: Path) -> Source:
     """Returns a file's source. Pictures are the default, because a table may list a file of any name."""
     file = file_of(path)
+    if os.path.isdir(stored_path(file)):  # noqa: PTH112, because Path's fails on a name that is too long
+        return SERIES
     return source_of(file) or source_by_content(file) or SOURCES[0]
 
 
@@ -127,14 +130,18 @@ def files_fingerprint(paths: Sequence[Path]) -> str:
 
     def hash_of(path: Path) -> str:
         try:
+            if reader_of(path) is SERIES:  # in which the names of the files play no part
+                return fingerprint(sorted(map(file_fingerprint, dicom_files(path))))
             return file_fingerprint(path)
         except OSError:
             return ""  # `decode_all` names this file, together with those that only fail further in
 
-    files = list(dict.fromkeys(map(file_of, paths)))
+    files = list(dict.fromkeys(map(stored_path, paths)))
     hashes, used = dict(zip(files, map_files(hash_of, files), strict=True)), set(map(reader_of, files))
-    readers = [(each.name, each.version, installed_versions(each.libraries)) for each in SOURCES if each in used]
-    return fingerprint(readers, [f"{hashes[file_of(path)]}{slice_of(path) or ''}" for path in paths])
+    sources = [each for each in (*SOURCES, SERIES) if each in used]
+    readers = [(each.name, each.version, installed_versions(each.libraries)) for each in sources]
+    suffixes = (f"{split_series(file_of(path).name)[1]}{slice_of(path) or ''}" for path in paths)
+    return fingerprint(readers, [hashes[stored_path(path)] + each for path, each in zip(paths, suffixes, strict=True)])
 
 
 def map_files(read: Callable[[File], Result], files: Iterable[File]) -> Iterator[Result]:

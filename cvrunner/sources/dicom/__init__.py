@@ -1,6 +1,7 @@
 """Reads DICOM files. The other modules of this package import pydicom, which is an extra."""
 
 from pathlib import Path
+from typing import ClassVar
 
 from cvrunner.core.versions import require
 from cvrunner.sources.interface import TechnicalTraits
@@ -12,7 +13,7 @@ class Dicom(ScanSource):
     suffixes = (".dcm", ".dicom", ".ima")
     signature = rb".{128}DICM"
     version = 2
-    libraries = ("pydicom", "imagecodecs")
+    libraries: ClassVar[tuple[str, ...]] = ("pydicom", "imagecodecs")
 
     def require_library(self) -> None:
         require("pydicom", "dicom", "Reading DICOM")

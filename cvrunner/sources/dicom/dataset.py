@@ -37,6 +37,21 @@ TWO_POLARITIES = "PhotometricInterpretation and PresentationLUTShape disagree on
 Display = Callable[[np.ndarray], np.ndarray]
 
 
+def raw_field(dataset: Any, keyword: str) -> bytes:
+    """Returns a field for comparing. It is not parsed, so it may be in any character set, or malformed."""
+    element = dataset.get_item(keyword)
+    value = b"" if element is None or element.value is None else element.value
+    return value.strip(b" \0") if isinstance(value, bytes) else str(value).encode()
+
+
+def frame_header(dataset: Any, frame: int, macro: str) -> Any:
+    """Returns the part of a header that describes a frame. An enhanced file keeps it in a functional group."""
+    for keyword, index in (("PerFrameFunctionalGroupsSequence", frame), ("SharedFunctionalGroupsSequence", 0)):
+        if (groups := dataset.get(keyword)) and (items := groups[index].get(macro)):
+            return items[0]
+    return dataset
+
+
 class Header:
     def __init__(self, path: Path) -> None:
         # Old files lack the preamble, and with it any word on their encoding.
@@ -104,17 +119,10 @@ class Header:
         return self._bytes("SeriesInstanceUID") if "ImagePositionPatient" in self.dataset else None
 
     def _bytes(self, keyword: str) -> bytes:
-        """Returns a field for comparing. It is not parsed, so it may be in any character set, or malformed."""
-        element = self.dataset.get_item(keyword)
-        value = b"" if element is None or element.value is None else element.value
-        return value.strip(b" \0") if isinstance(value, bytes) else str(value).encode()
+        return raw_field(self.dataset, keyword)
 
     def of_frame(self, frame: int, macro: str) -> Any:
-        """Returns the part of the header that describes a frame. An enhanced file keeps it in a functional group."""
-        for keyword, index in (("PerFrameFunctionalGroupsSequence", frame), ("SharedFunctionalGroupsSequence", 0)):
-            if (groups := self.dataset.get(keyword)) and (items := groups[index].get(macro)):
-                return items[0]
-        return self.dataset
+        return frame_header(self.dataset, frame, macro)
 
     def aspect(self, frame: int) -> float:
         """Returns a pixel's height over its width."""
@@ -160,7 +168,18 @@ class Stack:
         self._stored, conflicts = stored_values(header.dataset, header.shape)  # (frames, height, width, samples)
         self._kind = self._dataset.PhotometricInterpretation
         self._is_grey = self._kind in GREY
-        self._conflicts = (*header.conflicts(), *conflicts)
+        self.conflicts = (*header.conflicts(), *conflicts)
+
+    @property
+    def is_inverted(self) -> bool:
+        # The standard has both on one image, and then they mean one inversion.
+        return self._kind == "MONOCHROME1" or self._dataset.get("PresentationLUTShape") == "INVERSE"
+
+    def stated_display(self, frame: int) -> Display | None:
+        """Returns a grey frame's VOI transform, if the header has one."""
+        stated = self._header.of_frame(frame, "FrameVOILUTSequence")
+        has_window = _first(stated.get("WindowCenter")) is not None and (_first(stated.get("WindowWidth")) or 0) > 0
+        return self._display(frame)[0] if has_window or stated.get("VOILUTSequence") else None
 
     def values(self, slice_id: Slice | None) -> RawImage:
         frames = self._header.frames
@@ -168,22 +187,20 @@ class Stack:
             raise UnreadableError(f"it has {frames:,} frames; name one, as in {Slice(FRAME, 1)}")
         if slice_id is None or slice_id.plane == FRAME:
             frame = slice_index(slice_id, frames) if slice_id else 0
-            colours, aspect = self._modality_values(frame), self._header.aspect(frame)
-            padding = self._padding(frame)
+            colours, aspect = self.modality_values(frame), self._header.aspect(frame)
+            padding = self.padding(frame)
         else:
             geometry, order = self._header.placement
             frame = int(order[frames // 2])  # a slice may cross every frame, and needs one window
             colours, aspect = geometry.cut(self._volume, slice_id)
             padding = geometry.cut(self._volume_padding, slice_id)[0]
-        # The standard has both on one image, and then they mean one inversion.
-        inverted = self._kind == "MONOCHROME1" or self._dataset.get("PresentationLUTShape") == "INVERSE"
         display, conflicts = self._display(frame)
         if (table := self._modality_table(frame)) and WRONG_LENGTH in table.conflicts:
             conflicts += (WRONG_LENGTH,)
-        conflicts += self._conflicts
-        return RawImage(colours, None, display, inverted, aspect, padding, conflicts, self._header.series)
+        conflicts += self.conflicts
+        return RawImage(colours, None, display, self.is_inverted, aspect, padding, conflicts, self._header.series)
 
-    def _modality_values(self, frame: int) -> np.ndarray:
+    def modality_values(self, frame: int) -> np.ndarray:
         """Returns a frame's colours, or its values after the modality transform, such as Hounsfield units."""
         stored = self._stored[frame]
         if self._kind == "PALETTE COLOR":
@@ -218,12 +235,12 @@ class Stack:
     def _volume(self) -> np.ndarray:
         volume = np.empty((*self._header.shape[:3], 1 if self._is_grey else 3), np.float32)
         for layer, frame in zip(volume, self._header.placement[1], strict=True):
-            layer[:] = self._modality_values(frame)
+            layer[:] = self.modality_values(frame)
         return volume
 
     @cached_property
     def _volume_padding(self) -> np.ndarray:
-        return np.stack([self._padding(frame) for frame in self._header.placement[1]])
+        return np.stack([self.padding(frame) for frame in self._header.placement[1]])
 
     def _display(self, frame: int) -> tuple[Display, tuple[str, ...]]:
         """Returns the VOI transform and its conflicts. It is the first table, the first window or the full range."""
@@ -264,17 +281,17 @@ class Stack:
     def _range(self) -> tuple[float, float]:
         """Returns the range of the values without padding. It spans all frames, so that they stay comparable."""
         is_8_bit = self._stored.dtype == np.uint8 and self._dataset.BitsStored == 8
-        if is_8_bit and np.array_equal(self._modality_values(0), self._stored[0]):
+        if is_8_bit and np.array_equal(self.modality_values(0), self._stored[0]):
             return 0, 255
         frames = range(self._header.frames)
         ends = [
-            finite_range(values[~is_padding(values, self._padding(frame))])
-            for frame, values in enumerate(map(self._modality_values, frames))
+            finite_range(values[~is_padding(values, self.padding(frame))])
+            for frame, values in enumerate(map(self.modality_values, frames))
         ]
         low, high = min(low for low, _ in ends), max(high for _, high in ends)
         return (low, high) if low <= high else (0, 0)
 
-    def _padding(self, frame: int) -> np.ndarray:
+    def padding(self, frame: int) -> np.ndarray:
         """Returns which of a frame's pixels the header says are padding."""
         stored, value = self._stored[frame, ..., :1], self._dataset.get("PixelPaddingValue")
         if not (self._is_grey and isinstance(value, int)):

@@ -1,4 +1,4 @@
 """Reads CT and MRI as volumes in physical space, and masks onto their grids.
 
-SimpleITK is an extra, so these modules import it only inside their functions.
+SimpleITK and pydicom are extras, so `volume`, `masks` and `series_source` import them only inside their functions.
 """

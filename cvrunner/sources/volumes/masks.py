@@ -31,7 +31,9 @@ def read_mask(path: Path, scan: Volume, structures: Sequence[str] = ()) -> "sitk
     with source.reading_errors(path):
         if isinstance(source, Nifti):
             return _on_grid(_nifti_mask(path, scan, wanted), scan.image)
-        raise UnreadableError("DICOM masks are not read yet")
+        from cvrunner.sources.volumes.structures import dicom_mask
+
+        return _on_grid(dicom_mask(path, scan, wanted), scan.image)
 
 
 def _nifti_mask(path: Path, scan: Volume, wanted: Sequence[str]) -> "sitk.Image":
@@ -70,11 +72,13 @@ def _check_placement(file: NiftiVolume, scan: Volume) -> None:
 
 
 def _on_grid(mask: "sitk.Image", scan: "sitk.Image") -> "sitk.Image":
-    """Returns a mask that is not empty on the scan's grid, and refuses one that lies mostly outside it."""
+    """Returns the mask on the scan's grid, and refuses one that is empty or lies mostly outside it."""
     import SimpleITK as sitk
 
     values = sitk.GetArrayViewFromImage(mask)
     used = [np.flatnonzero(values.any(axis=others)) for others in ((0, 1), (0, 2), (1, 2))]
+    if not used[0].size:
+        raise UnreadableError("the mask is empty on its scan's grid")
     mask = mask[tuple(slice(int(each[0]), int(each[-1]) + 1) for each in used)]
     # One voxel as large as the scan marks what the scan covers.
     size, steps = np.array(scan.GetSize()), steps_of(scan)

@@ -9,7 +9,6 @@ import numpy as np
 from cvrunner.core.errors import InputError
 from cvrunner.core.versions import require
 from cvrunner.sources.decoding import reader_of
-from cvrunner.sources.interface import UnreadableError
 from cvrunner.sources.nifti import Nifti, NiftiVolume
 from cvrunner.sources.scan import ScanSource, slice_of, stored_path
 from cvrunner.sources.volumes.grid import SliceStack, placed_image
@@ -30,7 +29,7 @@ class Volume:
     is_ct: bool = False
     padding: float | None = None  # values at or under it are padding
     # These two are for matching a mask. The first is a header's value, so it must reach no output.
-    frame_of_reference: str = field(default="", repr=False)
+    frame_of_reference: bytes = field(default=b"", repr=False)
     acquired: SliceStack | None = field(default=None, repr=False)  # the slices before they were put on the grid
 
 
@@ -75,4 +74,12 @@ def _nifti_volume(path: Path) -> Volume:
 
 
 def _dicom_volume(path: Path) -> Volume:
-    raise UnreadableError("DICOM volumes are not read yet")
+    from cvrunner.sources.volumes.series import read_series
+
+    series = read_series(path)
+    stack = series.stack
+    values, notes, stated_padding = series.decode()
+    padding = padding_of(values, stated_padding)
+    values = stack.on_grid(values, padding)
+    image, first = placed_image(values, stack.origin, stack.steps), series.frames[0].file
+    return Volume(image, (*series.notes, *notes), first.modality == "CT", padding, first.frame_of_reference, stack)
