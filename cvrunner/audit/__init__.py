@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+BACKBONE = "resnet50.a1_in1k"  # that measures the leak, unless another is named
 SITE_CHECK = "Site"
 SITES_KEPT_APART = "The folds keep these sites apart, so the scores are those at new sites. Say so in the paper."
 

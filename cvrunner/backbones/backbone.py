@@ -8,7 +8,7 @@ from cvrunner.sources.framing import CROP, Framing
 
 # This is part of every backbone's key. Raise it when a change to this package alters logits, so that no fit is stale.
 TRAINING_VERSION = 1
-DEFAULT_ENCODER = "timm"
+DEFAULT_ENCODER, VOLUMETRIC_ENCODER = "timm", "monai"
 POOLINGS = {
     None: "the model's own",
     "class_token": "the class token",
@@ -71,6 +71,11 @@ class Backbone:
     @property
     def pooling_description(self) -> str:
         return POOLINGS[self.pooling]
+
+    @property
+    def is_volumetric(self) -> bool:
+        """Whether it takes (batch, channels, depth, height, width)."""
+        return self.encoder == VOLUMETRIC_ENCODER
 
     def trusted(self) -> "TrustedBackbone":
         """Returns this backbone under `trust_remote_code`, so that the code that came with the model may run."""

@@ -65,6 +65,41 @@ def fetch(
     return backbone.trusted() if choice.options.trust_remote_code else backbone, weights
 
 
+def fetch_volumetric(choice: BackboneChoice, shape: tuple[int, ...], seed: int) -> tuple[Backbone, bytes]:
+    """Returns a 3-D backbone for (channels, depth, height, width), and its weights, which are random without a file."""
+    arguments = choice.options.arguments | {"channels": shape[0]}
+    choice = replace(choice, options=replace(choice.options, arguments=arguments))
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(seed)
+        loaded = _with_stated_normalisation(_load(choice, max(shape[1:]), bool(choice.file)), choice)
+    try:
+        with FlopCounterMode(display=False) as counter:
+            loaded.network.eval().requires_grad_(False)(torch.zeros(1, *shape))
+    except RuntimeError as error:
+        raise InputError(f"'{choice.name}' cannot take a `size` of {list(shape[:0:-1])}: {error}") from error
+    weights, parameters = serialise(loaded.network), sum(each.numel() for each in loaded.network.parameters())
+    built = loaded.architecture, json.loads(json.dumps(arguments)), max(shape[1:]), loaded.mean[:1], loaded.std[:1]
+    facts = parameters, counter.get_total_flops(), bytes_fingerprint(weights), bool(choice.file), choice.encoder
+    return Backbone(*built, *facts, None, loaded.normalisation_source, loaded.weights_source), weights
+
+
+def channels_last(network: torch.nn.Module) -> torch.nn.Module:
+    """Returns a 2-D or a 3-D network in the layout in which its convolutions are quickest."""
+    is_volumetric = any(isinstance(each, torch.nn.Conv3d) for each in network.modules())
+    return network.to(memory_format=torch.channels_last_3d if is_volumetric else torch.channels_last)
+
+
+class MeanOverPlanes(torch.nn.Module):
+    """Scores each of a scan's few slices with one 2-D network, and averages the logits."""
+
+    def __init__(self, network: torch.nn.Module) -> None:
+        super().__init__()
+        self.network = network
+
+    def forward(self, planes: Tensor) -> Tensor:
+        return self.network(planes.flatten(0, 1)).unflatten(0, (-1, planes.shape[1])).mean(dim=1)
+
+
 def build(backbone: Backbone, weights: bytes | None) -> torch.nn.Module:
     """Returns the network from images to features, without a head. Its weights are random unless they are given."""
     code = _encoder(backbone.encoder).remote_code(backbone.arguments)

@@ -62,6 +62,8 @@ COLUMN_FLAGS: Flags = {
 }
 TABLE_FLAGS: Flags = {
     **COLUMN_FLAGS,
+    "mask_column": (str, "--mask-column", "For scans: the column of their masks, as NIfTI, RTSTRUCT or DICOM SEG."),
+    "sequence_column": (str, "--sequence-column", "For scans: the column that tells a patient's sequences apart."),
     "image_root": (Path, "--image-root", "Where a table's paths start. Default: the table's folder."),
     "missing_files": (str, "--missing-files", "Rows whose file is missing: error (the default) or exclude."),
     "unit": (list[str], "--unit", "What has the label and is scored, if not the patient: a column, or image."),
@@ -127,14 +129,14 @@ SHARED_FLAGS: dict[str, Flags] = {
         "backbones": (
             list[str],
             "--backbone",
-            "A timm name, hf:OWNER/NAME, a short name such as uni, a folder or ARCHITECTURE=FILE. Repeatable.",
+            "A timm name, hf:OWNER/NAME, monai:NAME, a name such as uni, a folder or ARCHITECTURE=FILE. Repeatable.",
         ),
         "features": (Path, "--features", "A folder with a file of features for each row, in place of a backbone."),
         "columns": (list[str], "--columns", "A column, or a pattern such as 'original_*', to study alone. Repeatable."),
         "max_bag_size": (int, "--max-bag-size", "The most instances of a bag in one training step. Default: 512."),
         "trust_remote_code": (bool, "--trust-remote-code", TRUST_HELP),
         "frozen": (bool, "--frozen/--no-frozen", "Embed each image once and fit regressions."),
-        "learner": (str, "--learner", "For features: mil (the default), mean_pool, max_pool, clam or transmil."),
+        "learner": (str, "--learner", "Over features or slices: mil, mean_pool, max_pool, clam or transmil."),
         "merge_bags": (bool, "--merge-bags", "Make one bag of each patient's slides."),
         "joint": (bool, "--joint", "Train one network for all targets."),
         "penalty": (str, "--penalty", "The L2 penalty of probes and columns: auto chooses it, and 0 is none."),
@@ -144,6 +146,9 @@ SHARED_FLAGS: dict[str, Flags] = {
         "learning_rate": (float, "--learning-rate", "Default: 1e-4."),
         "batch_size": (int, "--batch-size", "Default: 32."),
         "schedule": (str, "--schedule", "plateau (stops early; the default) or cosine (fixed length)."),
+        "structure": (list[str], "--structure", "For scans: the name or the label of a part of the mask. Repeatable."),
+        "window": (str, "--window", "For CT: brain, liver, soft_tissue, mediastinum, lung or bone."),
+        "slices": (str, "--slices", "What a 2-D backbone sees of a scan: all, largest or three_planes."),
         "image_size": (int, "--image-size", "Side of the network's input, in pixels. Default: 224."),
         "framing": (str, "--framing", "whole (the default) sees all of an image, and crop its centre."),
         "seed": (int, "--seed", "Seed of the splits and the training. Default: 42."),
@@ -177,7 +182,7 @@ AUDIT_FLAGS: Flags = {
     "backbones": (list[str], "--backbone", "The frozen backbone. Default: resnet50.a1_in1k."),
     **{
         key: SHARED_FLAGS["Training"][key]
-        for key in ("features", "columns", "pretrained", "image_size", "framing", "seed")
+        for key in ("features", "columns", "pretrained", "structure", "window", "image_size", "framing", "seed")
     },
     **{key: FOLD_FLAGS[key] for key in ("folds", "repeats")},
 }

@@ -82,9 +82,13 @@ def audit(
     **settings: Any,
 ) -> None:
     """Look for duplicates, misspelt ids and shortcuts, and measure the leak of a split by image."""
+    from cvrunner.audit import BACKBONE
+    from cvrunner.inputs.volumes import names_a_volume
     from cvrunner.plan.benchmark import target_configs
 
     config = _config(**settings)
+    if names_a_volume(config, None) and not (config.backbones or config.arms or config.features):
+        config = config.model_copy(update={"backbones": [BACKBONE], "frozen": True})
     of_targets = [(own, own.out_path) for own in target_configs(config, out).values()] if config.targets else []
     for own, folder in of_targets or [(config, out)]:
         cohort = _cohort(own, folder)

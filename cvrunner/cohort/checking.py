@@ -118,7 +118,8 @@ def _magnifications(cells: pd.Series) -> pd.Series:
 
 def _blank_cells(listing: Listing, options: ReadOptions) -> Iterator[str]:
     table = listing.table
-    for key in table:
+    # One of a scan's sequences is enough to name its mask.
+    for key in table.columns.drop(["mask"] * ("sequence" in table), errors="ignore"):
         blank, name = table[table[key] == ""], options.labelling.described if key == "label" else f"`{key}`"
         if key in listing.joined:
             lines = [f"patient {who}: {name} is blank in {listing.joined[key]}" for who in blank["patient"].unique()]
@@ -139,7 +140,9 @@ def _with_units(table: pd.DataFrame, options: ReadOptions) -> pd.DataFrame:
     if not (keys := options.unit_keys):
         return table
     unit = table[keys[0]].str.cat([table[key] for key in keys[1:]], " / ") if keys[1:] else table[keys[0]]
-    return table.drop(columns=list(set(keys) - {*FIRST_COLUMNS, options.site_key})).assign(unit=unit)
+    return table.drop(
+        columns=list(set(keys) - {*FIRST_COLUMNS, options.site_key, *(options.scans.columns if options.scans else ())})
+    ).assign(unit=unit)
 
 
 def _repeated_files(table: pd.DataFrame, listing: Listing) -> Iterator[str]:

@@ -10,10 +10,11 @@ import pandas as pd
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
+from cvrunner.cohort.scans import sequences_of
 from cvrunner.cohort.sheets import column_name
 from cvrunner.core.fingerprint import fingerprint
 from cvrunner.core.phrases import counted, in_groups, naturally_sorted, truncated_list
-from cvrunner.core.units import unit_noun, unit_numbers, units_of
+from cvrunner.core.units import unit_columns, unit_noun, unit_numbers, units_of
 from cvrunner.targets.interface import Target
 
 MAX_IMAGES = 1_000_000
@@ -88,6 +89,8 @@ class Cohort:
 
     @property
     def row_noun(self) -> str:
+        if sequences_of(self.images):
+            return "scan"
         return "image" if self.has_image_files else "row" if self.is_table_alone else "bag"
 
     def columns_named(self, names: Iterable[str]) -> list[str]:
@@ -102,6 +105,23 @@ class Cohort:
     def with_columns(self, **columns: object) -> Self:
         return replace(self, images=self.images.assign(**columns))
 
+    def without(self, reasons: pd.Series, noun: str) -> Self:
+        """Returns the cohort without each row whose reason is not empty, and counts those."""
+        counts, notes = count_exclusions(self.images["patient"], reasons, noun)
+        images, columns, ids = (
+            self.images[reasons == ""].reset_index(drop=True),
+            self.patient_columns,
+            unit_columns(self.images),
+        )
+        columns = None if columns is None else units_of(images)[ids].merge(columns, "left", on=ids)
+        return replace(
+            self,
+            images=images,
+            patient_columns=columns,
+            notes=[*self.notes, *notes],
+            left_out=[*self.left_out, *counts],
+        )
+
     def describe(self) -> list[str]:
         images, units = self.images, units_of(self.images)
         scored, positive, sites = counted(len(units), unit_noun(units)), "", ""
@@ -115,6 +135,8 @@ class Cohort:
         noun = f"synthetic {self.row_noun}" if self.synthetic else self.row_noun
         magnifications = f"; magnifications: {truncated_list(naturally_sorted(images['magnification']))}"
         magnifications = "" if self.is_table_alone else magnifications
+        if sequences := sequences_of(images):
+            magnifications = f"; sequences: {truncated_list(sequences)}" if any(sequences) else ""
         date = self.first_held_out_date
         return [
             f"Cohort: {counted(len(images), noun)}, {scored}"

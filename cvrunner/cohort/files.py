@@ -22,13 +22,15 @@ def with_files(listing: Listing, options: ReadOptions) -> tuple[Listing, list[st
     exclude = options.missing_files == "exclude"
     problems: list[str] = []
     advice: list[str] = []
-    if options.has_image_files and not listing.files_checked:
-        listing, problems, advice = _with_images(listing, exclude)
+    keys = options.scans.file_keys if options.scans else ["image"] * options.has_image_files
+    for key in keys[listing.files_checked :]:
+        listing, faults, remedies = _with_images(listing, exclude, key)
+        problems, advice = [*problems, *faults], list(dict.fromkeys([*advice, *remedies]))
     return _with_bags(listing, options) if exclude else listing, problems, advice
 
 
-def _with_images(listing: Listing, exclude: bool) -> tuple[Listing, list[str], list[str]]:
-    finder, cells = FileFinder(listing.root), listing.table["image"]
+def _with_images(listing: Listing, exclude: bool, key: str) -> tuple[Listing, list[str], list[str]]:
+    finder, cells = FileFinder(listing.root), listing.table[key]
     found = {row: finder.find(cell) for row, cell in cells.items() if cell}
     ambiguous = {row: truncated_list(files) for row, files in found.items() if files[1:]}
     problems = truncated_lines(
@@ -38,7 +40,7 @@ def _with_images(listing: Listing, exclude: bool) -> tuple[Listing, list[str], l
     notes = list(listing.notes)
     if used := finder.converted:
         notes.append(f"For {counted(len(used), 'file')}, a picture of that name was used: {truncated_list(used, 3)}.")
-    listing = replace(listing, table=listing.table.assign(image=paths), notes=notes)
+    listing = replace(listing, table=listing.table.assign(**{key: paths}), notes=notes)
 
     missing = [row for row, files in found.items() if not files]
     if len(missing) == len(found) > 1:
@@ -46,8 +48,16 @@ def _with_images(listing: Listing, exclude: bool) -> tuple[Listing, list[str], l
         fault = f"none of the {counted(len(found), 'file')} is under {listing.root} ({first}). See --image-root"
         return listing, [fault], []
     if exclude:
-        is_missing = cells.index.isin(missing) | (cells == "")
-        return _without(_named(listing, is_missing, "Missing"), is_missing, "the image file is missing"), problems, []
+        may_be_blank = key == "mask" and "sequence" in listing.table
+        is_missing, kind = (
+            cells.index.isin(missing) | ((cells == "") & (not may_be_blank)),
+            "mask" if key == "mask" else "image",
+        )
+        return (
+            _without(_named(listing, is_missing, "Missing", key), is_missing, f"the {kind} file is missing"),
+            problems,
+            [],
+        )
     faults = truncated_lines([f"{name_rows([row])}: there is no file {cells[row]}" for row in missing])
     return listing, [*faults, *problems], [ADVICE_ON_MISSING_FILES] if missing else []
 
@@ -64,9 +74,9 @@ def _with_bags(listing: Listing, options: ReadOptions) -> Listing:
     return _without(listing, is_missing, "the feature file is missing")
 
 
-def _named(listing: Listing, is_missing: pd.Series, heading: str) -> Listing:
+def _named(listing: Listing, is_missing: pd.Series, heading: str, key: str = "image") -> Listing:
     """Returns the listing with a note that names the missing files."""
-    names = [cell or f"{name_rows([row])} (blank)" for row, cell in listing.table["image"][is_missing].items()]
+    names = [cell or f"{name_rows([row])} (blank)" for row, cell in listing.table[key][is_missing].items()]
     note = f"{heading}: {truncated_list(dict.fromkeys(names), MAX_NAMED)}."
     return replace(listing, notes=[*listing.notes, note]) if names else listing
 

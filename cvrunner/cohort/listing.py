@@ -87,7 +87,7 @@ def read_patient_table(options: ReadOptions, listed: Collection[str]) -> TextTab
     path, wanted = options.patients.path, options.wanted
     ids = [options.patients.id_column] if options.patients.id_column else [wanted["patient"], "patient"]
     lacking = {key: wanted[key] for key in options.needed if key not in (*listed, *IMAGE_ROLES)}
-    lacking |= {name: name for name in options.covariates if name not in listed}
+    lacking |= {name: name for name in options.covariates if name not in listed and name not in options.may_lack}
 
     def choose(header: list[str]) -> list[str]:
         found = [name for name in ids if name in header][:1]
@@ -150,7 +150,7 @@ def join_patient_table(listing: Listing, sheet: TextTable, options: ReadOptions)
         header=[*listing.header, *others.columns],
         joined={key: name for key in given if key not in table},
     )
-    if set(options.labelling.roles) & set(listing.joined):
+    if set(options.labelling.roles) & set(listing.joined) and not options.labelling.keeps_unlabelled:
         return listing.without(table["patient"].isin(unlisted).map({True: f"{name} lacks the patient", False: ""}))
     if len(unlisted):
         notes.append(

@@ -2,13 +2,14 @@
 
 import re
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from cvrunner.cohort.covariates import matching
 from cvrunner.cohort.headers import FOLD_COLUMN, header_words
 from cvrunner.cohort.labelling import Labelling, LabelParser
 from cvrunner.cohort.periods import DATE_KEY, DateCut
+from cvrunner.cohort.scans import ScanOptions
 from cvrunner.cohort.sheets import FileOptions, TableSource
 
 COLUMN_ROLES = ("image", "patient", "label", "magnification", "group")
@@ -49,7 +50,12 @@ class ReadOptions:
     missing_files: str = "error"
     feature_folders: Sequence[Path] = ()  # in each of which a row needs a bag
     may_lack: Sequence[str] = ()  # roles that need no column, even if `columns` names one; or `where`
+    scans: ScanOptions | None = None  # where the rows are read as volumes
     date_cut: DateCut | None = None  # of a temporal validation
+
+    def of_scans(self, scans: ScanOptions | None) -> "ReadOptions":
+        """Returns the options for reading each row as a scan, if it is to be one."""
+        return replace(self, scans=scans, columns=self.columns | scans.columns) if scans else self
 
     def root_of(self, table: TableSource) -> Path:
         """Returns the folder from which a table's relative paths start."""

@@ -23,6 +23,7 @@ from cvrunner.cohort.headers import read_columns
 from cvrunner.cohort.image_paths import FileFinder
 from cvrunner.cohort.listing import Listing, join_patient_table, read_patient_table
 from cvrunner.cohort.options import IMAGE_ROLES, ReadOptions
+from cvrunner.cohort.scans import as_scans
 from cvrunner.cohort.selection import selected
 from cvrunner.cohort.sheets import TableSource, sheet_name
 from cvrunner.cohort.site_columns import possible_sites
@@ -55,7 +56,7 @@ def read_cohort(
     if listing.is_table_alone:
         options = replace(options, has_image_files=False)
     elif not options.has_image_files:
-        listing = replace(listing, noun="bag")
+        listing = replace(listing, noun="scan" if options.scans else "bag")
     if options.patient_pattern:
         listing = listing.with_ids_from_paths(options.patient_pattern)
     if options.patients:
@@ -69,6 +70,8 @@ def read_cohort(
         raise InputError(f"The sites must be a column of their own, not the {options.site_key}.")
     sites = possible_sites(cohort, data, listing.table, options)
     cohort = replace(cohort, possible_sites=sites, matched_columns=options.matches(list(dict.fromkeys(listing.header))))
+    if options.scans:
+        return as_scans(cohort, options.scans, options.missing_files == "exclude")
     return with_slices(cohort, options.orientation) if options.has_image_files else cohort
 
 
@@ -113,7 +116,7 @@ def _as_table_alone(listing: Listing) -> Listing:
 def _list_folder(root: Path, options: ReadOptions, layouts: Sequence[Layout]) -> Listing:
     images, others = list_files(root)
     if not images:
-        if not options.has_image_files:
+        if not (options.has_image_files or options.scans):
             raise InputError(f"--data {root} is a folder. With --features, give a table that has a row for each slide.")
         seen = f" It holds {counted(len(others), 'other file')}: {truncated_list(others, 3)}." if others else ""
         raise InputError(f"No images under {root}: cvrunner reads {', '.join(each.name for each in SOURCES)}.{seen}")
@@ -153,7 +156,7 @@ def _require_named_columns(listing: Listing, options: ReadOptions) -> None:
     ]
     for name in (
         *(options.wanted[role] for role in roles),
-        *(each for each in options.covariates if each not in columns),
+        *(each for each in options.covariates if each not in columns and each not in options.may_lack),
     ):
         advice = "" if options.patients else " A second table, with one row a patient, is given as --patients."
         raise InputError(f"There is no column '{name}'. {did_you_mean(name, columns)}{advice}")

@@ -19,14 +19,16 @@ from cvrunner.config.fields import (
     LocalPath,
     OneOrMore,
     Settings,
+    Spelt,
     Words,
     as_list,
     located,
 )
 from cvrunner.config.operating_point import OperatingPoint, OperatingPoints
 from cvrunner.config.targets import MAX_TARGETS, target_entry
-from cvrunner.config.training import ArmSettings, Normalisation, Range, Search, Spelt, Training
+from cvrunner.config.training import ArmSettings, Normalisation, Range, Search, Training
 from cvrunner.config.users_model import checked_model, installed_models
+from cvrunner.config.volumes import Channel
 from cvrunner.core.code_fingerprint import code_fingerprint
 from cvrunner.core.errors import InputError
 from cvrunner.core.model_ids import Design
@@ -75,6 +77,9 @@ class Config(Training):
     label_column: Annotated[str | None, AsText] = None
     magnification_column: Annotated[str | None, AsText] = None
     group_column: Annotated[str | None, AsText] = None
+    mask_column: Annotated[str | None, AsText] = None
+    sequence_column: Annotated[str | None, AsText] = None
+    point_columns: Words = []
     duplicates: Annotated[Literal["join", "report"], AnyCase] = "join"
     intensity: Intensity | None = None
     orientation: Annotated[Literal["axial", "coronal", "sagittal"] | None, AnyCase] = None
@@ -258,6 +263,8 @@ class Config(Training):
             raise ValueError("train_fraction and validation_fraction must sum to less than 1, to leave test patients")
         if self.executor == "inline" and self.address not in (None, "", "local"):
             raise ValueError("`executor: inline` runs in this process, so it cannot use an address")
+        if len(self.point_columns) not in (0, 3):
+            raise ValueError("point_columns names three columns, of x, y and z in millimetres")
         if self.mlflow_uri and "mlflow" not in self.track:
             raise ValueError("mlflow_uri needs `track: mlflow`")
         if self.pack_gpus and self.gpus_per_fit is not None:
@@ -366,6 +373,7 @@ def shown_settings(config: Config) -> dict[str, Any]:
 
 BLOCKS: dict[str, type[Settings]] = {
     "arms": ArmSettings,
+    "channels": Channel,
     "intensity": Intensity,
     "normalisation": Normalisation,
     "operating_point": OperatingPoint,

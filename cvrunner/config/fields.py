@@ -1,5 +1,6 @@
 """The values of a config as people type them, and the small sections that hold keys of their own."""
 
+import re
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -15,6 +16,7 @@ def as_list(value: Any) -> list | tuple:
 
 
 AnyCase = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
+Spelt = BeforeValidator(lambda value: re.sub("[ -]", "_", value.strip().lower()) if isinstance(value, str) else value)
 OneOrMore = BeforeValidator(as_list)
 AsText = BeforeValidator(lambda value: value if value is None else str(value))
 LocalPath = Annotated[Path, AfterValidator(local_path)]

@@ -7,14 +7,24 @@ from pydantic import AfterValidator, BeforeValidator, Field, ValidationError, mo
 
 from cvrunner.backbones.backbone import BackboneOptions
 from cvrunner.cohort.covariates import is_pattern, matching
-from cvrunner.config.fields import AnyCase, AsText, LocalPath, NestedSettings, OneOrMore, Settings, Words, located
+from cvrunner.config.fields import (
+    AnyCase,
+    AsText,
+    LocalPath,
+    NestedSettings,
+    OneOrMore,
+    Settings,
+    Spelt,
+    Words,
+    located,
+)
+from cvrunner.config.volumes import VolumeSettings
 from cvrunner.core.model_ids import PAIR, SELECTED
 
 MAX_COLUMNS = 20_000
 EVEN_CHANCE = 0.5
 
 Colours = Annotated[list[float], Field(min_length=1, max_length=3), OneOrMore]
-Spelt = BeforeValidator(lambda value: re.sub("[ -]", "_", value.strip().lower()) if isinstance(value, str) else value)
 # A flip that is on happens half the time. At a probability of 1 it would add no variety.
 Flip = Annotated[
     Annotated[float, Field(ge=0, le=1)] | None,
@@ -84,7 +94,7 @@ class Normalisation(NestedSettings):
     std: Colours
 
 
-class Training(Settings):
+class Training(VolumeSettings):
     """These are the keys that an arm may set for itself. docs/configuration.md explains each."""
 
     pretrained: bool = True
@@ -135,6 +145,14 @@ class Training(Settings):
 
     def precision_under(self, run_precision: str) -> str:
         return run_precision if self.precision == "auto" else self.precision
+
+    @property
+    def flips(self) -> tuple[float, float]:
+        """These are the probabilities of a horizontal and of a vertical flip."""
+        horizontal, vertical = (
+            self.flip_probability if each is None else each for each in (self.horizontal_flip, self.vertical_flip)
+        )
+        return horizontal, vertical
 
     @property
     def backbone_options(self) -> BackboneOptions:

@@ -12,6 +12,7 @@ from cvrunner.aggregation.arm_set import ArmSet
 from cvrunner.aggregation.rules.interface import Aggregator
 from cvrunner.cohort.cohort import Cohort
 from cvrunner.cohort.covariates import infer_types, matching
+from cvrunner.cohort.scans import scan_columns
 from cvrunner.cohort.sheets import column_name
 from cvrunner.config.config import Config
 from cvrunner.config.users_model import Model
@@ -27,6 +28,7 @@ from cvrunner.engine.resources.machines import Machines, open_executor
 from cvrunner.engine.tasks import PendingTasks, run_pending
 from cvrunner.engine.tasks.benchmark import BenchmarkTasks
 from cvrunner.engine.tasks.joint import redo_joint_fits_together
+from cvrunner.inputs.intake import arm_columns
 from cvrunner.inputs.workspace import Workspace
 from cvrunner.plan.arms import Arm
 from cvrunner.plan.plan import Plan
@@ -72,6 +74,8 @@ def train_final_fold(run: StoredRun, folder: RunFolder, options: FinalFoldOption
     cache = config.cache or folder.shared.scratch.store.path()
     when_full, shuffle_seed = "Free some space.", keys_of(folder).shuffle_seed
     workspace = Workspace(cohort, config, folder.scratch.inputs, progress, when_full, cache, shuffle_seed, record.scale)
+    for arm in arms:
+        arm.input.announce(workspace, keep=False)
     for arm in arms:
         _require_same_features(arm, workspace)
         arm.input.fetch_again(workspace, backbone_name(record, arm.name))
@@ -128,7 +132,7 @@ def _study(run: StoredRun, arms: list[Arm], options: FinalFoldOptions, is_export
 def _rows_of_all(studies: list[Study], arms: list[Arm]) -> tuple[Cohort, list[str]]:
     """Returns the cohort that the inputs read, and the columns that tell its rows apart."""
     cohort, merges = studies[0].cohort, any(arm.input.merges_rows for arm in arms)
-    ids = [*ROW_IDS, *(["unit"] if merges and "unit" in cohort.images else [])]
+    ids = [*ROW_IDS, *scan_columns(cohort.images), *(["unit"] if merges and "unit" in cohort.images else [])]
     if len(studies) == 1:
         return cohort, ids
     rows = pd.concat([study.cohort.images.drop(columns="label") for study in studies])
@@ -140,11 +144,18 @@ def _require_same_features(arm: Arm, workspace: Workspace) -> None:
     """Images are checked as they are decoded, which a frozen arm may not need at all."""
     if arm.input.reads_image_files:
         return
-    images = workspace.cohort.images
-    if len(changed := images["image"][images[arm.input.hash_column] != list(arm.input.index(workspace).hashes)]):
+    images, own = workspace.cohort.images, arm.input
+    advice = "Name the run's own folder with " + ("--image-root." if own.reads_scans else "--features.")
+    try:
+        manifest = own.index(workspace)
+    except InputError as error:
+        raise InputError(f"{error}\nExport trains on the run's own {own.noun}s. {advice}") from None
+    hashes = {own.hash_column: manifest.hashes} | arm_columns(own, manifest)
+    differs = [images[name] != list(values) for name, values in hashes.items() if "hash" in name.partition(":")[0]]
+    if len(changed := images["image"][np.any(differs, axis=0)]):
         raise InputError(
-            f"These {arm.input.noun}s of {arm.name} are not those that the run trained on: {truncated_list(changed)}. "
-            "Name the run's own folder with --features."
+            f"These {own.noun}s of {arm.name} are not those that the run trained on: {truncated_list(changed)}. "
+            + advice
         )
 
 

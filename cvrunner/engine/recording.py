@@ -16,6 +16,7 @@ from cvrunner.core.model_ids import Design
 from cvrunner.core.units import unit_noun
 from cvrunner.core.versions import VERSION, installed_versions
 from cvrunner.inputs.intake import Intake
+from cvrunner.inputs.measurements import feature_moments
 from cvrunner.plan.keys import Keys
 from cvrunner.plan.permutations import PermutationTest, permutation_tests
 from cvrunner.plan.plan import Plan
@@ -108,6 +109,7 @@ def record_plan(plan: Plan, intake: Intake, hardware: dict[str, Any] | None, fol
         hardware=hardware or (previous.hardware if previous else {}),
     )
     folder.write_plan(record, cohort, plan.splits, intake.audit.duplicates)
+    folder.write_feature_moments(feature_moments([arm.input for arm in plan.arms], plan.images, plan.input_rows))
     _keep_frozen_weights(plan, folder)
     return record
 

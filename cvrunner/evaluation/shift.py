@@ -11,7 +11,6 @@ import pandas as pd
 from pydantic import BaseModel
 from scipy.stats import t as student
 
-from cvrunner.cohort.cohort import feature_size_column
 from cvrunner.cohort.covariates import as_categories, number_table
 from cvrunner.evaluation.clinical.characteristics import MISSING, Characteristic
 
@@ -29,6 +28,13 @@ PIXEL_COLUMNS = {
     "pixels:contrast": "contrast of the images",
     "pixels:red": "colour of the images: red minus green",
     "pixels:blue": "colour of the images: blue minus green",
+}
+ARM_COLUMNS = {
+    "bag_size": "instances in a bag of {}",
+    "voxel_mm": "pixel size of the scans of {}, in mm",
+    "thickness_mm": "slice spacing of the scans of {}, in mm",
+    "brightest": "percentile 99.5 of the scans of {}",
+    "mask_ml": "mask volume of {}, in mL",
 }
 SHIFT_COLUMNS = [
     *("source", "name", "level", "development_mean", "development_sd", "mean", "sd"),
@@ -84,8 +90,8 @@ def _of_column(column: Characteristic, level: str) -> Moments:
 
 def row_moments(images: pd.DataFrame, arms: Iterable[str]) -> list[Moments]:
     """Sums up what the audit has measured of each row. A run of an earlier release measured no pixels."""
-    sizes = {feature_size_column(arm): f"instances in a bag of {arm}" for arm in arms}
-    named = (PIXEL_COLUMNS | sizes).items()
+    of_arms = {f"{column}:{arm}": name.format(arm) for arm in arms for column, name in ARM_COLUMNS.items()}
+    named = (PIXEL_COLUMNS | of_arms).items()
     return [moments_of("inputs", name, images[column], images["patient"]) for column, name in named if column in images]
 
 

@@ -54,7 +54,7 @@ def load_inputs(
     `recall` may return the intake of an earlier command by its fingerprint, which spares decoding the images.
     """
     cohort, join = workspace.cohort, workspace.config.duplicates == "join"
-    manifests = _index_stored_features(inputs, workspace)
+    manifests = _index_stored_features(inputs, workspace, keep_pixels)
     if cohort.is_table_alone:
         intake = Intake(_audit_table(cohort), IntensityScale())
     elif not cohort.has_image_files:
@@ -91,6 +91,8 @@ class NewRows:
         columns: dict[str, Any] = {column: manifest.hashes for column, manifest in self.contents.values()}
         sizes = {feature_size_column(each.arm): own.sizes for each, own in self._manifests.items()}
         columns |= {name: values for name, values in sizes.items() if values is not None}
+        for each, own in self._manifests.items():
+            columns |= arm_columns(each, own)
         return self._cohort.with_columns(**columns, **(pixel_columns(self._summaries) if self._summaries else {}))
 
     def audit(self) -> Audit:
@@ -102,9 +104,11 @@ class NewRows:
         return of_pixels or _audit_table(cohort)
 
 
-def _index_stored_features(inputs: Sequence[Input], workspace: Workspace) -> dict[Input, Manifest]:
+def _index_stored_features(inputs: Sequence[Input], workspace: Workspace, keep: bool = True) -> dict[Input, Manifest]:
     """Indexes all inputs but the images, which every arm shares. One error names the faults of all of them."""
     manifests, errors = {}, []
+    for each in inputs:
+        each.announce(workspace, keep)
     for each in (each for each in inputs if not isinstance(each, Images)):
         try:
             manifests[each] = each.index(workspace)
@@ -113,6 +117,10 @@ def _index_stored_features(inputs: Sequence[Input], workspace: Workspace) -> dic
     if errors:
         raise InputError("\n".join(dict.fromkeys(errors)))
     return manifests
+
+
+def arm_columns(own: Input, manifest: Manifest) -> dict[str, np.ndarray]:
+    return {f"{name}:{own.arm}": values for name, values in manifest.columns.items()}
 
 
 def _fingerprint(workspace: Workspace, manifests: dict[Input, Manifest]) -> str:
@@ -146,14 +154,16 @@ def _audit_features(cohort: Cohort, manifests: dict[Input, Manifest], join: bool
     sizes = {each.arm: manifest.sizes for each, manifest in manifests.items() if manifest.sizes is not None}
     for each, manifest in manifests.items():
         size = {feature_size_column(each.arm): sizes[each.arm]} if each.arm in sizes else {}
-        cohort = cohort.with_columns(**{each.hash_column: manifest.hashes}, **size)
+        cohort = cohort.with_columns(**{each.hash_column: manifest.hashes}, **size, **arm_columns(each, manifest))
 
     pairs = pd.concat([_shared_rows(cohort.images, manifest) for manifest in manifests.values()]).drop_duplicates()
     identical, blank = (pairs[pairs["kind"] == kind] for kind in ("identical", "blank"))
     cohort, consequence = join_duplicate_groups(cohort, identical, join)
     noun = first.noun
     shortcuts = {f"{noun.capitalize()} size": np.log(pd.DataFrame(sizes))} if sizes else {}
+    shortcuts |= {check: values for each in reversed(manifests.values()) for check, values in each.shortcuts.items()}
     findings = [
+        *dict.fromkeys(finding for each in manifests.values() for finding in each.findings),
         duplicate_finding(f"Identical {noun}s", identical, f"identical {noun}", consequence),
         duplicate_finding(
             f"Blank {noun}s", blank, f"blank {noun}", "Each holds one value throughout, and joins no groups."

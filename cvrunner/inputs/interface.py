@@ -6,7 +6,7 @@ Inputs import torch inside their methods, so that a run can be opened and descri
 import os
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -15,15 +15,17 @@ import numpy as np
 import pandas as pd
 from PIL import Image
 
+from cvrunner.audit import Finding
 from cvrunner.backbones.backbone import Backbone
 from cvrunner.cluster.node import Node, SharedFile
 from cvrunner.cluster.resources import Request
 from cvrunner.cluster.tasks import Task
-from cvrunner.cohort.cohort import feature_hash_column
+from cvrunner.cohort.cohort import Cohort, feature_hash_column
 from cvrunner.config.training import Training
 from cvrunner.core.errors import InputError
 from cvrunner.core.fingerprint import fingerprint
 from cvrunner.core.progress import Progress
+from cvrunner.core.slices import ShownSlice
 from cvrunner.inputs.workspace import Workspace
 from cvrunner.models.dataset import Dataset, Form, InputSpec, SharedDataset
 from cvrunner.models.fit import FitJob, FittedModel
@@ -44,6 +46,9 @@ class Manifest:
     hashes: Sequence[str]
     is_blank: Sequence[bool]  # a blank row is the same for everyone, and so says nothing of a patient
     sizes: np.ndarray | None = None  # where rows differ in size; the audit checks that it gives no label away
+    columns: Mapping[str, np.ndarray] = field(default_factory=dict)  # for the audited cohort, as NAME:ARM
+    shortcuts: Mapping[str, pd.DataFrame] = field(default_factory=dict)  # that should not give a label away either
+    findings: Sequence[Finding] = ()
 
 
 @dataclass(frozen=True)
@@ -79,6 +84,7 @@ class Explanation:
     extent: tuple[float, float, float, float] | None = None  # left, right, bottom and top of a square map
     tiles: TileCoordinates | None = None
     read_tiles: Callable[[Sequence[int]], list[Image.Image]] | None = None  # by their positions in the bag
+    slices: Sequence[ShownSlice] = ()  # of a scan, which are the first axis of the attribution's places
 
 
 @dataclass(frozen=True)
@@ -105,6 +111,8 @@ class Input(ABC):
     default_learner: ClassVar[str] = "probe"
     uses: ClassVar[tuple[str, ...]] = ("features",)  # the config keys that it reads, and that other inputs may not
     reads_image_files: ClassVar[bool] = False  # whether the cohort's `image` column must name files
+    reads_scans: ClassVar[bool] = False  # whether each row must name a volume, and stays one row
+    defaults: ClassVar[Mapping[str, Any]] = {}  # for the settings that neither the user nor the learner gave
     trains_backbone: ClassVar[bool] = False  # if so, a fit takes a whole GPU, and may be compiled
     serves_whole_networks: ClassVar[bool] = False  # see `Learner.is_whole_network`
 
@@ -128,6 +136,14 @@ class Input(ABC):
     def fetch(self, workspace: Workspace, download: bool = True) -> None:  # noqa: B027
         """Gets any weights that it needs, before the slow work. A dry run makes do with random ones."""
 
+    @property
+    def keys_read(self) -> set[str]:
+        """These are the keys of `uses` that it reads under its own settings."""
+        return set(self.uses)
+
+    def announce(self, workspace: Workspace, keep: bool) -> None:  # noqa: B027
+        """Says what it will `index`, so that inputs can share one reading. Without `keep`, nothing will be trained."""
+
     @abstractmethod
     def index(self, workspace: Workspace) -> Manifest:
         """Reads and checks every row, and raises one InputError that names all that cannot be used."""
@@ -149,6 +165,10 @@ class Input(ABC):
     def sort_key(self, images: pd.DataFrame, rows: np.ndarray) -> np.ndarray:
         """Returns the values that order a patient's rows for training. They must not depend on the files' names."""
         return images[self.hash_column].to_numpy()
+
+    def masked_slices(self, cohort: Cohort) -> Iterator[ShownSlice] | None:
+        """Returns for each indexed row a slice with the outline of its mask, if it reads masks."""
+        return None
 
     def stored_features(self, rows: np.ndarray) -> np.ndarray | None:
         """Returns one vector for each of these indexed rows, if the rows are features that were made elsewhere."""

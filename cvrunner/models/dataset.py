@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     import torch
 
 # A network is called with a batch of one of these forms:
-#   images: (batch, 3, size, size) normalised pixels;
+#   images: (batch, 3, size, size) normalised pixels, or of scans (batch, planes, 3, size, size) or a 3-D backbone's;
 #   bags: the (instances, features) of all its bags, and a (bags, instances) mask of the instances of each;
 #   vectors: (batch, features).
 Form = Literal["images", "bags", "vectors"]
@@ -30,6 +30,7 @@ class InputSpec:
     backbone: Backbone | None = None  # that the images were prepared for
     weights: bytes | None = None  # that the backbone starts from; random ones otherwise
     instances: float = 1  # of an average row in a training step
+    planes: int = 0  # the slices of each scan that a 2-D backbone is shown
 
 
 @dataclass(frozen=True)

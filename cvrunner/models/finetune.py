@@ -26,13 +26,14 @@ class FineTune(Model):
     def build(self, spec: InputSpec, width: int, settings: Any) -> "torch.nn.Module":
         import torch
 
-        from cvrunner.backbones.networks import build, with_head
+        from cvrunner.backbones.networks import MeanOverPlanes, build, channels_last, with_head
 
         assert spec.backbone
         # Only a process's first backbone draws random weights, and the head's must not depend on that.
         with torch.random.fork_rng(devices=[]):
             backbone = build(spec.backbone, spec.weights)
-        return with_head(backbone, spec.backbone, width).to(memory_format=torch.channels_last)
+        network = channels_last(with_head(backbone, spec.backbone, width))
+        return MeanOverPlanes(network) if spec.planes else network
 
     def optimiser(self, network: "torch.nn.Module", recipe: Recipe) -> "torch.optim.Optimizer":
         from cvrunner.backbones.last_blocks import freeze_before_last_blocks

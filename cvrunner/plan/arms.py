@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, Self
 
 from pydantic import ValidationError
 
+from cvrunner.cohort.scans import ScanOptions
 from cvrunner.config.config import Config
 from cvrunner.config.fields import located
 from cvrunner.config.training import Search, Training
@@ -17,6 +18,7 @@ from cvrunner.core.errors import InputError
 from cvrunner.core.phrases import did_you_mean
 from cvrunner.inputs import INPUTS, input_types
 from cvrunner.inputs.interface import Input
+from cvrunner.inputs.volumes import names_a_volume
 from cvrunner.models import learner_named
 from cvrunner.models.fit import FitJob, Recipe
 from cvrunner.models.interface import Learner, ModelSettings
@@ -58,7 +60,9 @@ class Arm:
     @property
     def uses(self) -> set[str]:
         """Its learner or its input reads these config keys. A `penalty` stands in place of `probe_c`."""
-        return {*self.learner.uses, *self.input.uses} - ({"probe_c"} if self.settings.penalty is not None else set())
+        return {*self.learner.uses, *self.input.keys_read} - (
+            {"probe_c"} if self.settings.penalty is not None else set()
+        )
 
     @property
     def search(self) -> Search | None:
@@ -118,10 +122,17 @@ def _listed(config: Config) -> list[_Listed]:
         named = [(None, backbone, config) for backbone in config.backbones] or [(None, None, config)]
     listed, learner_of = [], cache(partial(learner_named, models=config.models))
     columns_alone = [own.name for own in config.arms if own.columns and not own.learner]
-    for name, backbone, settings in named:
-        learner = learner_of(settings.learner) if settings.learner else None
+    learners = [learner_of(settings.learner) if settings.learner else None for *_, settings in named]
+    # A backbone gives bags only of a scan's slices.
+    of_scans = any(
+        backbone and (names_a_volume(settings, backbone) or (learner and learner.form == "bags"))
+        for (_, backbone, settings), learner in zip(named, learners, strict=True)
+    )
+    for (name, backbone, settings), learner in zip(named, learners, strict=True):
         is_whole = bool(learner and learner.is_whole_network and (backbone or name not in columns_alone))
-        kinds = input_types(settings, backbone, is_whole)
+        kinds = input_types(settings, backbone, is_whole, of_scans)
+        if learner and is_whole and of_scans:
+            raise InputError(f"The model {learner.name} reads images, and this study's rows are whole scans.")
         if learner and is_whole and not kinds:
             raise InputError(f"The model {learner.name} reads the images itself, and takes no backbone or features.")
         if learner and not kinds and not config.arms:
@@ -131,13 +142,28 @@ def _listed(config: Config) -> list[_Listed]:
 
 
 def _needs(learner: Learner) -> str:
-    return next(kind.how_to_give for kind in INPUTS if kind.form == learner.form)
+    return next(kind.how_to_give for kind in INPUTS if kind.form == learner.form and not kind.reads_scans)
 
 
 def reads_image_files(config: Config) -> bool:
     """Returns whether the table's `image` column must name files. If not, it holds ids, and no image need exist."""
     listed = _listed(config)
     return not listed or any(each.input_types[0].reads_image_files for each in listed)
+
+
+def scan_inputs(config: Config) -> list[Input]:
+    """Returns the input of each arm that reads scans."""
+    listed = [each for each in _listed(config) if each.input_types[0].reads_scans]
+    return [_arm(each, config.own_keys(each.name)).input for each in listed]
+
+
+def scan_options(config: Config) -> ScanOptions | None:
+    """Returns how the table names its scans, if any arm reads those."""
+    if not (own := [each.settings for each in _listed(config) if each.input_types[0].reads_scans]):
+        return None
+    named = list(dict.fromkeys(name for each in own for name in each.sequences))
+    takes_all = config.sequence_column and not all(each.sequences for each in own)
+    return ScanOptions([] if takes_all else named, config.sequence_column, config.mask_column, config.point_columns)
 
 
 def reads_only_columns(config: Config) -> bool:
@@ -150,6 +176,7 @@ def vector_inputs(config: Config) -> list[Input]:
     return [
         kind(each.name, each.settings)
         for each in _listed(config)
+        if not each.backbone
         for kind in [kind for kind in each.input_types if kind.form == "vectors" and not kind.reads_image_files][:1]
     ]
 
@@ -179,7 +206,11 @@ def _arm(listed: _Listed, own_keys: Collection[str]) -> Arm:
     if not (kind := next((kind for kind in kinds if kind.form == learner.form), None)):
         name, needs = kinds[0](name, settings, backbone).arm, _needs(learner)
         raise InputError(f"The arm {name} has {kinds[0].given_as}, but `learner: {learner.name}` needs {needs}.")
-    defaults = {key: value for key, value in learner.defaults.items() if key not in settings.model_fields_set}
+    defaults = {
+        key: value
+        for key, value in {**kind.defaults, **learner.defaults}.items()
+        if key not in settings.model_fields_set
+    }
     sets_c = "probe_c" in {*settings.model_fields_set, *(settings.search.space if settings.search else ())}
     if learner.is_linear and target_type(settings.outcome).chooses_penalty and settings.penalty is None and not sets_c:
         defaults["penalty"] = AUTO

@@ -13,6 +13,7 @@ import pandas as pd
 from cvrunner.aggregation.rules import calibrated_method
 from cvrunner.cohort.cohort import Cohort
 from cvrunner.cohort.periods import DATE_KEY
+from cvrunner.cohort.scans import scan_columns
 from cvrunner.cohort.selection import column_values
 from cvrunner.cohort.sheets import column_name
 from cvrunner.config.config import Config
@@ -72,7 +73,7 @@ class Benchmark:
     @cached_property
     def _row_ids(self) -> list[str]:
         if not any(arm.input.merges_rows for arm in self.first.arms):
-            return ["image", "patient", "magnification"]
+            return ["image", "patient", "magnification", *scan_columns(self.first.cohort.images)]
         if len({tuple(study.config.unit) for study in self.studies.values()}) > 1:
             raise InputError("`merge_bags` makes one bag of each unit, so all targets need the same `unit`.")
         return ["image", "patient", "magnification", *(["unit"] if "unit" in self.first.cohort.images else [])]

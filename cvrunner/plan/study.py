@@ -21,7 +21,7 @@ from cvrunner.config.training import MAX_COLUMNS
 from cvrunner.core.errors import InputError
 from cvrunner.core.model_ids import Design, ModelId, Pair, find_model
 from cvrunner.core.phrases import truncated_list
-from cvrunner.plan.arms import Arm, arms_of, reads_image_files, reads_only_columns
+from cvrunner.plan.arms import Arm, arms_of, reads_image_files, reads_only_columns, scan_options
 from cvrunner.plan.defaults import with_defaults
 from cvrunner.plan.unused_settings import unused_settings
 from cvrunner.splits.cross_validation import CrossValidation, LeaveOneOut
@@ -81,7 +81,7 @@ def configured_cohort(
     config: Config, out: Path, table: pd.DataFrame | None = None, labels_of_others: Collection[str] = ()
 ) -> Cohort:
     """Reads the cohort from the config's `data`, or from `table` in its place."""
-    options = replace(read_options_of(config), has_image_files=reads_image_files(config))
+    options = replace(read_options_of(config), has_image_files=reads_image_files(config)).of_scans(scan_options(config))
     options = replace(options, may_lack=["image"] if reads_only_columns(config) else [])
     return read_cohort(data_of(config, out, table), replace(options, labels_of_others=labels_of_others))
 

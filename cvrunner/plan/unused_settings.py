@@ -70,14 +70,15 @@ def _conditions(
     design: Design, config: Config, cohort: Cohort, arms: Sequence[Arm], arm_set: ArmSet, methods: Sequence[str]
 ) -> list[tuple[tuple[str, ...], object, str]]:
     """Returns the keys that only some studies read, with whether this one does, and why it may not."""
-    is_cv = design == "cv"
+    is_cv, has_scans = design == "cv", any(arm.input.reads_scans for arm in arms)
     return [
         (("folds", "repeats", "inner_folds"), is_cv, "a fixed split has no folds"),
         (("folds", "repeats"), not (is_cv and config.has_given_folds), "its folds are given"),
         (("train_fraction", "validation_fraction"), not is_cv, "they belong to a fixed split"),
         (("splits_sheet", "fold_column"), config.splits, "it has no `splits`"),
         (("patients_id_column", "patients_sheet"), config.patients, "it has no table of `patients`"),
-        (("intensity", "orientation"), cohort.has_image_files, "it reads no images"),
+        (("intensity", "orientation"), cohort.has_image_files or has_scans, "it reads no images"),
+        (("mask_column", "sequence_column", "point_columns"), has_scans, "no arm reads scans"),
         (("select",), len(arm_set.candidates) > 1, "it has no two arms to choose from"),
         (("grade_rule",), "grade_rule" in cohort.target.analysis_keys, "it has no grades"),
         (("calibration", "ece_bins"), cohort.target.predicts_classes, "its outcome has no classes"),

@@ -21,6 +21,7 @@ from cvrunner.report.figures.attribution_maps import (
     DPI,
     GALLERY_TILES,
     Background,
+    Heatmap,
     attention_heatmap,
     draw_gallery,
     draw_instances,
@@ -29,6 +30,7 @@ from cvrunner.report.figures.attribution_maps import (
     evidence_heatmap,
 )
 from cvrunner.report.figures.labeller import Labeller
+from cvrunner.report.figures.scans import draw_scan
 from cvrunner.report.figures.style import styled
 from cvrunner.runs.arms import trained_arm
 from cvrunner.runs.ownership import output_store
@@ -103,6 +105,8 @@ def _draw(image: ExplainedImage, explanation: Explanation, target: Target) -> tu
     attribution, tiles = explanation.attribution, explanation.tiles
     evidence = target.evidence_for(image.label, attribution.logits)
     heats = [evidence_heatmap(evidence, image.class_name, target.words.logit)]
+    if explanation.slices:
+        return _draw_scan(image, explanation, heats[0])
     backdrop = Background(explanation.picture, explanation.picture_size) if explanation.picture else None
     if explanation.extent and backdrop:
         (left, right, bottom, top), side = explanation.extent, len(evidence)
@@ -120,6 +124,16 @@ def _draw(image: ExplainedImage, explanation: Explanation, target: Target) -> tu
     if not tiles:
         return draw_instances(image.title, heats), table
     return draw_tiles(image.title, heats, tiles.corners, tiles.side, backdrop, tiles.microns), table
+
+
+def _draw_scan(image: ExplainedImage, explanation: Explanation, heat: Heatmap) -> tuple[Figure, pd.DataFrame]:
+    slices, attention = explanation.slices, explanation.attribution.attention
+    table = pd.DataFrame(
+        {"plane": [each.plane for each in slices], "slice": pd.array([each.number for each in slices], "Int64")}
+    )
+    table = table.assign(**({} if attention is None else {"attention": attention}))
+    table["evidence"] = heat.values.reshape(len(slices), -1).sum(axis=1)
+    return draw_scan(image.title, slices, table, heat), table
 
 
 def _gallery(image: ExplainedImage, explanation: Explanation, table: pd.DataFrame) -> Figure | None:

@@ -15,11 +15,15 @@ from cvrunner.cohort.ids import similar_ids_warning
 from cvrunner.cohort.labelling import EveryRow
 from cvrunner.cohort.options import COLUMN_ROLES, ReadOptions
 from cvrunner.cohort.reader import read_cohort
+from cvrunner.cohort.scans import ScanOptions
+from cvrunner.config.config import Config
 from cvrunner.config.loading import load_config
 from cvrunner.config.read_options import FinishedRun, read_options_of
 from cvrunner.core.errors import InputError
 from cvrunner.core.phrases import counted, quoted, truncated_list
 from cvrunner.core.units import unit_columns, unit_names, unit_noun, units_of
+from cvrunner.inputs import input_named
+from cvrunner.runs.record import ArmRecord
 from cvrunner.runs.trained import TrainedModel
 from cvrunner.targets.interface import Target
 
@@ -28,7 +32,7 @@ INHERITED_KEYS = (
     *(f"{role}_column" for role in COLUMN_ROLES),
     *("patient_pattern", "patients_id_column", "unit", "exclude", "label_separator", "encoding"),
     *("image_root", "orientation", "time_column", "event_column", "start_column", "time_unit", "event", "censored"),
-    "where",
+    *("where", "mask_column", "sequence_column", "point_columns"),
 )
 # What the run knew of a column does not hold for one that is named anew.
 OF_COLUMNS = {
@@ -135,13 +139,23 @@ def _read_options(
     has_inputs = any(arm.input for arm in arms)
     may_lack += [] if has_inputs else ["image", "magnification"]
     return replace(
-        reading,
+        reading.of_scans(_scan_options(arms, config)),
         may_lack=("label", "group", "where", *may_lack, *optional),
         covariates=[*columns, *optional],
         feature_folders=list(needs.features.values()),
         # For columns alone a table may name files, and need not.
         has_image_files=any(arm.reads_image_files for arm in arms) or not has_inputs,
     )
+
+
+def _scan_options(arms: Sequence[ArmRecord], config: Config) -> ScanOptions | None:
+    """Returns how the table names the sequences, and any masks or points, that these arms took."""
+    if not (own := [arm.provenance for arm in arms if arm.input and input_named(arm.input).reads_scans]):
+        return None
+    sequences = list(dict.fromkeys(name for each in own for name in each["sequences"] if name))
+    has_mask, has_point = (any(each[key] for each in own) for key in ("mask", "point"))
+    columns = config.mask_column if has_mask else None, config.point_columns if has_point else ()
+    return ScanOptions(sequences, (config.sequence_column or None) if sequences else None, *columns)
 
 
 def _with_unlabelled(everyone: Cohort, labelled: Cohort) -> Cohort:

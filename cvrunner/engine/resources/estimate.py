@@ -92,6 +92,8 @@ def describe_plan(study: Study, splits: pd.DataFrame, targets: int = 1) -> list[
     config = as_split(study.config, study.design, splits)
     if study.design == "cv":
         design = f"{config.folds} folds × {counted(config.repeats, 'repeat')}, {config.inner_folds} members a fold"
+        if date := study.cohort.first_held_out_date:
+            design = f"temporal validation from {date}, {config.inner_folds} members"
     else:
         design = "fixed split of " + ", ".join(f"{(splits['role'] == role).sum()} {role}" for role in ROLES)
         design += " units" if "unit" in splits else ""

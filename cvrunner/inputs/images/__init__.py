@@ -3,25 +3,24 @@
 import io
 from collections.abc import Iterator, Sequence
 from functools import partial
-from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 import pandas as pd
 from PIL import Image
 
 from cvrunner.backbones.backbone import Backbone
-from cvrunner.config.training import Training
 from cvrunner.core.errors import InputError
+from cvrunner.inputs.backbone_input import BackboneInput
 from cvrunner.inputs.images.decoding import PixelShape, decoded, index_new_images
-from cvrunner.inputs.interface import Explanation, GraphInput, Input, InputText, Manifest, Originals, mean_attributions
+from cvrunner.inputs.interface import Explanation, GraphInput, InputText, Manifest, Originals, mean_attributions
 from cvrunner.inputs.workspace import Workspace
 from cvrunner.models.dataset import Form, InputSpec, SharedDataset
-from cvrunner.models.fit import FitJob, FittedModel, flip_probabilities
+from cvrunner.models.fit import FitJob, FittedModel
 from cvrunner.models.interface import Attribution, Learner, Model
 from cvrunner.sources.decoding import decode, pixel_hash
 from cvrunner.sources.pixel_cache import PixelCache, cache_bytes, resize_image, write_pixels
-from cvrunner.sources.scan import file_of
+from cvrunner.sources.scan import stored_path
 
 if TYPE_CHECKING:
     import torch
@@ -41,7 +40,7 @@ SPEED_KEYS = "compile", "images_on_gpu", "cudnn_benchmark", "pack_gpus"
 LONGEST_SIDE, IMAGES_AT_ONCE = 1024, 32
 
 
-class Images(Input):
+class Images(BackboneInput):
     """The cohort's images are decoded once, and augmented in batches on the training device."""
 
     name = "images"
@@ -53,33 +52,10 @@ class Images(Input):
     reads_image_files = True
     trains_backbone = True
 
-    backbone: Backbone
-
-    @classmethod
-    def claims(cls, settings: Training, backbone: str | None) -> bool:
-        return bool(backbone)
-
-    def __init__(self, arm: str | None, settings: Training, backbone: str | None = None) -> None:
-        self.arm, self.settings = arm or "", settings
-        if backbone:
-            from cvrunner.backbones.networks import choose_backbone
-
-            self.choice = choose_backbone(backbone, settings.backbone_options)
-            self.arm = arm or self.choice.name
-            if self.choice.image_size and "image_size" not in settings.model_fields_set:
-                self.settings = settings.model_copy(update={"image_size": self.choice.image_size})
-
-    def fetch(self, workspace: Workspace, download: bool = True) -> None:
+    def _fetched(self, pretrained: bool, seed: int) -> tuple[Backbone, bytes]:
         from cvrunner.backbones.networks import fetch
 
-        settings, seed = self.settings, workspace.config.seed
-        pretrained = settings.pretrained and download
-        self.backbone, weights = fetch(self.choice, settings.image_size, pretrained, seed, settings.framing)
-        if download:
-            self.weights = workspace.file(f"weights-{self.backbone.digest}.safetensors")
-            workspace.scratch.write(self.weights.name, weights)
-            for warning in self.backbone.warnings:
-                workspace.progress.say(f"Warning: {warning}")
+        return fetch(self.choice, self.settings.image_size, pretrained, seed, self.settings.framing)
 
     def index(self, workspace: Workspace) -> Manifest:
         return index_new_images(workspace, self.pixel_shape)
@@ -121,19 +97,13 @@ class Images(Input):
         return SharedDataset(partial(ImageDataset.open, images.index, self.backbone), files)
 
     def describe(self, learner: Learner, precision: str) -> InputText:
-        network, settings = self.backbone, self.settings
-        start = "pretrained" if settings.pretrained or network.from_file else "randomly initialised"
-        if network.weights_source not in ("", network.architecture):
-            start += f": {network.weights_source}"
-        facts = [network.encoder, f"{network.parameters / 1e6:.3g} million parameters", start]
-        facts += [f"{key} = {value}" for key, value in settings.model_arguments.items()]
-        pooled = f", and its features were {network.pooling_description}" if network.pooling else ""
-        mean, std = (", ".join(f"{value:.4g}" for value in values) for values in (network.mean, network.std))
+        network = self.backbone
+        mean, std = self._normalisation_in_words
         source = f", from {network.normalisation_source}" if network.normalisation_source else ""
         published = ", as the model's authors frame them" if network.framing_is_published else ""
         return InputText(
             model=f"the network {network.architecture}, {learner.description} on these data",
-            source=f"used {network.architecture} ({'; '.join(facts)}) in {precision}{pooled}",
+            source=self._source_in_words(precision),
             preparation=[
                 f"Images were {network.framing.describe(network.image_size)}{published}; values from 0 to 1 were "
                 f"normalised by a mean of {mean} and a standard deviation of {std}."
@@ -145,10 +115,9 @@ class Images(Input):
 
     def _describe_augmentation(self) -> list[str]:
         settings, is_whole = self.settings, self.backbone.framing.is_whole
-        flips = flip_probabilities(settings.flip_probability, settings.horizontal_flip, settings.vertical_flip)
         sentences = [
             f"Augmentation was a random {'shift and zoom out' if is_whole else 'resized crop'} (area "
-            f"{settings.min_crop_area:g} to 1), {_describe_flips(*flips)}, rotation up to "
+            f"{settings.min_crop_area:g} to 1), {_describe_flips(*settings.flips)}, rotation up to "
             f"{settings.rotation_degrees:g}°, and brightness, contrast and saturation ±{settings.colour_jitter:g}."
         ]
         if settings.stain_jitter:
@@ -162,22 +131,6 @@ class Images(Input):
             area = "zoom" if is_whole else "crop"
             sentences.append(f"The {area}, rotation and colour ranges were scaled by a strength ({strength}).")
         return sentences
-
-    def restore(self, provenance: dict[str, Any], backbone: Backbone | None, kept_weights: Path) -> None:
-        assert backbone
-        self.backbone = backbone
-
-    def fetch_again(self, workspace: Workspace, backbone: str | None) -> None:
-        from cvrunner.backbones.networks import choose_backbone
-
-        assert backbone
-        stored, self.choice = self.backbone, choose_backbone(backbone, self.settings.backbone_options)
-        self.fetch(workspace)
-        if self.backbone.digest != stored.digest:
-            raise InputError(
-                f"The starting weights of {self.arm} are no longer those that the run trained from. Restore them, or "
-                "repeat the run's command."
-            )
 
     def graph_input(self) -> GraphInput:
         from cvrunner.inputs.images.graph import framed_images
@@ -228,7 +181,7 @@ def _describe_flips(horizontal: float, vertical: float) -> str:
 
 def _original_picture(row: pd.Series, originals: Originals) -> Image.Image:
     path = originals.image_root / row["image"]
-    if not file_of(path).is_file():
+    if not stored_path(path).exists():
         raise InputError(f"There is no file {path}. Name the folder of the images with --image-root.")
     if pixel_hash(picture := decode(path, originals.scale)) != row["pixel_hash"]:
         raise InputError(f"{path} is not the image that the run scored. See --image-root.")

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -18,7 +18,7 @@ from cvrunner.cluster.resources import Request
 from cvrunner.cluster.tasks import Task
 from cvrunner.core.errors import RunError
 from cvrunner.core.fingerprint import ANY_FINGERPRINT as KEY
-from cvrunner.core.fingerprint import bytes_fingerprint, file_fingerprint, fingerprint
+from cvrunner.core.fingerprint import bytes_fingerprint, fingerprint
 from cvrunner.core.progress import TaskState
 from cvrunner.core.store import Store
 from cvrunner.inputs.images import BACKBONE_KEYS, Images
@@ -166,22 +166,6 @@ class Embedded(Images):
             preparation=[*text.preparation, "Its weights were frozen."],
             training=[],
         )
-
-    @property
-    def frozen_weights(self) -> SharedFile:
-        return self.weights
-
-    def restore(self, provenance: dict[str, Any], backbone: Backbone | None, kept_weights: Path) -> None:
-        super().restore(provenance, backbone, kept_weights)
-        self.weights = SharedFile(name := f"{self.backbone.digest}.safetensors", kept_weights / name)
-
-    def fetch_again(self, workspace: Workspace, backbone: str | None) -> None:
-        """The run's own copy serves, if it kept one, so that no model hub is needed."""
-        kept = self.weights.path
-        if not (kept.is_file() and file_fingerprint(kept) == self.backbone.digest):
-            return super().fetch_again(workspace, backbone)
-        self.weights = workspace.file(f"weights-{kept.name}")
-        workspace.scratch.write(self.weights.name, kept.read_bytes())
 
     def _attribute(
         self, crops: list["torch.Tensor"], learner: Learner, members: Sequence[FittedModel]

@@ -24,7 +24,10 @@ USUAL_AUDIT_ADVICE = "Correct the cohort if that is a mistake; if it is not, say
 SHORTCUT_ADVICE = "Say so in the paper, and test the model on patients for whom that does not hold."
 # This is for a finding that has no `advice` of its own.
 AUDIT_ADVICE = {
-    **dict.fromkeys(("Image size", "Bag size", "Technical traits", MAGNIFICATION_CHECK), SHORTCUT_ADVICE),
+    **dict.fromkeys(
+        ("Image size", "Bag size", "Technical traits", "Scan geometry", MAGNIFICATION_CHECK), SHORTCUT_ADVICE
+    ),
+    "Mask volume": "Compare the model with an arm that has the volume as its column.",
     **dict.fromkeys(("Patient columns", "Contrast"), ""),  # their texts end with advice
     "Bit depth": "Check `intensity`, unless those values mean nothing.",
     SITE_CHECK: SITES_KEPT_APART,  # an earlier cvrunner examined only the sites that a flag named
