@@ -43,6 +43,7 @@ STUDY_BACKBONES = [
 ]
 
 MAX_ARMS = 64
+MAX_GPUS_PER_FIT = 64
 MAX_PERMUTATIONS = 10_000
 MAX_DESCRIBED = 200  # columns of subgroups, and of Table 1
 STORED = {"stored": True}  # the validation context of a run's own config
@@ -154,7 +155,7 @@ class Config(Training):
     # Where it runs
     executor: Annotated[Literal["ray", "inline"], AnyCase] = "ray"
     address: str | None = None
-    gpus_per_fit: float | None = Field(None, ge=0, le=1)
+    gpus_per_fit: float | None = Field(None, ge=0, le=MAX_GPUS_PER_FIT)
     cpus_per_fit: int | None = Field(None, ge=1)
     max_concurrent_fits: int | None = Field(None, ge=1)
     pack_gpus: bool = False
@@ -267,6 +268,8 @@ class Config(Training):
             raise ValueError("point_columns names three columns, of x, y and z in millimetres")
         if self.mlflow_uri and "mlflow" not in self.track:
             raise ValueError("mlflow_uri needs `track: mlflow`")
+        if self.gpus_per_fit and self.gpus_per_fit > 1 and self.gpus_per_fit % 1:
+            raise ValueError("gpus_per_fit is a share of one GPU, or a whole number of them")
         if self.pack_gpus and self.gpus_per_fit is not None:
             raise ValueError("pack_gpus chooses gpus_per_fit, so set only one of them")
         if self.arms and self.backbones:

@@ -113,6 +113,8 @@ class Training(VolumeSettings):
     precision: Annotated[Literal["auto", "fp32", "bf16", "fp16"], AnyCase] = "auto"
     epochs: int = Field(30, ge=1, le=10_000)
     batch_size: int = Field(32, ge=2, le=4096)
+    gradient_accumulation: int = Field(1, ge=1, le=4096)
+    activation_checkpointing: bool = False
     learning_rate: float = Field(1e-4, gt=0)
     weight_decay: float = Field(1e-4, ge=0)
     optimiser: Annotated[Literal["adam", "adamw"], AnyCase] = "adam"
