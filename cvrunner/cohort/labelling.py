@@ -296,6 +296,7 @@ class EveryRow(Labelling):
     """Keeps the rows that another labelling keeps and those whose label is blank, and gives all of them one label."""
 
     inner: Labelling
+    target: Target | None = None  # where the rows with a label have settled it
 
     keeps_unlabelled = True
 
@@ -305,7 +306,7 @@ class EveryRow(Labelling):
 
     @property
     def unlabelled_target(self) -> Target:
-        return self.inner.unlabelled_target
+        return self.target or self.inner.unlabelled_target
 
     def parse(self, cells: pd.DataFrame) -> ParsedLabels:
         words = replace(self.inner, blank_labels="error").parse(cells)  # type: ignore[type-var]
@@ -315,4 +316,4 @@ class EveryRow(Labelling):
         return pd.Series(0, rows), self.unlabelled_target
 
     def without_exclusions(self) -> Labelling:
-        return EveryRow(self.inner.without_exclusions())
+        return replace(self, inner=self.inner.without_exclusions())

@@ -95,7 +95,8 @@ def read_new_patients(
     if labelled and cohort.left_out:
         unit = reading.unit or (["image"] if "unit" in cohort.images else [])
         # The rows with a label have passed, so only one without can lack its file.
-        of_all = replace(reading, labelling=EveryRow(reading.labelling), missing_files="exclude", unit=unit)
+        every_row = EveryRow(reading.labelling, labelled.target)
+        of_all = replace(reading, labelling=every_row, missing_files="exclude", unit=unit)
         cohort = _with_unlabelled(read(replace(of_all, image_root=cohort.root)), cohort)
     images, notes = cohort.images.drop(columns="label", errors="ignore"), list(cohort.notes)
     if not set(needs.arms) & set(model.record.trained_arms):
