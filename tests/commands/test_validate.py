@@ -38,6 +38,7 @@ def study(tmp_path_factory):
     settings |= {"operating_point": ["sensitivity=0.9", "specificity=0.9"], "characteristics": "days"}
     run = cvrunner.cross_validate(out=root / "run", **SMALL | with_bags(labelled_table(90), root) | settings)
     (alike, near), (other, far) = new_cohort(root, "n", 1), new_cohort(root, "f", 2, age=25, tint=2)
+    other["sex"] = alike["sex"]  # its own draw has 28 % men against 53 %, which is a shift too
     other = other.assign(high=other["high"].map({0: "calm", 1: "raised"}).mask(other.index < 12))
     other.drop(columns="days").rename(columns={"high": "<i>result"}).to_csv(root / "far.csv", sep=";", index=False)
     cohorts = {

@@ -56,7 +56,7 @@ def _read_file(path: Path) -> dict[str, Any]:
 
 def _entries(data: Any) -> list[dict[str, Any]]:
     """Returns a table, a path, NAME=PATH, a cohort's settings, or a list or a mapping of those, as settings."""
-    if isinstance(data, Mapping) and "data" not in keyed(dict(data), "A cohort"):
+    if isinstance(data, Mapping) and "data" not in {str(key).strip().lower() for key in data}:
         return [entry | {"name": name} for name, each in data.items() for entry in _entries(each)]
     if isinstance(data, Mapping):
         return [keyed(dict(data), "A cohort")]
