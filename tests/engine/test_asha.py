@@ -24,11 +24,14 @@ def test_a_seed_draws_the_pinned_settings(tmp_path, seed, expected):
     np.testing.assert_allclose(drawn(tmp_path, SPACE | {"trials": 2}, seed), expected, rtol=1e-14)
 
 
-def test_the_draws_follow_their_distributions(tmp_path):
-    settings = drawn(tmp_path, SPACE | {"trials": 100})
-    assert stats.kstest(settings["learning_rate"], stats.loguniform(1e-5, 3e-3).cdf).pvalue > 0.01
-    assert stats.kstest(settings["augmentation_strength"], stats.uniform(0.5, 1.5).cdf).pvalue > 0.01
-    assert stats.chisquare(settings["weight_decay"].value_counts()[SPACE["weight_decay"]]).pvalue > 0.01
+def test_the_draws_follow_their_distributions():
+    from cvrunner.engine.tasks.searches import sample_settings
+
+    space = {"rate": ("loguniform", [1e-5, 1e-2]), "strength": ("uniform", [1, 3]), "decay": ("choice", [0, 0.1])}
+    drawn = pd.DataFrame(sample_settings(space, 600, 0))
+    assert stats.kstest(drawn["rate"], stats.loguniform(1e-5, 1e-2).cdf).pvalue > 0.01
+    assert stats.kstest(drawn["strength"], stats.uniform(1, 2).cdf).pvalue > 0.01
+    assert drawn["decay"].value_counts(normalize=True).to_dict() == pytest.approx({0: 0.5, 0.1: 0.5}, abs=0.06)
 
 
 def test_no_settings_are_tried_twice(tmp_path):
