@@ -48,6 +48,7 @@ TINY = {
 
 RANGES = {"learning_rate": {"loguniform": [1e-4, 3e-2]}, "augmentation_strength": {"uniform": [0, 2]}}
 SEARCH = {"search": {"trials": 4, "grace_epochs": 1, "reduction_factor": 2, **RANGES}, "epochs": 4}
+OPTUNA = SEARCH | {"search": SEARCH["search"] | {"algorithm": "optuna"}}
 
 
 class Transcript(Progress):

@@ -1,5 +1,6 @@
 """The settings of training. The config gives them for every arm, and an arm may give its own."""
 
+import math
 import re
 from typing import Annotated, Any, Literal, Self
 
@@ -23,6 +24,7 @@ from cvrunner.core.model_ids import PAIR, SELECTED
 
 MAX_COLUMNS = 20_000
 EVEN_CHANCE = 0.5
+MIN_STARTUP_TRIALS, MAX_STARTUP_TRIALS = 2, 10  # the latter is Optuna's default
 
 Colours = Annotated[list[float], Field(min_length=1, max_length=3), OneOrMore]
 # A flip that is on happens half the time. At a probability of 1 it would add no variety.
@@ -52,6 +54,7 @@ class Range(Settings):
 
 
 class Search(NestedSettings):
+    algorithm: Annotated[Literal["random", "optuna"], AnyCase] = "random"
     trials: int = Field(8, ge=2, le=100)
     grace_epochs: int = Field(2, ge=1)
     reduction_factor: int = Field(3, ge=2)
@@ -70,6 +73,29 @@ class Search(NestedSettings):
         while rungs[-1] < epochs:
             rungs.append(rungs[-1] * self.reduction_factor)
         return [*rungs[:-1], epochs]
+
+    def batches(self, trials: int) -> list[range]:
+        """Divides the trials into those that are drawn at random, and then each batch that Optuna proposes.
+
+        Optuna's own number of start-up trials would leave it nothing to propose in a small search. With batches as
+        large as they are many, it learns several times, and trials still run side by side.
+        """
+        startup = min(max(trials // 2, MIN_STARTUP_TRIALS), MAX_STARTUP_TRIALS)
+        if self.algorithm == "random" or trials <= startup:
+            return [range(trials)]
+        size = math.ceil(math.sqrt(trials - startup))
+        return [range(startup), *(range(start, min(start + size, trials)) for start in range(startup, trials, size))]
+
+    @model_serializer(mode="wrap")
+    def _without_default_algorithm(self, serialise: Any) -> dict[str, Any]:
+        """Leaves the default out, because stored searches are named by these settings without it."""
+        return {key: value for key, value in serialise(self).items() if (key, value) != ("algorithm", "random")}
+
+    @model_validator(mode="after")
+    def _leaves_trials_to_propose(self) -> Self:
+        if self.algorithm == "optuna" and self.trials < (least := 2 * MIN_STARTUP_TRIALS):
+            raise ValueError(f"search.algorithm: optuna needs {least} trials or more, because the first are random")
+        return self
 
     @model_validator(mode="after")
     def _has_valid_ranges(self) -> Self:

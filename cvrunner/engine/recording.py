@@ -73,6 +73,7 @@ def record_plan(plan: Plan, intake: Intake, hardware: dict[str, Any] | None, fol
         arms[arm.name] = record_arm(arm, arms[arm.name].columns, plan.target, unit_noun(plan.images), plan.precision)
     arms |= {name: arms[name].model_copy(update={"penalty": each}) for name, each in study.penalties.items()}
     software = {"cvrunner": VERSION, "python": platform.python_version()}
+    software |= installed_versions("optuna" for arm in plan.arms if arm.search and arm.search.algorithm == "optuna")
     record = RunRecord(
         begun_in_format=previous.begun_in_format if previous else FORMAT_VERSION,
         identity=fingerprint([fold.name for fold in plan.folds], study.declared, config.ece_bins, *analysis.items()),

@@ -6,6 +6,7 @@ An arm's own keys stand over the config's, and those over the defaults of its le
 from collections.abc import Collection
 from dataclasses import dataclass, fields, replace
 from functools import cache, cached_property, partial
+from importlib.util import find_spec
 from typing import Any, NamedTuple, Self
 
 from pydantic import ValidationError
@@ -16,6 +17,7 @@ from cvrunner.config.fields import located
 from cvrunner.config.training import Search, Training
 from cvrunner.core.errors import InputError
 from cvrunner.core.phrases import did_you_mean
+from cvrunner.core.versions import require
 from cvrunner.inputs import INPUTS, input_types
 from cvrunner.inputs.interface import Input
 from cvrunner.inputs.volumes import names_a_volume
@@ -200,6 +202,14 @@ def arms_of(config: Config) -> list[Arm]:
     return arms
 
 
+def require_searcher(search: Search) -> None:
+    """Refuses a search whose libraries are not installed."""
+    if not find_spec("ray"):
+        raise InputError("A search needs Ray Tune, even under --executor inline. Run: pip install 'ray[tune]'")
+    if search.algorithm == "optuna":
+        require("optuna", "optuna", "`search.algorithm: optuna`")
+
+
 def _arm(listed: _Listed, own_keys: Collection[str]) -> Arm:
     name, backbone, settings, kinds, learner = listed
     learner = learner or learner_named("probe" if settings.frozen else kinds[0].default_learner)
@@ -223,6 +233,7 @@ def _arm(listed: _Listed, own_keys: Collection[str]) -> Arm:
     if unused and "search" in own_keys:
         raise InputError(f"The arm {name}: search.{unused[0]} changes nothing with `learner: {learner.name}`.")
     search = search.model_copy(update=dict.fromkeys(unused))
+    require_searcher(search)
     return replace(arm, settings=arm.settings.model_copy(update={"search": search if search.space else None}))
 
 

@@ -10,20 +10,28 @@ import pytest
 import torch
 
 from cvrunner.core.errors import InputError, RunError
-from tests.studies import SEARCH, TINY, Transcript, fit_facts, run_tiny
+from tests.studies import OPTUNA, SEARCH, TINY, Transcript, fit_facts, run_tiny
 
 
 @pytest.mark.slow
-def test_no_study_and_no_prediction_imports_ray(cohort, tmp_path):
+def test_only_a_search_imports_ray_and_it_starts_none(cohort, tmp_path):
     script = f"""
-import sys, cvrunner
-for settings in ({SEARCH | {"epochs": 2}}, {{"frozen": True}}):
+import sys, cvrunner, psutil
+def study(settings):
     run = cvrunner.fixed_split(*sys.argv[1:], **{TINY} | settings)
     cvrunner.predict(run, sys.argv[1], allow_seen=True)
-print("Ray was imported:", "ray" in sys.modules)
+study({{}})
+study({{"frozen": True}})
+imported, connections = "ray" in sys.modules, []
+sys.addaudithook(lambda event, arguments: event == "socket.connect" and connections.append(arguments))
+study({SEARCH | {"epochs": 2}})
+study({OPTUNA | {"epochs": 2}})
+children = [child.name() for child in psutil.Process().children(recursive=True)]
+started = sys.modules["ray"].is_initialized() or bool({{"raylet", "gcs_server"}} & set(children))
+print(imported, "ray.tune" in sys.modules, started, connections)
 """
     output = subprocess.check_output([sys.executable, "-c", script, cohort, tmp_path], text=True)
-    assert output.splitlines()[-1] == "Ray was imported: False"
+    assert output.splitlines()[-1] == "False True False []"
 
 
 def test_without_ray_the_default_executor_points_to_this_one(cohort, tmp_path, monkeypatch):

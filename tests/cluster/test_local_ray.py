@@ -24,6 +24,7 @@ from cvrunner.models.profiling import Footprint
 from tests import users_models
 from tests.outcomes import CONTINUOUS, SMALL, outcome_table, with_bags
 from tests.studies import (
+    OPTUNA,
     SEARCH,
     Transcript,
     fit_facts,
@@ -112,17 +113,18 @@ def test_lost_workers_are_retried_a_bounded_number_of_times(cohort, tmp_path):
         run_on_ray(cohort, tmp_path, "fixed-split", progress, retries=1, epochs=10_000, schedule="cosine")
 
 
-def test_an_interrupted_search_resumes_and_ends_alike_on_more_workers(cohort, tmp_path, monkeypatch):
+@pytest.mark.parametrize(("search", "last"), [(SEARCH, "to epoch 2"), (OPTUNA, "trial 2 to epoch 1")])
+def test_an_interrupted_search_resumes_and_ends_alike_on_more_workers(cohort, tmp_path, monkeypatch, search, last):
     def interrupt(task):
-        if task.state == "done" and task.title.endswith("to epoch 2"):
+        if task.state == "done" and task.title.endswith(last):
             raise KeyboardInterrupt
 
     fix_two_folds(cohort, monkeypatch)
-    run_tiny(cohort, searched := tmp_path / "unbroken", **SEARCH)
+    run_tiny(cohort, searched := tmp_path / "unbroken", **search)
     with pytest.raises(KeyboardInterrupt):
-        run_on_ray(cohort, out := tmp_path / "broken", progress=(first := Transcript(interrupt)), **SEARCH)
+        run_on_ray(cohort, out := tmp_path / "broken", progress=(first := Transcript(interrupt)), **search)
     done = {name for name in first.worked("rung") if first.tasks[name].state == "done"}
-    assert done and not done & set(run_on_ray(cohort, out, **SEARCH).worked("rung"))
+    assert done and not done & set(run_on_ray(cohort, out, **search).worked("rung"))
     pd.testing.assert_frame_equal(trials_of(out), trials_of(searched))
     assert patients_csv(out) == patients_csv(searched)
 

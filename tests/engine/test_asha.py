@@ -25,13 +25,19 @@ def test_a_seed_draws_the_pinned_settings(tmp_path, seed, expected):
 
 
 def test_the_draws_follow_their_distributions():
-    from cvrunner.engine.tasks.searches import sample_settings
+    from cvrunner.cluster.ray_tune import sample_settings
 
     space = {"rate": ("loguniform", [1e-5, 1e-2]), "strength": ("uniform", [1, 3]), "decay": ("choice", [0, 0.1])}
     drawn = pd.DataFrame(sample_settings(space, 600, 0))
     assert stats.kstest(drawn["rate"], stats.loguniform(1e-5, 1e-2).cdf).pvalue > 0.01
     assert stats.kstest(drawn["strength"], stats.uniform(1, 2).cdf).pvalue > 0.01
     assert drawn["decay"].value_counts(normalize=True).to_dict() == pytest.approx({0: 0.5, 0.1: 0.5}, abs=0.06)
+
+
+def test_a_search_leaves_the_callers_random_numbers_alone(tmp_path):
+    before = np.random.get_state()
+    drawn(tmp_path, SPACE)
+    np.testing.assert_equal(np.random.get_state(), before)
 
 
 def test_no_settings_are_tried_twice(tmp_path):

@@ -11,6 +11,7 @@ from cvrunner.core.errors import RunError
 from cvrunner.engine.tasks.fits import FitLauncher
 from cvrunner.runs.folder import RunFolder
 from tests.studies import (
+    OPTUNA,
     SEARCH,
     copy_with_other_patients,
     fit_facts,
@@ -53,9 +54,14 @@ def test_each_fold_stops_its_own_weak_trials_and_trains_with_its_winner(searched
     assert scratch_files(searched) == ["lock"]
 
 
+@pytest.mark.parametrize("search", [SEARCH, pytest.param(OPTUNA, marks=pytest.mark.slow)], ids=["random", "optuna"])
 def test_held_out_labels_and_pixels_reach_no_trial_and_change_no_decision(
-    cohort, searched, held_out, tmp_path, monkeypatch
+    cohort, searched, held_out, tmp_path, monkeypatch, search
 ):
+    if search is OPTUNA:
+        # Its proposals follow the trials' ranks, and with more trials a change of those is sure to show.
+        search = OPTUNA | {"search": OPTUNA["search"] | {"trials": 8}}
+        run_tiny(cohort, searched := tmp_path / "before", **search)
     copy_with_other_patients(cohort, held_out, tmp_path / "data")
     work, read = FitLauncher.work, set()
 
@@ -67,13 +73,15 @@ def test_held_out_labels_and_pixels_reach_no_trial_and_change_no_decision(
         return sent
 
     monkeypatch.setattr(FitLauncher, "work", watched)
-    run_tiny(tmp_path / "data", tmp_path / "run", **SEARCH)
+    run_tiny(tmp_path / "data", tmp_path / "run", **search)
     patients = RunFolder(tmp_path / "run").images()["patient"]
     assert set(patients[sorted(read)]) == set(patients) - held_out
     before, after = trials_of(searched), trials_of(tmp_path / "run")
     pd.testing.assert_frame_equal(before.query("fold == 0"), after.query("fold == 0"))
     # The other fold searches on those patients, so there the change must show.
     assert (before.query("fold == 1")["nll"] != after.query("fold == 1")["nll"]).all()
+    proposals_differ = (before["learning_rate"] != after["learning_rate"]).any()
+    assert proposals_differ == (search is not SEARCH)
 
 
 def test_a_stored_winner_stands(cohort, searched, tmp_path):

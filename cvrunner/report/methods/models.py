@@ -134,11 +134,21 @@ def _search(results: Results, name: str) -> list[str]:
         numbers = [f"{value:g}" for value in values]
         ranges.append(f"{setting} {RANGES[kind].format(*numbers, all=', '.join(numbers))}")
     validation = "the first inner fold, training on the other inner folds" if is_cv else f"the validation {noun}s"
+    startup, *proposed = config.search.batches(count := trials["trial"].nunique())
     sentences = [
-        f"{'In each outer fold, we' if is_cv else 'We'} used a random search of {trials['trial'].nunique()} trials "
+        f"{'In each outer fold, we' if is_cv else 'We'} used a {'' if proposed else 'random '}search of {count} trials "
         f"({'; '.join(ranges)}) to minimise the {noun} {results.target.words.search_loss} on "
         f"{validation}."
     ]
+    if proposed:
+        optuna = " ".join(filter(None, ["Optuna", stored.record.packages.get("optuna")]))
+        sentences.append(
+            f"The first {len(startup)} trials were drawn at random. The tree-structured Parzen estimator (TPE) of "
+            f"{optuna} proposed the other {count - len(startup)}, up to {len(proposed[0])} at a time, from the "
+            "scores of that search's earlier trials."
+        )
+        if all(kind == "choice" for kind, _ in space.values()):
+            sentences.append("Where it proposed only settings that had been tried, a random draw took their place.")
     if trials["epochs"].any() and config.search.grace_epochs < config.epochs:
         sentences.append(
             f"Asynchronous successive halving (ASHA) could stop weak trials (first rung at epoch "
