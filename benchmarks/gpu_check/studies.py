@@ -18,6 +18,7 @@ import torch
 import cvrunner
 from benchmarks.gpu_check.cohorts import write_bags, write_images
 from benchmarks.gpu_check.sizes import GPU, SIZES
+from cvrunner.core.gpus import gpu_fault
 from tests.users_models import Deep, Small
 
 
@@ -67,6 +68,7 @@ def using_the_gpu(step: str) -> Iterator[None]:
     if not GPU:
         yield
         return
+    gpu_fault()  # Its one kernel runs now, so that it cannot pass for the block's work.
     # Not the peak, which need not rise when an earlier study's tensors are collected meanwhile.
     total = "allocated_bytes.all.allocated"
     before = torch.cuda.memory_stats().get(total, 0)

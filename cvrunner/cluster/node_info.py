@@ -1,17 +1,19 @@
 """Describes a node's packages, GPUs, memory and scratch disk, for `cvrunner doctor`.
 
-It needs only the standard library and psutil, since it must also run where packages are missing.
+It needs only the standard library and psutil, and asks torch only if that imports, since it must also run where
+packages are missing.
 """
 
 import os
 import platform
 import socket
 import tempfile
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from shutil import disk_usage
 
-from cvrunner.core.gpus import Gpu, installed_gpus
+from cvrunner.core.gpus import Gpu, installed_gpus, unsupported_gpu
 from cvrunner.core.versions import installed_versions
 
 # A worker imports these, so every node needs them.
@@ -33,6 +35,7 @@ class NodeInfo:
     scratch: str
     scratch_free: float
     scratch_error: str
+    unsupported_gpu: str  # a sentence, if the node has a GPU that is not CUDA's
 
 
 def node_cache_root() -> Path:
@@ -54,7 +57,10 @@ def node_info() -> NodeInfo:
         scratch_error = error.strerror or str(error)
     versions = {"python": platform.python_version(), **installed_versions(PACKAGES)}
     memory = psutil.virtual_memory().available
-    return NodeInfo(socket.gethostname(), versions, gpus, driver_error, memory, str(scratch), free, scratch_error)
+    host, other = socket.gethostname(), ""
+    with suppress(ImportError, OSError):  # the training step reports a torch that is missing or broken
+        other = unsupported_gpu()
+    return NodeInfo(host, versions, gpus, driver_error, memory, str(scratch), free, scratch_error, other)
 
 
 def nearest_existing(folder: Path) -> Path:

@@ -122,6 +122,9 @@ def _versions_check(versions: Mapping[str, str], driver_versions: Mapping[str, s
 
 
 def _driver_checks(info: NodeInfo, offered: int) -> Iterator[Check]:
+    if info.unsupported_gpu:
+        advice = f"{info.unsupported_gpu} Use `frozen: true`, or fine-tune on a machine with an NVIDIA GPU."
+        yield Check("GPU", "not used, so fits run on the CPU", "warning", advice)
     if info.driver_error:
         yield Check("driver", info.driver_error, "warning", "Reinstall the NVIDIA driver, or reboot.")
     elif info.gpus and not offered:

@@ -1,15 +1,16 @@
-"""Checks whether the installed torch can use this machine's NVIDIA GPUs, and says what to install if it cannot."""
+"""Asks torch whether it can use this machine's GPUs, and says why not, or why a GPU is left unused."""
 
+import os
 import shutil
 import subprocess
-from collections.abc import Sequence
+import warnings
 from dataclasses import dataclass
 from functools import cache
 
-# NVIDIA's oldest driver for each major version of CUDA
-MIN_DRIVER = {11: 450, 12: 525, 13: 580}
-# torch's builds, the newest first: their tag, their CUDA, and the oldest and newest GPUs that they have code for
-BUILDS = (("cu130", 13, 7.5, 12.9), ("cu126", 12, 5.0, 9.9))
+from cvrunner.core.errors import GpuOutOfMemory
+
+WHEELS = "https://pytorch.org/get-started/locally/"
+ACCELERATOR_NAMES = {"mps": "This Mac's GPU", "xpu": "This machine's Intel GPU"}
 
 
 @dataclass(frozen=True)
@@ -19,16 +20,6 @@ class Gpu:
     name: str
     driver: str
     capability: float  # 0 where the driver is too old to say
-
-
-@dataclass(frozen=True)
-class TorchBuild:
-    """The installed torch, and the CUDA version and architectures that it was compiled for."""
-
-    version: str
-    cuda: str | None
-    architectures: Sequence[str]  # such as sm_80; none if CUDA cannot start
-    cuda_available: bool
 
 
 def installed_gpus() -> list[Gpu]:
@@ -43,56 +34,67 @@ def installed_gpus() -> list[Gpu]:
     raise OSError(f"nvidia-smi fails: {' '.join((answer.stdout + answer.stderr).split())}")
 
 
-def torch_build() -> TorchBuild:
-    import torch
-
-    return TorchBuild(torch.__version__, torch.version.cuda, torch.cuda.get_arch_list(), torch.cuda.is_available())
-
-
 @cache
 def gpu_fault() -> str:
-    """Returns why this process cannot train on its GPU, or an empty string if it can or the machine has none."""
+    """Returns why this process cannot train on its GPU, or an empty string if it can or the machine has none.
+
+    It runs a kernel, because CUDA starts even on a GPU that the wheel has no code for. That makes this process's CUDA
+    context, so it raises GpuOutOfMemory if other processes have filled the GPU.
+    """
     import torch
 
     try:
         gpus = installed_gpus()
     except OSError as error:
-        return (
-            "" if torch.cuda.is_available() else f"The NVIDIA driver does not answer ({error}). Reinstall it or reboot."
-        )
-    if gpus and torch.cuda.is_available():  # a machine's GPUs may differ
-        major, minor = torch.cuda.get_device_capability()
-        gpus = [Gpu(torch.cuda.get_device_name(), gpus[0].driver, major + minor / 10)]
-    return describe_incompatibility(gpus[0], torch_build()) if gpus else ""
-
-
-def describe_incompatibility(gpu: Gpu, build: TorchBuild) -> str:
-    """Returns why this build of torch cannot use the GPU and what to do about it, or an empty string if it can."""
-    driver = int(gpu.driver.partition(".")[0])
-    compiled = [int("".join(filter(str.isdigit, name))) / 10 for name in build.architectures]
-    if not build.cuda:
-        cause = "is built without CUDA"
-    elif driver < (needed := MIN_DRIVER.get(int(build.cuda.partition(".")[0]), 0)):
-        cause = f"is built for CUDA {build.cuda}, which needs driver {needed} or later"
-    elif gpu.capability and compiled and gpu.capability < min(compiled):
-        cause = f"needs a compute capability of {min(compiled)} or more, and this GPU has {gpu.capability}"
-    elif not build.cuda_available:
-        cause = "cannot start CUDA"
-    else:
+        if not torch.cuda.is_available():
+            return f"The NVIDIA driver does not answer ({error}). Reinstall it or reboot."
+        gpus = []
+    if not gpus and not torch.cuda.is_available():
         return ""
-    fault = f"torch {build.version} {cause}, so it cannot use the {gpu.name} under driver {gpu.driver}."
-    return f"{fault} {_remedy(gpu, build)}"
+    with warnings.catch_warnings(record=True, action="always") as warned:
+        if not (error_text := _kernel_error()):
+            return ""
+    # A machine's GPUs may differ, and only a CUDA that has started knows which one this process holds.
+    name = torch.cuda.get_device_name() if torch.cuda.is_initialized() else gpus[0].name if gpus else "GPU"
+    driver = f" under driver {gpus[0].driver}" if gpus else ""
+    # As CUDA starts, torch warns of a GPU that it has no code for, and lists its wheels that have some.
+    wheels = [line.strip() for each in warned for line in str(each.message).splitlines() if "pip install" in line]
+    if wheels:
+        remedy = f"Install one of these wheels, with its torchvision. {'. '.join(dict.fromkeys(wheels))}"
+    else:
+        remedy = f"Choose a wheel for this GPU and driver at {WHEELS} or use --gpus-per-fit 0."
+    return f"torch {torch.__version__} cannot use the {name}{driver}: {error_text}. {remedy}"
 
 
-def _remedy(gpu: Gpu, build: TorchBuild) -> str:
-    driver, release = int(gpu.driver.partition(".")[0]), build.version.partition("+")[0]
-    fitting = [(tag, cuda) for tag, cuda, oldest, newest in BUILDS if oldest <= (gpu.capability or 7.5) <= newest]
-    if not fitting:
-        return "No wheel of this torch has code for that GPU. Use --gpus-per-fit 0."
-    for tag, cuda in fitting:
-        if driver >= MIN_DRIVER[cuda]:
-            if build.cuda and build.cuda.startswith(f"{cuda}."):
-                return "The wheel suits it: check that this process may use the GPU, and that the driver is loaded."
-            return f"Install the wheel torch=={release}+{tag} and its torchvision, from PyTorch's own index."
-    tag, cuda = fitting[-1]
-    return f"Install driver {MIN_DRIVER[cuda]} or later, and the wheel torch=={release}+{tag}."
+def _kernel_error() -> str:
+    """Returns the first line of torch's error if it cannot compute on the current GPU, or else an empty string."""
+    import torch
+
+    try:
+        torch.ones(1, device="cuda").add(1).item()
+    except (RuntimeError, AssertionError, torch.cuda.DeferredCudaCallError) as error:  # a CPU's wheel asserts
+        if "out of memory" in str(error):
+            raise GpuOutOfMemory("The GPU has no memory left for one more process. See what else runs on it.") from None
+        return str(error).strip().partition("\n")[0].rstrip(".") or type(error).__name__
+    return ""
+
+
+def unsupported_gpu() -> str:
+    """Returns a sentence if torch sees a GPU of a kind that cvrunner does not train on, such as a Mac's."""
+    import torch
+
+    kind = getattr(torch.accelerator.current_accelerator(), "type", "cuda")  # what the wheel is built for
+    if kind == "cuda" or not torch.accelerator.is_available():
+        return ""
+    name = ACCELERATOR_NAMES.get(kind, f"This machine's {kind} device")
+    return f"{name} is not used, because cvrunner supports only CUDA GPUs."
+
+
+def unused_gpu_warning() -> str:
+    """Returns a warning if this machine has a GPU, and yet work runs on its CPU without the user having said so."""
+    import torch
+
+    # A CUDA GPU that torch counts is used or refused, and one that the user hid needs no warning.
+    is_settled = torch.cuda.device_count() or os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
+    cause = unsupported_gpu() or ("" if is_settled else gpu_fault())
+    return cause and f"Warning: this runs on the CPU. {cause}"

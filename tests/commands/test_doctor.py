@@ -5,7 +5,7 @@ import pytest
 from cvrunner.cluster.node_info import node_info
 from cvrunner.commands.doctor import node_checks
 from cvrunner.core.gpus import Gpu, gpu_fault
-from tests.cluster.drivers import OLD_DRIVER, stand_in_driver
+from tests.cluster.drivers import OLD_DRIVER, as_on_a_mac, stand_in_driver
 from tests.studies import invoke, run_tiny
 
 HERE = {"python": "3.11.7", "torch": "2.14.1+cu130", "timm": "1.0.32", "pillow": "13.0.0"}
@@ -52,16 +52,30 @@ def under_an_old_driver(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", stand_in_driver(tmp_path, OLD_DRIVER))
     for name, value in (("device_count", 1), ("is_available", False)):
         monkeypatch.setattr(f"torch.cuda.{name}", lambda value=value: value)
-    monkeypatch.setattr("torch.version.cuda", "13.0")
     gpu_fault.cache_clear()
     yield
     gpu_fault.cache_clear()
 
 
 def test_a_fit_that_holds_a_gpu_never_trains_on_the_cpu_instead(cohort, tmp_path, under_an_old_driver):
-    message = r"under driver 550\.54\.15\. Install the wheel torch==[\d.]+\+cu126"
+    message = r"cannot use the NVIDIA A100 under driver 550\.54\.15: .+ Choose a wheel"
     with pytest.raises(RuntimeError, match=message):
         run_tiny(cohort, tmp_path / "run")
     assert not (tmp_path / "run/fits").exists()
     result = invoke("doctor", "--executor", "inline", "--out", tmp_path)
-    assert (result.exit_code, "+cu126" in result.output) == (1, True)
+    assert (result.exit_code, "Choose a wheel" in " ".join(result.output.split())) == (1, True)
+
+
+@pytest.mark.slow
+def test_a_mac_is_told_that_it_runs_on_its_cpu_unless_that_was_asked_for(cohort, tmp_path, monkeypatch):
+    def warnings(name, **settings):
+        lines = run_tiny(cohort, tmp_path / name, "fixed-split", frozen=True, **settings).lines
+        return [line for line in lines if "runs on the CPU" in line]
+
+    as_on_a_mac(monkeypatch)
+    assert ["This Mac's GPU is not used" in line for line in warnings("default")] == [True]
+    assert warnings("asked", gpus_per_fit=0) == []
+    checks = node_checks(info := node_info(), [STEP | {"gpu": None}], {"CPU": 8}, info.versions)
+    assert [(each.state, "This Mac's GPU" in each.advice) for each in checks if each.name == "GPU"] == [
+        ("warning", True)
+    ]

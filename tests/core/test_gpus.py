@@ -1,32 +1,96 @@
-"""The drivers, GPUs and builds are given here, since there may be none."""
+"""There may be no GPU, so the driver and CUDA's answers are stand-ins. The warnings about a wheel are torch's own."""
+
+import re
 
 import pytest
+import torch
 
-from cvrunner.core.gpus import Gpu, TorchBuild, describe_incompatibility, installed_gpus
-from tests.cluster.drivers import stand_in_driver
+from cvrunner.core.errors import GpuOutOfMemory
+from cvrunner.core.gpus import Gpu, gpu_fault, installed_gpus, unused_gpu_warning
+from tests.cluster.drivers import OLD_DRIVER, as_on_a_mac, stand_in_driver
 
-CU130 = TorchBuild("2.14.1+cu130", "13.0", ["sm_75", "sm_80", "sm_90a", "sm_120"], True)
-CU126 = TorchBuild("2.14.1+cu126", "12.6", ["sm_50", "sm_70", "sm_90"], True)
-STALLED = TorchBuild("2.14.1+cu130", "13.0", [], False)
+CU126, CU130 = ["sm_50", "sm_60", "sm_70", "sm_75", "sm_80", "sm_86", "sm_90"], ["sm_75", "sm_80", "sm_90", "sm_120"]
+NO_KERNEL = "CUDA error: no kernel image is available for execution on the device"
+without_a_gpu = pytest.mark.skipif(torch.cuda.is_available(), reason="it needs a torch that cannot start CUDA")
+
+
+@pytest.fixture(autouse=True)
+def asked_anew():
+    gpu_fault.cache_clear()
+    yield
+    gpu_fault.cache_clear()
+
+
+@pytest.fixture
+def plug_in(tmp_path, monkeypatch):
+    def plug_in(name, capability, architectures, error):
+        """CUDA starts on this GPU, and its first kernel fails with `error`, if there is one."""
+
+        def first_tensor(size, device):
+            assert device == "cuda"
+            torch.cuda._check_capability()  # as torch does when CUDA starts
+            if error:
+                raise RuntimeError(f"{error}\nFor debugging consider passing CUDA_LAUNCH_BLOCKING=1")
+            return torch.zeros(size)
+
+        monkeypatch.setenv("PATH", stand_in_driver(tmp_path, "echo 'Another GPU, 580.65, 8.0'"))
+        answers = {"is_available": True, "is_initialized": True, "device_count": 1, "get_device_name": name}
+        for question, answer in (
+            answers | {"get_device_capability": capability, "get_arch_list": architectures}
+        ).items():
+            monkeypatch.setattr(torch.cuda, question, lambda *_, answer=answer: answer)
+        monkeypatch.setattr(torch.version, "cuda", "12.6" if architectures == CU126 else "13.0")
+        monkeypatch.setattr(torch, "ones", first_tensor)
+
+    return plug_in
 
 
 @pytest.mark.parametrize(
-    ("gpu", "build", "phrases"),
-    [
-        (Gpu("H100", "580.65.06", 9.0), CU130, []),
-        (Gpu("V100", "535.104.05", 7.0), CU126, []),
-        (Gpu("V100", "580.65.06", 7.0), CU130, ["capability of 7.5", "torch==2.14.1+cu126"]),
-        (Gpu("A100", "550.54.15", 8.0), STALLED, ["needs driver 580", "driver 550.54.15", "torch==2.14.1+cu126"]),
-        (Gpu("B200", "570.86", 10.0), STALLED, ["Install driver 580 or later", "+cu130"]),
-        (Gpu("T4", "470.82", 0), STALLED, ["Install driver 525 or later", "+cu126"]),
-        (Gpu("L4", "580.65", 8.9), TorchBuild("2.14.1+cpu", None, [], False), ["without CUDA", "torch==2.14.1+cu130"]),
-        (Gpu("L4", "580.65", 8.9), STALLED, ["cannot start CUDA", "The wheel suits it"]),
-    ],
+    ("name", "capability", "wheel", "suits", "does_not"),
+    [("RTX 5090", (12, 0), CU126, "cu130", "cu126"), ("V100", (7, 0), CU130, "cu126", "cu130")],
 )
-def test_a_fault_names_the_driver_and_the_wheel(gpu, build, phrases):
-    fault = describe_incompatibility(gpu, build)
-    assert bool(fault) == bool(phrases)
-    assert [phrase for phrase in phrases if phrase not in fault] == []
+def test_a_gpu_too_new_or_too_old_for_the_wheel_is_a_fault(plug_in, name, capability, wheel, suits, does_not):
+    plug_in(name, capability, wheel, NO_KERNEL)
+    assert f"cannot use the {name} under driver 580.65: {NO_KERNEL}. Install one of these" in gpu_fault()
+    suggested = re.findall(r"pip install torch==\S+ --index-url \S+/(cu\d+)", gpu_fault())
+    assert suits in suggested and does_not not in suggested
+
+
+@pytest.mark.parametrize(("capability", "wheel"), [((8, 9), CU126), ((12, 0), [*CU126, "compute_90"])])
+def test_a_gpu_that_runs_the_kernel_passes_although_the_wheel_does_not_list_it(plug_in, capability, wheel):
+    plug_in("GPU", capability, wheel, None)
+    assert (gpu_fault(), unused_gpu_warning()) == ("", "")
+
+
+def test_a_full_gpu_is_no_fault_of_the_wheel_and_is_tried_again(plug_in):
+    plug_in("L4", (8, 9), CU130, "CUDA error: out of memory")
+    with pytest.raises(GpuOutOfMemory):
+        gpu_fault()
+    plug_in("L4", (8, 9), CU130, None)
+    assert gpu_fault() == ""
+
+
+@without_a_gpu
+def test_a_gpu_that_torch_cannot_start_is_a_fault_in_torchs_words_and_never_left_unused_in_silence(
+    tmp_path, monkeypatch
+):
+    with pytest.raises((RuntimeError, AssertionError)) as torchs:
+        torch.cuda.init()
+    monkeypatch.setenv("PATH", stand_in_driver(tmp_path, OLD_DRIVER))
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    assert f"NVIDIA A100 under driver 550.54.15: {str(torchs.value)[:30]}" in gpu_fault()
+    assert unused_gpu_warning() == f"Warning: this runs on the CPU. {gpu_fault()}"
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    assert unused_gpu_warning() == ""
+
+
+@without_a_gpu
+def test_only_a_machine_that_has_a_gpu_is_warned(tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    as_on_a_mac(monkeypatch, has_gpu=False)
+    assert (gpu_fault(), unused_gpu_warning()) == ("", "")
+    as_on_a_mac(monkeypatch)
+    assert "runs on the CPU. This Mac's GPU is not used" in unused_gpu_warning()
 
 
 def test_the_gpus_are_asked_of_the_driver(tmp_path, monkeypatch):

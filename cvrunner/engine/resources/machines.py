@@ -13,6 +13,7 @@ from cvrunner.cluster.resources import Request, Resources, describe_nodes, fit_r
 from cvrunner.cluster.tasks import Executor, Task, Work
 from cvrunner.config.config import Config
 from cvrunner.core.errors import InputError, RunError
+from cvrunner.core.gpus import unused_gpu_warning
 from cvrunner.core.progress import Progress, TaskState
 from cvrunner.engine.worker import inspect_hardware
 
@@ -37,6 +38,9 @@ def require_local_resources(config: Config) -> None:
 @contextmanager
 def open_executor(config: Config, inputs: Path, progress: Progress, tick: Callable[[], None]) -> Iterator[Executor]:
     """Yields the config's executor. `inputs` is the folder of the driver's files that tasks may ask for."""
+    is_local = config.executor == "inline" or not (cluster_address(config.address) or caller_has_ray())
+    if is_local and config.gpus_per_fit is None and (warning := unused_gpu_warning()):
+        progress.say(warning)
     if config.executor == "inline":
         progress.say("Running in this process, one task at a time.")
         yield InlineExecutor(progress, tick)
