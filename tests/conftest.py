@@ -10,12 +10,31 @@ from threadpoolctl import threadpool_limits
 
 from cvrunner.cohort.synthetic import write_synthetic_cohort
 
+# So that no test of a URL reaches a cloud or its metadata service, or uses the developer's credentials.
+NO_CLOUD = {
+    "AWS_ENDPOINT_URL": "http://127.0.0.1:9",
+    "AWS_ACCESS_KEY_ID": "synthetic-user",
+    "AWS_SECRET_ACCESS_KEY": "synthetic/secret",
+    "AWS_DEFAULT_REGION": "us-east-1",
+    "AWS_CONFIG_FILE": os.devnull,
+    "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
+    "AWS_EC2_METADATA_DISABLED": "true",
+    "AWS_MAX_ATTEMPTS": "1",
+    "STORAGE_EMULATOR_HOST": "http://127.0.0.1:9",
+    "GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT": "false",
+    "NO_GCE_CHECK": "true",
+}
+
 
 @pytest.fixture(scope="session", autouse=True)
-def no_outside_settings():
+def no_outside_settings(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.delenv("RAY_ADDRESS", raising=False)
         patch.delenv("CVRUNNER_DATA", raising=False)
+        for name in [name for name in os.environ if name.startswith(("AWS_", "GOOGLE_", "FSSPEC_"))]:
+            patch.delenv(name)
+        for name, value in (NO_CLOUD | {"CVRUNNER_BUCKET_CACHE": str(tmp_path_factory.mktemp("buckets"))}).items():
+            patch.setenv(name, value)
         yield
 
 

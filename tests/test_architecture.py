@@ -19,8 +19,8 @@ def test_only_the_store_replaces_or_deletes_files():
             of_a_table = any(keyword.arg == "columns" for keyword in call.keywords)
             if (name in harmful and not of_a_table) or (name == "open" and {"w", "wb"} & set(modes)):
                 found.add(path.relative_to(package).as_posix())
-    # The others write only into temporary folders of their own.
-    assert found == {"core/store.py", "cluster/file_server.py", "cohort/synthetic.py"}
+    # The others write only into temporary folders and caches of their own.
+    assert found == {"core/store.py", "core/buckets/mirror.py", "cluster/file_server.py", "cohort/synthetic.py"}
 
 
 ROOT = Path(__file__).parents[1]

@@ -169,14 +169,14 @@ def holds_a_path(annotation):
 
 @pytest.mark.usefixtures("built_once")
 @pytest.mark.parametrize("command", app.registered_commands, ids=lambda command: command.callback.__name__)
-def test_no_path_may_be_a_url(command, tmp_path):
+def test_no_path_may_be_the_url_of_a_web_page(command, tmp_path):
     name, types = command.callback.__name__.replace("_", "-"), get_type_hints(command.callback)
     paths = [parameter for parameter in COMMANDS[name].params if holds_a_path(types[parameter.name])]
     assert paths
     for parameter in paths:
         flag = [each for each in parameter.opts[:1] if each.startswith("--")]
-        result = with_required(name, parameter, *flag, "s3://bucket/run")
-        assert (result.exit_code, "s3://bucket/run is a URL" in result.stderr) == (2, True), result.output
+        result = with_required(name, parameter, *flag, "https://example.org/run")
+        assert (result.exit_code, "https://example.org/run is a URL" in result.stderr) == (2, True), result.output
     assert not list(tmp_path.iterdir())
 
 

@@ -18,8 +18,9 @@ from cvrunner.config.fields import as_list
 from cvrunner.config.loading import load_config
 from cvrunner.config.users_model import Model as Model
 from cvrunner.config.users_model import checked_model
+from cvrunner.core import buckets
 from cvrunner.core.model_ids import Design
-from cvrunner.core.paths import local_path
+from cvrunner.core.paths import location
 from cvrunner.plan.study import configured_cohort
 from cvrunner.report.results import analyse_run
 from cvrunner.report.terminal import ProgressDisplay, console
@@ -65,6 +66,7 @@ def fixed_split(
     return _run("fixed-split", data, config, quiet, settings | {"out": out})
 
 
+@buckets.afresh
 def load_run(run: Location) -> Any:
     """Opens a finished `Run` or `Benchmark`. It needs neither Ray, torch nor the images, and writes nothing."""
     if (benchmark := BenchmarkFolder(_path(run))).is_benchmark:
@@ -73,6 +75,7 @@ def load_run(run: Location) -> Any:
     return Run(analyse_run(read_run(folder)), folder)
 
 
+@buckets.afresh
 def compare(
     sources: Data | Sequence[Data] | Mapping[str, Data],
     reference: str,
@@ -100,6 +103,7 @@ def compare(
     return Comparison(results, folder)
 
 
+@buckets.afresh
 def predict(
     run: Location,
     data: Data,
@@ -125,6 +129,7 @@ def predict(
     return predict(_path(run), _data(data), file, options, settings, ProgressDisplay(console(quiet)))
 
 
+@buckets.afresh
 def export(
     run: Location,
     out: Location,
@@ -157,6 +162,7 @@ def export(
     return _path(out)
 
 
+@buckets.afresh
 def validate(
     model: Location,
     data: Any = None,
@@ -196,6 +202,7 @@ def _predict_options(methods: Any, rules: Any, models: Any, allow_seen: bool, tr
     return PredictOptions(as_list(methods), own_rules, allow_seen, trusted, own_models)
 
 
+@buckets.afresh
 def _run(
     design: Design, data: Data | None, config: Location | None, quiet: bool, settings: dict[str, Any]
 ) -> Run | Benchmark:
@@ -216,8 +223,8 @@ def _run(
         return Run(run_study(study, display), RunFolder(study.config.out_path.absolute()))
 
 
-def _path(location: Location) -> Path:
-    return local_path(location)
+def _path(place: Location) -> Path:
+    return location(place)
 
 
 def _data(data: Data) -> Path | pd.DataFrame:

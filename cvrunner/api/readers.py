@@ -10,8 +10,9 @@ import pandas as pd
 from cvrunner.cohort.ratings.options import ReaderOptions
 from cvrunner.commands import readers as command
 from cvrunner.config.fields import as_list
+from cvrunner.core import buckets
 from cvrunner.core.errors import InputError
-from cvrunner.core.paths import local_path
+from cvrunner.core.paths import location
 from cvrunner.core.phrases import did_you_mean, printable
 from cvrunner.report.build import PAGE
 from cvrunner.report.readers import ReaderReport
@@ -31,6 +32,7 @@ class Readers:
         return printable("\n".join([*self.summary, *(f"Warning: {warning}" for warning in self.warnings)]))
 
 
+@buckets.afresh
 def readers(
     ratings: str | PathLike[str] | pd.DataFrame,
     out: str | PathLike[str] | None = None,
@@ -41,9 +43,9 @@ def readers(
     """Runs `cvrunner readers`. `settings` are its flags, as in `positive_rating=3`. It writes only to an `out`."""
 
     def source(table: str | PathLike[str] | pd.DataFrame) -> Path | pd.DataFrame:
-        return table if isinstance(table, pd.DataFrame) else local_path(table)
+        return table if isinstance(table, pd.DataFrame) else location(table)
 
-    folder, scores = local_path(out) if out else None, None if model is None else source(model)
+    folder, scores = location(out) if out else None, None if model is None else source(model)
     return Readers(command.readers(source(ratings), scores, folder, _options(settings)), folder)
 
 

@@ -9,6 +9,7 @@ import pandas as pd
 from cvrunner.commands.additions import Request
 from cvrunner.commands.benchmark.pages import rebuild_benchmark_report
 from cvrunner.commands.report import rebuild_report
+from cvrunner.core import buckets
 from cvrunner.core.errors import InputError
 from cvrunner.core.phrases import did_you_mean, printable
 from cvrunner.report.benchmark import BenchmarkResults
@@ -43,11 +44,13 @@ class Run(Comparison):
 
     def __init__(self, results: Results, folder: RunFolder) -> None:
         has_report = results.stored.record.config.report or folder.report.exists(PAGE)
+        folder.report.fetch([PAGE])
         super().__init__(results, folder.report.path() if has_report else None)
         run, self.path = results.run_results, folder.path
         self.calibration, self.image_metrics = run.calibration, run.image_metrics
         self.images, self.splits = run.stored.images, run.stored.splits
 
+    @buckets.afresh
     def add_to_report(self, *, reset: bool = False, **settings: Any) -> "Run":
         """Runs `cvrunner report`, and returns the run with its additions. `patients` may be a DataFrame.
 
@@ -81,6 +84,7 @@ class Benchmark:
         tables = {name: self[name].patients for name in self.targets}
         return pd.concat(tables, names=["target", None]).reset_index("target").reset_index(drop=True)
 
+    @buckets.afresh
     def add_to_report(self, *, reset: bool = False, **settings: Any) -> "Benchmark":
         """Adds to the report of every target, as `Run.add_to_report` does to one."""
         folder = BenchmarkFolder(self.path)

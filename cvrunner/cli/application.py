@@ -1,5 +1,6 @@
 """The Typer application, and what all its commands share."""
 
+import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import wraps
@@ -13,8 +14,9 @@ from cvrunner.cli.flags import (
     require_single_values,
 )
 from cvrunner.cli.stopping import STOPPED_STATUS, say_stopped
+from cvrunner.core import buckets
 from cvrunner.core.errors import InputError, RunError
-from cvrunner.core.paths import local_path
+from cvrunner.core.paths import location
 from cvrunner.core.phrases import printable
 from cvrunner.core.versions import VERSION
 
@@ -43,6 +45,23 @@ def exit_status() -> Iterator[None]:
         raise typer.Exit(STOPPED_STATUS) from None
 
 
+class _Echo(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        typer.echo(printable(record.getMessage()), err=True)
+
+
+@contextmanager
+def _saying_what_buckets_do() -> Iterator[None]:
+    """Prints why a command waits: for a large download, a lease or a server."""
+    log, handler = logging.getLogger("cvrunner.buckets"), _Echo()
+    log.setLevel(logging.INFO)
+    log.addHandler(handler)
+    try:
+        yield
+    finally:
+        log.removeHandler(handler)
+
+
 class StrictCommand(TyperCommand):
     """Refuses a repeated flag, where Typer's own command keeps the last value."""
 
@@ -54,17 +73,17 @@ class StrictCommand(TyperCommand):
 
 
 def command(function: Callable[..., None]) -> Callable[..., None]:
-    """Registers a command. Its paths arrive as `local_path` returns them, and its errors become an exit status."""
+    """Registers a command. Its paths arrive as `location` returns them, and its errors become an exit status."""
 
     def checked(value: object) -> object:
         if isinstance(value, list):
             return [checked(each) for each in value]
-        return local_path(value) if isinstance(value, Path) else value
+        return location(value) if isinstance(value, Path) else value
 
     @wraps(function)
     def run(**arguments: object) -> None:
-        with exit_status():
-            function(**{name: checked(value) for name, value in arguments.items()})
+        with exit_status(), _saying_what_buckets_do():
+            buckets.afresh(function)(**{name: checked(value) for name, value in arguments.items()})
 
     return app.command(cls=StrictCommand)(run)
 

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from cvrunner.cli.application import command
+from cvrunner.core.paths import local_path
 from cvrunner.core.phrases import printable
 
 
@@ -17,5 +18,5 @@ def index(
     """List the series of a DICOM export, as a table to add labels to."""
     from cvrunner.commands.index import index
 
-    for line in index(folder, out):
+    for line in index(local_path(folder), local_path(out)):
         typer.echo(printable(line))

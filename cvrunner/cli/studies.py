@@ -23,6 +23,7 @@ from cvrunner.cli.flags import (
 )
 from cvrunner.cli.stopping import if_killed
 from cvrunner.core.model_ids import Design
+from cvrunner.core.paths import local_path
 from cvrunner.core.phrases import printable
 
 if TYPE_CHECKING:
@@ -62,7 +63,7 @@ def example(folder: Annotated[Path, typer.Argument(help="Where to put it.")] = P
     from cvrunner.commands.getting_started import write_example
 
     write_example(folder)
-    typer.echo(f"Wrote {folder / 'cohort.xlsx'}, {folder / 'new.xlsx'} and their synthetic images.")
+    typer.echo(printable(f"Wrote {folder / 'cohort.xlsx'}, {folder / 'new.xlsx'} and their synthetic images."))
 
 
 @command
@@ -70,7 +71,7 @@ def init(file: Annotated[Path, typer.Argument(help="The config to write.")] = Pa
     """Write a commented config to start from."""
     from cvrunner.commands.getting_started import write_starter
 
-    write_starter(file)
+    write_starter(local_path(file))
     typer.echo(f"Wrote {file}. Say in it where your images are.")
 
 
@@ -159,7 +160,7 @@ def doctor(
     from cvrunner.commands.doctor import doctor
     from cvrunner.report.terminal import console, show_checks
 
-    places = doctor(_config(out=out, **settings))
+    places = doctor(_config(out=local_path(out), **settings))
     rows = [
         (place, each.name, each.state, each.result, each.advice) for place, checks in places.items() for each in checks
     ]

@@ -28,6 +28,7 @@ from cvrunner.cohort.selection import selected
 from cvrunner.cohort.sheets import TableSource, sheet_name
 from cvrunner.cohort.site_columns import possible_sites
 from cvrunner.cohort.synthetic import MARKER
+from cvrunner.core import buckets
 from cvrunner.core.errors import InputError
 from cvrunner.core.phrases import counted, did_you_mean, truncated_list
 from cvrunner.core.units import unit_columns
@@ -47,6 +48,8 @@ def read_cohort(
     for role in options.required_roles:
         if (name := options.wanted[role]) in options.covariates:
             raise InputError(f"`{name}` is the {role} column, so it can be neither an arm's column nor a subgroup.")
+    if isinstance(data, Path):
+        buckets.fetch(data)
     if isinstance(data, pd.DataFrame) or data.is_file():
         listing = _list_table(data, options)
     elif data.is_dir():
@@ -93,7 +96,7 @@ def _list_table(source: TableSource, options: ReadOptions) -> Listing:
     sheet = read_columns(source, {key: wanted[key] for key in required}, optional, options.file_options)
     table = pd.DataFrame({key: sheet.cells[name] for key, name in wanted.items() if name in sheet.cells})
     root, covariates = options.root_of(source), sheet.cells[others(sheet.header)]
-    listing = Listing(table, root, sheet_name(source), sheet.notes, synthetic=(root / MARKER).exists())
+    listing = Listing(table, root, sheet_name(source), sheet.notes, synthetic=buckets.exists(root / MARKER))
     listing = replace(listing, covariates=covariates, header=sheet.header)
     return _as_table_alone(listing) if "image" in options.may_lack and not _has_files(listing) else listing
 

@@ -11,6 +11,7 @@ from cvrunner.cohort.labels import named_labels, require_labels
 from cvrunner.cohort.listing import Listing
 from cvrunner.cohort.options import ReadOptions
 from cvrunner.cohort.sheets import HeaderNotFound, TableSource, read_sheet
+from cvrunner.core import buckets
 from cvrunner.core.errors import InputError
 from cvrunner.core.phrases import did_you_mean
 
@@ -42,7 +43,7 @@ def _column(listing: Listing, name: str, options: ReadOptions) -> pd.Series | No
 
 def column_values(data: TableSource, options: ReadOptions, name: str, separator: str | None = None) -> list[str]:
     """Returns the distinct values of a column of either table, in their first spelling. A cell may list several."""
-    tables = [(data, options.file_options)] if isinstance(data, pd.DataFrame) or data.is_file() else []
+    tables = [(data, options.file_options)] if isinstance(data, pd.DataFrame) or buckets.is_file(data) else []
     tables += [(options.patients.path, options.patients.file_options)] if options.patients else []
     headers: list[str] = []
     for source, file_options in tables:

@@ -1,5 +1,6 @@
 """`cvrunner audit`: the checks of a run and the measured leak, without training a backbone."""
 
+import fnmatch
 import io
 from dataclasses import asdict, replace
 from itertools import islice
@@ -13,6 +14,7 @@ from cvrunner.audit.leak import folds_of_images, split_scores
 from cvrunner.audit.sites import site_checks
 from cvrunner.cohort.cohort import Cohort
 from cvrunner.config.config import Config
+from cvrunner.core import buckets
 from cvrunner.core.errors import InputError
 from cvrunner.core.formats import table_files, table_names
 from cvrunner.core.progress import Progress
@@ -50,8 +52,8 @@ def audit(config: Config, cohort: Cohort, out: Path, scores: bool, progress: Pro
     store.require_free([*OF_CHECKS, *sheets, *(OF_SCORES if scores else ())])
     for line in cohort.describe():
         progress.say(line)
-    store.root.mkdir(parents=True, exist_ok=True)
-    with temporary_scratch(store.root) as scratch:
+    store.local.root.mkdir(parents=True, exist_ok=True)
+    with temporary_scratch(store.local.root) as scratch:
         workspace = Workspace(cohort, config, scratch, progress, "Free some space, or choose another --out.")
         inputs = _inputs(config, cohort, scores)
         for each in inputs[:1] if scores else ():
@@ -113,7 +115,7 @@ def _sheet_names(scans: int) -> list[str]:
 
 def _write_contact_sheets(inputs: list[Input], cohort: Cohort, store: Store, progress: Progress) -> None:
     """Draws the masks of the first input that has any, and removes the sheets of an earlier audit."""
-    store.remove(*(path.name for path in store.root.glob("masks*.png")))
+    store.remove(*fnmatch.filter(buckets.names_in(store.root), "masks*.png"))
     names, titles = _sheet_names(len(cohort.images)), unit_names(cohort.images).tolist()
     slices = next(filter(None, (each.masked_slices(cohort) for each in inputs)), None)
     for page, name in enumerate(names if slices else ()):

@@ -10,6 +10,7 @@ from cvrunner.cohort.ids import group_column_warning, similar_ids_warning
 from cvrunner.cohort.sheets import TableSource, column_name
 from cvrunner.config.config import Config
 from cvrunner.config.read_options import read_options_of
+from cvrunner.core import buckets
 from cvrunner.core.errors import InputError
 from cvrunner.core.fingerprint import bytes_fingerprint, file_fingerprint
 from cvrunner.core.formats import as_csv
@@ -132,7 +133,7 @@ def compare(sources: Mapping[str, TableSource], reference: str, out: Path | None
 def named(sources: Sequence[TableSource]) -> dict[str, TableSource]:
     """Names the sources by the shortest endings that tell their paths apart. A DataFrame is `table1` or the like."""
     paths = [source if isinstance(source, Path) else Path(f"table{n}") for n, source in enumerate(sources, 1)]
-    parts = [(path if path.is_dir() else path.with_suffix("")).resolve().parts for path in paths]
+    parts = [(path if buckets.is_dir(path) else path.with_suffix("")).resolve().parts for path in paths]
     for depth in range(1, max(map(len, parts), default=1) + 1):
         names = ["/".join(path[-depth:]).replace(":", "") for path in parts]
         if len(set(names)) == len(names):
@@ -189,7 +190,7 @@ def _grouped(table: pd.DataFrame, group_by: str) -> pd.DataFrame:
 
 
 def _read(source: TableSource, config: Config) -> PredictionSource:
-    if isinstance(source, Path) and source.is_dir():
+    if isinstance(source, Path) and buckets.is_dir(source):
         run = read_run(RunFolder(source))
         record, patients = run.record, run.patients("test")
         provenance = f"a {record.design} run with data fingerprint {record.data_fingerprint}"

@@ -5,6 +5,7 @@ from pathlib import Path
 from cvrunner.cohort.ratings import read_reader_study
 from cvrunner.cohort.ratings.options import ReaderOptions
 from cvrunner.cohort.sheets import TableSource
+from cvrunner.core import buckets
 from cvrunner.core.errors import InputError
 from cvrunner.core.fingerprint import bytes_fingerprint, file_fingerprint
 from cvrunner.core.formats import as_csv
@@ -26,7 +27,7 @@ def readers(ratings: TableSource, model: TableSource | None, out: Path | None, o
         raise InputError(f"--{idle[0].replace('_', '-')} needs --model.")
     if out:
         _require_free(out)
-    if isinstance(model, Path) and model.is_dir():
+    if isinstance(model, Path) and buckets.is_dir(model):
         model = analyse_run(read_run(RunFolder(model))).patients
     report = reader_report(ReaderResults(read_reader_study(ratings, model, options), options.seed))
     if out:

@@ -57,7 +57,7 @@ def run_study(study: Study, progress: Progress) -> Results:
 
 def _train(study: Study, folder: RunFolder, progress: Progress, status: StatusFile, tracked: Tracking) -> Plan:
     config, keys, inputs = study.config, keys_of(folder), [arm.input for arm in study.arms]
-    embeddings = config.cache or folder.scratch.store.path()
+    embeddings = config.cache or folder.scratch.local_folder
     workspace = Workspace(
         study.cohort, config, folder.scratch.inputs, progress, WHEN_FULL, embeddings, keys.shuffle_seed
     )

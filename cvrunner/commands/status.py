@@ -3,6 +3,7 @@
 import time
 from pathlib import Path
 
+from cvrunner.core import buckets
 from cvrunner.core.errors import InputError
 from cvrunner.core.phrases import duration
 from cvrunner.core.progress import Progress
@@ -12,7 +13,7 @@ from cvrunner.runs.status_file import Status, read_status
 
 
 def describe_status(path: Path) -> list[str]:
-    if path.is_file():
+    if buckets.is_file(path):
         from cvrunner.runs.model_file import ExportedModel
 
         return ExportedModel(path).card.splitlines()

@@ -17,6 +17,7 @@ from cvrunner.config.fields import (
     DeclaredComparison,
     Intensity,
     LocalPath,
+    NoBucket,
     OneOrMore,
     Settings,
     Spelt,
@@ -162,7 +163,7 @@ class Config(Training):
     images_on_gpu: bool = False
     cudnn_benchmark: bool = False
     compile: Annotated[Literal["never", "auto", "always"], AnyCase] = "never"
-    cache: LocalPath | None = None
+    cache: Annotated[Path, NoBucket] | None = None
     retries: int = Field(3, ge=0, le=100)
     wait_minutes: float = Field(30, gt=0)
 

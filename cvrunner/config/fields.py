@@ -4,10 +4,11 @@ import re
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, model_validator
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, PlainSerializer, model_validator
 
 from cvrunner.core.errors import InputError
-from cvrunner.core.paths import local_path
+from cvrunner.core.paths import local_path, location
+from cvrunner.core.urls import as_typed
 from cvrunner.sources.scaling import IntensityScale
 
 
@@ -19,7 +20,9 @@ AnyCase = BeforeValidator(lambda value: value.strip().lower() if isinstance(valu
 Spelt = BeforeValidator(lambda value: re.sub("[ -]", "_", value.strip().lower()) if isinstance(value, str) else value)
 OneOrMore = BeforeValidator(as_list)
 AsText = BeforeValidator(lambda value: value if value is None else str(value))
-LocalPath = Annotated[Path, AfterValidator(local_path)]
+# A path in a bucket is that of its local copy, and is stored as its URL.
+LocalPath = Annotated[Path, AfterValidator(location), PlainSerializer(as_typed, when_used="json")]
+NoBucket = AfterValidator(local_path)
 Words = Annotated[list[Annotated[str, AsText]], OneOrMore]
 
 

@@ -8,6 +8,7 @@ from pydantic import ValidationError
 
 from cvrunner.config.config import Config, explain
 from cvrunner.config.fields import keyed
+from cvrunner.core import buckets
 from cvrunner.core.errors import InputError
 from cvrunner.core.phrases import bullets
 
@@ -35,6 +36,7 @@ def _read_yaml(path: Path) -> dict[str, Any]:
     from cvrunner.config.yaml_file import read_yaml
 
     bundled = {each.stem: each for each in PRESETS.iterdir()}
+    buckets.fetch(path)
     if not path.is_file():
         if str(path) not in bundled:
             raise InputError(f"Cannot read the config {path}. It is no file, nor one of {', '.join(sorted(bundled))}.")

@@ -4,12 +4,15 @@ import _thread
 import errno
 import sys
 import time
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, ExitStack
 from pathlib import Path
 
 from filelock import FileLock, SoftFileLease, Timeout, lock_descriptor
 
+from cvrunner.core import buckets
+from cvrunner.core.buckets import lease as bucket_lease
 from cvrunner.core.errors import InputError
+from cvrunner.core.urls import url_of
 
 # Lustre without its flock option, and NFS without its lock service
 NO_FLOCK = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP)
@@ -32,14 +35,24 @@ def hold(path: Path) -> AbstractContextManager:
     return lease.acquire(timeout=1.2 * LEASE_SECONDS)
 
 
-def hold_folder(folder: Path, lock: Path, advice: str) -> AbstractContextManager:
-    """Takes the lock that admits one command to a folder, or refuses with `advice`."""
+def hold_folder(folder: Path, lock: Path, advice: str, leased: Path | None = None) -> AbstractContextManager:
+    """Takes the lock that admits one command to a folder, or refuses with `advice`.
+
+    In a bucket it also takes a lease: that of the folder, or of the one above it that is `leased`.
+    """
     try:
-        return hold(lock)
-    except Timeout:
+        with ExitStack() as held:
+            held.enter_context(hold(lock))
+            held.enter_context(buckets.leased(leased or folder))
+            return held.pop_all()
+    except (Timeout, bucket_lease.LeaseTaken):
         raise InputError(f"Another command is working in {folder}. {advice}") from None
     except OSError as error:
         raise InputError(f"Cannot write to {folder}: {error.strerror}.") from None
+
+
+def is_folder_held(folder: Path, lock: Path) -> bool:
+    return bucket_lease.is_leased(url) if (url := url_of(folder)) else is_held(lock)
 
 
 def is_leased(path: Path) -> bool:

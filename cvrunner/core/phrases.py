@@ -5,14 +5,16 @@ import re
 from collections.abc import Iterable
 from difflib import get_close_matches
 
+from cvrunner.core.urls import with_urls
+
 # Control characters but for the line break, and the marks that turn the direction of text
 UNPRINTABLE = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 MAX_PROBLEMS = 500  # of one kind, in one message
 
 
 def printable(text: str) -> str:
-    """Returns the text with each character that a terminal would obey escaped, as in `\\x1b`."""
-    return UNPRINTABLE.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
+    """Returns the text with each character that a terminal would obey escaped, as in `\\x1b`, and buckets as URLs."""
+    return UNPRINTABLE.sub(lambda found: found[0].encode("unicode_escape").decode(), with_urls(text))
 
 
 def did_you_mean(word: str, valid: Iterable[str]) -> str:

@@ -2,6 +2,7 @@
 
 A file may be replaced or deleted only if cvrunner can show that it wrote it: the folder's ledger lists its name with
 the hash of its content, or the folder's owner recognises it by its name and first bytes.
+The same holds in a bucket, which has each file before its write returns.
 """
 
 import json
@@ -14,12 +15,15 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
+from threading import Lock
 from typing import BinaryIO, Self
 
+from cvrunner.core import buckets
 from cvrunner.core.errors import InputError
 from cvrunner.core.fingerprint import bytes_fingerprint, file_fingerprint, stream_fingerprint
 from cvrunner.core.formats import as_json, from_json
 from cvrunner.core.phrases import truncated_list
+from cvrunner.core.urls import on_this_machine, url_of
 
 LEDGER = ".cvrunner-files"
 LEDGER_HEADING = b"# The files that cvrunner wrote here, and may therefore replace. It leaves all others alone."
@@ -29,6 +33,8 @@ CHECKSUM_FILE = "seal.json"
 UNFINISHED_WRITE = re.compile(r"(.*/)?\.[0-9a-f]{12}\.cvrunner-partial")
 
 Entry = tuple[str, str]  # a file's name, and the fingerprint of its content
+
+_uploading_ledger = Lock()
 
 
 @dataclass(frozen=True)
@@ -44,29 +50,48 @@ class Store:
     def __truediv__(self, folder: str) -> Self:
         return replace(self, prefix=f"{self.prefix}{folder}/")
 
+    @property
+    def local(self) -> Self:
+        """This is the store itself or, for one in a bucket, a store of files that stay on this machine."""
+        return replace(self, root=on_this_machine(self.root))
+
+    @property
+    def is_in_bucket(self) -> bool:
+        return bool(url_of(self.root))
+
     def path(self, name: str = "") -> Path:
-        return self.root / self.prefix / name
+        """Returns the path at which a file can be opened, or without a name that of the folder."""
+        if name and self.is_in_bucket and not buckets.is_dir(self._place(name)):
+            buckets.fetch(self._place(name))
+        return self._place(name)
+
+    def fetch(self, names: Iterable[str]) -> None:
+        """Downloads these files side by side, if they lie in a bucket. That only saves time."""
+        if self.is_in_bucket:
+            buckets.fetch(*map(self._place, filter(self._is_file, names)))
 
     def exists(self, name: str = "") -> bool:
-        return os.path.lexists(self.path(name))
+        return buckets.exists(self._place(name))
 
     def read(self, name: str) -> bytes | None:
+        if self.is_in_bucket and not self._is_file(name):
+            return None
         try:
             return self.path(name).read_bytes()
         except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
             return None
 
     def fingerprint(self, name: str) -> str | None:
-        return file_fingerprint(self.path(name)) if self.path(name).is_file() else None
+        return file_fingerprint(self.path(name)) if self._is_file(name) else None
 
     def names(self) -> list[str]:
         """Returns the name of every file, whoever wrote it."""
-        found = (Path(folder, name) for folder, _, names in os.walk(self.path()) for name in names)
-        return sorted(path.relative_to(self.path()).as_posix() for path in found)
+        return sorted(path.relative_to(self.path()).as_posix() for path in buckets.files_under(self.path()))
 
     def owned(self, names: Iterable[str]) -> list[str]:
         """Returns those of the files that exist and that cvrunner can show it wrote."""
-        files = [name for name in names if self.path(name).is_file() and not self.path(name).is_symlink()]
+        files = [name for name in names if self._is_file(name) and not self._place(name).is_symlink()]
+        self.fetch(files)
         unknown = {name for name in files if not self._is_recognised(name)}
         listed = self._listed_contents() if unknown else {}
         return [name for name in files if name not in unknown or self._is_listed(name, listed)]
@@ -74,16 +99,20 @@ class Store:
     def changed(self, names: Iterable[str]) -> list[str]:
         """Returns those of the files that cvrunner wrote, but that have other content now."""
         listed = self._listed_contents()
-        written = (name for name in names if self.prefix + name in listed and self.path(name).is_file())
+        written = [name for name in names if self.prefix + name in listed and self._is_file(name)]
+        self.fetch(written)
         return [name for name in written if not self._is_listed(name, listed)]
 
     def require_free(self, names: Iterable[str]) -> None:
         """Refuses if writing these files would harm one that cvrunner did not write. Call it before any work."""
         names = list(names)
+        folders = {folder for name in names for folder in self._place(name).parents}
+        if self.is_in_bucket:  # in which the user may have no right to look above the root
+            folders = {folder for folder in folders if folder.is_relative_to(self.root)}
+            buckets.list_folders(folders if names[1:] else ())
         existing = [name for name in names if self.exists(name)]
-        in_the_way = {self.path(name) for name in set(existing) - set(self.owned(existing))}
-        folders = {folder for name in names for folder in self.path(name).parents}
-        in_the_way |= {folder for folder in folders if os.path.lexists(folder) and not folder.is_dir()}
+        in_the_way = {self._place(name) for name in set(existing) - set(self.owned(existing))}
+        in_the_way |= {folder for folder in folders if buckets.exists(folder) and not buckets.is_dir(folder)}
         if self._ledger_is_foreign():
             in_the_way.add(self.root / LEDGER)
         if in_the_way:
@@ -94,7 +123,7 @@ class Store:
 
     def write(self, name: str, content: bytes) -> None:
         """Writes a file atomically, so that a crash leaves either the old content or the new."""
-        self.require_free([name])
+        self._require_free_now(name)
         if not self.recognises(self.prefix + name, content[:FIRST_BYTES]):
             # Listed first, so that after a crash both the old content and the new are known.
             self._list(name, bytes_fingerprint(content))
@@ -103,13 +132,17 @@ class Store:
 
     def write_from(self, name: str, source: BinaryIO) -> None:
         """Copies an open file into the store atomically, for content too large to hold in memory."""
-        self.require_free([name])
+        self._require_free_now(name)
         self._list(name, stream_fingerprint(source))
         source.seek(0)
         with self._replacing(name) as file:
             shutil.copyfileobj(source, file)
 
     def write_all(self, files: Mapping[str, bytes]) -> None:
+        if self.is_in_bucket:  # one upload of the ledger serves them all
+            self.require_free(files)
+            unknown = (name for name in files if not self.recognises(self.prefix + name, files[name][:FIRST_BYTES]))
+            self._list_in_bucket({name: bytes_fingerprint(files[name]) for name in unknown})
         for name, content in files.items():
             self.write(name, content)
 
@@ -117,15 +150,30 @@ class Store:
     def writing(self, name: str) -> Iterator[BinaryIO]:
         """Opens a file that appears atomically when the block ends. The store must recognise it by its name."""
         assert self.recognises(self.prefix + name, b""), name
-        self.require_free([name])
+        self._require_free_now(name)
         with self._replacing(name) as file:
             yield file
 
     def reserve(self, name: str) -> Path:
         """Returns the path of a file that a library will write and change by itself, such as a database."""
-        self.require_free([name])
+        self._require_free_now(name)
         self._list(name, ANY_CONTENT)
-        return self.path(name)
+        if self.is_in_bucket:
+            buckets.fetch(self._place(name))
+            buckets.upload_at_release(self._place(name))
+        return self._place(name)
+
+    def link(self, name: str, target: Path) -> None:
+        """Makes a symbolic link, in a store all of whose files are cvrunner's."""
+        assert self.recognises(self.prefix + name, b""), name
+        self._place(name).parent.mkdir(parents=True, exist_ok=True)
+        self._place(name).unlink(missing_ok=True)
+        self._place(name).symlink_to(target.resolve())
+
+    def remove_links(self) -> None:
+        for name in self.names():
+            if self._place(name).is_symlink() and self.recognises(self.prefix + name, b""):
+                self._place(name).unlink()
 
     def adopt(self, name: str) -> None:
         """Lists a file that the caller has shown to be cvrunner's in some other way."""
@@ -133,16 +181,18 @@ class Store:
 
     def move(self, name: str, target: str) -> None:
         """Renames a file that cvrunner wrote, and refuses any other."""
-        self.require_free([name, target])
+        self._require_free_now(name, target)
         self._list(target, file_fingerprint(self.path(name)))
-        self.path(target).parent.mkdir(parents=True, exist_ok=True)
-        self.path(name).replace(self.path(target))
+        self._publish(self.path(name), self._place(target))
+        buckets.delete(self._place(name))
         self._remove_empty_folders(name)
 
     def remove(self, *names: str) -> None:
         """Deletes those of the files that cvrunner wrote, and the folders which that leaves empty."""
+        for name in filter(self._is_file, names):
+            buckets.forget(self._place(name))
         for name in self.owned(names):
-            self.path(name).unlink(missing_ok=True)
+            buckets.delete(self._place(name))
             self._remove_empty_folders(name)
 
     def remove_unfinished(self) -> None:
@@ -158,9 +208,28 @@ class Store:
         with suppress(OSError):
             self.path().rmdir()
 
+    def _place(self, name: str) -> Path:
+        return self.root / self.prefix / name
+
+    def _is_file(self, name: str) -> bool:
+        return buckets.is_file(self._place(name))
+
+    def _require_free_now(self, *names: str) -> None:
+        """Asks a bucket again, since the user may have replaced an object. The upload itself spares any new one."""
+        for name in filter(self.exists, names if self.is_in_bucket else ()):
+            buckets.forget(self._place(name))
+        self.require_free(names)
+
+    def _publish(self, file: Path, path: Path) -> None:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        if self.is_in_bucket:
+            buckets.upload(file, path)
+        else:
+            file.replace(path)
+
     @contextmanager
     def _replacing(self, name: str) -> Iterator[BinaryIO]:
-        path = self.path(name)
+        path = self._place(name)
         path.parent.mkdir(parents=True, exist_ok=True)
         partial = path.with_name(f".{secrets.token_hex(6)}.cvrunner-partial")
         try:
@@ -168,7 +237,7 @@ class Store:
                 yield file
                 file.flush()
                 os.fsync(file.fileno())
-            partial.replace(path)
+            self._publish(partial, path)
         finally:
             partial.unlink(missing_ok=True)
 
@@ -187,8 +256,9 @@ class Store:
 
     def _ledger_is_foreign(self) -> bool:
         ledger = self.root / LEDGER
-        if not ledger.is_file():
-            return os.path.lexists(ledger)
+        if not buckets.is_file(ledger):
+            return buckets.exists(ledger)
+        buckets.fetch(ledger)
         with ledger.open("rb") as file:
             return not LEDGER_HEADING.startswith(file.read(len(LEDGER_HEADING)))
 
@@ -213,15 +283,30 @@ class Store:
 
     def _list(self, name: str, content: str) -> None:
         """Appends an entry to the ledger. The ledger only grows, so two commands can share a folder."""
-        self.require_free([])
-        entry, listed = (self.prefix + name, content), self._ledger_lines()
-        entries = [entry] if listed else [*sorted(self.inherited(self.root)), entry]
-        lines = [line for each in entries if (line := json.dumps(each).encode()) not in listed]
+        if self.is_in_bucket:
+            return self._list_in_bucket({name: content})
+        lines = self._new_lines({name: content})
         self.root.mkdir(parents=True, exist_ok=True)
         with (self.root / LEDGER).open("ab") as file:
             file.write(LEDGER_HEADING[file.tell() :] + b"".join(b"\n" + line for line in lines))
             file.flush()
             os.fsync(file.fileno())
+
+    def _list_in_bucket(self, contents: Mapping[str, str]) -> None:
+        """Writes the ledger anew, because an object cannot be appended to."""
+        with _uploading_ledger:  # a tracker writes from a thread of its own
+            if contents and self._new_lines(contents):
+                buckets.forget(self.root / LEDGER)  # another command may have added to it
+                lines = self._new_lines(contents)
+                whole = b"\n".join([LEDGER_HEADING, *self._ledger_lines(), *lines])
+                with replace(self, prefix="")._replacing(LEDGER) as file:
+                    file.write(whole)
+
+    def _new_lines(self, contents: Mapping[str, str]) -> list[bytes]:
+        self.require_free([])
+        own, listed = [(self.prefix + name, content) for name, content in contents.items()], self._ledger_lines()
+        entries = own if listed else [*sorted(self.inherited(self.root)), *own]
+        return [line for each in entries if (line := json.dumps(each).encode()) not in listed]
 
 
 def write_with_checksums(folder: Store, files: Mapping[str, bytes]) -> None:

@@ -12,6 +12,7 @@ from cvrunner.aggregation.arm_set import ArmSet
 from cvrunner.aggregation.rules.interface import Aggregator
 from cvrunner.cohort.cohort import Cohort
 from cvrunner.cohort.covariates import infer_types, matching
+from cvrunner.cohort.files import fetch_rows
 from cvrunner.cohort.scans import scan_columns
 from cvrunner.cohort.sheets import column_name
 from cvrunner.config.config import Config
@@ -70,8 +71,10 @@ def train_final_fold(run: StoredRun, folder: RunFolder, options: FinalFoldOption
     runs = {folder: run} | (_other_targets(folder) if any(arm.is_joint for arm in arms) else {})
     studies = {own: _study(each, arms, options, is_exported=own is folder) for own, each in runs.items()}
     cohort, ids = _rows_of_all(list(studies.values()), arms)
+    if any(arm.input.reads_image_files or arm.input.reads_scans for arm in arms):
+        fetch_rows(cohort.root, cohort.images)
 
-    cache = config.cache or folder.shared.scratch.store.path()
+    cache = config.cache or folder.shared.scratch.local_folder
     when_full, shuffle_seed = "Free some space.", keys_of(folder).shuffle_seed
     workspace = Workspace(cohort, config, folder.scratch.inputs, progress, when_full, cache, shuffle_seed, record.scale)
     for arm in arms:

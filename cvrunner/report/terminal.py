@@ -108,7 +108,7 @@ def show_results(results: Results, folder: Path | None, output: Console) -> None
     for line in (*summary_lines(results), *(f"Warning: {warning}" for warning in results.warnings)):
         output.print(printable(line))
     if folder:
-        output.print(f"Report: {folder / PAGE}")
+        output.print(printable(f"Report: {folder / PAGE}"))
 
 
 def show_benchmark(results: BenchmarkResults, folder: Path | None, output: Console) -> None:
@@ -123,7 +123,7 @@ def show_benchmark(results: BenchmarkResults, folder: Path | None, output: Conso
     for line in (*results.summary, *cautions, *(f"Warning: {warning}" for warning in results.warnings)):
         output.print(printable(line))
     if folder:
-        output.print(f"Report: {folder / PAGE}")
+        output.print(printable(f"Report: {folder / PAGE}"))
 
 
 def show_checks(rows: Sequence[tuple[str, str, str, str, str]], output: Console) -> None:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from cvrunner.config.training import Training
 from cvrunner.config.users_model import Model, installed_models
+from cvrunner.core import buckets
 from cvrunner.core.code_fingerprint import PYTHON
 from cvrunner.core.errors import InputError
 from cvrunner.core.store import Store
@@ -106,7 +107,7 @@ def trained_arm(
 def image_root_of(record: RunRecord) -> Path:
     """Returns the folder from which the paths of the run's images start."""
     data = record.locate(record.config.data)
-    of_data = (data if data.is_dir() else data.parent) if data else record.locate(record.working_directory)
+    of_data = (data if buckets.is_dir(data) else data.parent) if data else record.locate(record.working_directory)
     return record.locate(record.config.image_root) or of_data or Path()
 
 

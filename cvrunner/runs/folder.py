@@ -16,6 +16,7 @@ from cvrunner.aggregation.fold_result import FoldResult
 from cvrunner.cohort.cohort import Cohort
 from cvrunner.config.config import STORED, explain
 from cvrunner.config.targets import TARGETS_FOLDER
+from cvrunner.core import buckets
 from cvrunner.core.errors import InputError
 from cvrunner.core.formats import as_json, as_parquet, from_json, from_parquet, table_files
 from cvrunner.core.model_ids import ModelId
@@ -52,7 +53,7 @@ class RunFolder:
 
     @property
     def scratch(self) -> Scratch:
-        return Scratch(self.store / "scratch")
+        return Scratch(self.store / "scratch", self.shared.path if self.store.is_in_bucket else self.path)
 
     @property
     def report(self) -> Store:
@@ -90,7 +91,13 @@ class RunFolder:
             writes += [f"earlier/{previous.identity}/{name}" for name in moved]
         claim_run_folder(self.store, writes)
         with self.scratch.lock():
+            self.fetch_results()
             yield
+
+    def fetch_results(self) -> None:
+        """Downloads a bucket's results side by side, which saves time. Weights wait until they are read."""
+        for store in (self.store / name for name in ("fits", "folds", "refits", "searches") if self.store.is_in_bucket):
+            store.fetch(name for name in store.names() if not name.endswith(WEIGHTS))
 
     # The plan
 
@@ -116,7 +123,8 @@ class RunFolder:
         if record := self.record():
             return record
         if self.is_benchmark:
-            runs = sorted(path.parent for path in self.path.glob(f"{TARGETS_FOLDER}/*/run.json"))
+            targets = (self.path / TARGETS_FOLDER / name for name in buckets.names_in(self.path / TARGETS_FOLDER))
+            runs = [target for target in targets if buckets.exists(target / "run.json")]
             raise InputError(f"{self.path} holds several targets. Name the folder of one: {truncated_list(runs)}.")
         raise InputError(f"{self.path} holds no readable run.json. If a run began there, repeat its command.")
 

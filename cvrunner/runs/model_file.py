@@ -11,6 +11,7 @@ from pydantic import ValidationError
 
 from cvrunner.aggregation.fold_predictor import FoldPredictor
 from cvrunner.config.config import STORED, explain
+from cvrunner.core import buckets
 from cvrunner.core.errors import InputError
 from cvrunner.core.model_ids import ModelId
 from cvrunner.core.store import Store
@@ -72,6 +73,7 @@ class ExportedModel(TrainedModel):
 
     def __init__(self, path: Path) -> None:
         self.path = path
+        buckets.fetch(path)
         try:
             stored = json.loads(self._read(DESCRIPTION, MAX_DESCRIPTION_BYTES))
             if stored["format_version"] > MODEL_FORMAT_VERSION:
@@ -142,6 +144,6 @@ def unchecked_in_words(hashes: Mapping[str, object]) -> str:
 
 def open_model(path: Path) -> TrainedModel:
     """Opens an exported model's file, or a run folder."""
-    if path.suffix == SUFFIX and not path.exists():
+    if path.suffix == SUFFIX and not buckets.exists(path):
         raise InputError(f"There is no file {path}.")
-    return ExportedModel(path) if path.is_file() else RunEnsemble(path)
+    return ExportedModel(path) if buckets.is_file(path) else RunEnsemble(path)

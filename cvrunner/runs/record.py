@@ -14,6 +14,7 @@ from cvrunner.cohort.cohort import Exclusion
 from cvrunner.config.config import Config
 from cvrunner.config.training import Training
 from cvrunner.core.model_ids import PAIR, Design, ModelId, Pair
+from cvrunner.core.urls import url_of
 from cvrunner.sources.scaling import IntensityScale
 from cvrunner.targets import DEFAULT_KIND, make_target
 from cvrunner.targets.interface import Target
@@ -180,6 +181,8 @@ class RunRecord(Recorded):
 
     def locate(self, path: Path | None) -> Path | None:
         """Returns a path of the config. If it is gone, the project may have moved, and this be its folder now."""
+        if path and url_of(path):
+            return path
         if path and self.working_directory and not path.exists() and path.is_relative_to(self.working_directory):
             moved = path.relative_to(self.working_directory)
             return moved if moved.exists() else path

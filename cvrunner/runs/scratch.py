@@ -1,29 +1,39 @@
-"""Keeps a run's working files. They must be on a local disk, and none is needed once the run is finished."""
+"""Keeps a run's working files, none of which is needed once it is finished.
+
+Of a run in a bucket, only the checkpoints and the searches' scores leave this machine.
+"""
 
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from pathlib import Path
 
 from cvrunner.core.formats import as_json, from_json
-from cvrunner.core.locks import hold_folder, is_held
+from cvrunner.core.locks import hold_folder, is_folder_held
 from cvrunner.core.store import CHECKSUM_FILE, Store, read_verified, write_with_checksums
 
 
 @dataclass(frozen=True)
 class Scratch:
     store: Store
+    leased: Path  # the folder whose lease covers it in a bucket, which for a benchmark's target is the benchmark's
+
+    @property
+    def local_folder(self) -> Path:
+        """This folder holds the caches that outlast a command, such as embeddings."""
+        return self.store.local.path()
 
     @property
     def inputs(self) -> Store:
         """This store holds decoded images, features and starting weights, and is emptied when a command ends."""
-        return self.store / "inputs"
+        return self.store.local / "inputs"
 
     # One command at a time
 
     def lock(self) -> AbstractContextManager:
-        return hold_folder(self.store.root, self.store.path("lock"), "See `cvrunner status`.")
+        return hold_folder(self.store.root, self.store.local.path("lock"), "See `cvrunner status`.", self.leased)
 
     def is_locked(self) -> bool:
-        return is_held(self.store.path("lock"))
+        return is_folder_held(self.leased, self.store.local.path("lock"))
 
     # Unfinished fits and searches
 

@@ -5,12 +5,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, replace
 
+from cvrunner.core.buckets import BucketError
 from cvrunner.core.errors import InputError
 from cvrunner.core.formats import as_json, from_json
 from cvrunner.core.progress import Progress, TaskState
+from cvrunner.core.urls import with_urls
 from cvrunner.runs.folder import RunFolder
 
-SECONDS_BETWEEN_WRITES = 1
+SECONDS_BETWEEN_WRITES, SECONDS_BETWEEN_UPLOADS = 1, 10
 # With thousands of tasks, the file is written less often, so that it takes little of the driver's time.
 TASKS_PER_SECOND = 200
 
@@ -37,7 +39,8 @@ class StatusFile:
 
     def refresh(self) -> None:
         """Records the progress, unless it was recorded a moment ago."""
-        if time.time() - self._written > max(SECONDS_BETWEEN_WRITES, len(self._progress.tasks) / TASKS_PER_SECOND):
+        pause = SECONDS_BETWEEN_UPLOADS if self._folder.store.is_in_bucket else SECONDS_BETWEEN_WRITES
+        if time.time() - self._written > max(pause, len(self._progress.tasks) / TASKS_PER_SECOND):
             self._write("running")
 
     @contextmanager
@@ -59,9 +62,14 @@ class StatusFile:
 
     def _write(self, state: str, message: str = "") -> None:
         self._written = time.time()
-        status = Status(state, message, self._progress.started, self._written, self._progress.tasks)
-        with suppress(OSError):  # a full disk is reported by the write of a result
-            self._folder.store.write("status.json", as_json(asdict(status)))
+        status = Status(state, with_urls(message), self._progress.started, self._written, self._progress.tasks)
+        # A full disk is reported by the write of a result, and a bucket's failure must not hide an earlier error.
+        with suppress(OSError, *([BucketError] if state in ("failed", "interrupted") else [])):
+            self._folder.store.write("status.json", as_json(asdict(replace(status, tasks=_with_urls(status.tasks)))))
+
+
+def _with_urls(tasks: dict[str, TaskState]) -> dict[str, TaskState]:
+    return {name: replace(task, error=with_urls(task.error)) if task.error else task for name, task in tasks.items()}
 
 
 def record_interruption(folder: RunFolder) -> None:

@@ -123,6 +123,7 @@ def read_run(folder: RunFolder) -> StoredRun:
     record, images, splits = folder.require_record(), folder.images(), folder.splits()
     if images is None or splits is None or data_fingerprint(images) != record.data_fingerprint:
         raise InputError(f"{folder.path} has lost its images.parquet or splits.parquet. Repeat the run's command.")
+    folder.fetch_results()
     record, images = with_sites_not_called_unit(record, images)
     folds = [(fold, folder.fold_facts(fold.name) or {}) for fold in record.folds]
     _require_complete(folder, [*folds, *((fold, folder.fold_facts(fold.name)) for fold in record.curve_folds)])

@@ -9,6 +9,7 @@ from pydantic import ValidationError
 
 from cvrunner.audit import Finding
 from cvrunner.cohort.cohort import Cohort
+from cvrunner.config.fields import LocalPath
 from cvrunner.core.errors import InputError
 from cvrunner.core.formats import as_json, as_parquet, from_json, from_parquet
 from cvrunner.core.store import Store
@@ -37,15 +38,15 @@ class ScoredCohort:
 
 
 class CohortRecord(Recorded):
-    image_root: Path
-    features: dict[str, Path]
+    image_root: LocalPath
+    features: dict[str, LocalPath]
 
 
 class ValidationRecord(Recorded):
     """This is validation.json."""
 
     format_version: int = VALIDATION_FORMAT_VERSION
-    model: Path
+    model: LocalPath
     identity: str  # of the run, or of the final fold
     arms: list[str]  # that scored them
     cohorts: dict[str, CohortRecord]

@@ -1,5 +1,6 @@
 """A folder of features, laid out as CLAM's. A slide is done once its .h5 file has the key of all that decides it."""
 
+import fnmatch
 import os
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, suppress
@@ -12,12 +13,16 @@ from zipfile import is_zipfile
 import numpy as np
 import pandas as pd
 
+from cvrunner.core import buckets
 from cvrunner.core.errors import InputError
 from cvrunner.core.fingerprint import fingerprint
 from cvrunner.core.formats import as_csv, as_json, from_json
 from cvrunner.core.locks import hold_folder
+from cvrunner.core.paths import location
 from cvrunner.core.phrases import truncated_list
 from cvrunner.core.store import Store
+from cvrunner.core.urls import as_typed, url_of
+from cvrunner.slides.slide_list import fetch_slides
 from cvrunner.slides.tiling import ScaledSlide, Tiles, Tiling, sampled_fingerprint
 from cvrunner.sources.bag_origin import MPP_AT_1X
 
@@ -93,10 +98,10 @@ class FeatureFolder:
     @property
     def scratch(self) -> Store:
         """This store holds the weights while a command runs. Everything in it is cvrunner's."""
-        return Store(self.store.path(SCRATCH).absolute(), lambda name, first_bytes: True)
+        return Store(self.store.local.path(SCRATCH).absolute(), lambda name, first_bytes: True)
 
     def lock(self) -> AbstractContextManager:
-        return hold_folder(self.store.root, self.store.path(LOCK), "Wait for it, or choose another --out.")
+        return hold_folder(self.store.root, self.store.local.path(LOCK), "Wait for it, or choose another --out.")
 
     def names(self, slide: ScaledSlide) -> list[str]:
         files = SlideFiles.of(slide.name)
@@ -106,7 +111,8 @@ class FeatureFolder:
         """Returns the settings of the features that are here, or None if there are none."""
         stored = from_json(self.store.read(SETTINGS_FILE))
         features = SlideFiles.of("*").h5
-        if not any(any(self.store.root.glob(pattern)) for pattern in (features, SET_ASIDE.format(features))):
+        patterns = (self.store.root / each for each in (features, SET_ASIDE.format(features)))
+        if not any(fnmatch.filter(buckets.names_in(pattern.parent), pattern.name) for pattern in patterns):
             return None
         with suppress(TypeError):
             return EmbeddingSettings(**stored)
@@ -127,6 +133,7 @@ class FeatureFolder:
     def require_own_names(self, slides: Mapping[str, Path]) -> None:
         """Refuses if one of these names has the features of another slide, which an earlier command was given."""
         taken = []
+        self.store.fetch(SlideFiles.of(name).h5 for name in slides)
         for name, path in slides.items():
             other = slide_of(features := self.store.path(SlideFiles.of(name).h5))
             if (
@@ -169,7 +176,7 @@ class FeatureFolder:
 
     def _is_complete(self, slide: ScaledSlide) -> bool:
         paths = map(self.store.path, self.names(slide))
-        return all(path.is_file() and not _is_truncated(path) for path in paths)
+        return all(buckets.is_file(path) and not _is_truncated(path) for path in paths)
 
     def _remove_truncated(self, changed: Sequence[str]) -> None:
         """Deletes those of the files that were cut short. A file that was changed in any other way is the user's."""
@@ -215,10 +222,20 @@ def slide_of(features: Path) -> Path | None:
     """Returns the slide that `cvrunner embed` made this .h5 file from, if that is still where it was."""
     import h5py
 
-    with suppress(OSError, KeyError), h5py.File(features, locking=False) as file:
-        if KEY in file.attrs and (path := features.resolve().parents[1] / file.attrs[SLIDE]).is_file():
+    with suppress(OSError, KeyError, InputError, buckets.BucketError), h5py.File(features, locking=False) as file:
+        place = file.attrs[SLIDE] if KEY in file.attrs else ""
+        path = location(place) if "://" in place else features.resolve().parents[1] / place
+        if buckets.is_file(path):
+            fetch_slides([path])
             return path.resolve()
     return None
+
+
+def _place_of(slide: Path, folder: Store) -> str:
+    """Returns a slide's path from the folder, so that the two may move together, unless either lies in a bucket."""
+    if url_of(slide) or folder.is_in_bucket:
+        return as_typed(slide.resolve())
+    return os.path.relpath(slide.resolve(), folder.root.resolve())
 
 
 def slide_has_changed(features: Path, slide: Path) -> bool:
@@ -244,7 +261,7 @@ class FeatureWriter(ExitStack):
         self._count, self._written = len(tiles.corners), 0
         self._spool = self.enter_context(TemporaryFile(dir=folder.store.root))  # noqa: SIM115
         self._file = self.enter_context(h5py.File(self._spool, "w"))
-        place = os.path.relpath(slide.path.resolve(), folder.store.root.resolve())
+        place = _place_of(slide.path, folder.store)
         self._file.attrs.update(
             {KEY: settings.key(slide), SLIDE: place, SLIDE_HASH: slide.content, "pen_tiles": tiles.pen_tiles}
         )

@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -14,10 +14,12 @@ from cvrunner.cohort.headers import header_words, missing_columns_error
 from cvrunner.cohort.image_paths import EXTENSION, FileFinder
 from cvrunner.cohort.options import ReadOptions
 from cvrunner.cohort.sheets import HeaderNotFound, TableSource, read_sheet, sheet_name
+from cvrunner.core import buckets
 from cvrunner.core.errors import InputError
 from cvrunner.core.paths import caseless_name
 from cvrunner.core.phrases import bullets, counted, truncated_lines, truncated_list
-from cvrunner.slides.dicom_series import dicom_slides, dicom_slides_in, is_dicom
+from cvrunner.core.urls import url_of
+from cvrunner.slides.dicom_series import dicom_slides, dicom_slides_in, is_dicom, series_of
 from cvrunner.slides.scale import COARSEST, FINEST
 from cvrunner.slides.slide import SLIDE_SUFFIXES
 
@@ -52,19 +54,50 @@ def _named_slides(finder: FileFinder, root: Path, cell: str) -> list[ListedSlide
     if found := finder.find(cell):
         return [ListedSlide(root / name) for name in found]
     folder = root / cell.replace("\\", "/")
-    # Unlike Path's, this function answers no to a name that is too long.
-    series = dicom_slides_in(folder) if os.path.isdir(folder) else []  # noqa: PTH112
+    if is_folder := buckets.is_dir(folder):
+        buckets.fetch(folder)
+    series = dicom_slides_in(folder) if is_folder else []
     return [ListedSlide(files[0], names_folder=True) for files in series]
+
+
+def fetch_slides(slides: Iterable[Path]) -> None:
+    """Downloads those of the slides that lie in a bucket, each with all its files."""
+    slides = [path for path in slides if url_of(path)]
+    buckets.fetch(*slides, *(path.with_suffix("") for path in slides if path.suffix.lower() == ".mrxs"))
+    of_series = sorted({path.parent for path in slides if is_dicom(path)})
+    buckets.fetch(*of_series, *(file for path in slides for file in _named_by(path)))
+
+
+def slide_files(path: Path) -> list[Path]:
+    """Returns all the files that OpenSlide may read for this slide."""
+    if is_dicom(path):
+        return series_of(path)
+    parts = sorted(path.with_suffix("").glob("*")) if path.suffix.lower() == ".mrxs" else _named_by(path)
+    return [path, *filter(Path.is_file, parts)]
+
+
+def _named_by(path: Path) -> list[Path]:
+    """Hamamatsu's .vms and .vmu files are lines of the form key=value, some of which name the files beside them."""
+    if path.suffix.lower() not in (".vms", ".vmu"):
+        return []
+    with path.open(errors="replace") as file:
+        values = {line.partition("=")[2].strip() for line in file}
+    return [path.parent / name for name in buckets.names_in(path.parent) if name in values]
 
 
 def find_slide(root: Path, cell: str) -> Path | None:
     """Returns the one slide under `root` that the cell names, with or without its extension, or else None."""
     found = _named_slides(_finder(root), root, cell)
-    return found[0].path if len(found) == 1 else None
+    if len(found) != 1:
+        return None
+    fetch_slides([found[0].path])
+    return found[0].path
 
 
 def list_slides(data: TableSource, options: ReadOptions) -> list[ListedSlide]:
     """Returns each slide once, though a table may have it in several rows."""
+    if isinstance(data, Path):
+        buckets.fetch(data)
     if isinstance(data, pd.DataFrame) or data.is_file():
         slides = _slides_in_table(data, options)
     elif not data.is_dir():
@@ -75,6 +108,7 @@ def list_slides(data: TableSource, options: ReadOptions) -> list[ListedSlide]:
     if len(slides) > MAX_SLIDES:
         raise InputError(f"{sheet_name(data)} has {len(slides):,} slides, and the limit is {MAX_SLIDES:,}.")
     _refuse(data, list(_name_collisions(slides)))
+    fetch_slides(slide.path for slide in slides)
     return slides
 
 
@@ -104,6 +138,7 @@ def _slides_in_table(table: TableSource, options: ReadOptions) -> list[ListedSli
     stated = mask_missing(cells[MPP_COLUMN]) if MPP_COLUMN in cells else pd.Series("", cells.index)
     scales = pd.to_numeric(stated.str.replace(",", "."), errors="coerce")
     finder, slides, problems = _finder(root), [], []
+    finder.list_folders(cells.iloc[:, 0])
     for row, cell in cells.iloc[:, 0].items():
         found = _named_slides(finder, root, cell) if cell else []
         if not cell:

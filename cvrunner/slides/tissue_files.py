@@ -13,6 +13,7 @@ import numpy as np
 import tifffile
 from PIL import Image, ImageDraw
 
+from cvrunner.core import buckets
 from cvrunner.core.errors import InputError
 from cvrunner.core.paths import caseless_name
 from cvrunner.core.phrases import truncated_list
@@ -37,6 +38,7 @@ class TissueFile(ABC):
     @classmethod
     def match(cls, folder: Path, slides: dict[str, Path]) -> dict[str, Self]:
         """Returns the file of each of these slides that has one, by the slide's name."""
+        buckets.fetch(folder)
         if not folder.is_dir():
             raise InputError(f"{cls.flag}: there is no folder {folder}.")
         by_name, found = defaultdict(list), {}

@@ -7,9 +7,11 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
+from cvrunner.core import buckets
 from cvrunner.core.errors import InputError
 from cvrunner.core.paths import caseless_name
 from cvrunner.core.phrases import counted
+from cvrunner.core.urls import url_of
 
 BAG_SUFFIXES = (".h5", ".hdf5", ".pt", ".pth", ".npy")
 BAG_EXTENSION = re.compile(rf"({'|'.join(map(re.escape, BAG_SUFFIXES))})$", re.IGNORECASE)
@@ -49,7 +51,7 @@ class BagFolder:
     """A folder of bags at any depth, whose names may differ from the table's in case, accents and kind of slash."""
 
     def __init__(self, root: Path) -> None:
-        if not root.is_dir():
+        if not buckets.is_dir(root):
             raise InputError(f"--features: there is no folder {root}.")
         self.root, self._by_name, self._by_bare_name = root, defaultdict(list), defaultdict(list)
         paths = _bag_files(root)
@@ -76,6 +78,14 @@ class BagFolder:
             for cell, match in found.items()
         }
 
+    def fetch(self, files: Iterable[str]) -> None:
+        """Downloads these bags, and the files beside them that say how they were made, if they lie in a bucket."""
+        paths = [self.root / file for file in files if url_of(self.root)]
+        beside = [path.with_suffix(".index.npz") for path in paths]
+        for path in (path for path in paths if path.parent.name in CLAM_FOLDERS):
+            beside += [path.parents[1] / EMBED_SETTINGS, path.parents[1] / CLAM_FOLDERS[0] / f"{path.stem}.h5"]
+        buckets.fetch(*paths, *beside)
+
     def example(self) -> str:
         """Describes what the folder holds, for a message."""
         first = min(min(paths) for paths in self._by_name.values())
@@ -101,10 +111,13 @@ class BagFolder:
 
 
 def _is_of_embed(folder: Path) -> bool:
-    return folder.name in CLAM_FOLDERS and (folder.parent / EMBED_SETTINGS).is_file()
+    return folder.name in CLAM_FOLDERS and buckets.is_file(folder.parent / EMBED_SETTINGS)
 
 
 def _bag_files(root: Path) -> list[PurePosixPath]:
+    if url_of(root):
+        listed = (PurePosixPath(path.relative_to(root).as_posix()) for path in buckets.files_under(root, hidden=False))
+        return [path for path in listed if _is_bag(path.name)]
     found, visited, entries = [], set(), 0
     for folder, folders, names in os.walk(root, followlinks=True):
         visited.add(Path(folder).resolve())
@@ -112,8 +125,12 @@ def _bag_files(root: Path) -> list[PurePosixPath]:
         if (entries := entries + len(names)) > MAX_FILES:
             raise InputError(f"--features: {root} holds more than {MAX_FILES:,} files, which is the limit.")
         within = PurePosixPath(Path(folder).relative_to(root).as_posix())
-        found += [within / name for name in names if name[0] != "." and name.lower().endswith(BAG_SUFFIXES)]
+        found += [within / name for name in names if _is_bag(name)]
     return found
+
+
+def _is_bag(name: str) -> bool:
+    return name[0] != "." and name.lower().endswith(BAG_SUFFIXES)
 
 
 def _may_be_one_folder(path: PurePosixPath, named: PurePosixPath) -> bool:

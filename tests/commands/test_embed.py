@@ -3,7 +3,6 @@ import os
 import shutil
 import subprocess
 import sys
-from dataclasses import replace
 from pathlib import Path
 
 import h5py
@@ -17,18 +16,21 @@ from PIL import Image
 from cvrunner.backbones.backbone import BackboneOptions
 from cvrunner.backbones.networks import choose_backbone, fetch
 from cvrunner.cluster import inline
+from cvrunner.cluster.node import forget_kept
 from cvrunner.cluster.resources import Request
 from cvrunner.commands.embed import EmbedOptions, embed
 from cvrunner.commands.embed import tasks as slide_tasks
 from cvrunner.config.loading import load_config
 from cvrunner.core.errors import InputError, RunError
+from cvrunner.models import frozen
 from cvrunner.slides import feature_files
 from cvrunner.slides import tiling as cutting
 from cvrunner.slides.feature_files import slide_has_changed, slide_of
+from cvrunner.slides.slide import Slide
 from cvrunner.slides.tiling import MARK
 from cvrunner.sources.bag_folder import BAG_SUFFIXES
 from tests.slides.synthetic_slides import damage_a_tile, section, write_slide, write_tiff
-from tests.studies import Transcript, invoke
+from tests.studies import Transcript, invoke, wait_until
 
 SMALL = {"backbones": ["test_resnet"], "pretrained": False, "image_size": 32, "executor": "inline", "cpus_per_fit": 1}
 CORNERS = [[x, y] for y in (64, 128) for x in (128, 192, 256, 320)]
@@ -183,14 +185,36 @@ def test_an_attempt_that_was_lost_halfway_leaves_no_trace_in_the_next(root, monk
     np.testing.assert_array_equal(features_of(root, "b"), before)
 
 
-def test_a_node_that_lacks_the_slide_says_so(root, monkeypatch):
-    def elsewhere(job, node, work=slide_tasks.embed_slide):
-        return work(replace(job, slide=replace(job.slide, path=root / "unmounted.svs")), node)
+def test_a_slide_that_changes_while_the_command_runs_gets_no_features(root, monkeypatch):
+    def after_a_change(job, node, work=slide_tasks.embed_slide):
+        write_slide(job.slide.path, section(seed=5))
+        return work(job, node)
 
     (root / "features/h5_files/b.h5").unlink()
-    monkeypatch.setattr(slide_tasks, "embed_slide", elsewhere)
-    with pytest.raises(RunError, match="mount them at the same path"):
+    monkeypatch.setattr(slide_tasks, "embed_slide", after_a_change)
+    with pytest.raises(RunError, match=r"b\.svs: it was changed or removed while the command ran"):
         run(root)
+    assert not (root / "features/h5_files/b.h5").exists()
+    assert (root / "slides/more/b.svs").is_file() and not (root / "features/.cvrunner-scratch").exists()
+
+
+def test_one_network_embeds_all_the_slides(root, monkeypatch):
+    builds, build = [], frozen.build
+    monkeypatch.setattr(frozen, "build", lambda *arguments: builds.append(1) or build(*arguments))
+    shutil.rmtree(root / "features")
+    forget_kept()
+    assert (len(embedded(run(root))), len(builds)) == (2, 1)
+
+
+def test_the_next_tiles_are_read_while_the_last_are_embedded(root, monkeypatch):
+    read, region = [], Slide.region
+    monkeypatch.setattr(cutting, "CHUNK_TILES", 3)
+    monkeypatch.setattr(Slide, "region", lambda *arguments: read.append(1) or region(*arguments))
+    with Slide(root / "slides/more/b.svs") as slide:
+        chunks = cutting.tile_chunks(slide, cutting.Tiles(slide.size, 64, np.array(CORNERS)), 32, threads=1)
+        next(chunks)
+        assert wait_until(lambda: len(read) >= 6, 30) and len(read) == 6
+        chunks.close()
 
 
 def test_a_gpu_gets_its_share_of_the_smallest_nodes_cpus():

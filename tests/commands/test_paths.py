@@ -1,4 +1,4 @@
-"""A run finds its inputs from any working directory, and writes only to local folders."""
+"""A run finds its inputs from any working directory, and takes no URL of a web page."""
 
 import shutil
 
@@ -51,6 +51,6 @@ def test_relative_images_are_found_from_another_folder(cohort, project, monkeypa
 
 @pytest.mark.parametrize("key", ["out", "data", "features", "cache", "splits", "config"])
 def test_a_url_is_refused_from_python_before_anything_is_written(cohort, project, key):
-    with pytest.raises(cvrunner.InputError, match="s3://bucket/run is a URL"):
-        cvrunner.cross_validate(**{"data": cohort, key: "s3://bucket/run"})
+    with pytest.raises(cvrunner.InputError, match=r"https://example\.org/run is a URL"):
+        cvrunner.cross_validate(**{"data": cohort, key: "https://example.org/run"})
     assert list(project.iterdir()) == []

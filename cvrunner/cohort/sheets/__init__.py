@@ -12,6 +12,7 @@ import pandas as pd
 from cvrunner.cohort.sheets.delimited import text_grids
 from cvrunner.cohort.sheets.grid import FrameGrid, Grid, ParquetGrid, as_input_error, changed_cells, flattened
 from cvrunner.cohort.sheets.workbook import WORKBOOK_SUFFIXES, sheet_grids
+from cvrunner.core import buckets
 from cvrunner.core.errors import InputError
 from cvrunner.core.phrases import did_you_mean, truncated_list
 
@@ -109,6 +110,7 @@ def _grids(source: TableSource, file_options: FileOptions) -> Sequence[Grid]:
     """Returns each way to read the file as rows: its sheets, or its text under each separator."""
     if isinstance(source, pd.DataFrame):
         return [FrameGrid(source)]
+    buckets.fetch(source)
     if source.suffix.lower() == ".parquet":
         return [ParquetGrid(source)]
     return sheet_grids(source) if is_workbook(source) else text_grids(source, file_options.encoding)

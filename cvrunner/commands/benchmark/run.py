@@ -65,7 +65,7 @@ def run_benchmark(benchmark: Benchmark, progress: Progress) -> BenchmarkResults:
                 own.claimed([*IN_RUN_FOLDER, *thumbnail_names(study.cohort, own), *tracked_names(config)])
             )
             own.store.remove_unfinished()
-        cache = config.cache or folder.scratch.store.path()
+        cache = config.cache or folder.scratch.local_folder
         workspace = Workspace(benchmark.cohort, config, folder.scratch.inputs, progress, WHEN_FULL, cache)
         for arm in benchmark.first.arms:
             arm.input.fetch(workspace)

@@ -17,6 +17,7 @@ from cvrunner.config.read_options import read_options_of
 from cvrunner.core.errors import InputError, RunError
 from cvrunner.core.phrases import bullets, counted, truncated_list
 from cvrunner.core.progress import Progress
+from cvrunner.core.urls import with_urls
 from cvrunner.core.versions import require
 from cvrunner.engine.resources.disk import tidy_folder
 from cvrunner.engine.resources.machines import Machines, open_executor, require_local_resources
@@ -218,6 +219,7 @@ def _embed_slides(
     folder.scratch.write(name, weights)
     executor = open_executor(config, folder.scratch.path(), progress, lambda: None)
     with Machines(config, listed, executor, progress) as machines:
+        machines.callback(folder.scratch.remove_links)
         if settings.precision == "auto":
             settings = replace(settings, precision=machines.hardware()["precision"])
         folder.save_settings(settings)
@@ -237,7 +239,7 @@ def _embed_slides(
 
 
 def _summary(listed: list[ListedSlide], results: list[SlideResult], tissue: Mapping[str, TissueFile]) -> pd.DataFrame:
-    by_name = {result.slide: asdict(result) for result in results}
+    by_name = {result.slide: asdict(replace(result, problem=with_urls(result.problem))) for result in results}
     files = {name: file.path.name for name, file in tissue.items()}
     return pd.DataFrame(by_name[slide.name] | {"tissue_file": files.get(slide.name, "")} for slide in listed)
 

@@ -1,11 +1,12 @@
 """Each slide is one task. A node reads the slide and sends its features in chunks, and the driver writes them."""
 
 import io
-import socket
-from collections.abc import Iterator
-from contextlib import ExitStack, closing
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, closing, contextmanager, suppress
+from dataclasses import dataclass, field, replace
 from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 
@@ -14,10 +15,12 @@ from cvrunner.cluster.node import ExecutionInfo, Node, SharedFile
 from cvrunner.cluster.resources import Request, Resources
 from cvrunner.cluster.tasks import Task, Work
 from cvrunner.core.errors import InputError, TaskError
+from cvrunner.core.fingerprint import fingerprint
 from cvrunner.core.progress import TaskState
 from cvrunner.slides.feature_files import EmbeddingSettings, FeatureFolder, SlideFiles, TileCount
 from cvrunner.slides.layouts import is_grey
 from cvrunner.slides.slide import Slide
+from cvrunner.slides.slide_list import slide_files
 from cvrunner.slides.tiling import (
     OVERVIEW,
     ScaledSlide,
@@ -40,6 +43,7 @@ class SlideJob:
     weights: SharedFile
     threads: int
     tiles: Tiles | None = None  # where the user's file places them
+    files: Mapping[str, SharedFile] = field(default_factory=dict)  # the slide's, by their paths from its folder
 
 
 @dataclass(frozen=True)
@@ -60,9 +64,8 @@ def embed_slide(job: SlideJob, node: Node) -> Iterator[TissueFound | np.ndarray]
     """Yields a slide's tiles, and then their features in chunks. It runs on the node."""
     from cvrunner.inputs.images.dataset import embed_each
 
-    _require_same_file(job.slide)
     try:
-        with Slide(job.slide.path) as slide:
+        with _on_this_node(job, node) as path, Slide(path) as slide:
             overview, thumbnail = slide.overview(OVERVIEW), io.BytesIO()
             tiles = job.tiles or tiles_on_tissue(overview, slide.size, job.slide.tile_side, job.settings.tiling)
             outline_tiles(overview, tiles).save(thumbnail, "JPEG", quality=85)
@@ -72,7 +75,7 @@ def embed_slide(job: SlideJob, node: Node) -> Iterator[TissueFound | np.ndarray]
             if not len(tiles.corners):
                 flags = "--keep-pen" if tiles.pen_tiles else "--min-tissue or --masks"
                 raise TaskError(f"{slide.path}: no tile has enough tissue; see its thumbnail, and {flags}")
-            weights = node.file(job.weights).read_bytes()
+            weights = node.file(job.weights)  # read only by a process that has yet to build the network
             with closing(tile_chunks(slide, tiles, job.backbone.image_size, job.threads)) as chunks:
                 parts = ((np.arange(len(chunk)), chunk) for chunk in chunks)
                 yield from embed_each(job.backbone, job.settings.precision, parts, weights, node.has_gpu)
@@ -80,16 +83,35 @@ def embed_slide(job: SlideJob, node: Node) -> Iterator[TissueFound | np.ndarray]
         raise TaskError(str(error)) from None
 
 
-def _require_same_file(slide: ScaledSlide) -> None:
+@contextmanager
+def _on_this_node(job: SlideJob, node: Node) -> Iterator[Path]:
+    """Yields the driver's path if this node finds the slide there, and else that of a copy for this block."""
+    if _is_the_slide(job.slide.path, job.slide):
+        yield job.slide.path
+        return
+    changed = TaskError(f"{job.slide.path}: it was changed or removed while the command ran")
     try:
-        fault = "" if sampled_fingerprint(slide.path) == slide.content else "it finds another file there"
-    except OSError as error:
-        fault = error.strerror or str(error)
-    if fault:
-        raise TaskError(
-            f"{slide.path}: the node {socket.gethostname()} cannot read it ({fault}). Slides are not copied to "
-            "nodes: mount them at the same path on each"
-        )
+        copies = {name: node.file(file) for name, file in job.files.items()}
+    except FileNotFoundError:
+        raise changed from None
+    if not copies:
+        raise changed
+    with TemporaryDirectory(dir=next(iter(copies.values())).parent) as folder:
+        for name, copy in copies.items():  # OpenSlide finds a slide's files by their names
+            Path(folder, name).parent.mkdir(exist_ok=True)
+            copy.replace(Path(folder, name))
+        if not _is_the_slide(path := Path(folder, job.slide.path.name), job.slide):
+            raise changed
+        try:
+            yield path
+        except (InputError, TaskError) as error:
+            raise TaskError(str(error).replace(str(path), str(job.slide.path))) from None
+
+
+def _is_the_slide(path: Path, slide: ScaledSlide) -> bool:
+    with suppress(OSError):
+        return sampled_fingerprint(path) == slide.content
+    return False
 
 
 class SlideTask(ExitStack):
@@ -107,7 +129,16 @@ class SlideTask(ExitStack):
     def _work(self) -> Work:
         # The user's file is read again only now, because a cohort's coordinates may not fit in memory.
         tiles = self._tissue.tiles(self.slide, self._job.settings.tiling) if self._tissue else None
-        return partial(embed_slide, replace(self._job, tiles=tiles))
+        return partial(embed_slide, replace(self._job, tiles=tiles, files=self._offered_files()))
+
+    def _offered_files(self) -> dict[str, SharedFile]:
+        """Links the slide's files into the one folder from which a node may copy, in case it cannot see them."""
+        files, scratch = {}, self._folder.scratch
+        with suppress(OSError):  # Windows may allow no links, but it has no other nodes either
+            for path in slide_files(self.slide.path):
+                scratch.link(name := f"slide-{fingerprint(str(path), self.slide.content)}", path)
+                files[path.relative_to(self.slide.path.parent).as_posix()] = SharedFile(name, scratch.path(name))
+        return files
 
     def _receive(self, event: TissueFound | np.ndarray, _: ExecutionInfo) -> None:
         if isinstance(event, TissueFound):

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
+from cvrunner.cohort.files import fetch_rows
 from cvrunner.commands.explain.patients import ExplainedPatient, find_patient
 from cvrunner.commands.explain.patients import ExplainOptions as ExplainOptions
 from cvrunner.core.errors import InputError
@@ -66,6 +67,8 @@ def explain(path: Path, options: ExplainOptions, out: Path, progress: Progress) 
         root = options.image_root or patient.image_root
         originals = Originals(root, record.scale, options.slides, progress, patient.rows)
         rows = pd.DataFrame([image.row for image in images])
+        if arm.input.reads_image_files or arm.input.reads_scans:
+            fetch_rows(root, rows)
         explanations = arm.input.explain(rows, arm.learner, members, originals)
         for stem, image, explanation in zip(stems, images, explanations, strict=True):
             figure, table = _draw(image, explanation, record.target)

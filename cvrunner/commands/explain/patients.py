@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pandas as pd
 
+from cvrunner.core import buckets
 from cvrunner.core.errors import InputError
 from cvrunner.core.phrases import did_you_mean, truncated_list
 from cvrunner.runs.arms import image_root_of
@@ -45,9 +46,9 @@ class ExplainedPatient:
 
 
 def find_patient(path: Path, options: ExplainOptions) -> ExplainedPatient:
-    if path.is_file():
+    if buckets.is_file(path):
         raise InputError(f"{path} holds no patients. Run `cvrunner validate` with it, and name that folder here.")
-    return (_in_validation if (path / VALIDATION_FILE).is_file() else _in_run)(path, options)
+    return (_in_validation if buckets.is_file(path / VALIDATION_FILE) else _in_run)(path, options)
 
 
 def _in_run(path: Path, options: ExplainOptions) -> ExplainedPatient:
@@ -75,7 +76,7 @@ def _in_validation(path: Path, options: ExplainOptions) -> ExplainedPatient:
         raise InputError(f"The validation has no patient '{options.patient}'. {known}")
     if len(cohorts) > 1:
         raise InputError(f"Several cohorts have that id: {truncated_list(cohorts)}. Name one with --cohort.")
-    if not (place := options.model or record.model).exists():
+    if not buckets.exists(place := options.model or record.model):
         raise InputError(f"The validation's model is no longer at {place}. Say where it is with --model.")
     if (model := open_model(place)).record.identity != record.identity:
         raise InputError(f"{place} is not the model that was validated. Name that with --model, or validate again.")

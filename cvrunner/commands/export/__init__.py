@@ -14,6 +14,7 @@ from cvrunner.commands.export.anonymous import anonymous_predictor, anonymous_re
 from cvrunner.commands.predict.members import feature_folders, stored_rules
 from cvrunner.config.loading import checked_config
 from cvrunner.config.users_model import Model
+from cvrunner.core import buckets
 from cvrunner.core.errors import InputError
 from cvrunner.core.fingerprint import fingerprint
 from cvrunner.core.model_ids import ModelId, find_model
@@ -56,13 +57,13 @@ class ExportOptions:
 def export(path: Path, out: Path, options: ExportOptions, progress: Progress) -> None:
     from cvrunner.commands.export import onnx_file  # imports torch
 
-    if path.is_file():
+    if buckets.is_file(path):
         raise InputError(f"{path} is a file. Name the folder of a run.")
     source = RunEnsemble(path.absolute())
     run, folder, record, models = source.run, source.folder, source.record, wanted_models(source, options)
     arms, machines = arms_used(record, models), _machines(options.machines)
     rules = stored_rules(record, list(dict.fromkeys(["mean", *(method for _, method in models)])), options.rules)
-    if out.suffix != SUFFIX or out.is_dir():
+    if out.suffix != SUFFIX or buckets.is_dir(out):
         raise InputError(f"--out {out} must name a {SUFFIX} file.")
     store = output_store(out.parent)
     store.require_free([out.name, *(onnx_file.names(out) if options.onnx else ())])
@@ -75,6 +76,7 @@ def export(path: Path, out: Path, options: ExportOptions, progress: Progress) ->
         arms, rules, machines, features, options.image_root, options.trust_remote_code, options.models
     )
     with folder.claimed(), tidy_scratch(folder), TemporaryFile(dir=folder.path) as file:
+        folder.backbones.fetch(folder.backbones.names())
         plan = train_final_fold(run, folder, training, progress)
         stored, aggregators = _model_record(source, plan, models, options.hashes, progress)
         write_model(file, stored, model_card(stored), chain([(AGGREGATORS, aggregators)], _weights(source, plan)))

@@ -10,6 +10,7 @@ import pandas as pd
 from cvrunner.commands.predict.new_patients import require_reading_keys
 from cvrunner.commands.predict.scoring import PredictOptions, Scorer
 from cvrunner.config.config import Config
+from cvrunner.core import buckets
 from cvrunner.core.errors import InputError
 from cvrunner.core.formats import as_csv
 from cvrunner.core.model_ids import find_model
@@ -86,7 +87,7 @@ def _file_names(out: Path) -> list[str]:
 
 
 def _require_free(out: Path, labelled: bool, data: Path | pd.DataFrame, folder: RunFolder) -> None:
-    if out.suffix.lower() != ".csv" or out.is_dir():
+    if out.suffix.lower() != ".csv" or buckets.is_dir(out):
         raise InputError(f"--out {out} must name a .csv file.")
     taken = [folder.report.path(), folder.path / "splits.csv", folder.path / "duplicates.csv"]
     for path in map(out.with_name, _file_names(out)):

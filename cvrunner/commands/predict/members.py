@@ -12,8 +12,9 @@ from cvrunner.aggregation.rules import rules_named
 from cvrunner.aggregation.rules.interface import Aggregator
 from cvrunner.aggregation.rules.users_rules import Rule, installed_names
 from cvrunner.core.errors import InputError
-from cvrunner.core.paths import local_path
+from cvrunner.core.paths import location
 from cvrunner.core.phrases import truncated_list
+from cvrunner.core.urls import URL
 from cvrunner.inputs.workspace import Workspace
 from cvrunner.models.dataset import Dataset
 from cvrunner.models.device import has_usable_gpu
@@ -58,7 +59,7 @@ def feature_folders(model: TrainedModel, arms: Collection[str], features: object
             raise InputError(f"--features: the arms of feature files are {truncated_list(every)}, not '{arm}'.")
         if arm in named:
             raise InputError(f"--features names two folders for the arm {arm}.")
-        named[arm] = local_path(text)
+        named[arm] = location(text)
     # Arms that shared a folder still do.
     moved = {every[arm]: path for arm, path in named.items()}
     if model.is_exported and (lacking := [arm for arm, path in own.items() if path not in moved]):
@@ -74,7 +75,7 @@ def _arms_and_folders(given: object, arms: Collection[str]) -> list[tuple[str | 
     pairs: list[tuple[str | None, str | PathLike]] = []
     for text in map(str, given if isinstance(given, list | tuple) else filter(None, [given])):
         arm = next((arm for arm in arms if text.startswith(f"{arm}=")), None)
-        if not arm and "=" in text and not Path(text).is_dir():
+        if not arm and "=" in text and not URL.match(text) and not Path(text).is_dir():
             arm = text.partition("=")[0]
         pairs.append((arm, text.removeprefix(f"{arm}=") if arm else text))
     return pairs

@@ -10,9 +10,11 @@ import pandas as pd
 
 from cvrunner.commands.predict.new_patients import require_reading_keys
 from cvrunner.config.fields import as_list, keyed
+from cvrunner.core import buckets
 from cvrunner.core.errors import InputError
-from cvrunner.core.paths import file_name, local_path
+from cvrunner.core.paths import file_name, location
 from cvrunner.core.phrases import truncated_list
+from cvrunner.core.urls import URL
 from cvrunner.report.validation.results import DEVELOPMENT
 
 MAX_COHORTS, MAX_NAME = 50, 60
@@ -47,6 +49,7 @@ def cohort_sources(data: Any, config: Path | None, given: Mapping[str, Any]) -> 
 def _read_file(path: Path) -> dict[str, Any]:
     from cvrunner.config.yaml_file import read_yaml
 
+    buckets.fetch(path)
     if not path.is_file():
         raise InputError(f"--config: there is no file {path}.")
     if not isinstance(document := read_yaml(path), dict):
@@ -62,7 +65,7 @@ def _entries(data: Any) -> list[dict[str, Any]]:
         return [keyed(dict(data), "A cohort")]
     if isinstance(data, list | tuple):
         return [entry for each in data for entry in _entries(each)]
-    if isinstance(data, str) and "=" in data and not Path(data).exists():
+    if isinstance(data, str) and "=" in data and not URL.match(data) and not Path(data).exists():
         return [dict(zip(("name", "data"), data.split("=", 1), strict=True))]
     return [] if data is None else [{"data": data}]
 
@@ -72,9 +75,7 @@ def _names(entries: list[dict[str, Any]]) -> list[str]:
     for entry in entries:
         if not isinstance(entry["data"], pd.DataFrame | str | PathLike):
             raise InputError("A cohort's `data` must be one table or folder. Put its other settings beside that key.")
-    paths = [
-        None if isinstance(each["data"], pd.DataFrame) else local_path(each["data"]).absolute() for each in entries
-    ]
+    paths = [None if isinstance(each["data"], pd.DataFrame) else location(each["data"]).absolute() for each in entries]
     stems = [path and path.stem for path in paths]
     names = []
     for number, (entry, path) in enumerate(zip(entries, paths, strict=True), 1):
@@ -94,7 +95,7 @@ def _features_by_cohort(features: Any, names: Sequence[str]) -> dict[str, dict[s
     if isinstance(features, Mapping) or features is None:
         return {name: {"features": features} for name in names}
     texts = list(map(str, as_list(features)))
-    if len(texts) == len(names) > 1 and all(local_path(text).is_dir() for text in texts):
+    if len(texts) == len(names) > 1 and all(buckets.is_dir(location(text)) for text in texts):
         return {name: {"features": text} for name, text in zip(names, texts, strict=True)}
     shared = [text for text in texts if not text.startswith(tuple(f"{name}:" for name in names))]
     own = {name: [text.removeprefix(f"{name}:") for text in texts if text.startswith(f"{name}:")] for name in names}
@@ -107,5 +108,5 @@ def _source(name: str, settings: dict[str, Any]) -> CohortSource:
     require_reading_keys(settings, "validate", ANALYSIS_KEYS)
     subgroups, characteristics = (list(map(str, as_list(settings.pop(key, None)))) for key in ANALYSIS_KEYS[:2])
     site = settings.pop("site_column", None)
-    data = data if isinstance(data, pd.DataFrame) else local_path(data)
+    data = data if isinstance(data, pd.DataFrame) else location(data)
     return CohortSource(name, data, settings, subgroups, characteristics, site and str(site))

@@ -216,8 +216,9 @@ class Bags(Input):
         return mean_attributions(learner, members, InputSpec(self.features), [torch.from_numpy(bag)])[0]
 
     def _original_bag(self, row: pd.Series) -> tuple[Path, np.ndarray]:
-        root = self.folder
-        for name in (found := BagFolder(root).find(row["image"])):
+        root, folder = self.folder, BagFolder(self.folder)
+        folder.fetch(found := folder.find(row["image"]))
+        for name in found:
             if bag_hash(bag := read_bag(root / name)) == row[self.hash_column]:
                 return root / name, bag
         fault = (

@@ -37,6 +37,7 @@ def read_folder(root: Path, workspace: Workspace) -> BagManifest:
             f"differs only in the extension is used: {truncated_list(alike)}."
         )
     rows = images[images["image"].isin(files.index)]
+    folder.fetch(files)
     say(f"Checking {counted(files.nunique(), 'bag')} in {root}.")
     try:
         paths = [root / file for file in rows["image"].map(files)]

@@ -10,6 +10,7 @@ import pandas as pd
 
 from cvrunner.cohort.sheets import FileOptions, HeaderNotFound, read_list, read_sheet
 from cvrunner.cohort.sheets.grid import as_input_error, require_bytes
+from cvrunner.core import buckets
 from cvrunner.core.errors import InputError
 from cvrunner.core.model_ids import Design
 from cvrunner.core.phrases import naturally_sorted, truncated_list
@@ -60,6 +61,7 @@ class SplitFiles:
 
     def _files(self) -> list[Path]:
         files = []
+        buckets.fetch(*self.paths)
         for path in self.paths:
             if not path.exists():
                 raise InputError(f"--splits: there is no file {path}.")
