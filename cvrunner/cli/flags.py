@@ -156,7 +156,11 @@ SHARED_FLAGS: dict[str, Flags] = {
     "Machines": {
         "executor": (str, "--executor", "ray (the default), or inline: in this process, without Ray."),
         "address": (str, "--address", "A Ray cluster: HOST:PORT or auto. Default: $RAY_ADDRESS, else a private Ray."),
-        "gpus_per_fit": (float, "--gpus-per-fit", "0.5 packs two fits on one GPU, and 4 trains one on four. Default: 1."),
+        "gpus_per_fit": (
+            float,
+            "--gpus-per-fit",
+            "0.5 packs two fits on one GPU, and 4 trains one on four. Default: 1.",
+        ),
         "cpus_per_fit": (int, "--cpus-per-fit", "Threads of each fit. Default: a share of the node."),
         "max_concurrent_fits": (int, "--max-concurrent-fits", "Default: as many as the machines hold."),
         "wait_minutes": (float, "--wait-minutes", "How long to wait for a node before giving up. Default: 30."),
