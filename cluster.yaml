@@ -26,7 +26,8 @@ docker:
 head_node_type: head
 available_node_types:
   head:
-    # Runs no task. It holds the data, the run folder and the driver, so it is not a spot instance.
+    # Runs the driver and no task. The data and the run lie in a bucket, and this disk has copies of what is read.
+    # Only this node needs the bucket. Ray's own role for it may use all of S3; to allow less, set IamInstanceProfile.
     resources: {CPU: 0}
     node_config:
       InstanceType: m6i.2xlarge
@@ -55,9 +56,11 @@ file_mounts:
   ~/.ray/auth_token: ~/.ray/auth_token
 
 setup_commands:
-  - pip install --constraint ~/cvrunner/constraints.txt ~/cvrunner/*.whl
-head_setup_commands:
-  - pip install boto3
+  # The autoscaler needs boto3, which must be resolved together with s3fs. The newest wheel is the last one copied.
+  - pip install --constraint ~/cvrunner/constraints.txt boto3 "$(ls -t ~/cvrunner/*.whl | head -n 1)[all]"
+  # Or pip would keep the code of an earlier `ray up`, which has the same version.
+  - pip install --force-reinstall --no-deps "$(ls -t ~/cvrunner/*.whl | head -n 1)"
+head_setup_commands: []
 worker_setup_commands: []
 
 head_start_ray_commands:

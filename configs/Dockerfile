@@ -4,4 +4,4 @@ WORKDIR /home/ray/cvrunner
 COPY --chown=ray pyproject.toml README.md LICENSE ./
 COPY --chown=ray cvrunner cvrunner
 COPY --chown=ray configs configs
-RUN pip install --no-cache-dir --constraint configs/constraints.txt .
+RUN pip install --no-cache-dir --constraint configs/constraints.txt '.[all]'

@@ -18,7 +18,9 @@ file_mounts:
 
 setup_commands:
   - python3.11 -m venv ~/cvrunner-env
-  - ~/cvrunner-env/bin/pip install --constraint ~/cvrunner/constraints.txt ~/cvrunner/*.whl
+  - ~/cvrunner-env/bin/pip install --constraint ~/cvrunner/constraints.txt "$(ls -t ~/cvrunner/*.whl | head -n 1)[all]"
+  # Or pip would keep the code of an earlier `ray up`, which has the same version.
+  - ~/cvrunner-env/bin/pip install --force-reinstall --no-deps "$(ls -t ~/cvrunner/*.whl | head -n 1)"
   # The launcher's commands run in a shell that reads ~/.bashrc.
   - >-
     grep -q cvrunner-env ~/.bashrc ||

@@ -4,8 +4,11 @@ import os
 import shlex
 import signal
 import subprocess
+import sys
+import tomllib
 from importlib.metadata import requires
 from pathlib import Path
+from zipfile import ZipFile
 
 import pytest
 from packaging.requirements import Requirement
@@ -111,6 +114,45 @@ def test_the_pins_suit_every_installed_package():
 def test_nodes_get_only_the_wheel_and_the_token(name):
     assert set(read(name)["file_mounts"].values()) == {"dist/cluster", "~/.ray/auth_token"}
     assert "resolve:ssm" not in str(read(name))
+
+
+def write_wheel(folder, name, code="", metadata=""):
+    with ZipFile(folder / f"{name}-1-py3-none-any.whl", "w") as wheel:
+        wheel.writestr(f"{name}.py", code)
+        wheel.writestr(f"{name}-1.dist-info/METADATA", f"Metadata-Version: 2.1\nName: {name}\nVersion: 1\n{metadata}")
+        wheel.writestr(f"{name}-1.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n")
+        wheel.writestr(f"{name}-1.dist-info/RECORD", "")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["cluster.yaml", "configs/on-premise.yaml"])
+def test_the_setup_installs_the_extras_and_a_second_one_the_new_code(tmp_path, name):
+    """pip and the commands are real. The wheels are stand-ins, so that nothing is downloaded."""
+    (mounted := tmp_path / "cvrunner").mkdir()
+    (mounted / "constraints.txt").write_text((ROOT / "configs/constraints.txt").read_text())
+    for package in ("boto3", "optional"):
+        write_wheel(tmp_path, package)
+    subprocess.run([sys.executable, "-m", "venv", tmp_path / "cvrunner-env"], check=True)
+    programs = tmp_path / "cvrunner-env/bin"
+    offline = {"PIP_NO_INDEX": "1", "PIP_FIND_LINKS": str(tmp_path), "PIP_CONFIG_FILE": os.devnull}
+    node = {"env": offline | {"HOME": str(tmp_path), "PATH": f"{programs}:{os.defpath}"}, "cwd": programs}
+    for code in ("old", "new"):
+        extra = 'Provides-Extra: all\nRequires-Dist: optional; extra == "all"\n'
+        write_wheel(mounted, "cvrunner", f"import optional; print('{code}')", extra)
+        for command in (each for each in read(name)["setup_commands"] if "pip install" in each):
+            subprocess.run(["bash", "-c", command], check=True, **node)
+        assert subprocess.check_output(["python", "-c", "import cvrunner"], text=True, **node) == f"{code}\n"
+
+
+def test_the_image_gets_every_extra_that_a_command_may_ask_for():
+    extras = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
+
+    def within(name):
+        own = [Requirement(text).extras for text in extras[name] if text.startswith("cvrunner[")]
+        return {name}.union(*(within(each) for names in own for each in names))
+
+    assert within("all") == set(extras) - {"dev", "benchmarks"}
+    assert "'.[all]'" in (ROOT / "configs/Dockerfile").read_text()
 
 
 def test_the_head_on_premises_starts_the_autoscaler_that_uses_every_machine(tmp_path):
