@@ -4,7 +4,7 @@ import traceback
 from collections.abc import Callable, Sequence
 from contextlib import closing
 
-from cvrunner.cluster.node import Node, run_work
+from cvrunner.cluster.node import Node, forget_kept, run_work
 from cvrunner.cluster.resources import Resources, local_resources
 from cvrunner.cluster.tasks import Task, TaskQueue
 from cvrunner.core.errors import TaskError
@@ -22,9 +22,12 @@ class InlineExecutor:
 
     def run(self, tasks: Sequence[Task]) -> None:
         queue = TaskQueue(tasks, self._progress.changed)
-        while ready := queue.ready():
-            queue.remove(ready[0])
-            self._run_one(ready[0], queue)
+        try:
+            while ready := queue.ready():
+                queue.remove(ready[0])
+                self._run_one(ready[0], queue)
+        finally:
+            forget_kept()  # the process is the user's
 
     def _run_one(self, task: Task, queue: TaskQueue) -> None:
         node = Node("inline", ["0"] if task.request.gpus else [])

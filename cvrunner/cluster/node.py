@@ -5,19 +5,25 @@ torch is imported only for a task: the workers that serve and remove files would
 
 import gc
 import os
+import re
 import socket
 import time
 from collections.abc import Callable, Generator, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from threadpoolctl import threadpool_limits
 
+from cvrunner.cluster.ranks import is_lost_rank
 from cvrunner.cluster.resources import Request
-from cvrunner.core.errors import TaskError
+from cvrunner.core.errors import GpuOutOfMemory, RankLost, TaskError
 from cvrunner.core.gpus import gpu_fault
 
+NO_GPU_MEMORY = re.compile(r"CUDA (\w+ )?(error|failure).*out of memory|CU[A-Z]+_STATUS_\w*ALLOC\w*_FAILED", re.I)
+
+T = TypeVar("T")
 ExecutionInfo = dict[str, Any]  # where and when something was computed; it goes into fit.json
 
 
@@ -66,6 +72,7 @@ def run_work(
         "gpus": node.gpu_ids,
         "device": torch.cuda.get_device_name() if node.has_gpu else "cpu",
         "threads": request.cpus,
+        **({"ranks": request.ranks} if request.ranks > 1 else {}),
         "started": time.time(),
         "fetched": node.fetched,
     }
@@ -73,13 +80,49 @@ def run_work(
     threads, devices = torch.get_num_threads(), [torch.cuda.current_device()] if node.has_gpu else []
     torch.set_num_threads(request.cpus)
     try:
-        with threadpool_limits(request.cpus), torch.random.fork_rng(devices):
+        with threadpool_limits(request.cpus), torch.random.fork_rng(devices), naming_gpu_memory():
             for event in work(node):
                 yield event, info | {"ended": time.time()}
+    except RuntimeError as error:
+        if request.ranks > 1 and is_lost_rank(error):
+            raise RankLost(str(error)) from None
+        raise
     finally:
         torch.set_num_threads(threads)
         if node.has_gpu:
             release_memory()
+
+
+@contextmanager
+def naming_gpu_memory() -> Iterator[None]:
+    """Turns a lack of GPU memory into GpuOutOfMemory. torch has a type for it only where its own allocator fails."""
+    import torch
+
+    try:
+        yield
+    except RuntimeError as error:
+        if not (isinstance(error, torch.OutOfMemoryError) or NO_GPU_MEMORY.search(str(error))):
+            raise
+        raise GpuOutOfMemory(
+            "The GPU ran out of memory. Lower --batch-size or --image-size, or set `gradient_accumulation`."
+        ) from None
+
+
+_kept: dict[str, Any] = {}
+
+
+def kept(key: str, make: Callable[[], T]) -> T:
+    """Returns what this process keeps under the key from one task to the next. It keeps one thing at a time."""
+    if key not in _kept:
+        forget_kept()
+        _kept[key] = make()
+    return _kept[key]
+
+
+def forget_kept() -> None:
+    if _kept:
+        _kept.clear()
+        release_memory()
 
 
 def release_memory() -> None:

@@ -18,7 +18,7 @@ from cvrunner.cluster.ray_gpu_pool import GpuWorkerPool
 from cvrunner.cluster.ray_worker import HIDE_GPUS, DriverInfo, on_node, run_on_worker, serialize_work
 from cvrunner.cluster.resources import OomBackoff, Request, Resources, describe_nodes
 from cvrunner.cluster.tasks import Task, TaskQueue
-from cvrunner.core.errors import GpuOutOfMemory, RunError, TaskError
+from cvrunner.core.errors import GpuOutOfMemory, RankLost, RunError, TaskError
 from cvrunner.core.fingerprint import fingerprint
 from cvrunner.core.phrases import counted, duration
 from cvrunner.core.progress import Progress
@@ -91,6 +91,9 @@ class RayExecutor:
         self._gpu_pool, self._backoff = GpuWorkerPool(), OomBackoff()
         self._dispatch_failures: Counter[str] = Counter()
         self._used_nodes: set[str] = set()
+        # Beside another program, a larger share than was asked for might never come free.
+        gpus = ray.available_resources().get("GPU", 0), ray.cluster_resources().get("GPU", 0)
+        self._may_spread = not options.attached or gpus[0] >= gpus[1]
 
     def nodes(self) -> list[Resources]:
         return [node["Resources"] for node in ray.nodes() if node["Alive"]]
@@ -102,17 +105,19 @@ class RayExecutor:
             nodes = self.nodes()
             self._submit(nodes)
             requests = {stream: attempt.request for stream, attempt in self._running.items()}
-            requests |= {reference: request for reference, (request, _) in self._gpu_pool.starting.items()}
+            requests |= {reference: worker.request for reference, worker in self._gpu_pool.starting.items()}
             ready, _ = ray.wait(list(requests), timeout=POLL_SECONDS)
             for stream in ready and ray.wait(list(requests), num_returns=len(requests), timeout=0)[0]:
                 (self._receive if stream in self._running else self._gpu_pool.finish_start)(stream)
+            for stream, error in self._gpu_pool.failed_ranks():
+                self._end_in_error(stream, error)
             self._progress.changed()
             self._on_poll()
             if ready or not requests or any(attempt.node for attempt in self._running.values()):
                 last_active, announced = time.monotonic(), False
                 continue
             request = next(iter(requests.values()))
-            wanted = f"a node with {request} free; the cluster has {describe_nodes(nodes)}"
+            wanted = f"{request.in_words}; the cluster has {describe_nodes(nodes)}"
             idle = time.monotonic() - last_active
             if idle > self._options.wait_seconds:
                 raise RunError(f"Gave up after {duration(idle)} of waiting for {wanted}. See --wait-minutes.")
@@ -127,6 +132,8 @@ class RayExecutor:
         fits = sum(attempt.task.status.kind != "fold" for attempt in self._running.values())
         requests = {task.request: self._backoff.request(task.request) for task in self._queue.waiting}
         limits = {request: self._max_submitted(request, nodes) for request in requests.values()}
+        shares = self._shares(submitted + Counter(requests[task.request] for task in self._queue.waiting), nodes)
+        self._gpu_pool.trim(shares)
         without_worker: Counter[Request] = Counter()
         for task in ready:
             request, is_fit = requests[task.request], task.status.kind != "fold"
@@ -141,7 +148,18 @@ class RayExecutor:
                 continue
             self._queue.remove(task)
             self._running[self._start(task, request, nodes)] = RunningTask(task, request)
-        self._gpu_pool.scale(without_worker, {requests[task.request] for task in self._queue.waiting})
+        self._gpu_pool.scale(without_worker, shares)
+
+    def _shares(self, left: Counter[Request], nodes: list[Resources]) -> dict[Request, list[float]]:
+        """Returns the shares of a GPU that the workers of each request are to hold, given its tasks that are left."""
+        waiting = {self._backoff.request(request) for request in {task.request for task in self._queue.waiting}}
+        return {
+            request: request.spread(nodes, min(left[request], self._options.concurrent_fits or left[request]))
+            if self._may_spread
+            else [request.gpus]
+            for request in waiting
+            if request.gpus
+        }
 
     def _start(self, task: Task, request: Request, nodes: list[Resources]) -> Any:
         arguments = serialize_work(task.work(), task.pickle_by_value), request, self._driver
@@ -167,10 +185,7 @@ class RayExecutor:
             self._gpu_pool.release(stream, reusable=True)
             self._queue.mark(task, "done")
         except RayError as error:
-            del self._running[stream]
-            if not self._gpu_pool.release(stream, reusable=False):
-                ray.cancel(stream, force=False)
-            self._retry_or_fail(attempt, error)
+            self._end_in_error(stream, error)
         else:
             if event is None:
                 attempt.node = info["node"]
@@ -179,6 +194,11 @@ class RayExecutor:
                 self._queue.mark(task, "running")
             else:
                 task.receive(event, info)
+
+    def _end_in_error(self, stream: Any, error: RayError) -> None:
+        if not self._gpu_pool.release(stream, reusable=False):
+            ray.cancel(stream, force=False)
+        self._retry_or_fail(self._running.pop(stream), error)
 
     def _back_off(self, attempt: RunningTask, cause: BaseException) -> bool:
         """Returns whether the task ran out of memory beside others, and if so lets fewer of them run at once."""
@@ -196,7 +216,7 @@ class RayExecutor:
             self._progress.say(f"Trying {task.status.title} again, with fewer at once: it ran out of memory.")
             self._queue.requeue(task)
             return
-        if not isinstance(cause, RayError):
+        if not isinstance(cause, RayError | RankLost):
             # The work itself raised, and would do so again.
             self._queue.fail(task, cause)
             return
@@ -221,7 +241,7 @@ class RayExecutor:
             if not attempt.request.gpus:
                 ray.cancel(stream, force=True)
         alive = {node["NodeID"] for node in ray.nodes() if node["Alive"]}
-        others = (self._used_nodes & alive) - {self._driver.node_id}
+        others = ((self._used_nodes | self._gpu_pool.used_nodes) & alive) - {self._driver.node_id}
         clearing = [_clear_node_cache.options(**on_node(node)).remote(node, self._driver.run_id) for node in others]
         if clearing:
             ray.wait(clearing, num_returns=len(clearing), timeout=CLEAN_UP_SECONDS if self._running else 60)

@@ -8,7 +8,7 @@ import ray
 from ray.exceptions import GetTimeoutError, RayError, RayTaskError
 
 from cvrunner.cluster.node_info import node_info
-from cvrunner.cluster.ray_gpu_pool import start_gpu_worker
+from cvrunner.cluster.ray_gpu_pool import start_gpu_actor
 from cvrunner.cluster.ray_worker import HIDE_GPUS, DriverInfo, on_node, run_on_worker, serialize_work
 from cvrunner.cluster.resources import Request, Resources
 from cvrunner.cluster.tasks import Work
@@ -36,7 +36,7 @@ def inspect_nodes(work: Work, seconds: float) -> list[NodeInspection]:
         name, resources = node["NodeID"], node["Resources"]
         info = ray.remote(node_info).options(num_cpus=0, max_retries=0, **on_node(name)).remote()
         # Each worker keeps its GPU until all have answered, so no GPU answers twice.
-        gpu_workers = [start_gpu_worker(Request(0, 1), **on_node(name)) for _ in range(int(resources.get("GPU", 0)))]
+        gpu_workers = [start_gpu_actor(Request(0, 1), **on_node(name)) for _ in range(int(resources.get("GPU", 0)))]
         arguments = serialize_work(work), Request(), DriverInfo(name, "", None)
         streams = [worker.run.remote(*arguments) for worker in gpu_workers]
         if not gpu_workers and resources.get("CPU"):

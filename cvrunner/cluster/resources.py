@@ -2,6 +2,7 @@
 
 import math
 import os
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -15,11 +16,12 @@ CPU_FITS_PER_NODE = 4
 
 @dataclass(frozen=True)
 class Request:
-    """The resources that one task reserves on a node. A fraction of a GPU lets tasks share it."""
+    """The resources that each of a task's processes reserves on a node. A fraction of a GPU lets tasks share it."""
 
     cpus: int = 1
     gpus: float = 0
     memory: int = 0  # bytes; reserved only where it is what limits a node
+    ranks: int = 1  # the processes, which may be on several nodes
 
     @property
     def tasks_per_gpu(self) -> int:
@@ -34,11 +36,35 @@ class Request:
             by_memory = node.get("memory", math.inf) // self.memory if self.memory else math.inf
             return int(min(node.get("CPU", 0) // self.cpus, by_gpu, by_memory))
 
-        return sum(map(on, nodes))
+        return sum(map(on, nodes)) // self.ranks
+
+    def spread(self, nodes: Sequence[Resources], tasks: int) -> list[float]:
+        """Returns a share of a GPU for each of the tasks that can run at once, so that they use every GPU.
+
+        Ray fills a GPU that is partly taken before it begins another, and only larger shares keep it from that.
+        """
+        if self.gpus > 0.5 or not (tasks := min(tasks, self.slots(nodes))):
+            return [self.gpus]
+        # Each node's slots are dealt out to its GPUs in turn, and every GPU's first is used before any second.
+        slots = sorted(
+            (slot // gpus, number, slot % gpus)
+            for number, node in enumerate(nodes)
+            if (gpus := int(node.get("GPU", 0)))
+            for slot in range(self.slots([node]))
+        )
+        return [
+            gpu_fraction(count) for count in Counter(each[1:] for each in slots[:tasks]).values() for _ in range(count)
+        ]
+
+    @property
+    def in_words(self) -> str:
+        """This is what a task waits for."""
+        return f"a node with {self} free" if self.ranks == 1 else f"{self} to be free"
 
     def __str__(self) -> str:
         gpus, memory = f"{self.gpus:g} GPU" if self.gpus else "", f"{self.memory / 1e9:.1f} GB" if self.memory else ""
-        return " and ".join(filter(None, [counted(self.cpus, "CPU"), gpus, memory]))
+        each = " and ".join(filter(None, [counted(self.cpus, "CPU"), gpus, memory]))
+        return each if self.ranks == 1 else f"{self.ranks} times {each}"
 
 
 def gpu_fraction(tasks_per_gpu: int) -> float:
@@ -46,8 +72,13 @@ def gpu_fraction(tasks_per_gpu: int) -> float:
     return 10_000 // tasks_per_gpu / 10_000
 
 
+def ranks_for(gpus_per_fit: float | None) -> int:
+    """Returns how many processes fine-tune one backbone together."""
+    return max(int(gpus_per_fit or 0), 1)
+
+
 def fit_request(nodes: Sequence[Resources], fits: int, cpus: int | None, gpus: float | None) -> Request:
-    """Returns each fit's request: the user's numbers, or by default one GPU if any node has one.
+    """Returns what each rank of a fit asks for: the user's numbers, or by default one GPU if any node has one.
 
     `fits` counts the whole study and not what is left of it, because the number of threads changes a fit's rounding.
     """
@@ -55,7 +86,7 @@ def fit_request(nodes: Sequence[Resources], fits: int, cpus: int | None, gpus: f
         gpus = 1 if any(node.get("GPU") for node in nodes) else 0
     smallest = min((int(node["CPU"]) for node in nodes if node.get("CPU")), default=1)
     sharing = min(math.ceil(fits / max(sum(bool(node.get("CPU")) for node in nodes), 1)), CPU_FITS_PER_NODE)
-    return Request(cpus or (1 if gpus else max(1, smallest // max(sharing, 1))), gpus)
+    return Request(cpus or (1 if gpus else max(1, smallest // max(sharing, 1))), min(gpus, 1))
 
 
 def describe_nodes(nodes: Sequence[Resources]) -> str:
@@ -92,7 +123,7 @@ class OomBackoff:
 
     def back_off_node(self, request: Request, node: Resources, tasks: int) -> bool:
         """Reserves more memory after one of a node's `tasks` was killed. Returns whether fewer will now run at once."""
-        fewer = min(tasks, request.slots([node])) - 1
+        fewer = min(tasks, replace(request, ranks=1).slots([node])) - 1
         if request not in self._larger and fewer > 0 and node.get("memory"):
             self._larger[request] = replace(request, memory=int(node["memory"] / (fewer + 0.5)))
         return request in self._larger

@@ -24,3 +24,7 @@ class TaskError(RuntimeError):
 
 class GpuOutOfMemory(TaskError):
     """A task ran out of GPU memory. It may succeed if fewer tasks share the GPU."""
+
+
+class RankLost(RuntimeError):
+    """Another of the processes that share a fit stopped answering. The fit may succeed if it is tried again."""

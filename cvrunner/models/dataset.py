@@ -3,8 +3,9 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 import numpy as np
 
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
 #   bags: the (instances, features) of all its bags, and a (bags, instances) mask of the instances of each;
 #   vectors: (batch, features).
 Form = Literal["images", "bags", "vectors"]
+EVALUATION_BATCH = {"cpu": 8, "cuda": 64}  # images
 
 
 @dataclass(frozen=True)
@@ -39,7 +41,7 @@ class Batch:
 
     inputs: tuple["torch.Tensor", ...]
     positions: slice  # among the epoch's rows
-    share: float = 1  # of its step's rows
+    share: float = 1  # of its step's rows; with 0 it only keeps its rank in step with the others
     ends_step: bool = True
 
 
@@ -86,8 +88,8 @@ class Vectors(Dataset):
     def batches(
         self, rows: np.ndarray, random: np.random.Generator, job: FitJob, device: "torch.device"
     ) -> Iterator[Batch]:
-        for positions in batch_slices(len(rows), job.recipe.batch_size):
-            yield Batch((self._on(device, rows[positions]),), positions)
+        for part in batch_parts(len(rows), job):
+            yield Batch((self._on(device, rows[part.positions]),), *part)
 
     def predict(self, network: "torch.nn.Module", rows: np.ndarray, device: "torch.device") -> np.ndarray:
         return network.eval()(self._on(device, rows)).detach().float().cpu().numpy()
@@ -102,3 +104,24 @@ def batch_slices(rows: int, batch_size: int) -> Iterator[slice]:
     """Cuts an epoch into batches. A last batch of one row joins the one before, as batch normalisation needs two."""
     starts = range(0, rows - 1, batch_size)
     return map(slice, starts, [*starts[1:], rows])
+
+
+class Part(NamedTuple):
+    """These are the fields of a `Batch` after its inputs."""
+
+    positions: slice
+    share: float
+    ends_step: bool
+
+
+def batch_parts(rows: int, job: FitJob) -> Iterator[Part]:
+    """Cuts each of an epoch's batches into parts of at least two rows, and yields those of the job's rank."""
+    for batch in batch_slices(rows, job.recipe.batch_size):
+        size = batch.stop - batch.start
+        count = min(job.recipe.gradient_accumulation, size // 2)
+        edges = [batch.start + size * number // count for number in range(count + 1)]
+        own = list(pairwise(edges))[job.rank :: job.ranks]
+        for start, stop in own:
+            yield Part(slice(start, stop), (stop - start) / size, stop == own[-1][1])
+        if not own:
+            yield Part(slice(*edges[:2]), 0, True)

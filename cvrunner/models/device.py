@@ -8,10 +8,12 @@ from typing import Any
 import numpy as np
 import torch
 from accelerate import Accelerator
-from accelerate.utils import patch_environment
+from accelerate.utils import DistributedDataParallelKwargs, patch_environment
 from torch import Tensor
 
-from cvrunner.core.errors import GpuOutOfMemory, InputError, TaskError
+from cvrunner.cluster.node import naming_gpu_memory
+from cvrunner.cluster.ranks import WITHOUT_PEER_ACCESS, rank_environment
+from cvrunner.core.errors import InputError, TaskError
 from cvrunner.core.gpus import gpu_fault
 from cvrunner.models.accelerate_private import own_accelerate_state
 
@@ -41,21 +43,39 @@ def best_precision(gpu: bool) -> str:
 
 
 @contextmanager
-def accelerated(gpu: bool, precision: str, cudnn_benchmark: bool = False) -> Iterator[Accelerator]:
-    """Yields an Accelerator that inherits nothing from this process's last fit."""
+def accelerated(gpu: bool, precision: str, cudnn_benchmark: bool = False, ranks: int = 1) -> Iterator[Accelerator]:
+    """Yields an Accelerator that inherits nothing from this process's last fit. Several ranks must have joined."""
     if precision == "fp16" and not gpu:
         raise TaskError("fp16 needs a GPU. Set `precision: fp32` to train on a CPU.")
-    with own_accelerate_state():
-        with patch_environment(**ONE_PROCESS):
-            accelerator = Accelerator(cpu=not gpu, mixed_precision="no" if precision == "fp32" else precision)
-        callers, torch.backends.cudnn.benchmark = torch.backends.cudnn.benchmark, cudnn_benchmark
+    # Some networks have weights that their features do not depend on.
+    parallel = DistributedDataParallelKwargs(find_unused_parameters=True)
+    mixed = "no" if precision == "fp32" else precision
+    with own_accelerate_state(), naming_gpu_memory(), _cudnn_settings(cudnn_benchmark):
+        with patch_environment(**(rank_environment() if ranks > 1 else ONE_PROCESS | WITHOUT_PEER_ACCESS)):
+            accelerator = Accelerator(cpu=not gpu, mixed_precision=mixed, kwargs_handlers=[parallel])
         try:
             yield accelerator
-        except torch.OutOfMemoryError:
-            raise GpuOutOfMemory("The GPU ran out of memory. Lower --batch-size or --image-size.") from None
         finally:
-            torch.backends.cudnn.benchmark = callers
             accelerator.free_memory()
+
+
+@contextmanager
+def _cudnn_settings(benchmark: bool) -> Iterator[None]:
+    """Makes fp32 mean that. By default, cuDNN would convolve it in TF32, which has the digits of fp16."""
+    cudnn: Any = torch.backends.cudnn
+    # torch has two ways to set this. Only the newer can always be read, and only the older keeps both alike.
+    callers = cudnn.benchmark, cudnn.conv.fp32_precision, cudnn.rnn.fp32_precision
+    cudnn.benchmark, cudnn.allow_tf32 = benchmark, False
+    try:
+        yield
+    finally:
+        cudnn.allow_tf32 = callers[1] == "tf32"
+        cudnn.benchmark, cudnn.conv.fp32_precision, cudnn.rnn.fp32_precision = callers
+
+
+def free_gpu_bytes() -> int:
+    """Returns what torch could still allocate. CUDA counts the blocks that torch has cached as taken."""
+    return torch.cuda.mem_get_info()[0] + torch.cuda.memory_reserved() - torch.cuda.memory_allocated()
 
 
 def to_device(array: np.ndarray, device: torch.device) -> Tensor:

@@ -21,7 +21,7 @@ class FineTune(Model):
     noun = "a new head"
     description = "fine-tuned"
     advice = "Try more `--epochs`, `--frozen`, or another `--learning-rate` (1e-3 suits a small cohort)."
-    uses = (*Model.uses, "last_blocks")
+    uses = (*Model.uses, "last_blocks", "activation_checkpointing")
 
     def build(self, spec: InputSpec, width: int, settings: Any) -> "torch.nn.Module":
         import torch

@@ -42,6 +42,7 @@ class Recipe:
     optimiser: str = "adam"
     last_blocks: int | None = None
     stain_jitter: float = 0
+    gradient_accumulation: int = 1  # the parts of a batch on all ranks together, since they decide its statistics
 
     @property
     def flips(self) -> tuple[float, float]:
@@ -134,6 +135,9 @@ class FitJob:
     compile: bool = False
     images_on_gpu: bool = False
     cudnn_benchmark: bool = False
+    activation_checkpointing: bool = False
+    ranks: int = 1  # the processes that share each batch
+    rank: int = 0  # which the training loop fills in
     checkpoint: bytes | None = None  # to carry on from
     pause_epoch: int = 0  # at which to send a checkpoint and the result so far; 0 for none
 

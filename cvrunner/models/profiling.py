@@ -9,7 +9,7 @@ import psutil
 import torch
 from accelerate import Accelerator
 
-from cvrunner.models.dataset import Dataset
+from cvrunner.models.dataset import EVALUATION_BATCH, Dataset
 from cvrunner.models.device import accelerated
 from cvrunner.models.fit import FitJob, LabelledRows
 from cvrunner.models.interface import Model
@@ -65,9 +65,10 @@ def time_steps(workload: Workload, gpu: bool) -> Timing:
     rows = batch_size if gpu else min(batch_size, CPU_TIMING_BATCH)
     with accelerated(gpu, workload.job.precision) as accelerator:
         trainer = workload.trainer(rows, accelerator)
-        evaluate = _seconds(lambda: trainer.data.predict(trainer.network, np.arange(rows), trainer.device))
+        scored = np.resize(np.arange(rows), EVALUATION_BATCH[trainer.device.type])  # as any fewer would be padded to
+        evaluate = _seconds(lambda: trainer.data.predict(trainer.network, scored, trainer.device))
         train = _seconds(lambda: trainer.steps(1).item()) if workload.train_scale else 0
-    return Timing(train * workload.train_scale / rows, evaluate * workload.evaluate_scale / rows, gpu)
+    return Timing(train * workload.train_scale / rows, evaluate * workload.evaluate_scale / len(scored), gpu)
 
 
 def _seconds(call: Callable[[], object]) -> float:
@@ -84,14 +85,18 @@ def measure_footprint(workload: Workload, gpu: bool) -> Footprint:
     with accelerated(gpu, job.precision, job.cudnn_benchmark) as accelerator:
         if gpu:
             torch.cuda.reset_peak_memory_stats()
-            trainer = workload.trainer(GPU_STEPS * job.recipe.batch_size, accelerator)
+            # The last batch has one more row. It is never compiled, so it needs memory beside that of any graphs.
+            trainer = workload.trainer((GPU_STEPS + 1) * job.recipe.batch_size + 1, accelerator)
             trainer.steps(1).item()
             trainer.logits(trainer.job.train.rows)
             parameters = _parameters(trainer)
             on_gpu = torch.cuda.max_memory_reserved() + KEPT_BYTES * parameters + CUDA_CONTEXT_BYTES
             return Footprint(_resident() + CHECKPOINT_BYTES * parameters, on_gpu, torch.cuda.mem_get_info()[1])
-        trainer = replace(workload, job=replace(job, compile=False)).trainer(CPU_MEMORY_BATCH, accelerator)
-        activations = _saved_for_backward(trainer) * job.recipe.batch_size / CPU_MEMORY_BATCH * (1 + BACKWARD_SHARE)
+        # Checkpointed activations would escape the count, so it is an upper bound for those.
+        whole = replace(job, compile=False, activation_checkpointing=False)
+        trainer = replace(workload, job=whole).trainer(CPU_MEMORY_BATCH, accelerator)
+        at_once = -(-job.recipe.batch_size // job.recipe.gradient_accumulation)
+        activations = _saved_for_backward(trainer) * at_once / CPU_MEMORY_BATCH * (1 + BACKWARD_SHARE)
         # A checkpoint is made between steps. The 4 are a step's gradients.
         parameters = _parameters(trainer)
         peak = max(activations + 4 * parameters, CHECKPOINT_BYTES * parameters)

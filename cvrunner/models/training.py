@@ -4,13 +4,18 @@ import io
 import math
 import time
 from collections.abc import Iterator
+from contextlib import nullcontext
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import torch
 from accelerate import Accelerator
+from accelerate.utils import broadcast, gather_object
 
+from cvrunner.backbones.activation_checkpointing import checkpoint_activations
 from cvrunner.backbones.networks import serialise
+from cvrunner.cluster.node import forget_kept
 from cvrunner.models.dataset import Batch, Dataset
 from cvrunner.models.device import accelerated, compiled_forward, to_device
 from cvrunner.models.fit import (
@@ -34,7 +39,7 @@ CHECKPOINT_BYTES_PER_SECOND = 200e6
 
 def train(model: Model, data: Dataset, job: FitJob, gpu: bool) -> Iterator[EpochEnd | FitResult]:
     """Yields at the end of each epoch, and then the result. From a checkpoint, a CPU continues bit for bit."""
-    with accelerated(gpu, job.precision, job.cudnn_benchmark) as accelerator:
+    with accelerated(gpu, job.precision, job.cudnn_benchmark, job.ranks) as accelerator:
         trainer = Trainer(model, data, job, accelerator)
         history, resumed_at = trainer.history, len(trainer.history)
         # A checkpoint holds the weights, the best weights and Adam's two moments, at 4 bytes each.
@@ -45,7 +50,7 @@ def train(model: Model, data: Dataset, job: FitJob, gpu: bool) -> Iterator[Epoch
             trainer.run_epoch()
             now = time.monotonic()
             is_due = now - saved_at >= WORK_PER_CHECKPOINT * cost or len(history) == job.pause_epoch
-            is_due = is_due and not is_finished(history, job.recipe)
+            is_due = is_due and not is_finished(history, job.recipe) and accelerator.is_main_process
             yield EpochEnd(len(history), trainer.checkpoint() if is_due else None, history.copy())
             if is_due:
                 saved_at = time.monotonic()
@@ -58,18 +63,24 @@ def train(model: Model, data: Dataset, job: FitJob, gpu: bool) -> Iterator[Epoch
 
 
 class Trainer:
-    """A trainer holds one fit's network, optimiser and history. It starts from the job's checkpoint, if any."""
+    """A trainer holds one fit's network, optimiser and history. It starts from the job's checkpoint, if any.
+
+    Where several ranks share a fit, each has a trainer, and after every epoch they all hold the same.
+    """
 
     def __init__(self, model: Model, data: Dataset, job: FitJob, accelerator: Accelerator) -> None:
-        self.model = model
+        forget_kept()  # a frozen backbone would hold memory that the fit may need
+        self.model, job = model, replace(job, rank=accelerator.process_index)
         self.data, self.job, self.accelerator, self.device = data, job, accelerator, accelerator.device
         torch.manual_seed(job.seed)
         network = model.build(data.spec, job.target.width, job.settings)
         if (scale := job.target.label_scale(job.train.labels, job.train.weights)) is not None:
             keep_label_scale(network, scale)
-        network = network.to(self.device)
+        self.network = network = network.to(self.device)
+        if job.activation_checkpointing:
+            checkpoint_activations(network)
         self._targets = job.target.training_targets(job.train.labels, job.train.weights).astype(np.float32)
-        self.network, self.optimiser = accelerator.prepare(network, model.optimiser(network, job.recipe))
+        self._on_all_ranks, self.optimiser = accelerator.prepare(network, model.optimiser(network, job.recipe))
         self._rate_shares = [group["lr"] / job.recipe.learning_rate for group in self.optimiser.param_groups]
         # A frozen layer must not update its running statistics either.
         self._frozen = [
@@ -107,7 +118,7 @@ class Trainer:
         train, target = self.job.train, self.job.target
         # Each epoch has its own seed, so that a checkpoint needs no generator state.
         random = np.random.default_rng([self.job.seed, epoch])
-        torch.manual_seed(int(random.integers(2**62)))
+        torch.manual_seed(int(random.integers(2**62)) + self.job.rank)
         order = random.permutation(len(train.rows))
         encoded = to_device(self._targets[order], self.device)
         weights = to_device(train.weights[order].reshape(len(order), -1).astype(np.float32), self.device)
@@ -117,27 +128,35 @@ class Trainer:
             module.eval()
         total = torch.zeros((), device=self.device)
         for batch in self.data.batches(train.rows[order], random, self.job, self.device):
-            logits = self._forward(batch)
-            heads = target.heads(logits, encoded[batch.positions], weights[batch.positions])
-            losses = [self.model.loss(self.network, *head) for head in heads]
-            loss = torch.stack(losses).mean() if losses[1:] else losses[0]
-            self.accelerator.backward(loss * batch.share)
+            with nullcontext() if batch.ends_step else self.accelerator.no_sync(self._on_all_ranks):
+                logits = self._forward(batch)
+                heads = target.heads(logits, encoded[batch.positions], weights[batch.positions])
+                losses = [self.model.loss(self.network, *head) for head in heads]
+                loss = torch.stack(losses).mean() if losses[1:] else losses[0]
+                # The ranks' gradients are averaged, and the shares are meant to add up.
+                self.accelerator.backward(loss * (batch.share * self.job.ranks))
             if batch.ends_step:
                 self.optimiser.step()
                 self.optimiser.zero_grad()
-            total += loss.detach() * len(logits)
+            total += loss.detach() * (len(logits) if batch.share else 0)
+        if self.job.ranks > 1:
+            broadcast(list(self.network.buffers()))  # each rank's last part has changed its running statistics
+            total = self.accelerator.reduce(total, "sum")
         return total / len(order)
 
     def _forward(self, batch: Batch) -> torch.Tensor:
         # An epoch's last batch has another size in every fit, and would be compiled again each time.
         if not self.job.compile or len(batch.inputs[0]) != self.job.recipe.batch_size:
-            return self.network(*batch.inputs)
+            return self._on_all_ranks(*batch.inputs)
         torch.compiler.cudagraph_mark_step_begin()
         with self.accelerator.autocast():
             return compiled_forward(self.device.type)(self.network, *batch.inputs).float()
 
     def logits(self, rows: np.ndarray) -> np.ndarray:
-        logits = on_label_scale(self.network, self.data.predict(self.network, rows, self.device))
+        # Rows are repeated until every rank has as many.
+        own = np.resize(rows, (self.job.ranks, -(-len(rows) // self.job.ranks)))[self.job.rank]
+        outputs = np.concatenate(gather_object([self.data.predict(self.network, own, self.device)]))
+        logits = on_label_scale(self.network, outputs[: len(rows)])
         require_finite(logits, "A logit")
         return logits
 

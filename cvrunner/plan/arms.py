@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, Self
 
 from pydantic import ValidationError
 
+from cvrunner.cluster.resources import ranks_for
 from cvrunner.cohort.scans import ScanOptions
 from cvrunner.config.config import Config
 from cvrunner.config.fields import located
@@ -45,7 +46,23 @@ class Arm:
     def recipe(self) -> Recipe:
         values: dict[str, Any] = {field.name: getattr(self.settings, field.name) for field in fields(Recipe)}
         values |= self.settings.augmentation(self.settings.augmentation_strength)
+        parts = self.ranks * self.settings.gradient_accumulation
+        values["gradient_accumulation"] = parts if self.input.trains_backbone else 1
         return Recipe(**values)
+
+    @property
+    def ranks(self) -> int:
+        """So many processes train each of its fits together."""
+        return ranks_for(getattr(self.settings, "gpus_per_fit", None)) if self.input.trains_backbone else 1
+
+    @property
+    def may_be_compiled(self) -> bool:
+        """A CUDA graph replays one whole step."""
+        return self.recipe.gradient_accumulation == 1 and not self.checkpoints_activations
+
+    @property
+    def checkpoints_activations(self) -> bool:
+        return self.settings.activation_checkpointing and "activation_checkpointing" in self.uses
 
     @cached_property
     def model_settings(self) -> ModelSettings:
@@ -99,6 +116,7 @@ class Arm:
 
     def profiling_job(self, run_precision: str, **options: Any) -> FitJob:
         precision = self.settings.precision_under(run_precision)
+        options |= {"activation_checkpointing": self.checkpoints_activations}
         return FitJob.without_rows(self.recipe, self.model_settings, precision, **options)
 
 
@@ -125,9 +143,8 @@ def _listed(config: Config) -> list[_Listed]:
     listed, learner_of = [], cache(partial(learner_named, models=config.models))
     columns_alone = [own.name for own in config.arms if own.columns and not own.learner]
     learners = [learner_of(settings.learner) if settings.learner else None for *_, settings in named]
-    # A backbone gives bags only of a scan's slices.
     of_scans = any(
-        backbone and (names_a_volume(settings, backbone) or (learner and learner.form == "bags"))
+        backbone and names_a_volume(settings, backbone, learner)
         for (_, backbone, settings), learner in zip(named, learners, strict=True)
     )
     for (name, backbone, settings), learner in zip(named, learners, strict=True):
@@ -225,6 +242,16 @@ def _arm(listed: _Listed, own_keys: Collection[str]) -> Arm:
     if learner.is_linear and target_type(settings.outcome).chooses_penalty and settings.penalty is None and not sets_c:
         defaults["penalty"] = AUTO
     arm = make_arm(kind, learner, name, settings.model_copy(update=defaults), backbone)
+    if (least := 2 * arm.recipe.gradient_accumulation) > arm.recipe.batch_size:
+        raise InputError(
+            f"The arm {arm.name} would cut each batch into {least // 2} parts, by `gpus_per_fit` and "
+            f"`gradient_accumulation`. `batch_size` is the whole batch's, so it must then be at least {least}."
+        )
+    if settings.compile == "always" and not arm.may_be_compiled:
+        raise InputError(
+            f"The arm {arm.name} cannot be compiled with several GPUs a fit, `gradient_accumulation` or "
+            "`activation_checkpointing`. Set `compile: auto`, which leaves it out."
+        )
     if not (search := arm.search):
         return arm
     if "probe_c" in search.space and learner.is_linear and settings.penalty is not None:

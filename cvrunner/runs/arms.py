@@ -37,6 +37,9 @@ def record_arm(arm: Arm, columns: list[str], target: Target, unit_noun: str, run
         weighting += ". A blank label was masked"
         wording = Wording(row, loss, weighting, words.regression, "loss", has_classes=False)
     training = arm.learner.describe(arm.settings, arm.model_settings, wording)
+    if (parts := arm.recipe.gradient_accumulation) > 1:
+        gpus = f" on {arm.ranks} GPUs" if arm.ranks > 1 else ""
+        training.append(f"Each batch was computed in {parts} parts{gpus}, and any batch normalisation within a part.")
     text = ArmText(
         **vars(replace(of_input, training=[*training, *of_input.training])),
         noun=arm.input.noun,

@@ -14,6 +14,7 @@ from cvrunner.config.config import Config
 from cvrunner.runs.folder import RunFolder
 from cvrunner.runs.stored import read_run
 from tests.bags import planted_bags
+from tests.scans import long_table, scan_table
 from tests.studies import Quantile
 
 PATIENTS = 24
@@ -33,6 +34,7 @@ CLINICAL |= {"patients_sheet": "first", "patients_id_column": "id"}
 SURVIVAL = {"outcome": "survival", "time_column": "days", "event_column": "dead", "horizon": 365}
 SURVIVAL |= {"methods": ["mean"], "refits": False}
 DATED = SURVIVAL | {"start_column": "seen", "time_column": "last_seen"}
+SCANS = {"data": "scans/scans.csv", "mask_column": "mask", "methods": ["mean"], "refits": False}
 FIXED = {"design": "fixed-split"}
 TEMPORAL = {"date_column": "last_seen", "hold_out_latest": 0.3}
 OWN_FOLDS = {"splits": "folds.xlsx", "splits_sheet": "first", "fold_column": "fold"}
@@ -129,6 +131,19 @@ CHANGES = {
     "stain_jitter": (TUNED, 0.2),
     "optimiser": (TUNED | {"weight_decay": 0.1}, "adamw"),
     "last_blocks": (TUNED, 1),
+    "gradient_accumulation": (TUNED, 2),
+    "mask_column": (SCANS, "other_mask"),
+    "sequence_column": (SCANS | {"data": "scans/long.csv", "sequence_column": "sequence"}, "other_sequence"),
+    "point_columns": (SCANS | {"mask_column": None, "point_columns": ["x", "y", "z"]}, ["y", "x", "z"]),
+    "slices": (SCANS, "three_planes"),
+    "plane": (SCANS, "coronal"),
+    "spacing": (SCANS, 3),
+    "size": (SCANS | {"backbones": ["monai:resnet10"], "model_arguments": {"widen_factor": 0.125}, "size": 16}, 20),
+    "window": (SCANS, "lung"),
+    "channels": (SCANS, ["lung", "bone"]),
+    "structure": (SCANS, 1),
+    "crop": (SCANS, "none"),
+    "crop_margin": (SCANS, 2),
     "merge_bags": (BAGS, True),
     "where": ({}, {"magnification": "40X"}),
     "search": ({"search": {"trials": 2, "probe_c": [0.1, 1]}}, {"trials": 2, "probe_c": [1e-3, 10]}),
@@ -148,6 +163,7 @@ OTHER_CHANGES = {
     "labels": ({}, {"mean": "Mean"}),
     "trust_remote_code": ({}, True),
     "cache": ({}, "cache"),
+    "activation_checkpointing": (TUNED, True),
 }
 NOT_CHANGED = {
     "out",  # which is the folder
@@ -218,6 +234,13 @@ def root(tmp_path_factory):
     folds = pd.DataFrame({"patient": each, "fold": np.arange(PATIENTS) // 8, "other": np.arange(PATIENTS) // 3 % 3})
     folds[["patient", "fold"]].to_csv(root / "folds.csv", index=False)
     write_workbook(root / "folds.xlsx", folds, folds.assign(fold=folds["other"]))
+
+    scans = scan_table(root / "scans")
+    scans.assign(other_mask=np.roll(scans["mask"], 1)).to_csv(root / "scans/scans.csv", index=False)
+    rows = long_table(scans)
+    rows.assign(other_sequence=rows["sequence"].map({"ct": "b", "mr": "a"})).to_csv(
+        root / "scans/long.csv", index=False
+    )
     return root
 
 

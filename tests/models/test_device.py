@@ -2,14 +2,35 @@ import pytest
 import torch
 from accelerate import Accelerator
 
-from cvrunner.core.errors import TaskError
+from cvrunner.core.errors import GpuOutOfMemory
 from cvrunner.models.accelerate_private import own_accelerate_state
 from cvrunner.models.device import accelerated
 
 
-def test_running_out_of_gpu_memory_says_what_to_change():
-    with pytest.raises(TaskError, match=r"Lower --batch-size"), accelerated(False, "fp32"):
-        raise torch.OutOfMemoryError
+@pytest.mark.parametrize(
+    "error",
+    [
+        torch.OutOfMemoryError(),
+        torch.AcceleratorError("CUDA error: out of memory"),
+        RuntimeError("CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling `cublasCreate(handle)`"),
+        RuntimeError("cuDNN error: CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED"),
+        RuntimeError("CUDA driver error: out of memory"),
+    ],
+)
+def test_running_out_of_gpu_memory_says_what_to_change(error):
+    with pytest.raises(GpuOutOfMemory, match=r"Lower --batch-size"), accelerated(False, "fp32"):
+        raise error
+
+
+def test_another_error_of_cuda_is_not_taken_for_a_lack_of_memory():
+    with pytest.raises(torch.AcceleratorError), accelerated(False, "fp32"):
+        raise torch.AcceleratorError("CUDA error: an illegal memory access was encountered")
+
+
+def test_fp32_is_not_tf32_and_the_callers_choice_is_kept():
+    with accelerated(False, "fp32"):
+        assert not torch.backends.cudnn.allow_tf32 and torch.backends.cudnn.conv.fp32_precision != "tf32"
+    assert torch.backends.cudnn.allow_tf32
 
 
 def test_a_fit_under_srun_is_still_one_process(monkeypatch):

@@ -1,3 +1,4 @@
+import os
 from dataclasses import replace
 
 import numpy as np
@@ -10,7 +11,7 @@ from cvrunner.core.gpus import gpu_fault
 from cvrunner.engine.worker import trial_loss
 from cvrunner.inputs.images.dataset import embed
 from cvrunner.models import training
-from cvrunner.models.device import accelerated, best_precision
+from cvrunner.models.device import accelerated, best_precision, free_gpu_bytes
 from cvrunner.models.finetune import FineTune
 from cvrunner.models.profiling import measure_footprint
 from cvrunner.models.training import Trainer
@@ -94,3 +95,41 @@ def test_the_measured_memory_covers_a_whole_fit(tmp_path, compiled):
 
 def test_doctor_finds_the_gpu_usable():
     assert (gpu_fault(), trial_loss(best_precision(True), True) > 0) == ("", True)
+
+
+def test_parts_of_a_batch_and_checkpointed_activations_learn_in_less_memory(tmp_path):
+    fit, data = small_fit(tmp_path, "resnet18", 64, 48, best_precision(True), batch_size=32, epochs=1)
+    in_parts = replace(fit, recipe=replace(fit.recipe, gradient_accumulation=4))
+    peaks = []
+    for job in (fit, in_parts, replace(fit, activation_checkpointing=True)):
+        with accelerated(True, job.precision) as accelerator:
+            trainer, saved = Trainer(FineTune(), data, job, accelerator), []
+            trainer.network.register_forward_hook(lambda *_, saved=saved: saved.append(torch.cuda.memory_allocated()))
+            before = torch.cuda.memory_allocated()
+            assert trainer.steps(1).isfinite()
+            peaks.append(saved[0] - before)
+    assert max(peaks[1:]) < 0.8 * peaks[0]
+
+
+def test_several_rtx_40_gpus_under_an_old_driver_train_a_fit_each(monkeypatch):
+    monkeypatch.setattr("accelerate.state.check_cuda_p2p_ib_support", lambda: False)
+    with accelerated(True, "fp32") as accelerator:
+        assert accelerator.device.type == "cuda" and "NCCL_P2P_DISABLE" not in os.environ
+
+
+def test_blocks_that_torch_has_cached_count_as_free(monkeypatch):
+    monkeypatch.setattr("torch.cuda.mem_get_info", lambda: (10, 100))
+    monkeypatch.setattr("torch.cuda.memory_reserved", lambda: 80)
+    monkeypatch.setattr("torch.cuda.memory_allocated", lambda: 30)
+    assert free_gpu_bytes() == 60
+
+
+def test_a_frozen_network_is_uploaded_once_and_makes_way_for_a_fit(tmp_path):
+    fit, data = small_fit(tmp_path, epochs=1)
+    (weights := tmp_path / "weights").write_bytes(data.spec.weights)
+    first = embed(data.backbone, "fp32", np.arange(9), data.pixels, weights, True)
+    weights.unlink()
+    np.testing.assert_array_equal(embed(data.backbone, "fp32", np.arange(9), data.pixels, weights, True), first)
+    list(fine_tune(fit, data, True))
+    with pytest.raises(FileNotFoundError):
+        embed(data.backbone, "fp32", np.arange(9), data.pixels, weights, True)

@@ -66,6 +66,9 @@ class Monai(Encoder):
             bias, shortcut = nets.resnet.get_medicalnet_pretrained_resnet_args(int(architecture.removeprefix("resnet")))
             as_medicalnet = {"conv1_t_stride": 2, "bias_downsample": bias, "shortcut_type": shortcut}
             network = getattr(nets, architecture)(n_input_channels=channels, feed_forward=False, **as_medicalnet | own)
+        for each in network.modules():
+            if isinstance(each, torch.nn.Conv3d) and each.stride[-1] == 2 and each.kernel_size[-1] == 3:
+                each.register_forward_pre_hook(_at_least_two_wide)
         network.pretrained_cfg = {"classifier": HEADS}  # by which a checkpoint's head is known
         return network
 
@@ -74,6 +77,14 @@ class Monai(Encoder):
         with torch.no_grad():
             features = network.eval()(torch.zeros(1, channels, 32, 32, 32)).shape[1]
         return torch.nn.Sequential(network, torch.nn.Linear(features, width))
+
+
+def _at_least_two_wide(_: torch.nn.Module, inputs: tuple[torch.Tensor]) -> torch.Tensor:
+    """Adds a column of the zeros that the layer would pad with, which changes no output.
+
+    In bf16 on a CPU, torch gives a strided convolution arbitrary gradients if its input is one voxel wide.
+    """
+    return torch.nn.functional.pad(inputs[0], (0, 1)) if inputs[0].shape[-1] == 1 else inputs[0]
 
 
 def _is_of_one_channel(key: str, tensor: torch.Tensor, first_layer: str) -> bool:

@@ -26,7 +26,9 @@ class Allocation:
         """Returns what each of the arm's fits asks for."""
         if not arm.learner.uses_gpu:
             return Request()
-        return self.machines.request() if arm.input.trains_backbone else self.machines.small_request()
+        if arm.input.trains_backbone:
+            return replace(self.machines.request(), ranks=arm.ranks)
+        return self.machines.small_request()
 
     def allocate(self, fits: Sequence[PlannedFit], always_measure: bool = False) -> Footprint | None:
         """Settles how these fits share the machines. Returns the largest footprint, if one had to be measured."""
@@ -71,11 +73,15 @@ class Allocation:
                 self._progress.say(f"Timing a few steps of {arm.name}.")
                 request = self.machines.request() if arm.input.backbone else self.machines.small_request()
                 work = ProfilingWork(profiling.time_steps, workload)
-                timings[arm.name] = self.machines.ask(f"the timing of {arm.name}", work, request, arm.learner.modules)
+                alone = self.machines.ask(f"the timing of {arm.name}", work, request, arm.learner.modules)
+                # This leaves out the time in which ranks exchange their gradients.
+                timings[arm.name] = Timing(alone.train / arm.ranks, alone.evaluate / arm.ranks, alone.on_gpu)
         return timings
 
     def arms_to_compile(self, fits: Sequence[PlannedFit]) -> set[str]:
         def is_compiled(arm: Arm) -> bool:
+            if not arm.may_be_compiled:
+                return False
             if self.plan.config.compile != "auto":
                 return self.plan.config.compile == "always"
             own = [fit for fit in fits if fit.arm is arm]

@@ -9,7 +9,15 @@ from typing import Any
 
 from cvrunner.cluster.inline import InlineExecutor
 from cvrunner.cluster.ray_connection import caller_has_ray, cluster_address, ray_session
-from cvrunner.cluster.resources import Request, Resources, describe_nodes, fit_request, gpu_fraction, local_resources
+from cvrunner.cluster.resources import (
+    Request,
+    Resources,
+    describe_nodes,
+    fit_request,
+    gpu_fraction,
+    local_resources,
+    ranks_for,
+)
 from cvrunner.cluster.tasks import Executor, Task, Work
 from cvrunner.config.config import Config
 from cvrunner.core.errors import InputError, RunError
@@ -24,8 +32,10 @@ def require_local_resources(config: Config) -> None:
     """This machine will not grow, so a request that it cannot hold fails at once."""
     if config.executor == "ray" and (cluster_address(config.address) or caller_has_ray()):
         return
-    nodes = [local_resources()]
-    request = fit_request(nodes, 1, config.cpus_per_fit, config.gpus_per_fit)
+    nodes, ranks = [local_resources()], ranks_for(config.gpus_per_fit)
+    if ranks > 1 and config.executor == "inline":
+        raise InputError("A fit on several GPUs has a process for each, so it cannot run under `executor: inline`.")
+    request = replace(fit_request(nodes, 1, config.cpus_per_fit, config.gpus_per_fit), ranks=ranks)
     if not request.slots(nodes):
         raise InputError(
             f"Each fit asks for {request}, but there is {describe_nodes(nodes)}. "
@@ -94,7 +104,7 @@ class Machines(ExitStack):
         return answers[-1]
 
     def request(self) -> Request:
-        """Returns what each fit asks for. Both executors agree on it, because threads change a fit's rounding."""
+        """Returns what each rank of a fit asks for. Both executors agree on it, as threads change the rounding."""
         if self._request is None:
             config, executor = self._config, self._started()
             if config.gpus_per_fit is None and not Request().slots(executor.nodes()):
@@ -105,9 +115,10 @@ class Machines(ExitStack):
 
     def small_request(self) -> Request:
         """Returns what a small network asks for, which is one thread and part of a GPU unless the user says more."""
-        config, gpus = self._config, self.request().gpus
+        config, gpus = self._config, self._config.gpus_per_fit or self.request().gpus
         shared = gpu_fraction(SMALL_FITS_PER_GPU) if gpus else 0
-        return Request(config.cpus_per_fit or 1, shared if config.gpus_per_fit is None else config.gpus_per_fit)
+        is_given = config.gpus_per_fit is not None and config.gpus_per_fit <= 1
+        return Request(config.cpus_per_fit or 1, gpus if is_given else shared)
 
     def ask_for(self, request: Request) -> None:
         """Makes this the request of each fit from now on."""
@@ -120,7 +131,7 @@ class Machines(ExitStack):
         """Returns how many fits run at once."""
         if self._config.executor == "inline":
             return 1
-        slots = max(self.request().slots(self._started().nodes()), 1)
+        slots = max(self.request().slots(self._started().nodes()) // ranks_for(self._config.gpus_per_fit), 1)
         return min(slots, self._config.max_concurrent_fits or slots)
 
     def hardware(self) -> dict[str, Any]:

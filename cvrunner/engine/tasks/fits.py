@@ -72,6 +72,8 @@ class FitLauncher:
             compile=self.compile,
             images_on_gpu=plan.config.images_on_gpu and bool(self.request.gpus),
             cudnn_benchmark=plan.config.cudnn_benchmark,
+            activation_checkpointing=arm.checkpoints_activations,
+            ranks=self.request.ranks,
             checkpoint=self.backlog.folder.scratch.checkpoint(checkpoint or fit.key) if arm.epochs else None,
             pause_epoch=pause_epoch,
         )

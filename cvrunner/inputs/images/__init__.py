@@ -35,7 +35,7 @@ AUGMENTATION_KEYS = (
     *("min_crop_area", "rotation_degrees", "colour_jitter", "stain_jitter", "augmentation_strength"),
     *("flip_probability", "horizontal_flip", "vertical_flip"),
 )
-SPEED_KEYS = "compile", "images_on_gpu", "cudnn_benchmark", "pack_gpus"
+SPEED_KEYS = "compile", "images_on_gpu", "cudnn_benchmark", "pack_gpus", "gradient_accumulation"
 # `explain` draws over a picture of at most this side, and loads each member once for so many images.
 LONGEST_SIDE, IMAGES_AT_ONCE = 1024, 32
 

@@ -12,17 +12,15 @@ from PIL import Image
 from torch import Tensor
 
 from cvrunner.backbones.backbone import Backbone
-from cvrunner.backbones.fuse_batch_norm import fuse_batch_norm
-from cvrunner.backbones.networks import build
-from cvrunner.core.errors import GpuOutOfMemory, TaskError
+from cvrunner.core.errors import GpuOutOfMemory
 from cvrunner.inputs.images.augment import augment, coefficients, compiled_augment, draw
 from cvrunner.inputs.images.stains import draw_stains, restained
-from cvrunner.models.dataset import Batch, Dataset, InputSpec, batch_slices
-from cvrunner.models.device import accelerated, to_device
+from cvrunner.models.dataset import EVALUATION_BATCH, Batch, Dataset, InputSpec, batch_parts
+from cvrunner.models.device import free_gpu_bytes, to_device
 from cvrunner.models.fit import FitJob
+from cvrunner.models.frozen import Weights, frozen_network, require_finite_features
 from cvrunner.sources.pixel_cache import PixelCache, PixelIndex, resize_image, write_pixels
 
-EVALUATION_BATCH = {"cpu": 8, "cuda": 64}
 UPLOAD_BATCH = 256
 # Resident images may take this share of a GPU's free memory. The rest is for the network.
 MOST_FOR_IMAGES = 0.5
@@ -50,13 +48,13 @@ class ImageDataset(Dataset):
         numbers = to_device(coefficients(drawn, self.pixels.index, rows), device)
         jitter = job.recipe.stain_jitter
         stains = to_device(draw_stains(random, len(rows), jitter), device) if jitter else None
-        for positions in batch_slices(len(rows), job.recipe.batch_size):
+        for positions, share, ends_step in batch_parts(len(rows), job):
             # A last batch of another size would be compiled again.
             is_compiled = job.compile and len(rows[positions]) == job.recipe.batch_size
             transform = compiled_augment(device.type) if is_compiled else augment
             images = transform(loader.canvases(rows[positions]), numbers[positions], loader.size)
             images = images if stains is None else restained(images, stains[positions])
-            yield Batch((loader.normalise(images),), positions)
+            yield Batch((loader.normalise(images),), positions, share, ends_step)
 
     @torch.no_grad()
     def predict(self, network: torch.nn.Module, rows: np.ndarray, device: torch.device) -> np.ndarray:
@@ -120,7 +118,7 @@ class ResidentImageLoader(ImageLoader):
     def _upload(self) -> tuple[Tensor, Tensor]:
         count, (height, width) = len(self.pixels), self.pixels.index.stored.max(axis=0)
         needed = 3 * count * (height * width + self.size**2)
-        if self.device.type == "cuda" and needed > MOST_FOR_IMAGES * torch.cuda.mem_get_info()[0]:
+        if self.device.type == "cuda" and needed > MOST_FOR_IMAGES * free_gpu_bytes():
             raise GpuOutOfMemory(f"The images need {needed / 1e9:.1f} GB of the GPU. Set `images_on_gpu: false`.")
         canvases = torch.zeros((count, height, width, 3), dtype=torch.uint8, device=self.device)
         crops = torch.empty((count, self.size, self.size, 3), dtype=torch.uint8, device=self.device)
@@ -142,12 +140,8 @@ def _resident(pixels: object, device: torch.device) -> list[Tensor]:
     return []
 
 
-# This keeps the last network that embedded on this process's CPU, because a cohort's images come in many tasks.
-_ready: dict[str, torch.nn.Module] = {}
-
-
 def embed(
-    backbone: Backbone, precision: str, rows: np.ndarray, pixels: PixelCache, weights: bytes, gpu: bool
+    backbone: Backbone, precision: str, rows: np.ndarray, pixels: PixelCache, weights: Weights, gpu: bool
 ) -> np.ndarray:
     """Returns the (rows, features) of these images."""
     (features,) = embed_each(backbone, precision, [(rows, pixels)], weights, gpu)
@@ -155,26 +149,12 @@ def embed(
 
 
 def embed_each(
-    backbone: Backbone, precision: str, parts: Iterable[tuple[np.ndarray, PixelCache]], weights: bytes, gpu: bool
+    backbone: Backbone, precision: str, parts: Iterable[tuple[np.ndarray, PixelCache]], weights: Weights, gpu: bool
 ) -> Iterator[np.ndarray]:
-    """Yields the (rows, features) of each part, from a network that is built once."""
-    with accelerated(gpu, precision) as accelerator:
-        network = build(backbone, weights) if gpu else _for_a_cpu(backbone, precision, weights)
-        network.to(accelerator.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    """Yields the (rows, features) of each part."""
+    with frozen_network(backbone, precision, weights, gpu) as (network, accelerator):
         for rows, pixels in parts:
             # One block serves all batches, within which autocast converts each weight only once.
             with accelerator.autocast():
                 features = ImageDataset(pixels, backbone).predict(network, rows, accelerator.device)
-            if not np.isfinite(features).all():
-                raise TaskError("The backbone's features are not finite. Check its weights, or set `precision: fp32`.")
-            yield features
-
-
-def _for_a_cpu(backbone: Backbone, precision: str, weights: bytes) -> torch.nn.Module:
-    if (key := backbone.key(precision)) not in _ready:
-        _ready.clear()
-        noise = torch.randn(1, 3, backbone.image_size, backbone.image_size, generator=torch.Generator().manual_seed(0))
-        network = build(backbone, weights)
-        # In bf16 fused weights round differently, by enough to move a stored run's probabilities by 0.05.
-        _ready[key] = fuse_batch_norm(network, noise) if precision == "fp32" else network
-    return _ready[key]
+            yield require_finite_features(features)

@@ -13,7 +13,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.numpy import load, save
 
 from cvrunner.backbones.backbone import Backbone
-from cvrunner.cluster.node import Node, SharedFile
+from cvrunner.cluster.node import Node, SharedFile, forget_kept
 from cvrunner.cluster.resources import Request
 from cvrunner.cluster.tasks import Task
 from cvrunner.core.errors import RunError
@@ -95,7 +95,7 @@ class EmbeddingWork:
     def __call__(self, node: Node) -> Iterator[np.ndarray]:
         from cvrunner.inputs.images.dataset import embed
 
-        pixels, weights = PixelCache(node.file(self.pixels), self.index), node.file(self.weights).read_bytes()
+        pixels, weights = PixelCache(node.file(self.pixels), self.index), node.file(self.weights)
         yield embed(self.backbone, self.precision, self.rows, pixels, weights, node.has_gpu)
 
 
@@ -156,6 +156,7 @@ class Embedded(Images):
     def read(self, workspace: Workspace, precision: str, gpu: bool) -> Dataset:
         work = self._work(decoded(workspace, self.pixel_shape), precision, np.arange(len(workspace.cohort.images)))
         (features,) = work(Node("this process", ["0"] * gpu))
+        forget_kept()
         return Vectors(features)
 
     def describe(self, learner: Learner, precision: str) -> InputText:

@@ -46,8 +46,10 @@ def is_volumetric(backbone: str | None) -> bool:
     return bool(backbone and backbone.lower().startswith(f"{VOLUMETRIC_ENCODER}:"))
 
 
-def names_a_volume(settings: Training, backbone: str | None) -> bool:
+def names_a_volume(settings: Training, backbone: str | None, learner: Learner | None = None) -> bool:
     """Returns whether an arm's settings have a meaning only for scans."""
+    if backbone and learner and learner.form == "bags":  # a backbone gives bags only of a scan's slices
+        return True
     keys = (*VOLUME_KEYS, "mask_column", "sequence_column", "point_columns")
     return is_volumetric(backbone) or any(getattr(settings, key, None) not in (None, []) for key in keys)
 
@@ -63,7 +65,7 @@ class Scans(BackboneInput):
     default_slices: ClassVar[str] = "largest"
     uses: ClassVar[tuple[str, ...]] = (
         *(*NETWORK_KEYS, *VOLUME_KEYS, "image_size", *AUGMENTATION_KEYS),
-        *("compile", "cudnn_benchmark", "pack_gpus"),
+        *("compile", "cudnn_benchmark", "pack_gpus", "gradient_accumulation"),
     )
     # A small cohort gives few steps, and a patient's left is not their right.
     defaults = {"batch_size": 8, "schedule": "cosine", "flip_probability": 0.0, "min_crop_area": 0.9}

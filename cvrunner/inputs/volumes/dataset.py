@@ -9,17 +9,15 @@ import torch
 from torch import Tensor
 
 from cvrunner.backbones.backbone import Backbone
-from cvrunner.backbones.networks import build, channels_last
-from cvrunner.core.errors import TaskError
 from cvrunner.inputs.volumes.augment import augment, draw
 from cvrunner.inputs.volumes.networks import embedded, network_input
 from cvrunner.inputs.volumes.store import ScanIndex, ScanStore
 from cvrunner.inputs.volumes.views import View
-from cvrunner.models.dataset import Batch, Dataset, InputSpec, batch_slices
-from cvrunner.models.device import accelerated, to_device
+from cvrunner.models.dataset import EVALUATION_BATCH, Batch, Dataset, InputSpec, batch_parts
+from cvrunner.models.device import to_device
 from cvrunner.models.fit import FitJob
+from cvrunner.models.frozen import Weights, frozen_network, require_finite_features
 
-SLICES_AT_ONCE = {"cpu": 8, "cuda": 64}
 SCANS_AT_ONCE = 4
 
 
@@ -28,7 +26,7 @@ class ScanDataset(Dataset):
 
     def __init__(self, store: ScanStore, view: View, backbone: Backbone, weights: bytes | None = None) -> None:
         self.store, self.view, self.backbone = store, view, backbone
-        self.spec = InputSpec(backbone=backbone, weights=weights, planes=0 if view.is_volume else view.count or 0)
+        self.spec = InputSpec(backbone=backbone, weights=weights, planes=0 if view.is_volume else view.count or 1)
 
     @classmethod
     def open(cls, index: ScanIndex, view: View, backbone: Backbone, scans: Path, weights: Path | None = None) -> Self:
@@ -41,9 +39,9 @@ class ScanDataset(Dataset):
         self, rows: np.ndarray, random: np.random.Generator, job: FitJob, device: torch.device
     ) -> Iterator[Batch]:
         drawn = to_device(draw(random, len(rows), job.recipe, *self._shape_in_millimetres), device)
-        for positions in batch_slices(len(rows), job.recipe.batch_size):
+        for positions, share, ends_step in batch_parts(len(rows), job):
             scans = augment(self._scans(rows[positions], device), drawn[positions], self.view.is_volume)
-            yield Batch((network_input(scans, self.backbone),), positions)
+            yield Batch((network_input(scans, self.backbone),), positions, share, ends_step)
 
     @torch.no_grad()
     def predict(self, network: torch.nn.Module, rows: np.ndarray, device: torch.device) -> np.ndarray:
@@ -84,18 +82,15 @@ def synthetic_scans(view: View, channels: int, backbone: Backbone, rows: int) ->
 
 @torch.no_grad()
 def embed_scans(
-    backbone: Backbone, precision: str, rows: Sequence[int], store: ScanStore, weights: bytes, gpu: bool
+    backbone: Backbone, precision: str, rows: Sequence[int], store: ScanStore, weights: Weights, gpu: bool
 ) -> list[np.ndarray]:
     """Returns each scan's (slices, features), or under a 3-D backbone its (1, features)."""
     features = []
-    with accelerated(gpu, precision) as accelerator:
-        device, size = accelerator.device, SLICES_AT_ONCE[accelerator.device.type]
-        network = channels_last(build(backbone, weights)).eval().to(device)
+    with frozen_network(backbone, precision, weights, gpu) as (network, accelerator):
+        device, size = accelerator.device, EVALUATION_BATCH[accelerator.device.type]
         with accelerator.autocast():
             for row in rows:
                 slices = _slices(store, [row], device)
                 parts = [slices] if backbone.is_volumetric else slices.split(size)
                 features.append(torch.cat([embedded(network, each, backbone) for each in parts]).float().cpu().numpy())
-    if not all(np.isfinite(each).all() for each in features):
-        raise TaskError("The backbone's features are not finite. Check its weights, or set `precision: fp32`.")
-    return features
+    return list(map(require_finite_features, features))

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from cvrunner.backbones.backbone import Backbone
-from cvrunner.cluster.node import Node, SharedFile
+from cvrunner.cluster.node import Node, SharedFile, forget_kept
 from cvrunner.cluster.resources import Request
 from cvrunner.cluster.tasks import Task
 from cvrunner.config.volumes import VOLUME_KEYS
@@ -45,7 +45,7 @@ class ScanEmbeddingWork:
     def __call__(self, node: Node) -> Iterator[np.ndarray]:
         from cvrunner.inputs.volumes.dataset import embed_scans
 
-        store, weights = ScanStore(node.file(self.scans), self.index), node.file(self.weights).read_bytes()
+        store, weights = ScanStore(node.file(self.scans), self.index), node.file(self.weights)
         yield np.concatenate(embed_scans(self.backbone, self.precision, self.rows, store, weights, node.has_gpu))
 
 
@@ -106,6 +106,7 @@ class EmbeddedScans(Scans):
         node = Node("this process", ["0"] * gpu)
         for task in self.prepare(workspace, precision, Request()):
             task.receive(next(iter(task.work()(node))), {})
+        forget_kept()
         return self.share(workspace, precision).open(node)
 
     def _features_name(self, precision: str) -> str:
@@ -166,7 +167,7 @@ class EmbeddedScans(Scans):
         from cvrunner.inputs.volumes.dataset import embed_scans
 
         store = ScanStore(values.tobytes(), ScanIndex(np.array([len(values)]), values.shape[1:]))
-        return embed_scans(self.backbone, "fp32", [0], store, self.weights.path.read_bytes(), False)[0]
+        return embed_scans(self.backbone, "fp32", [0], store, self.weights.path, False)[0]
 
 
 class SliceBags(EmbeddedScans):

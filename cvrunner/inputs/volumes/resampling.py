@@ -114,7 +114,8 @@ def _sampled(scan: Scan, sequence: str, reference: sitk.Image, grids: list[Grid]
 def _averaged(image: sitk.Image, grid: Grid) -> sitk.Image:
     """Averages the voxels that fall into one of the grid's, or a small lesion could lie between two samples."""
     factors = np.clip(np.floor(grid.spacing / image.GetSpacing() + 1e-3), 1, image.GetSize()).astype(int)
-    return sitk.BinShrink(image, factors.tolist()) if factors.max() > 1 else image
+    # The mean of whole numbers would be rounded.
+    return sitk.BinShrink(sitk.Cast(image, sitk.sitkFloat32), factors.tolist()) if factors.max() > 1 else image
 
 
 def _resampled(image: sitk.Image, reference: sitk.Image, grid: Grid, outside: float) -> np.ndarray:
