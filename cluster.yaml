@@ -56,11 +56,13 @@ file_mounts:
   ~/.ray/auth_token: ~/.ray/auth_token
 
 setup_commands:
-  # The autoscaler needs boto3, which must be resolved together with s3fs. The newest wheel is the last one copied.
-  - pip install --constraint ~/cvrunner/constraints.txt boto3 "$(ls -t ~/cvrunner/*.whl | head -n 1)[all]"
+  # A node keeps the wheels of earlier versions too.
+  - pip install --constraint ~/cvrunner/constraints.txt "$(ls -t ~/cvrunner/*.whl | head -n 1)[all]"
   # Or pip would keep the code of an earlier `ray up`, which has the same version.
   - pip install --force-reinstall --no-deps "$(ls -t ~/cvrunner/*.whl | head -n 1)"
-head_setup_commands: []
+head_setup_commands:
+  # The autoscaler needs boto3. A newer one would replace the botocore that s3fs needs.
+  - pip install "boto3==$(python -c 'import botocore; print(botocore.__version__)')"
 worker_setup_commands: []
 
 head_start_ray_commands:

@@ -9,6 +9,7 @@ import h5py
 import numpy as np
 import pandas as pd
 import pytest
+import SimpleITK as sitk
 
 import cvrunner
 from cvrunner.cohort.reader import read_cohort
@@ -18,7 +19,9 @@ from cvrunner.core.paths import location
 from cvrunner.core.urls import cache_folder
 from cvrunner.slides.feature_files import slide_of
 from tests.bags import planted_bags, write_cohort
+from tests.scans import MEAN, SPACING, STUDY, scan_table
 from tests.slides.synthetic_slides import section, write_dicom_slide, write_slide
+from tests.sources.volumes import write_series
 from tests.studies import TINY, Transcript, fit_facts, invoke, patients_csv, run_tiny, start_python, wait_until
 
 pytestmark = pytest.mark.slow
@@ -121,6 +124,20 @@ def test_only_the_files_that_a_table_names_are_downloaded_however_it_spells_them
 
     bucket.delete(f"site=a/Images/{rows['image'].iloc[0]}")  # of which this machine still has a copy
     assert f"there is no file {cells[0]}" in say("cv", "--config", settings_file(tmp_path), *flags, status=2)
+
+
+def test_scans_and_masks_in_a_bucket_give_the_results_of_local_ones(bucket, new_machine, say, tmp_path):
+    table = scan_table(folder := tmp_path / "scans")
+    ct = sitk.GetArrayFromImage(sitk.ReadImage(folder / table["image"][0]))
+    write_series(folder / "series", ct, SPACING, name="IM{}")
+    table.assign(image=["series", *table["image"][1:]]).to_csv(folder / "scans.csv", index=False)
+    settings, data = STUDY | {"arms": [MEAN], "quiet": True}, f"{bucket.put_folder('scans', folder)}/scans.csv"
+    local = cvrunner.cross_validate(folder / "scans.csv", tmp_path / "run", **settings)
+    pd.testing.assert_frame_equal(cvrunner.cross_validate(data, bucket / "run", **settings).patients, local.patients)
+    assert not list(cache_folder().rglob("mr.nii"))
+    for command in (["explain", "--patient", table["patient"][0]], ["export"]):
+        new_machine()
+        assert "Wrote" in say(*command, bucket / "run", "--out", tmp_path / f"{command[0]}.cvrunner")
 
 
 def test_a_benchmark_of_bags_in_a_bucket_equals_a_local_one(bucket, new_machine, say, tmp_path):

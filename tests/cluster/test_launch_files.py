@@ -130,8 +130,7 @@ def test_the_setup_installs_the_extras_and_a_second_one_the_new_code(tmp_path, n
     """pip and the commands are real. The wheels are stand-ins, so that nothing is downloaded."""
     (mounted := tmp_path / "cvrunner").mkdir()
     (mounted / "constraints.txt").write_text((ROOT / "configs/constraints.txt").read_text())
-    for package in ("boto3", "optional"):
-        write_wheel(tmp_path, package)
+    write_wheel(tmp_path, "optional")
     subprocess.run([sys.executable, "-m", "venv", tmp_path / "cvrunner-env"], check=True)
     programs = tmp_path / "cvrunner-env/bin"
     offline = {"PIP_NO_INDEX": "1", "PIP_FIND_LINKS": str(tmp_path), "PIP_CONFIG_FILE": os.devnull}

@@ -3,7 +3,7 @@ import pytest
 
 from cvrunner.cohort.options import ReadOptions
 from cvrunner.core.errors import InputError
-from cvrunner.slides.slide_list import find_slide, list_slides
+from cvrunner.slides.slide_list import find_slide, list_slides, slide_files
 from tests.slides.synthetic_slides import section, write_dicom_slide
 
 
@@ -57,3 +57,13 @@ def test_a_series_in_dicom_is_one_slide_named_by_its_folder_or_else_by_its_large
     assert find_slide(tmp_path / "dicom", "case 1") == alone == list_slides(alone, ReadOptions())[0].path
     with pytest.raises(InputError, match=r"could be any of dicom/flat/1\.2-1\.dcm, dicom/flat/1\.3-1\.dcm"):
         listed("image\ndicom/flat\n")
+
+
+def test_a_slide_of_several_files_is_sent_with_all_of_them_and_no_others(tmp_path):
+    own = {"a.mrxs": ["a/Data0000.dat", "a/Slidedat.ini"], "b.vms": ["b-macro.jpg", "b.jpg"], "c.svs": []}
+    (tmp_path / "a").mkdir()
+    for name in (name for slide, parts in own.items() for name in (slide, *parts)):
+        (tmp_path / name).touch()
+    (tmp_path / "b.vms").write_text("[Virtual Microscope Specimen]\r\nImageFile=b.jpg\r\nMacroImage=b-macro.jpg\r\n")
+    for slide, parts in own.items():
+        assert slide_files(tmp_path / slide) == [tmp_path / name for name in (slide, *parts)]

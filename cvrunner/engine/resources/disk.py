@@ -94,7 +94,8 @@ def tidy_folder(store: Store, working_copies: Store, results: str) -> Iterator[N
         if not is_full(error):
             raise
         raise RunError(
-            f"The disk of {store.root} is full. Finished {results} are kept: free some space and repeat the command."
+            f"The disk of {store.local.root} is full. Finished {results} are kept: free some space and repeat the "
+            "command."
         ) from None
     finally:
         working_copies.clear()
