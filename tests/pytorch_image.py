@@ -11,7 +11,7 @@ from importlib.metadata import PackageNotFoundError, packages_distributions, req
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from benchmarks.gpu_check.wheels import REQUIREMENTS
+from benchmarks.gpu_check.wheels import REQUIREMENTS, WITHOUT_DEPENDENCIES
 
 # The packages of such an image that the project may import. Any other belongs in benchmarks/gpu_check/wheels.txt.
 IMAGE = {
@@ -52,7 +52,7 @@ def hide_other_packages():
     def modules_outside(packages):
         return {module for module, names in providers.items() if not names & packages} - PROJECT
 
-    available = IMAGE | carried_packages()
+    available = IMAGE | carried_packages() | {*WITHOUT_DEPENDENCIES}
     sys.modules.update(dict.fromkeys(modules_outside(with_dependencies(available)) - set(sys.modules)))
     forbidden, usual_import = modules_outside(available), builtins.__import__
 

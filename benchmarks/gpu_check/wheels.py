@@ -6,6 +6,8 @@ import sys
 from pathlib import Path
 
 REQUIREMENTS = Path(__file__).with_name("wheels.txt")
+# These depend only on what the image has, such as torch. SimpleITK is too large to carry, and uses no GPU.
+WITHOUT_DEPENDENCIES = ["monai"]
 MOST_MEGABYTES = 50
 PLATFORMS = "manylinux_2_17_x86_64", "manylinux_2_28_x86_64"
 
@@ -15,8 +17,9 @@ def download(folder: Path, python_version: str) -> None:
     for wheel in folder.glob("*.whl"):
         wheel.unlink()
     target = [f"--python-version={python_version}", *(f"--platform={name}" for name in PLATFORMS)]
-    options = ["--quiet", "--only-binary=:all:", "--dest", folder, "--requirement", REQUIREMENTS]
-    subprocess.run([sys.executable, "-m", "pip", "download", *target, *options], check=True)
+    command = [sys.executable, "-m", "pip", "download", *target, "--quiet", "--only-binary=:all:", f"--dest={folder}"]
+    subprocess.run([*command, "--requirement", REQUIREMENTS], check=True)
+    subprocess.run([*command, "--no-deps", *WITHOUT_DEPENDENCIES], check=True)
 
 
 def check_size(folder: Path) -> None:

@@ -42,7 +42,7 @@ class AurocEstimate:
 
 def table_findings(cohort: Cohort) -> Iterator[Finding]:
     images = cohort.images
-    if not cohort.is_table_alone:
+    if not cohort.is_table_alone and (cohort.row_noun != "scan" or images["magnification"].nunique() > 1):
         yield shortcut_finding("Magnification mix", pd.get_dummies(images["magnification"]), cohort)
     if (columns := cohort.patient_columns) is not None:
         others = [*unit_columns(images), cohort.site_column, *cohort.possible_sites]  # sites.py examines the sites

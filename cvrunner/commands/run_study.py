@@ -19,7 +19,7 @@ from cvrunner.inputs.intake import Intake, load_inputs
 from cvrunner.inputs.workspace import Workspace
 from cvrunner.plan.plan import Plan, count_fits
 from cvrunner.plan.study import Study
-from cvrunner.report.build import IN_RUN_FOLDER, remove_patient_pictures, report_run
+from cvrunner.report.build import IN_RUN_FOLDER, refresh_report, remove_patient_pictures
 from cvrunner.report.results import Results, analyse_run
 from cvrunner.report.tracking import Tracking, require_trackers, tracked_names, tracking
 from cvrunner.runs.folder import RunFolder
@@ -50,7 +50,7 @@ def run_study(study: Study, progress: Progress) -> Results:
             keep_errors(read_run(folder), study.cohort, folder)
         if config.report:
             progress.say("Writing the report.")
-        results = report_run(folder, draw=config.figures) if config.report else analyse_run(read_run(folder))
+        results = refresh_report(folder, config.figures) if config.report else analyse_run(read_run(folder))
         tracked.finish(results.metrics)
     return results
 

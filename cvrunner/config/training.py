@@ -21,6 +21,7 @@ from cvrunner.config.fields import (
 )
 from cvrunner.config.volumes import VolumeSettings
 from cvrunner.core.model_ids import PAIR, SELECTED
+from cvrunner.core.versions import require
 
 MAX_COLUMNS = 20_000
 EVEN_CHANCE = 0.5
@@ -137,6 +138,7 @@ class Training(VolumeSettings):
     image_size: int = Field(224, ge=32, le=1024)
     framing: Annotated[Literal["auto", "whole", "crop"], AnyCase] = "crop"
     precision: Annotated[Literal["auto", "fp32", "bf16", "fp16"], AnyCase] = "auto"
+    runtime: Annotated[Literal["torch", "openvino"], AnyCase] = "torch"
     epochs: int = Field(30, ge=1, le=10_000)
     batch_size: int = Field(32, ge=2, le=4096)
     gradient_accumulation: int = Field(1, ge=1, le=4096)
@@ -170,6 +172,10 @@ class Training(VolumeSettings):
     def stated(self, key: str, before: str = "") -> str:
         """Returns a setting's value for the methods text, after `before`, unless a search chose it."""
         return "as searched" if self.search and key in self.search.space else f"{before}{getattr(self, key):g}"
+
+    def require_runtime(self) -> None:
+        if self.runtime == "openvino":
+            require("openvino", "openvino", "`runtime: openvino`")
 
     def precision_under(self, run_precision: str) -> str:
         return run_precision if self.precision == "auto" else self.precision

@@ -11,8 +11,10 @@ from accelerate import Accelerator
 from cvrunner.backbones.backbone import Backbone
 from cvrunner.backbones.fuse_batch_norm import fuse_batch_norm
 from cvrunner.backbones.networks import build, channels_last
+from cvrunner.backbones.openvino_network import OpenVinoNetwork
 from cvrunner.cluster.node import kept
 from cvrunner.core.errors import TaskError
+from cvrunner.models.dataset import EVALUATION_BATCH
 from cvrunner.models.device import accelerated
 
 Weights = bytes | Path  # a file is read only if the network has to be built
@@ -20,20 +22,24 @@ Weights = bytes | Path  # a file is read only if the network has to be built
 
 @contextmanager
 def frozen_network(
-    backbone: Backbone, precision: str, weights: Weights, gpu: bool
+    backbone: Backbone, precision: str, weights: Weights, gpu: bool, runtime: str = "torch"
 ) -> Iterator[tuple[torch.nn.Module, Accelerator]]:
     """Yields the network on its device. Call it within the accelerator's `autocast`."""
 
     def prepared() -> torch.nn.Module:
         network = build(backbone, weights.read_bytes() if isinstance(weights, Path) else weights).eval()
+        if gpu or backbone.is_volumetric:
+            return channels_last(network).to(accelerator.device)
+        shape = EVALUATION_BATCH["cpu"], 3, backbone.image_size, backbone.image_size
+        noise = torch.randn(shape, generator=torch.Generator().manual_seed(0))
+        if runtime == "openvino":
+            return OpenVinoNetwork(network, noise, precision)
         # In bf16 fused weights round differently, by enough to move a stored run's probabilities by 0.05.
-        if not gpu and precision == "fp32" and not backbone.is_volumetric:
-            shape, generator = (1, 3, backbone.image_size, backbone.image_size), torch.Generator().manual_seed(0)
-            network = fuse_batch_norm(network, torch.randn(shape, generator=generator))
-        return channels_last(network).to(accelerator.device)
+        return channels_last(fuse_batch_norm(network, noise[:1]) if precision == "fp32" else network)
 
     with accelerated(gpu, precision) as accelerator:
-        yield kept(f"{backbone.key(precision)} on {accelerator.device}", prepared), accelerator
+        key = f"{backbone.key(precision)} in {runtime} on {accelerator.device} with {torch.get_num_threads()} threads"
+        yield kept(key, prepared), accelerator
 
 
 def require_finite_features(features: np.ndarray) -> np.ndarray:

@@ -242,6 +242,7 @@ def _arm(listed: _Listed, own_keys: Collection[str]) -> Arm:
     if learner.is_linear and target_type(settings.outcome).chooses_penalty and settings.penalty is None and not sets_c:
         defaults["penalty"] = AUTO
     arm = make_arm(kind, learner, name, settings.model_copy(update=defaults), backbone)
+    settings.require_runtime()
     if (least := 2 * arm.recipe.gradient_accumulation) > arm.recipe.batch_size:
         raise InputError(
             f"The arm {arm.name} would cut each batch into {least // 2} parts, by `gpus_per_fit` and "

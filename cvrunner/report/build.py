@@ -7,9 +7,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import joblib
 import pandas as pd
 from PIL import Image
 
+from cvrunner.core.fingerprint import file_fingerprint
 from cvrunner.core.formats import table_files, table_names
 from cvrunner.core.store import Store
 from cvrunner.evaluation.predictions import misclassification_rates
@@ -30,6 +32,7 @@ from cvrunner.runs.folder import RunFolder
 from cvrunner.runs.stored import StoredRun, read_run
 from cvrunner.targets import TARGETS
 
+PACKAGE = Path(__file__).parents[1]
 PAGE, WORD_FILE, WORKBOOK = "report.html", "report.docx", "tables.xlsx"
 
 # These list every file that a report may write, so that a command can refuse a user's file of that name at once.
@@ -60,6 +63,22 @@ PICTURE_FIGURE = re.compile(
 def report_run(folder: RunFolder, examples: bool = True, draw: bool = True) -> Results:
     """Writes a run's report from its stored predictions, with patients' pictures only if `examples` is true."""
     write_report(results := analyse_run(readable_run(folder, examples)), folder.report, draw)
+    return results
+
+
+def refresh_report(folder: RunFolder, draw: bool) -> Results:
+    """Does as `report_run`, unless this code wrote the report that is there, from the same results and settings."""
+    stored = readable_run(folder)
+    code = [file_fingerprint(path) for kind in ("**/*.py", "report/templates/*") for path in sorted(PACKAGE.glob(kind))]
+    source = joblib.hash((code, draw, replace(stored, record=stored.record.model_copy(update={"started": ""}))))
+
+    def state() -> list:
+        return [source, *map(folder.report.fingerprint, RUN_REPORT)]
+
+    results = analyse_run(stored)
+    if folder.scratch.report_state() != state():
+        write_report(results, folder.report, draw)
+        folder.scratch.save_report_state(state())
     return results
 
 

@@ -12,7 +12,7 @@ from cvrunner.core.versions import VERSION
 from cvrunner.report import figures, temporal
 from cvrunner.report.checklist import checklist
 from cvrunner.report.concerns import Concern
-from cvrunner.report.figures.style import figure_files, styled
+from cvrunner.report.figures.style import Drawing, files_of_each, styled
 from cvrunner.report.methods import methods_text
 from cvrunner.report.outline import FIRST_FIGURES, Section, outline
 from cvrunner.report.results import Results
@@ -86,16 +86,17 @@ def draw_figures(results: Results, wanted: figures.Figures, folder: str = "figur
     if results.run:
         words |= {"row": results.row_noun, "magnification": results.run.magnification_noun}
     words |= {key.capitalize(): capitalised(word) for key, word in words.items()}
-    drawn = {}
     with styled():
-        for name, (title, draw) in wanted.items():
-            drawing, title = draw(results), title.format(**words)
-            if isinstance(drawing, str):
-                drawn[name] = RenderedFigure(title, drawing)
-            elif drawing:
-                files = figure_files(folder + name, drawing.figure)
-                inches = drawing.figure.get_figwidth()
-                drawn[name] = RenderedFigure(title, drawing.caption, files, files[f"{folder}{name}.png"], inches)
+        drawings = {name: draw(results) for name, (_, draw) in wanted.items()}
+    made = {folder + name: each.figure for name, each in drawings.items() if isinstance(each, Drawing)}
+    files_of, drawn = dict(zip(made, files_of_each(made), strict=True)), {}
+    for name, drawing in drawings.items():
+        title = wanted[name][0].format(**words)
+        if isinstance(drawing, str):
+            drawn[name] = RenderedFigure(title, drawing)
+        elif drawing:
+            files, inches = files_of[folder + name], drawing.figure.get_figwidth()
+            drawn[name] = RenderedFigure(title, drawing.caption, files, files[f"{folder}{name}.png"], inches)
     return drawn
 
 

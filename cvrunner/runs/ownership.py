@@ -25,7 +25,7 @@ NAMED_BY_CONTENT = re.compile(
     rf"|refits/r\d+-{KEY}/(replicates\.parquet|(refit|seal)\.json)"
     rf"|searches/{KEY}/(search|seal)\.json"
     rf"|backbones/{KEY}\.safetensors"
-    rf"|scratch/searches/{KEY}\.json"
+    rf"|scratch/(searches/{KEY}|report)\.json"
     rf"|scratch/checkpoints/{KEY}(-\d+)?/\.?(state\.pt|seal\.json)(\.partial)?"
     rf"|scratch/inputs/(images|reserve|weights|features)-{KEY}(\.safetensors|\.npy)?"
 )

@@ -57,3 +57,11 @@ class Scratch:
 
     def has_started(self, key: str) -> bool:
         return self.store.exists(f"checkpoints/{key}/{CHECKSUM_FILE}") or self.store.exists(f"searches/{key}.json")
+
+    # What the report was last written from
+
+    def save_report_state(self, state: list) -> None:
+        self.store.local.write("report.json", as_json(state))
+
+    def report_state(self) -> list | None:
+        return from_json(self.store.local.read("report.json"))

@@ -50,19 +50,20 @@ def test_three_ranks_equal_one_process_and_resume_when_one_is_killed(cohort, add
     assert three["ranks"] == 3 and three["history"][-1]["train_loss"] < three["history"][0]["train_loss"]
     assert "in 3 parts on 3 GPUs" in (tmp_path / "unbroken/run.json").read_text()
 
-    out, first_ranks = tmp_path / "broken", []
+    out, first_ranks, nodes = tmp_path / "broken", [], set()
 
     class Killing(Transcript):
         def changed(self, task=None):
             if not first_ranks and (held := list(out.glob("scratch/checkpoints/*/seal.json"))):
                 first_ranks.extend(ranks_of(held[0].parent.name))
+                nodes.update(rank.ppid() for rank in first_ranks)
                 # gloo's store lives in the first rank, so this is one of the others.
                 end([max(first_ranks, key=lambda rank: -len(rank.net_connections()))])
                 (tmp_path / "killed").touch()
 
     with fits_wait_while(lambda: not (tmp_path / "killed").exists()):
         progress = run_tiny(cohort, out, progress=Killing(), **shared)
-    assert len(first_ranks) == 3 and len({rank.parent().pid for rank in first_ranks}) == 2
+    assert len(first_ranks) == 3 and len(nodes) == 2
     assert sum("again: its worker or node was lost" in line for line in progress.lines) == 1
     assert [fit["resumed_at_epoch"] for fit in fit_facts(out).values()] == [1]
     assert patients_csv(out) == patients_csv(tmp_path / "unbroken")

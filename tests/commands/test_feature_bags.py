@@ -65,7 +65,7 @@ def test_a_probe_is_a_regression_on_each_bags_mean(study):
     expected = model.fit(means[train], LABELS[rows][train]).decision_function(means)
     stored = study.run.image_predictions.query("backbone == 'uni-mean'")
     np.testing.assert_allclose(stored["logit"], expected[stored["image"]], atol=1e-3)
-    assert scratch_files(study.root / "run") == ["lock"]
+    assert scratch_files(study.root / "run") == ["lock", "report.json"]
     assert not (study.root / "run/examples").exists()
 
 

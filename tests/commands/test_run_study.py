@@ -29,7 +29,7 @@ def test_weights_stay_for_the_first_repeat_and_scratch_is_emptied(cohort, finish
     folder = RunFolder(finished)
     for fold in folder.record().folds:
         assert {folder.has_weights(member["test_resnet"]) for member in fold.fits} == {fold.repeat == 0}
-    assert scratch_files(finished) == ["lock"]
+    assert scratch_files(finished) == ["lock", "report.json"]
 
 
 def test_without_early_stopping_two_folds_share_a_member(cohort, tmp_path):
@@ -108,3 +108,18 @@ def test_figures_can_be_left_out_and_drawn_later_and_no_examples_leaves_no_patie
     assert picture not in page.read_bytes()
     assert page.read_bytes().count(b"<img") == figures - 2
     assert not [*finished.rglob("examples.*"), *finished.rglob("*.jpg")]
+
+
+def test_a_repeated_command_writes_its_report_again_only_if_something_changed(cohort, finished):
+    page, table = finished / "report/report.html", finished / "report/metrics.csv"
+
+    def is_rewritten(**settings):
+        before = page.stat().st_ino, page.stat().st_mtime_ns
+        run_tiny(cohort, finished, report=True, **settings)
+        return (page.stat().st_ino, page.stat().st_mtime_ns) != before
+
+    is_rewritten()  # the folder was copied
+    assert not is_rewritten()
+    table.unlink()
+    assert is_rewritten() and table.exists()
+    assert is_rewritten(labels={"mean": "Plain average"}) and "Plain average" in page.read_text()

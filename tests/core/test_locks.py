@@ -36,5 +36,5 @@ def test_a_requeued_job_takes_over_the_lease_of_one_killed_on_another_host(no_fl
     subprocess.run([sys.executable, "-c", f"{elsewhere}; held = {lease}.acquire(); os._exit(0)"], check=True)
     assert locks.LEASE in scratch_files(finished)
     run_tiny(cohort, finished)
-    assert (patients_csv(finished), scratch_files(finished)) == (patients_csv(original), ["lock"])
+    assert (patients_csv(finished), scratch_files(finished)) == (patients_csv(original), ["lock", "report.json"])
     assert invoke("status", finished).output.startswith("complete")

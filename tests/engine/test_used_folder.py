@@ -172,7 +172,7 @@ NOT_CHANGED = {
     *("track", "mlflow_uri"),  # which only receive results
     # These say where a fit runs, which may alter its rounding and nothing else.
     *("executor", "address", "gpus_per_fit", "cpus_per_fit", "max_concurrent_fits", "pack_gpus", "images_on_gpu"),
-    *("cudnn_benchmark", "compile", "retries", "wait_minutes"),
+    *("cudnn_benchmark", "compile", "runtime", "retries", "wait_minutes"),
 }
 
 

@@ -6,16 +6,22 @@ import pytest
 import torch
 from sklearn.metrics import roc_auc_score
 
+from cvrunner.backbones.networks import choose_backbone, fetch, fetch_volumetric
 from cvrunner.cluster.node import release_memory
+from cvrunner.config.config import Config
 from cvrunner.core.gpus import gpu_fault
 from cvrunner.engine.worker import trial_loss
 from cvrunner.inputs.images.dataset import embed
+from cvrunner.inputs.volumes.dataset import ScanDataset, embed_scans
+from cvrunner.inputs.volumes.store import ScanIndex, ScanStore
+from cvrunner.inputs.volumes.views import ThreePlanes, WholeVolume
 from cvrunner.models import training
 from cvrunner.models.device import accelerated, best_precision, free_gpu_bytes
 from cvrunner.models.finetune import FineTune
+from cvrunner.models.fit import FitJob, LabelledRows
 from cvrunner.models.profiling import measure_footprint
 from cvrunner.models.training import Trainer
-from tests.models.fits import fine_tune, small_fit, workload_of
+from tests.models.fits import STUDY, fine_tune, small_fit, workload_of
 
 pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA GPU")]
 
@@ -133,3 +139,23 @@ def test_a_frozen_network_is_uploaded_once_and_makes_way_for_a_fit(tmp_path):
     list(fine_tune(fit, data, True))
     with pytest.raises(FileNotFoundError):
         embed(data.backbone, "fp32", np.arange(9), data.pixels, weights, True)
+
+
+@pytest.mark.parametrize("view", [WholeVolume((2, 2, 4), (32, 32, 8)), ThreePlanes(None, 32, "axial")])
+def test_scans_are_augmented_learnt_and_embedded_on_the_gpu(view):
+    """They are synthetic and already resampled, since SimpleITK has no part in what runs on a GPU."""
+    labels, shape = np.arange(24) % 2, (view.count, 2, *view.slice_shape)
+    scans = np.random.default_rng(0).random((24, *shape)) / 2
+    scans[labels == 1, :, 0, 8:24, 8:24] += 0.5
+    store = ScanStore(scans.astype(np.float16).tobytes(), ScanIndex(np.full(24, view.count), shape[1:]))
+    if view.is_volume:
+        narrow = Config(model_arguments={"widen_factor": 0.125}).backbone_options
+        backbone, weights = fetch_volumetric(choose_backbone("monai:resnet10", narrow), (2, 8, 32, 32), 0)
+    else:
+        backbone, weights = fetch(choose_backbone("test_resnet"), 32, False, 0)
+    recipe = replace(STUDY, epochs=12, batch_size=4, learning_rate=3e-3, schedule="cosine", stop_patience=99)
+    job = FitJob(recipe, None, best_precision(True), 1, LabelledRows.of(np.arange(16), np.arange(24), labels))
+    *_, result = fine_tune(job, ScanDataset(store, view, backbone, weights), True)
+    assert roc_auc_score(labels[16:], result.logits[16:]) > 0.9
+    on_cpu, on_gpu = (embed_scans(backbone, "fp32", [0, 1], store, weights, gpu) for gpu in (False, True))
+    np.testing.assert_allclose(on_gpu, on_cpu, atol=1e-3)

@@ -36,6 +36,7 @@ MAX_LISTED_SLIDES = 50
 # These are the config's keys that the command reads. It reads RAY_KEYS only under Ray.
 TABLE_KEYS = {"image_column", "image_root", "sheet", "encoding"}
 READ_KEYS = {"data", *TABLE_KEYS, "backbones", *BACKBONE_KEYS, "seed", "executor", "gpus_per_fit", "cpus_per_fit"}
+READ_KEYS |= {"runtime"}
 RAY_KEYS = {"address", "max_concurrent_fits", "retries", "wait_minutes"}
 
 
@@ -84,6 +85,7 @@ def embed(config: Config, options: EmbedOptions, out: Path, progress: Progress) 
     """Returns the summary. If a slide was refused or failed, it raises once all the others are done."""
     require_openslide()
     require("h5py", "slides", "Writing feature files")
+    config.require_runtime()
     listed = _list_slides(config, out)
     choice = _one_backbone(config)
     if ignored := _ignored_keys(config):
@@ -224,7 +226,7 @@ def _embed_slides(
             settings = replace(settings, precision=machines.hardware()["precision"])
         folder.save_settings(settings)
         request = machines.request() if config.cpus_per_fit else with_reader_cpus(machines.request(), machines.nodes())
-        shared = settings, backbone, SharedFile(name, folder.scratch.path(name)), request.cpus
+        shared = settings, backbone, SharedFile(name, folder.scratch.path(name)), request.cpus, config.runtime
         tasks = [
             machines.enter_context(SlideTask(SlideJob(slide, *shared), tissue, folder, request))
             for slide, tissue in slides.items()

@@ -42,6 +42,7 @@ class SlideJob:
     backbone: Backbone
     weights: SharedFile
     threads: int
+    runtime: str = "torch"
     tiles: Tiles | None = None  # where the user's file places them
     files: Mapping[str, SharedFile] = field(default_factory=dict)  # the slide's, by their paths from its folder
 
@@ -78,7 +79,7 @@ def embed_slide(job: SlideJob, node: Node) -> Iterator[TissueFound | np.ndarray]
             weights = node.file(job.weights)  # read only by a process that has yet to build the network
             with closing(tile_chunks(slide, tiles, job.backbone.image_size, job.threads)) as chunks:
                 parts = ((np.arange(len(chunk)), chunk) for chunk in chunks)
-                yield from embed_each(job.backbone, job.settings.precision, parts, weights, node.has_gpu)
+                yield from embed_each(job.backbone, job.settings.precision, parts, weights, node.has_gpu, job.runtime)
     except InputError as error:
         raise TaskError(str(error)) from None
 

@@ -141,18 +141,29 @@ def _resident(pixels: object, device: torch.device) -> list[Tensor]:
 
 
 def embed(
-    backbone: Backbone, precision: str, rows: np.ndarray, pixels: PixelCache, weights: Weights, gpu: bool
+    backbone: Backbone,
+    precision: str,
+    rows: np.ndarray,
+    pixels: PixelCache,
+    weights: Weights,
+    gpu: bool,
+    runtime: str = "torch",
 ) -> np.ndarray:
     """Returns the (rows, features) of these images."""
-    (features,) = embed_each(backbone, precision, [(rows, pixels)], weights, gpu)
+    (features,) = embed_each(backbone, precision, [(rows, pixels)], weights, gpu, runtime)
     return features
 
 
 def embed_each(
-    backbone: Backbone, precision: str, parts: Iterable[tuple[np.ndarray, PixelCache]], weights: Weights, gpu: bool
+    backbone: Backbone,
+    precision: str,
+    parts: Iterable[tuple[np.ndarray, PixelCache]],
+    weights: Weights,
+    gpu: bool,
+    runtime: str = "torch",
 ) -> Iterator[np.ndarray]:
     """Yields the (rows, features) of each part."""
-    with frozen_network(backbone, precision, weights, gpu) as (network, accelerator):
+    with frozen_network(backbone, precision, weights, gpu, runtime) as (network, accelerator):
         for rows, pixels in parts:
             # One block serves all batches, within which autocast converts each weight only once.
             with accelerator.autocast():

@@ -91,12 +91,13 @@ class EmbeddingWork:
     pixels: SharedFile
     index: PixelIndex
     weights: SharedFile
+    runtime: str = "torch"
 
     def __call__(self, node: Node) -> Iterator[np.ndarray]:
         from cvrunner.inputs.images.dataset import embed
 
         pixels, weights = PixelCache(node.file(self.pixels), self.index), node.file(self.weights)
-        yield embed(self.backbone, self.precision, self.rows, pixels, weights, node.has_gpu)
+        yield embed(self.backbone, self.precision, self.rows, pixels, weights, node.has_gpu, self.runtime)
 
 
 class Embedded(Images):
@@ -104,7 +105,7 @@ class Embedded(Images):
 
     name = "embedded"
     form = "vectors"
-    uses = (*BACKBONE_KEYS, "cache")
+    uses = (*BACKBONE_KEYS, "cache", "runtime")
     trains_backbone = False
 
     weights: SharedFile
@@ -136,14 +137,14 @@ class Embedded(Images):
                 name=fingerprint(self.key(precision), own),
                 status=TaskState(title, "embedding", len(rows) * max(self.backbone.flops, 1)),
                 request=request,
-                work=partial(self._work, images, precision, rows),
+                work=partial(self._work, images, precision, rows, self.settings.runtime),
                 receive=lambda features, _: cache.add(own, features),
             )
 
         return list(map(task, np.array_split(missing, -(-len(missing) // IMAGES_PER_TASK))))
 
-    def _work(self, images: DecodedImages, precision: str, rows: np.ndarray) -> EmbeddingWork:
-        return EmbeddingWork(self.backbone, precision, rows, images.file, images.index, self.weights)
+    def _work(self, images: DecodedImages, precision: str, rows: np.ndarray, runtime: str = "torch") -> EmbeddingWork:
+        return EmbeddingWork(self.backbone, precision, rows, images.file, images.index, self.weights, runtime)
 
     def share(self, workspace: Workspace, precision: str) -> SharedDataset:
         hashes, key = workspace.cohort.images["pixel_hash"], self.key(precision)

@@ -38,7 +38,7 @@ AUGMENTATION_KEYS = (
     *("flip_probability", "horizontal_flip", "vertical_flip"),
 )
 # These are read only by a 2-D backbone, and only by a 3-D one.
-OF_SLICES, OF_VOLUMES = ("slices", "plane", "image_size"), ("size",)
+OF_SLICES, OF_VOLUMES = ("slices", "plane", "image_size", "runtime"), ("size",)
 SHEET_SIDE = 256  # pixels
 
 

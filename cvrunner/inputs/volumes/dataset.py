@@ -82,11 +82,17 @@ def synthetic_scans(view: View, channels: int, backbone: Backbone, rows: int) ->
 
 @torch.no_grad()
 def embed_scans(
-    backbone: Backbone, precision: str, rows: Sequence[int], store: ScanStore, weights: Weights, gpu: bool
+    backbone: Backbone,
+    precision: str,
+    rows: Sequence[int],
+    store: ScanStore,
+    weights: Weights,
+    gpu: bool,
+    runtime: str = "torch",
 ) -> list[np.ndarray]:
     """Returns each scan's (slices, features), or under a 3-D backbone its (1, features)."""
     features = []
-    with frozen_network(backbone, precision, weights, gpu) as (network, accelerator):
+    with frozen_network(backbone, precision, weights, gpu, runtime) as (network, accelerator):
         device, size = accelerator.device, EVALUATION_BATCH[accelerator.device.type]
         with accelerator.autocast():
             for row in rows:

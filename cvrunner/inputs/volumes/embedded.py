@@ -41,12 +41,14 @@ class ScanEmbeddingWork:
     scans: SharedFile
     index: ScanIndex
     weights: SharedFile
+    runtime: str
 
     def __call__(self, node: Node) -> Iterator[np.ndarray]:
         from cvrunner.inputs.volumes.dataset import embed_scans
 
         store, weights = ScanStore(node.file(self.scans), self.index), node.file(self.weights)
-        yield np.concatenate(embed_scans(self.backbone, self.precision, self.rows, store, weights, node.has_gpu))
+        features = embed_scans(self.backbone, self.precision, self.rows, store, weights, node.has_gpu, self.runtime)
+        yield np.concatenate(features)
 
 
 class EmbeddedScans(Scans):
@@ -55,7 +57,7 @@ class EmbeddedScans(Scans):
     name = "embedded scans"
     form: ClassVar[Form] = "vectors"
     default_slices = "all"
-    uses = (*NETWORK_KEYS, *VOLUME_KEYS, "image_size", "cache")
+    uses = (*NETWORK_KEYS, *VOLUME_KEYS, "image_size", "cache", "runtime")
     defaults = {}
     trains_backbone = False
 
@@ -73,6 +75,9 @@ class EmbeddedScans(Scans):
         return replace(workload, train_scale=0, evaluate_scale=1 if how.view.count else self._mean_slices)
 
     def prepare(self, workspace: Workspace, precision: str, request: Request) -> list[Task]:
+        return self._tasks(workspace, precision, request, self.settings.runtime)
+
+    def _tasks(self, workspace: Workspace, precision: str, request: Request, runtime: str = "torch") -> list[Task]:
         cache, names = self._cache(workspace, precision), self._vector_names()
         lacking = cache.missing(name for own in names for name in own)
         missing = [
@@ -87,7 +92,7 @@ class EmbeddedScans(Scans):
                 name=fingerprint(self.key(precision), own),
                 status=TaskState(title, "embedding", len(own) * max(self.backbone.flops, 1)),
                 request=request,
-                work=partial(ScanEmbeddingWork, *work),
+                work=partial(ScanEmbeddingWork, *work, runtime),
                 receive=lambda features, _: cache.add(own, features),
             )
 
@@ -104,7 +109,7 @@ class EmbeddedScans(Scans):
 
     def read(self, workspace: Workspace, precision: str, gpu: bool) -> Dataset:
         node = Node("this process", ["0"] * gpu)
-        for task in self.prepare(workspace, precision, Request()):
+        for task in self._tasks(workspace, precision, Request()):
             task.receive(next(iter(task.work()(node))), {})
         forget_kept()
         return self.share(workspace, precision).open(node)

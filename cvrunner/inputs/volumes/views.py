@@ -180,7 +180,7 @@ class LargestSlice(AllSlices):
         return [self._grid(region, PLANES[axis], region.focus[axis], region.spacing[axis], 1) for axis in axes]
 
     def describe(self, region: str, focus: str) -> str:
-        return f"Of {region}, we took the {self.plane} slice through {focus}, {self._resampled}."
+        return f"We took the {self.plane} slice through {focus}. It showed {region}, {self._resampled}."
 
 
 @dataclass(frozen=True)
@@ -190,4 +190,4 @@ class ThreePlanes(LargestSlice):
         return list(reversed(PLANES))
 
     def describe(self, region: str, focus: str) -> str:
-        return f"Of {region}, we took the axial, coronal and sagittal slices through {focus}, {self._resampled}."
+        return f"We took three orthogonal slices through {focus}. Each showed {region}, {self._resampled}."

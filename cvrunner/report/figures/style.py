@@ -1,11 +1,12 @@
 """Holds what the figures share: colours, sizes, layouts and file formats."""
 
 import io
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
+import joblib
 import matplotlib.style
 import numpy as np
 from matplotlib.axes import Axes
@@ -20,6 +21,7 @@ DASHES = ("-", "--", "-.", ":", (0, (5, 1)), (0, (3, 1, 1, 1, 1, 1)))
 # These are in inches. A journal's page has two columns, and a figure fills one or both.
 COLUMN, WIDTH, ROW = 3.5, 7.0, 0.17
 DPI = 300
+MAX_PROCESSES, LEAST_FOR_PROCESSES = 4, 8  # a process takes as long to start as a few figures do
 MAX_MAGNIFICATIONS = 6
 MAX_BANDED_CURVES = 3  # more could not be told apart
 GUIDE: Any = {"color": GREY, "linewidth": 0.7, "linestyle": ":"}
@@ -63,6 +65,17 @@ def figure_files(stem: str, figure: Figure) -> dict[str, bytes]:
     figure.set_layout_engine("none")  # laid out once, for both files
     figure.savefig(png, format="png", dpi=2 * DPI if figure.get_figwidth() == COLUMN else DPI)
     return {f"{stem}.png": png.getvalue(), f"{stem}.pdf": pdf.getvalue()}
+
+
+def files_of_each(figures: Mapping[str, Figure]) -> list[dict[str, bytes]]:
+    """Returns the `figure_files` of each figure, by its stem. Several processes share the work, as it holds the GIL."""
+    processes = min(joblib.cpu_count(), MAX_PROCESSES) if len(figures) >= LEAST_FOR_PROCESSES else 1
+    return joblib.Parallel(processes, max_nbytes=None)(joblib.delayed(_styled_files)(*each) for each in figures.items())
+
+
+def _styled_files(stem: str, figure: Figure) -> dict[str, bytes]:
+    with styled():
+        return figure_files(stem, figure)
 
 
 def subplots(rows: int, columns: int, height: float, width: float = WIDTH, **options: Any) -> tuple[Figure, np.ndarray]:

@@ -1,5 +1,6 @@
 """Studies of scans, from their tables to new patients."""
 
+import re
 import shutil
 
 import numpy as np
@@ -165,7 +166,7 @@ def test_a_model_of_scans_is_reported_exported_validated_and_explained(scans, tm
     long_table(scans[1]).to_csv(scans[0] / "long.csv", index=False)
     run = study(scans, tmp_path / "run", scans[0] / "long.csv", **given)
     page = (run.path / "report/report.html").read_text()
-    assert "18 scans" in page and "sequence mr" in page and "magnification" not in page.lower()
+    assert "18 scans" in page and "sequence mr" in page and not re.search(r"(?i)\b(magnifications?|image type)\b", page)
 
     new = long_table(scan_table(tmp_path / "new", 8, seed=1, prefix="new-"))
     new.to_csv(table := tmp_path / "new/long.csv", index=False)
