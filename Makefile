@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test test-all test-slow test-gpu-pretend lint gpu-check gpu-wheels cluster-files
+.PHONY: install demo config-reference test test-all test-slow test-gpu-pretend lint gpu-check gpu-wheels cluster-files
 
 install: .venv/installed
 
@@ -16,6 +16,10 @@ ifdef DATA
 else
 	$(BIN)/cvrunner demo --out "$(or $(OUT),results/demo)"
 endif
+
+# The config's JSON Schema and the tables of docs/configuration.md, from the descriptions in cvrunner/config.
+config-reference: install
+	$(BIN)/python -m scripts.config_reference
 
 # In the order of the files, so that the longest, in tests/cluster, start early.
 PYTEST := $(BIN)/python -m pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder

@@ -1,5 +1,7 @@
 """Bad input: one message, exit status 2, and no training."""
 
+import re
+import shlex
 import shutil
 import socket
 import subprocess
@@ -218,3 +220,19 @@ def test_control_characters_from_a_table_never_reach_the_terminal(cohort, tmp_pa
     for text in (*outputs, captured.get()):
         assert r"\x1b]0;x\x07\x9b2" in text
         assert not set(text) & set("\x1b\x07\x9b\u202e\r")
+
+
+@pytest.mark.usefixtures("built_once")
+def test_help_lists_the_commands_in_the_order_of_a_study():
+    text = invoke("--help").output
+    places = [text.index(f" {name}  ") for name in ("demo", "init", "audit", "cv", "report", "export", "predict")]
+    assert (places == sorted(places), "Prepare the data" in text, "<bool>" in text) == (True, True, False)
+
+
+@pytest.mark.usefixtures("built_once")
+@pytest.mark.parametrize("command", COMMANDS)
+def test_help_gives_an_example_that_parses_and_no_type_for_a_switch(command):
+    text = invoke(command, "--help").output
+    assert "<bool>" not in text
+    arguments = shlex.split(re.search(rf"Example: cvrunner {command} (.*)", text)[1])
+    assert any(COMMANDS[command].make_context(command, arguments).params.values())

@@ -6,6 +6,7 @@ from typing import Any
 
 import pandas as pd
 
+from cvrunner.api.notebook import first_screen
 from cvrunner.commands.additions import Request
 from cvrunner.commands.benchmark.pages import rebuild_benchmark_report
 from cvrunner.commands.report import rebuild_report
@@ -15,7 +16,7 @@ from cvrunner.core.phrases import did_you_mean, printable
 from cvrunner.report.benchmark import BenchmarkResults
 from cvrunner.report.build import PAGE, data_tables
 from cvrunner.report.results import Results, analyse_run
-from cvrunner.report.summary import summary_lines
+from cvrunner.report.summary import build_summary, summary_lines
 from cvrunner.runs.benchmark import BenchmarkFolder
 from cvrunner.runs.folder import RunFolder
 from cvrunner.runs.stored import read_run
@@ -37,6 +38,9 @@ class Comparison:
 
     def __repr__(self) -> str:
         return printable("\n".join([*self.summary, *(f"Warning: {warning}" for warning in self.warnings)]))
+
+    def _repr_html_(self) -> str:
+        return first_screen(build_summary(self._results), self.warnings)
 
 
 class Run(Comparison):

@@ -1,5 +1,5 @@
 """The command line. Heavy imports wait until a command needs them, so that --help is quick."""
 
-# Importing a module registers its commands, and --help lists them in this order.
-from cvrunner.cli import studies, report, trained_models, readers, index  # noqa: F401, I001
+# Importing a module registers its commands.
+from cvrunner.cli import index, readers, report, studies, trained_models  # noqa: F401
 from cvrunner.cli.application import app as app

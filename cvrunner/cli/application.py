@@ -13,6 +13,7 @@ from typer.core import TyperCommand
 from cvrunner.cli.flags import (
     require_single_values,
 )
+from cvrunner.cli.help_pages import CommandsByStage, hide_types_of_switches, stage_and_example
 from cvrunner.cli.stopping import STOPPED_STATUS, say_stopped
 from cvrunner.core import buckets
 from cvrunner.core.errors import InputError, RunError
@@ -24,7 +25,13 @@ if TYPE_CHECKING:
     from cvrunner.report.results import Results
     from cvrunner.report.terminal import ProgressDisplay
 
-app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+app = typer.Typer(
+    cls=CommandsByStage,
+    epilog="For a command's flags and an example, run: cvrunner COMMAND --help",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
 
 RunArgument = Annotated[Path, typer.Argument(metavar="RUN", help="A run folder.")]
 
@@ -65,6 +72,9 @@ def _saying_what_buckets_do() -> Iterator[None]:
 class StrictCommand(TyperCommand):
     """Refuses a repeated flag, where Typer's own command keeps the last value."""
 
+    def get_params(self, ctx: Any) -> list[Any]:
+        return hide_types_of_switches(super().get_params(ctx))
+
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         rest = super().parse_args(ctx, args.copy())  # the parser empties its list
         with exit_status():
@@ -85,7 +95,9 @@ def command(function: Callable[..., None]) -> Callable[..., None]:
         with exit_status(), _saying_what_buckets_do():
             buckets.afresh(function)(**{name: checked(value) for name, value in arguments.items()})
 
-    return app.command(cls=StrictCommand)(run)
+    stage, example = stage_and_example(function.__name__.replace("_", "-"))
+    text = f"{function.__doc__}\n\nExample: {example}"
+    return app.command(cls=StrictCommand, help=text, rich_help_panel=stage)(run)
 
 
 def _print_version(wanted: bool) -> None:
@@ -95,7 +107,11 @@ def _print_version(wanted: bool) -> None:
 
 
 @app.callback()
-def main(version: Annotated[bool, typer.Option("--version", callback=_print_version, is_eager=True)] = False) -> None:
+def main(
+    version: Annotated[
+        bool, typer.Option("--version", help="Show the version and exit.", callback=_print_version, is_eager=True)
+    ] = False,
+) -> None:
     """Patient-disjoint evaluation of image classifiers, with paired statistics."""
 
 

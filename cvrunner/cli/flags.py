@@ -80,6 +80,9 @@ COMPARED_TABLE_FLAGS: Flags = {
     **FILE_FLAGS,
 }
 DATA_HELP = "A table of images, folders laid out as label/patient/[magnification/]image, or BreakHis."
+SET_HELP = "Any config key, with a YAML value: top_k=5, search.trials=12, arms.NAME.epochs=10. Repeatable."
+SET_FLAG: Flags = {"assignments": (list[str], "--set", SET_HELP)}
+METAVARS = {"assignments": "KEY=VALUE"}
 DATA_FLAGS: Flags = {
     "data": (Path, "--data", f"{DATA_HELP} Default: $CVRUNNER_DATA."),
     "config": (
@@ -87,6 +90,7 @@ DATA_FLAGS: Flags = {
         "--config",
         "A YAML file of settings, or laptop, paper, confirmatory or search. Flags override it.",
     ),
+    **SET_FLAG,
     "group_by": (str, "--group-by", "What no split may cut: group (the default), patient, or a column of sites."),
     "duplicates": (str, "--duplicates", "Patients who share identical images: join their groups (default) or report."),
 }
@@ -196,6 +200,7 @@ SLIDE_FLAGS: Flags = {
     "image_root": TABLE_FLAGS["image_root"],
     **FILE_FLAGS,
     "config": (Path, "--config", "A YAML file of settings, such as `pooling` or `precision`. Flags override it."),
+    **SET_FLAG,
 }
 BACKBONE_FLAGS: Flags = {
     "backbones": (list[str], "--backbone", "The network that embeds the tiles, named as for cv."),
@@ -217,7 +222,10 @@ def with_flags(panels: dict[str, Flags]) -> Callable[[Any], Any]:
                 inspect.Parameter.KEYWORD_ONLY,
                 default=None,
                 annotation=Annotated[
-                    kind | None, typer.Option(flag, help=escape(text), rich_help_panel=panel, show_default=False)
+                    kind | None,
+                    typer.Option(
+                        flag, help=escape(text), metavar=METAVARS.get(key), rich_help_panel=panel, show_default=False
+                    ),
                 ],
             )
             for panel, flags in panels.items()

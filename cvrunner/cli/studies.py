@@ -13,6 +13,7 @@ from cvrunner.cli.flags import (
     BACKBONE_FLAGS,
     COMPARED_TABLE_FLAGS,
     DATA_FLAGS,
+    FILE_FLAGS,
     FOLD_FLAGS,
     OUTCOME_FLAGS,
     SHARED_FLAGS,
@@ -50,9 +51,10 @@ def fixed_split(dry_run: DryRun = False, **settings: Any) -> None:
 
 @command
 def demo(out: Annotated[Path, typer.Option(help="Run folder.")] = Path("results/demo")) -> None:
-    """Cross-validate two small networks on a synthetic cohort. Downloads nothing."""
-    from cvrunner.commands.getting_started import demo_config
+    """Answer one question on a synthetic cohort, in about a minute. Downloads nothing."""
+    from cvrunner.commands.getting_started import DEMO_QUESTION, demo_config
 
+    typer.echo(f"The question: {DEMO_QUESTION}")
     with demo_config(out) as config:
         _study("cv", config)
 
@@ -67,12 +69,21 @@ def example(folder: Annotated[Path, typer.Argument(help="Where to put it.")] = P
 
 
 @command
-def init(file: Annotated[Path, typer.Argument(help="The config to write.")] = Path("cvrunner.yaml")) -> None:
-    """Write a commented config to start from."""
-    from cvrunner.commands.getting_started import write_starter
+@with_flags({"Tables": FILE_FLAGS})
+def init(
+    file: Annotated[Path, typer.Argument(help="The config to write.")] = Path("cvrunner.yaml"),
+    data: Annotated[Path | None, typer.Option(help="Your table, to fit the config to it.")] = None,
+    label_column: Annotated[str | None, typer.Option(help="What to predict. Default: a guess.")] = None,
+    features: Annotated[Path | None, typer.Option(help="For slides: the folder of their feature files.")] = None,
+    **settings: Any,
+) -> None:
+    """Write a commented config. With --data it fits your table, and marks its guesses."""
+    from cvrunner.cohort.sheets import FileOptions
+    from cvrunner.commands.init import InitOptions, init
 
-    write_starter(local_path(file))
-    typer.echo(f"Wrote {file}. Say in it where your images are.")
+    data, features = (path and local_path(path) for path in (data, features))
+    for line in init(local_path(file), InitOptions(data, label_column, features, FileOptions(**settings))):
+        typer.echo(printable(line))
 
 
 @command

@@ -1,7 +1,6 @@
-"""`cvrunner demo`, `example` and `init` give a newcomer a small study, a synthetic cohort and a config."""
+"""`cvrunner demo` and `example` give a newcomer a small study and a synthetic cohort."""
 
 import io
-import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -14,44 +13,57 @@ import pandas as pd
 from cvrunner.cohort.reader import read_cohort
 from cvrunner.cohort.synthetic import MARKER, write_synthetic_cohort
 from cvrunner.config.config import Config
-from cvrunner.config.loading import PRESETS, load_config
-from cvrunner.core.errors import InputError
+from cvrunner.config.loading import load_config
 from cvrunner.runs.ownership import output_store
 
 EXAMPLE_PATIENTS, NEW_PATIENTS = 80, 20
+DEMO_PATIENTS = 120
+DEMO_QUESTION = "Does a small network on the images tell tumour from normal better than age and sex do?"
 DEMO: dict[str, Any] = {
-    "backbones": ["test_resnet", "test_convnext"],
+    "label_column": "diagnosis",
+    "positive": "tumour",
+    "arms": [{"name": "images", "backbone": "test_resnet"}, {"name": "clinical", "columns": ["age", "sex"]}],
+    "primary_comparisons": {"method": "images/recalibrated", "reference": "clinical/mean"},
+    "labels": {"images": "Images", "clinical": "Age and sex"},
+    "methods": "recalibrated",
     "pretrained": False,
-    "image_size": 48,
-    "epochs": 6,
+    "image_size": 32,
+    "epochs": 4,
     "learning_rate": 2e-3,
-    "batch_size": 16,
     "schedule": "cosine",
     "repeats": 2,
+    "inner_folds": 2,
+    "executor": "inline",  # Ray would take longer to start than these fits take
 }
 
 
 @contextmanager
 def demo_config(out: Path) -> Iterator[Config]:
     """Yields the config of `cvrunner demo`, whose cohort exists only inside the block."""
+    table, files = _synthetic_cohort(DEMO_PATIENTS)
     with TemporaryDirectory() as data:
-        write_synthetic_cohort(Path(data))
-        yield load_config(data=data, out=out, **DEMO)
+        output_store(Path(data)).write_all(files | {"cohort.csv": table.to_csv(index=False).encode()})
+        yield load_config(data=Path(data, "cohort.csv"), out=out, **DEMO)
 
 
 def write_example(folder: Path) -> None:
     """Writes the tutorial's synthetic images, with a workbook of its cohort and one of new patients."""
-    with TemporaryDirectory() as temporary:
-        write_synthetic_cohort(Path(temporary), EXAMPLE_PATIENTS + NEW_PATIENTS, images_each=1)
-        cohort = read_cohort(Path(temporary))
-        table = _table(cohort.images)
-        files = {name: path.read_bytes() for name, path in zip(table["image"], cohort.paths, strict=True)}
-        files[MARKER] = (cohort.root / MARKER).read_bytes()
+    table, files = _synthetic_cohort(EXAMPLE_PATIENTS + NEW_PATIENTS)
     is_new = table["patient"] > f"P{EXAMPLE_PATIENTS:03}"
     files |= {"cohort.xlsx": _workbook(table[~is_new]), "new.xlsx": _workbook(table[is_new])}
     store = output_store(folder)
     store.require_free(files)
     store.write_all(files)
+
+
+def _synthetic_cohort(patients: int) -> tuple[pd.DataFrame, dict[str, bytes]]:
+    """Returns the table of a synthetic cohort, and its files by name."""
+    with TemporaryDirectory() as temporary:
+        write_synthetic_cohort(Path(temporary), patients, images_each=1)
+        cohort = read_cohort(Path(temporary))
+        table = _table(cohort.images)
+        files = {name: path.read_bytes() for name, path in zip(table["image"], cohort.paths, strict=True)}
+        return table, files | {MARKER: (cohort.root / MARKER).read_bytes()}
 
 
 def _table(images: pd.DataFrame) -> pd.DataFrame:
@@ -73,13 +85,3 @@ def _table(images: pd.DataFrame) -> pd.DataFrame:
 def _workbook(table: pd.DataFrame) -> bytes:
     table.sort_values("image").to_excel(buffer := io.BytesIO(), index=False, engine="xlsxwriter")
     return buffer.getvalue()
-
-
-def write_starter(file: Path) -> None:
-    """Writes the commented config of `cvrunner init`, and never replaces a file."""
-    starter = (PRESETS / "starter.yaml").read_text().replace("cvrunner.yaml", shlex.quote(str(file)))
-    try:
-        with file.open("x") as config:
-            config.write(starter)
-    except FileExistsError:
-        raise InputError(f"{file} exists already. Give another name.") from None

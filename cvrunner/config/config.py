@@ -51,121 +51,214 @@ STORED = {"stored": True}  # the validation context of a run's own config
 
 
 class Config(Training):
-    """A config holds every setting of a command. docs/configuration.md explains each key."""
+    """A config holds every setting of a command. `make config-reference` publishes its descriptions."""
 
     # The keys below have the BreakHis study's defaults. plan/defaults.py fills in those of other cohorts.
-    defaults: Annotated[Literal["auto", "study", "general"], AnyCase] = "auto"
+    defaults: Annotated[Literal["auto", "study", "general"], AnyCase] = Field(
+        "auto",
+        description="`general`, or `study` for the BreakHis study's recipe. `auto` chooses `study` for a folder of "
+        "BreakHis.",
+    )
 
     # Cohort
-    data: LocalPath | None = None
-    out: LocalPath | None = None
-    group_by: Annotated[str, AnyCase] = "group"
-    sheet: Annotated[str | None, AsText] = None
-    encoding: str | None = None
-    patients: LocalPath | None = None
-    patients_id_column: Annotated[str | None, AsText] = None
-    patients_sheet: Annotated[str | None, AsText] = None
-    patient_pattern: Annotated[str, StringConstraints(strip_whitespace=False)] | None = None
-    unit: Words = []
-    positive: Words = []
-    negative: Words = []
-    exclude: Words = []
-    label_separator: Annotated[str, StringConstraints(strip_whitespace=False, min_length=1)] | None = None
-    blank_labels: Annotated[Literal["error", "exclude"], AnyCase] = "error"
-    missing_files: Annotated[Literal["error", "exclude"], AnyCase] = "error"
-    image_root: LocalPath | None = None
-    image_column: Annotated[str | None, AsText] = None
-    patient_column: Annotated[str | None, AsText] = None
-    label_column: Annotated[str | None, AsText] = None
-    magnification_column: Annotated[str | None, AsText] = None
-    group_column: Annotated[str | None, AsText] = None
-    mask_column: Annotated[str | None, AsText] = None
-    sequence_column: Annotated[str | None, AsText] = None
-    point_columns: Words = []
-    duplicates: Annotated[Literal["join", "report"], AnyCase] = "join"
-    intensity: Intensity | None = None
-    orientation: Annotated[Literal["axial", "coronal", "sagittal"] | None, AnyCase] = None
-    outcome: Annotated[str, AnyCase, AfterValidator(lambda kind: target_type(kind).kind)] = DEFAULT_KIND
-    classes: Words = []
-    time_column: Annotated[str | None, AsText] = None
-    event_column: Annotated[str | None, AsText] = None
-    start_column: Annotated[str | None, AsText] = None
-    time_unit: Annotated[Literal["days", "weeks", "months", "years"] | None, AnyCase] = None
-    horizon: float | str | None = None
-    event: Words = []
-    censored: Words = []
-    where: dict[Annotated[str, AsText], Annotated[Words, Field(min_length=1)]] = {}
+    data: LocalPath | None = Field(None, description="A table or a folder of images. Default: `$CVRUNNER_DATA`.")
+    out: LocalPath | None = Field(None, description="The run folder. Default: `results/cv` or `results/fixed-split`.")
+    group_by: Annotated[str, AnyCase] = Field(
+        "group", description="What no split may cut: `group`, `patient`, or a column of sites."
+    )
+    sheet: Annotated[str | None, AsText] = Field(None, description="The workbook's sheet.")
+    encoding: str | None = Field(None, description="The encoding of every text table, such as `gbk`.")
+    patients: LocalPath | None = Field(None, description="A second table, with one row a patient.")
+    patients_id_column: Annotated[str | None, AsText] = Field(None, description="The id column of `patients`.")
+    patients_sheet: Annotated[str | None, AsText] = Field(None, description="The sheet of `patients`.")
+    patient_pattern: Annotated[str, StringConstraints(strip_whitespace=False)] | None = Field(
+        None, description="A regular expression that finds the patient's id in a path."
+    )
+    unit: Words = Field([], description="What carries the label, if not the patient: columns, or `image`.")
+    positive: Words = Field([], description="The labels that count as 1, if not evident.")
+    negative: Words = Field([], description="The labels that count as 0.")
+    exclude: Words = Field([], description="The labels whose rows are left out.")
+    label_separator: Annotated[str, StringConstraints(strip_whitespace=False, min_length=1)] | None = Field(
+        None, description="What parts several labels in one cell."
+    )
+    blank_labels: Annotated[Literal["error", "exclude"], AnyCase] = Field(
+        "error", description="`exclude` leaves out the rows without a label."
+    )
+    missing_files: Annotated[Literal["error", "exclude"], AnyCase] = Field(
+        "error", description="`exclude` leaves out the rows whose file is missing."
+    )
+    image_root: LocalPath | None = Field(None, description="Where the table's paths start. Default: its folder.")
+    image_column: Annotated[str | None, AsText] = Field(None, description="The column of files, if not `image`.")
+    patient_column: Annotated[str | None, AsText] = Field(None, description="The column of ids, if not `patient`.")
+    label_column: Annotated[str | None, AsText] = Field(None, description="The column of labels, if not `label`.")
+    magnification_column: Annotated[str | None, AsText] = Field(
+        None, description="The column of magnifications or views, if not `magnification`."
+    )
+    group_column: Annotated[str | None, AsText] = Field(
+        None, description="The column of patients who stay together, if not `group`."
+    )
+    mask_column: Annotated[str | None, AsText] = Field(None, description="The column of each scan's mask.")
+    sequence_column: Annotated[str | None, AsText] = Field(
+        None, description="The column that tells a patient's sequences or phases apart."
+    )
+    point_columns: Words = Field([], description="Three columns: a point's x, y and z in millimetres.")
+    duplicates: Annotated[Literal["join", "report"], AnyCase] = Field(
+        "join", description="`join` makes one group of patients who share identical images; `report` does not."
+    )
+    intensity: Intensity | None = Field(None, description="How values become 8-bit pixels. Default: from the images.")
+    orientation: Annotated[Literal["axial", "coronal", "sagittal"] | None, AnyCase] = Field(
+        None, description="How a volume is sliced: `axial` (the default), `coronal` or `sagittal`."
+    )
+    outcome: Annotated[str, AnyCase, AfterValidator(lambda kind: target_type(kind).kind)] = Field(
+        DEFAULT_KIND, description="`binary`, `multiclass`, `ordinal`, `survival` or `continuous`."
+    )
+    classes: Words = Field([], description="The classes in their order.")
+    time_column: Annotated[str | None, AsText] = Field(
+        None, description="The time to the event or the last contact, if not `time`."
+    )
+    event_column: Annotated[str | None, AsText] = Field(None, description="The column of events, if not `event`.")
+    start_column: Annotated[str | None, AsText] = Field(
+        None, description="The first date, if `time_column` holds dates."
+    )
+    time_unit: Annotated[Literal["days", "weeks", "months", "years"] | None, AnyCase] = Field(
+        None, description="`days`, `weeks`, `months` or `years`. Default: as the column's name says."
+    )
+    horizon: float | str | None = Field(None, description="The time at which the risk is wanted, such as `5 years`.")
+    event: Words = Field([], description="The values that mean an event, if not evident.")
+    censored: Words = Field([], description="The values that mean no event.")
+    where: dict[Annotated[str, AsText], Annotated[Words, Field(min_length=1)]] = Field(
+        {}, description="The rows to keep, as in `{cancer: [KIRC, KIRP]}`."
+    )
     targets: Annotated[list[Annotated[Any, AfterValidator(target_entry)]], OneOrMore] = Field(
-        [], max_length=MAX_TARGETS
+        [], max_length=MAX_TARGETS, description="Several labels, for a benchmark."
     )
 
     # Splits
-    splits: Annotated[list[LocalPath], OneOrMore] = []
-    splits_sheet: Annotated[str | None, AsText] = None
-    fold_column: Annotated[str | None, AsText] = None
-    leave_one_out: Annotated[str | None, AsText] = None
-    date_column: Annotated[str | None, AsText] = None
-    hold_out_from: Annotated[str | None, AsText] = None
-    hold_out_latest: float | None = Field(None, gt=0, lt=1)
-    seed: int = Field(42, ge=0, lt=2**32)
-    folds: int = Field(5, ge=2, le=100)
-    repeats: int = Field(3, ge=1, le=100)
-    inner_folds: int = Field(4, ge=2, le=100)
-    train_fraction: float = Field(0.70, gt=0, lt=1)
-    validation_fraction: float = Field(0.15, gt=0, lt=1)
+    splits: Annotated[list[LocalPath], OneOrMore] = Field([], description="Files of your own splits.")
+    splits_sheet: Annotated[str | None, AsText] = Field(None, description="The sheet of `splits`.")
+    fold_column: Annotated[str | None, AsText] = Field(None, description="The column of folds or roles in `splits`.")
+    leave_one_out: Annotated[str | None, AsText] = Field(None, description="A column of sites, each held out in turn.")
+    date_column: Annotated[str | None, AsText] = Field(None, description="A column of dates, for temporal validation.")
+    hold_out_from: Annotated[str | None, AsText] = Field(None, description="The first date that is held out.")
+    hold_out_latest: float | None = Field(
+        None, gt=0, lt=1, description="The share of the latest patients that is held out."
+    )
+    seed: int = Field(42, ge=0, lt=2**32, description="The seed of the splits, the training and the bootstrap.")
+    folds: int = Field(5, ge=2, le=100, description="The outer folds of `cv`, at most 100.")
+    repeats: int = Field(3, ge=1, le=100, description="The repeats of `cv`, at most 100.")
+    inner_folds: int = Field(4, ge=2, le=100, description="The members of each fold, at most 100.")
+    train_fraction: float = Field(0.70, gt=0, lt=1, description="The share that `fixed-split` trains on.")
+    validation_fraction: float = Field(0.15, gt=0, lt=1, description="The share that `fixed-split` validates on.")
 
     # Arms
-    backbones: Annotated[list[str], OneOrMore] = Field(default_factory=list, max_length=MAX_ARMS)
-    arms: Annotated[list[ArmSettings], OneOrMore] = Field(default_factory=list, max_length=MAX_ARMS)
-    models: list[Any] = Field([], exclude=True)  # the user's own, which stood as a `learner` in Python
-    select: Annotated[Literal["listed", "validation"], AnyCase] = "listed"
-    learning_curve: Annotated[list[Annotated[float, Field(gt=0, le=1)]], OneOrMore] = Field([], max_length=20)
+    backbones: Annotated[list[str], OneOrMore] = Field(
+        default_factory=list,
+        max_length=MAX_ARMS,
+        description="Models, as the short form of `arms`. Default: the BreakHis study's four, or its first two for "
+        "`cv`.",
+    )
+    arms: Annotated[list[ArmSettings], OneOrMore] = Field(
+        default_factory=list,
+        max_length=MAX_ARMS,
+        description="What is compared, each with its own input and training keys.",
+    )
+    models: list[Any] = Field([], exclude=True, description="From Python: your own models.")
+    select: Annotated[Literal["listed", "validation"], AnyCase] = Field(
+        "listed", description="How the primary and secondary arms are chosen: `listed` or `validation`."
+    )
+    learning_curve: Annotated[list[Annotated[float, Field(gt=0, le=1)]], OneOrMore] = Field(
+        [], max_length=20, description="Shares of the training groups to train on as well."
+    )
 
     # Analysis
     rules: Annotated[list[Annotated[Any, AfterValidator(checked_rule)]], OneOrMore] = Field(
-        [], exclude=True
-    )  # from Python
-    methods: Annotated[list[Annotated[str, AnyCase]], OneOrMore] = Field(
-        default_factory=lambda: default_methods(target_type(DEFAULT_KIND))
+        [], exclude=True, description="From Python: your own rules, added to `methods`."
     )
-    primary_method: Annotated[str | None, AnyCase] = None  # stands for `mean`
-    top_k: int = Field(3, ge=1)
-    calibration: Annotated[Literal["temperature", "affine"], AnyCase] = "temperature"
-    grade_rule: Annotated[Literal["likeliest", "cut_points"], Spelt] = "likeliest"
-    operating_point: OperatingPoints = []
-    prevalence: float | None = Field(None, gt=0, lt=1)
-    subgroup: Words = Field([], max_length=MAX_DESCRIBED)
-    characteristics: Words = Field([], max_length=MAX_DESCRIBED)
-    primary_metric: Annotated[str | None, AnyCase] = None  # the target checks it
-    margin: float | None = Field(None, gt=0)  # the target checks it
-    refits: bool = True
-    permutations: int = Field(0, ge=0, le=MAX_PERMUTATIONS)
-    primary_comparisons: Annotated[list[DeclaredComparison], OneOrMore] = []
-    ece_bins: int = Field(5, ge=2, le=100)
+    methods: Annotated[list[Annotated[str, AnyCase]], OneOrMore] = Field(
+        default_factory=lambda: default_methods(target_type(DEFAULT_KIND)),
+        description="The aggregation methods; `mean` is always included. Default: most that suit the outcome.",
+    )
+    # Under the study's defaults, None stands for `mean`.
+    primary_method: Annotated[str | None, AnyCase] = Field(
+        None, description="The method that the report leads with. Default: `recalibrated`."
+    )
+    top_k: int = Field(3, ge=1, description="How many images the method `top_k` averages.")
+    calibration: Annotated[Literal["temperature", "affine"], AnyCase] = Field(
+        "temperature", description="`affine`, or `temperature`, which has no intercept."
+    )
+    grade_rule: Annotated[Literal["likeliest", "cut_points"], Spelt] = Field(
+        "likeliest", description="How a grade is chosen: `cut_points` or `likeliest`."
+    )
+    operating_point: OperatingPoints = Field(
+        [],
+        description="The threshold, if not 0.5: `{sensitivity: 0.9}`, `{specificity: 0.9}`, `youden`, `{threshold: "
+        "0.3}`, or a list.",
+    )
+    prevalence: float | None = Field(
+        None, gt=0, lt=1, description="Another prevalence at which to give predictive values."
+    )
+    subgroup: Words = Field([], max_length=MAX_DESCRIBED, description="Columns for results by subgroup.")
+    characteristics: Words = Field([], max_length=MAX_DESCRIBED, description="Columns for Table 1.")
+    # The target checks this key and the next.
+    primary_metric: Annotated[str | None, AnyCase] = Field(
+        None, description="What verdicts rest on. Default: `brier`, `rps` for grades, or `mse` for measurements."
+    )
+    margin: float | None = Field(
+        None, gt=0, description="A difference in the primary metric that is too small to matter."
+    )
+    refits: bool = Field(True, description="False skips the refits that the jackknife needs.")
+    permutations: int = Field(
+        0, ge=0, le=MAX_PERMUTATIONS, description="Up to 10,000 shuffles of the labels, for a permutation test."
+    )
+    primary_comparisons: Annotated[list[DeclaredComparison], OneOrMore] = Field(
+        [], description="Your questions: a list of `{method: ARM/METHOD, reference: ARM/METHOD}`."
+    )
+    ece_bins: int = Field(5, ge=2, le=100, description="The bins of the calibration error and curves.")
 
     # What the run folder keeps
-    keep_weights: Annotated[Literal["first_repeat", "all", "none"], AnyCase] = "first_repeat"
-    examples: bool = True
-    report: bool = True
-    figures: bool = True
-    patient_ids: bool = False
-    labels: dict[Annotated[str, AsText], Annotated[str, AsText]] = {}
-    track: Annotated[list[Annotated[Literal["tensorboard", "mlflow"], AnyCase]], OneOrMore] = []
-    mlflow_uri: str | None = Field(None, exclude=True)  # may hold a password, so it is never stored
+    keep_weights: Annotated[Literal["first_repeat", "all", "none"], AnyCase] = Field(
+        "first_repeat",
+        description="Whose weights stay, for `predict`: `first_repeat`, `all` or `none`. Probes always keep their "
+        "coefficients.",
+    )
+    examples: bool = Field(True, description="False keeps patients' images out of the report and the run folder.")
+    report: bool = Field(True, description="False only prints the results. `cvrunner report` writes the report later.")
+    figures: bool = Field(True, description="False writes only the tables and the page.")
+    patient_ids: bool = Field(
+        False, description="True names patients in the page, the Word file, LaTeX and the figures."
+    )
+    labels: dict[Annotated[str, AsText], Annotated[str, AsText]] = Field(
+        {}, description="Printed names for arms, methods and classes, as in `{dino: Frozen DINOv2}`."
+    )
+    track: Annotated[list[Annotated[Literal["tensorboard", "mlflow"], AnyCase]], OneOrMore] = Field(
+        [], description="`tensorboard` or `mlflow`."
+    )
+    # It may hold a password.
+    mlflow_uri: str | None = Field(
+        None, exclude=True, description="MLflow's server or database. It is not stored in the run."
+    )
 
     # Where it runs
-    executor: Annotated[Literal["ray", "inline"], AnyCase] = "ray"
-    address: str | None = None
-    gpus_per_fit: float | None = Field(None, ge=0, le=MAX_GPUS_PER_FIT)
-    cpus_per_fit: int | None = Field(None, ge=1)
-    max_concurrent_fits: int | None = Field(None, ge=1)
-    pack_gpus: bool = False
-    images_on_gpu: bool = False
-    cudnn_benchmark: bool = False
-    compile: Annotated[Literal["never", "auto", "always"], AnyCase] = "never"
-    cache: Annotated[Path, NoBucket] | None = None
-    retries: int = Field(3, ge=0, le=100)
-    wait_minutes: float = Field(30, gt=0)
+    executor: Annotated[Literal["ray", "inline"], AnyCase] = Field(
+        "ray", description="`inline` runs in this process, without Ray."
+    )
+    address: str | None = Field(None, description="A Ray cluster: `HOST:PORT` or `auto`.")
+    gpus_per_fit: float | None = Field(
+        None, ge=0, le=MAX_GPUS_PER_FIT, description="0.5 packs two fits on one GPU, and 4 trains one on four."
+    )
+    cpus_per_fit: int | None = Field(None, ge=1, description="The threads of each fit.")
+    max_concurrent_fits: int | None = Field(None, ge=1, description="The most fits at a time.")
+    pack_gpus: bool = Field(False, description="True chooses how many fits share a GPU.")
+    images_on_gpu: bool = Field(False, description="True keeps the decoded images on the GPU.")
+    cudnn_benchmark: bool = Field(False, description="True lets cuDNN choose its fastest algorithms.")
+    compile: Annotated[Literal["never", "auto", "always"], AnyCase] = Field(
+        "never", description="Whether networks are compiled: `never`, `auto` or `always`."
+    )
+    cache: Annotated[Path, NoBucket] | None = Field(
+        None, description="A local folder that shares frozen backbones' embeddings between runs."
+    )
+    retries: int = Field(3, ge=0, le=100, description="How often a failed task is tried again.")
+    wait_minutes: float = Field(30, gt=0, description="How long to wait for a node.")
 
     @model_validator(mode="before")
     @classmethod

@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, PlainSerializer, model_validator
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, PlainSerializer, model_validator
 
 from cvrunner.core.errors import InputError
 from cvrunner.core.paths import local_path, location
@@ -51,11 +51,15 @@ class NestedSettings(Settings):
         return keyed(value, cls.__name__.lower()) if isinstance(value, dict) else value
 
 
+def key_spelling(typed: object) -> str:
+    return str(typed).lower().replace("-", "_").replace(" ", "_")
+
+
 def keyed(document: dict, name: str) -> dict[str, Any]:
     """Returns the document with each key in lower case and underscores, however it was typed."""
     values: dict[str, Any] = {}
     for spelling, value in document.items():
-        key = str(spelling).lower().replace("-", "_").replace(" ", "_")
+        key = key_spelling(spelling)
         if key in values:
             raise InputError(f"{name} sets '{key}' twice.")
         values[key] = value
@@ -70,16 +74,20 @@ def located(problem: Any) -> str:
 class DeclaredComparison(Settings):
     """It names two methods to compare, each written `[BACKBONE/]METHOD`."""
 
-    method: str
-    reference: str
+    method: str = Field(description="`ARM/METHOD`. A bare method is the first arm's.")
+    reference: str = Field(description="What it is compared with.")
 
 
 class Intensity(NestedSettings):
     """Exactly one of these says how a file's values become 8-bit pixels."""
 
-    depth: Literal[8, 10, 12, 14, 16] | None = None
-    window: tuple[float, float] | None = None
-    percentiles: tuple[float, float] | None = None
+    depth: Literal[8, 10, 12, 14, 16] | None = Field(None, description="The bits that the values use.")
+    window: tuple[float, float] | None = Field(
+        None, description="`[LOW, HIGH]`: the values that become black and white."
+    )
+    percentiles: tuple[float, float] | None = Field(
+        None, description="`[LOW, HIGH]`: the percentiles that become black and white."
+    )
 
     @property
     def scale(self) -> IntensityScale:

@@ -1,6 +1,7 @@
 """Gathers the settings of a command: from a YAML file, its flags and the environment."""
 
 import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,12 +14,21 @@ from cvrunner.core.errors import InputError
 from cvrunner.core.phrases import bullets
 
 PRESETS = Path(__file__).parent / "presets"
+SCHEMA = Path(__file__).resolve().parent / "schema.json"  # `make config-reference` writes it
 
 
-def load_config(path: Path | None = None, **overrides: Any) -> Config:
-    """Returns the settings of the YAML file, under the overrides that are not None. `data` may be $CVRUNNER_DATA."""
+def load_config(path: Path | None = None, assignments: Sequence[str] | None = None, **overrides: Any) -> Config:
+    """Returns the settings of the YAML file, under those of `--set` and the overrides that are not None.
+
+    `data` may be $CVRUNNER_DATA.
+    """
     values = _read_yaml(path) if path else {}
-    values |= {key: value for key, value in overrides.items() if value is not None}
+    flags = {key: value for key, value in overrides.items() if value is not None}
+    if assignments:
+        from cvrunner.config.assignments import with_assignments  # which needs the YAML library
+
+        values = with_assignments(values, assignments, flags)
+    values |= flags
     if values.get("data") is None:
         values["data"] = os.environ.get("CVRUNNER_DATA") or None
     return checked_config(values)

@@ -26,12 +26,14 @@ class OperatingPoint(NestedSettings):
     Of more than two classes, the positive patients are those of `grade` or above, or those of one `class`.
     """
 
-    sensitivity: float | None = Field(None, gt=0, le=1)
-    specificity: float | None = Field(None, gt=0, le=1)
-    youden: Literal[True] | None = None
-    threshold: float | None = Field(None, gt=0, lt=1)
-    grade: Annotated[str | None, AsText] = None
-    of_class: Annotated[str | None, AsText] = Field(None, alias="class")
+    sensitivity: float | None = Field(None, gt=0, le=1, description="The sensitivity to aim for.")
+    specificity: float | None = Field(None, gt=0, le=1, description="The specificity to aim for.")
+    youden: Literal[True] | None = Field(None, description="True aims for the greatest sum of the two.")
+    threshold: float | None = Field(None, gt=0, lt=1, description="A fixed threshold.")
+    grade: Annotated[str | None, AsText] = Field(None, description="The lowest grade that counts as positive.")
+    of_class: Annotated[str | None, AsText] = Field(
+        None, alias="class", description="The class that counts as positive."
+    )
 
     @property
     def criterion(self) -> ThresholdCriterion:

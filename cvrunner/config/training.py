@@ -38,9 +38,9 @@ Flip = Annotated[
 class Range(Settings):
     """Exactly one of these gives the values to search. A bare list is a choice."""
 
-    choice: list[float] | None = Field(None, min_length=1, max_length=100)
-    uniform: tuple[float, float] | None = None
-    loguniform: tuple[float, float] | None = None
+    choice: list[float] | None = Field(None, min_length=1, max_length=100, description="The values to choose from.")
+    uniform: tuple[float, float] | None = Field(None, description="`[LOW, HIGH]`.")
+    loguniform: tuple[float, float] | None = Field(None, description="`[LOW, HIGH]`, on a log scale.")
 
     @model_validator(mode="before")
     @classmethod
@@ -55,14 +55,18 @@ class Range(Settings):
 
 
 class Search(NestedSettings):
-    algorithm: Annotated[Literal["random", "optuna"], AnyCase] = "random"
-    trials: int = Field(8, ge=2, le=100)
-    grace_epochs: int = Field(2, ge=1)
-    reduction_factor: int = Field(3, ge=2)
-    learning_rate: Range | None = None
-    weight_decay: Range | None = None
-    augmentation_strength: Range | None = None
-    probe_c: Range | None = None
+    algorithm: Annotated[Literal["random", "optuna"], AnyCase] = Field(
+        "random",
+        description="`optuna` follows the earlier trials' scores. It needs `pip install '.[optuna]'`, and 4 trials "
+        "or more.",
+    )
+    trials: int = Field(8, ge=2, le=100, description="2 to 100, for each fold and arm.")
+    grace_epochs: int = Field(2, ge=1, description="The epoch at which trials are first judged.")
+    reduction_factor: int = Field(3, ge=2, description="3 keeps about the best third, at 2, 6, 18, … epochs.")
+    learning_rate: Range | None = Field(None, description="A range for fine-tuning. A bare list is a choice.")
+    weight_decay: Range | None = Field(None, description="A range for fine-tuning.")
+    augmentation_strength: Range | None = Field(None, description="A range for fine-tuning.")
+    probe_c: Range | None = Field(None, description="A range for a probe.")
 
     @property
     def space(self) -> dict[str, tuple[str, list[float]]]:
@@ -117,51 +121,85 @@ class Search(NestedSettings):
 
 
 class Normalisation(NestedSettings):
-    mean: Colours
-    std: Colours
+    mean: Colours = Field(description="The mean of each colour.")
+    std: Colours = Field(description="The standard deviation of each colour.")
 
 
 class Training(VolumeSettings):
-    """These are the keys that an arm may set for itself. docs/configuration.md explains each."""
+    """These are the keys that an arm may set for itself."""
 
-    pretrained: bool = True
-    frozen: bool = False
-    learner: Annotated[str | None, AnyCase] = None
-    features: LocalPath | None = None
-    model_arguments: dict[str, Any] = {}
-    pooling: Annotated[Literal["class_token", "mean", "both"] | None, Spelt] = None
-    normalisation: Normalisation | None = None
-    trust_remote_code: bool = False
-    probe_c: float = Field(0.01, gt=0)
-    penalty: Annotated[Annotated[float, Field(ge=0)] | Literal["auto"] | None, AnyCase] = None
+    pretrained: bool = Field(True, description="False starts from random weights.")
+    frozen: bool = Field(False, description="True is short for `learner: probe`.")
+    learner: Annotated[str | None, AnyCase] = Field(
+        None, description="`finetune` (the default), `probe`, a network over bags (`mil` with `features`), or your own."
+    )
+    features: LocalPath | None = Field(None, description="A folder of feature files.")
+    model_arguments: dict[str, Any] = Field({}, description="Arguments of the backbone, or of a network over bags.")
+    pooling: Annotated[Literal["class_token", "mean", "both"] | None, Spelt] = Field(
+        None, description="`class_token`, `mean` or `both`. Default: the model's own."
+    )
+    normalisation: Normalisation | None = Field(
+        None, description="The input's `mean` and `std`. Default: the model's own."
+    )
+    trust_remote_code: bool = Field(False, description="True lets a model run the code that it ships.")
+    probe_c: float = Field(0.01, gt=0, description="A probe's C. A smaller one is a stronger penalty.")
+    penalty: Annotated[Annotated[float, Field(ge=0)] | Literal["auto"] | None, AnyCase] = Field(
+        None, description="The L2 penalty of columns and probes, in place of `probe_c`: `auto`, or a number from 0."
+    )
 
-    image_size: int = Field(224, ge=32, le=1024)
-    framing: Annotated[Literal["auto", "whole", "crop"], AnyCase] = "crop"
-    precision: Annotated[Literal["auto", "fp32", "bf16", "fp16"], AnyCase] = "auto"
-    runtime: Annotated[Literal["torch", "openvino"], AnyCase] = "torch"
-    epochs: int = Field(30, ge=1, le=10_000)
-    batch_size: int = Field(32, ge=2, le=4096)
-    gradient_accumulation: int = Field(1, ge=1, le=4096)
-    activation_checkpointing: bool = False
-    learning_rate: float = Field(1e-4, gt=0)
-    weight_decay: float = Field(1e-4, ge=0)
-    optimiser: Annotated[Literal["adam", "adamw"], AnyCase] = "adam"
-    last_blocks: int | None = Field(None, ge=1)
-    joint: bool = False
-    schedule: Annotated[Literal["plateau", "cosine"], AnyCase] = "plateau"
-    plateau_patience: int = Field(2, ge=0)
-    stop_patience: int = Field(5, ge=1)
-    min_crop_area: float = Field(0.8, ge=0.05, le=1)
-    flip_probability: float = Field(EVEN_CHANCE, ge=0, le=1)
-    horizontal_flip: Flip = None
-    vertical_flip: Flip = None
-    rotation_degrees: float = Field(15, ge=0, le=180)
-    colour_jitter: float = Field(0.1, ge=0, le=1)
-    stain_jitter: float = Field(0, ge=0, le=1)
-    augmentation_strength: float = Field(1, ge=0, le=4)
-    max_bag_size: int = Field(512, ge=1, le=1_000_000)
-    merge_bags: bool = False
-    search: Search | None = None
+    image_size: int = Field(
+        224,
+        ge=32,
+        le=1024,
+        description="The side of the input, 32 to 1024. A foundation model may prescribe another default.",
+    )
+    framing: Annotated[Literal["auto", "whole", "crop"], AnyCase] = Field(
+        "crop",
+        description="`whole` sees all of an image, and `crop` its centre. `auto` is `whole`, or the model's "
+        "published transform.",
+    )
+    precision: Annotated[Literal["auto", "fp32", "bf16", "fp16"], AnyCase] = Field(
+        "auto",
+        description="`fp32` (never TF32), `bf16` or `fp16`. Under `auto`, a run that has begun keeps its precision.",
+    )
+    runtime: Annotated[Literal["torch", "openvino"], AnyCase] = Field(
+        "torch", description="`openvino` embeds faster on a CPU."
+    )
+    epochs: int = Field(30, ge=1, le=10_000, description="The most epochs.")
+    batch_size: int = Field(32, ge=2, le=4096, description="The images in a step.")
+    gradient_accumulation: int = Field(
+        1, ge=1, le=4096, description="The parts in which a batch passes through the network, to save memory."
+    )
+    activation_checkpointing: bool = Field(False, description="True computes activations again, to save memory.")
+    learning_rate: float = Field(1e-4, gt=0, description="The optimiser's rate. 1e-3 suits a few hundred images.")
+    weight_decay: float = Field(1e-4, ge=0, description="The optimiser's weight decay.")
+    optimiser: Annotated[Literal["adam", "adamw"], AnyCase] = Field(
+        "adam", description="`adam`, or `adamw`, which usually takes a `weight_decay` near 0.01."
+    )
+    last_blocks: int | None = Field(
+        None, ge=1, description="Fine-tunes only so many of the backbone's last blocks, and what follows them."
+    )
+    joint: bool = Field(False, description="True trains one network for all targets.")
+    schedule: Annotated[Literal["plateau", "cosine"], AnyCase] = Field(
+        "plateau", description="`plateau` stops early, and `cosine` runs all epochs."
+    )
+    plateau_patience: int = Field(2, ge=0, description="The epochs without gain before the rate is halved.")
+    stop_patience: int = Field(5, ge=1, description="The epochs without gain before training stops.")
+    min_crop_area: float = Field(0.8, ge=0.05, le=1, description="The least share of an image in a random crop.")
+    flip_probability: float = Field(EVEN_CHANCE, ge=0, le=1, description="Sets the probability of both flips.")
+    horizontal_flip: Flip = Field(None, description="The probability of a horizontal flip; true is 0.5.")
+    vertical_flip: Flip = Field(None, description="The probability of a vertical flip; true is 0.5.")
+    rotation_degrees: float = Field(15, ge=0, le=180, description="The largest random rotation.")
+    colour_jitter: float = Field(0.1, ge=0, le=1, description="The strength of random changes of colour.")
+    stain_jitter: float = Field(
+        0, ge=0, le=1, description="For H&E: the random change of each stain's density. 0.05 is light, and 0.2 strong."
+    )
+    augmentation_strength: float = Field(
+        1, ge=0, le=4, description="0 to 4. It multiplies the rotation, both jitters and 1 − `min_crop_area`."
+    )
+    max_bag_size: int = Field(512, ge=1, le=1_000_000, description="The most instances of a bag in a training step.")
+    merge_bags: bool = Field(False, description="True makes one bag of a patient's slides.")
+    search: Search | None = Field(None, description="The ranges of a nested search.")
 
     @model_validator(mode="after")
     def _names_one_learner(self) -> Self:
@@ -213,10 +251,12 @@ def _plain_name(name: str) -> str:
 class ArmSettings(NestedSettings, Training):
     """This is one entry of `arms`. Only the keys that it sets count; the others are the config's."""
 
-    name: Annotated[str, AsText, AfterValidator(_plain_name)]
-    backbone: str | None = None
-    columns: Words = Field([], max_length=MAX_COLUMNS)
-    categorical: Words = []
+    name: Annotated[str, AsText, AfterValidator(_plain_name)] = Field(description="The arm's name in the results.")
+    backbone: str | None = Field(None, description="The arm's model.")
+    columns: Words = Field(
+        [], max_length=MAX_COLUMNS, description="Columns, or patterns such as `original_*`, to predict from."
+    )
+    categorical: Words = Field([], description="Those of `columns` whose numbers are codes.")
 
     @property
     def overrides(self) -> dict[str, Any]:

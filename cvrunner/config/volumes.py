@@ -41,6 +41,7 @@ def _for_each_axis(value: Any) -> Any:
 
 
 Window = Annotated[tuple[float, float], BeforeValidator(_named_window), AfterValidator(_rising)]
+ForEachAxis = BeforeValidator(_for_each_axis)
 Millimetres = Annotated[float, Field(ge=0.01, le=100)]
 Side = Annotated[int, Field(ge=1, le=MAX_SIDE)]
 
@@ -48,8 +49,8 @@ Side = Annotated[int, Field(ge=1, le=MAX_SIDE)]
 class Channel(NestedSettings):
     """A channel is one sequence under one window. Either may stand alone, and the other is then the arm's."""
 
-    sequence: Annotated[str | None, AsText] = None
-    window: Window | None = None
+    sequence: Annotated[str | None, AsText] = Field(None, description="The channel's sequence.")
+    window: Window | None = Field(None, description="The channel's window.")
 
     @model_validator(mode="before")
     @classmethod
@@ -61,15 +62,31 @@ class Channel(NestedSettings):
 class VolumeSettings(Settings):
     """docs/volumes.md explains each key. The three axes run from right to left, front to back, and foot to head."""
 
-    slices: Annotated[Literal["all", "largest", "three_planes"] | None, Spelt] = None
-    plane: Annotated[Literal["axial", "coronal", "sagittal"] | None, Spelt] = None
-    spacing: Annotated[tuple[Millimetres, Millimetres, Millimetres] | None, BeforeValidator(_for_each_axis)] = None
-    size: Annotated[tuple[Side, Side, Side] | None, BeforeValidator(_for_each_axis)] = None
-    window: Window | None = None
-    channels: Annotated[list[Channel], OneOrMore] = Field([], max_length=MAX_CHANNELS)
-    structure: Words = []
-    crop: Annotated[Literal["mask", "point", "none"] | None, Spelt] = None
-    crop_margin: float | None = Field(None, ge=0, le=1000)
+    slices: Annotated[Literal["all", "largest", "three_planes"] | None, Spelt] = Field(
+        None, description="What a 2-D backbone sees: `all`, `largest` or `three_planes`."
+    )
+    plane: Annotated[Literal["axial", "coronal", "sagittal"] | None, Spelt] = Field(
+        None, description="The plane of the slices: `axial` (the default), `coronal` or `sagittal`."
+    )
+    spacing: Annotated[tuple[Millimetres, Millimetres, Millimetres] | None, ForEachAxis] = Field(
+        None, description="The voxel size in millimetres. Default: the crop fills the input."
+    )
+    size: Annotated[tuple[Side, Side, Side] | None, ForEachAxis] = Field(
+        None, description="A 3-D network's voxels along each axis. Default: 64."
+    )
+    window: Window | None = Field(
+        None, description="`[LOW, HIGH]`, or a name such as `lung`. Default: the scan's own percentiles."
+    )
+    channels: Annotated[list[Channel], OneOrMore] = Field(
+        [], max_length=MAX_CHANNELS, description="Sequences, windows, or both. Default: every sequence."
+    )
+    structure: Words = Field([], description="The names or labels that make the mask.")
+    crop: Annotated[Literal["mask", "point", "none"] | None, Spelt] = Field(
+        None, description="What the input is cropped to: `mask`, `point` or `none`."
+    )
+    crop_margin: float | None = Field(
+        None, ge=0, le=1000, description="The crop's margin in millimetres. Default: 10, or 32 around a point."
+    )
 
     @model_validator(mode="after")
     def _is_of_a_size(self) -> Self:

@@ -21,16 +21,20 @@ DatesAsText.add_constructor("tag:yaml.org,2002:timestamp", SafeConstructor.const
 
 
 def read_yaml(path: Path) -> Any:
-    reader = YAML(typ="safe", pure=True)
-    reader.Constructor = DatesAsText
     try:
         if path.stat().st_size > MAX_BYTES:
             raise ValueError(f"it is larger than a config may be ({MAX_BYTES:,} bytes).")
-        _require_small(YAML(typ="safe", pure=True).parse(path.read_bytes()))
-        with path.open("rb") as file:
-            return reader.load(file)
+        return parse_yaml(path.read_bytes())
     except Exception as error:  # a value's constructor raises whatever Python does
-        raise InputError(f"Cannot read the config {path}: {error}") from None
+        problem = str(error).replace("<byte string>", str(path))
+        raise InputError(f"Cannot read the config {path}: {problem}") from None
+
+
+def parse_yaml(text: bytes) -> Any:
+    _require_small(YAML(typ="safe", pure=True).parse(text))
+    reader = YAML(typ="safe", pure=True)
+    reader.Constructor = DatesAsText
+    return reader.load(text)
 
 
 def _require_small(stream: Iterable[Any]) -> None:

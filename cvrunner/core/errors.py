@@ -7,7 +7,7 @@ class QuotingError(Exception):
     """An error whose message may quote a user's file, so control characters in it are escaped."""
 
     def __str__(self) -> str:
-        return printable(super().__str__())
+        return printable(super().__str__()).rstrip(" ")  # a suggestion may be empty
 
 
 class InputError(QuotingError, ValueError):

@@ -10,6 +10,8 @@ from cvrunner.core.urls import with_urls
 # Control characters but for the line break, and the marks that turn the direction of text
 UNPRINTABLE = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 MAX_PROBLEMS = 500  # of one kind, in one message
+MIN_SIMILARITY = 0.7  # one wrong letter of four is near
+MIN_PREFIX, MAX_CHOICES = 3, 15
 
 
 def printable(text: str) -> str:
@@ -18,11 +20,14 @@ def printable(text: str) -> str:
 
 
 def did_you_mean(word: str, valid: Iterable[str]) -> str:
-    """Returns a sentence that suggests the valid word most like `word`."""
-    spellings = {option.lower(): option for option in valid}
-    if not spellings:
+    """Returns a sentence that suggests a valid word near to `word`. If none is near, it lists them if they are few."""
+    spellings, typed = {option.lower(): option for option in valid}, word.lower()
+    longer = sorted((each for each in spellings if len(typed) >= MIN_PREFIX and each.startswith(typed)), key=len)
+    if near := get_close_matches(typed, spellings, n=1, cutoff=MIN_SIMILARITY) or longer:
+        return f"Did you mean '{spellings[near[0]]}'?"
+    if not 0 < len(spellings) <= MAX_CHOICES:
         return ""
-    return f"Did you mean '{spellings[get_close_matches(word.lower(), spellings, n=1, cutoff=0)[0]]}'?"
+    return f"Choose from {truncated_list(map(repr, spellings.values()), MAX_CHOICES)}."
 
 
 def in_groups(groups: int, patients: int) -> str:
@@ -48,7 +53,7 @@ def truncated_lines(lines: Iterable[str], most: int = MAX_PROBLEMS) -> list[str]
 
 
 def bullets(heading: str, lines: Iterable[str]) -> str:
-    return "\n".join([heading, *(f"  - {line}" for line in lines)])
+    return "\n".join([heading, *(f"  - {line}".rstrip() for line in lines)])
 
 
 def by_reason(refused: dict[str, str]) -> list[str]:

@@ -1,4 +1,4 @@
-"""Shows live progress in a terminal, plain lines in a log, and the summary table in both."""
+"""Shows live progress in a terminal, plain lines in a log, and a study's answer in both."""
 
 import sys
 from collections import defaultdict
@@ -13,15 +13,15 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
+from cvrunner.core.model_ids import ModelId
 from cvrunner.core.phrases import counted, printable, truncated_list
 from cvrunner.core.progress import Progress, TaskState
-from cvrunner.evaluation.predictions import MODEL_COLUMNS
 from cvrunner.report.benchmark import BenchmarkResults
 from cvrunner.report.build import PAGE
 from cvrunner.report.results import Results
 from cvrunner.report.summary import summary_lines
 from cvrunner.report.tables.leaderboard import printed_leaderboard
-from cvrunner.report.wording import ESTIMATE, number, with_interval
+from cvrunner.report.wording import ESTIMATE, with_interval
 
 MAX_RUNNING_SHOWN = 12
 LOG_WIDTH = 120
@@ -75,44 +75,32 @@ class ProgressDisplay(Progress):
 
 
 def show_results(results: Results, folder: Path | None, output: Console) -> None:
-    """Prints a table for each arm, the summary, the warnings and the path of the report, if `folder` has one."""
-    metrics, names = results.metrics.set_index(["backbone", "method", "metric"]).sort_index(), results.names
-    # A model's declared comparison comes first, and then one with another arm.
-    rows = results.verdict_rows
-    rows = rows.assign(later=(rows["family"] != "primary") * (2 - results.is_between_arms(rows)))
-    verdicts = rows.sort_values("later", kind="stable").drop_duplicates(MODEL_COLUMNS).set_index(MODEL_COLUMNS)
-    agreement = results.target.agreement_metric
-    agreement_phrase = results.target.metric(agreement).phrase
-    auroc_title, score_title = results.titles([results.discrimination, results.proper_score])
-    for arm, methods in results.shown(results.metrics).groupby("backbone", sort=False)["method"]:
-        title = Text(printable(names.of(arm)), "bold")
-        table = Table(title=title, title_justify="left", box=box.SIMPLE_HEAD, pad_edge=False)
-        table.add_column("method", no_wrap=True)
-        for heading in (agreement_phrase, f"{auroc_title} (95 % CI)", score_title, "verdict"):
-            table.add_column(heading)
-        for method in methods.unique():
-            scores, verdict = metrics.loc[arm, method], ""
-            if (arm, method) in verdicts.index:
-                row = verdicts.loc[arm, method]
-                reference = row["reference_backbone"], row["reference_method"]
-                other = names.of(reference[1]) if reference[0] == arm else names.model(reference)
-                verdict = f"{row['verdict']} vs {other}"
-            table.add_row(
-                printable(names.of(method)),
-                number(scores.loc[agreement, "estimate"]),
-                with_interval(*scores.loc[results.discrimination, ESTIMATE]),
-                number(scores.loc[results.proper_score, "estimate"]),
-                printable(verdict),
-            )
-        output.print(table)
-    for line in (*summary_lines(results), *(f"Warning: {warning}" for warning in results.warnings)):
+    """Prints the main models and the warnings, and last the summary and the path of any report in `folder`."""
+    # Where the user brought the predictions, each of them is a part of the question.
+    models = results.main_models if results.run else results.models
+    if len(models) > 1:
+        output.print(_scores_table(results, models))
+    _show_answer(results.warnings, summary_lines(results), folder, output)
+
+
+def _scores_table(results: Results, models: Sequence[ModelId]) -> Table:
+    metrics = [results.discrimination, results.proper_score]
+    titles = (f"{title} (95 % CI)" for title in results.titles(metrics))
+    table = Table("Model", *titles, box=box.SIMPLE_HEAD, pad_edge=False)
+    for model in models:
+        scores = (with_interval(*results.metric_row(model, metric)[ESTIMATE]) for metric in metrics)
+        table.add_row(printable(results.names.model(model)), *scores)
+    return table
+
+
+def _show_answer(warnings: Sequence[str], summary: Sequence[str], folder: Path | None, output: Console) -> None:
+    cautions = [*(f"Warning: {warning}" for warning in warnings), ""] if warnings else []
+    for line in (*cautions, *summary, *([f"Report: {folder / PAGE}"] if folder else [])):
         output.print(printable(line))
-    if folder:
-        output.print(printable(f"Report: {folder / PAGE}"))
 
 
 def show_benchmark(results: BenchmarkResults, folder: Path | None, output: Console) -> None:
-    """Prints the leaderboard, the summary, the warnings and the path of the report, if `folder` has one."""
+    """Prints the leaderboard, the warnings, the summary and the path of the report, if `folder` has one."""
     printed = printed_leaderboard(results.leaderboard, results.first.record.target, results.names)
     table = Table(*printed.columns, box=box.SIMPLE_HEAD, pad_edge=False)
     for _, cells in printed.rows:
@@ -120,10 +108,7 @@ def show_benchmark(results: BenchmarkResults, folder: Path | None, output: Conso
     output.print(table)
     cautioned = [name for name, each in results.targets.items() if each.warnings]
     cautions = [f"These targets have cautions on their own pages: {truncated_list(cautioned)}."] if cautioned else []
-    for line in (*results.summary, *cautions, *(f"Warning: {warning}" for warning in results.warnings)):
-        output.print(printable(line))
-    if folder:
-        output.print(printable(f"Report: {folder / PAGE}"))
+    _show_answer([*results.warnings, *cautions], results.summary, folder, output)
 
 
 def show_checks(rows: Sequence[tuple[str, str, str, str, str]], output: Console) -> None:

@@ -2,7 +2,8 @@ import os
 import subprocess
 import sys
 
-from cvrunner.core.phrases import naturally_sorted, truncated_lines
+from cvrunner.config.config import Config
+from cvrunner.core.phrases import did_you_mean, naturally_sorted, truncated_lines
 
 
 def test_numbers_go_by_their_value():
@@ -21,3 +22,11 @@ def test_names_of_equal_value_have_one_order_under_every_hash_seed():
 def test_a_long_list_of_problems_ends_with_the_number_left_out():
     assert truncated_lines("abc", 3) == ["a", "b", "c"]
     assert truncated_lines("abcde", 3) == ["a", "b", "c", "and 2 more like that"]
+
+
+def test_only_a_near_word_is_suggested():
+    keys = list(Config.model_fields)
+    assert [did_you_mean(word, keys) for word in ("loss", "dropout", "momentum")] == ["", "", ""]
+    for typed, meant in {"optimizer": "optimiser", "EPOCH": "epochs", "sede": "seed", "batch": "batch_size"}.items():
+        assert did_you_mean(typed, keys) == f"Did you mean '{meant}'?"
+    assert did_you_mean("cancer", ["benign", "malignant"]) == "Choose from 'benign', 'malignant'."
