@@ -10,11 +10,12 @@ from cvrunner.cohort.cohort import MAX_IMAGES, MAX_UNITS, NO_MAGNIFICATION, Coho
 from cvrunner.cohort.covariates import unit_covariates
 from cvrunner.cohort.files import with_files
 from cvrunner.cohort.ids import group_column_warning
-from cvrunner.cohort.labelling import ParsedLabels
+from cvrunner.cohort.labelling import LabelParser, ParsedLabels
 from cvrunner.cohort.labels import normalise_label
 from cvrunner.cohort.listing import Listing, name_rows
 from cvrunner.cohort.options import IMAGE_ROLES, ReadOptions
 from cvrunner.cohort.periods import DATE_KEY
+from cvrunner.cohort.spellings import class_spellings, image_type_spellings, spellings_of
 from cvrunner.core.errors import InputError
 from cvrunner.core.phrases import bullets, counted, quoted, truncated_lines, truncated_list
 from cvrunner.core.units import unit_columns, unit_names, unit_noun, units_of
@@ -31,9 +32,10 @@ def build_cohort(listing: Listing, options: ReadOptions) -> Cohort:
     """Returns the checked cohort, or raises one InputError that lists every problem."""
     if len(listing.table) > MAX_IMAGES:
         raise InputError(f"{listing.name} lists more than {MAX_IMAGES:,} images, which is the limit.")
+    image_types = listing.table.get("magnification", pd.Series([], dtype="str")).unique()
     listing, words = replace(listing, table=_with_blanks(listing.table, options)), None
     labelling = options.labelling
-    cells = listing.table.filter(labelling.roles)
+    label_cells = cells = listing.table.filter(labelling.roles)
     listing = replace(listing, table=listing.table.drop(columns=["label", *labelling.roles], errors="ignore"))
     if len(cells.columns):
         words = labelling.parse(cells)
@@ -90,7 +92,14 @@ def build_cohort(listing: Listing, options: ReadOptions) -> Cohort:
     known, target = words.known if words else [], target or labelling.unlabelled_target
     cohort = Cohort(listing.root, images, target, listing.synthetic, notes, known, options.site_key, listing.left_out)
     cohort = replace(cohort, has_image_files=options.has_image_files, is_table_alone=listing.is_table_alone)
-    return replace(cohort, patient_columns=columns, first_held_out_date=first_held_out_date)
+    spellings = spellings_of(listing.spelt_header, {*options.wanted.values(), *(() if columns is None else columns)})
+    # A column that is only called Label or Patient adds nothing to the report's own words.
+    spellings = {name: text for name, text in spellings.items() if name not in FIRST_COLUMNS}
+    spellings |= image_type_spellings(image_types, set(images["magnification"]))
+    if target.predicts_classes and "label" in label_cells:
+        separator = labelling.label_separator if isinstance(labelling, LabelParser) else None
+        spellings |= class_spellings(label_cells["label"], separator, target.classes)
+    return replace(cohort, patient_columns=columns, first_held_out_date=first_held_out_date, spellings=spellings)
 
 
 def _with_blanks(table: pd.DataFrame, options: ReadOptions) -> pd.DataFrame:

@@ -71,6 +71,7 @@ class Cohort:
     is_table_alone: bool = False  # True where `image` only numbers each patient's rows of a table
     matched_columns: dict[str, list[str]] = field(default_factory=dict)  # of `patient_columns`, by each pattern
     first_held_out_date: str | None = None  # of a temporal validation, for which `images` has each row's date
+    spellings: dict[str, str] = field(default_factory=dict)  # the user's own, of classes, columns and image types
 
     @property
     def units(self) -> pd.DataFrame:
@@ -126,15 +127,20 @@ class Cohort:
         images, units = self.images, units_of(self.images)
         scored, positive, sites = counted(len(units), unit_noun(units)), "", ""
         if "label" in images:
-            scored += f" ({self.target.counts(units['label'])})"
-            positive = f"; {self.target.summary}"
+            target = self.target
+            if target.predicts_classes:
+                target = replace(target, classes=tuple(self.spellings.get(name, name) for name in target.classes))
+            scored += f" ({target.counts(units['label'])})"
+            positive = f"; {target.summary}"
         if "unit" in images:
             scored += f" of {counted(units['patient'].nunique(), 'patient')}"
         if self.site_column:
             sites = f", split by {counted(images[self.site_column].nunique(), 'value')} of `{self.site_column}`"
         noun = f"synthetic {self.row_noun}" if self.synthetic else self.row_noun
-        magnifications = f"; magnifications: {truncated_list(naturally_sorted(images['magnification']))}"
-        magnifications = "" if self.is_table_alone else magnifications
+        kinds = naturally_sorted(images["magnification"])
+        word = "magnifications" if all(name[:1].isdigit() and name.endswith("X") for name in kinds) else "image types"
+        magnifications = f"; {word}: {truncated_list(self.spellings.get(name, name) for name in kinds)}"
+        magnifications = "" if kinds == [NO_MAGNIFICATION] else magnifications
         if sequences := sequences_of(images):
             magnifications = f"; sequences: {truncated_list(sequences)}" if any(sequences) else ""
         date = self.first_held_out_date

@@ -39,6 +39,7 @@ class Listing:
     noun: str = "image"  # for a row, in messages
     covariates: pd.DataFrame = field(default_factory=pd.DataFrame)  # with the index of `table`, or with more rows
     header: Sequence[str] = ()  # all the columns that its tables have
+    spelt_header: Sequence[str] = ()  # the same, in their own letter case
     is_table_alone: bool = False  # whether its `image` column only numbers each patient's rows
 
     def without(self, reasons: pd.Series) -> Self:
@@ -148,6 +149,7 @@ def join_patient_table(listing: Listing, sheet: TextTable, options: ReadOptions)
         patient_columns=pd.concat([sheet.cells["patient"], with_nulls(others)], axis=1),
         covariates=covariates,
         header=[*listing.header, *others.columns],
+        spelt_header=[*listing.spelt_header, *sheet.spelt_header],
         joined={key: name for key in given if key not in table},
     )
     if set(options.labelling.roles) & set(listing.joined) and not options.labelling.keeps_unlabelled:

@@ -97,7 +97,7 @@ def _list_table(source: TableSource, options: ReadOptions) -> Listing:
     table = pd.DataFrame({key: sheet.cells[name] for key, name in wanted.items() if name in sheet.cells})
     root, covariates = options.root_of(source), sheet.cells[others(sheet.header)]
     listing = Listing(table, root, sheet_name(source), sheet.notes, synthetic=buckets.exists(root / MARKER))
-    listing = replace(listing, covariates=covariates, header=sheet.header)
+    listing = replace(listing, covariates=covariates, header=sheet.header, spelt_header=sheet.spelt_header)
     return _as_table_alone(listing) if "image" in options.may_lack and not _has_files(listing) else listing
 
 

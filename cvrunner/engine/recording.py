@@ -87,6 +87,7 @@ def record_plan(plan: Plan, intake: Intake, hardware: dict[str, Any] | None, fol
         kind=cohort.target.kind,
         target_settings=cohort.target.settings,
         label_words=cohort.label_words,
+        spellings=cohort.spellings,
         site_column=cohort.site_column,
         is_table_alone=cohort.is_table_alone,
         characteristics=cohort.columns_named(config.characteristics),

@@ -109,7 +109,7 @@ def report_files(results: Results, draw: bool) -> dict[str, bytes]:
         if name not in CHECKLIST_TABLES:
             files[f"latex/{name}.tex"] = tabular(table).encode()
     if draw:
-        files |= {WORD_FILE: word_file(contents), WORKBOOK: excel_file(contents.tables_in_order, data)}
+        files |= {WORD_FILE: word_file(contents), WORKBOOK: excel_file(contents.sheets, data)}
     return files | {PAGE: html_page(contents)}
 
 

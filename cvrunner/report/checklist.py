@@ -29,7 +29,7 @@ FOR_THE_AUTHORS = [
     Item("What the study set out to learn", "4", "4, 6"),
     Item("Where and when the data were gathered, and whether prospectively", "5a, 5b, 6a", "5, 7"),
     Item("Who was eligible, and how they were treated", "6b, 6c", "8"),
-    Item("Why these predictors, and how and by whom they were acquired", "9a, 9b, 9c", "10, 13"),
+    Item("Why these predictors, and how and by whom they were acquired", "9a, 9b, 9c", "13"),
     Item("How identifying details were removed", "", "11"),
     Item("How the outcome was established, and why in that way", "8a", "14, 15"),
     Item("Who labelled the data, whether blinded, and how well they agreed", "8b, 8c", "16, 17, 18"),
@@ -78,7 +78,7 @@ def _study_items(results: Results, shows_errors: bool) -> list[Item]:
     has_columns = stored.columns is not None and len(set(stored.columns) - {"patient", "unit"}) > 0
     undescribed = "Age, sex and the like: give them with --patients"
     described = "Dates, and columns that it lacks" if has_columns else undescribed
-    fairness = Item("Fairness, and results in subgroups", "14", "", to_add="--subgroup COLUMN gives such results")
+    fairness = Item("Fairness, and results in subgroups", "14, 23a", "", to_add="--subgroup COLUMN gives such results")
     if len(clinical.subgroups):
         fairness = replace(fairness, where="Subgroups", to_add="Why these, and any steps towards fairness")
     elif results.added.asked.subgroups:
@@ -91,11 +91,12 @@ def _study_items(results: Results, shows_errors: bool) -> list[Item]:
         robustness = replace(robustness, where="Comparisons: the learning curve", to_add="Any other such analysis")
     return [
         Item("Preparing and checking the data", "7", "9", f"Methods: data; {arms}{audit}", "Earlier steps"),
+        Item("Which parts of the data were used", "", "10", "Methods: data, and the arms", "Why those parts"),
         Item("Missing data", "11", "12", "Participants; Methods: data, and the arms", "Why they were missing"),
         Item("The size of the study", "10", "21", "Participants; Comparisons", "How the size was decided"),
         Item("How the data were split, and what was kept together", "12a", "19, 20, 32", "Methods: design; Partition"),
-        Item("The models, their inputs and their starting weights", "12b, 12c", "22, 24", arms, "Why these models"),
-        Item("Training, tuning and the choice of model", "", "25, 26", arms),
+        Item("The models, their inputs and their starting weights", "12b", "22, 24", arms, "Why these models"),
+        Item("Training, tuning and the choice of model", "12c", "25, 26", arms),
         Item("How models were combined into one prediction", "12g", "27", combined),
         Item("Unequal classes, and calibration", "13", "", calibration),
         Item("The model's output and threshold", "15", "", "Methods: measures", "Why that threshold"),

@@ -10,8 +10,9 @@ from cvrunner.core.phrases import counted
 from cvrunner.core.units import units_of
 from cvrunner.core.versions import VERSION
 from cvrunner.report import figures, temporal
-from cvrunner.report.checklist import checklist
+from cvrunner.report.checklist import CHECKLIST_TABLES, checklist
 from cvrunner.report.concerns import Concern
+from cvrunner.report.concerns.study import routine_notes
 from cvrunner.report.figures.style import Drawing, files_of_each, styled
 from cvrunner.report.methods import methods_text
 from cvrunner.report.outline import FIRST_FIGURES, Section, outline
@@ -67,6 +68,17 @@ class Contents:
         names = [*self.first_tables, *(name for kind, name in blocks if kind == "table")]
         return {name: self.tables[name] for name in names}
 
+    @property
+    def sheets(self) -> dict[str, list[Table]]:
+        """The workbook has the printed tables on these few sheets."""
+        later = {name for section in self.appendix for _, name in section.blocks}
+        sheets: dict[str, list[Table]] = {"results": [], "appendix": [], "checklist": []}
+        for name, table in self.tables_in_order.items():
+            sheets["checklist" if name in CHECKLIST_TABLES else "appendix" if name in later else "results"].append(
+                table
+            )
+        return sheets
+
 
 def build_contents(results: Results, draw: bool) -> Contents:
     """Returns the whole report, without figures unless `draw` is true."""
@@ -111,10 +123,10 @@ def participant_flow(results: Results) -> list[FlowStep]:
         f"{counted(each.images, row)} and {counted(each.patients, 'patient')}, because {each.reason}"
         for each in record.left_out
     ]
-    units = units_of(images)
+    units, with_rows = units_of(images), "" if row == results.noun else f", with {counted(len(images), row)}"
     steps = [
         FlowStep("Listed", f"{counted(patients, 'patient')}, with {counted(rows, row)}", left_out),
-        FlowStep("Analysed", f"{unit_counts(results, units)}, with {counted(len(images), row)}"),
+        FlowStep("Analysed", unit_counts(results, units) + with_rows),
     ]
     member = results.stored.splits.query("inner == 0")
     if record.is_temporal:
@@ -133,7 +145,7 @@ def participant_flow(results: Results) -> list[FlowStep]:
 
 
 def unit_counts(results: Results, units: pd.DataFrame) -> str:
-    of_patients = f" of {counted(units['patient'].nunique(), 'patient')}" if "unit" in units else ""
+    of_patients = f" of {counted(units['patient'].nunique(), 'patient')}" if results.has_units else ""
     classes = class_counts(results, units["label"].to_numpy())
     return f"{counted(len(units), results.noun)} ({classes}){of_patients}"
 
@@ -154,6 +166,7 @@ def provenance(results: Results) -> dict[str, str]:
         "Hardware": _key_values(record.hardware),
         "Software": _key_values(record.packages),
         "Settings": _key_values(shared),
+        "Notes on the data": " ".join(routine_notes(results)),
     }
     for arm in record.trained_arms:
         settings = record.settings_of(arm).model_dump(mode="json")

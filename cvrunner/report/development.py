@@ -19,7 +19,7 @@ from cvrunner.report.concerns.scores import near_chance
 from cvrunner.report.methods import models as model_methods
 from cvrunner.report.results import Results, analyse_run
 from cvrunner.report.summary import SYNTHETIC, arm_in_words, design_in_words, headline_metrics, study_title
-from cvrunner.report.wording import capitalised, percent
+from cvrunner.report.wording import DisplayNames, capitalised, percent
 from cvrunner.runs.development import DevelopedModel, Development, Score
 from cvrunner.runs.model_file import ExportedModel
 from cvrunner.runs.stored import StoredRun
@@ -76,8 +76,8 @@ def _uncertain_threshold(run: StoredRun) -> list[str]:
     reached = np.ceil(round(aim * groups, 9))
     return [
         f"The threshold aims at a {kind} of {percent(aim)}, and rests on {counted(groups, 'patient')} of the class "
-        f"{run.record.classes[label]}. Even on like patients, one in 20 such thresholds reaches less than "
-        f"{percent(beta.ppf(0.05, reached, groups - reached + 1))}."
+        f"{DisplayNames(run.record.printed_names).of(run.record.classes[label])}. Even on similar patients, "
+        f"one in 20 such thresholds reaches less than {percent(beta.ppf(0.05, reached, groups - reached + 1))}."
     ]
 
 
@@ -123,7 +123,7 @@ def _developed_model(results: Results) -> DevelopedModel:
         Score(metric=each.metric.name, **{key: getattr(each, key) for key in Score.model_fields if key != "metric"})
         for each in headline_metrics(results)
     ]
-    rule = "" if method == "mean" else f", scored by the method {results.names.of(method)}"
+    rule = "" if method == "mean" else f" (method: {results.names.of(method)})"
     # One repeat, because a mean over repeats would vary less than new patients' predictions do.
     values = results.predictions.values(model)[0]
     moments = prediction_moments(values, results.predictions.ids["patient"], results.target)

@@ -1,7 +1,7 @@
 """Renders tables.xlsx, with the tables as they are printed and the numbers behind them. Text is never a formula."""
 
 import io
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from datetime import datetime
 
 import numpy as np
@@ -11,52 +11,66 @@ from xlsxwriter.format import Format
 from xlsxwriter.worksheet import Worksheet
 
 from cvrunner.report.tables.table import Table
+from cvrunner.report.wording import CODE
 
 MAX_ROWS = 50_000
-WIDEST_COLUMN = 60  # characters
+WIDEST_COLUMN = 50  # characters
+# A spreadsheet that opens a CSV file spoils ids such as 007, so a table with such a column keeps a sheet.
+ID_COLUMNS = {"patient", "case", "reader", "image"}
+MAIN_DATA = ("metrics", "comparisons")
 
 
-def excel_file(printed: Mapping[str, Table], data: Mapping[str, pd.DataFrame]) -> bytes:
-    """Returns the workbook. Each table of `data` gets a sheet with the name of its CSV file."""
+def excel_file(printed: Mapping[str, Collection[Table]], data: Mapping[str, pd.DataFrame]) -> bytes:
+    """Returns the workbook. `printed` gives each sheet's tables, and `data` the rows of each CSV file."""
     with Workbook(file := io.BytesIO(), {"in_memory": True}) as book:
         # A fixed date gives the same tables the same bytes.
         book.set_properties({"author": "cvrunner", "created": datetime(2000, 1, 1)})
         bold, wrapped = book.add_format({"bold": True}), book.add_format({"text_wrap": True, "valign": "top"})
         index, entries = book.add_worksheet("contents"), []
-        for name, table in printed.items():
-            _write_printed(book.add_worksheet(name), table, bold, wrapped)
-            entries.append((name, table.title))
+        for name, tables in printed.items():
+            if tables:
+                starts = _write_printed(book.add_worksheet(name), tables, bold, wrapped)
+                entries += [(name, start, table.title) for start, table in zip(starts, tables, strict=True)]
         for name, rows in data.items():
             if len(rows) > MAX_ROWS:
-                entries.append(("", f"{name}.csv has more than {MAX_ROWS:,} rows, and is left out"))
-            elif len(rows):
+                entries.append(("", 0, f"{name}.csv has more than {MAX_ROWS:,} rows, and is left out"))
+            elif len(rows) and (name in MAIN_DATA or ID_COLUMNS & set(rows)):
                 sheet = book.add_worksheet(f"{name.replace('/', ' ')}.csv")
                 _write_data(sheet, rows, bold)
                 ids = ", with the patients' ids" if "patient" in rows else ""
-                entries.append((sheet.name, f"The rows of {name}.csv, unrounded{ids}"))
-        index.set_column(0, 0, 32)
-        for row, (name, title) in enumerate(entries):
+                entries.append((sheet.name, 0, f"The rows of {name}.csv, unrounded{ids}"))
+        entries.append(("", 0, "The other unrounded numbers are in the CSV files beside this one"))
+        index.set_column(0, 0, 24)
+        index.set_column(1, 1, 80)
+        for row, (name, start, title) in enumerate(entries):
             if name:
-                index.write_url(row, 0, f"internal:'{name}'!A1", string=name)
+                index.write_url(row, 0, f"internal:'{name}'!A{start + 1}", string=name)
             index.write_string(row, 1, title)
     return file.getvalue()
 
 
-def _write_printed(sheet: Worksheet, table: Table, bold: Format, wrapped: Format) -> None:
-    notes = table.notes
-    lines = [(table.columns, bold)]
-    for section, rows in table.sections:
-        lines += [([section], bold)] if section else []
-        for cells in rows:
-            marks = (f" [{notes[cell.note]}]" if cell.note else "" for cell in cells)
-            lines.append(([cell.with_interval + mark for cell, mark in zip(cells, marks, strict=True)], wrapped))
-    for column in range(len(table.columns)):
-        longest = max(len(texts[column]) for texts, _ in lines if len(texts) == len(table.columns))
+def _write_printed(sheet: Worksheet, tables: Collection[Table], bold: Format, wrapped: Format) -> list[int]:
+    """Writes the tables one below another, and returns the row at which each begins."""
+    lines: list[tuple[list[str], Format | None]] = []
+    starts, widths = [], dict[int, int]()
+    for table in tables:
+        notes, body = table.notes, [(table.columns, bold)]
+        for section, rows in table.sections:
+            body += [([section], bold)] if section else []
+            for cells in rows:
+                marks = (f" [{notes[cell.note]}]" if cell.note else "" for cell in cells)
+                body.append(([cell.with_interval + mark for cell, mark in zip(cells, marks, strict=True)], wrapped))
+        for texts in (texts for texts, _ in body if len(texts) == len(table.columns)):
+            widths |= {column: max(len(text), widths.get(column, 0)) for column, text in enumerate(texts)}
+        below = [table.caption, *(f"[{mark}] {note}" for note, mark in notes.items()), ""]
+        starts.append(len(lines))
+        lines += [([table.title], bold), *body, *(([line], None) for line in below)]
+    for column, longest in widths.items():
         sheet.set_column(column, column, min(longest, WIDEST_COLUMN) + 2)
-    below = [table.caption, *(f"[{mark}] {note}" for note, mark in notes.items())]
-    for row, (texts, style) in enumerate([([table.title], bold), *lines, *(([line], None) for line in below)]):
+    for row, (texts, style) in enumerate(lines):
         for column, text in enumerate(texts):
-            _write_text(sheet, row, column, text, style)
+            _write_text(sheet, row, column, CODE.sub(r"\1", text), style)
+    return starts
 
 
 def _write_data(sheet: Worksheet, rows: pd.DataFrame, bold: Format) -> None:

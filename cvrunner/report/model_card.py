@@ -40,8 +40,9 @@ def model_card(stored: ModelRecord, brief: bool = False) -> str:
 
 def _model(stored: ModelRecord) -> Iterator[str]:
     record, target = stored.run, stored.run.target
+    classes = [record.printed_names.get(name, name) for name in target.classes]
     yield from (f"{model_name(each.model)} is {each.description}." for each in stored.development.models)
-    yield " ".join([stored.development.task[0], *target.describe_classes(target.classes)])
+    yield " ".join([stored.development.task[0], *target.describe_classes(classes)])
     yield f"It has {counted(len(record.folds[0].fits), 'member')}, calibrated on their out-of-fold predictions."
     for arm, method, values in stored.fold.get("thresholds", []):
         named = zip(target.threshold_columns, np.atleast_1d(values), strict=True)

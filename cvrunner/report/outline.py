@@ -47,8 +47,9 @@ def _main(results: Results) -> list[Section]:
     participants = [("flow", ""), *tables("characteristics")] if results.run else tables("cohort")
     compared = f"Every model scored the same {noun}s, so they are compared {noun} by {noun}."
     if results.run and results.run.has_trained_arms:
+        rows = "the models' outputs" if noun == results.row_noun else f"each {noun}'s {results.row_noun}s"
         compared += (
-            f" An arm is one way to predict, and a method is a rule that turns a {noun}'s {results.row_noun}s into one "
+            f" An arm is one way to predict, and a method is a rule that turns {rows} into one "
             f"{prediction}. A model is written arm/method; an arm's name alone stands for its plain mean. The "
             "appendix describes each method."
         )

@@ -15,6 +15,6 @@ LIST_OF_IDS = re.compile(
 LISTS_NO_IDS = ("Some classes have fewer", "These sites have")
 
 
-def without_ids(message: str) -> str:
+def without_ids(message: str, listed_in: str = "the terminal") -> str:
     """Returns the message without its lists of patients, of groups and of files."""
-    return message if message.startswith(LISTS_NO_IDS) else LIST_OF_IDS.sub(r"\1 (the terminal lists them)", message)
+    return message if message.startswith(LISTS_NO_IDS) else LIST_OF_IDS.sub(rf"\1 ({listed_in} lists them)", message)

@@ -55,8 +55,8 @@ def methods(results: "Results") -> list[str]:
     models = listed(map(results.names.model, tested[MODEL_COLUMNS].itertuples(index=False, name=None)))
     return [
         f"We tested {models} against {counted(first['permutations'], 'permutation')} of the labels. In each, whole "
-        f"groups {alike} traded their labels, together with their places in the splits, and the regressions, any "
-        "choice of their penalty, the calibration and the aggregation were fitted again.",
+        f"{results.grouped('groups')} {alike} traded their labels, together with their places in the splits, and the "
+        "regressions, any choice of their penalty, the calibration and the aggregation were fitted again.",
         f"With k of n permutations reaching at least the observed {results.target.metric(first['metric']).phrase}, "
         "the one-sided p-value was (1 + k) / (1 + n).",
         *_untested(results),

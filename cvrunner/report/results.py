@@ -1,5 +1,6 @@
 """Computes the tables of numbers that a report rests on."""
 
+import re
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -9,7 +10,7 @@ import pandas as pd
 
 from cvrunner.core.model_ids import PAIR, ModelId, Pair
 from cvrunner.core.phrases import counted, in_groups
-from cvrunner.core.units import unit_noun
+from cvrunner.core.units import units_of
 from cvrunner.evaluation.image_level import calibration_table, ensemble, image_metrics_table, member_scores
 from cvrunner.evaluation.leaderboard import TargetScores, has_skill, leaderboard_table
 from cvrunner.evaluation.metrics import metrics_table
@@ -19,8 +20,9 @@ from cvrunner.evaluation.refits import Refits
 from cvrunner.report.additions import AddedResults
 from cvrunner.report.clinical_results import ClinicalResults
 from cvrunner.report.concerns import Concern, find_concerns
+from cvrunner.report.nouns import Nouns, row_noun, unit_noun
 from cvrunner.report.pairs import calibrated_models, pairs_of_run, redundant_models
-from cvrunner.report.wording import DisplayNames
+from cvrunner.report.wording import DisplayNames, capitalised
 from cvrunner.runs.record import RunRecord
 from cvrunner.runs.stored import StoredRun
 from cvrunner.targets.binary import Binary
@@ -30,6 +32,7 @@ from cvrunner.targets.metrics import Metric
 
 FEATURED_METHODS = ("hierarchical", "platt", "attention", "attention_anchored")
 MAX_FEATURED = 6
+UNNAMED_TARGETS = ("label", "labels", "class", "target", "y", "event", "status")
 
 Result = TypeVar("Result")
 
@@ -52,8 +55,8 @@ class RunResults:
     @property
     def magnification_noun(self) -> str:
         """The report uses this word for what tells a patient's images apart, such as stain or view."""
-        config = self.stored.record.config
-        return DisplayNames(config.labels).magnification(config.magnification_column, self.stored.magnifications)
+        config, names = self.stored.record.config, DisplayNames(self.stored.record.printed_names)
+        return names.magnification(config.magnification_column, self.stored.magnifications)
 
     @property
     def attention_methods(self) -> list[str]:
@@ -184,21 +187,71 @@ class Results:
         return tuple(map(self.names.of, self.target.classes))
 
     @property
+    def target_name(self) -> str | None:
+        """This is the printed name of the label's column, unless that is a word which says nothing of the study."""
+        if not self.run:
+            return None
+        config = self.record.config
+        name = self.names.of(column := config.label_column or config.event_column or "label")
+        name = self.names.of(column.lower()) if name == column and column.lower() in self.labels else name
+        return None if name.lower() in UNNAMED_TARGETS else name
+
+    @cached_property
+    def nouns(self) -> Nouns:
+        if self.run:
+            return self.nouns_of(self.stored.images, self.record.row_noun)
+        ids = self.predictions.ids
+        return Nouns(unit=unit_noun([], self.labels) if len(ids) > ids["patient"].nunique() else "patient")
+
+    def nouns_of(self, images: pd.DataFrame, stored_row: str) -> Nouns:
+        """Returns the nouns of a cohort's rows. A unit is called a patient where no patient has two."""
+        config, units = self.record.config, len(units_of(images))
+        row = row_noun(self.record, stored_row, config.labels)
+        if units == images["patient"].nunique():
+            return Nouns(stored_row, row)
+        unit = unit_noun(config.unit, config.labels)
+        if units == len(images) and unit == "unit" and {*config.unit} <= {"image", config.image_column}:
+            unit = row
+        return Nouns(stored_row, row, "unit" if unit == row and units < len(images) else unit)
+
+    @property
     def noun(self) -> str:
-        """This is the word for what is scored, which is patient or unit."""
-        return unit_noun(self.held_out)
+        """This is the word for what is scored, such as patient or lesion."""
+        return self.nouns.unit
+
+    @property
+    def has_units(self) -> bool:
+        """This is true where some patient is scored more than once."""
+        return self.noun != "patient"
+
+    @cached_property
+    def has_groups(self) -> bool:
+        """This is true where some patients share a group."""
+        ids = self.stored.images if self.run else self.predictions.ids
+        return (ids["group"].nunique() if self.run else self.predictions.group_count) < ids["patient"].nunique()
+
+    def grouped(self, text: str) -> str:
+        """Returns one of the report's own sentences on groups, with patients for groups where those are the same."""
+        return text if self.has_groups else re.sub(r"\bgroup(?=s?\b)", "patient", text)
+
+    def characteristic_name(self, name: str) -> str:
+        """Returns the printed name of a row of Table 1."""
+        is_count = re.fullmatch(rf"units|{self.nouns.stored_row}s( per (unit|patient))?", name)
+        if is_count and not self.has_units:
+            name = name.replace("unit", "patient")
+        return capitalised(self.nouns.reworded(name) if is_count else self.names.of(name))
 
     @property
     def row_noun(self) -> str:
-        """This is the word for a row of the cohort, such as image or bag."""
-        return self.record.row_noun if self.run else "image"
+        """This is the word for a row of the cohort, such as image or slide."""
+        return self.nouns.row
 
     @property
     def scored(self) -> str:
-        """This phrase counts what was scored, as in `12 held-out patients` or `20 units of 12 patients`."""
+        """This phrase counts what was scored, as in `12 held-out patients` or `20 lesions of 12 patients`."""
         ids = self.predictions.ids
         patients = counted(ids["patient"].nunique(), "held-out patient" if self.run else "patient")
-        return f"{counted(len(ids), 'unit')} of {patients}" if "unit" in ids else patients
+        return f"{counted(len(ids), self.noun)} of {patients}" if self.has_units else patients
 
     @property
     def scored_in_groups(self) -> str:
@@ -397,7 +450,7 @@ def analyse_run(stored: StoredRun) -> Results:
         seed=config.seed,
         notes=[*record.notes, *stored.additions.notes],
         run=RunResults(stored),
-        labels=config.labels,
+        labels=record.printed_names,
         patient_ids=config.patient_ids,
     )
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from cvrunner.cohort.scans import sequences_of
 from cvrunner.core.model_ids import PAIR
 from cvrunner.core.phrases import counted, truncated_list
 from cvrunner.core.units import units_of
@@ -14,7 +15,7 @@ from cvrunner.report.leaderboard import correction_in_words
 from cvrunner.report.results import Results
 from cvrunner.report.verdicts import Verdicts, describe_verdicts
 from cvrunner.report.wording import ESTIMATE, capitalised, decimals, fixed, listed, percent
-from cvrunner.targets.metrics import Metric, class_in_words
+from cvrunner.targets.metrics import Metric, class_in_words, with_article
 
 # Sensitivity and specificity can be traded for each other, so neither has a no-skill value of its own.
 COUNTERPART = {"sensitivity": "specificity", "specificity": "sensitivity"}
@@ -71,7 +72,7 @@ def _headline(results: Results, metric: Metric) -> HeadlineMetric:
     meaning = metric.explain(results.classes, results.noun)
     if metric.name in COUNTERPART:
         group = class_in_words(results.classes[metric.name == "sensitivity"])
-        meaning = f"The share of {group} {results.noun}s classified as such, at {results.decision_rule}."
+        meaning = f"The proportion of {group} {results.noun}s correctly classified, at {results.decision_rule}."
         # Random decisions have a sensitivity and a specificity that sum to 1.
         no_skill = 1 - scores.loc[COUNTERPART[metric.name], "estimate"]
     elif metric.name == results.discrimination and (row_of_sites := clinical.mean_of_sites) is not None:
@@ -97,6 +98,7 @@ class Summary:
     metrics: list[HeadlineMetric]
     caveats: list[str]  # without which the metrics would mislead
     verdicts: Verdicts
+    has_groups: bool = False  # whether some patients share a group
 
     @property
     def paragraphs(self) -> list[str]:
@@ -136,12 +138,12 @@ def build_summary(results: Results) -> Summary:
     caveats += results.added.summary
     if tested := permutations.summary(results):
         verdicts = replace(verdicts, remarks=[*tested, *verdicts.remarks])
-    return Summary(kind, study_title(results), task, scored_by(results, role), metrics, caveats, verdicts)
+    scored = scored_by(results, role)
+    return Summary(kind, study_title(results), task, scored, metrics, caveats, verdicts, results.has_groups)
 
 
 def study_title(results: Results) -> str:
-    column = (results.record.config.label_column or results.record.config.event_column) if results.run else None
-    return results.target.describe_task(results.classes, column and results.names.of(column))
+    return results.target.describe_task(results.classes, results.target_name)
 
 
 def scored_by(results: Results, role: str) -> str:
@@ -169,22 +171,24 @@ def _comparison_task(results: Results) -> list[str]:
 
 def _study_task(results: Results) -> list[str]:
     run, record, noun, units = results.run_results, results.record, results.noun, units_of(results.stored.images)
-    inputs = [counted(len(results.stored.images), results.row_noun)] if run.has_trained_arms else []
+    inputs = [_rows_in_words(results)] if run.has_trained_arms else []
     inputs += ["the columns of a table"] if run.has_columns else []
+    of_patients = f" of {counted(units['patient'].nunique(), 'patient')}" if results.has_units else ""
     sentences = [
-        f"The study predicts {results.target.words.outcome} of {counted(len(units), noun)} "
-        f"({class_counts(results, units['label'].to_numpy())}) from {listed(inputs)}."
+        f"The study predicts {results.target.describe_outcome(results.target_name)} for {counted(len(units), noun)}"
+        f"{of_patients} ({class_counts(results, units['label'].to_numpy())}), from {listed(inputs)}."
     ]
     if not results.target.predicts_classes:
         sentences += results.target.describe_classes(results.classes)
     if noun == "unit":
-        sentences.append(f"A unit is one {' and '.join(record.config.unit)} of a patient.")
-    if record.row_definition:
+        sentences.append(f"A unit is one {' and '.join(record.config.unit or ['row'])} of a patient.")
+    if record.row_definition and results.row_noun == record.row_noun:
         sentences.append(record.row_definition)
     arm, method = results.primary_model
-    scored = "" if method == "mean" else f", scored by the method {results.names.of(method)}"
+    scored = "" if method == "mean" else f" (method: {results.names.of(method)})"
     sentences += [
         f"{capitalised(design_in_words(results))}.",
+        *sites_kept_whole(results),
         f"The primary model is {arm_in_words(results, arm)}{scored}.",
     ]
     if point := record.config.deciding_point:
@@ -193,10 +197,34 @@ def _study_task(results: Results) -> list[str]:
         aim = youden if kind == "youden" else f"a {kind} of {100 * value:g} %"
         how = f"fixed at {value:g}" if kind == "threshold" else f"chosen for {aim}, without the held-out {noun}s"
         positive = class_in_words(results.classes[1])
-        sentences.append(f"The threshold for classifying a {noun} as {positive} was {how}.")
+        sentences.append(f"The threshold for classifying {with_article(noun)} as {positive} was {how}.")
     elif "grade_rule" in results.target.analysis_keys and not results.stored.thresholds.empty:
         sentences.append(f"Grades follow from {results.decision_rule}, chosen without the held-out {noun}s.")
     return sentences
+
+
+def _rows_in_words(results: Results) -> str:
+    """Returns what the networks read, as in `100 scans (sequences T1 and T2)`."""
+    images = results.stored.images
+    rows = f"those {results.row_noun}s" if results.noun == results.row_noun else counted(len(images), results.row_noun)
+    return f"{rows} (sequences {listed(sequences)})" if len(sequences := sequences_of(images)) > 1 else rows
+
+
+def sites_kept_whole(results: Results) -> list[str]:
+    """Returns a sentence if no fold trained on a site that it scored. Holding each out in turn has its own."""
+    record, images = results.record, results.stored.images
+    if not (column := record.site_column) or results.sites_held_out:
+        return []
+    splits = results.stored.splits.query("inner == 0")
+    site = splits["patient"].map(images.groupby("patient")[column].first())
+    if (splits["role"] == "test").groupby([splits["repeat"], splits["fold"], site]).nunique().max() > 1:
+        return []
+    named = "" if column == "site" else f" (the column {results.names.of(column)})"
+    splitter = "The folds" if record.design == "cv" and not record.is_temporal else "The split"
+    return [
+        f"{splitter} kept each of the {images[column].nunique():,} sites{named} whole, so no model was scored on a "
+        "site that it was trained on."
+    ]
 
 
 def arm_in_words(results: Results, name: str) -> str:
@@ -209,7 +237,8 @@ def arm_in_words(results: Results, name: str) -> str:
     columns = truncated_list(map(results.names.of, arm.columns), 6)
     if not arm.text:
         return f"a {results.target.words.regression} on {columns}"
-    return f"{arm.text.model}, combined with {columns}" if columns else arm.text.model
+    model = results.nouns.reworded(arm.text.model)
+    return f"{model}, combined with {columns}" if columns else model
 
 
 def design_in_words(results: Results) -> str:
@@ -222,8 +251,8 @@ def design_in_words(results: Results) -> str:
     repeats = len(results.predictions.folds)
     again = f", repeated {repeats} times" if repeats > 1 else ""
     folds = f"{results.predictions.fold_count:g}-fold cross-validation{again}"
-    each = "each scored" if results.run_results.patients_never_held_out else "each"
-    return f"in {folds}, {each} {results.noun} was held out: scored by models that never saw that patient"
+    each = "each held-out" if results.run_results.patients_never_held_out else "each"
+    return f"in {folds}, {each} {results.noun} was scored by models that were not trained on that patient"
 
 
 def _fixed_split_caveat(results: Results) -> list[str]:

@@ -33,7 +33,7 @@ def methods(results: Results) -> list[str]:
         f"We ran a temporal validation by the column {results.names.of(str(config.date_column))}: the models were "
         f"developed on {counted(trained, noun)} of {period(results, False)}, and evaluated on "
         f"{counted(tested, f'later {noun}')}, of {period(results, True)}.",
-        f"{cut}. Each group lay on one side of it, by its earliest date.",
+        f"{cut}. Each {results.grouped('group')} lay on one side of it, by its earliest date.",
         f"The training patients formed {results.stored.splits['inner'].nunique()} inner folds (seed {config.seed}), "
         f"and one model (a member) was trained without each; a held-out {noun}'s {results.target.words.prediction} is "
         "the mean over these members.",

@@ -6,6 +6,7 @@ from itertools import count
 
 import docx
 from docx.document import Document
+from docx.enum.section import WD_ORIENT
 from docx.enum.text import WD_ALIGN_PARAGRAPH
 from docx.oxml import OxmlElement
 from docx.shared import Inches, Pt, RGBColor
@@ -15,9 +16,14 @@ from cvrunner.core.phrases import printable
 from cvrunner.report.contents import Contents, FlowStep, RenderedFigure
 from cvrunner.report.figures import IMAGE_GALLERIES
 from cvrunner.report.tables.table import Cell, Table
+from cvrunner.report.wording import CODE
 
 TEXT_INCHES, TALLEST_INCHES = 6.5, 8
-MAX_COLUMNS_AT_FULL_SIZE = 7
+TURNED_INCHES = 9  # of the text on a page that lies on its side
+TABLE_POINTS = {"Table Text": 9, "Table Text Medium": 8, "Table Text Small": 7}
+LAYOUTS = [(style, page) for page in (TEXT_INCHES, TURNED_INCHES) for style in TABLE_POINTS]
+CELL_MARGIN_INCHES, BOLD_WIDTH = 0.16, 1.08
+NARROW, WIDE = " .,:;'()/-fijlrtI", "mwMW%"
 NOT_IN_XML = re.compile("[\ud800-\udfff\ufffe\uffff]")
 
 
@@ -74,7 +80,7 @@ def _blank_document() -> Document:
     document.core_properties.author, document.core_properties.comments = "cvrunner", ""
     caption = document.styles["Caption"].font
     caption.bold, caption.color.rgb = False, RGBColor(0, 0, 0)
-    for name, points in (("Table Text", 9), ("Table Text Small", 7)):
+    for name, points in TABLE_POINTS.items():
         style = document.styles.add_style(name, document.styles["Normal"].type)
         style.base_style, style.font.size, style.font.name = document.styles["Normal"], Pt(points), "Arial"
         style.paragraph_format.space_after = Pt(1)
@@ -86,7 +92,17 @@ def _safe(text: str) -> str:
 
 
 def _paragraph(document: Document, text: str, style: str | None = None) -> Paragraph:
-    return document.add_paragraph(_safe(text), style)
+    _write(paragraph := document.add_paragraph(style=style), text)
+    return paragraph
+
+
+def _write(paragraph: Paragraph, text: str, bold: bool = False) -> None:
+    """Adds the text, with what stands between backticks in a typewriter font."""
+    for place, part in enumerate(CODE.split(_safe(text))):
+        run = paragraph.add_run(part)
+        run.bold = bold or None
+        if place % 2:
+            run.font.name = "Courier New"
 
 
 def _flow(document: Document, title: str, steps: list[FlowStep]) -> None:
@@ -106,19 +122,23 @@ def _figure(document: Document, drawn: RenderedFigure, number: int) -> None:
 
 
 def _table(document: Document, table: Table, number: str) -> None:
+    style_name, page, widths = _layout(table)
+    _turn_page(document, page)
     _paragraph(document, f"{number}{table.title}", "Caption").paragraph_format.keep_with_next = True
     grid, notes = document.add_table(0, len(table.columns), "Table Grid"), table.notes
-    style = document.styles["Table Text" if len(table.columns) <= MAX_COLUMNS_AT_FULL_SIZE else "Table Text Small"]
-    for column, inches in zip(grid.columns, _widths(table), strict=True):
+    style, grid.autofit = document.styles[style_name], False
+    for column, inches in zip(grid.columns, widths, strict=True):
         column.width = Inches(inches)
 
     def add_row(cells: list[Cell], bold: bool = False) -> None:
-        for column, (box, cell) in enumerate(zip(grid.add_row().cells, cells, strict=False)):
+        row = grid.add_row()
+        row._tr.get_or_add_trPr().append(OxmlElement("w:cantSplit"))  # across two pages
+        for column, (box, cell) in enumerate(zip(row.cells, cells, strict=False)):
             paragraph = box.paragraphs[0]
-            paragraph.style = style
+            paragraph.style, paragraph.paragraph_format.keep_with_next = style, bold or None
             if column >= table.text_columns:
                 paragraph.alignment = WD_ALIGN_PARAGRAPH.RIGHT
-            paragraph.add_run(_safe(cell.text)).bold = bold or None
+            _write(paragraph, cell.text, bold)
             if cell.note:
                 paragraph.add_run(notes[cell.note]).font.superscript = True
             if cell.interval:
@@ -136,15 +156,41 @@ def _table(document: Document, table: Table, number: str) -> None:
             add_row(cells)
     for line in (table.caption, *(f"{mark}: {note}." for note, mark in notes.items()), ""):
         _paragraph(document, line, "Table Text")
+    _turn_page(document, TEXT_INCHES)
 
 
-def _widths(table: Table) -> list[float]:
-    """Returns each column's width in inches, by the length of its text. Long text wraps, so it counts only so far."""
-    lengths = []
-    for column, heading in enumerate(table.columns):
-        texts = [
-            *heading.split(),
-            *(text for _, row in table.rows for text in (row[column].text, row[column].interval)),
-        ]
-        lengths.append(8 + min(max(map(len, texts)), 30))
-    return [TEXT_INCHES * length / sum(lengths) for length in lengths]
+def _layout(table: Table) -> tuple[str, float, list[float]]:
+    """Returns the largest style and the narrowest page on which no cell needs a third line, and the columns' inches."""
+    ems = [_least_width(table, column) for column in range(len(table.columns))]
+    for style, page in LAYOUTS:
+        widths = [CELL_MARGIN_INCHES + each * TABLE_POINTS[style] / 72 for each in ems]
+        if sum(widths) <= page:
+            break
+    return style, page, [page * each / sum(widths) for each in widths]
+
+
+def _least_width(table: Table, column: int) -> float:
+    """Returns the ems that a column needs. Text may take two lines, and so does a number with its interval."""
+    cells = [row[column] for _, row in table.rows]
+    numbers = [_ems(line) for cell in cells if cell.interval for line in (f"{cell.text} a", f"({cell.interval})")]
+    texts = [_two_lines(cell.text + " a" * bool(cell.note)) for cell in cells if not cell.interval]
+    return max(BOLD_WIDTH * _two_lines(table.columns[column]), *numbers, *texts)
+
+
+def _two_lines(text: str) -> float:
+    """Returns the ems of the longer line, where the text is broken at its best space."""
+    breaks = (found.start() for found in re.finditer(" ", text))
+    return min([_ems(text), *(max(_ems(text[:at]), _ems(text[at + 1 :])) for at in breaks)])
+
+
+def _ems(text: str) -> float:
+    """Estimates the width of text in Arial, from above."""
+    return sum(0.34 if each in NARROW else 0.9 if each in WIDE else 0.73 if each.isupper() else 0.57 for each in text)
+
+
+def _turn_page(document: Document, text_inches: float) -> None:
+    """Begins a page on its side or upright, unless the text has this width already."""
+    if (text_inches > TEXT_INCHES) != (document.sections[-1].orientation == WD_ORIENT.LANDSCAPE):
+        page = document.add_section()
+        page.orientation = WD_ORIENT.LANDSCAPE if text_inches > TEXT_INCHES else WD_ORIENT.PORTRAIT
+        page.page_width, page.page_height = page.page_height, page.page_width

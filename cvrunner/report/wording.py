@@ -13,6 +13,7 @@ from cvrunner.core.model_ids import ModelId, Pair, model_name
 UNDEFINED = "undefined"
 NOISE = 1e-11  # a smaller number is rounding error
 ESTIMATE = ["estimate", "low", "high"]
+CODE = re.compile("`([^`]+)`")  # a setting, a column or a file, within a sentence
 MAGNIFICATION = re.compile(r"[x×]?\s*\d+([.,]\d+)?\s*[x×]?", re.IGNORECASE)
 
 
@@ -78,8 +79,8 @@ def listed(words: Iterable[str]) -> str:
 
 
 def capitalised(text: str) -> str:
-    """Returns the text with a capital first letter. Unlike `str.capitalize`, it keeps the capitals that follow."""
-    return text[:1].upper() + text[1:]
+    """Returns the text with a capital first letter. It changes no other, and leaves a name such as pT or p53."""
+    return text if re.match(r"[a-z]{1,2}[A-Z\d]", text) else text[:1].upper() + text[1:]
 
 
 def row_pair(row: pd.Series) -> Pair:

@@ -102,6 +102,7 @@ class RunRecord(Recorded):
     kind: str = DEFAULT_KIND
     target_settings: dict[str, Any] = {}
     label_words: list[str] = []
+    spellings: dict[str, str] = {}  # the user's letter case of classes, columns and image types, where it differs
     site_column: str | None = None
     is_table_alone: bool = False
     characteristics: list[str] = []  # the columns that the config names for Table 1
@@ -127,6 +128,13 @@ class RunRecord(Recorded):
     @property
     def target(self) -> Target:
         return make_target(self.kind, self.classes, self.target_settings)
+
+    @property
+    def printed_names(self) -> dict[str, str]:
+        """These are the config's `labels`, over the user's own spelling of the classes and columns."""
+        labels, models = self.config.labels, {*self.arms, *self.rules}
+        spelt = {name: labels.get(text, text) for name, text in self.spellings.items() if name not in models}
+        return spelt | labels
 
     @property
     def is_temporal(self) -> bool:
@@ -171,7 +179,7 @@ class RunRecord(Recorded):
 
     @property
     def row_noun(self) -> str:
-        """The report calls a row of the cohort by this word, such as image or bag."""
+        """The run's files call a row of the cohort by this word, such as image or bag."""
         return next((text.noun for text in self._of_stored_features), "row" if self.is_table_alone else "image")
 
     @property

@@ -163,13 +163,18 @@ class Binary(Classification):
     def describe_task(self, names: Sequence[str], column: str | None) -> str:
         if column and tuple(names) == Binary.classes:
             return f"Predicting {column}"
-        return f"Telling {class_in_words(names[1])} from {class_in_words(names[0])}"
+        positive, negative = class_in_words(names[1]), class_in_words(names[0])
+        return (
+            f"Predicting {column}: {positive} versus {negative}"
+            if column
+            else f"Distinguishing {positive} from {negative}"
+        )
 
     def describe_classes(self, names: Sequence[str]) -> list[str]:
-        return [f"The positive class is {names[1]}."]
+        return [] if names[1] == "positive" else [f"The positive class is {names[1]}."]
 
     def describe_decision(self, names: Sequence[str], noun: str) -> str:
-        return f"A {noun} was classified as {names[1]} at a probability of {THRESHOLD} or more."
+        return f"Each {noun} was classified as {names[1]} at a probability of {THRESHOLD} or more."
 
     def column_names(self, name: str) -> list[str]:
         return [name]

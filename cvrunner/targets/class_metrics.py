@@ -121,7 +121,7 @@ class Auroc(ClassMetric):
     """The AUROC is averaged over the target's `one_vs_rest` classes that are present."""
 
     name, title = "auroc", "AUROC"
-    meaning = "How often a {noun} of one class gets a higher probability of it than the others, averaged over classes."
+    meaning = "How often {noun}s of one class get a higher probability of it than the others, averaged over classes."
     digits = 2
     needs_two_classes = is_macro_average = ranks = True
 

@@ -45,7 +45,7 @@ class Classification(Target):
         predictions="probabilities",
         logit="logit",
         regression="logistic regression",
-        no_skill="the classes' shares",
+        no_skill="the prevalence of each class",
         strata="class",
         too_little="only one class",
         too_small="too few groups of a class",

@@ -91,7 +91,7 @@ class Continuous(Target):
         "R² is one minus the squared error over that of predicting the mean label of the other folds, or of the test "
         "set where there are no folds.",
         "Bias is predicted minus observed, and the calibration slope is that of observed on predicted.",
-        "The 95 % intervals count groups. They are t intervals, over groups or any folds, whichever is wider, and on "
+        "The 95 % confidence intervals are t intervals, over groups or any folds, whichever is wider, and on "
         "the log scale for the errors and for 1 − R². That of the coverage is Wilson's.",
         "Agreement was shown by a Bland-Altman plot.",
     )
@@ -211,7 +211,7 @@ class Continuous(Target):
 
     def describe_decision(self, names: Sequence[str], noun: str) -> str:
         return (
-            f"A {noun}'s 90 % prediction interval, unless it came with predictions made elsewhere, runs from the 5th "
+            f"Each {noun}'s 90 % prediction interval, unless it came with imported predictions, runs from the 5th "
             f"to the 95th percentile of the out-of-fold residuals of its fold's training {noun}s."
         )
 

@@ -31,7 +31,7 @@ ThresholdCriterion = tuple[str, float]
 class Vocabulary:
     """Messages and the report speak of a target in these words. The comments complete or quote a sentence."""
 
-    outcome: str  # "The study predicts ... of 40 patients"
+    outcome: str  # "The study predicts ... for 40 patients"
     prediction: str  # "one ... for each patient"
     predictions: str
     logit: str  # what a model puts out
@@ -350,11 +350,15 @@ class Target(ABC):
         """Returns the name of the metric that stands for the quality of the probabilities."""
         return next(name for name in (primary_metric, *self.paired_metrics) if self.metric(name).is_proper)
 
-    # Words for the report. `names` are the classes as they are printed, and `noun` is patient or unit.
+    # Words for the report. `names` are the classes as they are printed, and `noun` is what is scored, such as patient.
 
     @abstractmethod
     def describe_task(self, names: Sequence[str], column: str | None) -> str:
         """Returns the title of a study, given the printed name of its label column if it has one."""
+
+    def describe_outcome(self, column: str | None) -> str:
+        """Returns what the study predicts, given the printed name of its label column if it has one."""
+        return column or self.words.outcome
 
     def describe_classes(self, names: Sequence[str]) -> list[str]:
         """Returns the sentences that follow the cohort's counts."""

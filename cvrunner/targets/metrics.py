@@ -16,6 +16,11 @@ def class_in_words(name: str) -> str:
     return name if name[:1].isalpha() else f"class {name}"
 
 
+def with_article(noun: str) -> str:
+    """Returns `a patient`, `an eye` or `a unit`."""
+    return f"{'an' if noun[:1] in 'aeio' else 'a'} {noun}"
+
+
 def log_interval(estimate: float, half_width: float, most: float = np.inf) -> tuple[float, float]:
     """Returns an interval that is symmetric on the log scale, as suits a positive estimate with skewed terms."""
     factor = np.exp(min(half_width / estimate, 50)) if estimate > 0 else 1

@@ -109,10 +109,10 @@ class Multiclass(Classification):
 
     def describe_task(self, names: Sequence[str], column: str | None) -> str:
         classes = f"{len(names)} {'ordered ' if self.is_ordered else ''}classes"
-        return f"Predicting {column}, in {classes}" if column else f"Telling {classes} apart"
+        return f"Predicting {column}, in {classes}" if column else f"Distinguishing {classes}"
 
     def describe_decision(self, names: Sequence[str], noun: str) -> str:
-        return f"A {noun} was given its likeliest class."
+        return f"Each {noun} was assigned the class with the highest probability."
 
     def column_names(self, name: str) -> list[str]:
         return [f"{name}_{each}" for each in self.classes]

@@ -92,7 +92,7 @@ class Survival(Target):
         "predicted risk, and the slope of a Cox regression on the complementary log-log of the risk.",
         "Uno's C, the AUROC and the Brier score were weighted by the inverse of the reverse Kaplan-Meier estimate of "
         "all scored patients, which assumes that censoring is independent of prognosis.",
-        "The 95 % intervals count groups, and come from each patient's influence on the estimate. They were "
+        "The 95 % confidence intervals took groups as independent, and came from influence functions. They were "
         "widened for the overlap of any folds' training sets.",
         "Clinical utility was shown as net benefit at the horizon. Competing events were not modelled.",
     )
@@ -261,11 +261,14 @@ class Survival(Target):
     # Words and tables
 
     def describe_task(self, names: Sequence[str], column: str | None) -> str:
-        return f"Predicting {column or 'an event'}: the {self.at_horizon}"
+        return f"Predicting {column or 'the time to an event'}: the {self.at_horizon}"
+
+    def describe_outcome(self, column: str | None) -> str:
+        return self.words.outcome  # `describe_classes` names the column
 
     def describe_classes(self, names: Sequence[str]) -> list[str]:
         marked = [f"An event is {self.event}."] if self.event else []
-        return [*marked, f"The prediction is the {self.at_horizon}, the horizon."]
+        return [*marked, f"The prediction is the {self.at_horizon} (the horizon)."]
 
     def describe_labels(self, labels: Any) -> list[str]:
         follow_up = FollowUp.of(np.asarray(labels))

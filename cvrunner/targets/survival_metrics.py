@@ -109,7 +109,7 @@ class UnosC(AtHorizon, Concordance):
 
 class AurocAtHorizon(AtHorizon, Concordance):
     name, title = "auroc", "AUROC"
-    meaning = "How often a {noun} with the event by the horizon was given a higher risk than one without it."
+    meaning = "How often {noun}s with the event by the horizon were given a higher risk than those without it."
     definition = "AUROC sets the events by the horizon against those followed to it, and is weighted for censoring."
     little_skill = 0.1
     is_within_folds = False

@@ -75,8 +75,8 @@ def test_the_report_gives_the_origin_and_counts_the_missing_bags(study, tmp_path
     page = " ".join((run / "report/report.html").read_text().split())
     for text in (
         "computed by the encoder uni_v1 from tiles of 256 pixels at 20×.",
-        "16 patients, with 32 bags",
-        "3 bags and 1 patient, because the feature file is missing",
+        "16 patients, with 32 slides",
+        "3 slides and 1 patient, because the feature file is missing",
     ):
         assert text in page
 

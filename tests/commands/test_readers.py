@@ -271,7 +271,7 @@ def test_the_command_writes_its_report_without_torch_or_ray(tmp_path):
         assert f"AUROC: {auroc} against" in text and "Obuchowski-Rockette" in text and "'Zoe'" not in text
     assert "&lt;b&gt;=1+1" in page and "<b>" not in page and "&#39;Zoe" not in page
     assert len(document.inline_shapes) == 1 and len(document.tables) == 4
-    assert "reader_tests.csv" in openpyxl.load_workbook(out / "tables.xlsx").sheetnames
+    assert openpyxl.load_workbook(out / "tables.xlsx").sheetnames[:2] == ["contents", "results"]
     assert {"metric", *NUMBERS} <= set(pd.read_csv(out / "reader_tests.csv"))
 
 

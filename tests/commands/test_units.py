@@ -73,7 +73,7 @@ def test_the_statistics_score_units_and_count_patients(run):
 def test_the_run_says_what_it_scored_and_left_out_and_keeps_the_patient_columns(run):
     ages = pd.read_csv(run.path.with_name("clinical.csv"), dtype="str").sort_values("patient")
     page = run.report.read_text()
-    assert "On 26 units of 13 held-out patients, the primary" in page
+    assert "On 26 sides of 13 held-out patients, the primary" in page
     assert '<td>the label is blank</td><td class="n">1</td><td class="n">1</td>' in page
     assert "never holds out 2 patients" in page
     kept = pd.read_parquet(run.path / "patient_columns.parquet").drop(columns="unit").drop_duplicates()

@@ -198,7 +198,7 @@ def test_every_kind_of_target_gets_its_figures_word_file_and_workbook(outcome, t
     }
     assert read_table(out / "updating.csv")["estimate"].count() == 6
     assert {"subgroups.png", "sites.png", "forest.png"} < {path.name for path in (out / "figures/local").iterdir()}
-    assert "side_by_side" in openpyxl.load_workbook(out / "tables.xlsx").sheetnames
+    assert {"results", "metrics.csv"} < set(openpyxl.load_workbook(out / "tables.xlsx").sheetnames)
     assert any("cptac: Updating" in each.text for each in docx.Document(out / "report.docx").paragraphs)
 
     assert invoke("validate", run.path, *flags[:-4]).exit_code == 0

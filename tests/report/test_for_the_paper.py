@@ -46,7 +46,7 @@ def test_the_page_keeps_the_readers_order_and_the_files_keep_code_names(hospital
     page = (hospitals / "report/report.html").read_text()
     ids = re.findall(r'<(?:section|h2) id="(\w+)"', page)
     assert ids == ["summary", "participants", "comparisons", "decisions", "subgroups", "sites", "appendix"]
-    assert "<h1>Telling ill from healthy</h1>" in page
+    assert "<h1>Distinguishing ill from healthy</h1>" in page
     assert ("Frozen &lt;i&gt;net&lt;/i&gt;" in page, "<i>" in page) == (True, False)
     assert "magnification" not in page[: page.index('id="provenance"')].lower()
     for name in ("operating_points", "subgroups", "sites", "learning_curve"):
@@ -54,14 +54,18 @@ def test_the_page_keeps_the_readers_order_and_the_files_keep_code_names(hospital
     assert read_table(hospitals / "report/cohort.csv").iloc[0, 2:].tolist() == ["36", "18", "18"]
 
 
-def test_the_checklist_has_every_item_once_and_claims_only_what_the_report_has(results, knees):
+def test_the_checklist_has_every_item_and_claims_only_what_the_report_has(results, knees):
     def numbers(tables, column):
         return [each for table in tables for _, row in table.rows for each in row[column].text.split(", ") if each]
 
     with_sites, without = checklist(results), checklist(results_in(knees))
     for tables in (with_sites, without):
-        assert sorted(numbers(tables.values(), 1)) == sorted(TRIPOD.split())
+        assert sorted(numbers(tables.values(), 1)) == sorted([*TRIPOD.split(), "23a"])  # overall, and in subgroups
         assert sorted(map(int, numbers(tables.values(), 2))) == list(range(1, 45))
+    items = {row[0].text: (row[1].text, row[2].text) for table in with_sites.values() for _, row in table.rows}
+    assert items["Training, tuning and the choice of model"][0] == "12c"
+    assert items["Fairness, and results in subgroups"][0] == "14, 23a"
+    assert items["Which parts of the data were used"][1] == "10"
     assert "23b" in numbers([with_sites["checklist_report"]], 1)
     assert "23b" in numbers([without["checklist_authors"]], 1)
 
@@ -73,7 +77,8 @@ def test_the_workbook_keeps_text_as_text_and_numbers_as_numbers(monkeypatch):
     for text in texts:
         printed.add(text)
     data = {"short": pd.DataFrame({"id": texts, "p": [0.25, None, *[1] * 4]}), "long": pd.DataFrame({"n": range(7)})}
-    book = openpyxl.load_workbook(io.BytesIO(excel_file({"printed": printed}, data)))
+    data = {name: rows.rename(columns={"id": "patient"}) for name, rows in data.items()} | {"no ids": data["short"]}
+    book = openpyxl.load_workbook(io.BytesIO(excel_file({"printed": [printed]}, data)))
     assert book.sheetnames == ["contents", "printed", "short.csv"]
     for sheet in book.worksheets[1:]:
         assert [cell.value for cell in sheet["A"]][-6:] == texts

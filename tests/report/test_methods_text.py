@@ -122,13 +122,13 @@ def test_calibration_is_described_as_it_was_fitted(one_arm, bags):
 
 def test_arms_are_not_said_to_be_selected_where_there_was_one_candidate(hospitals):
     results = altered(results_in(hospitals), config={"select": "validation"})
-    assert "the one that the config put first" in paragraph(results, "Calibration and aggregation")
+    assert "the first one listed" in paragraph(results, "Calibration and aggregation")
 
 
 def test_patients_who_are_never_held_out_are_counted(one_arm, six_arms):
     assert len(one_arm.predictions.ids) == 15 - 3
     assert "kept 3 patients in training throughout" in paragraph(one_arm, "Design")
-    assert "each scored patient was held out" in " ".join(summary_lines(one_arm))
+    assert "each held-out patient was scored" in " ".join(summary_lines(one_arm))
     assert "throughout" not in paragraph(six_arms, "Design")
 
 
@@ -137,7 +137,7 @@ def test_a_validation_set_that_was_drawn_is_not_called_predefined(columns_only):
 
 
 def test_a_fixed_splits_learning_curve_has_no_folds_and_does_not_repeat_the_whole(bags):
-    assert "repeated on about 70 % of the training groups" in paragraph(bags, "Design")
+    assert "repeated on about 70 % of the training patients" in paragraph(bags, "Design")
     assert "over folds" not in all_tables(bags)["backbones"].caption
 
 
@@ -160,7 +160,7 @@ def test_a_run_of_columns_alone_claims_no_step_that_needs_images(columns_only):
 )
 def test_the_text_names_the_tests_that_ran_and_no_other(request, study, tests):
     phrases = {
-        "group jackknife": "blocks of groups",
+        "group jackknife": "blocks of patients",
         "combined t": "Welch and Satterthwaite",
         "paired t": "paired t-test",
         "DeLong": "compared with DeLong",
@@ -183,7 +183,7 @@ def test_a_users_rule_keeps_its_authors_words(bags):
     theirs = replace(rules["mean"], description="an imagenet prior at one magnification", is_users=True)
     results = altered(bags, rules=rules | {"prior": theirs})
     assert method_in_words(results, "prior") == "an imagenet prior at one magnification"
-    assert method_in_words(results, "mean") == "mean of the calibrated bag probabilities"
+    assert method_in_words(results, "mean") == "mean of the calibrated slide probabilities"
 
 
 def test_every_rule_that_speaks_of_images_has_a_template():

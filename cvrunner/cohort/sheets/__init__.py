@@ -35,6 +35,7 @@ class TextTable:
     cells: pd.DataFrame  # stripped, without empty rows, and indexed by their row number in the file
     notes: list[str]
     header: Sequence[str] = ()  # all of the file's columns
+    spelt_header: Sequence[str] = ()  # the same, in their own letter case
 
 
 class HeaderNotFound(InputError):
@@ -85,7 +86,7 @@ def read_sheet(
         cells = grid.body(row, list(positions.values())).set_axis(list(positions), axis=1)
     if cells.empty:
         raise InputError(f"{path} has a header but no rows.")
-    return replace(_normalise_cells(cells, grid), header=header)
+    return replace(_normalise_cells(cells, grid), header=header, spelt_header=grid.head[row])
 
 
 def read_list(source: Path, file_options: FileOptions) -> TextTable | None:

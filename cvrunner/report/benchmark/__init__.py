@@ -52,7 +52,7 @@ class BenchmarkResults:
 
     @property
     def names(self) -> DisplayNames:
-        return DisplayNames(self.first.record.config.labels)
+        return DisplayNames(self.first.record.printed_names)
 
     @cached_property
     def leaderboard(self) -> pd.DataFrame:
@@ -75,7 +75,7 @@ class BenchmarkResults:
     @property
     def task(self) -> list[str]:
         config = self.first.record.config
-        sites = f", and kept each {self.first.record.site_column} whole" if self.first.record.site_column else ""
+        sites = f", and kept each {self.names.of(column)} whole" if (column := self.first.record.site_column) else ""
         return [
             f"This benchmark compares {self.title}.",
             f"{capitalised(self.first.design)}.",

@@ -60,7 +60,7 @@ def write_benchmark_report(results: BenchmarkResults, folder: BenchmarkFolder, d
     if draw:
         with styled():
             drawing = heat_map(results)
-            files |= figure_files(HEAT_MAP, drawing.figure) | {WORKBOOK: excel_file(tables, data)}
+            files |= figure_files(HEAT_MAP, drawing.figure) | {WORKBOOK: excel_file({"results": tables.values()}, data)}
         title, inches = "Skill by target and arm", drawing.figure.get_figwidth()
         figures["heat_map"] = RenderedFigure(title, drawing.caption, {}, files[f"{HEAT_MAP}.png"], inches)
     files[PAGE] = html_page(BenchmarkContents(results, tables, figures, _methods(results)), "benchmark")

@@ -24,7 +24,7 @@ MIN_GROUPS_OF_CLASS = 5
 def few_groups(results: "Results") -> Iterator[Concern]:
     if (groups := results.predictions.group_count) < FEW_GROUPS:
         yield Concern(
-            f"Only {groups} groups were scored; below {FEW_GROUPS}, the intervals and p-values are rough.",
+            results.grouped(f"Only {groups} groups were scored; below {FEW_GROUPS}, intervals and p-values are rough."),
             "Report this as a pilot study.",
         )
 

@@ -1,5 +1,6 @@
 """Finds the concerns that a study's record shows: the audit's findings, the notes on its tables, and its settings."""
 
+import re
 from collections.abc import Iterator
 from itertools import chain
 from typing import TYPE_CHECKING
@@ -20,6 +21,11 @@ if TYPE_CHECKING:
     from cvrunner.report.results import Results
 
 MAGNIFICATION_CHECK = "Magnification mix"
+# These notes say how the files were read, or that rows were left out as the user asked, which the flow diagram shows.
+ROUTINE_NOTE = re.compile(
+    r"Left out [\d,]+ \w+, because (the label is |`.*` is not )|Left out [\d,]+ files? of other types"
+    r"|Read [\d,]+ files? as |[\d,]+ files? had the name and pixels of another"
+)
 USUAL_AUDIT_ADVICE = "Correct the cohort if that is a mistake; if it is not, say so in the paper."
 SHORTCUT_ADVICE = "Say so in the paper, and test the model on patients for whom that does not hold."
 # This is for a finding that has no `advice` of its own.
@@ -38,21 +44,31 @@ def audit_findings(results: "Results") -> Iterator[Concern]:
     for finding in results.record.audit:
         if finding.found:
             advice = finding.advice or AUDIT_ADVICE.get(finding.check, USUAL_AUDIT_ADVICE)
-            yield Concern(printed_finding(results, finding)[1], advice, _in_the_studys_words(results, finding)[1])
+            with_ids = results.nouns.reworded(_with_magnification_noun(results, finding)[1])
+            yield Concern(printed_finding(results, finding)[1], advice, with_ids)
 
 
 def notes(results: "Results") -> Iterator[Concern]:
+    reworded = results.nouns.reworded
     for note in results.notes:
-        yield Concern(note if results.patient_ids else without_ids(note), text_with_ids=note)
+        if not (results.run and ROUTINE_NOTE.match(note)):
+            yield Concern(reworded(note if results.patient_ids else without_ids(note)), text_with_ids=reworded(note))
+
+
+def routine_notes(results: "Results") -> list[str]:
+    """Returns the notes that are no cause for concern, which the page has in its appendix."""
+    routine = (note for note in results.notes if ROUTINE_NOTE.match(note))
+    return [results.nouns.reworded(note if results.patient_ids else without_ids(note, "run.json")) for note in routine]
 
 
 def printed_finding(results: "Results", finding: FindingRecord) -> tuple[str, str]:
     """Returns the name and the result of one of the audit's checks, as the page shows them."""
-    check, text = _in_the_studys_words(results, finding)
-    return check, without_ids(text) if finding.found and not results.patient_ids else text
+    check, text = _with_magnification_noun(results, finding)
+    text = without_ids(text) if finding.found and not results.patient_ids else text
+    return results.nouns.reworded(check), results.nouns.reworded(text)
 
 
-def _in_the_studys_words(results: "Results", finding: FindingRecord) -> tuple[str, str]:
+def _with_magnification_noun(results: "Results", finding: FindingRecord) -> tuple[str, str]:
     """Returns a check's name and result, with the study's word for a magnification."""
     if finding.check != MAGNIFICATION_CHECK:
         return finding.check, finding.text
@@ -95,7 +111,7 @@ def unused_labels(results: "Results") -> Iterator[Concern]:
     config, models = stored.record.config, results.predictions.probabilities
     known: set[str | None] = {*results.target.classes, *map(model_name, models), *chain(*models)}
     known |= {*stored.images, config.label_column, config.magnification_column, *config.subgroup}
-    known |= {config.event_column}
+    known |= {config.event_column, "unit", *stored.record.spellings, *stored.record.spellings.values()}
     if results.target.predicts_classes:
         known |= set(map(str, results.target.classification.written_labels(np.arange(len(results.classes)))))
     known |= {*stored.magnifications, *results.sites_held_out}

@@ -94,7 +94,7 @@ def attention(results: Results, labeller: Labeller) -> Drawing | str:
         axes.bar(x, shares.mean(), 0.92 * width, color=colour, alpha=0.55, hatch=("", "//", "\\\\")[style % 3])
         axes.plot(np.tile(x, len(shares)), shares.to_numpy().ravel(), ".", color="black", markersize=3)
     label_columns(axes, [labeller.name(name, 10) for name in names], WIDTH - 0.7)
-    axes.set_ylabel(f"Share of a {results.noun}'s attention")
+    axes.set_ylabel(f"Share of each {results.noun}'s attention")
     legend_below(figure, axes.containers, [even, *(labeller.name(name) for name in methods)])
     return Drawing(
         figure,

@@ -89,7 +89,7 @@ def _draw_roc(
 
 
 def _bands_note(results: Results) -> str:
-    return BANDS + POOLED if results.sites_held_out else BANDS
+    return results.grouped(BANDS) + (POOLED if results.sites_held_out else "")
 
 
 def _auroc(results: Results, model: ModelId, metric: str) -> str:
@@ -164,7 +164,7 @@ def roc_and_precision_recall(results: Results, labeller: Labeller) -> Drawing | 
         names = [f"{labeller.full_name(model, chr(10), 24)}\n{_areas(results, model)}" for model in models]
         right.legend(lines, names, loc="center left", bbox_to_anchor=(1, 0.5), fontsize=7, labelspacing=0.7)
     means = "" if len(dichotomies) == 1 else " Each curve is the mean over the classes, each against the rest."
-    return Drawing(figure, f"{_scored(results)}.{means} Dotted lines are chance. {BANDS}")
+    return Drawing(figure, f"{_scored(results)}.{means} Dotted lines are chance. {results.grouped(BANDS)}")
 
 
 def _areas(results: Results, model: ModelId) -> str:
@@ -203,7 +203,7 @@ def _ece_caption(results: Results, noun: str) -> str:
         f"Each marker is one of the {results.bins} bins of equal width that ECE uses, and its area shows its share of "
         f"the {noun}s."
     )
-    return " ".join([markers, *results.target.classification.reliability_notes, BARS])
+    return " ".join([markers, *results.target.classification.reliability_notes, results.grouped(BARS)])
 
 
 def _slope_and_intercept(results: Results, model: ModelId, name: str) -> str:
@@ -226,7 +226,8 @@ def _draw_calibrations(axes: Axes, results: Results, dichotomy: Dichotomy, bins:
 
 def _bins_and_caption(results: Results, max_bins: int) -> tuple[int, str]:
     bins = int(np.clip(results.predictions.group_count // GROUPS_PER_BIN, 3, max_bins))
-    return bins, f"{_scored(results)}, sorted by their probability into up to {bins} bins of equal size. {BARS}"
+    bars = results.grouped(BARS)
+    return bins, f"{_scored(results)}, sorted by their probability into up to {bins} bins of equal size. {bars}"
 
 
 @with_labeller

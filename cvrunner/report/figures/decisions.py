@@ -96,7 +96,7 @@ def decision_curve(results: Results, labeller: Labeller) -> Drawing | str:
         figure,
         "The threshold is the probability at which one would act. Net benefit is the true positives per "
         f"{results.noun}, less the false positives weighted by the threshold's odds{results.over_repeats}. "
-        + BANDS_AND_USE,
+        + results.grouped(BANDS_AND_USE),
     )
 
 

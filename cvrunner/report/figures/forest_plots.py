@@ -96,7 +96,8 @@ def _plotted_metrics(results: Results, table: pd.DataFrame) -> list[str]:
 
 
 def _hollow(results: Results) -> str:
-    return f"A hollow grey marker has {results.target.words.too_small} to judge: under {MIN_GROUPS_PER_CLASS}."
+    too_small = results.grouped(results.target.words.too_small)
+    return f"A hollow grey marker has {too_small} to judge: under {MIN_GROUPS_PER_CLASS}."
 
 
 def _row(label: str, scores: pd.DataFrame, metrics: list[str]) -> ForestRow:

@@ -121,5 +121,5 @@ def decision_curve(results: Results, labeller: Labeller) -> Drawing | str:
         figure,
         "The threshold is the risk at which one would act. Net benefit is the events by the horizon that are caught, "
         f"per {results.noun}, less the false alarms weighted by the threshold's odds{results.over_repeats}. Both are "
-        f"Kaplan-Meier estimates. {BANDS_AND_USE}",
+        f"Kaplan-Meier estimates. {results.grouped(BANDS_AND_USE)}",
     )

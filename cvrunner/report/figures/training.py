@@ -49,14 +49,14 @@ def learning_curve(results: Results, labeller: Labeller) -> Drawing:
             lines += panel.plot(x, points["estimate"], marker=MARKERS[style], markersize=4, **line_style(style))
         plotted = results.target.metric(metric)
         better = "lower" if plotted.lower_is_better else "higher"
-        panel.set(xlabel="Training groups in a fold", ylabel=f"{plotted.title} ({better} is better)")
+        panel.set(xlabel=results.grouped("Training groups in a fold"), ylabel=f"{plotted.title} ({better} is better)")
         panel.set_xlim(0, 1.1 * sizes.max())
         panel.locator_params(axis="x", integer=True, nbins=6)
     legend_below(figure, lines, [labeller.model(model) for model in shown])
     part = " learning_curve.csv has the other methods." if len(shown) < len(every) else ""
     return Drawing(
         figure,
-        f"The same held-out {results.noun}s, scored after training on shares of the training groups. A curve "
+        f"The same held-out {results.noun}s, scored after training on shares of the training set. A curve "
         "that still improves at its right end suggests that more patients would help. Bars are 95 % intervals. The "
         f"points share their {results.noun}s, so judge a gain by the paired differences in learning_curve.csv.{part}",
     )

@@ -32,19 +32,28 @@ def cohort(results: Results) -> list[str]:
     units = units_of(images)
     classes = ", ".join(f"{name}: {(units['label'] == label).sum():,}" for label, name in enumerate(results.classes))
     classes = classes if results.target.predicts_classes else results.target.counts(units["label"])
-    of_patients = f" from {units['patient'].nunique():,} patients" if "unit" in units else ""
+    of_patients = f" from {units['patient'].nunique():,} patients" if results.has_units else ""
     groups = in_groups(units["group"].nunique(), units["patient"].nunique())
     kind = f"synthetic {row}" if record.synthetic else row
+    scored = f"{len(units):,} {results.noun}s"
+    # Rows that are each a patient of a table, or each a unit, are counted once.
+    is_one_count = results.noun == row or (record.is_table_alone and len(images) == len(units))
+    held = counted(len(units), kind) if results.noun == row else scored
+    held = held if is_one_count else f"{counted(len(images), kind)} of {scored}"
     sentences = [
-        f"The cohort held {counted(len(images), kind)} of {len(units):,} {results.noun}s ({classes}){of_patients}"
-        + (f"{groups}; no split cut a group." if groups else ". Each patient was a group, which no split cut.")
+        f"The cohort comprised {held} ({classes}){of_patients}{groups}.",
+        *(
+            [f"The outcome variable was {name}."]
+            if (name := results.target_name) and record.config.label_column
+            else []
+        ),
+        f"The data were split by {'group' if groups else 'patient'}, so none was in both training and testing.",
     ]
     sentences += [*results.target.describe_classes(results.classes), *results.target.describe_labels(units["label"])]
-    if "unit" in units:
-        sentences.append(
-            f"A unit was one {' and '.join(record.config.unit)} of a patient. Units were labelled and scored, and "
-            "each patient's units were kept together."
-        )
+    if results.noun == "unit":
+        sentences.append(f"A unit was one {' and '.join(record.config.unit or ['row'])} of a patient.")
+    if results.has_units:
+        sentences.append(f"Each {results.noun} was labelled and scored, and those of one patient were kept together.")
     if record.left_out:
         reasons = (f"{counted(each.images, row)} because {each.reason}" for each in record.left_out)
         sentences.append(f"Beforehand we left out {listed(reasons)}.")
@@ -52,11 +61,12 @@ def cohort(results: Results) -> list[str]:
         sentences += _intensity_scaling(results.stored)
     if record.site_column and not results.sites_held_out:
         values = images[record.site_column].nunique()
-        sentences.append(f"Patients with the same {record.site_column} ({values:,} values) were also kept together.")
+        site = results.names.of(record.site_column)
+        sentences.append(f"Patients with the same {site} ({values:,} values) were also kept together.")
     if record.audit and not record.is_table_alone:
-        outcome = "but no groups were joined on that account"
+        outcome = "but patients who shared any were not kept together on that account"
         if record.config.duplicates == "join":
-            outcome = "and the groups of any patients who shared identical ones, other than blanks, were joined"
+            outcome = "and any patients who shared identical ones, other than blanks, were kept together"
         sentences.append(f"{row.capitalize()}s were checked for duplicates across patients, {outcome}.")
     return sentences
 
@@ -97,8 +107,8 @@ def design(results: Results) -> list[str]:
         shares = listed(f"{100 * share:g}" for share in smaller)
         whose = "each fold's" if is_cv else "the"
         sentences.append(
-            f"For a learning curve, the training was repeated on about {shares} % of {whose} training groups, and the "
-            f"same held-out {results.noun}s were scored."
+            f"For a learning curve, the training was repeated on about {shares} % of {whose} "
+            f"{results.grouped('training groups')}, and the same held-out {results.noun}s were scored."
         )
     return sentences
 
@@ -121,9 +131,11 @@ def _fixed_split(results: Results) -> list[str]:
 def _cross_validation(results: Results) -> list[str]:
     record, data = results.record, results.predictions
     kind = "predefined" if record.config.splits else "stratified"
-    ran = f"ran {kind} group {data.fold_count:g}-fold cross-validation with {counted(len(data.folds), 'repeat')}"
+    again = f", repeated {len(data.folds)} times" if len(data.folds) > 1 else ""
+    ran = f"ran {kind} {data.fold_count:g}-fold cross-validation{again}"
     if results.sites_held_out:
-        ran = f"held out each of the {len(results.sites_held_out)} sites (the column {record.site_column}) in turn"
+        column = results.names.of(str(record.site_column))
+        ran = f"held out each of the {len(results.sites_held_out)} sites (the column {column}) in turn"
     sentences, others = [f"We {ran} (seed {record.config.seed})."], ""
     if always_training := results.run_results.patients_never_held_out:
         sentences.append(f"The splits kept {counted(always_training, 'patient')} in training throughout, unscored.")

@@ -40,10 +40,12 @@ def arms(results: Results) -> list[tuple[str, list[str]]]:
     trained_alike = defaultdict(list)
     inputs: dict[tuple[str, ...], list[str]] = defaultdict(list)
     for name, arm in results.record.arms.items():
-        training = *(arm.text.training if arm.text else ()), *_search(results, name), *_columns(results, name)
+        trained = map(results.nouns.reworded, arm.text.training if arm.text else ())
+        training = *trained, *_search(results, name), *_columns(results, name)
         trained_alike[training].append(results.names.of(name))
         if arm.text:
-            inputs[training] += [f"The arm {results.names.of(name)} {arm.text.source}.", *arm.text.preparation]
+            preparation = map(results.nouns.reworded, arm.text.preparation)
+            inputs[training] += [f"The arm {results.names.of(name)} {arm.text.source}.", *preparation]
     return [
         (f"{'Arms' if len(names) > 1 else 'Arm'} {listed(names)}", [*inputs[training], *training])
         for training, names in trained_alike.items()
@@ -60,9 +62,10 @@ def aggregation(results: Results) -> list[str]:
     # A rule that joins two arms has no results in a run of one.
     ran = [name for name in record.rules if any(method == name for _, method in results.models)]
     methods = (f"{results.names.of(name)} ({method_in_words(results, name)})" for name in ran)
+    scored = "the scored" if noun == row else noun
     sentences = [
         *_calibration(results),
-        f"{row.capitalize()} {predictions} became {noun} {predictions} by {listed(methods)}.",
+        f"{row.capitalize()} {predictions} became {scored} {predictions} by {listed(methods)}.",
         f"The calibration, and any weights or regressions of those methods, were fitted on {source}.",
     ]
     if len(ran) > 1:
@@ -116,7 +119,7 @@ def _choice_of_arms(results: Results, source: str) -> list[str]:
         ]
         joined = "those two arms"
     else:
-        first = f"The primary arm was the one that the config put first: {names.of(record.primary)}."
+        first = f"The primary arm was the first one listed: {names.of(record.primary)}."
         sentences = [first] if len(record.arms) > 1 else []
         joined = f"the arms {listed(map(names.of, [*run.arms_ranked('primary'), *run.arms_ranked('secondary')]))}"
     if joint := [names.of(method) for arm, method in results.models if arm == PAIR]:

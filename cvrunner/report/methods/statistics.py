@@ -18,16 +18,16 @@ TESTS = {
         "that rests on simulation."
     ),
     "paired t": "We used a paired t-test clustered by group.",
-    "DeLong": "AUROCs were compared with DeLong's test, in Obuchowski's clustered form where groups were "
-    "larger than one.",
+    "DeLong": "AUROCs were compared with DeLong's test, clustered by group as Obuchowski proposed.",
 }
 QUESTIONS = {
     "procedure": "how the methods differ when each is trained anew on a cohort of this size",
     "fitted models": "how these fitted models differ on new patients, and not how they would differ if trained anew",
 }
 INTERVALS = (
-    "The 95 % intervals count groups: Wilson's for proportions, a score interval for AUROC, t intervals for losses, "
-    f"and percentiles of {BOOTSTRAP_DRAWS:,} resamples of groups within class for the other metrics."
+    "The 95 % confidence intervals took groups as independent: Wilson's for proportions, a score interval for AUROC, "
+    f"t intervals for losses, and percentiles of {BOOTSTRAP_DRAWS:,} resamples of groups within class for the other "
+    "metrics."
 )
 FAMILIES = {"primary": "the declared family", "exploratory": "the exploratory family", "all": "that family"}
 ADJUSTMENTS = {
@@ -53,14 +53,13 @@ def scores(results: Results) -> list[str]:
         )
     if results.target.predicts_classes:
         sentences += [
-            INTERVALS,
-            *results.target.metric_notes,
+            *map(results.grouped, (INTERVALS, *results.target.metric_notes)),
             "Calibration was shown by a curve, by the slope of a logistic recalibration and its intercept at a slope "
             f"of 1, and by the expected calibration error in {results.bins} equal-width bins.",
             "Clinical utility was shown as net benefit.",
         ]
     else:
-        sentences += results.target.metric_notes
+        sentences += map(results.grouped, results.target.metric_notes)
     sentences.append(f"No skill means giving every {noun} {results.target.words.no_skill}.")
     if results.prevalence and "prevalence" in results.target.analysis_keys:
         sentences.append(f"Predictive values are also given at a prevalence of {100 * results.prevalence:g} %.")
@@ -107,11 +106,17 @@ def _tests(results: Results) -> list[str]:
     counts = primary.groupby(["test", "question"], sort=False).size()
     for (test, question), count in counts.items():
         which = "This asks" if len(counts) == 1 else f"That test served {counted(count, 'comparison')}, and asks"
-        sentences += [TESTS[test], f"{which} {QUESTIONS[question]}."]
+        sentences += [_test(results, test), f"{which} {QUESTIONS[question]}."]
     for test, rows in tested[~tested["test"].isin(primary["test"])].groupby("test", sort=False):
         metrics = [results.target.metric(name).phrase for name in rows["metric"].unique()]
-        sentences += [TESTS[test], f"That test served only {listed(metrics)}, on which no verdict rests."]
+        sentences += [_test(results, test), f"That test served only {listed(metrics)}, on which no verdict rests."]
     return sentences
+
+
+def _test(results: Results, name: str) -> str:
+    if name == "DeLong" and not (results.has_groups or results.has_units):
+        return "AUROCs were compared with DeLong's test."
+    return results.grouped(TESTS[name])
 
 
 def _decision(results: Results) -> str:
@@ -126,11 +131,11 @@ def _decision(results: Results) -> str:
     applied = f"on {where} predictions, and then applied to the held-out {noun}s."
     if not (point := results.record.config.deciding_point):
         return (
-            f"A {noun}'s grade followed from cut-points on its expected grade. They were chosen to predict each grade "
+            f"Each {noun}'s grade followed from cut-points on the expected grade, chosen to predict each grade "
             f"as often as it occurred {applied}"
         )
     kind, value = point.criterion
     if kind == "threshold":
-        return f"A {noun} was classified as {results.classes[1]} at a fixed probability of {value:g} or more."
+        return f"Each {noun} was classified as {results.classes[1]} at a fixed probability of {value:g} or more."
     aim = "maximise Youden's index" if kind == "youden" else f"reach a {kind} of {value:g} or more"
     return f"The threshold was chosen to {aim} {applied}"

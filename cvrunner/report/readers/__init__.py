@@ -56,5 +56,9 @@ def write_reader_report(report: ReaderReport, provenance: dict[str, str], store:
     data: dict[str, pd.DataFrame] = {name: getattr(results, table) for name, table in DATA.items()}
     for name, rows in data.items():
         files |= table_files(name, rows)
-    files |= {PAGE: html_page(contents, "readers"), WORD_FILE: word_file(contents), WORKBOOK: excel_file(printed, data)}
+    files |= {
+        PAGE: html_page(contents, "readers"),
+        WORD_FILE: word_file(contents),
+        WORKBOOK: excel_file(contents.sheets, data),
+    }
     store.write_all(files)

@@ -116,5 +116,5 @@ def _model(study: ReaderStudy) -> Iterator[Concern]:
     if model.is_cross_validated:
         yield Concern(
             "The model's scores are cross-validated. The intervals take its fitted models as fixed, and so leave out "
-            "the luck of training."
+            "the variability of training."
         )

@@ -1,6 +1,7 @@
 """Lists the report's tables by name. Each is a function of the results, and one without rows is left out."""
 
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from functools import partial
 
 from cvrunner.report.results import Results, for_classes, for_targets
@@ -64,7 +65,11 @@ def make_tables(results: Results, wanted: Tables) -> dict[str, Table]:
     """Returns those of the wanted tables that have rows."""
     tables = {name: table for name, make in wanted.items() if (table := make(results)) and table.rows}
     for table in tables.values():
-        # The notes on numbers come from the CSV files, which call every unit a patient.
-        if results.noun != "patient" and any(cell.note for _, row in table.rows for cell in row[table.text_columns :]):
-            table.caption += f" In the notes, a patient means a {results.noun}."
+        for _, row in table.rows:
+            row[:] = [replace(cell, note=_reworded(results, cell.note)) if cell.note else cell for cell in row]
     return tables
+
+
+def _reworded(results: Results, note: str) -> str:
+    """The notes on numbers come from the CSV files, which call every unit a patient and every patient a group."""
+    return results.grouped(note.replace("patient", results.noun))

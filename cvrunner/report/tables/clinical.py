@@ -26,9 +26,9 @@ def operating_points(results: Results) -> Table:
     rows, models = results.clinical.operating_points, results.main_models[:MAX_FEATURED]
     table = Table(
         "Decisions at the threshold",
-        f"With 95 % intervals. The positive predictive value is the share of {results.noun}s classified as "
-        f"{results.classes[1]} who are, and the negative one the share of the others who are not. A likelihood ratio "
-        "is the factor by which such a result changes the odds.",
+        "With 95 % intervals. The positive predictive value is the proportion of positive results that were correct, "
+        "and the negative predictive value that of negative results. A likelihood ratio is the factor by which such a "
+        "result changes the odds.",
         ["Measure", *map(results.names.model, models)],
     )
     measures = dict(OPERATING_POINT)
@@ -125,9 +125,10 @@ def learning_curve(results: Results) -> Table | None:
     metrics = list(dict.fromkeys([results.target.discrimination_metric, results.proper_score, results.primary_metric]))
     table = Table(
         f"Would more {results.noun}s help?",
-        f"Models trained on a share of the training groups, and scored on the same held-out {results.noun}s, "
+        f"Models trained on a share of the {results.grouped('training groups')}, and scored on the same "
+        f"held-out {results.noun}s, "
         "with 95 % intervals. Where the last step still gains, more would probably help.",
-        ["Share", "Training groups", *results.titles(metrics)],
+        ["Share", results.grouped("Training groups"), *results.titles(metrics)],
     )
     table.columns.append(f"{capitalised(results.primary.phrase)}, less that at the largest share")
     for model in results.main_models:
@@ -154,6 +155,7 @@ def _empty_table(results: Results, rows: pd.DataFrame, part: str) -> tuple[Table
 def _cells(results: Results, name: str, scores: pd.DataFrame, metrics: list[str]) -> list[object]:
     """Returns the row of one subgroup or site."""
     row = scores.iloc[0]
-    label = Cell(results.names.of(name), note=f"{results.target.words.too_small} to judge" if row["too_small"] else "")
+    too_small = results.target.words.too_small
+    label = Cell(results.names.of(name), note=f"{too_small} to judge" if row["too_small"] else "")
     classes = " / ".join(f"{row[f'label_{each}']:,.0f}" for each in results.target.classes)
     return [label, f"{row['patients']:,.0f}", *filter(None, [classes]), *estimates(scores, metrics)]

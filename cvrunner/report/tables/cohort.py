@@ -8,9 +8,9 @@ from cvrunner.report import temporal
 from cvrunner.report.concerns.study import printed_finding
 from cvrunner.report.results import Results
 from cvrunner.report.tables.table import Table
-from cvrunner.report.wording import capitalised
 
 MAX_MAGNIFICATIONS = 12
+GROUPS = "A group is a set of patients who may be alike, such as one person under two ids, and was never split."
 
 
 def characteristics(results: Results) -> Table:
@@ -22,8 +22,11 @@ def characteristics(results: Results) -> Table:
         )
     table = Table(f"The cohort{_by_class(results)}", caption, ["Characteristic", "All", *results.classes])
     for characteristic, level, *cells in rows.itertuples(index=False):
-        name = capitalised(names.of(characteristic))
-        table.add(f"{name}, {names.of(level)}" if level else name, *cells)
+        name = results.characteristic_name(characteristic)
+        row = f"{name}, {names.of(level)}" if level else name
+        # Where each row of the cohort is a unit, or each unit a patient, two counts have one name.
+        if (row, *cells) not in ((*(cell.text for cell in each),) for _, each in table.rows[:3]):
+            table.add(row, *cells)
     return table
 
 
@@ -32,11 +35,10 @@ def counts(results: Results) -> Table:
     rows = results.stored.images if run else results.held_out
     shown = results.stored.contrasted_magnifications[:MAX_MAGNIFICATIONS] if run else []
     image_columns = [f"{results.row_noun.capitalize()}s", *map(results.names.of, shown)] if run else []
-    caption = "A group is a set of patients who may be alike, such as one person under two ids. No split cuts one."
-    caption = " ".join([caption, *results.target.describe_classes(results.classes)])
-    if "unit" in rows and results.classes:
-        caption += " A patient with units of several classes counts in each of their rows."
-    columns = ["Class" if results.target.predicts_classes else "", "Groups", *_counted_columns(results), *image_columns]
+    caption = " ".join([*([GROUPS] if results.has_groups else []), *results.target.describe_classes(results.classes)])
+    if results.has_units and results.classes:
+        caption += f" A patient with {results.noun}s of several classes counts in each of their rows."
+    columns = ["Class" if results.target.predicts_classes else "", *_counted_columns(results), *image_columns]
     table, classes = (
         Table(f"Counts{_by_class(results).lstrip(',')}", caption, columns),
         results.target.class_of(rows["label"]),
@@ -44,7 +46,7 @@ def counts(results: Results) -> Table:
     by_class = [(name, rows[classes == label]) for label, name in enumerate(results.classes)]
     for name, class_rows in (*by_class, ("all", rows)):
         images = [len(class_rows), *((class_rows["magnification"] == each).sum() for each in shown)] if run else []
-        table.add(name, *(f"{count:,}" for count in (class_rows["group"].nunique(), *_counts(class_rows), *images)))
+        table.add(name, *(f"{count:,}" for count in (*_counts(results, class_rows), *images)))
     return table
 
 
@@ -67,7 +69,7 @@ def audit(results: Results) -> Table:
 
 def partition(results: Results) -> Table:
     stored, splits = results.stored, results.stored.splits.query("inner == 0")
-    caption = "No group is cut."
+    caption = results.grouped("No group is in two sets.")
     parts = [(role, splits[splits["role"] == role]) for role in ("train", "validation", "test")]
     if stored.record.is_temporal:
         parts = [
@@ -78,12 +80,12 @@ def partition(results: Results) -> Table:
         caption = f"The held-out patients of each fold. All others are its training patients. {caption}"
         held_out = splits.query("role == 'test'").groupby(["repeat", "fold"])
         parts = [(fold_name(results, *place), units) for place, units in held_out]
-    columns = ["Set", "Groups", *_counted_columns(results), *results.classes, f"{results.row_noun.capitalize()}s"]
+    columns = ["Set", *_counted_columns(results), *results.classes, f"{results.row_noun.capitalize()}s"]
     table = Table("Partition", caption, columns)
     for name, units in parts:
         images = stored.images["patient"].isin(units["patient"]).sum()
         classes = results.target.class_counts(units["label"])
-        table.add(name, *(f"{count:,}" for count in (units["group"].nunique(), *_counts(units), *classes, images)))
+        table.add(name, *(f"{count:,}" for count in (*_counts(results, units), *classes, images)))
     return table
 
 
@@ -98,8 +100,14 @@ def _by_class(results: Results) -> str:
 
 
 def _counted_columns(results: Results) -> list[str]:
-    return ["Patients", "Units"] if results.noun == "unit" else ["Patients"]
+    return [*["Groups"] * results.has_groups, "Patients", *[f"{results.noun.capitalize()}s"] * _counts_units(results)]
 
 
-def _counts(rows: pd.DataFrame) -> list[int]:
-    return [rows["patient"].nunique(), *([len(units_of(rows))] if "unit" in rows else [])]
+def _counts_units(results: Results) -> bool:
+    """Where each row of a run's cohort is a unit, the column of rows counts them already."""
+    return results.has_units and not (results.run and results.noun == results.row_noun)
+
+
+def _counts(results: Results, rows: pd.DataFrame) -> list[int]:
+    groups, patients = rows["group"].nunique(), rows["patient"].nunique()
+    return [*[groups] * results.has_groups, patients, *[len(units_of(rows))] * _counts_units(results)]

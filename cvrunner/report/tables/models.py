@@ -72,9 +72,7 @@ def backbones(results: Results) -> Table | None:
 def methods(results: Results) -> Table | None:
     if not results.run_results.has_trained_arms:
         return None
-    table = Table(
-        "Methods", f"How a {results.noun}'s {results.row_noun}s become one prediction.", ["Method", "Score"], 2
-    )
+    table = Table("Methods", f"How each {results.noun}'s prediction is made.", ["Method", "Score"], 2)
     if left_out := methods_left_out(results):
         table.caption += f" {left_out}"
     for name in dict.fromkeys(method for _, method in results.models):

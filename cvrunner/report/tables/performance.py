@@ -37,7 +37,8 @@ def classes(results: Results) -> Table:
     table = Table(
         f"{results.names.model(results.primary_model)}, class by class",
         f"Each class against the rest, with 95 % intervals. Decisions are by {results.decision_rule}. "
-        "Sensitivity is the share of the class that was found, and specificity that of the rest not mistaken for it.",
+        "Sensitivity is the proportion of the class that was identified, and specificity that of the rest not mistaken "
+        "for it.",
         ["Class", f"{results.noun.capitalize()}s", "AUROC", "Sensitivity", "Specificity"],
     )
     if results.predictions.fold_count > 1:

@@ -12,7 +12,8 @@ def tests(results: Results) -> Table | None:
         return None
     table = Table(
         "Against shuffled labels",
-        "Each model was fitted and scored again after the labels had been shuffled between groups. With k of n "
+        f"Each model was fitted and scored again after the labels had been shuffled between {results.grouped('groups')}"
+        ". With k of n "
         "shuffles at least as good as the true labels, p is (1 + k) / (1 + n). It is not adjusted for the number of "
         "arms, and it shows whether a model has any skill, not whether it has enough.",
         ["Model", *results.titles(rows["metric"][:1]), "Shuffled: median (middle 95 %)", "At least as good", "p"],

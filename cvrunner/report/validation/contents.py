@@ -71,7 +71,7 @@ def validation_files(validation: Validation, draw: bool) -> dict[str, bytes]:
             if table := contents.tables.get(_key(validation, results, name)):
                 files[f"latex/{folder}{name}.tex"] = tabular(table).encode()
     if draw:
-        files |= {WORD_FILE: word_file(contents), WORKBOOK: excel_file(contents.tables_in_order, validation.tables)}
+        files |= {WORD_FILE: word_file(contents), WORKBOOK: excel_file(contents.sheets, validation.tables)}
     return files | {PAGE: html_page(contents)}
 
 

@@ -26,7 +26,10 @@ def validation_methods(validation: Validation) -> list[tuple[str, str]]:
         ("Measures", [*_decisions(first), *statistics.scores(first)]),
         (COMPARISONS, statistics.comparisons(first) + _by_cohort(validation)),
         ("Differences between the cohorts", [SHIFT]),
-        ("Updating", [UPDATING] if any(len(each.clinical.updating) for each in validation.cohorts) else []),
+        (
+            "Updating",
+            [first.grouped(UPDATING)] if any(len(each.clinical.updating) for each in validation.cohorts) else [],
+        ),
         ("Software", [f"The analysis used cvrunner {VERSION}."]),
     ]
     return [(heading, " ".join(sentences)) for heading, sentences in paragraphs if sentences]
@@ -46,8 +49,9 @@ UPDATING = (
 def _cohort(results: CohortResults) -> list[str]:
     everyone, noun, row = results.cohort.everyone, results.noun, results.row_noun
     total, labelled = len(everyone.units), len(results.predictions.ids)
+    rows = "" if row == noun else f"{counted(len(everyone.images), row)} of "
     sentences = [
-        f"The cohort {results.cohort.name} held {counted(len(everyone.images), row)} of {counted(total, noun)}. "
+        f"The cohort {results.cohort.name} held {rows}{counted(total, noun)}. "
         + (
             f"All were scored, and the {labelled:,} with a label were analysed"
             if labelled < total
@@ -86,6 +90,7 @@ def validation_checklist(validation: Validation) -> dict[str, Table]:
 
     items = [
         *(each for each in FOR_THE_AUTHORS if each.tripod != "12f, 24"),
+        Item("Which parts of the data were used", "", "10", "Methods: data, and the arms", "Why those parts"),
         Item("Missing data", "11", "12", "Participants; Methods: data", "Why they were missing"),
         Item("The size of the study", "10", "21", "Participants", "How the size was decided"),
         Item("How the predictions were calculated", "12g", "22, 27", "Methods: model, and the arms"),

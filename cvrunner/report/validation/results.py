@@ -20,6 +20,7 @@ from cvrunner.evaluation.shift import column_moments_like, row_moments, shift_ta
 from cvrunner.report.clinical_results import FEW_COLUMNS, PREDICTION_FILES, ClinicalResults
 from cvrunner.report.concerns import Concern, find_concerns
 from cvrunner.report.development import development_of, prediction_moments
+from cvrunner.report.nouns import Nouns
 from cvrunner.report.results import Results
 from cvrunner.report.summary import headline_metrics
 from cvrunner.report.validation.concerns import validation_concerns
@@ -66,9 +67,9 @@ class CohortResults(Results):
         assert self.cohort.labelled
         return self.cohort.labelled
 
-    @property
-    def row_noun(self) -> str:
-        return self.labelled.row_noun
+    @cached_property
+    def nouns(self) -> Nouns:
+        return self.nouns_of(self.labelled.images, self.labelled.row_noun)
 
     @property
     def origin(self) -> str:
@@ -115,7 +116,7 @@ class CohortClinicalResults(ClinicalResults):
     def cohort(self) -> pd.DataFrame:
         results = self.results
         return cohort_table(
-            self._images, results.target, results.described_columns, self._site_column, results.row_noun
+            self._images, results.target, results.described_columns, self._site_column, results.nouns.stored_row
         )
 
     @cached_property
@@ -220,7 +221,7 @@ class Validation:
                 bins=config.ece_bins,
                 seed=config.seed,
                 notes=cohort.everyone.notes,
-                labels=config.labels,
+                labels=record.printed_names,
                 patient_ids=config.patient_ids,
                 cohort=cohort,
                 model=model,

@@ -63,7 +63,8 @@ def validation_summary(validation: Validation) -> Summary:
     kind = "Scores of patients seen in training" if any(each.cohort.seen for each in cohorts) else "External validation"
     metrics = headline_metrics(first) if len(cohorts) == 1 else []
     verdicts = Verdicts(declared, remarks, heading="What held up, and what differs")
-    return Summary(kind, development.title, task, scored_by(first, "the model"), metrics, caveats, verdicts)
+    scored, has_groups = scored_by(first, "the model"), any(each.has_groups for each in cohorts)
+    return Summary(kind, development.title, task, scored, metrics, caveats, verdicts, has_groups)
 
 
 def members_in_words(validation: Validation) -> str:

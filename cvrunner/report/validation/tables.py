@@ -48,7 +48,7 @@ def side_by_side(validation: Validation) -> Table:
 def characteristics(validation: Validation) -> Table:
     first, columns = validation.first, [validation.development.characteristics]
     columns += [
-        described(each.labelled.images, each.described_columns, each.target, each.row_noun)
+        described(each.labelled.images, each.described_columns, each.target, each.nouns.stored_row)
         for each in validation.cohorts
     ]
     table = Table(
@@ -61,7 +61,7 @@ def characteristics(validation: Validation) -> Table:
     keys = list(dict.fromkeys(key for column in cells for key in column))
     names = list(dict.fromkeys(name for name, _ in keys))
     for key in sorted(keys, key=lambda key: names.index(key[0])):
-        name, level = capitalised(first.names.of(key[0])), next(column[key][0] for column in cells if key in column)
+        name, level = first.characteristic_name(key[0]), next(column[key][0] for column in cells if key in column)
         title = f"{name}, {first.names.of(level)}" if level else name
         table.add(title, *(column.get(key, ("", ""))[1] for column in cells))
     return table
