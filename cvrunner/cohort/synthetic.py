@@ -33,6 +33,8 @@ def _draw(
     radius = size[1] / 60 * (zoom / 40) ** 0.4
     dots = random.poisson(0.03 * np.exp(density) * size[0] * size[1] / radius**2)
     pen = ImageDraw.Draw(picture)
-    for x, y, scale in random.uniform((0, 0, 0.7), (*size, 1.3), (dots, 3)):
-        pen.circle((x, y), radius * scale, fill=tuple(random.normal((110, 60, 150), 12).astype(int)))
+    places = random.uniform((0, 0, 0.7), (*size, 1.3), (dots, 3)).tolist()
+    colours = random.normal((110, 60, 150), 12, (dots, 3)).astype(int).tolist()
+    for (x, y, scale), colour in zip(places, colours, strict=True):
+        pen.circle((x, y), radius * scale, fill=tuple(colour))
     return picture.filter(ImageFilter.GaussianBlur(0.6))

@@ -17,7 +17,7 @@ from cvrunner.config.loading import load_config
 from cvrunner.runs.ownership import output_store
 
 EXAMPLE_PATIENTS, NEW_PATIENTS = 80, 20
-DEMO_PATIENTS = 120
+DEMO_PATIENTS = 100
 DEMO_QUESTION = "Does a small network on the images tell tumour from normal better than age and sex do?"
 DEMO: dict[str, Any] = {
     "label_column": "diagnosis",
@@ -31,7 +31,7 @@ DEMO: dict[str, Any] = {
     "epochs": 4,
     "learning_rate": 2e-3,
     "schedule": "cosine",
-    "repeats": 2,
+    "repeats": 1,
     "inner_folds": 2,
     "executor": "inline",  # Ray would take longer to start than these fits take
 }

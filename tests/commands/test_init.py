@@ -2,11 +2,12 @@ import json
 import re
 from pathlib import Path
 
-import jsonschema
 import pandas as pd
 import pytest
+from jsonschema import Draft202012Validator
 from PIL import Image
 
+from cvrunner.commands.init import InitOptions, init
 from cvrunner.config.loading import SCHEMA, load_config
 from cvrunner.config.yaml_file import read_yaml
 from tests.studies import invoke
@@ -28,16 +29,15 @@ def test_init_writes_a_config_whose_commented_keys_are_valid_too(tmp_path, alter
         assert uncommented.positive == ["tumour"]
 
 
-def written(tmp_path, table, *flags):
+def written(tmp_path, table, **options):
     """Returns the config that init writes for a table, its text, and what init printed."""
     if not isinstance(table, Path):
         pd.DataFrame(table).to_csv(tmp_path / "t.csv", index=False)
         table = tmp_path / "t.csv"
-    result = invoke("init", path := tmp_path / "c.yaml", "--data", table, *flags)
-    assert result.exit_code == 0, result.output
-    jsonschema.validate(read_yaml(path), json.loads(SCHEMA.read_text()))
+    lines = init(path := tmp_path / "c.yaml", InitOptions(table, **options))
+    Draft202012Validator(json.loads(SCHEMA.read_text())).validate(read_yaml(path))
     assert path.read_text().startswith(f"# yaml-language-server: $schema={SCHEMA.as_uri()}\n")
-    return load_config(path), path.read_text(), result.output
+    return load_config(path), path.read_text(), "\n".join(lines)
 
 
 TABLE = {"Patient ID": [f"p{each}" for each in range(20)], "Age": range(50, 70)}
@@ -79,7 +79,7 @@ def test_images_are_found_and_each_knee_keeps_its_label(tmp_path):
     table = {"file": [f"{each}.png" for each in range(8)], "subject": list("aabbccdd"), "side": list("LR") * 4}
     for name in table["file"]:
         Image.new("L", (8, 8)).save(tmp_path / "pictures" / name)
-    config, _, output = written(tmp_path, table | {"oa": [0, 1] * 4}, "--label-column", "OA")
+    config, _, output = written(tmp_path, table | {"oa": [0, 1] * 4}, label_column="OA")
     assert (config.image_column, config.image_root, config.unit) == ("file", tmp_path / "pictures", ["side"])
     assert "\nCohort: 8 images" in output
 
