@@ -36,6 +36,8 @@ class Nouns:
         """Returns a stored sentence in these nouns. What follows a colon may name files, so it stays as it is."""
         head, colon, rest = text.partition(": ")
         nouns = {self.stored_row: self.row} | ({} if self.unit == "patient" else {"unit": self.unit})
+        if not (nouns := {stored.lower(): own for stored, own in nouns.items() if stored != own}):
+            return text
 
         def noun(found: re.Match[str]) -> str:
             article, word = found[1] or "", nouns[found[2].lower()]
@@ -43,22 +45,21 @@ class Nouns:
             return article + (word.capitalize() if found[2][0].isupper() else word)
 
         # A bag of vectors is the field's own term, and the units of a network are not those of a patient.
-        pattern = (
-            rf"(?i)(?<![\w`'/.-])(an? )?(?<!hidden )(?<!attention )({'|'.join(nouns)})(?=s?\b(?![`/]|\.\w| of vec))"
-        )
+        words = "|".join(map(re.escape, nouns))
+        pattern = rf"(?i)(?<![\w`'/.-])(an? )?(?<!hidden )(?<!attention )({words})(?=s?\b(?![`/]|\.\w| of vec))"
         return re.sub(pattern, noun, head) + colon + rest
 
 
 def row_noun(record: RunRecord, stored_row: str, labels: Mapping[str, str]) -> str:
     """Returns the word of `labels`, or else that in the name of the column of files, or else the stored one."""
-    if stored_row == "row":
-        return stored_row
+    given = "image" not in record.arms and labels.get("image")  # which may be the name of an arm
+    if stored_row not in ("image", "bag"):  # any other says what it is already
+        return given or stored_row
     origins = (origin for arm in record.arms.values() for origin in arm.provenance.get("origins", {}).values())
     is_of_slides = stored_row == "bag" and any({"mpp", "magnification", "tile_microns"} & set(each) for each in origins)
     named = _noun_in([record.config.image_column or ""], ROW_NOUNS)
     # A scan's file is read as many images, so there the column does not name a row.
     named = "" if (named, stored_row) == ("scan", "image") else named
-    given = "image" not in record.arms and labels.get("image")  # which may be the name of an arm
     return given or named or ("slide" if is_of_slides else stored_row)
 
 

@@ -176,7 +176,7 @@ def _study_task(results: Results) -> list[str]:
     of_patients = f" of {counted(units['patient'].nunique(), 'patient')}" if results.has_units else ""
     sentences = [
         f"The study predicts {results.target.describe_outcome(results.target_name)} for {counted(len(units), noun)}"
-        f"{of_patients} ({class_counts(results, units['label'].to_numpy())}), from {listed(inputs)}."
+        f" ({class_counts(results, units['label'].to_numpy())}){of_patients}, from {listed(inputs)}."
     ]
     if not results.target.predicts_classes:
         sentences += results.target.describe_classes(results.classes)

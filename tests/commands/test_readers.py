@@ -183,7 +183,7 @@ def test_a_run_and_its_patients_csv_give_the_runs_own_results(tmp_path):
         results = readers(table, model=model, method="test_convnext/mean")
         found = results.means.query("condition == 'model alone'").set_index("metric")["estimate"]
         assert len(found) == 3 and found.to_dict() == pytest.approx(own[found.index].to_dict())
-        assert "luck of training" in repr(results)
+        assert "variability of training" in repr(results)
 
 
 def test_what_predict_wrote_is_read_with_its_decisions():

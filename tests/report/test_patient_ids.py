@@ -18,7 +18,7 @@ from tests.studies import run_tiny
 
 HIDDEN = " (the terminal lists them)"
 # Every id begins with Zq, and the rest says which message names it.
-PLANTED = ["Zq copy", "Zq. near", "Zqblank", "Zqalike", "Zqunlisted", "Zqimageless", "Zqstranger"]
+PLANTED = ["Zq copy", "Zq. near", "Zqblank", "Zqalike", "Zq: excluded", "Zqunlisted", "Zqimageless", "Zqstranger"]
 PLANTED += ["Zqtrains", "Zqconverted"]
 
 
@@ -57,13 +57,13 @@ def shared_text(results, folder):
 @pytest.mark.usefixtures("blank_figures")
 def test_no_planted_id_reaches_a_shared_file_unless_asked_for(planted, tmp_path):
     assert [name for name in PLANTED if name not in " ".join(planted.warnings)] == []
-    assert "Zq: excluded" not in " ".join(planted.warnings)  # the user asked for that
+    assert "because the label is" not in " ".join(planted.warnings)  # the user asked for that
     hidden = shared_text(planted, tmp_path / "hidden")
     assert {name: re.findall("(?i).{30}zq.{20}", text) for name, text in hidden.items()} == {n: [] for n in hidden}
     assert "Their groups were joined." in hidden["word"]
     shown = shared_text(replace(planted, patient_ids=True), tmp_path / "shown")
     assert [name for name in PLANTED if name not in shown["word"] or name not in shown["page"]] == []
-    assert "Zq: excluded" in shown["page"]
+    assert "That is all of 1 patient: Zq: excluded." in shown["page"]
     assert "Zq" in (tmp_path / "shown/latex/drivers.tex").read_text()
 
 

@@ -104,7 +104,7 @@ def test_several_classes_go_by_their_names_and_units_are_not_called_patients(kne
     ]
     assert summary.metrics[1].estimate == pytest.approx(kappa)
     assert summary.title == "Predicting grade, in 3 ordered classes"
-    assert "36 sides of 18 patients (12 none, 12 mild, 12 severe)" in summary.task[0]
+    assert "36 sides (12 none, 12 mild, 12 severe) of 18 patients" in summary.task[0]
     assert not any("patient" in each.meaning for each in summary.metrics)
 
 

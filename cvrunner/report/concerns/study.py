@@ -65,7 +65,8 @@ def printed_finding(results: "Results", finding: FindingRecord) -> tuple[str, st
     """Returns the name and the result of one of the audit's checks, as the page shows them."""
     check, text = _with_magnification_noun(results, finding)
     text = without_ids(text) if finding.found and not results.patient_ids else text
-    return results.nouns.reworded(check), results.nouns.reworded(text)
+    parts = [text] if finding.found else text.split(": ")  # a check that found nothing lists no files
+    return results.nouns.reworded(check), ": ".join(map(results.nouns.reworded, parts))
 
 
 def _with_magnification_noun(results: "Results", finding: FindingRecord) -> tuple[str, str]:
