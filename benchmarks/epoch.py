@@ -1,4 +1,4 @@
-"""Times one more epoch of a user's own command, beside a plain loop: python -m benchmarks.epoch DATA
+"""Times one more epoch of a user's own command, beside a plain loop: python -m benchmarks.epoch DATA [PRECISION]
 
 Both fine-tune ResNet-18 on the patients of `cvrunner fixed-split`, and validate after each epoch. The plain loop is in
 fp32 with one loader worker. They take turns, and each one's first epoch is left out.
@@ -20,12 +20,13 @@ from benchmarks.training.job import Fit, make_job
 from cvrunner.models.fit import LabelledRows
 from cvrunner.splits.members import ROLES
 
-BACKBONE, EPOCHS, TURNS = "resnet18.a1_in1k", 4, 2
+BACKBONE, EPOCHS, TURNS = "resnet18.a1_in1k", 3, 2
 
 
 def own_command(data: Path, out: Path) -> list[float]:
     """Returns the seconds from each epoch's line of the log to the next, so checkpoints and the driver count."""
-    (config := out.with_suffix(".yaml")).write_text(json.dumps({"stop_patience": EPOCHS, "figures": False}))
+    settings = {"stop_patience": EPOCHS, "figures": False, "precision": (sys.argv[2:] or ["auto"])[0]}
+    (config := out.with_suffix(".yaml")).write_text(json.dumps(settings))
     flags = ["--backbone", BACKBONE, "--no-pretrained", "--epochs", str(EPOCHS), "--config", config]
     command = [sys.executable, "-u", "-m", "cvrunner", "fixed-split", "--data", data, "--out", out, *flags]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:

@@ -47,6 +47,7 @@ def write_cohort(root, count, picture):
 def measure(data, out, checkout, flags):
     """Returns a run's probabilities, and prints its seconds and peak memory, with shared pages counted once."""
     command = [sys.executable, "-m", "cvrunner", "cv", "--frozen", "--data", data, "--out", out, *flags]
+    command += ["--set", f"runtime={given.runtime}"] if checkout == Path.cwd() else []
     started, peak, stages = time.monotonic(), 0, {}
     process = psutil.Popen(command, cwd=checkout, stdout=(log := out.with_suffix(".log")).open("w"))
     while process.poll() is None:
@@ -78,6 +79,7 @@ parser.add_argument("--images", type=int, default=BREAKHIS, help="of `full`")
 parser.add_argument("--subtypes", action="store_true", help="predict 8 classes")
 parser.add_argument("--no-refits", action="store_true")
 parser.add_argument("--precision", default="auto")
+parser.add_argument("--runtime", default="torch", help="of this checkout")
 given = parser.parse_args()
 with TemporaryDirectory() as temporary:
     folder, random, checkouts = Path(temporary), np.random.default_rng(0), [Path.cwd(), *given.against]

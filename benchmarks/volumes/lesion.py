@@ -16,7 +16,7 @@ from tests.sources.volumes import write_volume
 from tests.studies import invoke
 
 SHAPE, LESION_SLICES, RADIUS = (60, 64, 64), 3, 4
-STUDY = {"backbones": ["resnet18.a1_in1k"], "image_size": 64, "repeats": 1, "methods": ["mean"], "refits": False}
+STUDY = {"backbones": ["resnet18.a1_in1k"], "repeats": 1, "methods": ["mean"], "refits": False}
 STUDY |= {"executor": "inline", "report": False, "figures": False, "quiet": True}
 
 
@@ -45,11 +45,9 @@ def measure(root, patients):
     }
     found = {name: run.metrics.query("metric == 'auroc'")["estimate"].item() for name, run in runs.items()}
     shown, hits = table.query("label == 1")[:10], []
-    result = invoke(
-        "explain", root / "mil", *(f"--patient={each}" for each in shown["patient"]), "--out", root / "maps"
-    )
-    assert result.exit_code == 0, result.output
     for scan in shown.itertuples():
+        result = invoke("explain", root / "mil", "--patient", scan.patient, "--out", root / "maps")
+        assert result.exit_code == 0, result.output
         slices = pd.read_csv(next((root / "maps" / scan.patient).glob("*/*.csv"))).set_index("slice")
         hits.append(0 <= slices["attention"].idxmax() - scan.first < LESION_SLICES)
     return found | {"pointing": np.mean(hits)}

@@ -157,7 +157,8 @@ def test_a_benchmark_of_bags_in_a_bucket_equals_a_local_one(bucket, new_machine,
     assert not list(cache_folder().rglob("unlisted*"))
     written = {key for key in bucket.keys("run/") if "events.out" not in key and "lease" not in key}
     files = {path.relative_to(local.path).as_posix() for path in local.path.rglob("*") if path.is_file()}
-    assert written == {name for name in files if "events.out" not in name and not name.endswith("scratch/lock")}
+    local = "scratch/lock", "scratch/report.json"
+    assert written == {name for name in files if "events.out" not in name and not name.endswith(local)}
     assert len(bucket.keys("run/")) - len(written) == 1 + sum("events.out" in name for name in files) > 1
 
     new_machine()
