@@ -37,6 +37,8 @@ from cvrunner.targets.multiclass import Multiclass
 from tests.bags import planted_bags, write_cohort
 from tests.studies import TINY, invoke, patients_csv, read_table, registered, run_tiny
 
+pytestmark = pytest.mark.slow
+
 REPORT = {"report": True}
 SMALL = {"executor": "inline", "methods": ["mean"], "figures": False, "quiet": True}
 

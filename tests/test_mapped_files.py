@@ -9,6 +9,8 @@ import cvrunner
 from cvrunner.cluster.ray_connection import short_temp_folder
 from tests.studies import invoke, run_tiny
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize("frozen", [False, True])
 def test_no_command_deletes_a_file_that_it_has_mapped(cohort, tmp_path, monkeypatch, frozen):

@@ -14,6 +14,8 @@ from cvrunner.runs.folder import RunFolder
 from cvrunner.runs.stored import read_run
 from tests.studies import TINY, Transcript, clinical_table, read_table, run_tiny
 
+pytestmark = pytest.mark.slow
+
 FROZEN = {"name": "frozen", "backbone": "test_resnet", "learner": "probe"}
 TUNED = {"name": "tuned", "backbone": "test_resnet"}
 CLINICAL = {"name": "clinical", "columns": ["age", "Sex"]}

@@ -20,6 +20,8 @@ from tests.bags import as_npy, as_stamp, grid, planted_bags, run_bags, write_coh
 from tests.slides.synthetic_slides import write_slide
 from tests.studies import Transcript, invoke
 
+pytestmark = pytest.mark.slow
+
 LABELS = np.arange(80) % 2  # with 30, whether a member finds the planted tiles is the seed's luck
 BAGS = planted_bags(LABELS, sizes=(30, 31), share=0.1)  # the first 3 of 30
 
@@ -54,7 +56,6 @@ def test_attention_lies_on_the_planted_tiles_over_their_slide(of_bags, tmp_path)
     assert (drawn == (255, 0, 255)).all(axis=2).mean() > 0.05
 
 
-@pytest.mark.slow
 def test_the_gallery_shows_the_planted_tiles_and_the_scale_bar_has_its_length(of_bags, tmp_path, monkeypatch):
     slide, figures = np.full((192, 384, 3), (255, 0, 255), np.uint8), []
     slide[64:96, 64:160] = 0, 255, 0  # the first three tiles, each of 128 µm
@@ -69,7 +70,6 @@ def test_the_gallery_shows_the_planted_tiles_and_the_scale_bar_has_its_length(of
     assert (bar.txt_label.get_text(), bar.size_bar.get_children()[0].get_width()) == ("200 µm", 200)
 
 
-@pytest.mark.slow
 def test_no_slide_is_drawn_under_the_tiles_of_one_of_another_size(of_bags, tmp_path):
     stated = {"patch_size_level0": 8, "level0_width": 384, "level0_height": 192}
     write_h5(tmp_path / "f/1.a1.h5", of_coords=stated, features=BAGS[1], coords=grid(30) // 32)
@@ -82,7 +82,6 @@ def test_no_slide_is_drawn_under_the_tiles_of_one_of_another_size(of_bags, tmp_p
         assert (drawn == (255, 0, 255)).all(axis=2).any() != note
 
 
-@pytest.mark.slow
 def test_a_pooled_slide_beside_all_its_tiles_coordinates_has_one_row_of_evidence(tmp_path):
     def as_pooled(folder, slide, bag):
         write_h5(folder / f"{slide}.h5", features=bag.mean(axis=0), coords=grid(len(bag)))

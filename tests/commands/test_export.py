@@ -19,6 +19,8 @@ from tests.outcomes import CONTINUOUS, SMALL, SURVIVAL, outcome_table, with_bags
 from tests.studies import TINY, Quantile, fit_facts, invoke
 from tests.users_models import Deep
 
+pytestmark = pytest.mark.slow
+
 slow = pytest.mark.slow
 BINARY = {"label_column": "high", "operating_point": {"sensitivity": 0.9}}
 GRADES = {"label_column": "grade", "outcome": "ordinal"}

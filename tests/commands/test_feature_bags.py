@@ -24,6 +24,8 @@ from cvrunner.runs.stored import read_run
 from tests.bags import as_clam, as_npy, as_stamp, as_trident, planted_bags, run_bags, write_cohort
 from tests.studies import fit_facts, invoke, patients_csv, scratch_files
 
+pytestmark = pytest.mark.slow
+
 LABELS = np.arange(40) // 2 % 2
 BAGS = planted_bags(LABELS, sizes=(5, 20), share=0.2)
 

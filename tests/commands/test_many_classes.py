@@ -11,6 +11,8 @@ from cvrunner.config.read_options import read_options_of
 from cvrunner.plan.study import prepare
 from tests.studies import TINY, invoke, read_table
 
+pytestmark = pytest.mark.slow
+
 GRADES = ["None", "Mild", "Severe"]
 PROBABILITIES = [f"probability_{grade}" for grade in GRADES]
 

@@ -12,6 +12,8 @@ import cvrunner
 from cvrunner.cohort.reader import read_cohort
 from tests.studies import TINY, invoke
 
+pytestmark = pytest.mark.slow
+
 BEFORE_THE_LEDGER = Path(__file__).parents[1] / "stored/e2a1a12"
 MINE = b"three years of my work\n"
 NAMED_BY_A_HASH = re.compile(r"(fits|folds|searches|backbones|scratch)/.*[0-9a-f]{20}")
@@ -58,7 +60,6 @@ def commands(cohort, tmp_path_factory, blank_figures):
 
 
 @pytest.mark.parametrize("command", ["fixed-split", "report", "dry-run", "audit", "compare", "predict", "init"])
-@pytest.mark.slow
 def test_a_users_file_survives_under_every_name_that_a_command_writes(commands, tmp_path, command):
     arguments, written = commands[command]
     # TensorBoard's names hold the time, so no two commands write the same one.

@@ -15,6 +15,8 @@ from tests.commands.test_export import CLASSES, CLINICAL, GRADES, PROBE, labelle
 from tests.outcomes import CONTINUOUS, SMALL, SURVIVAL, with_bags
 from tests.studies import invoke, read_table
 
+pytestmark = pytest.mark.slow
+
 QUICK = {"figures": False, "quiet": True}
 
 
@@ -177,7 +179,6 @@ def test_seen_patients_one_patient_and_a_shared_patient_are_said(study):
         assert any(warning.startswith(text) for warning in both.warnings)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("outcome", [{"label_column": "high"}, GRADES, CLASSES, SURVIVAL, CONTINUOUS])
 def test_every_kind_of_target_gets_its_figures_word_file_and_workbook(outcome, tmp_path):
     settings = SMALL | with_bags(labelled_table(90), tmp_path) | outcome | {"arms": [PROBE, CLINICAL]}

@@ -17,6 +17,8 @@ from cvrunner.core.store import Store
 from cvrunner.runs.folder import RunFolder
 from tests.studies import invoke, patients_csv, registered, run_tiny
 
+pytestmark = pytest.mark.slow
+
 
 def test_a_repeated_command_trains_nothing_even_if_the_files_moved(cohort, original, finished, tmp_path):
     shutil.copytree(cohort, tmp_path / "data/nested")

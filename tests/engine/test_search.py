@@ -21,6 +21,8 @@ from tests.studies import (
     trials_of,
 )
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module", autouse=True)
 def held_out(cohort):
@@ -94,7 +96,6 @@ def test_a_stored_winner_stands(cohort, searched, tmp_path):
     assert folder.winner(key) in [fit["searched"] for fit in fit_facts(folder.path).values()]
 
 
-@pytest.mark.slow
 def test_the_search_finds_a_planted_rate_and_shows_a_failed_trial(tmp_path):
     write_synthetic_cohort(tmp_path / "data", patients=15, images_each=2, size=(60, 40))
     for path in (tmp_path / "data").glob("SOB_M*"):

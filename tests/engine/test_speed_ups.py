@@ -8,6 +8,8 @@ from cvrunner.cluster.inline import InlineExecutor
 from cvrunner.models.profiling import Footprint, Timing
 from tests.studies import fit_facts, patients_csv, run_tiny
 
+pytestmark = pytest.mark.slow
+
 
 def time_as(monkeypatch, timing):
     monkeypatch.setattr("cvrunner.models.profiling.time_steps", lambda *_: timing)

@@ -114,6 +114,7 @@ def test_the_stored_runs_of_format_2_hold_both_jackknives(name):
     assert {"group jackknife", "fold jackknife"} <= set(read_table(FORMAT_2 / name / "report/comparisons.csv")["test"])
 
 
+@pytest.mark.slow
 def test_a_run_of_format_2_or_3_resumes_with_nothing_retrained(stored):
     before = finished_work(stored.name)
     shutil.rmtree(f"{stored.name}/report")
