@@ -2,7 +2,7 @@
 
     python -m benchmarks.real_cohorts DATA FOLDER [--study NAME] [--against CHECKOUT]
 
-DATA holds tcga-kidney/, odir/, knee-kl/ and breakhis-sample/, which docs/statistics.md describes. FOLDER keeps the
+DATA holds tcga-kidney/, odir/, knee-kl/ and breakhis-sample/, which docs/architecture.md describes. FOLDER keeps the
 runs, so the command resumes. CHECKOUT is the source of the other release. The exit status is 1 if an aim is missed.
 """
 

@@ -2,7 +2,7 @@
 
     python -m benchmarks.real_outcomes DATA FOLDER [--study NAME]
 
-DATA holds rotterdam-gbsg/, tcga-kidney/, head-neck/ and hc18/, which docs/survival.md and docs/continuous.md describe.
+DATA holds rotterdam-gbsg/, tcga-kidney/, head-neck/ and hc18/, which docs/architecture.md describes.
 FOLDER keeps the runs, so the command resumes. The exit status is 1 if an aim is missed.
 """
 

@@ -4,6 +4,11 @@
 
 Each study draws a cohort, and passes it through cvrunner's splitter, aggregation, refits and comparisons. FOLDER keeps
 the finished studies, so the command resumes. docs/statistics.md holds the table and explains its columns.
+
+A synthetic cohort has BreakHis's 82 patients in 70 groups, with 4 to 13 images each and 6 features. The noise on each
+fit's logits in `noisy` and `large` stands for fine-tuning. `real` draws its patients from RUN, the knees' run of
+benchmarks/real_cohorts.py. The truth is the mean difference on fresh patients, over all studies. A row of two models
+that are identical in a study has no interval, and does not count.
 """
 
 import argparse

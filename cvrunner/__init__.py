@@ -1,4 +1,4 @@
-"""Patient-disjoint cross-validation of image classifiers.
+"""Patient-disjoint cross-validation of models for medical images.
 
 The names in `__all__`, the command line and the run folder are public. The modules of this package are internal.
 """

@@ -1,4 +1,9 @@
-"""Checks and times the GPU code, with neither Ray, a network nor pretrained weights: make gpu-check"""
+"""Checks and times the GPU code, with neither Ray, a network nor pretrained weights: make gpu-check
+
+It expects the packages of tests/pytorch_image.py, and those of wheels.txt. On a GPU each step has a time limit, and a
+study fails if it allocates nothing there. Packing needs Ray, so four plain processes share the GPU in its place.
+Without a GPU the same steps run at a tiny size, and the file says so.
+"""
 
 import argparse
 import os

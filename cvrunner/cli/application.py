@@ -13,7 +13,7 @@ from typer.core import TyperCommand
 from cvrunner.cli.flags import (
     require_single_values,
 )
-from cvrunner.cli.help_pages import CommandsByStage, hide_types_of_switches, stage_and_example
+from cvrunner.cli.help_pages import CommandsByStage, without_python_types, stage_and_example
 from cvrunner.cli.stopping import STOPPED_STATUS, say_stopped
 from cvrunner.core import buckets
 from cvrunner.core.errors import InputError, RunError
@@ -73,7 +73,7 @@ class StrictCommand(TyperCommand):
     """Refuses a repeated flag, where Typer's own command keeps the last value."""
 
     def get_params(self, ctx: Any) -> list[Any]:
-        return hide_types_of_switches(super().get_params(ctx))
+        return without_python_types(super().get_params(ctx))
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         rest = super().parse_args(ctx, args.copy())  # the parser empties its list
@@ -112,7 +112,7 @@ def main(
         bool, typer.Option("--version", help="Show the version and exit.", callback=_print_version, is_eager=True)
     ] = False,
 ) -> None:
-    """Patient-disjoint evaluation of image classifiers, with paired statistics."""
+    """Patient-disjoint evaluation of models for medical images, with paired statistics."""
 
 
 def progress_display() -> "ProgressDisplay":

@@ -79,7 +79,7 @@ COMPARED_TABLE_FLAGS: Flags = {
     "group_by": (str, "--group-by", "What the statistics count: group (the default) or patient."),
     **FILE_FLAGS,
 }
-DATA_HELP = "A table of images, folders laid out as label/patient/[magnification/]image, or BreakHis."
+DATA_HELP = "A table of images, folders laid out as label/patient/image, or BreakHis."
 SET_HELP = "Any config key, with a YAML value: top_k=5, search.trials=12, arms.NAME.epochs=10. Repeatable."
 SET_FLAG: Flags = {"assignments": (list[str], "--set", SET_HELP)}
 METAVARS = {"assignments": "KEY=VALUE"}

@@ -42,11 +42,13 @@ def stage_and_example(name: str) -> tuple[str, str]:
     return stage, f"cvrunner {name} {STAGES[stage][name]}"
 
 
-def hide_types_of_switches(parameters: list[Any]) -> list[Any]:
-    """Typer shows `<bool>` beside a flag, as if it took a value."""
-    for parameter in parameters:
-        if isinstance(parameter, TyperOption) and parameter.is_flag:
-            parameter.metavar = ""
+def without_python_types(parameters: list[Any]) -> list[Any]:
+    """Typer shows `<bool>` beside a flag, as if it took a value, and `<list[str]>` beside one that may be repeated."""
+    for option in (each for each in parameters if isinstance(each, TyperOption)):
+        if option.is_flag:
+            option.metavar = ""
+        elif option.multiple and option.metavar is None:
+            option.metavar = "<value>..."
     return parameters
 
 
@@ -55,4 +57,4 @@ class CommandsByStage(TyperGroup):
         return sorted(self.commands, key=ORDER.index)
 
     def get_params(self, ctx: Any) -> list[Any]:
-        return hide_types_of_switches(super().get_params(ctx))
+        return without_python_types(super().get_params(ctx))

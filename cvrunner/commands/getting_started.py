@@ -28,7 +28,8 @@ DEMO: dict[str, Any] = {
     "methods": "recalibrated",
     "pretrained": False,
     "image_size": 32,
-    "epochs": 4,
+    "epochs": 6,
+    "batch_size": 16,  # batch normalisation's running statistics need some fifty steps
     "learning_rate": 2e-3,
     "schedule": "cosine",
     "repeats": 1,

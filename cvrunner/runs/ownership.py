@@ -16,7 +16,7 @@ PATIENT_COLUMNS_FILE = "patient_columns.parquet"
 FEATURES_FILE = "feature_moments.json"
 PLAN_FILES = ("run.json", "images.parquet", "splits.csv", "splits.parquet", PATIENT_COLUMNS_FILE)
 FOLDERS = ("report", "examples", "scratch", "fits", "folds", "refits", "searches", "backbones", "earlier")
-LOCK = "scratch/lock"
+LOCK, REPORT_STATE = "scratch/lock", "scratch/report.json"
 
 # In a run folder only cvrunner makes these names. They stay its own when damaged, so that their work can be redone.
 NAMED_BY_CONTENT = re.compile(
@@ -25,13 +25,13 @@ NAMED_BY_CONTENT = re.compile(
     rf"|refits/r\d+-{KEY}/(replicates\.parquet|(refit|seal)\.json)"
     rf"|searches/{KEY}/(search|seal)\.json"
     rf"|backbones/{KEY}\.safetensors"
-    rf"|scratch/(searches/{KEY}|report)\.json"
+    rf"|scratch/searches/{KEY}\.json"
     rf"|scratch/checkpoints/{KEY}(-\d+)?/\.?(state\.pt|seal\.json)(\.partial)?"
     rf"|scratch/inputs/(images|reserve|weights|features)-{KEY}(\.safetensors|\.npy)?"
 )
 # These keep their first key even when they are cut short.
 JSON_PREFIXES = {"run.json": rb'\{\s*"format_version"', "status.json": rb'\{\s*"state"'}
-JSON_PREFIXES[BENCHMARK_FILE] = JSON_PREFIXES["run.json"]
+JSON_PREFIXES |= {BENCHMARK_FILE: JSON_PREFIXES["run.json"], REPORT_STATE: rb'\{\s*"report_state"'}
 
 
 def run_store(path: Path) -> Store:
@@ -50,7 +50,9 @@ def claim_run_folder(store: Store, writes: Iterable[str]) -> None:
     elif taken := [name for name in FOLDERS if store.exists(name)]:
         held = [f"{name}/{file}" for name in taken for file in (store / name).names()[:3]] or taken
         raise InputError(f"{store.root} is not a run folder, but holds {truncated_list(held)}. Choose another --out.")
-    store.require_free([*PLAN_FILES, *table_names("duplicates"), FEATURES_FILE, "status.json", LOCK, *writes])
+    store.require_free(
+        [*PLAN_FILES, *table_names("duplicates"), FEATURES_FILE, "status.json", LOCK, REPORT_STATE, *writes]
+    )
 
 
 def _recognises(name: str, first_bytes: bytes) -> bool:

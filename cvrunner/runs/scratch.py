@@ -61,7 +61,7 @@ class Scratch:
     # What the report was last written from
 
     def save_report_state(self, state: list) -> None:
-        self.store.local.write("report.json", as_json(state))
+        self.store.local.write("report.json", as_json({"report_state": state}))
 
     def report_state(self) -> list | None:
-        return from_json(self.store.local.read("report.json"))
+        return (from_json(self.store.local.read("report.json")) or {}).get("report_state")

@@ -133,6 +133,7 @@ def test_ray_and_inline_write_the_same_run_folder(on_ray, original):
     def files(out):
         # These say where and when the work was done.
         circumstances = ("run.json", "status.json", "fit.json", "seal.json", "report.html", ".cvrunner-files")
+        circumstances += ("report.json",)  # It holds a hash of report.html.
         paths = (path for path in out.rglob("*") if path.is_file())
         return {path.relative_to(out): path.name in circumstances or path.read_bytes() for path in paths}
 

@@ -46,7 +46,8 @@ def test_a_bag_of_any_size_gets_the_models_prediction(outcome, learner, tmp_path
 
 @pytest.mark.parametrize(("frozen", "method"), [(False, "mean"), (True, "platt")])
 def test_a_patients_images_get_the_models_prediction(cohort, frozen, method, tmp_path):
-    run = cvrunner.cross_validate(cohort, tmp_path / "run", frozen=frozen, framing="whole", quiet=True, **TINY)
+    settings = TINY | {"frozen": frozen, "framing": "whole", "precision": "fp32"}  # as the graph is
+    run = cvrunner.cross_validate(cohort, tmp_path / "run", quiet=True, **settings)
     model = cvrunner.export(run, tmp_path / "m.cvrunner", methods=method, onnx=True, quiet=True)
     (folder := tmp_path / "new/patient/40X").mkdir(parents=True)
     pictures = [Image.open(path).convert("RGB").resize((32, 32)) for path in sorted(cohort.glob("*.png"))[::16]]

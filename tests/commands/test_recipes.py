@@ -10,7 +10,6 @@ import pandas as pd
 import pytest
 from PIL import Image
 
-from cvrunner import cli
 from cvrunner.plan.study import prepare, split_cohort
 from tests.studies import invoke
 
@@ -46,7 +45,9 @@ def planned(real_data, tmp_path, monkeypatch):
             path.parent.mkdir(parents=True, exist_ok=True)
             path.hardlink_to(tmp_path / "picture")
         monkeypatch.chdir(tmp_path)
-        monkeypatch.setattr(cli, "_study", lambda design, config, dry: studies.append(prepare(design, config)))
+        monkeypatch.setattr(
+            "cvrunner.cli.studies._study", lambda design, config, dry: studies.append(prepare(design, config))
+        )
         return invoke(*arguments), studies, FACTS[name][2:]
 
     return planned

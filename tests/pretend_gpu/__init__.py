@@ -6,6 +6,10 @@
 torch's own CUDA autocast, gradient scaler, fused Adam and autograd checks all apply. It shows nothing of speed, memory
 or compiling. It needs Linux, a C compiler and a CUDA build of torch, but no driver. It exists only in the thread that
 installs it, so Ray's workers do not have it.
+
+It catches an operation on two devices, `.numpy()` on the GPU, a wait under `set_sync_debug_mode("error")`, a pinned
+buffer that changes before its copy has ended, and a non-blocking copy to the host. `PRETEND_GPU_CAPABILITY=7.5` makes
+it an older GPU, on which `precision: auto` chooses fp16, and `PRETEND_GPU_BYTES` sets its capacity.
 """
 
 import ctypes

@@ -12,7 +12,7 @@ backbones:
   - swin_small_patch4_window7_224.ms_in1k
   - resnet50.a1_in1k
 
-# The study's question, recorded before training. These form a Holm family of their own; all other rows are exploratory.
+# The study's question, recorded before training. These form a family of their own; all other rows are exploratory.
 primary_comparisons:
   - {method: attention, reference: mean}
   - {method: hierarchical, reference: mean}
