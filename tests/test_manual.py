@@ -22,8 +22,9 @@ def test_the_tutorial_leads_to_its_sentence(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     for language, text in blocks("tutorial.md"):
         if language == "bash":
-            result = invoke(*shlex.split(text)[1:])
-            assert result.exit_code == 0, result.output
+            for line in text.splitlines():
+                result = invoke(*shlex.split(line)[1:])
+                assert result.exit_code == 0, result.output
         elif language == "yaml":
             Path("tutorial/study.yaml").write_text(text)
         else:

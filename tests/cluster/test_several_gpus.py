@@ -72,10 +72,12 @@ def test_three_ranks_equal_one_process_and_resume_when_one_is_killed(cohort, add
 
 def test_scans_reach_nodes_without_a_shared_disk_and_train_on_two_gpus(address, tmp_path):
     scan_table(tmp_path)
-    settings = STUDY | {"arms": [VOLUME | {"epochs": 1}], "executor": "ray", "address": address, "gpus_per_fit": 2}
-    run = cvrunner.cross_validate(tmp_path / "scans.csv", tmp_path / "run", **settings | {"max_concurrent_fits": 1})
-    fetched = {name.partition("-")[0] for fit in fit_facts(run.path).values() for name in fit["fetched"]}
-    assert fetched == {"images", "weights"} and run.patients["probability"].notna().all()
+    settings = STUDY | {"arms": [VOLUME | {"epochs": 1}], "executor": "ray", "address": address}
+    runs = [cvrunner.fixed_split(tmp_path / "scans.csv", tmp_path / f"{n}", gpus_per_fit=n, **settings) for n in (1, 2)]
+    (alone,), (shared,) = (fit_facts(run.path).values() for run in runs)
+    # Of two ranks on one node, either may be the one that fetches, and only the first reports.
+    assert {name.partition("-")[0] for name in alone["fetched"]} == {"images", "weights"}
+    assert shared["ranks"] == 2 and runs[1].patients["probability"].notna().all()
 
 
 @contextmanager

@@ -185,6 +185,10 @@ def _compute_on_host(operation, args, kwargs):
         return operation(args[0].float(), args[1], False)
     if operation in SOFTMAX_BACKWARD:
         return operation(*args[:3], args[0].dtype).to(args[3])
+    # Some CPUs' kernels get this wrong in bf16, as `Fp32TrainedConv3d` explains.
+    if operation is aten.convolution_backward.default and args[0].ndim == 5:
+        gradients = operation(*tree_map_only(torch.Tensor, torch.Tensor.float, args))
+        return tree_map_only(torch.Tensor, lambda tensor: tensor.to(args[0].dtype), gradients)
     return operation(*args, **kwargs)
 
 

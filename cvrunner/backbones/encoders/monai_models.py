@@ -67,8 +67,8 @@ class Monai(Encoder):
             as_medicalnet = {"conv1_t_stride": 2, "bias_downsample": bias, "shortcut_type": shortcut}
             network = getattr(nets, architecture)(n_input_channels=channels, feed_forward=False, **as_medicalnet | own)
         for each in network.modules():
-            if isinstance(each, torch.nn.Conv3d) and each.stride[-1] == 2 and each.kernel_size[-1] == 3:
-                each.register_forward_pre_hook(_at_least_two_wide)
+            if type(each) is torch.nn.Conv3d:
+                each.__class__ = Fp32TrainedConv3d
         network.pretrained_cfg = {"classifier": HEADS}  # by which a checkpoint's head is known
         return network
 
@@ -79,12 +79,18 @@ class Monai(Encoder):
         return torch.nn.Sequential(network, torch.nn.Linear(features, width))
 
 
-def _at_least_two_wide(_: torch.nn.Module, inputs: tuple[torch.Tensor]) -> torch.Tensor:
-    """Adds a column of the zeros that the layer would pad with, which changes no output.
+class Fp32TrainedConv3d(torch.nn.Conv3d):
+    """On a CPU, this convolution trains in fp32 under any precision.
 
-    In bf16 on a CPU, torch gives a strided convolution arbitrary gradients if its input is one voxel wide.
+    In bf16, torch 2.14 gives its weights arbitrary gradients, or corrupts memory, if the input is only a few voxels
+    deep or wide. The last stages of most networks are.
     """
-    return torch.nn.functional.pad(inputs[0], (0, 1)) if inputs[0].shape[-1] == 1 else inputs[0]
+
+    def forward(self, input: torch.Tensor) -> torch.Tensor:
+        if not (input.is_cpu and torch.is_grad_enabled()):
+            return super().forward(input)
+        with torch.autocast("cpu", enabled=False):
+            return super().forward(input.float())
 
 
 def _is_of_one_channel(key: str, tensor: torch.Tensor, first_layer: str) -> bool:

@@ -125,7 +125,7 @@ class CohortScans:
                 for how, each in prepared.items():
                     summaries[how].append(each.summary)
                     if how in files:
-                        files[how].write(each.values.data)
+                        files[how].write(np.ascontiguousarray(each.values).data)
         self._summaries |= summaries
         self._written.update(kept)
         for how, own in summaries.items() if self._cache else ():

@@ -60,15 +60,15 @@ def test_a_checkpoint_of_one_channel_loads_into_a_network_of_two(tmp_path):
         fetch_volumetric(choose_backbone(f"monai:resnet18={tmp_path / 'medical.pth'}", options), (2, 8, 16, 16), 0)
 
 
-def test_a_narrow_volume_gets_the_right_gradients_in_bf16():
-    """It is one voxel wide by the last stage, as a sagittal scan of 16 slices is."""
+@pytest.mark.parametrize("shape", [(4, 4, 1), (2, 3, 3), (3, 1, 2), (4, 4, 4)])
+def test_small_maps_get_the_right_gradients_in_bf16(shape):
+    """These are the sizes of a network's last stages, at which torch's own gradients are wrong on some CPUs."""
     options = Config(model_arguments={"widen_factor": 0.125}).backbone_options
-    layer = build(*fetch_volumetric(choose_backbone("monai:resnet10", options), (1, 64, 64, 16), 0)).layer4[0].conv1
-    maps = torch.randn(6, 32, 4, 4, 1, generator=torch.Generator().manual_seed(0))
-    plain = torch.nn.functional.conv3d(maps, layer.weight, None, 2, 1)
-    (expected,) = torch.autograd.grad(plain.sum(), layer.weight)
-    torch.testing.assert_close(layer(maps), plain)
-    for _ in range(5):
+    network = build(*fetch_volumetric(choose_backbone("monai:resnet10", options), (1, 64, 64, 16), 0))
+    for layer in (network.conv1, network.layer4[0].conv1, network.layer4[0].conv2):
+        maps = torch.randn(6, layer.in_channels, *shape, generator=torch.Generator().manual_seed(0))
+        plain = torch.nn.functional.conv3d(maps, layer.weight, None, layer.stride, layer.padding)
+        (expected,) = torch.autograd.grad(plain.sum(), layer.weight)
         with torch.autocast("cpu", torch.bfloat16):
             (gradient,) = torch.autograd.grad(layer(maps).sum(), layer.weight)
-        torch.testing.assert_close(gradient, expected, atol=0.02 * expected.abs().max(), rtol=0)
+        torch.testing.assert_close(gradient, expected)
