@@ -22,7 +22,7 @@ TEXT_INCHES, TALLEST_INCHES = 6.5, 8
 TURNED_INCHES = 9  # of the text on a page that lies on its side
 TABLE_POINTS = {"Table Text": 9, "Table Text Medium": 8, "Table Text Small": 7}
 LAYOUTS = [(style, page) for page in (TEXT_INCHES, TURNED_INCHES) for style in TABLE_POINTS]
-CELL_MARGIN_INCHES, BOLD_WIDTH = 0.16, 1.08
+CELL_MARGIN_INCHES, BOLD_WIDTH = 0.16, 1.14
 NARROW, WIDE = " .,:;'()/-fijlrtI", "mwMW%"
 NOT_IN_XML = re.compile("[\ud800-\udfff\ufffe\uffff]")
 
@@ -39,6 +39,7 @@ def word_file(contents: Contents) -> bytes:
         _paragraph(document, text)
     for name in contents.first_tables:
         _table(document, contents.tables[name], "")
+    _turn_page(document, TEXT_INCHES)
     if contents.concerns:
         _paragraph(document, "What to be careful of", "Heading 2")
     for concern in contents.concerns:
@@ -55,9 +56,11 @@ def word_file(contents: Contents) -> bytes:
             _figure(document, contents.figures[name], next(figure_numbers))
     for section in contents.main:
         blocks = [(kind, name) for kind, name in section.blocks if name not in IMAGE_GALLERIES]
-        if blocks:
-            _paragraph(document, section.title, "Heading 2")
-        for kind, name in blocks:
+        for place, (kind, name) in enumerate(blocks):
+            # The page turns before a heading, which would otherwise be left alone on the last one.
+            _turn_page(document, _layout(contents.tables[name])[1] if kind == "table" else TEXT_INCHES)
+            if not place:
+                _paragraph(document, section.title, "Heading 2")
             if kind == "flow":
                 _flow(document, *contents.flows[name])
             elif kind == "table":
@@ -66,6 +69,7 @@ def word_file(contents: Contents) -> bytes:
                 _figure(document, contents.figures[name], next(figure_numbers))
 
     for section in (section for section in contents.appendix if section.id == "checklist"):
+        _turn_page(document, _layout(contents.tables[section.blocks[0][1]])[1])
         _paragraph(document, section.title, "Heading 1")
         for _, name in section.blocks:
             _table(document, contents.tables[name], "")
@@ -156,7 +160,6 @@ def _table(document: Document, table: Table, number: str) -> None:
             add_row(cells)
     for line in (table.caption, *(f"{mark}: {note}." for note, mark in notes.items()), ""):
         _paragraph(document, line, "Table Text")
-    _turn_page(document, TEXT_INCHES)
 
 
 def _layout(table: Table) -> tuple[str, float, list[float]]:
@@ -184,8 +187,8 @@ def _two_lines(text: str) -> float:
 
 
 def _ems(text: str) -> float:
-    """Estimates the width of text in Arial, from above."""
-    return sum(0.34 if each in NARROW else 0.9 if each in WIDE else 0.73 if each.isupper() else 0.57 for each in text)
+    """Estimates the width of text from above, in Arial or in the wider DejaVu Sans that often replaces it."""
+    return sum(0.36 if each in NARROW else 0.98 if each in WIDE else 0.75 if each.isupper() else 0.64 for each in text)
 
 
 def _turn_page(document: Document, text_inches: float) -> None:

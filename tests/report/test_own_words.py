@@ -111,10 +111,18 @@ def test_latex_wraps_a_column_of_sentences():
     ("columns", "expected"),
     [
         (3, ("Table Text", TEXT_INCHES)),
-        (7, ("Table Text Small", TEXT_INCHES)),
-        (9, ("Table Text Medium", TURNED_INCHES)),
+        (6, ("Table Text Medium", TEXT_INCHES)),
+        (9, ("Table Text Small", TURNED_INCHES)),
     ],
 )
 def test_a_wide_table_gets_smaller_text_and_then_a_wider_page(columns, expected):
     table = Table("", "", ["AUROC"] * columns, rows=[("", [Cell("0.881", "0.826 to 0.936")] * columns)])
     assert _layout(table)[:2] == expected
+
+
+def test_a_heading_stays_with_its_table_on_a_turned_page(contents):
+    wide = Table("Wide", "", ["Measure"] * 12, rows=[("", [Cell("0.500", "0.400 to 0.600")] * 12)])
+    contents.tables["operating_points"] = wide
+    document = docx.Document(io.BytesIO(word_file(contents)))
+    (turned,) = (each for each in document.sections if each.page_width > each.page_height)
+    assert [each.text for each in turned.iter_inner_content() if hasattr(each, "text")][0] == "Decisions"
