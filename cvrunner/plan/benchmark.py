@@ -123,11 +123,24 @@ def target_configs(config: Config, out: Path, table: pd.DataFrame | None = None)
     if len(twice := names[names.str.casefold().duplicated()]):
         raise InputError(f"Two targets have the same name: {truncated_list(twice)}. Give each its own `name`.")
     configs = {entry["name"]: _config_of(entry, config, out) for entry in entries}
+    configs = _with_own_labels(configs, {given.get("name") for given in config.targets if isinstance(given, dict)})
     kinds = [target_type(each.outcome) for each in configs.values()]
     for point in config.operating_point:
         if (point.grade or point.of_class) and not any(issubclass(kind, point.kind_of_target) for kind in kinds):
             raise InputError(f"An `operating_point` is for {point.kind_of_target.kind} targets, and there is none.")
     return configs
+
+
+def _with_own_labels(configs: dict[str, Config], named: set[str | None]) -> dict[str, Config]:
+    """Has each report call its target by any name that the user gave it, and takes other targets' words out."""
+    columns = {name: config.label_column or config.event_column for name, config in configs.items()}
+    of_targets = {*columns, *columns.values()}
+
+    def labels(name: str, given: dict[str, str]) -> dict[str, str]:
+        own = {key: text for key, text in given.items() if key == columns[name] or key not in of_targets}
+        return own | {"label": given.get(name, name)} if name in named and columns[name] not in own else own
+
+    return {name: config.model_copy(update={"labels": labels(name, config.labels)}) for name, config in configs.items()}
 
 
 def _expanded(given: str | dict[str, Any], config: Config, out: Path, table: pd.DataFrame | None) -> list[dict]:

@@ -188,11 +188,12 @@ class Results:
 
     @property
     def target_name(self) -> str | None:
-        """This is the printed name of the label's column, unless that is a word which says nothing of the study."""
+        """This is the printed name of the target or its column, unless that is a word which says nothing of the study."""
         if not self.run:
             return None
         config = self.record.config
         name = self.names.of(column := config.label_column or config.event_column or "label")
+        name = self.labels.get("label", name)
         name = self.names.of(column.lower()) if name == column and column.lower() in self.labels else name
         return None if name.lower() in UNNAMED_TARGETS else name
 

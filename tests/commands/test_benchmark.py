@@ -287,3 +287,13 @@ def test_merged_bags_score_and_explain_as_one_file_of_them_does(tmp_path, learne
         assert invoke("explain", run.path, "--patient", "p001", "--out", run.path / "maps").exit_code == 0
         evidence.append(pd.concat(map(pd.read_csv, sorted(run.path.glob("maps/**/*.csv"))))["evidence"].to_numpy())
     assert evidence[0] == pytest.approx(evidence[1], abs=1e-4)
+
+
+@pytest.mark.slow
+def test_a_report_calls_its_target_by_the_name_that_it_was_given(bags, tmp_path):
+    targets = [{"name": "BAP1", "label_column": "high"}, "dead", CONTINUOUS]
+    settings = bags | {"frozen": True, "labels": {"size": "Diameter"}}
+    run = cvrunner.cross_validate(out=tmp_path, targets=targets, **settings)
+    for name, printed in {"BAP1": "BAP1", "dead": "dead", "size": "Diameter"}.items():
+        assert run[name].summary[0].startswith(f"The study predicts {printed} for")
+        assert not any("`labels`" in warning for warning in run[name].warnings)
