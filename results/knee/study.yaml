@@ -16,5 +16,10 @@ arms:
 primary_comparisons:
   - {method: dino/recalibrated, reference: frozen/recalibrated}
 
-labels: {frozen: Frozen ResNet-50, dino: Frozen DINOv2}
+labels:
+  frozen: Frozen ResNet-50
+  dino: Frozen DINOv2
+  kl_grade: the Kellgren-Lawrence grade
+  unit: knee
+  image: radiograph
 examples: false
