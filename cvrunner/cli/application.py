@@ -13,7 +13,7 @@ from typer.core import TyperCommand
 from cvrunner.cli.flags import (
     require_single_values,
 )
-from cvrunner.cli.help_pages import CommandsByStage, without_python_types, stage_and_example
+from cvrunner.cli.help_pages import CommandsByStage, stage_and_example, without_python_types
 from cvrunner.cli.stopping import STOPPED_STATUS, say_stopped
 from cvrunner.core import buckets
 from cvrunner.core.errors import InputError, RunError

@@ -188,7 +188,7 @@ class Results:
 
     @property
     def target_name(self) -> str | None:
-        """This is the printed name of the target or its column, unless that is a word which says nothing of the study."""
+        """This is the printed name of the target or its column, unless that word says nothing of the study."""
         if not self.run:
             return None
         config = self.record.config

@@ -125,4 +125,4 @@ def test_a_heading_stays_with_its_table_on_a_turned_page(contents):
     contents.tables["operating_points"] = wide
     document = docx.Document(io.BytesIO(word_file(contents)))
     (turned,) = (each for each in document.sections if each.page_width > each.page_height)
-    assert [each.text for each in turned.iter_inner_content() if hasattr(each, "text")][0] == "Decisions"
+    assert next(turned.iter_inner_content()).text == "Decisions"
