@@ -21,7 +21,6 @@ from tests.users_models import Deep
 
 pytestmark = pytest.mark.slow
 
-slow = pytest.mark.slow
 BINARY = {"label_column": "high", "operating_point": {"sensitivity": 0.9}}
 GRADES = {"label_column": "grade", "outcome": "ordinal"}
 CLASSES = {"label_column": "grade", "outcome": "multiclass"}
@@ -46,13 +45,11 @@ def scores(patients):
     ("outcome", "arm"),
     [
         (BINARY, CLINICAL),
-        pytest.param(
-            BINARY, PROBE | {"columns": ["age", "sex"], "search": {"trials": 2, "probe_c": [0.01, 1]}}, marks=slow
-        ),
-        pytest.param(GRADES, MIL | {"schedule": "plateau", "merge_bags": True}, marks=slow),
-        pytest.param(CLASSES, PROBE, marks=slow),
-        pytest.param(SURVIVAL, MIL, marks=slow),
-        pytest.param(CONTINUOUS, {"name": "own", "learner": Deep(), "epochs": 2}, marks=slow),
+        (BINARY, PROBE | {"columns": ["age", "sex"], "search": {"trials": 2, "probe_c": [0.01, 1]}}),
+        (GRADES, MIL | {"schedule": "plateau", "merge_bags": True}),
+        (CLASSES, PROBE),
+        (SURVIVAL, MIL),
+        (CONTINUOUS, {"name": "own", "learner": Deep(), "epochs": 2}),
     ],
 )
 def test_the_model_is_the_fold_that_cross_validation_would_have_made(outcome, arm, tmp_path):
@@ -215,7 +212,6 @@ def test_a_model_of_the_first_format_still_predicts_the_same():
     assert got.patients["decision"].tolist() == expected["decision"].tolist()
 
 
-@slow
 @pytest.mark.parametrize("settings", [{}, {"frozen": True, "keep_weights": "none"}])
 def test_images_of_a_fixed_split_are_exported_after_they_moved(cohort, settings, tmp_path):
     data = shutil.copytree(cohort, tmp_path / "data")
@@ -238,7 +234,6 @@ def test_images_of_a_fixed_split_are_exported_after_they_moved(cohort, settings,
     np.testing.assert_allclose(scored.images.groupby("patient")["attention"].sum(), 1)
 
 
-@slow
 def test_a_joint_arm_is_trained_on_every_target_and_exports_one(tmp_path):
     table = labelled_table()
     files = with_bags(table.assign(high=table["high"].mask(table.index < 15)), tmp_path)
