@@ -112,15 +112,22 @@ def _resident() -> int:
 
 
 def _saved_for_backward(trainer: Trainer) -> int:
-    """Returns the bytes of activations in one step, without the weights and their casts, which no batch multiplies."""
-    sizes: dict[int, int] = {}
+    """Returns the bytes that the first forward pass keeps, without the weights and their casts."""
+    # Storages are held, since a freed one's address may be given to another.
+    saved: dict[int, torch.UntypedStorage] = {}
+    is_first_pass = True
     weights = {shape for each in trainer.network.parameters() for shape in (each.shape, each.shape[::-1])}
 
     def note(tensor: torch.Tensor) -> torch.Tensor:
-        if tensor.shape not in weights:
-            sizes[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage().nbytes()
+        if is_first_pass and tensor.shape not in weights:  # no batch multiplies the weights
+            saved[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage()
         return tensor
 
-    with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
+    def end_pass(tensor: torch.Tensor) -> torch.Tensor:
+        nonlocal is_first_pass
+        is_first_pass = False
+        return tensor
+
+    with torch.autograd.graph.saved_tensors_hooks(note, end_pass):
         trainer.steps(1)
-    return sum(sizes.values())
+    return sum(storage.nbytes() for storage in saved.values())

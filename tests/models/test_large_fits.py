@@ -54,6 +54,14 @@ def test_checkpointed_activations_change_no_weight_or_statistic_and_are_not_kept
     assert after < 0.9 * before
 
 
+def test_saved_activations_are_those_of_one_batch_however_many_follow(tmp_path):
+    workload = workload_of(*small_fit(tmp_path, batch_size=4))
+    with accelerated(False, "fp32") as accelerator:
+        half, one, three = (_saved_for_backward(workload.trainer(rows, accelerator)) for rows in (2, 4, 12))
+    assert one == pytest.approx(2 * half, rel=0.02)
+    assert three == pytest.approx(one, abs=100)  # the epoch's labels and weights share their storages
+
+
 def test_evaluation_is_timed_by_the_rows_that_were_computed(tmp_path, monkeypatch):
     """A batch of 2 is padded to 8, so 8 rows share the call's time."""
     monkeypatch.setattr("cvrunner.models.profiling._seconds", lambda call: 1.0)
