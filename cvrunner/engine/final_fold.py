@@ -58,8 +58,11 @@ class FinalFoldOptions:
     models: Sequence[Model] = ()
 
 
-def train_final_fold(run: StoredRun, folder: RunFolder, options: FinalFoldOptions, progress: Progress) -> Plan:
-    """Trains what the folder lacks of the final fold, and returns its plan. The caller holds the folder's lock."""
+def train_final_fold(run: StoredRun, folder: RunFolder, options: FinalFoldOptions, progress: Progress) -> list[Plan]:
+    """Trains what the folder lacks of the final fold. The caller holds the folder's lock.
+
+    Returns its plan, and then those of the other targets that a joint arm learnt.
+    """
     record, config = run.record, _config(run, options)
     arms = [
         restore_arm(
@@ -95,7 +98,7 @@ def train_final_fold(run: StoredRun, folder: RunFolder, options: FinalFoldOption
         backlogs.append(Backlog(Plan(study, images, splits, keys_of(own), record.precision, rows, joint), own))
     redo_joint_fits_together(backlogs)
     _train(backlogs, workspace)
-    return backlogs[0].plan
+    return [backlog.plan for backlog in backlogs]
 
 
 def _config(run: StoredRun, options: FinalFoldOptions) -> Config:

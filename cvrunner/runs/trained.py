@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +16,7 @@ from cvrunner.core.model_ids import ModelId
 from cvrunner.core.store import Store
 from cvrunner.evaluation.predictions import model_ids_in
 from cvrunner.models.fit import FittedModel
+from cvrunner.runs.benchmark import BenchmarkFolder
 from cvrunner.runs.development import Summarised
 from cvrunner.runs.folder import RunFolder
 from cvrunner.runs.legacy.upgrade import has_sites_as_groups
@@ -138,9 +139,22 @@ class RunEnsemble(TrainedModel):
         return pd.Index(hashes).isin(self._trained(folds)[column]).tolist()
 
     def _trained(self, folds: Sequence[FittedFold]) -> pd.DataFrame:
-        splits, images = self.run.splits, self.run.images
-        took_part = splits["repeat"].isin([fold.repeat for fold in folds]) & (splits["role"] != "test")
-        return images[images["patient"].isin(splits.loc[took_part, "patient"])]
+        """Returns the rows that took part. A joint network also learnt from those that only other targets label."""
+        is_joint = any(self.folder.outputs(key) for member in folds[0].fits for key in member.values())
+        rows = []
+        for images, splits in self._rows_of_targets if is_joint else [(self.run.images, self.run.splits)]:
+            took_part = splits["repeat"].isin([fold.repeat for fold in folds]) & (splits["role"] != "test")
+            rows.append(images[images["patient"].isin(splits.loc[took_part, "patient"])])
+        return pd.concat(rows)
+
+    @cached_property
+    def _rows_of_targets(self) -> list[tuple[pd.DataFrame, pd.DataFrame]]:
+        """These are the images and splits of each planned target, since one whose other fits failed took part too."""
+        benchmark = BenchmarkFolder(self.folder.shared.path)
+        record = benchmark.require_benchmark()
+        stored = ((each.images(), each.splits()) for each in map(benchmark.target, [*record.targets, *record.refused]))
+        others = [(images, splits) for images, splits in stored if images is not None and splits is not None]
+        return [(self.run.images, self.run.splits), *others]
 
     @property
     def patient_ids(self) -> list[str]:

@@ -99,6 +99,7 @@ def test_a_joint_network_is_stored_once_and_predicts_each_target(bags, tmp_path)
     assert len(list(run.path.rglob("weights.safetensors"))) == 1
     for name, column in zip(run.targets, ["predicted", "probability_1", "risk"], strict=True):
         scored = cvrunner.predict(run[name], bags["data"], allow_seen=True, quiet=True).patients
+        assert set(scored.query("not seen")["patient"]) <= set(run.patients["patient"])  # whoever lacks this label
         scored = scored.query("not seen").dropna(subset="time" if column == "risk" else "label")
         assert scored[column].to_numpy() == pytest.approx(run[name].patients[column].to_numpy(), rel=1e-4)
         assert (

@@ -250,3 +250,6 @@ def test_a_joint_arm_is_trained_on_every_target_and_exports_one(tmp_path):
     for each, metric, least in ((model, "auroc", 0.8), (of_size, "r2", 0.4)):
         metrics = cvrunner.predict(each, new["data"], features=new["features"], quiet=True).metrics
         assert metrics.set_index("metric").loc[metric, "estimate"] > least
+    for each in (model, run["high"]):  # 15 patients trained it under the other target alone
+        seen = cvrunner.predict(each, files["data"], features=files["features"], allow_seen=True, quiet=True).patients
+        assert seen["seen"].all() and seen["patient"].nunique() == len(table)

@@ -77,8 +77,8 @@ def export(path: Path, out: Path, options: ExportOptions, progress: Progress) ->
     )
     with folder.claimed(), tidy_scratch(folder), TemporaryFile(dir=folder.path) as file:
         folder.backbones.fetch(folder.backbones.names())
-        plan = train_final_fold(run, folder, training, progress)
-        stored, aggregators = _model_record(source, plan, models, options.hashes, progress)
+        plan, *others = train_final_fold(run, folder, training, progress)
+        stored, aggregators = _model_record(source, plan, models, [plan, *others] if options.hashes else [], progress)
         write_model(file, stored, model_card(stored), chain([(AGGREGATORS, aggregators)], _weights(source, plan)))
         file.seek(0)
         store.write_from(out.name, file)
@@ -119,9 +119,9 @@ def _machines(settings: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _model_record(
-    source: RunEnsemble, plan: Plan, models: list[ModelId], hashes: bool, progress: Progress
+    source: RunEnsemble, plan: Plan, models: list[ModelId], hashed: list[Plan], progress: Progress
 ) -> tuple[ModelRecord, bytes]:
-    """Returns model.json and the rules' parameters."""
+    """Returns model.json, which recognises the rows of the `hashed` plans, and the rules' parameters."""
     run, folder = source.run, source.folder
     fold = FoldRecord.model_validate(plan.folds[0], from_attributes=True)
     record = anonymous_record(run, models, fold)
@@ -140,7 +140,7 @@ def _model_record(
         outputs={key: outputs for key in plan.fits if (outputs := folder.outputs(key))},
         further_points=locked_points(run.further_points, thresholds),
         salt=salt,
-        hashes=content_hashes(plan, salt) if hashes else {},
+        hashes=content_hashes(hashed, salt),
         development=develop(run, models, moments),
     )
     return stored, aggregators

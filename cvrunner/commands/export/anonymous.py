@@ -96,7 +96,10 @@ def _anonymous_columns(model: ColumnModel, shared: dict[str, set[str]]) -> Colum
     return replace(model, encoding=new, linear=linear)
 
 
-def content_hashes(plan: Plan, salt: str) -> dict[str, list[str]]:
+def content_hashes(plans: list[Plan], salt: str) -> dict[str, list[str]]:
     """Returns salted hashes of the rows that the arms read. They are sorted, so none can be linked with another."""
-    columns = dict.fromkeys(arm.input.hash_column for arm in plan.arms)
-    return {column: sorted(set(salted(salt, plan.images[column]))) for column in columns}
+    hashes: dict[str, set[str]] = {}
+    for plan in plans:
+        for column in (arm.input.hash_column for arm in plan.arms):
+            hashes.setdefault(column, set()).update(plan.images[column])
+    return {column: sorted(salted(salt, own)) for column, own in hashes.items()}
