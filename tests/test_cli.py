@@ -233,6 +233,6 @@ def test_help_lists_the_commands_in_the_order_of_a_study():
 @pytest.mark.parametrize("command", COMMANDS)
 def test_help_gives_an_example_that_parses_and_no_type_for_a_switch(command):
     text = invoke(command, "--help").output
-    assert "<bool>" not in text and "<list[str]>" not in text
+    assert "<bool>" not in text and "<list[" not in text
     arguments = shlex.split(re.search(rf"Example: cvrunner {command} (.*)", text)[1])
     assert any(COMMANDS[command].make_context(command, arguments).params.values())

@@ -49,6 +49,8 @@ def without_python_types(parameters: list[Any]) -> list[Any]:
             option.metavar = ""
         elif option.multiple and option.metavar is None:
             option.metavar = "<value>..."
+    for argument in (each for each in parameters if not isinstance(each, TyperOption) and each.nargs != 1):
+        argument.display_type_rich = lambda ctx: "<path>..."  # its metavar is its name
     return parameters
 
 

@@ -149,7 +149,7 @@ def embed(
     }
 )
 def compare(
-    sources: Annotated[list[Path], typer.Argument(metavar="TABLE_OR_RUN...", help="Prediction tables or run folders.")],
+    sources: Annotated[list[Path], typer.Argument(metavar="TABLE_OR_RUN", help="Prediction tables or run folders.")],
     reference: Annotated[str, typer.Option(help="What every other method is compared with: [RUN:][BACKBONE/]METHOD.")],
     out: Annotated[Path, typer.Option(help="Folder for the report.")] = Path("results/compare"),
     ece_bins: Annotated[int, typer.Option(min=2, max=100, help="Bins of ECE and the reliability diagrams.")] = 5,

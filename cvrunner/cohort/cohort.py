@@ -10,11 +10,12 @@ import pandas as pd
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
+from cvrunner.cohort.nouns import Nouns
 from cvrunner.cohort.scans import sequences_of
 from cvrunner.cohort.sheets import column_name
 from cvrunner.core.fingerprint import fingerprint
 from cvrunner.core.phrases import counted, in_groups, naturally_sorted, truncated_list
-from cvrunner.core.units import unit_columns, unit_noun, unit_numbers, units_of
+from cvrunner.core.units import unit_columns, unit_numbers, units_of
 from cvrunner.targets.interface import Target
 
 MAX_IMAGES = 1_000_000
@@ -123,32 +124,33 @@ class Cohort:
             left_out=[*self.left_out, *counts],
         )
 
-    def describe(self) -> list[str]:
+    def describe(self, nouns: Nouns) -> list[str]:
         images, units = self.images, units_of(self.images)
-        scored, positive, sites = counted(len(units), unit_noun(units)), "", ""
+        scored, positive, sites = counted(len(units), nouns.unit), "", ""
         if "label" in images:
             target = self.target
             if target.predicts_classes:
                 target = replace(target, classes=tuple(self.spellings.get(name, name) for name in target.classes))
             scored += f" ({target.counts(units['label'])})"
             positive = f"; {target.summary}"
-        if "unit" in images:
+        if nouns.unit != "patient":
             scored += f" of {counted(units['patient'].nunique(), 'patient')}"
         if self.site_column:
             sites = f", split by {counted(images[self.site_column].nunique(), 'value')} of `{self.site_column}`"
-        noun = f"synthetic {self.row_noun}" if self.synthetic else self.row_noun
+        noun = f"synthetic {nouns.row}" if self.synthetic else nouns.row
         kinds = naturally_sorted(images["magnification"])
         word = "magnifications" if all(name[:1].isdigit() and name.endswith("X") for name in kinds) else "image types"
         magnifications = f"; {word}: {truncated_list(self.spellings.get(name, name) for name in kinds)}"
         magnifications = "" if kinds == [NO_MAGNIFICATION] else magnifications
         if sequences := sequences_of(images):
             magnifications = f"; sequences: {truncated_list(sequences)}" if any(sequences) else ""
+        rows = "" if nouns.unit == noun and len(units) == len(images) else f"{counted(len(images), noun)}, "
         date = self.first_held_out_date
         return [
-            f"Cohort: {counted(len(images), noun)}, {scored}"
+            f"Cohort: {rows}{scored}"
             f"{in_groups(units['group'].nunique(), units['patient'].nunique())}{sites}{positive}{magnifications}",
             *([f"Held out: the patients first seen from {date} on"] if date else []),
-            *(f"Note: {note}" for note in self.notes),
+            *(f"Note: {nouns.reworded(note)}" for note in self.notes),
         ]
 
     def merge_groups(self, patients: pd.Series, others: pd.Series) -> Self:

@@ -14,6 +14,7 @@ from cvrunner.audit.leak import folds_of_images, split_scores
 from cvrunner.audit.sites import site_checks
 from cvrunner.cohort.cohort import Cohort
 from cvrunner.config.config import Config
+from cvrunner.config.nouns import describe_cohort
 from cvrunner.core import buckets
 from cvrunner.core.errors import InputError
 from cvrunner.core.formats import table_files, table_names
@@ -50,7 +51,7 @@ def audit(config: Config, cohort: Cohort, out: Path, scores: bool, progress: Pro
     store, scores = output_store(out), scores and not cohort.is_table_alone  # which has no images to split by
     sheets = _sheet_names(len(cohort.images)) if config.mask_column else []
     store.require_free([*OF_CHECKS, *sheets, *(OF_SCORES if scores else ())])
-    for line in cohort.describe():
+    for line in describe_cohort(config, cohort):
         progress.say(line)
     store.local.root.mkdir(parents=True, exist_ok=True)
     with temporary_scratch(store.local.root) as scratch:

@@ -1,5 +1,6 @@
 """`--dry-run`: checks the inputs, writes the cohort and the splits, and estimates the cost. It downloads no weights."""
 
+from cvrunner.config.nouns import describe_cohort
 from cvrunner.core.errors import InputError
 from cvrunner.core.progress import Progress
 from cvrunner.engine.cohort_checks import checked_splits
@@ -19,7 +20,7 @@ from cvrunner.runs.folder import RunFolder
 def dry_run(study: Study, progress: Progress) -> None:
     config, folder = study.config, RunFolder(study.config.out_path.absolute())
     require_trackers(config)
-    for line in study.cohort.describe():
+    for line in describe_cohort(config, study.cohort):
         progress.say(line)
     with folder.claimed():
         workspace = Workspace(study.cohort, config, folder.scratch.inputs, progress)

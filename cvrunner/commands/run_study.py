@@ -3,6 +3,7 @@
 from functools import partial
 
 from cvrunner.config.config import Config
+from cvrunner.config.nouns import describe_cohort
 from cvrunner.core.phrases import counted, truncated_list
 from cvrunner.core.progress import Progress
 from cvrunner.engine.backlog import Backlog, plan_at_its_precision
@@ -33,7 +34,7 @@ def run_study(study: Study, progress: Progress) -> Results:
     config, folder = study.config, RunFolder(study.config.out_path.absolute())
     require_trackers(config)
     require_local_resources(config)
-    for line in study.cohort.describe():
+    for line in describe_cohort(config, study.cohort):
         progress.say(line)
     status = StatusFile(folder, progress)
     writes = [*IN_RUN_FOLDER, *thumbnail_names(study.cohort, folder), *tracked_names(config)]

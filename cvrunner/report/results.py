@@ -8,9 +8,10 @@ from typing import TypeVar
 
 import pandas as pd
 
+from cvrunner.cohort.nouns import Nouns
+from cvrunner.config.nouns import nouns_of, unit_noun
 from cvrunner.core.model_ids import PAIR, ModelId, Pair
 from cvrunner.core.phrases import counted, in_groups
-from cvrunner.core.units import units_of
 from cvrunner.evaluation.image_level import calibration_table, ensemble, image_metrics_table, member_scores
 from cvrunner.evaluation.leaderboard import TargetScores, has_skill, leaderboard_table
 from cvrunner.evaluation.metrics import metrics_table
@@ -20,7 +21,6 @@ from cvrunner.evaluation.refits import Refits
 from cvrunner.report.additions import AddedResults
 from cvrunner.report.clinical_results import ClinicalResults
 from cvrunner.report.concerns import Concern, find_concerns
-from cvrunner.report.nouns import Nouns, row_noun, unit_noun
 from cvrunner.report.pairs import calibrated_models, pairs_of_run, redundant_models
 from cvrunner.report.wording import DisplayNames, capitalised
 from cvrunner.runs.record import RunRecord
@@ -205,15 +205,9 @@ class Results:
         return Nouns(unit=unit_noun([], self.labels) if len(ids) > ids["patient"].nunique() else "patient")
 
     def nouns_of(self, images: pd.DataFrame, stored_row: str) -> Nouns:
-        """Returns the nouns of a cohort's rows. A unit is called a patient where no patient has two."""
-        config, units = self.record.config, len(units_of(images))
-        row = row_noun(self.record, stored_row, config.labels)
-        if units == images["patient"].nunique():
-            return Nouns(stored_row, row)
-        unit = unit_noun(config.unit, config.labels)
-        if units == len(images) and unit == "unit" and {*config.unit} <= {"image", config.image_column}:
-            unit = row
-        return Nouns(stored_row, row, "unit" if unit == row and units < len(images) else unit)
+        origins = (each for arm in self.record.arms.values() for each in arm.provenance.get("origins", {}).values())
+        is_of_slides = any({"mpp", "magnification", "tile_microns"} & set(each) for each in origins)
+        return nouns_of(self.record.config, images, stored_row, is_of_slides)
 
     @property
     def noun(self) -> str:

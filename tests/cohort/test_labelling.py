@@ -1,6 +1,7 @@
 import pytest
 
 from cvrunner.cohort.cohort import Exclusion
+from cvrunner.cohort.nouns import Nouns
 from cvrunner.core.errors import InputError
 from tests.cohort.tables import CLEAN, EXPECTED, labelled
 
@@ -47,7 +48,8 @@ def test_with_a_negative_class_a_third_label_is_an_error_until_it_is_excluded(re
         read(table, positive=1, negative=0)
     cohort = read(table, positive=1, negative=0, exclude="-1.0")
     assert cohort.images[["patient", "label"]].to_numpy().tolist() == [["007", 1], ["7", 1], ["NA", 0], ["NA", 0]]
-    assert cohort.describe()[1] == "Note: Left out 2 images, because the label is '-1'. That is all of 1 patient: 1e3."
+    note = cohort.describe(Nouns())[1]
+    assert note == "Note: Left out 2 images, because the label is '-1'. That is all of 1 patient: 1e3."
 
 
 def test_a_row_that_is_left_out_needs_no_file(read):

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from cvrunner.cohort.nouns import Nouns
 from cvrunner.cohort.reader import read_cohort
 from cvrunner.config.loading import load_config
 from cvrunner.config.read_options import FinishedRun, read_options_of
@@ -49,7 +50,7 @@ def test_a_column_that_may_be_the_other_way_round_is_never_read_in_silence(name,
 
 def test_the_first_line_says_what_was_read_as_an_event():
     cohort = read({"time": DAYS, "status": ["Dead", "Alive", "Alive", "Alive"]}, event_column="status", **SURVIVAL)
-    assert "(1 with an event, 3 censored); an event is 'dead' in the column status" in cohort.describe()[0]
+    assert "(1 with an event, 3 censored); an event is 'dead' in the column status" in cohort.describe(Nouns())[0]
 
 
 def test_a_third_code_is_refused_until_its_meaning_is_given():

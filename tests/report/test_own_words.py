@@ -9,16 +9,17 @@ import openpyxl
 import pandas as pd
 import pytest
 
+from cvrunner.cohort.nouns import Nouns
 from cvrunner.cohort.spellings import class_spellings
+from cvrunner.config.nouns import unit_noun
 from cvrunner.report.contents import build_contents
 from cvrunner.report.excel_file import excel_file
 from cvrunner.report.latex import escape, tabular
-from cvrunner.report.nouns import Nouns, unit_noun
 from cvrunner.report.tables.table import Cell, Table
 from cvrunner.report.word_file import TEXT_INCHES, TURNED_INCHES, _layout, word_file
 from cvrunner.report.wording import capitalised
 from tests.report.conftest import results_in
-from tests.studies import read_table, run_tiny
+from tests.studies import invoke, read_table, run_tiny
 
 
 @pytest.fixture(scope="module")
@@ -73,6 +74,17 @@ def test_units_go_by_the_name_of_their_column(knees):
     assert results_in(knees).scored == "36 sides of 18 held-out patients"
     assert [unit_noun([name], {}) for name in ("LesionID", "eye", "x1")] == ["lesion", "eye", "unit"]
     assert unit_noun(["side"], {"unit": "knee"}) == "knee"
+
+
+def test_the_terminal_has_the_same_nouns(folder, tmp_path):
+    table = pd.read_csv(folder.parent / "slides.csv")
+    table.assign(lesion_id=table.index).to_csv(tmp_path / "slides.csv", index=False)
+    flags = ["--data", tmp_path / "slides.csv", "--features", folder.parent / "features", "--image-column", "slide_id"]
+    flags += ["--label-column", "bap1", "--positive", "mut", "--exclude", "unknown"]
+    said = invoke("audit", *flags, "--out", tmp_path / "patients").output
+    assert "Cohort: 49 slides, 36 patients (" in said and "Note: Left out 1 slide, because" in said
+    said = invoke("audit", *flags, "--unit", "lesion_id", "--out", tmp_path / "lesions").output
+    assert re.search(r"Cohort: 49 slides, 49 lesions \(.*\) of 36 patients", said)
 
 
 def test_rewording_leaves_the_names_of_files_and_of_settings():

@@ -98,14 +98,16 @@ def build_untrained(architecture: str, arguments: dict) -> VisionModel:
 
 @contextmanager
 def _quiet_and_without_kernels() -> Iterator[None]:
-    """Turns off hub kernels, and the report on the weights, because `_pretrained` refuses all that matters in it."""
+    """Turns off hub kernels, the progress bar and the report on the weights, whose faults `_pretrained` refuses."""
     verbosity = transformers.logging.get_verbosity()
     transformers.logging.set_verbosity_error()
+    hook = transformers.logging.set_tqdm_hook(lambda bar, values, named: bar(*values, **named | {"disable": True}))
     try:
         with patch_environment(USE_HUB_KERNELS="NO", DISABLE_SAFETENSORS_CONVERSION="1"):
             yield
     finally:
         transformers.logging.set_verbosity(verbosity)
+        transformers.logging.set_tqdm_hook(hook)
 
 
 def _resolve_architecture(snapshot: Snapshot, choice: BackboneChoice) -> tuple[str, dict]:

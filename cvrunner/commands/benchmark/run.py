@@ -8,6 +8,7 @@ from cvrunner.cluster.resources import Request
 from cvrunner.cluster.tasks import Task
 from cvrunner.commands.benchmark.pages import IN_BENCHMARK_FOLDER, Page, PageWork, keep_page
 from cvrunner.commands.run_study import WHEN_FULL, keep_or_remove_pictures
+from cvrunner.config.nouns import describe_cohort
 from cvrunner.core.errors import InputError, RunError
 from cvrunner.core.phrases import bullets, by_reason, counted
 from cvrunner.core.progress import Progress, TaskState
@@ -117,7 +118,7 @@ def dry_run_benchmark(benchmark: Benchmark, progress: Progress) -> None:
 
 def _describe_targets(benchmark: Benchmark, progress: Progress) -> None:
     for name, study in benchmark.studies.items():
-        for line in study.cohort.describe():
+        for line in describe_cohort(study.config, study.cohort):
             progress.say(f"{name}: {line}")
 
 

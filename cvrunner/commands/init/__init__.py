@@ -10,6 +10,7 @@ from cvrunner.commands.init.inputs import input_entries
 from cvrunner.commands.init.lines import Entry
 from cvrunner.commands.init.outcome import outcome_entries
 from cvrunner.config.loading import PRESETS, SCHEMA, load_config
+from cvrunner.config.nouns import describe_cohort
 from cvrunner.core.errors import InputError
 from cvrunner.core.phrases import truncated_lines
 from cvrunner.plan.benchmark import target_configs
@@ -89,6 +90,6 @@ def _tried(file: Path) -> list[str]:
     try:
         config = load_config(file)
         first = next(iter(target_configs(config, config.out_path).values())) if config.targets else config
-        return configured_cohort(first, config.out_path).describe()
+        return describe_cohort(first, configured_cohort(first, config.out_path))
     except InputError as error:
         return truncated_lines(f"It does not fit yet: {error}".splitlines(), MAX_LINES_OF_A_FAULT)

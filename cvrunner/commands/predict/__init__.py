@@ -53,7 +53,7 @@ def predict(
     new = scorer.read(data, reading)
     if out:
         _require_free(out, bool(new.labelled), data, RunFolder(path))
-    for line in (*new.describe(), *([f"Warning: {model.unchecked}"] if model.unchecked else [])):
+    for line in (*new.describe(record.config), *([f"Warning: {model.unchecked}"] if model.unchecked else [])):
         progress.say(line)
 
     scored, target = scorer.score(new, progress), new.everyone.target

@@ -18,6 +18,7 @@ from cvrunner.cohort.reader import read_cohort
 from cvrunner.cohort.scans import ScanOptions
 from cvrunner.config.config import Config
 from cvrunner.config.loading import load_config
+from cvrunner.config.nouns import describe_cohort
 from cvrunner.config.read_options import FinishedRun, read_options_of
 from cvrunner.core.errors import InputError
 from cvrunner.core.phrases import counted, quoted, truncated_list
@@ -64,9 +65,9 @@ class NewPatients:
             replace(self.everyone, target=target), labelled and replace(labelled, target=target), self.features
         )
 
-    def describe(self) -> list[str]:
+    def describe(self, config: Config) -> list[str]:
         """Returns the terminal's lines: the counts of those with a label, if any has one, and the notes."""
-        return replace(self.labelled or self.everyone, notes=self.everyone.notes).describe()
+        return describe_cohort(config, replace(self.labelled or self.everyone, notes=self.everyone.notes))
 
 
 @dataclass(frozen=True)

@@ -102,7 +102,7 @@ def _read(source: CohortSource, scorer: Scorer, progress: Progress) -> NewPatien
             "The cohort has no labels, so nothing can be validated. Name their column, as with --label-column, or use "
             "`cvrunner predict`."
         )
-    for line in new.describe():
+    for line in new.describe(model.record.config):
         progress.say(f"{source.name}: {line}")
     return new
 

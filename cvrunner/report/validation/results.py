@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from cvrunner.cohort.cohort import Cohort
+from cvrunner.cohort.nouns import Nouns
 from cvrunner.core.errors import InputError
 from cvrunner.core.model_ids import ModelId
 from cvrunner.core.units import unit_columns, units_of
@@ -20,7 +21,6 @@ from cvrunner.evaluation.shift import column_moments_like, row_moments, shift_ta
 from cvrunner.report.clinical_results import FEW_COLUMNS, PREDICTION_FILES, ClinicalResults
 from cvrunner.report.concerns import Concern, find_concerns
 from cvrunner.report.development import development_of, prediction_moments
-from cvrunner.report.nouns import Nouns
 from cvrunner.report.results import Results
 from cvrunner.report.summary import headline_metrics
 from cvrunner.report.validation.concerns import validation_concerns

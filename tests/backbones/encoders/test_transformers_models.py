@@ -104,6 +104,12 @@ def test_another_image_size_resizes_the_positions(tmp_path, vit):
     torch.testing.assert_close(features(tmp_path, 48), expected)
 
 
+def test_loading_prints_nothing(tmp_path, vit, capsys):
+    capsys.readouterr()
+    fetched(tmp_path)
+    assert tuple(capsys.readouterr()) == ("", "")
+
+
 def test_weights_in_half_precision_are_widened(tmp_path, vit):
     vit.half().save_pretrained(tmp_path)
     torch.testing.assert_close(features(tmp_path), vit.float()(images()).last_hidden_state[:, 0])
