@@ -97,7 +97,23 @@ def prepare_benchmark(
             benchmark.studies[name] = prepare(design, own, cohort, begun(own.out_path), shared_arms)
     for arm in (arm for arm in benchmark.first.arms if arm.is_joint and (arm.search or config.learning_curve)):
         raise InputError(f"The arm {arm.name} is `joint`, which goes with neither `search` nor `learning_curve`.")
-    return benchmark
+    return replace(benchmark, studies=_without_labels_of_other_classes(benchmark.studies))
+
+
+def _without_labels_of_other_classes(studies: dict[str, Study]) -> dict[str, Study]:
+    """Keeps a target's report from taking the name of another target's class for a misspelling."""
+
+    def classes(cohort: Cohort) -> set[str]:
+        return {word for name in cohort.target.classes for word in (name, cohort.spellings.get(name, name))}
+
+    def with_own(study: Study) -> Study:
+        others = every - classes(study.cohort) - {*study.cohort.spellings, *study.cohort.spellings.values()}
+        others -= {*study.arm_set.arms, "unit", "image", "label"}
+        labels = {key: text for key, text in study.config.labels.items() if key not in others}
+        return replace(study, config=study.config.model_copy(update={"labels": labels}))
+
+    every = {word for study in studies.values() for word in classes(study.cohort)}
+    return {name: with_own(study) for name, study in studies.items()}
 
 
 class _SharedArms:

@@ -293,8 +293,10 @@ def test_merged_bags_score_and_explain_as_one_file_of_them_does(tmp_path, learne
 @pytest.mark.slow
 def test_a_report_calls_its_target_by_the_name_that_it_was_given(bags, tmp_path):
     targets = [{"name": "BAP1", "label_column": "high"}, "dead", CONTINUOUS]
-    settings = bags | {"frozen": True, "labels": {"size": "Diameter"}}
+    targets += [{"label_column": "site", "outcome": "multiclass"}]
+    settings = bags | {"frozen": True, "labels": {"size": "Diameter", "north": "Leeds"}}
     run = cvrunner.cross_validate(out=tmp_path, targets=targets, **settings)
     for name, printed in {"BAP1": "BAP1", "dead": "dead", "size": "Diameter"}.items():
         assert run[name].summary[0].startswith(f"The study predicts {printed} for")
         assert not any("`labels`" in warning for warning in run[name].warnings)
+    assert "Leeds" in run["site"].summary[0]
