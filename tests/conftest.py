@@ -6,6 +6,7 @@ import shutil
 from pathlib import Path
 
 import pytest
+import torch
 from threadpoolctl import threadpool_limits
 
 from cvrunner.cohort.synthetic import write_synthetic_cohort
@@ -36,6 +37,12 @@ def no_outside_settings(tmp_path_factory):
         for name, value in (NO_CLOUD | {"CVRUNNER_BUCKET_CACHE": str(tmp_path_factory.mktemp("buckets"))}).items():
             patch.setenv(name, value)
         yield
+
+
+@pytest.fixture(autouse=True)
+def seeded_torch():
+    """Random weights are the same in every run, whichever tests came before."""
+    torch.manual_seed(0)
 
 
 @pytest.fixture(scope="session")
