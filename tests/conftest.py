@@ -6,7 +6,6 @@ import shutil
 from pathlib import Path
 
 import pytest
-import torch
 from threadpoolctl import threadpool_limits
 
 from cvrunner.cohort.synthetic import write_synthetic_cohort
@@ -42,6 +41,8 @@ def no_outside_settings(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def seeded_torch():
     """Random weights are the same in every run, whichever tests came before."""
+    import torch  # the pretend GPU must come first
+
     torch.manual_seed(0)
 
 

@@ -65,7 +65,7 @@ def test_leaving_out_missing_bags_gives_the_run_of_a_table_without_their_rows(st
     assert patients_csv(study.run) == patients_csv(tmp_path / "run")
     assert study.lines[1:3] == [
         f"Note: Missing from {study.root / 'uni'}: 1.a1.svs, 2.a1.svs, 3.a1.svs.",
-        "Note: Left out 3 bags, because the feature file is missing. That is all of 1 patient: p01.",
+        "Note: Left out 3 slides, because the feature file is missing. That is all of 1 patient: p01.",
     ]
 
 
@@ -84,7 +84,7 @@ def test_the_report_gives_the_origin_and_counts_the_missing_bags(study, tmp_path
 def test_the_audit_leaves_out_the_same_rows(study, tmp_path):
     flags = [f"--{key.replace('_', '-')}={study.settings[key]}" for key in list(study.settings)[:4]]
     result = invoke("audit", *flags, "--missing-files", "exclude", "--no-scores", "--out", tmp_path)
-    assert (result.exit_code, "Cohort: 29 bags, 15 patients" in said(result)) == (0, True)
+    assert (result.exit_code, "Cohort: 29 slides, 15 patients" in said(result)) == (0, True)
 
 
 def test_predict_leaves_a_patient_out_only_if_it_is_told_to_itself(study, tmp_path):
